@@ -1,0 +1,3 @@
+//! The Verbatim journal.
+
+pub mod traffic;
