@@ -1,0 +1,6 @@
+//! Anthropic Messages.
+
+pub mod reply;
+pub mod request;
+
+const API: super::Api = super::Api::Anthropic;
