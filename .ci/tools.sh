@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# Source this file. Each `need_` function installs one outside tool under $VERBATIM_TOOLS, unless it is there.
+
+VERBATIM_TOOLS=${VERBATIM_TOOLS:-$HOME/.cache/verbatim-tools}
+export VERBATIM_TOOLS
+
+# locked NAME COMMAND...: runs the command while no other script installs or uses NAME.
+locked() {
+    mkdir -p "$VERBATIM_TOOLS"
+    (flock 9 && "${@:2}") 9>"$VERBATIM_TOOLS/$1.lock"
+}
+
+# need_conda NAME FILE PACKAGE...: a conda-forge environment in $VERBATIM_TOOLS/NAME, which is complete once it has FILE.
+need_conda() {
+    locked "$1" install_conda "$VERBATIM_TOOLS/$1" "${@:2}"
+}
+
+install_conda() {
+    [ -e "$1/$2" ] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "Cannot install ${*:3}: micromamba is not on PATH. Install micromamba and run this again." >&2
+        return 1
+    fi
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:3}" >&2
+}
+
+# The Rust that builds the committed components, in $VERBATIM_TOOLS/wasm-rust. Another version gives other bytes.
+need_wasm_rust() {
+    local version=1.96.0
+    need_conda wasm-rust lib/rustlib/wasm32-unknown-unknown \
+        "rust=$version" "rust-std-wasm32-unknown-unknown=$version" || return
+    if [[ $("$VERBATIM_TOOLS/wasm-rust/bin/rustc" --version) != "rustc $version "* ]]; then
+        echo "$VERBATIM_TOOLS/wasm-rust is not Rust $version. Remove that folder and run this again." >&2
+        return 1
+    fi
+}
+
+# need_python PIP-ARGUMENT...: packages in the virtual environment $VERBATIM_TOOLS/venv.
+need_python() {
+    locked venv install_python "$@"
+}
+
+install_python() {
+    [ -x "$VERBATIM_TOOLS/venv/bin/pip" ] || python3 -m venv "$VERBATIM_TOOLS/venv" || return
+    "$VERBATIM_TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+}
+
+# need_node NAME PACKAGE@VERSION...: packages in $VERBATIM_TOOLS/NAME/node_modules.
+need_node() {
+    locked "$1" install_node "$VERBATIM_TOOLS/$1" "${@:2}"
+}
+
+install_node() {
+    [ "$(cat "$1/installed" 2>/dev/null)" = "${*:2}" ] && return
+    mkdir -p "$1"
+    npm install --prefix "$1" --save-exact --no-audit --no-fund --loglevel=error "${@:2}" >&2 || return
+    echo "${*:2}" >"$1/installed"
+}

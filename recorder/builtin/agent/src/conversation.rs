@@ -1,0 +1,180 @@
+//! The history, and the steps from a user's message to its answer.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::bindings::verbatim::agent::model::{Block, Message, Reply, Role, StopReason};
+use crate::bindings::verbatim::agent::tools::{ToolCall, ToolResult};
+
+const DEFAULT_MAX_STEPS: u64 = 50;
+
+pub trait Host {
+    fn ask(&mut self, messages: &[Message], options: &str) -> Result<Reply, String>;
+    fn call_tools(&mut self, calls: &[ToolCall]) -> Vec<ToolResult>;
+}
+
+/// Unknown keys are ignored, so that this build keeps working under a later host.
+#[derive(Deserialize)]
+struct Settings<'a> {
+    system: Option<String>,
+    max_steps: Option<u64>,
+    #[serde(borrow)]
+    options: Option<&'a RawValue>,
+}
+
+pub struct Conversation {
+    messages: Vec<Message>,
+    max_steps: u64,
+    options: String,
+}
+
+impl Conversation {
+    pub fn new(settings: &str) -> Result<Self, String> {
+        let settings: Settings =
+            serde_json::from_str(settings).map_err(|error| format!("the [harness] settings are not valid: {error}"))?;
+        let system = settings.system.filter(|text| !text.is_empty());
+        Ok(Self {
+            messages: system.map(|text| text_message(Role::System, text)).into_iter().collect(),
+            max_steps: settings.max_steps.unwrap_or(DEFAULT_MAX_STEPS),
+            options: settings.options.map_or("{}", RawValue::get).to_owned(),
+        })
+    }
+
+    pub fn answer(&mut self, host: &mut impl Host, text: String) -> Result<String, String> {
+        self.messages.push(text_message(Role::User, text));
+        for step in 1..=self.max_steps {
+            let reply =
+                host.ask(&self.messages, &self.options).map_err(|error| format!("the model call failed: {error}"))?;
+            let (text, calls) = split(&reply.blocks);
+            if let Some(note) = why_unfinished(reply.stop, &text, &calls) {
+                // Providers reject a history with an empty message, an unanswered call or reasoning that led nowhere.
+                let text = if text.trim().is_empty() { note.to_owned() } else { format!("{text}\n\n{note}") };
+                self.messages.push(text_message(Role::Assistant, text.clone()));
+                return Ok(text);
+            }
+            self.messages.push(Message { role: Role::Assistant, blocks: reply.blocks });
+            if calls.is_empty() {
+                return Ok(text);
+            }
+            // After the last step nothing would read the results.
+            if step < self.max_steps {
+                let blocks = host.call_tools(&calls).into_iter().map(Block::ToolResult).collect();
+                self.messages.push(Message { role: Role::User, blocks });
+            }
+        }
+        Err(format!(
+            "the model gave no answer within the step limit of {}; raise `max_steps` under [harness] to allow more",
+            self.max_steps
+        ))
+    }
+}
+
+fn text_message(role: Role, text: String) -> Message {
+    Message { role, blocks: vec![Block::Text(text)] }
+}
+
+fn split(blocks: &[Block]) -> (String, Vec<ToolCall>) {
+    let (mut text, mut calls) = (String::new(), Vec::new());
+    for block in blocks {
+        match block {
+            Block::Text(part) => text.push_str(part),
+            Block::ToolCall(call) => calls.push(call.clone()),
+            Block::ToolResult(_) | Block::Opaque(_) => {}
+        }
+    }
+    (text, calls)
+}
+
+/// A note for the user on a reply that is neither an answer nor tool calls that are safe to run.
+fn why_unfinished(stop: StopReason, text: &str, calls: &[ToolCall]) -> Option<&'static str> {
+    match stop {
+        StopReason::Length if calls.is_empty() => Some("[The reply was cut at the model's token limit.]"),
+        StopReason::Length => Some("[The reply was cut at the model's token limit. Its tool calls were not run.]"),
+        StopReason::Refusal => Some("[The model refused to answer.]"),
+        StopReason::Other if !calls.is_empty() => {
+            Some("[The model stopped for an unknown reason. Its tool calls were not run.]")
+        }
+        _ if calls.is_empty() && text.trim().is_empty() => Some("[The model gave an empty reply.]"),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Scripted {
+        replies: Vec<(StopReason, Vec<Block>)>,
+        asked: Vec<(Vec<Message>, String)>,
+        batches: Vec<usize>,
+    }
+
+    impl Host for Scripted {
+        fn ask(&mut self, messages: &[Message], options: &str) -> Result<Reply, String> {
+            let (stop, blocks) = self.replies.get(self.asked.len()).ok_or("no server")?.clone();
+            self.asked.push((messages.to_vec(), options.to_owned()));
+            Ok(Reply { blocks, stop, details: String::new() })
+        }
+
+        fn call_tools(&mut self, calls: &[ToolCall]) -> Vec<ToolResult> {
+            self.batches.push(calls.len());
+            calls.iter().map(|call| ToolResult { id: call.id.clone(), content: "4".into(), is_error: false }).collect()
+        }
+    }
+
+    fn call(id: &str) -> Block {
+        Block::ToolCall(ToolCall { id: id.into(), name: "sums__add".into(), arguments: "{}".into() })
+    }
+
+    fn play(
+        settings: &str,
+        replies: Vec<(StopReason, Vec<Block>)>,
+    ) -> (Result<String, String>, Scripted, Conversation) {
+        let mut host = Scripted { replies, ..Scripted::default() };
+        let mut conversation = Conversation::new(settings).unwrap();
+        (conversation.answer(&mut host, "Hello".into()), host, conversation)
+    }
+
+    #[test]
+    fn calls_run_together_and_reasoning_goes_back_in_place() {
+        let (answer, host, _) = play(
+            r#"{"system":"Be brief.","options":{"seed":1}}"#,
+            vec![
+                (StopReason::ToolCalls, vec![Block::Opaque("thought".into()), call("a"), call("b")]),
+                (StopReason::End, vec![Block::Text("Four.".into())]),
+            ],
+        );
+        assert_eq!(answer.unwrap(), "Four.");
+        assert_eq!(host.batches, [2]);
+        let (messages, options) = &host.asked[1];
+        assert_eq!(options, r#"{"seed":1}"#);
+        let roles: Vec<_> = messages.iter().map(|message| message.role).collect();
+        assert_eq!(roles, [Role::System, Role::User, Role::Assistant, Role::User]);
+        assert!(matches!(&messages[2].blocks[0], Block::Opaque(text) if text == "thought"));
+        assert!(matches!(&messages[3].blocks[1], Block::ToolResult(result) if result.id == "b"));
+    }
+
+    #[test]
+    fn calls_of_an_unfinished_reply_are_neither_run_nor_kept() {
+        for stop in [StopReason::Length, StopReason::Refusal, StopReason::Other] {
+            let (answer, host, conversation) = play("{}", vec![(stop, vec![Block::Text("So".into()), call("a")])]);
+            assert!(answer.unwrap().starts_with("So\n\n[The "));
+            assert!(host.batches.is_empty());
+            assert!(matches!(conversation.messages[1].blocks[..], [Block::Text(_)]));
+        }
+    }
+
+    #[test]
+    fn the_step_limit_counts_model_calls() {
+        let (answer, host, _) = play(r#"{"max_steps":3}"#, vec![(StopReason::ToolCalls, vec![call("a")]); 9]);
+        assert!(answer.unwrap_err().contains("step limit of 3"));
+        assert_eq!((host.asked.len(), host.batches.len()), (3, 2));
+    }
+
+    #[test]
+    fn a_model_error_keeps_its_cause() {
+        let (answer, ..) = play(r#"{"system":null,"max_steps":null,"options":null}"#, Vec::new());
+        assert_eq!(answer.unwrap_err(), "the model call failed: no server");
+    }
+}

@@ -1,0 +1,149 @@
+//! Lines and edits, in bounded memory and whatever the bytes are.
+
+use std::borrow::Cow;
+use std::io::{BufRead, Read};
+
+/// About as many bytes as any result holds.
+pub const MAX_OUTPUT: usize = 64 << 10;
+
+pub struct Line {
+    /// With its line ending.
+    pub bytes: Vec<u8>,
+    pub is_cut: bool,
+}
+
+/// The first `max` bytes of the next line. The rest of a cut line is left unread.
+pub fn next_line(reader: &mut impl BufRead, max: usize) -> Result<Option<Line>, String> {
+    let mut bytes = Vec::new();
+    reader.take(max as u64).read_until(b'\n', &mut bytes).map_err(|error| error.to_string())?;
+    let is_cut = bytes.len() == max && !bytes.ends_with(b"\n") && !at_end(reader)?;
+    Ok((!bytes.is_empty()).then_some(Line { bytes, is_cut }))
+}
+
+/// Whether there was anything to skip.
+pub fn skip_line(reader: &mut impl BufRead) -> Result<bool, String> {
+    Ok(reader.skip_until(b'\n').map_err(|error| error.to_string())? > 0)
+}
+
+pub fn is_binary(reader: &mut impl BufRead) -> Result<bool, String> {
+    Ok(reader.fill_buf().map_err(|error| error.to_string())?.contains(&0))
+}
+
+fn at_end(reader: &mut impl BufRead) -> Result<bool, String> {
+    Ok(reader.fill_buf().map_err(|error| error.to_string())?.is_empty())
+}
+
+/// Up to `limit` lines from line `first` on, then a note for each way in which that is not the file as it is.
+pub fn excerpt(mut reader: impl BufRead, first: u32, limit: u32) -> Result<String, String> {
+    if is_binary(&mut reader)? {
+        return Err("it holds NUL bytes, so it is binary or UTF-16, not UTF-8 text".into());
+    }
+    let mut skipped = 0;
+    while skipped + 1 < first && skip_line(&mut reader)? {
+        skipped += 1;
+    }
+    if first > 1 && at_end(&mut reader)? {
+        return Err(format!("offset {first} is past its last line, {skipped}"));
+    }
+
+    let (mut bytes, mut cut) = (Vec::new(), None);
+    let (first, mut number) = (u64::from(first), u64::from(first));
+    while let Some(line) = next_line(&mut reader, MAX_OUTPUT)? {
+        if number - first == u64::from(limit) || bytes.len() + line.bytes.len() > MAX_OUTPUT {
+            cut = Some(format!("[Cut after line {}. Read on with offset {number}.]", number - 1));
+            break;
+        }
+        bytes.extend(line.bytes);
+        if line.is_cut {
+            cut = Some(format!("[Line {number} is cut at {MAX_OUTPUT} bytes. The next is at offset {}.]", number + 1));
+            break;
+        }
+        number += 1;
+    }
+
+    let text = String::from_utf8_lossy(&bytes);
+    let lossy = matches!(text, Cow::Owned(_)).then_some("[Bytes that are not UTF-8 are shown as \u{fffd}.]");
+    let mut output = text.into_owned();
+    for note in lossy.into_iter().chain(cut.as_deref()) {
+        if !output.ends_with('\n') {
+            output.push('\n');
+        }
+        output.push_str(note);
+    }
+    Ok(output)
+}
+
+/// Replaces the only occurrence of `old` and keeps every other byte.
+pub fn replace_once(content: &[u8], old: &str, new: &str) -> Result<Vec<u8>, String> {
+    if old.is_empty() {
+        return Err("`old` is empty; use `write` to replace a whole file".into());
+    }
+    // Models write LF whatever the file uses.
+    let mut endings = content.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")).peekable();
+    let uses_crlf = endings.peek().is_some() && endings.all(|line| line.ends_with(b"\r\n"));
+    let [old, new] = [old, new].map(|text| if uses_crlf { with_crlf(text) } else { text.to_owned() });
+
+    let start = find(content, &old).ok_or("`old` does not occur in it; read the file and copy the text exactly")?;
+    if find(&content[start + 1..], &old).is_some() {
+        return Err("`old` occurs more than once; add the lines around it to make it unique".into());
+    }
+    Ok([&content[..start], new.as_bytes(), &content[start + old.len()..]].concat())
+}
+
+fn with_crlf(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\n', "\r\n")
+}
+
+fn find(content: &[u8], text: &str) -> Option<usize> {
+    let mut offset = 0;
+    for chunk in content.utf8_chunks() {
+        if let Some(index) = chunk.valid().find(text) {
+            return Some(offset + index);
+        }
+        offset += chunk.valid().len() + chunk.invalid().len();
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_file_is_returned_as_it_is() {
+        for text in ["", "a", "a\nb\n", "\u{feff}a\r\n\r\nb"] {
+            assert_eq!(excerpt(text.as_bytes(), 1, 3).unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn a_cut_says_where_to_read_on() {
+        assert_eq!(excerpt(&b"a\nb\nc\n"[..], 2, 1).unwrap(), "b\n[Cut after line 2. Read on with offset 3.]");
+        assert_eq!(excerpt(&b"a\nb\n"[..], 3, 1).unwrap_err(), "offset 3 is past its last line, 2");
+        let long = format!("a\n{}\nb", "x".repeat(MAX_OUTPUT * 2));
+        assert_eq!(excerpt(long.as_bytes(), 1, 9).unwrap(), "a\n[Cut after line 1. Read on with offset 2.]");
+        let second = excerpt(long.as_bytes(), 2, 9).unwrap();
+        assert_eq!(&second[MAX_OUTPUT..], "\n[Line 2 is cut at 65536 bytes. The next is at offset 3.]");
+        assert_eq!(excerpt(long.as_bytes(), 3, 9).unwrap(), "b");
+    }
+
+    #[test]
+    fn other_encodings_are_named() {
+        assert!(excerpt(&b"caf\xe9"[..], 1, 9).unwrap().starts_with("caf\u{fffd}\n[Bytes that are not UTF-8"));
+        assert!(excerpt(&b"\xff\xfea\0"[..], 1, 9).unwrap_err().contains("UTF-16"));
+    }
+
+    #[test]
+    fn an_edit_needs_exactly_one_match() {
+        assert!(replace_once(b"abc", "x", "y").unwrap_err().contains("does not occur"));
+        assert!(replace_once(b"aaa", "aa", "y").unwrap_err().contains("more than once"));
+        assert!(replace_once(b"", "", "y").unwrap_err().contains("empty"));
+    }
+
+    #[test]
+    fn an_edit_keeps_other_bytes_and_line_endings() {
+        assert_eq!(replace_once(b"\xe9 \xc3\xa9 \xff", "é", "e").unwrap(), b"\xe9 e \xff");
+        assert_eq!(replace_once(b"a\r\nb\r\nc", "a\nb", "x\ny").unwrap(), b"x\r\ny\r\nc");
+        assert_eq!(replace_once(b"a\r\nb\nc", "b\nc", "x\ny").unwrap(), b"a\r\nx\ny");
+    }
+}
