@@ -6,6 +6,7 @@ mod transport;
 use bindings::wasi::cli::environment;
 use request::Request;
 
+#[allow(clippy::too_many_arguments, reason = "generated code")]
 mod bindings {
     wit_bindgen::generate!({
         path: ["../../wit", "../../components/fetch.wit"],

@@ -1,7 +1,5 @@
 //! One exchange over `wasi:http`.
 
-use url::Position;
-
 use crate::bindings::wasi::http::outgoing_handler;
 use crate::bindings::wasi::http::types::{
     ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme, http_error_code,
@@ -27,7 +25,7 @@ pub fn send(request: &Request) -> Result<Response, String> {
     });
     // A server may answer before it has read the body, so an answer counts for more than a failed write.
     response.map(Response).map_err(|code| {
-        let target = format!("{} {}", request.method, &request.url[..Position::AfterPath]);
+        let target = format!("{} {}", request.method, request.url);
         match code {
             ErrorCode::HttpRequestDenied | ErrorCode::DestinationIpProhibited => {
                 format!("{target} was refused: the request is not granted to this tool, or was not approved")
@@ -58,9 +56,9 @@ fn prepare(request: &Request) -> Result<OutgoingRequest, String> {
     };
     outgoing.set_method(&known).map_err(|()| format!("{method} is not an HTTP method"))?;
     outgoing
-        .set_scheme(Some(if url.scheme() == "https" { &Scheme::Https } else { &Scheme::Http }))
-        .and_then(|()| outgoing.set_authority(Some(url.authority())))
-        .and_then(|()| outgoing.set_path_with_query(Some(&url[Position::BeforePath..Position::AfterQuery])))
+        .set_scheme(Some(if request.is_https() { &Scheme::Https } else { &Scheme::Http }))
+        .and_then(|()| outgoing.set_authority(Some(request.authority())))
+        .and_then(|()| outgoing.set_path_with_query(Some(&request.path_with_query())))
         .map_err(|()| format!("{url} is not a URL that can be requested"))?;
     Ok(outgoing)
 }

@@ -1,5 +1,7 @@
 //! `builtin:files`: read, write, edit, list and search in the granted folders.
 
+#![cfg_attr(test, allow(dead_code, reason = "the exports are left out of tests"))]
+
 mod folders;
 mod search;
 mod text;
@@ -25,7 +27,7 @@ mod bindings {
 const DEFAULT_LINES: u32 = 2000;
 const MAX_EDITED_BYTES: u64 = 16 << 20;
 
-pub struct Files;
+struct Files;
 // In a native test, exports named `read` and `write` would replace the C library's.
 #[cfg(not(test))]
 bindings::export!(Files with_types_in bindings);
