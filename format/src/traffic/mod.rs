@@ -13,6 +13,8 @@ mod opaque;
 mod reply;
 mod request;
 mod responses;
+#[cfg(test)]
+mod tests;
 
 pub use api::error_body;
 pub use content_encoding::decode_content;

@@ -64,14 +64,16 @@ pub(super) fn unwrap(block: &str) -> Option<(Api, Value)> {
 /// A content block, content part or output item. The three APIs' names for them do not clash.
 fn of_item(kind: &str, item: &Value) -> Opaque {
     let (kind, text) = match kind {
-        "thinking" | "redacted_thinking" => (OpaqueKind::Reasoning, readable(&item["thinking"])),
+        "thinking" | "redacted_thinking" | "incomplete_thinking" => {
+            (OpaqueKind::Reasoning, readable(&item["thinking"]))
+        }
         "reasoning" => {
             (OpaqueKind::Reasoning, paragraphs(item["summary"].items().iter().chain(item["content"].items())))
         }
         "image" | "image_url" | "input_image" => return media("image", item),
         "document" | "file" | "input_file" => return media("file", item),
         "input_audio" => return media("audio", item),
-        "server_tool_use" | "mcp_tool_use" | "mcp_call" | "mcp_list_tools" => provider_tool(kind, item),
+        "server_tool_use" | "mcp_tool_use" | "mcp_call" | "mcp_list_tools" | "program" => provider_tool(kind, item),
         _ if kind.ends_with("_call") => provider_tool(kind, item),
         _ if kind.ends_with("_tool_result") || kind.ends_with("_output") => {
             (OpaqueKind::ProviderToolResult, readable(first_of(item, &["content", "output", "tools"])))

@@ -128,7 +128,7 @@ pub(super) fn read_content(api: Api, content: &Value) -> Vec<Block> {
 /// Empty text is no block: providers send it, and refuse it when it comes back.
 pub(super) fn read_part(api: Api, part: &Value) -> Option<Block> {
     let text = match part["type"].text() {
-        "text" | "input_text" | "output_text" => part["text"].text(),
+        "text" | "input_text" | "output_text" | "incomplete_text" => part["text"].text(),
         "refusal" => part["refusal"].text(),
         _ if part.is_string() || part.is_null() => part.text(),
         _ => return Some(opaque::wrap(api, part)),

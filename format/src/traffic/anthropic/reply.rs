@@ -23,6 +23,8 @@ struct Partial {
     /// A tool's input as it was streamed.
     input: String,
     stopped: bool,
+    /// Newer versions of the API say whether a block was cut short.
+    incomplete: Option<bool>,
 }
 
 impl Assembler for Answer {
@@ -36,13 +38,20 @@ impl Assembler for Answer {
                     Delta::Reasoning(block["thinking"].text().into()),
                     Delta::Text(block["text"].text().into()),
                 ]);
+                if block["type"] == "fallback" {
+                    self.model = block["to"]["model"].as_str().map(Into::into);
+                }
                 self.blocks.insert(index, Partial { fields: block.as_object()?.clone(), ..Partial::default() });
             }
             "content_block_delta" => match self.blocks.get_mut(&index) {
                 Some(block) => block.add(&event["delta"], deltas),
                 None => return Some(Ending::Error(format!("the reply continues block {index}, which it never began"))),
             },
-            "content_block_stop" => self.blocks.get_mut(&index)?.stopped = true,
+            "content_block_stop" => {
+                let block = self.blocks.get_mut(&index)?;
+                block.stopped = true;
+                block.incomplete = event["incomplete"].as_bool();
+            }
             "message_delta" => {
                 overlay(&mut self.usage, &event["usage"]);
                 self.stop_reason = event["delta"]["stop_reason"].as_str()?.into();
@@ -71,7 +80,7 @@ impl Assembler for Answer {
         let last_is_whole = matches!(stop, StopReason::End | StopReason::ToolCalls);
         let last = self.blocks.keys().next_back().copied();
         let blocks = self.blocks.into_iter().filter_map(|(index, block)| {
-            let closed = last_is_whole || (block.stopped && Some(index) != last);
+            let closed = block.incomplete == Some(false) || last_is_whole || (block.stopped && Some(index) != last);
             block.finish(closed)
         });
         let usage = if self.usage.is_empty() { None } else { Some(read_usage(&self.usage.into())) };
@@ -84,8 +93,11 @@ impl Answer {
         self.model = message["model"].as_str().map(Into::into);
         self.stop_reason = message["stop_reason"].text().into();
         overlay(&mut self.usage, &message["usage"]);
-        let blocks = message["content"].items().iter().filter_map(Value::as_object);
-        let blocks = blocks.map(|fields| Partial { fields: fields.clone(), input: String::new(), stopped: true });
+        let left_out = &message["incomplete_content"];
+        let incomplete = left_out.is_array().then_some(false);
+        let blocks = message["content"].items().iter().chain(left_out.items()).filter_map(Value::as_object);
+        let blocks =
+            blocks.map(|fields| Partial { fields: fields.clone(), input: String::new(), stopped: true, incomplete });
         self.blocks.extend((0..).zip(blocks));
     }
 }
@@ -108,6 +120,14 @@ impl Partial {
 
     fn finish(self, closed: bool) -> Option<Block> {
         let mut block = Value::Object(self.fields);
+        if self.incomplete == Some(true) {
+            // The names that such blocks have in a reply that is not streamed.
+            block["type"] = format!("incomplete_{}", block["type"].text()).into();
+            if !self.input.is_empty() {
+                block["partial_json"] = self.input.into();
+            }
+            return read_part(API, &block);
+        }
         if block["type"] == "tool_use" {
             let mut call = read_call(&block);
             // Unless the call is closed, the `input` that it began with proves nothing.

@@ -54,7 +54,8 @@ fn encode_block(block: &Block) -> Result<Option<Value>, String> {
         Block::ToolResult(result) => Some(
             json!({"type": "tool_result", "tool_use_id": result.id, "content": result.content, "is_error": result.is_error}),
         ),
-        Block::Opaque(block) => opaque_item(API, block)?,
+        // The API does not take back a block that it marked as cut short.
+        Block::Opaque(block) => opaque_item(API, block)?.filter(|item| !item["type"].text().starts_with("incomplete_")),
     })
 }
 
@@ -77,7 +78,10 @@ pub fn read(body: &Value) -> Result<Vec<Message>, String> {
 fn read_block(block: &Value) -> Vec<Block> {
     match block["type"].text() {
         "tool_use" => vec![Block::ToolCall(read_call(block))],
-        "tool_result" => read_tool_result(API, &block["tool_use_id"], &block["content"], block["is_error"] == true),
+        "tool_result" => {
+            let is_error = block["is_error"] == true || block["status"] == "failed";
+            read_tool_result(API, &block["tool_use_id"], &block["content"], is_error)
+        }
         _ => read_part(API, block).into_iter().collect(),
     }
 }

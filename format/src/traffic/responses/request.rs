@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::API;
@@ -75,8 +77,13 @@ pub fn read(body: &Value) -> Vec<Message> {
         messages.push(Message { role: Role::User, blocks: read_content(API, &body["input"]) });
     }
     let mut open_role = None;
+    let mut provider_calls = HashSet::new();
     for item in body["input"].items() {
-        let is_result = item["type"].text().ends_with("_output") && item["execution"] != "server";
+        let (is_output, call_id) = (item["type"].text().ends_with("_output"), item["call_id"].text());
+        if !is_output && !call_id.is_empty() && read_call(item).is_none() {
+            provider_calls.insert(call_id);
+        }
+        let is_result = is_output && item["execution"] != "server" && !provider_calls.contains(call_id);
         let (role, blocks) = if is_result {
             (Role::User, read_result(item))
         } else {
