@@ -11,7 +11,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 root=$here/../../..
 source "$root/.ci/tools.sh"
 
-need_python componentize-py==0.25.1
+need_python --constraint "$here/../requirements.txt" componentize-py
 need_node jco @bytecodealliance/jco@1.42.0 @bytecodealliance/componentize-js@0.23.0
 
 # Both tools want the WASI packages beside the world, and they leave files beside the source.

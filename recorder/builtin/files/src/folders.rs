@@ -116,7 +116,11 @@ impl Read for File {
             return Ok(0);
         }
         let read = self.descriptor.read(buffer.len() as u64, self.offset);
-        let (bytes, ended) = read.map_err(|code| io::Error::other(explain(code)))?;
+        let (bytes, ended) = read.map_err(|code| {
+            // A folder opens for reading, and hosts differ in the code that they then give.
+            let is_folder = matches!(self.descriptor.get_type(), Ok(DescriptorType::Directory));
+            io::Error::other(explain(if is_folder { ErrorCode::IsDirectory } else { code }))
+        })?;
         buffer[..bytes.len()].copy_from_slice(&bytes);
         self.offset += bytes.len() as u64;
         self.ended = ended;

@@ -42,7 +42,9 @@ class WitWorld(wit_world.WitWorld):
 
     def dial(self, host: str, port: int) -> str:
         try:
-            with socket.create_connection((host, port)):
+            # `create_connection` would look up even a numeric address, and so never get as far as connecting.
+            with socket.socket() as connection:
+                connection.connect((host, port))
                 return json.dumps({"connected": True})
         except OSError as error:
             return json.dumps({"error": repr(error)})
