@@ -1,3 +1,24 @@
-//! The Verbatim journal.
+//! The Verbatim journal: its vocabulary, writer, reader and verifier. `docs/format.md` specifies the bytes.
+//!
+//! This crate is internal to Verbatim: its Rust API may change in any release. The file format does not.
 
+mod check;
+pub mod frame;
+mod home;
+pub mod http;
+mod key;
+pub mod os;
+pub mod piece;
+mod read;
+pub mod text;
 pub mod traffic;
+pub mod trailer;
+mod vocabulary;
+mod write;
+
+pub use check::{Erasure, Place, Problem, Report, Verdict, verify};
+pub use home::{Home, HomeError, Recording};
+pub use key::{KeyError, PublicKey, SigningKey, Trust};
+pub use read::{Extent, Journal, Outline, ReadError, Step};
+pub use vocabulary::*;
+pub use write::{Declaration, Disk, MAX_EMBEDDED, Opening, WriteError, Writer};

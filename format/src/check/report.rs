@@ -1,0 +1,145 @@
+//! What checking found, and the verdict that follows from it once trust is known.
+
+use serde::Serialize;
+
+use crate::{Digest, Origin, PublicKey, SessionId, Start, Trust};
+
+/// From strongest to weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Intact,
+    Redacted,
+    Unsealed,
+    Untrusted,
+    Unsupported,
+    /// The journal contradicts a checkpoint that was kept elsewhere.
+    Conflict,
+    Broken,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Intact => "intact",
+            Self::Redacted => "redacted",
+            Self::Unsealed => "unsealed",
+            Self::Untrusted => "untrusted",
+            Self::Unsupported => "unsupported",
+            Self::Conflict => "conflict",
+            Self::Broken => "broken",
+        }
+    }
+}
+
+/// A point between two frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Place {
+    /// Bytes before it.
+    pub offset: u64,
+    /// Frames before it.
+    pub frame: u64,
+    /// Steps begun before it.
+    pub step: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Problem {
+    #[serde(flatten)]
+    pub place: Place,
+    pub cause: String,
+}
+
+/// Pieces that one signer says they erased.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Erasure {
+    pub signer: PublicKey,
+    pub trusted: bool,
+    /// Microseconds since the Unix epoch.
+    #[serde(skip)]
+    pub time: i64,
+    pub reason: String,
+    pub pieces: u64,
+    pub bytes: u64,
+    #[serde(skip)]
+    pub(crate) digests: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    pub session: Option<SessionId>,
+    /// The weakest of the parties' origins.
+    pub origin: Option<Origin>,
+    /// The key that the file names.
+    pub signer: Option<PublicKey>,
+    /// That key, and the key of every session that this one forked from, is trusted and has signed something here.
+    pub trusted: bool,
+    pub sealed: bool,
+    pub steps: u64,
+    /// Signatures cover everything before this place.
+    pub proven: Place,
+    /// The first thing that is wrong. Damage may lie anywhere between `proven` and here.
+    pub problem: Option<Problem>,
+    pub erasures: Vec<Erasure>,
+    /// The chain head after the seal.
+    pub head: Option<Digest>,
+}
+
+/// Everything that the file alone can tell.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Findings {
+    pub start: Option<Start>,
+    pub ancestors: Vec<PublicKey>,
+    pub origin: Option<Origin>,
+    pub steps: u64,
+    pub proven: Place,
+    pub head: Option<Digest>,
+    pub problem: Option<Problem>,
+    /// No crash can explain the problem.
+    pub is_broken: bool,
+    /// The first signed frame that this release does not understand.
+    pub unknown: Option<Problem>,
+    pub erasures: Vec<Erasure>,
+    /// The place and digest of each attached component.
+    pub attachments: Vec<(Digest, std::ops::Range<u64>)>,
+}
+
+impl Findings {
+    pub fn report(&self, trust: &Trust) -> Report {
+        let signer = self.start.as_ref().map(|start| start.signer.clone());
+        let keys_are_trusted = signer.iter().chain(&self.ancestors).all(|key| trust.trusts(key));
+        let mut erasures = self.erasures.clone();
+        for erasure in &mut erasures {
+            erasure.trusted = trust.trusts(&erasure.signer);
+        }
+        let (vouched, others): (Vec<_>, Vec<_>) = erasures.iter().partition(|erasure| erasure.trusted);
+        let vouched: std::collections::HashSet<_> = vouched.iter().flat_map(|erasure| &erasure.digests).collect();
+        let verdict = if self.is_broken {
+            Verdict::Broken
+        } else if self.unknown.is_some() {
+            Verdict::Unsupported
+        } else if !keys_are_trusted && self.proven.frame > 0 {
+            Verdict::Untrusted
+        } else if self.head.is_none() || self.problem.is_some() {
+            Verdict::Unsealed
+        } else if others.iter().flat_map(|erasure| &erasure.digests).any(|digest| !vouched.contains(digest)) {
+            Verdict::Redacted
+        } else {
+            Verdict::Intact
+        };
+        Report {
+            verdict,
+            session: self.start.as_ref().map(|start| start.session),
+            origin: self.origin,
+            signer,
+            trusted: keys_are_trusted && self.proven.frame > 0,
+            sealed: self.head.is_some(),
+            steps: self.steps,
+            proven: self.proven,
+            problem: if verdict == Verdict::Unsupported { self.unknown.clone() } else { self.problem.clone() },
+            erasures,
+            head: self.head,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What makes the records of one session a coherent story.
+
+use std::collections::HashSet;
+
+use crate::frame::{MAX_BODY, MAX_COMPONENTS, MAX_OPEN_STEPS};
+use crate::{Chunk, Fact, Record};
+
+#[derive(Default)]
+pub(super) struct Rules {
+    components: u32,
+    pub steps: u64,
+    open: HashSet<u64>,
+    pub has_ended: bool,
+}
+
+impl Rules {
+    pub fn admit(&mut self, record: &Record, run: u64) -> Result<(), String> {
+        if self.has_ended {
+            return Err("a record follows the end of the session".into());
+        }
+        if let Some(body) = record.bodies().iter().find(|body| body.end() > run || body.span > MAX_BODY) {
+            return Err(format!(
+                "a body of {} bytes at {} is too large, or lies past the {run} stored",
+                body.span, body.start
+            ));
+        }
+        match record {
+            Record::Component(component) => {
+                if component.id != self.components + 1 || component.id > MAX_COMPONENTS {
+                    return Err(format!("component {} follows component {}", component.id, self.components));
+                }
+                self.components += 1;
+            }
+            Record::Intent(intent) => {
+                let step = intent.step;
+                if step != self.steps + 1 {
+                    return Err(format!("step {step} follows step {}", self.steps));
+                }
+                if !(1..=self.components).contains(&intent.component) {
+                    return Err(format!("step {step} names component {}, which is not declared", intent.component));
+                }
+                if intent.parent.is_some_and(|parent| !(1..step).contains(&parent)) {
+                    return Err(format!("the parent of step {step} is not an earlier step"));
+                }
+                if self.open.len() >= MAX_OPEN_STEPS {
+                    return Err(format!("more than {MAX_OPEN_STEPS} steps are unfinished at once"));
+                }
+                self.steps = step;
+                self.open.insert(step);
+            }
+            Record::Fact(Fact { step, .. }) | Record::Chunk(Chunk { step, .. }) => {
+                if !self.open.contains(step) {
+                    return Err(format!("a record adds to step {step}, which is not under way"));
+                }
+            }
+            Record::Outcome(outcome) => {
+                if !self.open.remove(&outcome.step) {
+                    return Err(format!("an outcome names step {}, which is not under way", outcome.step));
+                }
+            }
+            Record::End(_) => self.has_ended = true,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Feeds a file to the checker a batch at a time, and can go on when the file has grown.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use super::checker::{Checker, Parsed};
+use super::report::{Findings, Place, Problem};
+use crate::Hex;
+use crate::frame::{Checkpoint, Frame, HEADER_LEN, MAGIC, MAX_ATTACHMENT, MAX_PAYLOAD, header, kind, parse_header};
+
+const BATCH_BYTES: usize = 1 << 20;
+/// Bounds the memory for a batch of tiny frames.
+const BATCH_FRAMES: usize = 1 << 15;
+/// Below this, starting threads costs more than it saves.
+const PARALLEL_BYTES: usize = 256 << 10;
+
+/// Consecutive frames that the checker has taken.
+pub(crate) struct Batch<'a> {
+    pub place: Place,
+    pub frames: Vec<Parsed<'a>>,
+}
+
+pub(crate) struct Scanner {
+    file: File,
+    checker: Checker,
+    /// The file from the checker's place on, as far as it has been read.
+    buffer: Vec<u8>,
+    is_at_end: bool,
+    /// The bytes past the last good frame show that it was not the last commit.
+    has_later_commit: bool,
+}
+
+impl Scanner {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(Self { file, checker: Checker::default(), buffer: Vec::new(), is_at_end: false, has_later_commit: false })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn position(&self) -> u64 {
+        self.checker.place.offset
+    }
+
+    /// Checks one more batch. False once there is nothing more for now.
+    pub fn advance(&mut self, take: impl FnOnce(Batch)) -> io::Result<bool> {
+        if self.checker.has_stopped {
+            return Ok(false);
+        }
+        let before = (self.position(), self.buffer.len());
+        let wanted = self.wanted().saturating_sub(self.buffer.len());
+        self.buffer.reserve(wanted);
+        self.file.seek(SeekFrom::Start(before.0 + before.1 as u64))?;
+        let read = (&self.file).take(wanted as u64).read_to_end(&mut self.buffer)?;
+        if self.position() == 0 {
+            self.take_magic();
+        }
+        if self.position() > 0 {
+            self.take_frames(take);
+            self.take_odd_frame()?;
+        }
+        self.checker.settle();
+        self.is_at_end = self.checker.has_stopped || (read == 0 && self.position() == before.0);
+        if self.is_at_end {
+            self.has_later_commit = self.find_later_commit()?;
+        }
+        Ok(!self.is_at_end)
+    }
+
+    fn next_header(&self) -> Option<Option<(u8, usize)>> {
+        self.buffer.first_chunk().map(parse_header)
+    }
+
+    fn wanted(&self) -> usize {
+        let next = self.next_header().flatten().map_or(0, |(_, length)| HEADER_LEN + length.min(MAX_PAYLOAD));
+        next.max(BATCH_BYTES)
+    }
+
+    fn take_magic(&mut self) {
+        if self.buffer.starts_with(&MAGIC) {
+            self.buffer.drain(..MAGIC.len());
+            self.checker.skip_magic();
+        } else if !MAGIC.starts_with(&self.buffer) {
+            let is_torn = self.buffer.iter().zip(MAGIC).all(|(found, expected)| *found == 0 || *found == expected);
+            self.checker.findings.is_broken = !is_torn;
+            self.checker.stop("it does not begin as a Verbatim journal does");
+        }
+    }
+
+    fn take_frames(&mut self, take: impl FnOnce(Batch)) {
+        let place = self.checker.place;
+        let is_ordinary = |frame: &Frame| frame.kind != kind::ATTACHMENT && frame.payload.len() <= MAX_PAYLOAD;
+        let frames: Vec<_> = Frame::split(&self.buffer).take_while(is_ordinary).take(BATCH_FRAMES).collect();
+        let mut frames: Vec<_> = if self.buffer.len() < PARALLEL_BYTES {
+            frames.into_iter().map(Parsed::new).collect()
+        } else {
+            frames.into_par_iter().map(Parsed::new).collect()
+        };
+        for parsed in &mut frames {
+            if !self.checker.has_stopped {
+                self.checker.push(parsed);
+            }
+        }
+        frames.truncate((self.checker.place.frame - place.frame) as usize);
+        take(Batch { place, frames });
+        self.buffer.drain(..(self.position() - place.offset) as usize);
+    }
+
+    /// Deals with whatever ended the batch, unless that was only the end of the buffer.
+    fn take_odd_frame(&mut self) -> io::Result<()> {
+        match self.next_header().filter(|_| !self.checker.has_stopped) {
+            Some(None) => self.checker.stop("a frame's header fails its check"),
+            Some(Some((kind::ATTACHMENT, length))) if length <= MAX_ATTACHMENT => {
+                let mut hasher = blake3::Hasher::new();
+                self.file.seek(SeekFrom::Start(self.position() + HEADER_LEN as u64))?;
+                if hasher.update_reader((&self.file).take(length as u64))?.count() == length as u64 {
+                    self.checker.push_attachment(Hex(hasher.finalize().into()), length as u64);
+                    self.buffer.clear();
+                } else {
+                    self.checker.stop("an attached component is cut short");
+                }
+            }
+            Some(Some((_, length))) if length > MAX_PAYLOAD => {
+                self.checker.stop(format!("a frame of {length} bytes is past the limit"));
+            }
+            _ => (),
+        }
+        Ok(())
+    }
+
+    /// A crash can spoil only the last commit. So damage is no accident if the rest of the file holds a seal, a
+    /// checkpoint with anything after it, or a checkpoint that names an earlier one which could not be proven.
+    fn find_later_commit(&mut self) -> io::Result<bool> {
+        const SIZE: usize = HEADER_LEN + Checkpoint::LEN;
+        let session = self.checker.findings.start.as_ref().map(|start| start.session);
+        let proven_count = self.checker.proven_count;
+        let shows_commit = |bytes: &[u8]| {
+            [kind::CHECKPOINT, kind::SEAL].into_iter().any(|kind| {
+                memchr::memmem::find_iter(bytes, &header(kind, Checkpoint::LEN)).any(|at| {
+                    let found = bytes.get(at + HEADER_LEN..at + SIZE).and_then(Checkpoint::decode);
+                    let found = found.filter(|found| session.is_none_or(|session| session == found.session));
+                    found.is_some_and(|found| {
+                        kind == kind::SEAL || bytes.len() > at + SIZE || found.previous > proven_count
+                    })
+                })
+            })
+        };
+        if !self.checker.has_stopped {
+            // The file may be growing, so only the cut frame that was read is evidence.
+            return Ok(shows_commit(&self.buffer));
+        }
+        self.file.seek(SeekFrom::Start(self.position()))?;
+        let mut window = Vec::new();
+        while (&self.file).take(BATCH_BYTES as u64).read_to_end(&mut window)? > 0 {
+            if shows_commit(&window) {
+                return Ok(true);
+            }
+            window.drain(..window.len().saturating_sub(SIZE));
+        }
+        Ok(false)
+    }
+
+    /// Until the end of the file has been reached, a journal is at best unsealed.
+    pub fn findings(&self) -> Findings {
+        let mut findings = self.checker.findings.clone();
+        if !self.is_at_end {
+            findings.head = None;
+            return findings;
+        }
+        if !self.buffer.is_empty() && !self.checker.has_stopped {
+            let in_trailer = self.checker.is_in_trailer();
+            let cause = if in_trailer {
+                "there are stray bytes after the end of the chain"
+            } else {
+                "the last frame is cut short"
+            };
+            findings.problem.get_or_insert(Problem { place: self.checker.place, cause: cause.into() });
+            findings.is_broken |= in_trailer;
+        }
+        // Nothing is known of how another version commits.
+        let is_other_version = findings.unknown.is_some() && findings.unknown == findings.problem;
+        findings.is_broken |= self.has_later_commit && !is_other_version;
+        // A fork that crashed while it copied its parent has not reached the parent's notes.
+        if let Some(problem) =
+            self.checker.unexplained_erasure().filter(|problem| problem.place.frame < findings.proven.frame)
+        {
+            findings.problem.get_or_insert(problem);
+            findings.is_broken = true;
+        }
+        findings
+    }
+}

@@ -1,0 +1,200 @@
+//! Frames, and the chain over them. No I/O.
+
+use crate::{Body, Digest, Hex, SessionId};
+
+/// The high bit and line endings reveal a file that was treated as text.
+pub const MAGIC: [u8; 8] = *b"\x89VBJ\r\n\x1a\n";
+pub const HEADER_LEN: usize = 9;
+/// Of every frame but an attachment.
+pub const MAX_PAYLOAD: usize = 2 << 20;
+pub const MAX_ATTACHMENT: usize = 1 << 30;
+pub const MAX_BODY: u64 = 1 << 30;
+pub const MAX_OPEN_STEPS: usize = 1 << 18;
+pub const MAX_COMPONENTS: u32 = 1 << 16;
+pub const MAX_FORK_DEPTH: usize = 256;
+
+/// How long the run may be after this many frames. Copies can then expand a file no more than compression can.
+pub fn max_run(frames: u64) -> u64 {
+    frames.saturating_add(64).saturating_mul(crate::piece::MAX_SPAN.into())
+}
+
+pub mod kind {
+    pub const START: u8 = 1;
+    pub const RECORD: u8 = 2;
+    pub const PIECE: u8 = 3;
+    pub const ERASED: u8 = 4;
+    pub const COPY: u8 = 5;
+    pub const CHECKPOINT: u8 = 6;
+    pub const SEAL: u8 = 7;
+    pub const ATTACHMENT: u8 = 8;
+    pub const NOTE: u8 = 9;
+}
+
+/// A label padded with NULs. Each use of a hash or the signing key has its own.
+pub(crate) const fn domain(label: &str) -> [u8; 32] {
+    let mut padded = [0; 32];
+    padded.split_at_mut(label.len()).0.copy_from_slice(label.as_bytes());
+    padded
+}
+
+const FRAME_DOMAIN: [u8; 32] = domain("verbatim 1 frame");
+const PIECE_DOMAIN: [u8; 32] = domain("verbatim 1 piece");
+const CHAIN_DOMAIN: [u8; 32] = domain("verbatim 1 chain");
+const CHECKPOINT_DOMAIN: [u8; 32] = domain("verbatim 1 checkpoint");
+
+pub fn header(kind: u8, length: usize) -> [u8; HEADER_LEN] {
+    let mut header = [kind; HEADER_LEN];
+    header[1..5].copy_from_slice(&(length as u32).to_le_bytes());
+    let check = crc32fast::hash(&header[..5]);
+    header[5..].copy_from_slice(&check.to_le_bytes());
+    header
+}
+
+/// The kind and payload length, if the header passes its check.
+pub fn parse_header(bytes: &[u8; HEADER_LEN]) -> Option<(u8, usize)> {
+    let length = u32::from_le_bytes([bytes[1], bytes[2], bytes[3], bytes[4]]) as usize;
+    (header(bytes[0], length) == *bytes).then_some((bytes[0], length))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    pub kind: u8,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The whole frames at the front of `bytes`, up to the first that is cut or has a bad header.
+    pub fn split(mut bytes: &'a [u8]) -> impl Iterator<Item = Frame<'a>> {
+        std::iter::from_fn(move || {
+            let (header, rest) = bytes.split_first_chunk()?;
+            let (kind, length) = parse_header(header)?;
+            let (payload, rest) = rest.split_at_checked(length)?;
+            bytes = rest;
+            Some(Frame { kind, payload })
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        HEADER_LEN + self.payload.len()
+    }
+
+    pub fn append_to(&self, output: &mut Vec<u8>) {
+        output.extend_from_slice(&header(self.kind, self.payload.len()));
+        output.extend_from_slice(self.payload);
+    }
+
+    /// None if the payload is the wrong size for its kind.
+    pub fn leaf(&self) -> Option<Leaf> {
+        let hash = |domain| Hex(blake3::keyed_hash(domain, self.payload).into());
+        Some(match self.kind {
+            kind::PIECE => {
+                Leaf { kind: kind::PIECE, span: crate::piece::span(self.payload)?, digest: hash(&PIECE_DOMAIN) }
+            }
+            // An erased piece has the leaf of the piece it replaces, so the signatures still hold.
+            kind::ERASED => {
+                let (span, digest) = self.payload.split_first_chunk()?;
+                Leaf { kind: kind::PIECE, span: u32::from_le_bytes(*span), digest: Hex(digest.try_into().ok()?) }
+            }
+            kind::COPY => Leaf { kind: kind::COPY, span: self.copied()?.span as u32, digest: hash(&FRAME_DOMAIN) },
+            kind => Leaf { kind, span: 0, digest: hash(&FRAME_DOMAIN) },
+        })
+    }
+
+    /// The earlier range that a copy frame repeats.
+    pub fn copied(&self) -> Option<Body> {
+        let (start, span) = self.payload.split_first_chunk()?;
+        Some(Body { start: u64::from_le_bytes(*start), span: u32::from_le_bytes(span.try_into().ok()?).into() })
+    }
+}
+
+pub fn copy_payload(source: Body) -> Vec<u8> {
+    [&source.start.to_le_bytes()[..], &(source.span as u32).to_le_bytes()].concat()
+}
+
+/// What the chain takes from one frame.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Leaf {
+    pub kind: u8,
+    /// What the frame adds to the run.
+    pub span: u32,
+    pub digest: Digest,
+}
+
+impl Leaf {
+    pub fn bytes(&self) -> [u8; 37] {
+        let mut bytes = [self.kind; 37];
+        bytes[1..5].copy_from_slice(&self.span.to_le_bytes());
+        bytes[5..].copy_from_slice(&self.digest.0);
+        bytes
+    }
+
+    /// The payload of the frame that stands in for this piece once it is erased.
+    pub fn erased_payload(&self) -> Vec<u8> {
+        self.bytes()[1..].to_vec()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Chain {
+    pub head: Digest,
+    pub count: u64,
+}
+
+impl Default for Chain {
+    fn default() -> Self {
+        Self { head: Hex([0; 32]), count: 0 }
+    }
+}
+
+impl Chain {
+    pub fn push(&mut self, leaf: &Leaf) {
+        let mut input = [0; 69];
+        input[..32].copy_from_slice(&self.head.0);
+        input[32..].copy_from_slice(&leaf.bytes());
+        self.head = Hex(blake3::keyed_hash(&CHAIN_DOMAIN, &input).into());
+        self.count += 1;
+    }
+}
+
+/// The payload of a checkpoint or a seal.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    pub session: SessionId,
+    /// The session's frames before this one.
+    pub count: u64,
+    /// The previous checkpoint's `count`, or 0. It shows a lost commit even when the frames between are unreadable.
+    pub previous: u64,
+    pub signature: [u8; 64],
+}
+
+impl Checkpoint {
+    pub const LEN: usize = 100;
+
+    pub fn message(&self, kind: u8, head: &Digest) -> Vec<u8> {
+        [&CHECKPOINT_DOMAIN[..], &[kind], &self.fields(), &head.0].concat()
+    }
+
+    fn fields(&self) -> Vec<u8> {
+        [&self.session.0[..], &self.count.to_le_bytes(), &self.previous.to_le_bytes()].concat()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut payload = [&self.fields()[..], &self.signature].concat();
+        payload.extend_from_slice(&crc32fast::hash(&payload).to_le_bytes());
+        payload
+    }
+
+    /// None if it is torn. The checksum is what tells a torn seal from a false one.
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let (session, rest) = payload.split_first_chunk()?;
+        let (count, rest) = rest.split_first_chunk()?;
+        let (previous, rest) = rest.split_first_chunk()?;
+        let (signature, check) = rest.split_first_chunk()?;
+        (check == crc32fast::hash(&payload[..Self::LEN - 4]).to_le_bytes()).then(|| Self {
+            session: Hex(*session),
+            count: u64::from_le_bytes(*count),
+            previous: u64::from_le_bytes(*previous),
+            signature: *signature,
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! Pieces: salted, separately compressed stretches of body text. Payload: salt, codec, span, stored bytes.
+
+use std::cell::RefCell;
+
+const SALT_LEN: usize = 16;
+const PREFIX_LEN: usize = SALT_LEN + 5;
+pub const MAX_SPAN: u32 = 1 << 20;
+/// Bodies shorter than this take exactly this span, so that an erased "yes" looks like an erased "no".
+pub const PADDED_SPAN: usize = 64;
+
+const RAW: u8 = 0;
+const ZSTD: u8 = 1;
+const PADDED: u8 = 2;
+
+thread_local! {
+    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> =
+        RefCell::new(zstd::bulk::Compressor::new(1).expect("1 is a zstd level"));
+    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
+
+fn payload(codec: u8, span: usize, stored: &[u8]) -> Vec<u8> {
+    [&crate::os::random::<SALT_LEN>()[..], &[codec], &(span as u32).to_le_bytes(), stored].concat()
+}
+
+pub fn encode(plain: &[u8]) -> Vec<u8> {
+    match COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(plain)) {
+        Ok(compressed) if compressed.len() < plain.len() => payload(ZSTD, plain.len(), &compressed),
+        _ => payload(RAW, plain.len(), plain),
+    }
+}
+
+/// For a whole body shorter than [`PADDED_SPAN`].
+pub fn encode_padded(plain: &[u8]) -> Vec<u8> {
+    let mut stored = [0; PADDED_SPAN];
+    stored[0] = plain.len() as u8;
+    stored[1..=plain.len()].copy_from_slice(plain);
+    payload(PADDED, PADDED_SPAN, &stored)
+}
+
+pub(crate) fn span(payload: &[u8]) -> Option<u32> {
+    Some(u32::from_le_bytes(*payload.get(SALT_LEN + 1..)?.first_chunk()?))
+}
+
+/// Checks what can be checked without decompressing. None for a codec of a later release.
+pub(crate) fn is_well_formed(payload: &[u8]) -> Option<bool> {
+    let (span, stored) = (span(payload)? as usize, &payload[PREFIX_LEN..]);
+    match payload[SALT_LEN] {
+        RAW => Some(stored.len() == span),
+        ZSTD => Some(stored.len() < span),
+        PADDED => Some(span == PADDED_SPAN && stored.len() == span && usize::from(stored[0]) < span),
+        _ => None,
+    }
+}
+
+/// The plain bytes: `span` of them, or fewer if the piece is padded.
+pub fn decode(payload: &[u8]) -> Option<Vec<u8>> {
+    let span = span(payload).filter(|span| *span <= MAX_SPAN)? as usize;
+    let stored = is_well_formed(payload)?.then_some(&payload[PREFIX_LEN..])?;
+    match payload[SALT_LEN] {
+        RAW => Some(stored.to_vec()),
+        PADDED => Some(stored[1..=stored[0].into()].to_vec()),
+        _ => {
+            DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(stored, span)).ok().filter(|plain| plain.len() == span)
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Where things are: about fifty bytes a step, and as many for each page of frames.
+
+use std::io;
+
+use super::pages::PageEntry;
+use crate::check::Batch;
+use crate::{Chunk, Component, End, Fact, Kind, Record, Status};
+
+/// A page is read and checked whole, so it is small; it has an entry in memory, so it is not tiny.
+const PAGE_BYTES: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outline {
+    pub step: u64,
+    pub parent: Option<u64>,
+    pub component: u32,
+    pub kind: Kind,
+    /// None while there is no outcome.
+    pub status: Option<Status>,
+    /// Microseconds from the start of the session.
+    pub began: u64,
+    pub ended: Option<u64>,
+    pub has_children: bool,
+    /// A component was executed for this step.
+    pub is_executed: bool,
+    /// Good signatures cover every record of this step. Whether their key is trusted is another matter.
+    pub is_proven: bool,
+}
+
+/// Step numbers and positions in `additions` count from 1, with 0 for none.
+struct Entry {
+    began: u64,
+    ended: u64,
+    intent_frame: u32,
+    last_addition: u32,
+    parent: u32,
+    last_child: u32,
+    previous_sibling: u32,
+    component: u32,
+    kind: Kind,
+    status: Option<Status>,
+    is_executed: bool,
+}
+
+/// A fact, chunk or outcome.
+struct Addition {
+    frame: u32,
+    previous: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Index {
+    pub pages: Vec<PageEntry>,
+    pub components: Vec<Component>,
+    pub end: Option<End>,
+    steps: Vec<Entry>,
+    additions: Vec<Addition>,
+    last_root: u32,
+    run: u64,
+}
+
+impl Index {
+    pub fn extend(&mut self, batch: Batch) -> io::Result<()> {
+        let (mut offset, mut frame) = (batch.place.offset, batch.place.frame);
+        if frame + batch.frames.len() as u64 > u32::MAX.into() {
+            return Err(io::Error::other("it has more than 4 billion frames"));
+        }
+        let mut frames = batch.frames.into_iter().peekable();
+        while frames.peek().is_some() {
+            let (page_offset, first_frame, run_start) = (offset, frame, self.run);
+            let mut leaves = Vec::new();
+            while let Some(parsed) = frames.next_if(|_| offset - page_offset < PAGE_BYTES) {
+                let leaf = parsed.leaf.expect("the checker takes only frames that have a leaf");
+                leaves.extend(leaf.bytes());
+                self.run += u64::from(leaf.span);
+                if let Some(record) = parsed.record {
+                    self.add(record, frame as u32);
+                }
+                offset += parsed.frame.size() as u64;
+                frame += 1;
+            }
+            let (length, digest) = ((offset - page_offset) as usize, blake3::hash(&leaves));
+            self.pages.push(PageEntry { offset: page_offset, length, first_frame, run_start, digest });
+        }
+        Ok(())
+    }
+
+    /// The checker has made sure that every step which a record names exists.
+    fn add(&mut self, record: Record, frame: u32) {
+        match record {
+            Record::Component(component) => self.components.push(component),
+            Record::Intent(intent) => {
+                let parent = intent.parent.unwrap_or(0) as u32;
+                let last =
+                    if parent == 0 { &mut self.last_root } else { &mut self.steps[parent as usize - 1].last_child };
+                let previous_sibling = std::mem::replace(last, intent.step as u32);
+                self.steps.push(Entry {
+                    began: intent.at,
+                    ended: 0,
+                    intent_frame: frame,
+                    last_addition: 0,
+                    parent,
+                    last_child: 0,
+                    previous_sibling,
+                    component: intent.component,
+                    kind: intent.call.op.kind(),
+                    status: None,
+                    is_executed: false,
+                });
+            }
+            Record::Fact(Fact { step, .. }) | Record::Chunk(Chunk { step, .. }) => {
+                self.add_to(step, frame);
+            }
+            Record::Outcome(outcome) => {
+                let entry = self.add_to(outcome.step, frame);
+                entry.ended = outcome.at;
+                entry.status = Some(outcome.answer.status);
+                entry.is_executed = outcome.answer.fuel.is_some();
+            }
+            Record::End(end) => self.end = Some(end),
+        }
+    }
+
+    fn add_to(&mut self, step: u64, frame: u32) -> &mut Entry {
+        let entry = &mut self.steps[step as usize - 1];
+        self.additions.push(Addition { frame, previous: entry.last_addition });
+        entry.last_addition = self.additions.len() as u32;
+        entry
+    }
+
+    fn entry(&self, step: u64) -> Option<&Entry> {
+        self.steps.get(usize::try_from(step).ok()?.checked_sub(1)?)
+    }
+
+    fn addition(&self, position: u32) -> Option<&Addition> {
+        self.additions.get((position as usize).checked_sub(1)?)
+    }
+
+    fn last_frame(&self, entry: &Entry) -> u64 {
+        self.addition(entry.last_addition).map_or(entry.intent_frame, |addition| addition.frame).into()
+    }
+
+    /// The last frame of the steps up to `step`, leaving out those that were still under way when the next began.
+    pub fn last_frame_through(&self, step: u64) -> u64 {
+        let own = self.entry(step).map_or(u64::MAX, |entry| self.last_frame(entry));
+        own.max(self.entry(step + 1).map_or(0, |next| u64::from(next.intent_frame) - 1))
+    }
+
+    pub fn end(&self) -> u64 {
+        self.pages.last().map_or(0, |page| page.offset + page.length as u64)
+    }
+
+    pub fn step_count(&self) -> u64 {
+        self.steps.len() as u64
+    }
+
+    pub fn outline(&self, step: u64, proven_frames: u64) -> Option<Outline> {
+        let entry = self.entry(step)?;
+        Some(Outline {
+            step,
+            parent: (entry.parent > 0).then_some(entry.parent.into()),
+            component: entry.component,
+            kind: entry.kind,
+            status: entry.status,
+            began: entry.began,
+            ended: entry.status.map(|_| entry.ended),
+            has_children: entry.last_child > 0,
+            is_executed: entry.is_executed,
+            is_proven: self.last_frame(entry) < proven_frames,
+        })
+    }
+
+    pub fn children(&self, parent: Option<u64>) -> Vec<u64> {
+        let last = parent.map_or(self.last_root, |parent| self.entry(parent).map_or(0, |entry| entry.last_child));
+        let previous = |step: &u64| self.entry(*step).map(|entry| entry.previous_sibling.into());
+        let mut children: Vec<_> =
+            std::iter::successors(Some(last.into()), previous).filter(|step| *step > 0).collect();
+        children.reverse();
+        children
+    }
+
+    /// In order, the intent first.
+    pub fn frames_of(&self, step: u64) -> Option<Vec<u64>> {
+        let entry = self.entry(step)?;
+        let additions = std::iter::successors(self.addition(entry.last_addition), |last| self.addition(last.previous));
+        let mut frames: Vec<u64> = additions.map(|addition| addition.frame.into()).collect();
+        frames.push(entry.intent_frame.into());
+        frames.reverse();
+        Some(frames)
+    }
+}

@@ -1,0 +1,182 @@
+//! Turns a body into bytes by following copies down to pieces.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Journal, ReadError};
+use crate::frame::{MAX_BODY, kind};
+use crate::{Body, piece};
+
+/// Frames that one read may visit, beyond one for each byte. Writers stay well under it.
+const MAX_VISITS: u64 = 1 << 22;
+const KEPT_BODIES: usize = 4;
+const KEPT_BODY_BYTES: usize = 16 << 20;
+
+/// A stretch of a body that lies in one piece.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extent {
+    /// The piece's frame number.
+    pub frame: u64,
+    /// Where the whole piece lies in the run.
+    pub piece: Body,
+    /// The part of its span that is meant.
+    pub range: Range<usize>,
+    pub is_erased: bool,
+}
+
+enum Part {
+    Piece(Extent),
+    Known(Arc<Vec<u8>>, Range<usize>),
+}
+
+impl Journal {
+    /// Visits the parts of a body in order, and says whether it followed a copy.
+    fn walk(
+        &self,
+        body: Body,
+        known: &[(Body, Arc<Vec<u8>>)],
+        mut visit: impl FnMut(Part) -> Result<(), ReadError>,
+    ) -> Result<bool, ReadError> {
+        if body.span > MAX_BODY {
+            return Err(ReadError::Malformed("a body is longer than 1 GiB".into()));
+        }
+        let (mut pending, mut visits, mut has_copies) = (vec![body], 0, false);
+        while let Some(range) = pending.pop().filter(|range| !range.is_empty()) {
+            visits += 1;
+            if visits > MAX_VISITS + body.span {
+                return Err(ReadError::Malformed("a body is made of too many copies".into()));
+            }
+            if let Some((whole, bytes)) =
+                known.iter().find(|(whole, _)| whole.start <= range.start && range.end() <= whole.end())
+            {
+                let from = (range.start - whole.start) as usize;
+                visit(Part::Known(bytes.clone(), from..from + range.span as usize))?;
+                continue;
+            }
+            let page = self.page_with_position(range.start)?;
+            let outside = || ReadError::Malformed("a body lies past the stored pieces".into());
+            let (number, held) = page.locate(range.start).ok_or_else(outside)?;
+            let (from, span) = (range.start - held.start, range.span.min(held.end() - range.start));
+            if span < range.span {
+                pending.push(Body { start: held.end(), span: range.span - span });
+            }
+            let frame = page.frame(number);
+            if frame.kind == kind::COPY {
+                let source = frame.copied().filter(|source| source.end() <= held.start).ok_or_else(outside)?;
+                pending.push(Body { start: source.start + from, span });
+                has_copies = true;
+            } else {
+                let range = from as usize..(from + span) as usize;
+                visit(Part::Piece(Extent {
+                    frame: number,
+                    piece: held,
+                    range,
+                    is_erased: frame.kind == kind::ERASED,
+                }))?;
+            }
+        }
+        Ok(has_copies)
+    }
+
+    /// The pieces behind a body, in order.
+    pub fn extents(&self, body: Body) -> Result<Vec<Extent>, ReadError> {
+        let mut extents = Vec::new();
+        self.walk(body, &[], |part| {
+            if let Part::Piece(extent) = part {
+                extents.push(extent);
+            }
+            Ok(())
+        })?;
+        Ok(extents)
+    }
+
+    /// The plain bytes of a whole piece.
+    pub fn read_piece(&self, frame: u64) -> Result<Arc<Vec<u8>>, ReadError> {
+        if let Some(plain) = self.cache.lock().unwrap().pieces.get(&frame) {
+            return Ok(plain);
+        }
+        let page = self.page_with_frame(frame)?;
+        if page.frame(frame).kind == kind::ERASED {
+            return Err(ReadError::Erased);
+        }
+        let plain = piece::decode(page.frame(frame).payload);
+        let plain = plain.ok_or_else(|| ReadError::Malformed("a piece does not decode to its stated size".into()))?;
+        let size = plain.len();
+        Ok(self.cache.lock().unwrap().pieces.put(frame, plain, size))
+    }
+
+    fn assemble(
+        &self,
+        body: Body,
+        mut on_erased: impl FnMut(&mut Vec<u8>) -> Result<(), ReadError>,
+    ) -> Result<Vec<u8>, ReadError> {
+        if body.is_empty() {
+            return Ok(Vec::new());
+        }
+        let known = self.cache.lock().unwrap().bodies.clone();
+        let (mut bytes, mut is_whole) = (Vec::with_capacity(body.span.min(16 << 20) as usize), true);
+        let has_copies = self.walk(body, &known, |part| {
+            match part {
+                Part::Known(known, range) => bytes.extend_from_slice(&known[range]),
+                Part::Piece(Extent { is_erased: true, .. }) => {
+                    is_whole = false;
+                    on_erased(&mut bytes)?;
+                }
+                Part::Piece(extent) => {
+                    let plain = self.read_piece(extent.frame)?;
+                    let is_padded = plain.len() as u64 != extent.piece.span;
+                    if is_padded && extent.piece != body {
+                        return Err(ReadError::Malformed("a padded piece is shared or cut".into()));
+                    }
+                    bytes.extend_from_slice(if is_padded { &plain } else { &plain[extent.range] });
+                }
+            }
+            Ok(())
+        })?;
+        if has_copies && is_whole && bytes.len() <= KEPT_BODY_BYTES {
+            let kept = &mut self.cache.lock().unwrap().bodies;
+            kept.push((body, Arc::new(bytes.clone())));
+            while kept.len() > KEPT_BODIES || kept.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > KEPT_BODY_BYTES
+            {
+                kept.remove(0);
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Fails with [`ReadError::Erased`] if any of it is gone.
+    pub fn read(&self, body: Body) -> Result<Vec<u8>, ReadError> {
+        self.assemble(body, |_| Err(ReadError::Erased))
+    }
+
+    /// For display: what is left, with a mark for what is gone.
+    pub fn read_marked(&self, body: Body) -> Result<Vec<u8>, ReadError> {
+        const MARK: &[u8] = "[erased]".as_bytes();
+        self.assemble(body, |bytes| {
+            if !bytes.ends_with(MARK) {
+                bytes.extend_from_slice(MARK);
+            }
+            Ok(())
+        })
+    }
+
+    /// For display: up to `length` bytes from `offset`, marked as [`Self::read_marked`] does.
+    pub fn read_window(&self, body: Body, offset: u64, length: u64) -> Result<Vec<u8>, ReadError> {
+        if body.span == piece::PADDED_SPAN as u64 {
+            return Ok(self.read_marked(body)?.into_iter().skip(offset as usize).take(length as usize).collect());
+        }
+        let offset = offset.min(body.span);
+        self.read_marked(Body { start: body.start + offset, span: length.min(body.span - offset) })
+    }
+
+    /// For display: the start of a body as text.
+    pub fn read_text(&self, body: Body, length: u64) -> Result<String, ReadError> {
+        Ok(String::from_utf8_lossy(&self.read_window(body, 0, length)?).into_owned())
+    }
+
+    /// The size in bytes. For a tiny body that is erased, its padded size.
+    pub fn size(&self, body: Body) -> u64 {
+        let tiny = (body.span == piece::PADDED_SPAN as u64).then(|| self.read(body).ok()).flatten();
+        tiny.map_or(body.span, |bytes| bytes.len() as u64)
+    }
+}

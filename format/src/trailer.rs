@@ -1,0 +1,39 @@
+//! What may follow the chain: erasure notes, and components that were too large to travel in it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::frame::{Frame, domain, kind};
+use crate::{Digest, PublicKey, SigningKey};
+
+const NOTE_DOMAIN: [u8; 32] = domain("verbatim 1 erasure note");
+
+/// Someone's signed word that they erased these pieces. Salts make a piece's digest unique to its journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub signer: PublicKey,
+    /// Microseconds since the Unix epoch.
+    pub time: i64,
+    pub reason: String,
+    pub pieces: Vec<Digest>,
+}
+
+impl Note {
+    /// As many as fit one frame with room to spare.
+    pub const MAX_PIECES: usize = 50_000;
+
+    /// The whole frame. `key` must be the signer's.
+    pub fn sign(&self, key: &SigningKey) -> Vec<u8> {
+        let text = minicbor_serde::to_vec(self).expect("a note is plain data");
+        let signature = key.sign(&[&NOTE_DOMAIN[..], &text].concat());
+        let mut frame = Vec::new();
+        Frame { kind: kind::NOTE, payload: &[&signature[..], &text].concat() }.append_to(&mut frame);
+        frame
+    }
+
+    /// None unless the key that the note names has signed it.
+    pub fn open(payload: &[u8]) -> Option<Self> {
+        let (signature, text) = payload.split_first_chunk()?;
+        let note: Self = minicbor_serde::from_slice(text).ok()?;
+        note.signer.verifies(&[&NOTE_DOMAIN[..], text].concat(), signature).then_some(note)
+    }
+}

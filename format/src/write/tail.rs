@@ -1,0 +1,174 @@
+//! The end of a journal in memory: the chain so far, and the frames that are not on disk yet.
+
+use std::collections::HashMap;
+
+use super::WriteError;
+use crate::frame::{Chain, Checkpoint, Frame, Leaf, MAX_PAYLOAD, copy_payload, kind, max_run};
+use crate::{Body, FileAction, Op, Record, SessionId, SigningKey, piece};
+
+/// How a body is cut into pieces.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Layout {
+    /// Large pieces, for speed.
+    Bulk,
+    /// Small pieces, so that erasing one loses little.
+    Fine,
+    /// Small pieces, and copies of what recent bodies already hold.
+    Shared,
+}
+
+impl Layout {
+    pub fn of_request(op: &Op) -> Self {
+        match op {
+            Op::Model | Op::Exchange => Self::Shared,
+            Op::File { .. } | Op::Http { .. } => Self::Bulk,
+            _ => Self::Fine,
+        }
+    }
+
+    pub fn of_detail(op: &Op) -> Self {
+        if *op == Op::Exchange { Self::Shared } else { Self::Fine }
+    }
+
+    pub fn of_response(op: &Op) -> Self {
+        match op {
+            Op::File { action: FileAction::Read { .. }, .. } | Op::Receive { .. } | Op::Random { .. } => Self::Bulk,
+            _ => Self::Fine,
+        }
+    }
+
+    pub fn piece_size(self) -> usize {
+        if self == Self::Bulk { 64 << 10 } else { 4 << 10 }
+    }
+}
+
+/// A frame of the run, compressed and hashed before any lock is taken.
+pub(super) struct Prepared {
+    payload: Vec<u8>,
+    leaf: Leaf,
+}
+
+impl Prepared {
+    fn new(kind: u8, payload: Vec<u8>) -> Self {
+        let leaf = Frame { kind, payload: &payload }.leaf().expect("the payload was made for its kind");
+        Self { payload, leaf }
+    }
+
+    pub fn copy(source: Body) -> Self {
+        Self::new(kind::COPY, copy_payload(source))
+    }
+
+    pub fn pieces(bytes: &[u8], layout: Layout) -> impl Iterator<Item = Self> {
+        bytes.chunks(layout.piece_size()).map(|plain| Self::new(kind::PIECE, piece::encode(plain)))
+    }
+
+    pub fn body(bytes: &[u8], layout: Layout) -> Vec<Self> {
+        if bytes.len() < piece::PADDED_SPAN {
+            vec![Self::new(kind::PIECE, piece::encode_padded(bytes))]
+        } else {
+            Self::pieces(bytes, layout).collect()
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tail {
+    pub buffer: Vec<u8>,
+    pub size: u64,
+    pub chain: Chain,
+    /// The `count` of the last checkpoint.
+    pub signed: u64,
+    run: u64,
+    /// In the whole file, a parent's included.
+    frames: u64,
+    pub components: u32,
+    pub steps: u64,
+    pub open: HashMap<u64, Layout>,
+    pub clock: Option<u64>,
+    pub sealed: bool,
+    pub failure: Option<WriteError>,
+}
+
+impl Tail {
+    pub fn check_open(&self) -> Result<(), WriteError> {
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None if self.sealed => Err(WriteError::Sealed),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.signed > 0 && self.chain.count == self.signed + 1
+    }
+
+    pub fn layout_of(&self, step: u64) -> Result<Layout, WriteError> {
+        self.check_open()?;
+        self.open.get(&step).copied().ok_or(WriteError::Refused("more about a finished step"))
+    }
+
+    /// Whether the run may grow by this much through copies alone.
+    pub fn may_grow_by(&self, span: u64) -> bool {
+        self.run + span <= max_run(self.frames)
+    }
+
+    pub fn push_unchained(&mut self, bytes: &[u8]) {
+        self.buffer.extend_from_slice(bytes);
+        self.size += bytes.len() as u64;
+    }
+
+    pub fn push_parent(&mut self, frames: &[u8]) {
+        for leaf in Frame::split(frames).filter_map(|frame| frame.leaf()) {
+            self.count_in_run(&leaf);
+        }
+        self.push_unchained(frames);
+    }
+
+    fn count_in_run(&mut self, leaf: &Leaf) {
+        self.run += u64::from(leaf.span);
+        self.frames += 1;
+    }
+
+    fn push(&mut self, frame: Frame, leaf: &Leaf) {
+        frame.append_to(&mut self.buffer);
+        self.size += frame.size() as u64;
+        self.count_in_run(leaf);
+        self.chain.push(leaf);
+    }
+
+    fn push_payload(&mut self, kind: u8, payload: &[u8]) {
+        let frame = Frame { kind, payload };
+        self.push(frame, &frame.leaf().expect("only frames of the run have a fixed shape"));
+    }
+
+    pub fn push_body(&mut self, frames: &[Prepared]) -> Body {
+        let start = self.run;
+        for Prepared { payload, leaf } in frames {
+            self.push(Frame { kind: leaf.kind, payload }, leaf);
+        }
+        Body { start, span: self.run - start }
+    }
+
+    pub fn push_cbor(&mut self, kind: u8, value: &impl serde::Serialize) -> Result<(), WriteError> {
+        let payload = minicbor_serde::to_vec(value).expect("records are plain data");
+        if payload.len() > MAX_PAYLOAD {
+            return Err(WriteError::Refused("a record of more than 2 MiB"));
+        }
+        self.push_payload(kind, &payload);
+        Ok(())
+    }
+
+    pub fn push_record(&mut self, record: Record) -> Result<(), WriteError> {
+        if record.bodies().iter().any(|body| body.end() > self.run) {
+            return Err(WriteError::Refused("a body from another journal"));
+        }
+        self.push_cbor(kind::RECORD, &record)
+    }
+
+    pub fn push_checkpoint(&mut self, kind: u8, session: SessionId, key: &SigningKey) {
+        let mut checkpoint = Checkpoint { session, count: self.chain.count, previous: self.signed, signature: [0; 64] };
+        checkpoint.signature = key.sign(&checkpoint.message(kind, &self.chain.head));
+        self.signed = self.chain.count;
+        self.push_payload(kind, &checkpoint.encode());
+    }
+}

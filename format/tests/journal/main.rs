@@ -1,0 +1,6 @@
+//! The journal's promises, tested through the crate's public functions.
+
+mod bodies;
+mod forks;
+mod support;
+mod tampering;
