@@ -1,0 +1,156 @@
+//! Takes the values of secrets out of bytes before a component or the journal sees them.
+
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use base64::prelude::*;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+/// What URL encoders leave alone.
+pub const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Replacing anything shorter would mangle ordinary text, and show the secret by what went missing.
+pub const MIN_SECRET_LEN: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Scrubber(Option<Arc<Patterns>>);
+
+struct Patterns {
+    finder: AhoCorasick,
+    /// Each spelling of a value, and what replaces it.
+    swaps: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Scrubber {
+    /// Takes each value and its replacement. A value is found as it is, URL-encoded, JSON-escaped and inside base64.
+    pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut swaps = Vec::new();
+        for (value, replacement) in secrets.into_iter().filter(|(value, _)| value.len() >= MIN_SECRET_LEN) {
+            swaps.extend(spellings(value).into_iter().map(|spelling| (spelling.into_bytes(), replacement.into())));
+        }
+        if swaps.is_empty() {
+            return Self(None);
+        }
+        let finder =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(swaps.iter().map(|swap| &swap.0));
+        Self(Some(Arc::new(Patterns { finder: finder.expect("a few short patterns"), swaps })))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn scrub(&self, bytes: &[u8]) -> Vec<u8> {
+        let mut stream = self.stream();
+        let mut scrubbed = stream.push(bytes);
+        scrubbed.extend(stream.finish());
+        scrubbed
+    }
+
+    pub fn scrub_text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.scrub(text.as_bytes())).into_owned()
+    }
+
+    pub fn stream(&self) -> ScrubStream {
+        ScrubStream { scrubber: self.clone(), held: Vec::new() }
+    }
+}
+
+fn spellings(value: &str) -> Vec<String> {
+    let url = utf8_percent_encode(value, URL_ESCAPED).to_string();
+    let json = serde_json::Value::from(value).to_string();
+    let json = &json[1..json.len() - 1];
+    let form = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
+    let mut spellings = vec![value.into(), url.replace("%2F", "/"), url, form, json.replace('/', "\\/"), json.into()];
+    for (shift, mixed) in [(0, 0), (1, 2), (2, 3)] {
+        // Only the letters that depend on the value alone, whatever comes before and after it.
+        let encoded = BASE64_STANDARD.encode([&[0; 2][..shift], value.as_bytes()].concat());
+        let own = &encoded[mixed..(shift + value.len()) * 8 / 6];
+        spellings.extend([own.into(), own.replace('+', "-").replace('/', "_")]);
+    }
+    spellings.sort();
+    spellings.dedup();
+    spellings
+}
+
+/// Holds back only bytes that could be the start of a secret, so streams keep their pace.
+pub struct ScrubStream {
+    scrubber: Scrubber,
+    held: Vec<u8>,
+}
+
+impl ScrubStream {
+    pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
+        self.held.extend_from_slice(bytes);
+        self.release(false)
+    }
+
+    pub fn finish(&mut self) -> Vec<u8> {
+        self.release(true)
+    }
+
+    fn release(&mut self, is_last: bool) -> Vec<u8> {
+        let Some(patterns) = &self.scrubber.0 else { return std::mem::take(&mut self.held) };
+        let held = &self.held;
+        let could_grow = |at: &usize| {
+            patterns
+                .swaps
+                .iter()
+                .any(|(spelling, _)| spelling.len() > held.len() - at && spelling.starts_with(&held[*at..]))
+        };
+        let undecided_from = |done: usize| {
+            let mut tail = held.len().saturating_sub(patterns.finder.max_pattern_len()).max(done)..held.len();
+            tail.find(|at| !is_last && could_grow(at)).unwrap_or(held.len())
+        };
+        let (mut released, mut done, mut undecided) = (Vec::with_capacity(held.len()), 0, undecided_from(0));
+        for found in patterns.finder.find_iter(held) {
+            if found.start() >= undecided {
+                break;
+            }
+            released.extend_from_slice(&held[done..found.start()]);
+            released.extend_from_slice(&patterns.swaps[found.pattern()].1);
+            done = found.end();
+            if done > undecided {
+                undecided = undecided_from(done);
+            }
+        }
+        released.extend_from_slice(&held[done..undecided]);
+        self.held.drain(..undecided);
+        released
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &str = "s3cr/et+s3cr\"value";
+
+    #[test]
+    fn every_split_gives_the_same_result() {
+        let scrubber = Scrubber::new([(SECRET, "[A]"), ("s3cr/et+", "[B]")]);
+        let text = format!("s3cr{SECRET}{SECRET} s3cr/et+s3 s3cr%2Fet%2Bs3cr%22value s3cr\\/et+s3cr\\\"value s3");
+        for seed in 0..200 {
+            let (mut rng, mut stream, mut scrubbed) = (fastrand::Rng::with_seed(seed), scrubber.stream(), Vec::new());
+            let mut rest = text.as_bytes();
+            while !rest.is_empty() {
+                scrubbed.extend(stream.push(rest.split_off(..rng.usize(1..=rest.len().min(9))).unwrap()));
+            }
+            scrubbed.extend(stream.finish());
+            assert_eq!(String::from_utf8(scrubbed).unwrap(), "s3cr[A][A] [B]s3 [A] [A] s3");
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_in_base64_at_any_offset() {
+        let scrubber = Scrubber::new([(SECRET, "[A]")]);
+        for user in ["a:", "ab:", "abc:"] {
+            assert!(scrubber.scrub_text(&BASE64_STANDARD.encode(format!("{user}{SECRET}!"))).contains("[A]"));
+        }
+    }
+
+    #[test]
+    fn other_bytes_are_not_held_back() {
+        assert_eq!(Scrubber::new([(SECRET, "")]).stream().push(b"data: {}\n\n"), b"data: {}\n\n");
+    }
+}
