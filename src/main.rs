@@ -1,1 +1,29 @@
-fn main() {}
+//! The command line. Commands parse arguments and print; the work is in the other crates.
+
+mod commands;
+mod exit;
+mod journals;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A flight recorder for AI agents.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Start with: verbatim demo
+
+JOURNAL is a .vbj file, a session id or the start of one, or `last`.
+Exit status: 0 yes; 1 no; 2 could not run; 3 cannot be proven."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    Arguments::parse().command.run().unwrap_or_else(|error| output::report_error(&error)).into()
+}

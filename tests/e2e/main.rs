@@ -1,0 +1,5 @@
+//! End-to-end tests, through the binary. They are one program, since each would take long to link.
+
+mod support;
+
+mod verify;
