@@ -23,6 +23,10 @@ pub struct Outline {
     pub has_children: bool,
     /// A component was executed for this step.
     pub is_executed: bool,
+    /// See [`Op::is_routine`](crate::Op::is_routine).
+    pub is_routine: bool,
+    /// The call asks to change a file or a store.
+    pub is_change: bool,
     /// Good signatures cover every record of this step. Whether their key is trusted is another matter.
     pub is_proven: bool,
 }
@@ -40,6 +44,8 @@ struct Entry {
     kind: Kind,
     status: Option<Status>,
     is_executed: bool,
+    is_routine: bool,
+    is_change: bool,
 }
 
 /// A fact, chunk or outcome.
@@ -106,6 +112,8 @@ impl Index {
                     kind: intent.call.op.kind(),
                     status: None,
                     is_executed: false,
+                    is_routine: intent.call.op.is_routine(),
+                    is_change: intent.call.op.is_change(),
                 });
             }
             Record::Fact(Fact { step, .. }) | Record::Chunk(Chunk { step, .. }) => {
@@ -166,6 +174,8 @@ impl Index {
             ended: entry.status.map(|_| entry.ended),
             has_children: entry.last_child > 0,
             is_executed: entry.is_executed,
+            is_routine: entry.is_routine,
+            is_change: entry.is_change,
             is_proven: self.last_frame(entry) < proven_frames,
         })
     }

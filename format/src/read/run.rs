@@ -90,6 +90,23 @@ impl Journal {
         Ok(extents)
     }
 
+    /// The stretches of a body that repeat earlier bytes: the offset of each, and its source. It follows no copy.
+    pub fn copies(&self, body: Body) -> Result<Vec<(u64, Body)>, ReadError> {
+        let (mut copies, mut position) = (Vec::new(), body.start);
+        while position < body.end() {
+            let page = self.page_with_position(position)?;
+            let outside = || ReadError::Malformed("a body lies past the stored pieces".into());
+            let (number, held) = page.locate(position).ok_or_else(outside)?;
+            let (frame, span) = (page.frame(number), held.end().min(body.end()) - position);
+            if frame.kind == kind::COPY {
+                let source = frame.copied().filter(|source| source.end() <= held.start).ok_or_else(outside)?;
+                copies.push((position - body.start, Body { start: source.start + (position - held.start), span }));
+            }
+            position += span;
+        }
+        Ok(copies)
+    }
+
     /// The plain bytes of a whole piece.
     pub fn read_piece(&self, frame: u64) -> Result<Arc<Vec<u8>>, ReadError> {
         if let Some(plain) = self.cache.lock().unwrap().pieces.get(&frame) {

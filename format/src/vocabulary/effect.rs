@@ -424,6 +424,23 @@ pub enum Kind {
 }
 
 impl Op {
+    /// Housekeeping that says little about what an agent did.
+    pub fn is_routine(&self) -> bool {
+        use FileAction::{Close, Identify, Stat, Sync};
+        matches!(self, Self::File { action: Close | Sync | Stat { .. } | Identify { .. }, .. })
+            || matches!(self, Self::Store(StoreAction::Open))
+            || matches!(self.kind(), Kind::Clock | Kind::Poll | Kind::Random | Kind::Receive | Kind::Setup)
+    }
+
+    /// Asks to change a file or a store.
+    pub fn is_change(&self) -> bool {
+        match self {
+            Self::File { action, .. } => action.changes(),
+            Self::Store(action) => action.changes(),
+            _ => false,
+        }
+    }
+
     pub fn kind(&self) -> Kind {
         match self {
             Self::Run => Kind::Run,
