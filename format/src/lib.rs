@@ -13,6 +13,7 @@ mod read;
 pub mod text;
 pub mod traffic;
 pub mod trailer;
+pub mod view;
 mod vocabulary;
 mod write;
 

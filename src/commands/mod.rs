@@ -4,11 +4,15 @@ use crate::exit::Exit;
 
 mod key;
 
+mod log;
+
 mod verify;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Verify(verify::Arguments),
+
+    Log(log::Arguments),
 
     Key(key::Arguments),
 }
@@ -17,6 +21,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Exit> {
         match self {
             Self::Verify(arguments) => verify::run(arguments),
+
+            Self::Log(arguments) => log::run(arguments),
 
             Self::Key(arguments) => key::run(arguments),
         }

@@ -1,0 +1,101 @@
+//! How the values in a filter match text, names, paths and hosts.
+
+use std::fmt::Write;
+
+use regex::{Regex, bytes, escape};
+
+/// Text in any case, as it is or as JSON writes it inside a string.
+#[derive(Clone, Debug)]
+pub struct Phrase {
+    text: String,
+    regex: bytes::Regex,
+}
+
+impl Phrase {
+    pub fn new(text: &str) -> Result<Self, regex::Error> {
+        let mut pattern = String::from("(?i)");
+        for letter in text.chars() {
+            let plain = escape(letter.encode_utf8(&mut [0; 4]));
+            // Arguments are JSON inside JSON, so an escape may itself be escaped.
+            let _ = match letter {
+                '"' | '\\' | '/' => write!(pattern, r"\\{{0,3}}{plain}"),
+                '<' | '>' | '&' | '\'' | '\u{7f}'.. => {
+                    let units = letter.encode_utf16(&mut [0; 2]).to_vec();
+                    let escaped: String = units.iter().map(|unit| format!(r"\\{{1,2}}u{unit:04x}")).collect();
+                    write!(pattern, "(?:{plain}|{escaped})")
+                }
+                _ => write!(pattern, "{plain}"),
+            };
+        }
+        Ok(Self { text: text.into(), regex: bytes::Regex::new(&pattern)? })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn regex(&self) -> &bytes::Regex {
+        &self.regex
+    }
+
+    /// No match has more bytes, so windows that overlap by this much miss none.
+    pub fn reach(&self) -> u64 {
+        self.text.len() as u64 * 7
+    }
+}
+
+/// A name or path, in which `*` stands for any text.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    text: String,
+    regex: Regex,
+}
+
+impl Pattern {
+    fn new(text: &str, before: &str, core: &str, after: &str) -> Result<Self, regex::Error> {
+        let core = core.split('*').map(escape).collect::<Vec<_>>().join("(?s:.*)");
+        Ok(Self { text: text.into(), regex: Regex::new(&format!("{before}{core}{after}"))? })
+    }
+
+    /// The whole name, in any case.
+    pub fn name(text: &str) -> Result<Self, regex::Error> {
+        Self::new(text, "(?i)^", text, "$")
+    }
+
+    /// The whole name, or parts of it between `.` or `__`: `files`, `read` and `files.read` all match `files.read`.
+    pub fn tool(text: &str) -> Result<Self, regex::Error> {
+        Self::new(text, r"(?i)(?:^|\.|__)", &text.replace("__", "."), r"(?:$|\.|__)")
+    }
+
+    /// Whole segments: from the root if it begins with `/`, else anywhere. A folder matches all that is in it.
+    pub fn path(text: &str) -> Result<Self, regex::Error> {
+        Self::new(text, if text.starts_with('/') { "^" } else { "(?:^|/)" }, text.trim_end_matches('/'), "(?:$|/)")
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.regex.is_match(name) || (name.contains("__") && self.regex.is_match(&name.replace("__", ".")))
+    }
+}
+
+/// A host and the names beneath it, on any port unless one is given.
+#[derive(Clone, Debug)]
+pub struct HostPattern(Pattern);
+
+impl HostPattern {
+    pub fn new(text: &str) -> Result<Self, regex::Error> {
+        Pattern::new(text, r"(?i)(?:^|\.)", text.trim_end_matches('.'), r"(?::\d+)?$").map(Self)
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.text()
+    }
+
+    /// `host` is as [`Touched::hosts`](crate::view::Touched::hosts) has it.
+    pub fn matches(&self, host: &str) -> bool {
+        self.0.regex.is_match(host)
+    }
+}

@@ -1,0 +1,181 @@
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use verbatim_format::text::{count, inert, inert_json, inert_line};
+use verbatim_format::view::{self, Content, Description, Filter, Matcher, Time, Tree, View};
+use verbatim_format::{Home, Kind, Origin, Report, Status, Verdict};
+
+use super::verify;
+use crate::exit::Exit;
+use crate::journals::{self, TrustArguments};
+use crate::output;
+
+const LETTERS: usize = 100;
+const MAX_INDENT: usize = 16;
+
+/// List the steps of a session
+#[derive(clap::Args)]
+#[command(after_help = "\
+A filter is a list of terms, all of which must hold:
+  word  \"a phrase\"           text anywhere in a step's bodies, in any case
+  kind:model                 or tool, http, file, store, socket, dns, approval, user, ...
+  outcome:denied             or ok, error, incomplete, unknown
+  component:files  tool:read  host:example.com  path:/notes  name:triage
+  step:7..20  since:2h  until:2026-03-01
+Commas separate alternatives, * stands for any text in a name or path, and - before a term negates it.
+
+Example: verbatim log last 'kind:http,file -outcome:ok'")]
+pub struct Arguments {
+    #[arg(value_name = "JOURNAL")]
+    journal: PathBuf,
+    /// Show only the steps that match
+    #[arg(allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// Also show routine steps, such as clock readings and polls. JSON always has them
+    #[arg(long)]
+    all: bool,
+    /// Add the bodies
+    #[arg(long)]
+    full: bool,
+    /// Print one JSON object a step
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    trust: TrustArguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let filter = Filter::parse(arguments.filter.as_deref().unwrap_or_default())?;
+    let home = Home::from_environment()?;
+    let (trust, path) = (arguments.trust.trust(&home)?, home.find_journal(&arguments.journal)?);
+    let journal = journals::load(&path)?;
+    let report = journal.report(&trust);
+    let mut listing = Listing {
+        view: View::new(&journal),
+        matcher: Matcher::new(&filter),
+        is_full: arguments.full,
+        out: BufWriter::new(io::stdout().lock()),
+    };
+    let verdict = verify::describe(&path, &report);
+    let listed = if arguments.json {
+        output::note(verdict);
+        listing.json()
+    } else {
+        listing.heading(&verdict, &report).and_then(|()| listing.tree(arguments.all || filter.is_selective()))
+    };
+    let listed =
+        listed.and_then(|()| Ok(listing.out.flush()?)).with_context(|| format!("cannot list {}", path.display()));
+    if report.verdict == Verdict::Broken {
+        if let Err(error) = listed {
+            output::report_error(&error);
+        }
+        return Ok(Exit::No);
+    }
+    listed.map(|()| Exit::Yes)
+}
+
+struct Listing<'a, W> {
+    view: View<'a>,
+    matcher: Matcher,
+    is_full: bool,
+    out: W,
+}
+
+impl<W: Write> Listing<'_, W> {
+    fn describe(&mut self, step: u64) -> Result<Description> {
+        let bodies = self.is_full.then(|| self.view.bodies(step)).transpose()?;
+        Ok(Description { bodies, ..self.view.describe(step)? })
+    }
+
+    fn json(&mut self) -> Result<()> {
+        let journal = self.view.journal();
+        for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
+            if self.matcher.matches(&mut self.view, &outline)? {
+                let line = inert_json(&self.describe(outline.step)?);
+                writeln!(self.out, "{line}")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn heading(&mut self, verdict: &str, report: &Report) -> Result<()> {
+        writeln!(self.out, "{}", inert(verdict))?;
+        if let Some(start) = self.view.journal().start() {
+            writeln!(self.out, "  {}, began {} UTC", inert_line(&start.name), Time(start.time).to_seconds())?;
+        }
+        Ok(if report.steps > 0 { writeln!(self.out) } else { Ok(()) }?)
+    }
+
+    fn tree(&mut self, shows_noise: bool) -> Result<()> {
+        let journal = self.view.journal();
+        let width = journal.step_count().to_string().len();
+        let parties = journal.components();
+        let is_mixed = parties.iter().any(|party| party.origin != parties[0].origin);
+        let (mut shown, mut folded) = (0, 0);
+        for (outline, depth) in Tree::new(journal) {
+            if !self.matcher.matches(&mut self.view, &outline)? {
+                continue;
+            }
+            if !shows_noise && view::is_noise(journal, &outline) {
+                folded += 1;
+                continue;
+            }
+            shown += 1;
+            let step = self.describe(outline.step)?;
+            let indent = "  ".repeat(depth.min(MAX_INDENT));
+            let line = line(&step, is_mixed.then_some(step.origin));
+            writeln!(self.out, "{:>width$}  {indent}{line}", step.step)?;
+            for note in notes(&step) {
+                writeln!(self.out, "{:width$}  {indent}  {note}", "")?;
+            }
+        }
+        if folded > 0 {
+            writeln!(self.out, "\n{} folded; --all shows them", count(folded, "routine step"))?;
+        } else if shown == 0 && journal.step_count() > 0 {
+            writeln!(self.out, "no step matches")?;
+        }
+        Ok(())
+    }
+}
+
+fn line(step: &Description, origin: Option<Origin>) -> String {
+    let mut results = vec![step.result()];
+    results.extend(step.duration_us.map(view::duration));
+    if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
+        results.push(format!("tokens {}", view::token_counts(usage)));
+    } else if matches!(step.kind, Kind::File | Kind::Http | Kind::Store | Kind::Tool) {
+        let sent = if step.kind == Kind::Tool { 0 } else { step.request_bytes };
+        let sizes = [(sent, "out"), (step.response_bytes, "back")].into_iter().filter(|(size, _)| *size > 0);
+        results.extend(sizes.map(|(size, way)| format!("{} {way}", view::byte_size(size))));
+    }
+    results.extend(origin.map(|origin| origin.name().to_owned()));
+    results.extend(step.inherited.then(|| "inherited".into()));
+    results.extend(step.erased.then(|| "partly erased".into()));
+    // The mark goes first, where no recorded text can stand.
+    let proof = if step.proven { "" } else { "UNPROVEN " };
+    format!("{proof}{} {}  [{}]", view::kind_name(step.kind), step.headline(LETTERS), results.join(", "))
+}
+
+/// The lines beneath a step's own.
+fn notes(step: &Description) -> Vec<String> {
+    let mut notes = Vec::new();
+    notes.extend(step.message.iter().map(|message| format!("! {}", view::gist(message, 3 * LETTERS))));
+    notes.extend(step.facts.secrets.iter().map(|secret| format!("+ sent the secret {}", inert_line(secret))));
+    for tool in step.model.iter().flat_map(|model| &model.provider_tools) {
+        let (name, text) = (view::gist(&tool.name, LETTERS), view::gist(&tool.text, LETTERS));
+        notes.push(format!("+ tool {name} {text}  [ran at the provider, beyond the grants]"));
+    }
+    for sub in &step.sub {
+        notes.push(format!("+ tool {}  [{}, reported by the agent]", sub.headline(LETTERS), Status::name(sub.outcome)));
+    }
+    for (name, content) in step.bodies.iter().flat_map(|bodies| bodies.named()) {
+        let (text, form) = match content {
+            Content::Text(text) => (text, ""),
+            Content::Base64(text) => (text, " (base64)"),
+        };
+        notes.push(format!("{name}{form}:"));
+        notes.extend(text.split_terminator('\n').map(|line| format!("| {}", inert(line))));
+    }
+    notes
+}
