@@ -179,8 +179,9 @@ impl Client {
             // The platform's roots, or those of SSL_CERT_FILE and SSL_CERT_DIR.
             let mut roots = rustls::RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-            let builder = builder.with_safe_default_protocol_versions().expect("ring supports them");
+            let provider = rustls::crypto::aws_lc_rs::default_provider();
+            let builder = rustls::ClientConfig::builder_with_provider(provider.into());
+            let builder = builder.with_safe_default_protocol_versions().expect("the provider supports them");
             Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
         });
         let connecting = tokio_rustls::TlsConnector::from(config.clone()).connect(name, stream);

@@ -1,0 +1,1 @@
+//! Many journals, other tools and other machines. This crate is internal to Verbatim: its Rust API may change in any release.
