@@ -56,3 +56,15 @@ install_node() {
     npm install --prefix "$1" --save-exact --no-audit --no-fund --loglevel=error "${@:2}" >&2 || return
     echo "${*:2}" >"$1/installed"
 }
+
+# need_debian PACKAGE...: installs those that are missing.
+need_debian() {
+    dpkg -s "$@" >/dev/null 2>&1 || locked debian install_debian "$@"
+}
+
+install_debian() {
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update --quiet=2 >&2 || return
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet=2 --no-install-recommends "$@" >&2
+}

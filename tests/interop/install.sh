@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Installs the outside programs that the tests in this folder use, under $VERBATIM_TOOLS.
+set -euo pipefail
+cd "$(dirname "$0")"
+. ../../.ci/tools.sh
+
+need_python --requirement requirements.txt
+
+need_conda llama bin/llama-server 'llama.cpp=*=cpu*'
+if [ ! -e "$VERBATIM_TOOLS/smol.gguf" ]; then
+    "$VERBATIM_TOOLS/venv/bin/python" to_gguf.py "$VERBATIM_TOOLS/smol.part"
+    mv "$VERBATIM_TOOLS/smol.part" "$VERBATIM_TOOLS/smol.gguf"
+fi
