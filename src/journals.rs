@@ -1,9 +1,12 @@
 //! Arguments and steps that the commands which read journals share.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use verbatim_format::{Home, Journal, PublicKey, Trust};
+use verbatim_format::ledger::{Checkpoint, LedgerError};
+use verbatim_format::{Home, Journal, KeyError, PublicKey, Trust, WitnessKey, key_lines};
 
 use crate::exit::Exit;
 use crate::output;
@@ -24,20 +27,63 @@ impl TrustArguments {
         if !self.is_given() {
             return Ok(home.trust()?);
         }
-        let keys: Result<Vec<_>> = self.keys.iter().map(|key| read_keys(key)).collect();
-        Ok(Trust::of(keys?.concat()))
+        Ok(home.trust_only(read_all_keys::<PublicKey>(&self.keys)?)?)
     }
 }
 
+#[derive(clap::Args)]
+pub struct CheckpointArguments {
+    /// Also check history against this checkpoint of the ledger, which was kept elsewhere
+    #[arg(long, value_name = "FILE", group = "signed")]
+    checkpoint: Option<PathBuf>,
+    /// Insist that this witness, or those in this file, cosigned the checkpoint. May be repeated
+    #[arg(long = "witness", value_name = "KEY", requires = "signed")]
+    witnesses: Vec<String>,
+}
+
+impl CheckpointArguments {
+    pub fn witnesses(&self) -> Result<Vec<WitnessKey>> {
+        read_all_keys(&self.witnesses)
+    }
+
+    /// With its signatures checked.
+    pub fn checkpoint(&self, trust: &Trust) -> Result<Option<Checkpoint>> {
+        let Some(path) = &self.checkpoint else { return Ok(None) };
+        let checkpoint: Checkpoint = read_signed(path, "a checkpoint")?;
+        checkpoint
+            .authenticate(trust, &self.witnesses()?)
+            .with_context(|| format!("cannot rely on {}", path.display()))?;
+        Ok(Some(checkpoint))
+    }
+}
+
+fn read_small(path: &Path) -> Result<String> {
+    const LIMIT: usize = 1 << 20;
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(LIMIT as u64 + 1).read_to_end(&mut bytes));
+    ensure!(
+        read.with_context(cannot_read(path))? <= LIMIT,
+        "{} is over 1 MiB, too large for a key, checkpoint or proof",
+        path.display()
+    );
+    String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8 text", path.display()))
+}
+
+/// A checkpoint or a proof, whose signatures are still to be checked.
+pub fn read_signed<T: FromStr<Err = LedgerError>>(path: &Path, what: &str) -> Result<T> {
+    read_small(path)?.parse().with_context(|| format!("{} cannot be used as {what}", path.display()))
+}
+
+fn read_all_keys<K: FromStr<Err = KeyError> + Clone>(given: &[String]) -> Result<Vec<K>> {
+    Ok(given.iter().map(|key| read_keys(key)).collect::<Result<Vec<Vec<K>>>>()?.concat())
+}
+
 /// `given` is a key, or a file with one key a line.
-pub fn read_keys(given: &str) -> Result<Vec<PublicKey>> {
-    if !Path::new(given).is_file() {
+pub fn read_keys<K: FromStr<Err = KeyError>>(given: &str) -> Result<Vec<K>> {
+    if !Path::new(given).exists() {
         return Ok(vec![given.trim().parse().context("the key is not a file, and cannot be used as a key")?]);
     }
-    let text = std::fs::read_to_string(given).with_context(|| format!("cannot read {given}"))?;
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
-    let keys = lines
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+    let keys = key_lines(&read_small(given.as_ref())?)
         .map(|(number, line)| line.parse().with_context(|| format!("line {number} of {given} cannot be used as a key")))
         .collect::<Result<Vec<_>>>()?;
     ensure!(!keys.is_empty(), "{given} holds no key; `verbatim key show` prints one");

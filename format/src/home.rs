@@ -1,4 +1,4 @@
-//! The folder where Verbatim keeps its state: the key, journals, large components, caches and stores.
+//! The folder where Verbatim keeps its state: keys, the ledger, journals, large components, caches and stores.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use etcetera::BaseStrategy;
 
-use crate::{Digest, EndReason, KeyError, Opening, SigningKey, Trust, WriteError, Writer, os};
+use crate::keyring::KeySource;
+use crate::ledger::{Appender, Entry, Event, Ledger, opening_head};
+use crate::{Digest, EndReason, KeyError, Opening, SessionId, WriteError, Writer, os};
 
 #[derive(Debug, thiserror::Error)]
 pub enum HomeError {
@@ -16,8 +18,24 @@ pub enum HomeError {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} exists already, and a journal is never overwritten; remove it or name another file", .0.display())]
     Exists(PathBuf),
-    #[error("the signing key {} is unusable: {cause}; restore it, or move it away to have a new one made", path.display())]
-    Key { path: PathBuf, cause: KeyError },
+    #[error("the signing key in {place} is unusable: {cause}; restore it, or remove it and run `verbatim key rotate`")]
+    Key { place: String, cause: KeyError },
+    #[error("the signing key {} is missing from a home that has been used; restore it, supply it with VERBATIM_KEY or VERBATIM_KEY_FILE, or make another with `verbatim key rotate`", .0.display())]
+    KeyLost(PathBuf),
+    #[error("cannot read the signing key in the file that VERBATIM_KEY_FILE names: {0}")]
+    KeyFile(io::Error),
+    #[error("VERBATIM_KEY and VERBATIM_KEY_FILE are both set; unset one")]
+    TwoKeys,
+    #[error(
+        "the signing key is supplied by VERBATIM_KEY or VERBATIM_KEY_FILE; change it there, and keep the old one trusted with `verbatim key trust`"
+    )]
+    KeySupplied,
+    #[error("that key still signs this home's journals; run `verbatim key rotate` first")]
+    KeyInUse,
+    #[error("the key {0} is revoked; use another")]
+    Revoked(String),
+    #[error("line {line} of {} is unusable: {cause}; correct or remove it", path.display())]
+    List { path: PathBuf, line: usize, cause: KeyError },
     #[error("`{0}` is neither a file nor a session of this home; `verbatim ls` lists the sessions")]
     NoJournal(String),
     #[error("nothing has been recorded yet; try `verbatim demo`")]
@@ -37,34 +55,37 @@ impl HomeError {
 #[derive(Clone, Debug)]
 pub struct Home {
     root: PathBuf,
+    pub(crate) key_source: KeySource,
 }
 
 /// A journal that is being written.
 pub struct Recording {
     pub writer: Arc<Writer>,
     pub path: PathBuf,
+    ledger: Appender,
 }
 
 impl Recording {
     pub fn seal(&self, reason: EndReason) -> Result<(), HomeError> {
-        self.writer.seal(reason)?;
-        Ok(())
+        let head = self.writer.seal(reason)?.head;
+        self.ledger.append(Entry { event: Event::Seal, session: self.writer.start().session, head })
     }
 }
 
 impl Home {
     pub fn from_environment() -> Result<Self, HomeError> {
-        match std::env::var_os("VERBATIM_HOME").filter(|root| !root.is_empty()) {
-            Some(root) => Ok(Self::at(Path::new(&root))),
+        let root = match std::env::var_os("VERBATIM_HOME").filter(|root| !root.is_empty()) {
+            Some(root) => root.into(),
             None => {
                 let platform = etcetera::base_strategy::choose_native_strategy().map_err(|_| HomeError::NoHome)?;
-                Ok(Self::at(&platform.data_dir().join("verbatim")))
+                platform.data_dir().join("verbatim")
             }
-        }
+        };
+        Ok(Self { key_source: KeySource::from_environment(), ..Self::at(&root) })
     }
 
     pub fn at(root: &Path) -> Self {
-        Self { root: std::path::absolute(root).unwrap_or_else(|_| root.into()) }
+        Self { root: std::path::absolute(root).unwrap_or_else(|_| root.into()), key_source: KeySource::Home }
     }
 
     pub fn root(&self) -> &Path {
@@ -78,43 +99,21 @@ impl Home {
         Ok(path)
     }
 
-    /// Files with secrets of the home's own that may lie outside it.
-    pub fn key_files(&self) -> Vec<PathBuf> {
-        vec![self.root.join("key")]
+    pub fn ledger(&self) -> Ledger {
+        Ledger::at(self.root.join("ledger"))
     }
 
-    fn existing_key(&self) -> Result<Option<SigningKey>, HomeError> {
-        let path = self.root.join("key");
-        match std::fs::read_to_string(&path) {
-            Ok(text) => text.trim().parse().map(Some).map_err(|cause| HomeError::Key { path, cause }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(HomeError::io("read the signing key", &path)(error)),
-        }
-    }
-
-    /// Made on first use.
-    pub fn signing_key(&self) -> Result<SigningKey, HomeError> {
-        if let Some(key) = self.existing_key()? {
-            return Ok(key);
-        }
-        let (path, key) = (self.folder("")?.join("key"), SigningKey::generate());
-        match os::write_new(&path, format!("{}\n", key.private_text()).as_bytes()) {
-            Ok(()) => Ok(key),
-            // Another process may have been first.
-            Err(error) => self.existing_key()?.ok_or_else(|| HomeError::io("create the signing key", &path)(error)),
-        }
-    }
-
-    /// Writes nothing.
-    pub fn trust(&self) -> Result<Trust, HomeError> {
-        Ok(Trust::of(self.existing_key()?.map(|key| key.public().clone())))
+    pub(crate) fn listed_path(&self, session: SessionId) -> PathBuf {
+        self.root.join("journals").join(format!("{session}.vbj"))
     }
 
     /// Starts a journal at `output`, or in the home. Either way the home can find it by its session id.
     pub fn record(&self, output: Option<&Path>, opening: Opening) -> Result<Recording, HomeError> {
         let key = self.signing_key()?;
         let session = opening.session;
-        let listed = self.folder("journals")?.join(format!("{session}.vbj"));
+        self.folder("journals")?;
+        let ledger = self.ledger().appender(|| self.new_origin(key.public()))?;
+        let listed = self.listed_path(session);
         let path = output.map_or_else(|| listed.clone(), Path::to_path_buf);
         let writer = Writer::create(&path, opening, key).map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => HomeError::Exists(path.clone()),
@@ -125,11 +124,15 @@ impl Home {
                 .and_then(|real| os::symlink(&real, &listed))
                 .map_err(HomeError::io("create", &listed))?;
         }
+        // The journal is durable by now, so that no crash leaves an entry for one that never was.
+        let head = opening_head(&path).and_then(|head| head.ok_or(io::ErrorKind::UnexpectedEof.into()));
+        let event = if output.is_some() { Event::Away } else { Event::Open };
+        ledger.append(Entry { event, session, head: head.map_err(HomeError::io("read", &path))? })?;
         let (draft, last) = (self.root.join(format!("last.{session}")), self.root.join("last"));
         std::fs::write(&draft, session.to_string())
             .and_then(|()| std::fs::rename(&draft, &last))
             .map_err(HomeError::io("write", &last))?;
-        Ok(Recording { writer, path })
+        Ok(Recording { writer, path, ledger })
     }
 
     /// Each is named by its session id. Those that were written elsewhere are links, which may dangle.

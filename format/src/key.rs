@@ -1,14 +1,19 @@
 //! Ed25519 keys, written as C2SP signed notes write them.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::*;
 use ed25519_dalek::{Signature, Signer, VerifyingKey};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
+
+use crate::Digest;
+use crate::ledger::{Proof, TreeHead};
 
 const ED25519: u8 = 1;
+const ED25519_COSIGNATURE: u8 = 4;
 const PRIVATE_PREFIX: &str = "PRIVATE+KEY+";
 
 #[derive(Debug, thiserror::Error)]
@@ -23,9 +28,19 @@ pub enum KeyError {
     Private,
     #[error("it is not a private key of the form PRIVATE+KEY+NAME+ID+KEY")]
     NotPrivate,
+    #[error("it is not a witness's Ed25519 cosignature key, of the form NAME+ID+KEY with type 4")]
+    NotWitness,
+    #[error("it is not of the form KEY SIZE ROOT")]
+    NotRevocation,
 }
 
-fn parse(text: &str) -> Result<(&str, &str, [u8; 32]), KeyError> {
+/// The lines of a key file or list that are neither blank nor comments, with their numbers.
+pub fn key_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn parse(text: &str, algorithm: u8) -> Result<(&str, &str, [u8; 32]), KeyError> {
     let mut parts = text.splitn(3, '+');
     let (Some(name), Some(id), Some(key)) = (parts.next(), parts.next(), parts.next()) else {
         return Err(KeyError::Form);
@@ -34,7 +49,7 @@ fn parse(text: &str) -> Result<(&str, &str, [u8; 32]), KeyError> {
         return Err(KeyError::Form);
     }
     match BASE64_STANDARD.decode(key).map_err(|_| KeyError::Form)?.split_first() {
-        Some((&ED25519, key)) => Ok((name, id, key.try_into().map_err(|_| KeyError::Algorithm)?)),
+        Some((found, key)) if *found == algorithm => Ok((name, id, key.try_into().map_err(|_| KeyError::Algorithm)?)),
         _ => Err(KeyError::Algorithm),
     }
 }
@@ -56,8 +71,17 @@ impl PublicKey {
     }
 
     pub fn id(&self) -> [u8; 4] {
-        let hash = Sha256::digest([self.name.as_bytes(), &[b'\n', ED25519], self.key.as_bytes()].concat());
+        self.id_for(ED25519)
+    }
+
+    fn id_for(&self, algorithm: u8) -> [u8; 4] {
+        let hash = Sha256::digest([self.name.as_bytes(), &[b'\n', algorithm], self.key.as_bytes()].concat());
         [hash[0], hash[1], hash[2], hash[3]]
+    }
+
+    /// Under any name.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.key == other.key
     }
 
     /// `NAME+ID`: a label for people, and no proof of anything.
@@ -87,7 +111,7 @@ impl FromStr for PublicKey {
         if text.starts_with(PRIVATE_PREFIX) {
             return Err(KeyError::Private);
         }
-        let (name, id, key) = parse(text)?;
+        let (name, id, key) = parse(text, ED25519)?;
         Self { name: name.into(), key: VerifyingKey::from_bytes(&key).map_err(|_| KeyError::Algorithm)? }.with_id(id)
     }
 }
@@ -139,9 +163,62 @@ impl FromStr for SigningKey {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        let (name, id, seed) = parse(text.strip_prefix(PRIVATE_PREFIX).ok_or(KeyError::NotPrivate)?)?;
+        let (name, id, seed) = parse(text.strip_prefix(PRIVATE_PREFIX).ok_or(KeyError::NotPrivate)?, ED25519)?;
         let key = Self::from_seed(name, &seed);
         key.public.clone().with_id(id).map(|_| key)
+    }
+}
+
+/// A key that cosigns checkpoints. It has a type of its own, so that a witness is never trusted with journals.
+#[derive(Clone, Debug)]
+pub struct WitnessKey(PublicKey);
+
+impl WitnessKey {
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    pub fn id(&self) -> [u8; 4] {
+        self.0.id_for(ED25519_COSIGNATURE)
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}+{}", self.name(), hex::encode(self.id()))
+    }
+
+    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        self.0.verifies(message, signature)
+    }
+}
+
+impl FromStr for WitnessKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let (name, id, key) = parse(text, ED25519_COSIGNATURE).map_err(|_| KeyError::NotWitness)?;
+        let key = VerifyingKey::from_bytes(&key).map_err(|_| KeyError::NotWitness)?;
+        Some(Self(PublicKey { name: name.into(), key })).filter(|key| hex::encode(key.id()) == id).ok_or(KeyError::Id)
+    }
+}
+
+/// A thief can put any time in a journal, so what a revoked key signed earlier is told by a tree and not by a date.
+#[derive(Clone, Debug)]
+pub struct Revocation {
+    pub key: PublicKey,
+    pub tree: TreeHead,
+    /// The heads of the journals whose seals are known to be in that tree.
+    pub(crate) vouched: HashSet<Digest>,
+}
+
+impl FromStr for Revocation {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let [key, size, root] = text.split_whitespace().collect::<Vec<_>>()[..] else {
+            return Err(KeyError::NotRevocation);
+        };
+        let tree = TreeHead::parse(size, root).ok_or(KeyError::NotRevocation)?;
+        Ok(Self { key: key.parse()?, tree, vouched: HashSet::new() })
     }
 }
 
@@ -149,14 +226,44 @@ impl FromStr for SigningKey {
 #[derive(Clone, Debug, Default)]
 pub struct Trust {
     keys: Vec<PublicKey>,
+    revocations: Vec<Revocation>,
 }
 
 impl Trust {
     pub fn of(keys: impl IntoIterator<Item = PublicKey>) -> Self {
-        Self { keys: keys.into_iter().collect() }
+        let mut seen = HashSet::new();
+        Self { keys: keys.into_iter().filter(|key| seen.insert(key.to_string())).collect(), revocations: Vec::new() }
     }
 
+    pub(crate) fn revoking(self, revocations: Vec<Revocation>) -> Self {
+        Self { revocations, ..self }
+    }
+
+    /// Revoked ones too.
+    pub fn keys(&self) -> &[PublicKey] {
+        &self.keys
+    }
+
+    /// The latest counts.
+    pub fn revocation(&self, key: &PublicKey) -> Option<&Revocation> {
+        self.revocations.iter().rfind(|revocation| revocation.key.is_same_as(key))
+    }
+
+    /// For whatever it signs.
     pub fn trusts(&self, key: &PublicKey) -> bool {
-        self.keys.contains(key)
+        self.trusts_journal(key, None)
+    }
+
+    /// For the journal that is sealed with this head.
+    pub fn trusts_journal(&self, key: &PublicKey, head: Option<Digest>) -> bool {
+        let is_vouched = |revocation: &Revocation| head.is_some_and(|head| revocation.vouched.contains(&head));
+        self.keys.contains(key) && self.revocation(key).is_none_or(is_vouched)
+    }
+
+    /// Lets a proof stand in for a ledger that this home does not have.
+    pub fn admit(&mut self, proof: &Proof) {
+        for revocation in self.revocations.iter_mut().filter(|revocation| revocation.tree == proof.checkpoint.tree) {
+            revocation.vouched.insert(proof.entry.head);
+        }
     }
 }

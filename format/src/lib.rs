@@ -7,6 +7,8 @@ pub mod frame;
 mod home;
 pub mod http;
 mod key;
+mod keyring;
+pub mod ledger;
 pub mod os;
 pub mod piece;
 mod read;
@@ -19,7 +21,7 @@ mod write;
 
 pub use check::{Erasure, Place, Problem, Report, Verdict, verify};
 pub use home::{Home, HomeError, Recording};
-pub use key::{KeyError, PublicKey, SigningKey, Trust};
+pub use key::{KeyError, PublicKey, SigningKey, Trust, WitnessKey, key_lines};
 pub use read::{Extent, Journal, Outline, ReadError, Step};
 pub use vocabulary::*;
 pub use write::{Declaration, Disk, MAX_EMBEDDED, Opening, WriteError, Writer};

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use crate::HomeError;
+
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
@@ -31,11 +33,38 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
 
 /// Creates an owner-only file whole and durably, or not at all. Fails if it exists.
 pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    draft(path, bytes)?.persist_noclobber(path)?;
+    sync_folder_of(path)
+}
+
+/// Replaces an owner-only file whole and durably, or not at all.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    draft(path, bytes)?.persist(path)?;
+    sync_folder_of(path)
+}
+
+fn draft(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let mut draft = tempfile::NamedTempFile::new_in(folder_of(path))?;
     draft.write_all(bytes)?;
     draft.as_file().sync_all()?;
-    draft.persist_noclobber(path)?;
-    sync_folder_of(path)
+    Ok(draft)
+}
+
+/// For writing. Made owner-only if it is new.
+pub(crate) fn open_private_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// Waits for the lock, which is held until the file is dropped.
+pub(crate) fn lock(path: &Path) -> Result<File, HomeError> {
+    open_private_file(path).and_then(|file| file.lock().map(|()| file)).map_err(HomeError::io("lock", path))
+}
+
+pub(crate) fn read_text_if_present(path: &Path) -> Result<Option<String>, HomeError> {
+    match std::fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        text => text.map(Some).map_err(HomeError::io("read", path)),
+    }
 }
 
 pub fn symlink(original: &Path, link: &Path) -> io::Result<()> {

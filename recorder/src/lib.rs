@@ -3,3 +3,4 @@
 pub mod exchange;
 pub mod net;
 pub mod scrub;
+pub mod witness;

@@ -3,6 +3,7 @@
 use crate::exit::Exit;
 
 mod key;
+mod ledger;
 
 mod log;
 
@@ -15,6 +16,7 @@ pub enum Command {
     Log(log::Arguments),
 
     Key(key::Arguments),
+    Ledger(ledger::Arguments),
 }
 
 impl Command {
@@ -25,6 +27,7 @@ impl Command {
             Self::Log(arguments) => log::run(arguments),
 
             Self::Key(arguments) => key::run(arguments),
+            Self::Ledger(arguments) => ledger::run(arguments),
         }
     }
 }

@@ -1,36 +1,101 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use verbatim_format::ledger::{self, Checkpoint, History, Proof, Standing};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Origin, Report, Trust, Verdict};
 
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
+use crate::journals::{self, CheckpointArguments, TrustArguments};
 use crate::output;
 
 /// Check that journals are genuine: chain, signatures, signer and completeness
 #[derive(clap::Args)]
 #[command(after_help = "Example: verbatim verify incident.vbj --key recorder.pub")]
+#[command(group = clap::ArgGroup::new("signed").multiple(true))]
 pub struct Arguments {
     /// Journals, or folders of them
     #[arg(required = true, value_name = "JOURNAL")]
     journals: Vec<PathBuf>,
     #[command(flatten)]
     trust: TrustArguments,
+    #[command(flatten)]
+    kept: CheckpointArguments,
+    /// Also check that the journal is in its recorder's ledger, by a proof from `verbatim ledger prove`
+    #[arg(long, value_name = "FILE", group = "signed")]
+    proof: Option<PathBuf>,
     /// Print one JSON object a journal
     #[arg(long)]
     json: bool,
 }
 
+/// What a journal is compared with, beyond itself.
+enum Evidence {
+    None,
+    Proof(Box<Proof>, Option<Checkpoint>),
+    Ledger(History, Checkpoint),
+    /// The ledger contradicts the checkpoint, whatever the journal.
+    Conflict(String),
+}
+
+impl Evidence {
+    fn gather(arguments: &Arguments, home: &Home, trust: &mut Trust) -> Result<Self> {
+        let kept = arguments.kept.checkpoint(trust)?;
+        if let Some(path) = &arguments.proof {
+            let proof: Proof = journals::read_signed(path, "a proof")?;
+            let witnesses = if kept.is_some() { Vec::new() } else { arguments.kept.witnesses()? };
+            let authenticated = proof.checkpoint.authenticate(trust, &witnesses);
+            authenticated.with_context(|| format!("cannot rely on {}", path.display()))?;
+            trust.admit(&proof);
+            return Ok(Self::Proof(proof.into(), kept));
+        }
+        let Some(kept) = kept else { return Ok(Self::None) };
+        let history = home.ledger().read()?;
+        home.claim(&history, &kept)?;
+        Ok(match history.extends(&kept.tree) {
+            Ok(()) => Self::Ledger(history, kept),
+            Err(conflict) => Self::Conflict(conflict.to_string()),
+        })
+    }
+
+    fn standing(&self, path: &Path, report: &Report) -> Result<Option<Standing>> {
+        Ok(Some(match self {
+            Self::None => return Ok(None),
+            Self::Proof(proof, kept) => proof.standing(report, kept.as_ref())?,
+            Self::Ledger(history, kept) => {
+                let opening = ledger::opening_head(path).with_context(journals::cannot_read(path))?;
+                history.standing(report, opening, &kept.tree)
+            }
+            Self::Conflict(cause) => Standing::Contradicted { cause: cause.clone() },
+        }))
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    /// This home has revoked the signer's key.
+    revoked: bool,
+    checkpoint: Option<Standing>,
+}
+
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
-    let trust = arguments.trust.trust(&home)?;
+    let mut trust = arguments.trust.trust(&home)?;
+    let evidence = Evidence::gather(&arguments, &home, &mut trust)?;
     Ok(journals::for_each(&home, &arguments.journals, |path| {
-        let report = check(path, &trust)?;
+        let mut report = check(path, &trust)?;
+        let checkpoint = evidence.standing(path, &report)?;
+        if let Some(standing) = &checkpoint {
+            report.verdict = standing.weaken(&report);
+        }
+        let revoked = report.signer.as_ref().is_some_and(|signer| trust.revocation(signer).is_some());
+        let line = Line { report: &report, revoked, checkpoint };
         if arguments.json {
-            output::print_report(path, &report)?;
+            output::print_report(path, &line)?;
         } else {
-            output::print(describe(path, &report))?;
+            output::print(describe_line(path, &line))?;
         }
         Ok(report.verdict.into())
     }))
@@ -42,10 +107,19 @@ pub fn check(path: &Path, trust: &Trust) -> Result<Report> {
 }
 
 pub fn describe(path: &Path, report: &Report) -> String {
+    describe_line(path, &Line { report, revoked: false, checkpoint: None })
+}
+
+fn describe_line(path: &Path, line: &Line) -> String {
+    let report = line.report;
     let mut lines = vec![output::headline(report.verdict.name(), path)];
     if let (Some(session), Some(origin), Some(signer)) = (report.session, report.origin, &report.signer) {
         lines.push(format!("session {session}, {}, {}", origin.name(), count(report.steps, "step")));
         lines.push(match (report.proven.frame > 0, report.trusted) {
+            (true, true) if line.revoked => {
+                format!("signed by {} before it was revoked, as the ledger shows", signer.label())
+            }
+            (true, false) if line.revoked => format!("signed by {}, which is revoked", signer.label()),
             (true, true) => format!("signed by {}, which is trusted", signer.label()),
             (true, false) => format!("signed by {signer}"),
             (false, _) => format!("no good signature by {}, the key that it names", signer.label()),
@@ -73,12 +147,22 @@ pub fn describe(path: &Path, report: &Report) -> String {
             erasure.signer.label()
         ));
     }
-    lines.extend(advice(report).map(String::from));
+    lines.extend(line.checkpoint.as_ref().map(|standing| match standing {
+        Standing::Covered => "the checkpoint covers its seal".into(),
+        Standing::Later => "it was sealed after the checkpoint, which does not vouch for it".into(),
+        Standing::Absent => "its seal is not in the ledger, so the checkpoint does not vouch for it".into(),
+        Standing::Contradicted { cause } => cause.clone(),
+    }));
+    lines.extend(advice(line).map(String::from));
     lines.join("\n  ")
 }
 
-fn advice(report: &Report) -> Option<&'static str> {
+fn advice(&Line { report, revoked, .. }: &Line) -> Option<&'static str> {
     Some(match (report.verdict, report.origin?) {
+        (Verdict::Untrusted, _) if report.trusted => return None,
+        (Verdict::Untrusted, _) if revoked => {
+            "Whoever has a key can put any time in a journal. Only the ledger or a --proof can show that it is older than the revocation."
+        }
         (Verdict::Untrusted, _) => {
             "Anyone can sign a journal. Get the key of the recorder (for a fork, of its parent too) by another route, and pass it with --key."
         }

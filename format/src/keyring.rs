@@ -1,0 +1,215 @@
+//! The home's keys: the one that signs, those it trusts, and those it has revoked.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::key::{Revocation, key_lines};
+use crate::ledger::{Checkpoint, History, LedgerError, TreeHead};
+use crate::{Home, HomeError, KeyError, PublicKey, SigningKey, Trust, os};
+
+const KEY_VARIABLE: &str = "VERBATIM_KEY";
+const KEY_FILE_VARIABLE: &str = "VERBATIM_KEY_FILE";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum KeySource {
+    Home,
+    File(PathBuf),
+    Variable,
+    Both,
+}
+
+impl KeySource {
+    /// A variable that is set and empty counts: that is how a missing CI secret looks, and it must not mean a new key.
+    pub fn from_environment() -> Self {
+        match (std::env::var_os(KEY_VARIABLE), std::env::var_os(KEY_FILE_VARIABLE)) {
+            (None, None) => Self::Home,
+            (None, Some(path)) => Self::File(std::path::absolute(&path).unwrap_or_else(|_| path.into())),
+            (Some(_), None) => Self::Variable,
+            (Some(_), Some(_)) => Self::Both,
+        }
+    }
+}
+
+fn parse_private(text: &str, place: String) -> Result<SigningKey, HomeError> {
+    let key = key_lines(text).next().map_or("", |(_, line)| line).parse();
+    key.map_err(|cause| HomeError::Key { place, cause })
+}
+
+fn key_file_line(key: &SigningKey) -> Vec<u8> {
+    format!("{}\n", key.private_text()).into_bytes()
+}
+
+fn read_list<T>(path: &Path, parse: impl Fn(&str) -> Result<T, KeyError>) -> Result<Vec<T>, HomeError> {
+    let text = os::read_text_if_present(path)?.unwrap_or_default();
+    let parse = |(line, text)| parse(text).map_err(|cause| HomeError::List { path: path.into(), line, cause });
+    key_lines(&text).map(parse).collect()
+}
+
+/// Keeps what people have written in the list.
+fn add_line(path: &Path, line: &str) -> Result<(), HomeError> {
+    let text = os::read_text_if_present(path)?.unwrap_or_default();
+    let lines: String = text.lines().chain([line]).flat_map(|line| [line, "\n"]).collect();
+    os::replace(path, lines.as_bytes()).map_err(HomeError::io("write", path))
+}
+
+impl Home {
+    /// What must be taken out of the environment of a process that is recorded.
+    pub const KEY_VARIABLES: [&str; 2] = [KEY_VARIABLE, KEY_FILE_VARIABLE];
+
+    /// Files with secrets of the home's own that may lie outside it.
+    pub fn key_files(&self) -> Vec<PathBuf> {
+        let supplied = if let KeySource::File(path) = &self.key_source { Some(path.clone()) } else { None };
+        [self.root().join("key")].into_iter().chain(supplied).collect()
+    }
+
+    fn stored_key(&self) -> Result<Option<SigningKey>, HomeError> {
+        let path = self.root().join("key");
+        os::read_text_if_present(&path)?.map(|text| parse_private(&text, path.display().to_string())).transpose()
+    }
+
+    fn supplied_key(&self) -> Result<Option<SigningKey>, HomeError> {
+        match &self.key_source {
+            KeySource::Home => return Ok(None),
+            KeySource::Both => return Err(HomeError::TwoKeys),
+            KeySource::Variable => parse_private(&std::env::var(KEY_VARIABLE).unwrap_or_default(), KEY_VARIABLE.into()),
+            KeySource::File(path) => {
+                // The path is not shown, in case the key itself was put in the wrong variable.
+                let text = std::fs::read_to_string(path).map_err(HomeError::KeyFile)?;
+                parse_private(&text, path.display().to_string())
+            }
+        }
+        .map(Some)
+    }
+
+    /// The public half of the key that would sign. Makes none.
+    pub fn own_key(&self) -> Result<Option<PublicKey>, HomeError> {
+        let key = self.supplied_key().transpose().or_else(|| self.stored_key().transpose()).transpose()?;
+        Ok(key.map(|key| key.public().clone()))
+    }
+
+    /// Made on first use, and never again.
+    pub fn signing_key(&self) -> Result<SigningKey, HomeError> {
+        let key = self.supplied_key()?.map_or_else(|| self.stored_or_first_key(), Ok)?;
+        self.refuse_revoked(key.public())?;
+        Ok(key)
+    }
+
+    fn stored_or_first_key(&self) -> Result<SigningKey, HomeError> {
+        // Asked first, because another process may make the key and then the ledger meanwhile.
+        let has_recorded = self.ledger().exists();
+        match self.stored_key()? {
+            Some(key) => return Ok(key),
+            None if has_recorded => return Err(HomeError::KeyLost(self.root().join("key"))),
+            None => (),
+        }
+        let (path, key) = (self.folder("")?.join("key"), SigningKey::generate());
+        match os::write_new(&path, &key_file_line(&key)) {
+            Ok(()) => Ok(key),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                self.stored_key()?.ok_or(HomeError::KeyLost(path))
+            }
+            Err(error) => Err(HomeError::io("create the signing key", &path)(error)),
+        }
+    }
+
+    fn refuse_revoked(&self, key: &PublicKey) -> Result<(), HomeError> {
+        let is_revoked = self.revocations()?.iter().any(|revocation| revocation.key.is_same_as(key));
+        if is_revoked { Err(HomeError::Revoked(key.label())) } else { Ok(()) }
+    }
+
+    fn trusted_keys(&self) -> Result<Vec<PublicKey>, HomeError> {
+        read_list(&self.root().join("trusted"), str::parse)
+    }
+
+    fn revocations(&self) -> Result<Vec<Revocation>, HomeError> {
+        read_list(&self.root().join("revoked"), str::parse)
+    }
+
+    /// The home's own key and its trust list. Writes nothing.
+    pub fn trust(&self) -> Result<Trust, HomeError> {
+        let own = self.supplied_key()?.into_iter().chain(self.stored_key()?).map(|key| key.public().clone());
+        let revoked = self.revocations()?.into_iter().map(|revocation| revocation.key);
+        self.trust_only(own.chain(self.trusted_keys()?).chain(revoked))
+    }
+
+    /// These keys alone, as far as this home has not revoked them.
+    pub fn trust_only(&self, keys: impl IntoIterator<Item = PublicKey>) -> Result<Trust, HomeError> {
+        let mut revocations = self.revocations()?;
+        if !revocations.is_empty() {
+            let history = self.ledger().read()?;
+            for revocation in &mut revocations {
+                revocation.vouched = history.sealed_in(&revocation.tree).collect();
+            }
+        }
+        Ok(Trust::of(keys).revoking(revocations))
+    }
+
+    fn lock_keys(&self) -> Result<std::fs::File, HomeError> {
+        os::lock(&self.folder("")?.join("keys.lock"))
+    }
+
+    /// False if it was on the list already.
+    pub fn trust_key(&self, key: &PublicKey) -> Result<bool, HomeError> {
+        let _lock = self.lock_keys()?;
+        self.refuse_revoked(key)?;
+        self.add_trusted(key)
+    }
+
+    fn add_trusted(&self, key: &PublicKey) -> Result<bool, HomeError> {
+        let is_new = !self.trusted_keys()?.contains(key);
+        if is_new {
+            add_line(&self.root().join("trusted"), &key.to_string())?;
+        }
+        Ok(is_new)
+    }
+
+    /// Gives the old public key, which stays trusted, and the new one. They share a name, which is the ledger's.
+    pub fn rotate_key(&self) -> Result<(Option<PublicKey>, PublicKey), HomeError> {
+        if self.key_source != KeySource::Home {
+            return Err(HomeError::KeySupplied);
+        }
+        let _lock = self.lock_keys()?;
+        let old = self.stored_key()?.map(|key| key.public().clone());
+        let new = match &old {
+            Some(old) => self.add_trusted(old).map(|_| SigningKey::from_seed(old.name(), &os::random()))?,
+            None => SigningKey::generate(),
+        };
+        let path = self.root().join("key");
+        os::replace(&path, &key_file_line(&new)).map_err(HomeError::io("write the signing key", &path))?;
+        Ok((old, new.public().clone()))
+    }
+
+    /// From now on the key's journals are trusted only if their seals are in the tree that this gives: that of a
+    /// checkpoint from before the key was lost, or else that of this home's ledger as it is.
+    pub fn revoke_key(&self, key: &PublicKey, kept: Option<&Checkpoint>) -> Result<TreeHead, LedgerError> {
+        let _lock = self.lock_keys()?;
+        if self.own_key()?.is_some_and(|own| own.is_same_as(key)) {
+            return Err(HomeError::KeyInUse.into());
+        }
+        let tree = match (kept, Trust::default().revoking(self.revocations()?).revocation(key)) {
+            (Some(kept), _) if kept.is_signed_by(key)? => kept.tree,
+            (Some(kept), _) => kept.authenticate(&self.trust()?, &[]).map(|()| kept.tree)?,
+            // Revoking twice must not vouch for more.
+            (None, Some(earlier)) => return Ok(earlier.tree),
+            (None, None) => self.ledger().settled()?.tree(),
+        };
+        add_line(&self.root().join("revoked"), &format!("{key} {tree}"))?;
+        Ok(tree)
+    }
+
+    /// The name for a new ledger. A supplied key may sign in many homes, whose ledgers must not pass for one.
+    pub(crate) fn new_origin(&self, key: &PublicKey) -> String {
+        match self.key_source {
+            KeySource::Home => key.name().into(),
+            _ => format!("{}/{}", key.name(), hex::encode(os::random::<8>())),
+        }
+    }
+
+    /// Fails unless the checkpoint is of this home's ledger. The key's name tells even when the ledger is gone.
+    pub fn claim(&self, history: &History, checkpoint: &Checkpoint) -> Result<(), LedgerError> {
+        let origin = &checkpoint.origin;
+        let is_own = history.origin.as_ref() == Some(origin)
+            || self.stored_key()?.is_some_and(|key| key.public().name() == origin);
+        if is_own { Ok(()) } else { Err(LedgerError::OtherLedger(origin.clone())) }
+    }
+}

@@ -1,0 +1,68 @@
+//! The leaves of the ledger: lines of one length, so that appending needs to read nothing.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::frame::{Chain, Frame, HEADER_LEN, MAGIC, MAX_PAYLOAD, parse_header};
+use crate::{Digest, SessionId};
+
+const PREFIX: &str = "verbatim/v1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A journal was begun in the home.
+    Open,
+    /// A journal was begun in a file of the user's, who may move or delete it.
+    Away,
+    Seal,
+}
+
+impl Event {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Away => "away",
+            Self::Seal => "seal",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub event: Event,
+    pub session: SessionId,
+    /// The chain head after the start frame, or after the seal.
+    pub head: Digest,
+}
+
+impl Entry {
+    pub const LEN: usize = 115;
+
+    pub fn line(&self) -> String {
+        format!("{PREFIX} {} {} {}\n", self.event.name(), self.session, self.head)
+    }
+
+    /// Only the one spelling that [`Self::line`] gives.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace().skip(1);
+        let name = words.next()?;
+        let event = [Event::Open, Event::Away, Event::Seal].into_iter().find(|event| event.name() == name)?;
+        let entry = Self { event, session: words.next()?.parse().ok()?, head: words.next()?.parse().ok()? };
+        (entry.line().as_bytes() == line).then_some(entry)
+    }
+}
+
+/// The chain head after a journal's first frame. None if it has none.
+pub fn opening_head(journal: &Path) -> io::Result<Option<Digest>> {
+    let (file, mut bytes) = (File::open(journal)?, Vec::new());
+    (&file).take((MAGIC.len() + HEADER_LEN) as u64).read_to_end(&mut bytes)?;
+    let header = bytes.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk).and_then(parse_header);
+    let Some((_, length)) = header else { return Ok(None) };
+    file.take(length.min(MAX_PAYLOAD) as u64).read_to_end(&mut bytes)?;
+    Ok(Frame::split(&bytes[MAGIC.len()..]).next().and_then(|frame| frame.leaf()).map(|leaf| {
+        let mut chain = Chain::default();
+        chain.push(&leaf);
+        chain.head
+    }))
+}

@@ -1,0 +1,187 @@
+//! The ledger in memory, and what it says of a checkpoint or a journal. No I/O.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::note::hash_lines;
+use super::tree::{self, Hash};
+use super::{Checkpoint, Entry, Event, LedgerError, Proof, TreeHead};
+use crate::{Digest, Report, SessionId, Verdict};
+
+/// What the entries say of one session. The first word on it counts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Listing {
+    pub opening: Option<Entry>,
+    /// With its index.
+    pub seal: Option<(u64, Entry)>,
+    /// Appending a second version is how a key holder would rewrite a session and keep every checkpoint true.
+    pub is_listed_twice: bool,
+}
+
+impl Listing {
+    /// How a journal of this session differs from what is listed.
+    pub fn contradiction(&self, opening: Option<Digest>, head: Option<Digest>) -> Option<&'static str> {
+        Some(match (self.seal, head) {
+            _ if self.is_listed_twice => "the ledger lists two versions of this session",
+            _ if self.opening.is_some_and(|entry| Some(entry.head) != opening) => {
+                "it does not begin as the session in the ledger did"
+            }
+            (Some(_), None) => "the ledger has its seal, which this file lacks",
+            (Some((_, entry)), Some(head)) if entry.head != head => "the ledger has another seal for this session",
+            _ => return None,
+        })
+    }
+}
+
+/// Where a journal stands against a checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "standing", rename_all = "snake_case")]
+pub enum Standing {
+    /// Its seal is in the checkpoint's tree.
+    Covered,
+    /// Its seal came into the ledger after the checkpoint.
+    Later,
+    /// Its seal is not in the ledger.
+    Absent,
+    Contradicted {
+        cause: String,
+    },
+}
+
+impl Standing {
+    /// The verdict, which this can never improve.
+    pub fn weaken(&self, report: &Report) -> Verdict {
+        match self {
+            Self::Absent if report.sealed => report.verdict.max(Verdict::Untrusted),
+            Self::Contradicted { .. } => report.verdict.max(Verdict::Conflict),
+            _ => report.verdict,
+        }
+    }
+}
+
+impl Proof {
+    /// `kept` is a checkpoint that the verifier had already. Both must have been authenticated.
+    pub fn standing(&self, report: &Report, kept: Option<&Checkpoint>) -> Result<Standing, LedgerError> {
+        let Self { entry, index, checkpoint, .. } = self;
+        if entry.event != Event::Seal {
+            return Err(LedgerError::NotCovered(entry.session));
+        }
+        if report.session.is_some_and(|session| session != entry.session) {
+            return Err(LedgerError::OtherSession(entry.session));
+        }
+        if kept.is_some_and(|kept| kept.origin != checkpoint.origin || kept.tree.size != checkpoint.tree.size) {
+            return Err(LedgerError::OtherCheckpoint);
+        }
+        let listing = Listing { seal: Some((*index, *entry)), ..Listing::default() };
+        let cause = match kept.is_some_and(|kept| kept.tree != checkpoint.tree) {
+            true => Some("the proof and the checkpoint show two histories of one ledger"),
+            false => listing.contradiction(None, report.head),
+        };
+        Ok(cause.map_or(Standing::Covered, |cause| Standing::Contradicted { cause: cause.into() }))
+    }
+}
+
+pub struct History {
+    /// None until something is recorded.
+    pub origin: Option<String>,
+    leaves: Vec<Hash>,
+    pub(super) listings: HashMap<SessionId, Listing>,
+    /// In the order of their first entries.
+    pub(super) sessions: Vec<SessionId>,
+    /// The first entry that cannot be read, and that no crash can explain.
+    pub(super) damaged: Option<u64>,
+}
+
+impl History {
+    pub(super) fn new(origin: Option<String>, entries: &[u8]) -> Self {
+        let leaves = entries.chunks_exact(Entry::LEN).map(tree::leaf_hash).collect();
+        let mut history = Self { origin, leaves, listings: HashMap::new(), sessions: Vec::new(), damaged: None };
+        for (index, line) in (0..).zip(entries.chunks_exact(Entry::LEN)) {
+            match Entry::parse(line) {
+                Some(entry) => history.list(index, entry),
+                // A power cut leaves zeros where an entry was not yet on the disk.
+                None if line.contains(&0) => (),
+                None => history.damaged = history.damaged.or(Some(index)),
+            }
+        }
+        history
+    }
+
+    fn list(&mut self, index: u64, entry: Entry) {
+        let listing = self.listings.entry(entry.session).or_insert_with(|| {
+            self.sessions.push(entry.session);
+            Listing::default()
+        });
+        let first = match entry.event {
+            Event::Seal => listing.seal.get_or_insert((index, entry)).1,
+            Event::Open | Event::Away => *listing.opening.get_or_insert(entry),
+        };
+        listing.is_listed_twice |= first != entry;
+    }
+
+    pub fn size(&self) -> u64 {
+        self.leaves.len() as u64
+    }
+
+    pub fn tree(&self) -> TreeHead {
+        TreeHead { size: self.size(), root: tree::root(&self.leaves) }
+    }
+
+    /// The leaves of an earlier tree, if this one grew from it.
+    fn leaves_of(&self, earlier: &TreeHead) -> Result<&[Hash], LedgerError> {
+        let size = earlier.size;
+        let cause = match usize::try_from(size).ok().and_then(|size| self.leaves.get(..size)) {
+            Some(leaves) if tree::root(leaves) == earlier.root => return Ok(leaves),
+            Some(_) => format!("the ledger's first {size} entries are not those that a checkpoint signed"),
+            None => format!("a checkpoint signed {size} entries, and the ledger has only {}", self.size()),
+        };
+        Err(LedgerError::Conflict(cause))
+    }
+
+    pub fn extends(&self, earlier: &TreeHead) -> Result<(), LedgerError> {
+        self.leaves_of(earlier).map(drop)
+    }
+
+    /// The heads of the journals whose seals are in an earlier tree. There are none if this one did not grow from it.
+    pub(crate) fn sealed_in(&self, earlier: &TreeHead) -> impl Iterator<Item = Digest> {
+        let size = if self.extends(earlier).is_ok() { earlier.size } else { 0 };
+        let seals = self.listings.values().filter_map(|listing| listing.seal);
+        seals.filter(move |(index, _)| *index < size).map(|(_, entry)| entry.head)
+    }
+
+    /// Where a journal stands against an earlier tree, which this one must be known to extend.
+    pub fn standing(&self, report: &Report, opening: Option<Digest>, earlier: &TreeHead) -> Standing {
+        let Some(listing) = report.session.and_then(|session| self.listings.get(&session)) else {
+            return Standing::Absent;
+        };
+        match (listing.contradiction(opening, report.head), listing.seal) {
+            (Some(cause), _) => Standing::Contradicted { cause: cause.into() },
+            (None, Some((index, _))) if index < earlier.size => Standing::Covered,
+            (None, Some(_)) => Standing::Later,
+            (None, None) => Standing::Absent,
+        }
+    }
+
+    /// That the checkpoint covers this very journal.
+    pub fn prove(&self, session: SessionId, head: Digest, checkpoint: Checkpoint) -> Result<Proof, LedgerError> {
+        let leaves = self.leaves_of(&checkpoint.tree)?;
+        let listing = self.listings.get(&session).copied().unwrap_or_default();
+        if let Some(cause) = listing.contradiction(listing.opening.map(|entry| entry.head), Some(head)) {
+            return Err(LedgerError::Conflict(cause.into()));
+        }
+        let seal = listing.seal.filter(|(index, _)| *index < checkpoint.tree.size);
+        let (index, entry) = seal.ok_or(LedgerError::NotCovered(session))?;
+        Ok(Proof { entry, index, path: tree::inclusion_path(leaves, index as usize), checkpoint })
+    }
+
+    /// What asks a witness that last saw `old` entries to cosign a checkpoint.
+    pub fn witness_request(&self, old: u64, checkpoint: &Checkpoint) -> Result<String, LedgerError> {
+        let leaves = self.leaves_of(&checkpoint.tree)?;
+        if old > checkpoint.tree.size {
+            let cause = format!("the witness has seen {old} entries, and the ledger has only {}", leaves.len());
+            return Err(LedgerError::Conflict(cause));
+        }
+        Ok(format!("old {old}\n{}\n{checkpoint}", hash_lines(&tree::consistency_path(leaves, old as usize))))
+    }
+}

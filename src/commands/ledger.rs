@@ -1,0 +1,151 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressFinish};
+use verbatim_format::ledger::{Checkpoint, LedgerError, State, Survey, SurveyVerdict};
+use verbatim_format::text::{count, inert_line};
+use verbatim_format::{Home, Trust, Verdict, WitnessKey};
+use verbatim_recorder::net::Client;
+use verbatim_recorder::witness::{self, WitnessError};
+
+use crate::exit::Exit;
+use crate::journals::{self, CheckpointArguments, TrustArguments};
+use crate::output;
+
+/// Show that no session of this home was deleted, swapped or rewritten
+#[derive(clap::Args)]
+#[command(after_help = "Example: verbatim ledger checkpoint > monday.checkpoint")]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print a signed checkpoint of the ledger, to be kept somewhere else
+    #[command(after_help = "Example: verbatim ledger checkpoint > monday.checkpoint")]
+    Checkpoint,
+    /// Compare every session in the ledger with its journal
+    #[command(after_help = "Example: verbatim ledger verify --checkpoint monday.checkpoint")]
+    Verify {
+        /// More journals, or folders of them, among which to look for those that were written with -o and moved
+        #[arg(value_name = "JOURNAL")]
+        journals: Vec<PathBuf>,
+        #[command(flatten)]
+        trust: TrustArguments,
+        #[command(flatten)]
+        kept: CheckpointArguments,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a proof that a journal is in the ledger, which `verify --proof` checks anywhere
+    #[command(after_help = "Example: verbatim ledger prove last > incident.tlog-proof")]
+    Prove {
+        /// A sealed journal of this home, or a copy of one
+        journal: PathBuf,
+        /// Prove it against this earlier checkpoint, and not against a new one
+        #[arg(long, value_name = "FILE")]
+        checkpoint: Option<PathBuf>,
+    },
+    /// Have a C2SP witness cosign a checkpoint, and print it
+    #[command(after_help = "Example: verbatim ledger witness https://witness.example witness.pub > monday.checkpoint")]
+    Witness {
+        /// The witness's URL, without /add-checkpoint
+        url: String,
+        /// The witness's key, or a file with it
+        key: String,
+    },
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let home = Home::from_environment()?;
+    let printed = match arguments.action {
+        Action::Verify { journals, trust, kept, json } => {
+            let trust = trust.trust(&home)?;
+            return verify(&home, &journals, &trust, kept.checkpoint(&trust)?.as_ref(), json);
+        }
+        Action::Checkpoint => checkpoint(&home),
+        Action::Prove { journal, checkpoint } => prove(&home, &journal, checkpoint.as_deref()),
+        Action::Witness { url, key } => cosign(&home, &url, &key),
+    };
+    match printed {
+        Ok(text) => output::print(text.trim_end())?,
+        Err(error) => {
+            let Some(LedgerError::Conflict(cause)) = error.downcast_ref() else { return Err(error) };
+            output::note(format!("conflict: {cause}; `verbatim ledger verify` checks each session"));
+            return Ok(Exit::No);
+        }
+    }
+    Ok(Exit::Yes)
+}
+
+fn checkpoint(home: &Home) -> Result<String> {
+    Ok(home.ledger().checkpoint(&home.signing_key()?)?.1.to_string())
+}
+
+fn prove(home: &Home, journal: &Path, checkpoint: Option<&Path>) -> Result<String> {
+    let path = home.find_journal(journal)?;
+    let report = super::verify::check(&path, &Trust::default())?;
+    let (Some(session), Some(head), false) = (report.session, report.head, report.verdict == Verdict::Broken) else {
+        bail!("{} is unsealed or broken, so there is nothing to prove; `verbatim verify` says more", path.display());
+    };
+    let (history, checkpoint) = match checkpoint {
+        Some(path) => (home.ledger().read()?, journals::read_signed(path, "a checkpoint")?),
+        None => home.ledger().checkpoint(&home.signing_key()?)?,
+    };
+    home.claim(&history, &checkpoint)?;
+    Ok(history.prove(session, head, checkpoint)?.to_string())
+}
+
+fn cosign(home: &Home, url: &str, key: &str) -> Result<String> {
+    let [key] = &journals::read_keys::<WitnessKey>(key)?[..] else { bail!("{key} holds several keys; give one") };
+    let (history, mut checkpoint) = home.ledger().checkpoint(&home.signing_key()?)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    match runtime.block_on(witness::cosign(&Client::default(), url, key, &history, &mut checkpoint)) {
+        Err(WitnessError::Ledger(error)) => return Err(error.into()),
+        answered => answered?,
+    }
+    home.ledger().keep_cosignatures(&checkpoint)?;
+    Ok(checkpoint.to_string())
+}
+
+fn verify(home: &Home, names: &[PathBuf], trust: &Trust, kept: Option<&Checkpoint>, json: bool) -> Result<Exit> {
+    let elsewhere = names.iter().map(|name| journals::find(home, name)).collect::<Result<Vec<_>>>()?.concat();
+    let progress = ProgressBar::new(0).with_finish(ProgressFinish::AndClear);
+    let survey = Survey::of(home, trust, kept, &elsewhere, move |sessions| {
+        progress.set_length(sessions);
+        progress.inc(1);
+    })?;
+    if json {
+        output::print_json(&survey)?;
+    } else {
+        output::print(describe(&survey))?;
+    }
+    Ok(match survey.verdict {
+        SurveyVerdict::Intact => Exit::Yes,
+        SurveyVerdict::Unproven => Exit::Unproven,
+        SurveyVerdict::Broken | SurveyVerdict::Conflict => Exit::No,
+    })
+}
+
+fn describe(survey: &Survey) -> String {
+    let word = |name: &dyn std::fmt::Debug| format!("{name:?}").to_lowercase();
+    let origin = inert_line(survey.origin.as_deref().unwrap_or("(missing)"));
+    let mut lines = vec![format!("{}  ledger {origin}", word(&survey.verdict))];
+    lines.push(format!("{} in {} entries", count(survey.sessions, "session"), survey.entries));
+    lines.extend(survey.problem.clone());
+    for finding in &survey.findings {
+        let (state, journal) = (word(&finding.state), inert_line(&finding.journal));
+        lines.push(format!("{state}  session {}: {}\n    {journal}", finding.session, inert_line(&finding.cause)));
+    }
+    if survey.findings.iter().any(|finding| finding.state == State::Moved) {
+        lines.push("To account for a journal that has moved, name it or its folder.".into());
+    }
+    lines.extend(match survey.covered {
+        _ if survey.verdict == SurveyVerdict::Conflict => None,
+        Some(size) => Some(format!("The checkpoint vouches for the first {size} entries.")),
+        None => Some("Whoever can write this home can rewrite its ledger too; only --checkpoint shows that.".into()),
+    });
+    lines.join("\n  ")
+}
