@@ -108,8 +108,8 @@ pub(crate) struct Findings {
 impl Findings {
     pub fn report(&self, trust: &Trust) -> Report {
         let signer = self.start.as_ref().map(|start| start.signer.clone());
-        let keys_are_trusted = signer.iter().all(|key| trust.trusts_journal(key, self.head))
-            && self.ancestors.iter().all(|key| trust.trusts(key));
+        // A fork's head binds its parents, so a ledger that dates the one dates the others.
+        let keys_are_trusted = signer.iter().chain(&self.ancestors).all(|key| trust.trusts_journal(key, self.head));
         let mut erasures = self.erasures.clone();
         for erasure in &mut erasures {
             erasure.trusted = trust.trusts(&erasure.signer);
