@@ -2,6 +2,8 @@
 
 use crate::exit::Exit;
 
+pub mod audit;
+
 mod key;
 mod ledger;
 
@@ -13,6 +15,8 @@ mod verify;
 pub enum Command {
     Verify(verify::Arguments),
 
+    Audit(audit::Arguments),
+
     Log(log::Arguments),
 
     Key(key::Arguments),
@@ -23,6 +27,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Exit> {
         match self {
             Self::Verify(arguments) => verify::run(arguments),
+
+            Self::Audit(arguments) => audit::run(arguments),
 
             Self::Log(arguments) => log::run(arguments),
 

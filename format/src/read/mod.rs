@@ -155,6 +155,11 @@ impl Journal {
         Ok(found)
     }
 
+    /// The frame numbers of a step's records, the intent first. They put the records of different steps in order.
+    pub fn frames_of(&self, step: u64) -> Vec<u64> {
+        self.index.read().unwrap().frames_of(step).unwrap_or_default()
+    }
+
     fn record_at(&self, frame: u64) -> Result<Record, ReadError> {
         let page = self.page_with_frame(frame)?;
         minicbor_serde::from_slice(page.frame(frame).payload).map_err(|_| ReadError::Changed)

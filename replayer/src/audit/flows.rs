@@ -1,0 +1,232 @@
+//! Finds bytes that were read and later put in a request.
+//!
+//! Short windows of every request are indexed first, up to a fixed number, and whatever is read then streams past
+//! that index. So reads of any size are searched in full; only large requests are sampled.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::ControlFlow;
+
+use base64::Engine;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use url::{Position, Url};
+use verbatim_format::http::{decode_headers, split_target};
+use verbatim_format::text::shorten;
+use verbatim_format::{Body, FileAction, Journal, Kind, Op, Step, StoreAction};
+
+use super::Progress;
+use super::case::{Effect, shown};
+use super::report::{Encoding, Flow, FlowEnd};
+use super::tally::MAX_TARGET;
+
+const WINDOW: usize = 16;
+/// Enough for what looks like a token or password, which seldom matches by chance.
+const TOKEN_WINDOW: usize = 10;
+const TOKEN_MASK: u128 = (1 << (8 * TOKEN_WINDOW)) - 1;
+const MAX_WINDOWS: usize = 200_000;
+const MAX_REQUESTS_A_WINDOW: usize = 16;
+const MAX_FLOWS: usize = 1000;
+const SLICE: u64 = 1 << 20;
+const FILTER_BITS: u32 = 23;
+/// These say nothing about what was read.
+const ROUTINE_HEADERS: [&str; 5] = ["accept", "accept-encoding", "content-length", "content-type", "user-agent"];
+
+#[derive(Default)]
+pub(super) struct Flows {
+    /// The steps of the requests that hold each window.
+    windows: HashMap<u128, Vec<(u64, Encoding)>>,
+    /// Turns nearly every window away before the map is asked.
+    filter: Vec<u64>,
+    last_request: u64,
+    /// The end of the last read, with its instance and handle, since a file comes in several reads.
+    carried: (Option<(Option<u64>, u32)>, u128),
+    /// By request, then source.
+    found: BTreeMap<(u64, String), Flow>,
+    has_more: bool,
+}
+
+impl Flows {
+    pub fn of_requests(journal: &Journal, steps: u64, progress: Progress) -> ControlFlow<(), Self> {
+        let is_request =
+            |step: &u64| journal.outline(*step).is_some_and(|step| matches!(step.kind, Kind::Http | Kind::Dns));
+        let requests: Vec<_> = (1..=steps).filter(is_request).collect();
+        let mut flows = Self { filter: vec![0; 1 << (FILTER_BITS - 6)], ..Self::default() };
+        // A request's head and its body each have a share, so that a large body cannot hide a URL.
+        let share = (MAX_WINDOWS / 2 / requests.len().max(1)).max(4);
+        for step in requests.into_iter().filter_map(|step| journal.step(step).ok()) {
+            progress(0, steps)?;
+            let (number, body) = (step.intent.step, step.intent.call.data);
+            flows.last_request = number;
+            flows.index(number, &head_of(journal, &step), share);
+            for slice in slices(journal, body) {
+                progress(0, steps)?;
+                flows.index(number, &slice, share.div_ceil(body.span.div_ceil(SLICE) as usize));
+            }
+        }
+        ControlFlow::Continue(flows)
+    }
+
+    fn index(&mut self, step: u64, text: &[u8], share: usize) {
+        let forms = forms_of(text);
+        let stride = forms.iter().map(|(_, bytes)| bytes.len()).sum::<usize>().div_ceil(share).max(1);
+        for (encoding, bytes) in &forms {
+            let long = bytes.windows(WINDOW).step_by(stride).filter(|window| is_varied(window));
+            let tokens = bytes.windows(TOKEN_WINDOW).step_by(stride).filter(|window| is_token(window));
+            for window in long.chain(tokens) {
+                let key = window.iter().fold(0, |key, byte| key << 8 | u128::from(*byte));
+                let (word, bit) = filter_place(key);
+                self.filter[word] |= bit;
+                let requests = self.windows.entry(key).or_insert_with(|| Vec::with_capacity(1));
+                if requests.last().is_none_or(|(last, _)| *last != step) {
+                    // The latest request stays, since it is the one that most reads come before.
+                    requests.truncate(MAX_REQUESTS_A_WINDOW - 1);
+                    requests.push((step, *encoding));
+                }
+            }
+        }
+    }
+
+    /// Looks for what a step read in the requests after it.
+    pub fn follow(&mut self, journal: &Journal, step: &Step, component: &str) {
+        let (intent, data) = (&step.intent, step.answer().map(|answer| answer.data).unwrap_or_default());
+        let (bodies, file) = match intent.call.op {
+            _ if intent.step >= self.last_request => return,
+            Op::File { handle, action: FileAction::Read { .. } } => (vec![data], Some((intent.parent, handle))),
+            Op::Store(StoreAction::Get) => (vec![data], None),
+            Op::Http { .. } => (step.chunks.iter().map(|chunk| chunk.data).collect(), None),
+            _ => return,
+        };
+        let mut window = if file.is_some() && self.carried.0 == file { self.carried.1 } else { 0 };
+        let mut requests = BTreeMap::new();
+        for slice in bodies.into_iter().flat_map(|body| slices(journal, body)) {
+            for byte in slice {
+                window = window << 8 | u128::from(byte);
+                for key in [window, window & TOKEN_MASK] {
+                    let (word, bit) = filter_place(key);
+                    if self.filter[word] & bit == 0 {
+                        continue;
+                    }
+                    for (request, encoding) in self.windows.get(&key).into_iter().flatten() {
+                        let known = requests.entry(*request).or_insert(*encoding);
+                        *known = (*known).max(*encoding);
+                    }
+                }
+            }
+        }
+        if file.is_some() {
+            self.carried = (file, window);
+        }
+        for (request, encoding) in requests.split_off(&(intent.step + 1)) {
+            self.report(journal, step, component, request, encoding);
+        }
+    }
+
+    fn report(&mut self, journal: &Journal, source: &Step, component: &str, request: u64, encoding: Encoding) {
+        let call = &source.intent.call;
+        let mut from = shown(journal, call.target);
+        if matches!(call.op, Op::Store(_)) {
+            from = format!("store {from}, key {}", shown(journal, call.detail));
+        }
+        let key = (request, shorten(&from, MAX_TARGET).into_owned());
+        if self.found.len() == MAX_FLOWS && !self.found.contains_key(&key) {
+            self.has_more = true;
+            return;
+        }
+        let Ok(sink) = journal.step(request) else { return };
+        let to = shown(journal, sink.intent.call.target);
+        let origin = |target: &str| Url::parse(split_target(target).1).ok().map(|url| url.origin());
+        // What goes back to where it came from has not spread.
+        if matches!(call.op, Op::Http { .. }) && origin(&from).is_some_and(|from| Some(from) == origin(&to)) {
+            return;
+        }
+        let sender = journal.component(sink.intent.component).map(|sender| sender.name).unwrap_or_default();
+        let flow = Flow {
+            from: FlowEnd { step: source.intent.step, component: component.into(), target: key.1.clone() },
+            to: FlowEnd { step: request, component: sender, target: shorten(&to, MAX_TARGET).into() },
+            encoding,
+            refused: Effect::of(journal, &sink) == Effect::Refused,
+        };
+        // Of several reads of one source, the last before the request is the likeliest.
+        self.found.insert(key, flow);
+    }
+
+    pub fn finish(self) -> (Vec<Flow>, bool) {
+        (self.found.into_values().collect(), self.has_more)
+    }
+}
+
+fn slices(journal: &Journal, body: Body) -> impl Iterator<Item = Vec<u8>> {
+    (0..body.span).step_by(SLICE as usize).filter_map(move |offset| journal.read_window(body, offset, SLICE).ok())
+}
+
+fn filter_place(key: u128) -> (usize, u64) {
+    let folded = (key as u64) ^ ((key >> 64) as u64).wrapping_mul(0xff51_afd7_ed55_8ccd);
+    let position = folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS);
+    ((position >> 6) as usize, 1 << (position & 63))
+}
+
+/// Rules out padding, indentation and ruled lines.
+fn is_varied(window: &[u8]) -> bool {
+    (0..window.len()).filter(|at| !window[..*at].contains(&window[*at])).count() >= 6
+}
+
+fn is_token(window: &[u8]) -> bool {
+    window.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+        && window.iter().any(u8::is_ascii_digit)
+        && window.iter().any(u8::is_ascii_alphabetic)
+        && is_varied(window)
+}
+
+/// The parts of a request's URL and headers that can carry data. To visit a site that a file names is no flow.
+fn head_of(journal: &Journal, step: &Step) -> Vec<u8> {
+    let call = &step.intent.call;
+    let target = journal.read_text(call.target, SLICE).unwrap_or_default();
+    let subdomains = |host: &str| host.rsplitn(3, '.').nth(2).unwrap_or_default().to_owned();
+    let mut parts = match Url::parse(split_target(&target).1) {
+        Ok(url) => vec![
+            subdomains(url.domain().unwrap_or_default()).into_bytes(),
+            url[Position::BeforeUsername..Position::BeforeHost].into(),
+            url[Position::BeforePath..].into(),
+        ],
+        Err(_) if call.op == Op::Dns => vec![subdomains(&target).into_bytes()],
+        Err(_) => vec![target.into_bytes()],
+    };
+    let headers = decode_headers(&journal.read_window(call.detail, 0, SLICE).unwrap_or_default());
+    let is_routine = |name: &str| ROUTINE_HEADERS.iter().any(|routine| routine.eq_ignore_ascii_case(name));
+    parts.extend(headers.into_iter().filter(|(name, _)| !is_routine(name)).map(|(_, value)| value));
+    parts.join(&0)
+}
+
+/// The text, and what it would be if it were an encoding of something.
+fn forms_of(text: &[u8]) -> Vec<(Encoding, Vec<u8>)> {
+    let unescape = |text: &[u8]| percent_encoding::percent_decode(text).collect::<Vec<_>>();
+    let spaced: Vec<_> = text.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
+    let unescaped = unescape(text);
+    let decoded = decode_base64_runs(&unescaped);
+    let mut forms =
+        vec![(Encoding::Plain, text.to_vec()), (Encoding::Url, unescaped), (Encoding::Url, unescape(&spaced))];
+    forms.dedup_by(|later, earlier| later.1 == earlier.1);
+    forms.push((Encoding::Base64, decoded));
+    forms
+}
+
+/// Every run of either alphabet, from each of the four places where it could begin.
+fn decode_base64_runs(text: &[u8]) -> Vec<u8> {
+    let config = GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(base64::engine::DecodePaddingMode::Indifferent);
+    let engine = GeneralPurpose::new(&base64::alphabet::STANDARD, config);
+    let standard = |byte: &u8| match byte {
+        b'\r' | b'\n' => None,
+        b'-' => Some(b'+'),
+        b'_' => Some(b'/'),
+        byte => Some(*byte),
+    };
+    let text: Vec<_> = text.iter().filter_map(standard).collect();
+    let mut decoded = Vec::new();
+    for run in text.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte)) {
+        for part in (0..4).filter_map(|start| run.get(start..)).filter(|part| part.len() * 3 / 4 >= TOKEN_WINDOW) {
+            decoded.extend(engine.decode(&part[..part.len() - usize::from(part.len() % 4 == 1)]).unwrap_or_default());
+        }
+    }
+    decoded
+}

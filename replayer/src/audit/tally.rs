@@ -1,0 +1,154 @@
+//! Gathers one component's report, in memory that has a bound.
+
+use std::collections::HashMap;
+
+use verbatim_format::text::shorten;
+use verbatim_format::{Component, FolderGrant, Grants, HostGrant};
+
+use super::report::*;
+
+/// Distinct items in one list.
+const MAX_LISTED: usize = 1000;
+pub(super) const MAX_TARGET: usize = 300;
+pub(super) const MAX_REASON: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Heading {
+    Violation,
+    Doubt,
+    Refusal,
+    Stop,
+    ProviderTool,
+}
+
+pub(super) struct Tally {
+    pub report: ComponentReport,
+    uses: HashMap<(Access, String), usize>,
+    findings: HashMap<(Heading, String, String), usize>,
+}
+
+impl Tally {
+    pub fn new(component: &Component, grants: Option<Grants>) -> Self {
+        let report = ComponentReport {
+            id: component.id,
+            name: component.name.clone(),
+            role: component.role,
+            origin: component.origin,
+            digest: component.digest,
+            verdict: Verdict::Held,
+            reach: grants.as_ref().map(reach_of).unwrap_or_default(),
+            grants,
+            calls: 0,
+            through_tools: Vec::new(),
+            used: Listing::default(),
+            violations: Listing::default(),
+            doubts: Listing::default(),
+            refusals: Listing::default(),
+            stops: Listing::default(),
+            provider_tools: Listing::default(),
+            needs: Default::default(),
+        };
+        Self { report, uses: HashMap::new(), findings: HashMap::new() }
+    }
+
+    /// Counts a use of the grant at `index` among those of its kind, and describes it.
+    pub fn use_grant(&mut self, step: u64, kind: GrantKind, index: usize) -> &str {
+        let reach = self.report.reach.iter_mut().filter(|reach| reach.kind == kind).nth(index);
+        let reach = reach.expect("the reach lists every grant");
+        reach.first_step.get_or_insert(step);
+        reach.count += 1;
+        &reach.grant
+    }
+
+    pub fn reached(&mut self, step: u64, access: Access, target: &str) {
+        let target = shorten(target, MAX_TARGET).into_owned();
+        let new = || Use { access, target: target.clone(), first_step: step, count: 0 };
+        if let Some(item) = entry(&mut self.report.used, &mut self.uses, (access, target.clone()), new) {
+            item.count += 1;
+        }
+    }
+
+    pub fn find(&mut self, heading: Heading, step: Option<u64>, target: &str, reason: &str) {
+        let report = &mut self.report;
+        let (listing, verdict) = match heading {
+            Heading::Violation => (&mut report.violations, Verdict::Violated),
+            Heading::Doubt => (&mut report.doubts, Verdict::Unproven),
+            Heading::Refusal => (&mut report.refusals, Verdict::Held),
+            Heading::Stop => (&mut report.stops, Verdict::Held),
+            Heading::ProviderTool => (&mut report.provider_tools, Verdict::Held),
+        };
+        report.verdict = report.verdict.max(verdict);
+        let (target, reason) = (shorten(target, MAX_TARGET).into_owned(), shorten(reason, MAX_REASON).into_owned());
+        let key = (heading, target.clone(), reason.clone());
+        let new = || Finding { first_step: step, count: 0, target, reason };
+        if let Some(item) = entry(listing, &mut self.findings, key, new) {
+            item.count += 1;
+        }
+    }
+
+    pub fn finish(mut self) -> ComponentReport {
+        // Calls that are reported in model traffic are judged late.
+        self.report.used.items.sort_by_key(|item| item.first_step);
+        self.report.violations.items.sort_by_key(|item| item.first_step);
+        self.report.doubts.items.sort_by_key(|item| item.first_step);
+        self.report
+    }
+}
+
+fn entry<'a, K: Eq + std::hash::Hash, T>(
+    listing: &'a mut Listing<T>,
+    positions: &mut HashMap<K, usize>,
+    key: K,
+    new: impl FnOnce() -> T,
+) -> Option<&'a mut T> {
+    listing.count += 1;
+    if let Some(position) = positions.get(&key) {
+        return listing.items.get_mut(*position);
+    }
+    if listing.items.len() == MAX_LISTED {
+        listing.unlisted += 1;
+        return None;
+    }
+    positions.insert(key, listing.items.len());
+    listing.items.push(new());
+    listing.items.last_mut()
+}
+
+pub(super) fn describe_folder(folder: &FolderGrant) -> String {
+    format!("folder {}, {} ({})", folder.at, if folder.writable { "writable" } else { "read-only" }, folder.root)
+}
+
+pub(super) fn describe_host(kind: GrantKind, grant: &HostGrant) -> String {
+    let mut text = format!("{} {}", if kind == GrantKind::Local { "local" } else { "host" }, grant.host);
+    if !grant.methods.is_empty() {
+        text += &format!(", only {}", grant.methods.join(" "));
+    }
+    if !grant.paths.is_empty() {
+        text += &format!(", under {}", grant.paths.join(" "));
+    }
+    text
+}
+
+fn reach_of(grants: &Grants) -> Vec<Reach> {
+    let mut reach = Vec::new();
+    let mut add = |kind, grant| reach.push(Reach { kind, grant, first_step: None, count: 0 });
+    for folder in &grants.folders {
+        add(GrantKind::Folder, describe_folder(folder));
+    }
+    for (kind, entries) in [(GrantKind::Host, &grants.hosts), (GrantKind::Local, &grants.local)] {
+        entries.iter().for_each(|entry| add(kind, describe_host(kind, entry)));
+    }
+    for secret in &grants.secrets {
+        add(GrantKind::Secret, format!("secret {} in {}, for {}", secret.name, secret.place, secret.hosts.join(" ")));
+    }
+    for store in &grants.stores {
+        add(GrantKind::Store, format!("store {store}"));
+    }
+    for name in grants.env.keys() {
+        add(GrantKind::Env, format!("env {name}"));
+    }
+    if let Some(model) = &grants.model {
+        add(GrantKind::Model, format!("model {} at {}", model.name, model.url));
+    }
+    reach
+}

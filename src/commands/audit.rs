@@ -1,0 +1,189 @@
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use verbatim_format::text::{count, inert_line};
+use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust};
+use verbatim_replayer::audit::{self, ComponentReport, Finding, Flow, Listing, Report, Suggestion, Use, Verdict};
+
+use crate::exit::Exit;
+use crate::journals::{self, TrustArguments};
+use crate::output;
+
+/// Of each list. `--json` has the rest.
+const MAX_SHOWN: usize = 20;
+
+/// Check every recorded effect against the grants
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  verbatim audit incident.vbj
+  verbatim audit journals/ --suggest > narrow.toml
+  verbatim audit journals/ --fail-on-refusal")]
+pub struct Arguments {
+    /// Journals, or folders of them
+    #[arg(required = true, value_name = "JOURNAL")]
+    journals: Vec<PathBuf>,
+    /// Print the narrowest spec that allows what the sessions did
+    #[arg(long, conflicts_with = "json")]
+    suggest: bool,
+    /// Exit with 1 if anything was refused, even though the grants held
+    #[arg(long)]
+    fail_on_refusal: bool,
+    #[command(flatten)]
+    trust: TrustArguments,
+    /// Print one JSON object a journal
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let home = Home::from_environment()?;
+    let trust = arguments.trust.trust(&home)?;
+    let mut suggestion = Suggestion::default();
+    let exit = journals::for_each(&home, &arguments.journals, |path| {
+        let journal = journals::load(path)?;
+        let report = check(&journal, &trust, None);
+        if arguments.suggest {
+            suggestion.add(&journal, &report);
+            if report.verdict != Verdict::Held {
+                let headline = output::headline(report.verdict.name(), path);
+                output::note(format!("{headline}: the spec may not allow all that it did; audit it to see why"));
+            }
+        } else if arguments.json {
+            output::print_report(path, &report)?;
+        } else {
+            output::print(describe(path, &report))?;
+        }
+        if arguments.fail_on_refusal && report.refusals() > 0 {
+            output::note(output::headline(&count(report.refusals(), "refusal"), path));
+            return Ok(Exit::No);
+        }
+        Ok(report.verdict.into())
+    });
+    if arguments.suggest {
+        let Some(text) = suggestion.to_toml() else {
+            output::note("error: there is nothing to suggest, since no confined component ran in these sessions");
+            return Ok(exit.max(Exit::CouldNotRun));
+        };
+        output::print(text)?;
+    }
+    Ok(exit)
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Held => Self::Yes,
+            Verdict::Violated | Verdict::Broken => Self::No,
+            Verdict::Unproven => Self::Unproven,
+        }
+    }
+}
+
+pub fn check(journal: &Journal, trust: &Trust, spec: Option<&[(String, Grants)]>) -> Report {
+    let size = journal.progress().1;
+    let progress = output::byte_progress("Auditing", size);
+    let advance = |done: u64, steps: u64| {
+        progress.set_position((size as f64 * done as f64 / steps.max(1) as f64) as u64);
+        ControlFlow::Continue(())
+    };
+    audit::audit_with_progress(journal, trust, spec, advance).expect("nothing cancels it")
+}
+
+pub fn describe(path: &Path, report: &Report) -> String {
+    let mut lines = vec![output::headline(report.verdict.name(), path)];
+    if let (Some(session), Some(origin)) = (report.session, report.origin) {
+        let (steps, refusals) = (count(report.steps, "step"), count(report.refusals(), "refusal"));
+        lines.push(format!("  session {session}, {}, {steps}, {refusals}", origin.name()));
+    }
+    lines.extend(report.doubts.iter().map(|doubt| format!("  cannot be proven: {}", inert_line(doubt))));
+    if report.integrity != verbatim_format::Verdict::Intact {
+        lines.push(format!("  `verbatim verify` says {}, and gives the details", report.integrity.name()));
+    }
+    for component in &report.components {
+        lines.push(String::new());
+        describe_component(report, component, &mut lines);
+    }
+    if !report.flows.is_empty() {
+        lines.push("\n  flows (a heuristic: matching bytes, no proof of cause)".into());
+        lines.extend(report.flows.iter().take(MAX_SHOWN).map(describe_flow));
+        if report.more_flows || report.flows.len() > MAX_SHOWN {
+            lines.push("    and more: see --json".into());
+        }
+    }
+    lines.join("\n")
+}
+
+fn describe_component(report: &Report, component: &ComponentReport, lines: &mut Vec<String>) {
+    let is_confined = component.origin == Origin::Confined;
+    let what = match component.role {
+        Role::Harness => "harness".into(),
+        Role::Tool if is_confined => format!("tool, {}", count(component.calls, "call")),
+        Role::Tool => format!("{} tool", component.origin.name()),
+        Role::Process => format!("{} process", component.origin.name()),
+        Role::Server => format!("{} server", component.origin.name()),
+    };
+    lines.push(format!("  {} ({what}): {}", inert_line(&component.name), component.verdict.name()));
+
+    let grants =
+        |component: &ComponentReport| component.reach.iter().map(|reach| reach.grant.clone()).collect::<Vec<_>>();
+    let mut reach = grants(component);
+    if reach.is_empty() && component.grants.is_some() {
+        reach.push("nothing".into());
+    }
+    let tools = component.through_tools.iter().filter_map(|id| report.component(*id));
+    let borrowed = tools.flat_map(|tool| grants(tool).into_iter().map(|grant| format!("{}: {grant}", tool.name)));
+    let sections = [
+        ("violated", listed(&component.violations, describe_finding)),
+        ("unproven", listed(&component.doubts, describe_finding)),
+        ("could reach", reach),
+        ("through tools", borrowed.collect()),
+        (if is_confined { "reached" } else { "named" }, listed(&component.used, describe_use)),
+        ("refused", listed(&component.refusals, describe_finding)),
+        ("stopped", listed(&component.stops, describe_finding)),
+        ("beyond grants", listed(&component.provider_tools, describe_finding)),
+        ("never used", component.unused().map(|reach| reach.grant.clone()).collect()),
+    ];
+    for (label, rows) in sections {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        lines.extend(labels.zip(rows).map(|(label, row)| format!("    {label:<15}{}", inert_line(&row))));
+    }
+}
+
+fn listed<T>(listing: &Listing<T>, describe: impl Fn(&T) -> String) -> Vec<String> {
+    let mut rows: Vec<_> = listing.items.iter().take(MAX_SHOWN).map(describe).collect();
+    if listing.items.len() > MAX_SHOWN {
+        let least = if listing.unlisted > 0 { "over " } else { "" };
+        rows.push(format!("and {least}{} more: see --json", listing.items.len() - MAX_SHOWN));
+    }
+    rows
+}
+
+fn describe_steps(first: u64, count: u64) -> String {
+    if count > 1 { format!("step {first} and {} more", count - 1) } else { format!("step {first}") }
+}
+
+fn describe_use(used: &Use) -> String {
+    format!("{} {} ({})", used.access.name(), used.target, describe_steps(used.first_step, used.count))
+}
+
+fn describe_finding(Finding { first_step, count, target, reason }: &Finding) -> String {
+    match first_step {
+        Some(step) if target.is_empty() => format!("{}: {reason}", describe_steps(*step, *count)),
+        Some(step) => format!("{target} ({}): {reason}", describe_steps(*step, *count)),
+        None => reason.clone(),
+    }
+}
+
+fn describe_flow(Flow { from, to, encoding, refused }: &Flow) -> String {
+    let source = format!("{} read {} (step {})", from.component, from.target, from.step);
+    let verb = if *refused { "tried to send" } else { "sent" };
+    let sink = format!("{} {verb} some of it {}: {} (step {})", to.component, encoding.name(), to.target, to.step);
+    format!(
+        "    {}\n      {}{}",
+        inert_line(&source),
+        inert_line(&sink),
+        if *refused { ", which was refused" } else { "" }
+    )
+}
