@@ -25,10 +25,16 @@ impl Effect {
         let answer = step.answer();
         let left_the_host =
             step.facts.iter().any(|fact| !matches!(fact.kind, FactKind::RealPath | FactKind::NewRealPath));
+        let was_dialled = answer.is_some_and(failed_on_the_wire);
         let has_result = answer.is_some_and(|answer| {
             answer.is_ok() || answer.fuel.is_some() || !answer.data.is_empty() || !answer.numbers.is_empty()
         });
-        if left_the_host || has_result || !step.chunks.is_empty() || first_effect(journal, step.intent.step).is_some() {
+        if left_the_host
+            || was_dialled
+            || has_result
+            || !step.chunks.is_empty()
+            || first_effect(journal, step.intent.step).is_some()
+        {
             return Self::Happened;
         }
         match answer.map(|answer| answer.status) {
@@ -38,6 +44,11 @@ impl Effect {
             Some(_) => Self::Failed,
         }
     }
+}
+
+/// These failures come only after an address was dialled.
+pub(super) fn failed_on_the_wire(answer: &Answer<Body>) -> bool {
+    ["refused", "tls", "cut"].iter().any(|code| answer.has_code(code))
 }
 
 /// The first step beneath this one that is not an approval.

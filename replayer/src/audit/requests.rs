@@ -6,7 +6,7 @@ use url::{Position, Url};
 use verbatim_format::http::split_target;
 use verbatim_format::{Body, FactKind, Gate};
 
-use super::case::{Case, Effect};
+use super::case::{Case, Effect, failed_on_the_wire};
 use super::report::{Access, Decision, GrantKind};
 use super::{addresses, approvals, hosts, limits};
 
@@ -108,7 +108,11 @@ fn dialled(case: &mut Case, url: Option<&Url>) -> Vec<SocketAddr> {
 /// A secret can be swapped in before a lookup that then fails.
 fn was_never_sent(case: &Case) -> bool {
     let has_response = !case.step.chunks.is_empty() || case.step.facts(FactKind::Head).next().is_some();
-    !has_response && case.step.answer().is_some_and(|answer| !answer.is_ok() && answer.numbers.is_empty())
+    !has_response
+        && case
+            .step
+            .answer()
+            .is_some_and(|answer| !answer.is_ok() && answer.numbers.is_empty() && !failed_on_the_wire(answer))
 }
 
 fn judge_secret(case: &mut Case, fact: Body, url: Option<&Url>, is_local: bool) {
