@@ -45,7 +45,7 @@ fn parse(text: &str, algorithm: u8) -> Result<(&str, &str, [u8; 32]), KeyError> 
     let (Some(name), Some(id), Some(key)) = (parts.next(), parts.next(), parts.next()) else {
         return Err(KeyError::Form);
     };
-    if name.is_empty() || name.contains(|letter: char| letter.is_whitespace() || letter.is_control()) {
+    if !(1..=255).contains(&name.len()) || name.contains(|letter: char| letter.is_whitespace() || letter.is_control()) {
         return Err(KeyError::Form);
     }
     match BASE64_STANDARD.decode(key).map_err(|_| KeyError::Form)?.split_first() {
