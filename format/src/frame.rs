@@ -8,14 +8,23 @@ pub const HEADER_LEN: usize = 9;
 /// Of every frame but an attachment.
 pub const MAX_PAYLOAD: usize = 2 << 20;
 pub const MAX_ATTACHMENT: usize = 1 << 30;
+pub const MAX_START: usize = 64 << 10;
 pub const MAX_BODY: u64 = 1 << 30;
 pub const MAX_OPEN_STEPS: usize = 1 << 18;
 pub const MAX_COMPONENTS: u32 = 1 << 16;
 pub const MAX_FORK_DEPTH: usize = 256;
+/// In one file. A verifier holds each digest until a note names it.
+pub const MAX_ERASED: usize = 400_000;
+pub const MAX_NOTES: usize = 1024;
 
 /// How long the run may be after this many frames. Copies can then expand a file no more than compression can.
 pub fn max_run(frames: u64) -> u64 {
     frames.saturating_add(64).saturating_mul(crate::piece::MAX_SPAN.into())
+}
+
+/// The most that the bodies of one session's records may add up to, since many records can name one range.
+pub fn max_named(frames: u64) -> u64 {
+    max_run(frames).saturating_mul(2)
 }
 
 pub mod kind {
@@ -157,7 +166,7 @@ impl Chain {
 }
 
 /// The payload of a checkpoint or a seal.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
     pub session: SessionId,
     /// The session's frames before this one.

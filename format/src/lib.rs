@@ -19,7 +19,7 @@ pub mod view;
 mod vocabulary;
 mod write;
 
-pub use check::{Erasure, Place, Problem, Report, Verdict, verify};
+pub use check::{Erasure, Place, Problem, ProblemKind, Report, Verdict, verify, verify_bytes};
 pub use home::{Home, HomeError, Recording};
 pub use key::{KeyError, PublicKey, SigningKey, Trust, WitnessKey, key_lines};
 pub use read::{Extent, Journal, Outline, ReadError, Step};

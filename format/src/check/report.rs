@@ -1,5 +1,8 @@
 //! What checking found, and the verdict that follows from it once trust is known.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use serde::Serialize;
 
 use crate::{Digest, Origin, PublicKey, SessionId, Start, Trust};
@@ -47,7 +50,39 @@ pub struct Place {
 pub struct Problem {
     #[serde(flatten)]
     pub place: Place,
+    pub kind: ProblemKind,
     pub cause: String,
+}
+
+/// `docs/format.md` says when each is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemKind {
+    Magic,
+    Cut,
+    Header,
+    Size,
+    Start,
+    Version,
+    Unknown,
+    Checksum,
+    Checkpoint,
+    Signature,
+    Record,
+    Run,
+    Parent,
+    Trailer,
+    Note,
+    Attachment,
+    Erasure,
+    /// Found by comparing with evidence from outside the file.
+    Conflict,
+}
+
+impl ProblemKind {
+    pub fn at(self, place: Place, cause: impl Into<String>) -> Problem {
+        Problem { place, kind: self, cause: cause.into() }
+    }
 }
 
 /// Pieces that one signer says they erased.
@@ -61,8 +96,6 @@ pub struct Erasure {
     pub reason: String,
     pub pieces: u64,
     pub bytes: u64,
-    #[serde(skip)]
-    pub(crate) digests: Vec<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -101,8 +134,8 @@ pub(crate) struct Findings {
     /// The first signed frame that this release does not understand.
     pub unknown: Option<Problem>,
     pub erasures: Vec<Erasure>,
-    /// The place and digest of each attached component.
-    pub attachments: Vec<(Digest, std::ops::Range<u64>)>,
+    /// Where each attached component lies.
+    pub attachments: BTreeMap<Digest, Range<u64>>,
 }
 
 impl Findings {
@@ -114,8 +147,6 @@ impl Findings {
         for erasure in &mut erasures {
             erasure.trusted = trust.trusts(&erasure.signer);
         }
-        let (vouched, others): (Vec<_>, Vec<_>) = erasures.iter().partition(|erasure| erasure.trusted);
-        let vouched: std::collections::HashSet<_> = vouched.iter().flat_map(|erasure| &erasure.digests).collect();
         let verdict = if self.is_broken {
             Verdict::Broken
         } else if self.unknown.is_some() {
@@ -124,7 +155,7 @@ impl Findings {
             Verdict::Untrusted
         } else if self.head.is_none() || self.problem.is_some() {
             Verdict::Unsealed
-        } else if others.iter().flat_map(|erasure| &erasure.digests).any(|digest| !vouched.contains(digest)) {
+        } else if erasures.iter().any(|erasure| !erasure.trusted) {
             Verdict::Redacted
         } else {
             Verdict::Intact

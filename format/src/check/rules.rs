@@ -1,28 +1,35 @@
 //! What makes the records of one session a coherent story.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
-use crate::frame::{MAX_BODY, MAX_COMPONENTS, MAX_OPEN_STEPS};
+use crate::frame::{MAX_BODY, MAX_COMPONENTS, MAX_OPEN_STEPS, max_named};
 use crate::{Chunk, Fact, Record};
 
 #[derive(Default)]
 pub(super) struct Rules {
     components: u32,
     pub steps: u64,
-    open: HashSet<u64>,
+    open: BTreeSet<u64>,
+    /// The spans of all the bodies that records have named.
+    named: u64,
     pub has_ended: bool,
 }
 
 impl Rules {
-    pub fn admit(&mut self, record: &Record, run: u64) -> Result<(), String> {
+    pub fn admit(&mut self, record: &Record, run: u64, frames: u64) -> Result<(), String> {
         if self.has_ended {
             return Err("a record follows the end of the session".into());
         }
-        if let Some(body) = record.bodies().iter().find(|body| body.end() > run || body.span > MAX_BODY) {
+        let bodies = record.bodies();
+        if let Some(body) = bodies.iter().find(|body| body.end() > run || body.span > MAX_BODY) {
             return Err(format!(
                 "a body of {} bytes at {} is too large, or lies past the {run} stored",
                 body.span, body.start
             ));
+        }
+        self.named += bodies.iter().map(|body| body.span).sum::<u64>();
+        if self.named > max_named(frames) {
+            return Err(format!("the records of {frames} frames name {} bytes, past the limit", self.named));
         }
         match record {
             Record::Component(component) => {

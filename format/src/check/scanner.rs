@@ -7,13 +7,13 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::checker::{Checker, Parsed};
-use super::report::{Findings, Place, Problem};
-use crate::Hex;
+use super::report::{Findings, Place, ProblemKind};
 use crate::frame::{Checkpoint, Frame, HEADER_LEN, MAGIC, MAX_ATTACHMENT, MAX_PAYLOAD, header, kind, parse_header};
+use crate::{Digest, Hex};
 
 const BATCH_BYTES: usize = 1 << 20;
 /// Bounds the memory for a batch of tiny frames.
-const BATCH_FRAMES: usize = 1 << 15;
+const BATCH_FRAMES: usize = 1 << 13;
 /// Below this, starting threads costs more than it saves.
 const PARALLEL_BYTES: usize = 256 << 10;
 
@@ -23,8 +23,8 @@ pub(crate) struct Batch<'a> {
     pub frames: Vec<Parsed<'a>>,
 }
 
-pub(crate) struct Scanner {
-    file: File,
+pub(crate) struct Scanner<R = File> {
+    file: R,
     checker: Checker,
     /// The file from the checker's place on, as far as it has been read.
     buffer: Vec<u8>,
@@ -35,15 +35,21 @@ pub(crate) struct Scanner {
 
 impl Scanner {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        if !file.metadata()?.is_file() {
+        // Asked first, since opening a pipe would wait for its writer.
+        if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        Ok(Self { file, checker: Checker::default(), buffer: Vec::new(), is_at_end: false, has_later_commit: false })
+        File::open(path).map(Self::on)
     }
 
     pub fn file(&self) -> &File {
         &self.file
+    }
+}
+
+impl<R: Read + Seek> Scanner<R> {
+    pub fn on(file: R) -> Self {
+        Self { file, checker: Checker::default(), buffer: Vec::new(), is_at_end: false, has_later_commit: false }
     }
 
     pub fn position(&self) -> u64 {
@@ -59,12 +65,13 @@ impl Scanner {
         let wanted = self.wanted().saturating_sub(self.buffer.len());
         self.buffer.reserve(wanted);
         self.file.seek(SeekFrom::Start(before.0 + before.1 as u64))?;
-        let read = (&self.file).take(wanted as u64).read_to_end(&mut self.buffer)?;
+        let read = (&mut self.file).take(wanted as u64).read_to_end(&mut self.buffer)?;
         if self.position() == 0 {
             self.take_magic();
         }
         if self.position() > 0 {
             self.take_frames(take);
+            self.take_attachments();
             self.take_odd_frame()?;
         }
         self.checker.settle();
@@ -90,8 +97,10 @@ impl Scanner {
             self.checker.skip_magic();
         } else if !MAGIC.starts_with(&self.buffer) {
             let is_torn = self.buffer.iter().zip(MAGIC).all(|(found, expected)| *found == 0 || *found == expected);
-            self.checker.findings.is_broken = !is_torn;
-            self.checker.stop("it does not begin as a Verbatim journal does");
+            self.checker.stop(ProblemKind::Magic, "it does not begin as a Verbatim journal does");
+            if !is_torn {
+                self.checker.condemn();
+            }
         }
     }
 
@@ -114,22 +123,33 @@ impl Scanner {
         self.buffer.drain(..(self.position() - place.offset) as usize);
     }
 
+    /// Takes those that are in the buffer whole, so that a small one does not cost a batch.
+    fn take_attachments(&mut self) {
+        let before = self.position();
+        for frame in Frame::split(&self.buffer).take_while(|frame| frame.kind == kind::ATTACHMENT) {
+            if !self.checker.has_stopped {
+                self.checker.push_attachment(Digest::of(frame.payload), frame.payload.len() as u64);
+            }
+        }
+        self.buffer.drain(..(self.position() - before) as usize);
+    }
+
     /// Deals with whatever ended the batch, unless that was only the end of the buffer.
     fn take_odd_frame(&mut self) -> io::Result<()> {
         match self.next_header().filter(|_| !self.checker.has_stopped) {
-            Some(None) => self.checker.stop("a frame's header fails its check"),
+            Some(None) => self.checker.stop(ProblemKind::Header, "a frame's header fails its check"),
             Some(Some((kind::ATTACHMENT, length))) if length <= MAX_ATTACHMENT => {
                 let mut hasher = blake3::Hasher::new();
                 self.file.seek(SeekFrom::Start(self.position() + HEADER_LEN as u64))?;
-                if hasher.update_reader((&self.file).take(length as u64))?.count() == length as u64 {
+                if hasher.update_reader((&mut self.file).take(length as u64))?.count() == length as u64 {
                     self.checker.push_attachment(Hex(hasher.finalize().into()), length as u64);
                     self.buffer.clear();
                 } else {
-                    self.checker.stop("an attached component is cut short");
+                    self.checker.stop(ProblemKind::Cut, "an attached component is cut short");
                 }
             }
             Some(Some((_, length))) if length > MAX_PAYLOAD => {
-                self.checker.stop(format!("a frame of {length} bytes is past the limit"));
+                self.checker.stop(ProblemKind::Size, format!("a frame of {length} bytes is past the limit"));
             }
             _ => (),
         }
@@ -140,14 +160,15 @@ impl Scanner {
     /// checkpoint with anything after it, or a checkpoint that names an earlier one which could not be proven.
     fn find_later_commit(&mut self) -> io::Result<bool> {
         const SIZE: usize = HEADER_LEN + Checkpoint::LEN;
-        let session = self.checker.findings.start.as_ref().map(|start| start.session);
+        let session = self.checker.session_id();
         let proven_count = self.checker.proven_count;
         let shows_commit = |bytes: &[u8]| {
             [kind::CHECKPOINT, kind::SEAL].into_iter().any(|kind| {
                 memchr::memmem::find_iter(bytes, &header(kind, Checkpoint::LEN)).any(|at| {
                     let found = bytes.get(at + HEADER_LEN..at + SIZE).and_then(Checkpoint::decode);
                     let found = found.filter(|found| session.is_none_or(|session| session == found.session));
-                    found.is_some_and(|found| {
+                    // A body can hold a copy of this very journal, but only of commits that are proven already.
+                    found.filter(|found| found.count > proven_count).is_some_and(|found| {
                         kind == kind::SEAL || bytes.len() > at + SIZE || found.previous > proven_count
                     })
                 })
@@ -159,7 +180,7 @@ impl Scanner {
         }
         self.file.seek(SeekFrom::Start(self.position()))?;
         let mut window = Vec::new();
-        while (&self.file).take(BATCH_BYTES as u64).read_to_end(&mut window)? > 0 {
+        while (&mut self.file).take(BATCH_BYTES as u64).read_to_end(&mut window)? > 0 {
             if shows_commit(&window) {
                 return Ok(true);
             }
@@ -170,7 +191,7 @@ impl Scanner {
 
     /// Until the end of the file has been reached, a journal is at best unsealed.
     pub fn findings(&self) -> Findings {
-        let mut findings = self.checker.findings.clone();
+        let mut findings = self.checker.findings();
         if !self.is_at_end {
             findings.head = None;
             return findings;
@@ -182,16 +203,14 @@ impl Scanner {
             } else {
                 "the last frame is cut short"
             };
-            findings.problem.get_or_insert(Problem { place: self.checker.place, cause: cause.into() });
+            findings.problem.get_or_insert(ProblemKind::Cut.at(self.checker.place, cause));
             findings.is_broken |= in_trailer;
         }
         // Nothing is known of how another version commits.
-        let is_other_version = findings.unknown.is_some() && findings.unknown == findings.problem;
+        let is_other_version = findings.problem.as_ref().is_some_and(|first| first.kind == ProblemKind::Version);
         findings.is_broken |= self.has_later_commit && !is_other_version;
         // A fork that crashed while it copied its parent has not reached the parent's notes.
-        if let Some(problem) =
-            self.checker.unexplained_erasure().filter(|problem| problem.place.frame < findings.proven.frame)
-        {
+        if let Some(problem) = self.checker.erased.unexplained().filter(|_| findings.proven.frame > 0) {
             findings.problem.get_or_insert(problem);
             findings.is_broken = true;
         }

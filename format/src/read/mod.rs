@@ -161,8 +161,8 @@ impl Journal {
     }
 
     fn record_at(&self, frame: u64) -> Result<Record, ReadError> {
-        let page = self.page_with_frame(frame)?;
-        minicbor_serde::from_slice(page.frame(frame).payload).map_err(|_| ReadError::Changed)
+        let page = self.page_with_frame(frame, &mut 0)?;
+        minicbor_serde::from_slice(page.frame(frame)?.payload).map_err(|_| ReadError::Changed)
     }
 
     pub fn read_call(&self, call: &Call<Body>) -> Result<Call, ReadError> {
@@ -206,16 +206,10 @@ impl Journal {
 
     /// The component's code, checked against its digest, if it travels in the chain or the trailer.
     pub fn read_code(&self, component: &Component) -> Result<Option<Vec<u8>>, ReadError> {
-        let attached = self
-            .findings
-            .read()
-            .unwrap()
-            .attachments
-            .iter()
-            .find(|(digest, _)| Some(*digest) == component.digest)
-            .cloned();
+        let attached =
+            component.digest.and_then(|digest| self.findings.read().unwrap().attachments.get(&digest).cloned());
         let code = match attached {
-            Some((_, range)) => {
+            Some(range) => {
                 let mut code = vec![0; (range.end - range.start) as usize];
                 os::read_exact_at(&self.file, &mut code, range.start)?;
                 code
@@ -236,7 +230,7 @@ impl Journal {
     ) -> Result<(), E> {
         let pages = self.index.read().unwrap().pages.len();
         for number in 0..pages {
-            let page: Arc<_> = self.page(number)?;
+            let page: Arc<_> = self.page(number, &mut 0)?;
             page.frames().try_for_each(|(number, frame)| visit(number, frame))?;
         }
         Ok(())
@@ -248,20 +242,27 @@ impl Journal {
         let findings = self.findings.read().unwrap().clone();
         let start = findings.start.filter(|_| findings.proven.frame > 0);
         let start = start.ok_or_else(|| ReadError::Malformed("nothing in it is signed".into()))?;
+        if findings.ancestors.len() >= frame::MAX_FORK_DEPTH {
+            return Err(ReadError::Malformed(format!(
+                "forks cannot be nested more than {} deep",
+                frame::MAX_FORK_DEPTH
+            )));
+        }
         let own_frames = start.parent.map_or(0, |parent| parent.frames) + 1;
         let needed = self.index.read().unwrap().last_frame_through(step).min(findings.proven.frame - 1);
         let (mut bytes, mut frames, mut chain, mut is_done) = (Vec::new(), 0, Chain::default(), false);
-        let mut erased = std::collections::HashSet::new();
+        let mut unnamed = std::collections::HashSet::new();
         self.for_each_frame(|number, frame| {
             let leaf = frame.leaf().ok_or(ReadError::Changed)?;
             let note = (frame.kind == kind::NOTE).then(|| trailer::Note::open(frame.payload)).flatten();
-            if is_done && !note.is_some_and(|note| note.pieces.iter().any(|piece| erased.contains(piece))) {
+            let named = note.map_or(0, |note| note.pieces.iter().filter(|piece| unnamed.remove(*piece)).count());
+            if is_done && named == 0 {
                 return Ok(());
             }
             frame.append_to(&mut bytes);
             frames += 1;
             if frame.kind == kind::ERASED {
-                erased.insert(leaf.digest);
+                unnamed.insert(leaf.digest);
             }
             if !is_done && (number == 0 || number >= own_frames) {
                 chain.push(&leaf);

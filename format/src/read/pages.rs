@@ -35,8 +35,9 @@ impl Page {
         Frame { kind: slot.kind, payload: &self.bytes[slot.payload.start as usize..slot.payload.end as usize] }
     }
 
-    pub fn frame(&self, number: u64) -> Frame<'_> {
-        self.slot(&self.slots[(number - self.first_frame) as usize])
+    pub fn frame(&self, number: u64) -> Result<Frame<'_>, ReadError> {
+        let slot = self.slots.get((number - self.first_frame) as usize);
+        slot.map(|slot| self.slot(slot)).ok_or_else(|| no_frame(number))
     }
 
     pub fn frames(&self) -> impl Iterator<Item = (u64, Frame<'_>)> {
@@ -49,6 +50,10 @@ impl Page {
         let slot = self.slots.get(index).filter(|slot| slot.run.start <= position)?;
         Some((self.first_frame + index as u64, slot.run))
     }
+}
+
+fn no_frame(number: u64) -> ReadError {
+    ReadError::Malformed(format!("it has no frame {number}"))
 }
 
 /// The most recently used values that fit a number of bytes.
@@ -92,18 +97,19 @@ impl Default for Cache {
     }
 }
 
+/// `loaded` grows by the bytes that were not in the cache.
 impl Journal {
-    pub(super) fn page_with_frame(&self, frame: u64) -> Result<Arc<Page>, ReadError> {
+    pub(super) fn page_with_frame(&self, frame: u64, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
         let after = self.index.read().unwrap().pages.partition_point(|page| page.first_frame <= frame);
-        self.page(after - 1)
+        self.page(after.checked_sub(1).ok_or_else(|| no_frame(frame))?, loaded)
     }
 
-    pub(super) fn page_with_position(&self, position: u64) -> Result<Arc<Page>, ReadError> {
+    pub(super) fn page_with_position(&self, position: u64, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
         let after = self.index.read().unwrap().pages.partition_point(|page| page.run_start <= position);
-        self.page(after.checked_sub(1).ok_or(ReadError::Changed)?)
+        self.page(after.checked_sub(1).ok_or(ReadError::Changed)?, loaded)
     }
 
-    pub(super) fn page(&self, number: usize) -> Result<Arc<Page>, ReadError> {
+    pub(super) fn page(&self, number: usize, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
         if let Some(page) = self.cache.lock().unwrap().pages.get(&number) {
             return Ok(page);
         }
@@ -123,6 +129,8 @@ impl Journal {
             return Err(ReadError::Changed);
         }
         let size = length + slots.len() * size_of::<Slot>();
+        // Hashing a frame, however small, costs about what a few hundred bytes do.
+        *loaded += (length + slots.len() * 256) as u64;
         Ok(self.cache.lock().unwrap().pages.put(number, Page { bytes, first_frame, slots }, size))
     }
 }

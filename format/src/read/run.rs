@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Journal, ReadError};
-use crate::frame::{MAX_BODY, kind};
+use crate::frame::{Frame, MAX_BODY, kind};
 use crate::{Body, piece};
 
-/// Frames that one read may visit, beyond one for each byte. Writers stay well under it.
+/// Frames that one read may visit, beyond one for each KiB. Writers stay well under it.
 const MAX_VISITS: u64 = 1 << 22;
+/// Bytes that one read may load and decompress, beyond 32 for each that it gives. A copy can take one byte of a MiB.
+const MAX_LOADED: u64 = 2 << 30;
 const KEPT_BODIES: usize = 4;
 const KEPT_BODY_BYTES: usize = 16 << 20;
 
@@ -35,44 +37,40 @@ impl Journal {
         &self,
         body: Body,
         known: &[(Body, Arc<Vec<u8>>)],
-        mut visit: impl FnMut(Part) -> Result<(), ReadError>,
+        mut visit: impl FnMut(Part, &mut u64) -> Result<(), ReadError>,
     ) -> Result<bool, ReadError> {
         if body.span > MAX_BODY {
             return Err(ReadError::Malformed("a body is longer than 1 GiB".into()));
         }
-        let (mut pending, mut visits, mut has_copies) = (vec![body], 0, false);
+        let (mut pending, mut visits, mut loaded, mut has_copies) = (vec![body], 0, 0, false);
         while let Some(range) = pending.pop().filter(|range| !range.is_empty()) {
             visits += 1;
-            if visits > MAX_VISITS + body.span {
+            if visits > MAX_VISITS + body.span / 1024 || loaded > MAX_LOADED + 32 * body.span {
                 return Err(ReadError::Malformed("a body is made of too many copies".into()));
             }
             if let Some((whole, bytes)) =
                 known.iter().find(|(whole, _)| whole.start <= range.start && range.end() <= whole.end())
             {
                 let from = (range.start - whole.start) as usize;
-                visit(Part::Known(bytes.clone(), from..from + range.span as usize))?;
+                visit(Part::Known(bytes.clone(), from..from + range.span as usize), &mut loaded)?;
                 continue;
             }
-            let page = self.page_with_position(range.start)?;
+            let page = self.page_with_position(range.start, &mut loaded)?;
             let outside = || ReadError::Malformed("a body lies past the stored pieces".into());
             let (number, held) = page.locate(range.start).ok_or_else(outside)?;
             let (from, span) = (range.start - held.start, range.span.min(held.end() - range.start));
             if span < range.span {
                 pending.push(Body { start: held.end(), span: range.span - span });
             }
-            let frame = page.frame(number);
+            let frame = page.frame(number)?;
             if frame.kind == kind::COPY {
                 let source = frame.copied().filter(|source| source.end() <= held.start).ok_or_else(outside)?;
                 pending.push(Body { start: source.start + from, span });
                 has_copies = true;
             } else {
                 let range = from as usize..(from + span) as usize;
-                visit(Part::Piece(Extent {
-                    frame: number,
-                    piece: held,
-                    range,
-                    is_erased: frame.kind == kind::ERASED,
-                }))?;
+                let extent = Extent { frame: number, piece: held, range, is_erased: frame.kind == kind::ERASED };
+                visit(Part::Piece(extent), &mut loaded)?;
             }
         }
         Ok(has_copies)
@@ -81,7 +79,7 @@ impl Journal {
     /// The pieces behind a body, in order.
     pub fn extents(&self, body: Body) -> Result<Vec<Extent>, ReadError> {
         let mut extents = Vec::new();
-        self.walk(body, &[], |part| {
+        self.walk(body, &[], |part, _| {
             if let Part::Piece(extent) = part {
                 extents.push(extent);
             }
@@ -109,16 +107,22 @@ impl Journal {
 
     /// The plain bytes of a whole piece.
     pub fn read_piece(&self, frame: u64) -> Result<Arc<Vec<u8>>, ReadError> {
+        self.load_piece(frame, &mut 0)
+    }
+
+    fn load_piece(&self, frame: u64, loaded: &mut u64) -> Result<Arc<Vec<u8>>, ReadError> {
         if let Some(plain) = self.cache.lock().unwrap().pieces.get(&frame) {
             return Ok(plain);
         }
-        let page = self.page_with_frame(frame)?;
-        if page.frame(frame).kind == kind::ERASED {
-            return Err(ReadError::Erased);
-        }
-        let plain = piece::decode(page.frame(frame).payload);
+        let page = self.page_with_frame(frame, loaded)?;
+        let plain = match page.frame(frame)? {
+            Frame { kind: kind::PIECE, payload } => piece::decode(payload),
+            Frame { kind: kind::ERASED, .. } => return Err(ReadError::Erased),
+            _ => return Err(ReadError::Malformed(format!("frame {frame} is not a piece"))),
+        };
         let plain = plain.ok_or_else(|| ReadError::Malformed("a piece does not decode to its stated size".into()))?;
         let size = plain.len();
+        *loaded += size as u64;
         Ok(self.cache.lock().unwrap().pieces.put(frame, plain, size))
     }
 
@@ -132,7 +136,7 @@ impl Journal {
         }
         let known = self.cache.lock().unwrap().bodies.clone();
         let (mut bytes, mut is_whole) = (Vec::with_capacity(body.span.min(16 << 20) as usize), true);
-        let has_copies = self.walk(body, &known, |part| {
+        let has_copies = self.walk(body, &known, |part, loaded| {
             match part {
                 Part::Known(known, range) => bytes.extend_from_slice(&known[range]),
                 Part::Piece(Extent { is_erased: true, .. }) => {
@@ -140,7 +144,7 @@ impl Journal {
                     on_erased(&mut bytes)?;
                 }
                 Part::Piece(extent) => {
-                    let plain = self.read_piece(extent.frame)?;
+                    let plain = self.load_piece(extent.frame, loaded)?;
                     let is_padded = plain.len() as u64 != extent.piece.span;
                     if is_padded && extent.piece != body {
                         return Err(ReadError::Malformed("a padded piece is shared or cut".into()));

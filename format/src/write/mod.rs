@@ -107,7 +107,8 @@ impl Writer {
     /// Creates an owner-only file, never over an existing one, and locks it while the writer lives.
     pub fn create(path: &Path, opening: Opening, key: SigningKey) -> io::Result<Arc<Self>> {
         let file = os::create_private_file(path)?;
-        file.try_lock()?;
+        // The file is new, so only a reader that asks whether it is live can hold the lock, and not for long.
+        file.lock()?;
         let writer = Self::on(Box::new(file), opening, key).map_err(io::Error::other)?;
         os::sync_folder_of(path)?;
         Ok(writer)

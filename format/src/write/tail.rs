@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use super::WriteError;
-use crate::frame::{Chain, Checkpoint, Frame, Leaf, MAX_PAYLOAD, copy_payload, kind, max_run};
+use crate::frame::{
+    Chain, Checkpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, copy_payload, kind, max_named, max_run,
+};
 use crate::{Body, FileAction, Op, Record, SessionId, SigningKey, piece};
 
 /// How a body is cut into pieces.
@@ -79,6 +81,8 @@ pub(super) struct Tail {
     /// The `count` of the last checkpoint.
     pub signed: u64,
     run: u64,
+    /// The spans of all the bodies that records have named.
+    named: u64,
     /// In the whole file, a parent's included.
     frames: u64,
     pub components: u32,
@@ -151,6 +155,9 @@ impl Tail {
 
     pub fn push_cbor(&mut self, kind: u8, value: &impl serde::Serialize) -> Result<(), WriteError> {
         let payload = minicbor_serde::to_vec(value).expect("records are plain data");
+        if kind == kind::START && payload.len() > MAX_START {
+            return Err(WriteError::Refused("settings of more than 64 KiB"));
+        }
         if payload.len() > MAX_PAYLOAD {
             return Err(WriteError::Refused("a record of more than 2 MiB"));
         }
@@ -159,10 +166,17 @@ impl Tail {
     }
 
     pub fn push_record(&mut self, record: Record) -> Result<(), WriteError> {
-        if record.bodies().iter().any(|body| body.end() > self.run) {
+        let bodies = record.bodies();
+        if bodies.iter().any(|body| body.end() > self.run || body.span > MAX_BODY) {
             return Err(WriteError::Refused("a body from another journal"));
         }
-        self.push_cbor(kind::RECORD, &record)
+        let named = self.named + bodies.iter().map(|body| body.span).sum::<u64>();
+        if named > max_named(self.frames) {
+            return Err(WriteError::Refused("so many repeats of its bodies"));
+        }
+        self.push_cbor(kind::RECORD, &record)?;
+        self.named = named;
+        Ok(())
     }
 
     pub fn push_checkpoint(&mut self, kind: u8, session: SessionId, key: &SigningKey) {

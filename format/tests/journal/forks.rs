@@ -26,8 +26,8 @@ fn a_fork_of_a_fork_carries_its_parents_bytes_and_stands_alone() {
     for at in 0..bytes.len() {
         let mut changed = bytes.clone();
         changed[at] ^= 1;
-        assert_ne!(scratch.check(&changed).verdict, Verdict::Intact, "byte {at}");
-        assert_eq!(scratch.check(&bytes[..at]).verdict, Verdict::Unsealed, "cut at {at}");
+        assert_ne!(check(&changed).verdict, Verdict::Intact, "byte {at}");
+        assert_eq!(check(&bytes[..at]).verdict, Verdict::Unsealed, "cut at {at}");
     }
 }
 
@@ -35,5 +35,5 @@ fn a_fork_of_a_fork_carries_its_parents_bytes_and_stands_alone() {
 fn a_fork_is_never_trusted_more_than_its_parent() {
     let scratch = Scratch::new();
     scratch.small_journal("a.vbj", SigningKey::generate());
-    assert_eq!(scratch.check(&fork(&scratch, "a.vbj", "b.vbj")).verdict, Verdict::Untrusted);
+    assert_eq!(check(&fork(&scratch, "a.vbj", "b.vbj")).verdict, Verdict::Untrusted);
 }

@@ -32,6 +32,11 @@ impl Scratch {
         writer
     }
 
+    pub fn load(&self, bytes: &[u8]) -> Journal {
+        std::fs::write(self.path("loaded.vbj"), bytes).unwrap();
+        Journal::load(&self.path("loaded.vbj")).unwrap()
+    }
+
     /// Three commits and a seal.
     pub fn small_journal(&self, name: &str, key: SigningKey) -> Vec<u8> {
         let writer = self.writer(name, Opening::new("small", Origin::Confined), key);
@@ -44,12 +49,10 @@ impl Scratch {
         writer.seal(EndReason::Completed).unwrap();
         std::fs::read(self.path(name)).unwrap()
     }
+}
 
-    pub fn check(&self, bytes: &[u8]) -> Report {
-        let path = self.path("checked.vbj");
-        std::fs::write(&path, bytes).unwrap();
-        verify(&path, &trust(), |_| ()).unwrap()
-    }
+pub fn check(bytes: &[u8]) -> Report {
+    verify_bytes(bytes, &trust())
 }
 
 /// Each frame's bytes.

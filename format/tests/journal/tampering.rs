@@ -10,12 +10,12 @@ const SEAL_BYTES: usize = frame::HEADER_LEN + frame::Checkpoint::LEN;
 fn every_bit_flip_is_caught() {
     let scratch = Scratch::new();
     let journal = scratch.small_journal("a.vbj", key());
-    assert_eq!(scratch.check(&journal).verdict, Verdict::Intact);
+    assert_eq!(check(&journal).verdict, Verdict::Intact);
     for bit in 0..journal.len() * 8 {
         let mut flipped = journal.clone();
         flipped[bit / 8] ^= 1 << (bit % 8);
-        let report = scratch.check(&flipped);
-        let is_other_version = report.problem.as_ref().is_some_and(|problem| problem.cause.contains("format version"));
+        let report = check(&flipped);
+        let is_other_version = report.problem.as_ref().is_some_and(|problem| problem.kind == ProblemKind::Version);
         // A damaged seal is what a crash during its write leaves.
         let expected = match bit / 8 >= journal.len() - SEAL_BYTES {
             true => Verdict::Unsealed,
@@ -32,7 +32,7 @@ fn every_cut_is_unsealed() {
     let scratch = Scratch::new();
     let journal = scratch.small_journal("a.vbj", key());
     for length in 0..journal.len() {
-        assert_eq!(scratch.check(&journal[..length]).verdict, Verdict::Unsealed, "cut at {length}");
+        assert_eq!(check(&journal[..length]).verdict, Verdict::Unsealed, "cut at {length}");
     }
 }
 
@@ -45,7 +45,7 @@ fn frames_removed_repeated_swapped_or_spliced_are_broken() {
         let mut changed = frames.clone();
         change(&mut changed);
         if changed != frames {
-            let report = scratch.check(&join(&changed));
+            let report = check(&join(&changed));
             assert!(report.verdict == Verdict::Broken && report.problem.is_some(), "{report:?}");
         }
     };
@@ -64,7 +64,7 @@ fn frames_removed_repeated_swapped_or_spliced_are_broken() {
 fn a_key_that_only_the_file_carries_is_untrusted() {
     let scratch = Scratch::new();
     let impostor = SigningKey::from_seed("test", &[8; 32]);
-    let report = scratch.check(&scratch.small_journal("a.vbj", impostor));
+    let report = check(&scratch.small_journal("a.vbj", impostor));
     assert_eq!((report.verdict, report.trusted), (Verdict::Untrusted, false));
 }
 
@@ -80,11 +80,11 @@ fn an_erasure_is_as_good_as_its_note() {
         let note = Note { signer: key.public().clone(), time: 0, reason: "private".into(), pieces: vec![leaf.digest] };
         [join(&frames), note.sign(&key)].concat()
     };
-    assert_eq!(scratch.check(&join(&frames)).verdict, Verdict::Broken);
-    assert_eq!(scratch.check(&noted_by(SigningKey::generate())).verdict, Verdict::Redacted);
-    assert_eq!(scratch.check(&noted_by(key())).verdict, Verdict::Intact);
+    assert_eq!(check(&join(&frames)).verdict, Verdict::Broken);
+    assert_eq!(check(&noted_by(SigningKey::generate())).verdict, Verdict::Redacted);
+    assert_eq!(check(&noted_by(key())).verdict, Verdict::Intact);
 
-    let journal = Journal::load(&scratch.path("checked.vbj")).unwrap();
+    let journal = scratch.load(&noted_by(key()));
     let copy_of_erased = journal.step(2).unwrap().intent.call.data;
     assert!(matches!(journal.read(copy_of_erased), Err(ReadError::Erased)));
     assert!(journal.read_marked(copy_of_erased).unwrap().starts_with(b"[erased]"));
