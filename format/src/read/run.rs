@@ -92,10 +92,10 @@ impl Journal {
     pub fn copies(&self, body: Body) -> Result<Vec<(u64, Body)>, ReadError> {
         let (mut copies, mut position) = (Vec::new(), body.start);
         while position < body.end() {
-            let page = self.page_with_position(position)?;
+            let page = self.page_with_position(position, &mut 0)?;
             let outside = || ReadError::Malformed("a body lies past the stored pieces".into());
             let (number, held) = page.locate(position).ok_or_else(outside)?;
-            let (frame, span) = (page.frame(number), held.end().min(body.end()) - position);
+            let (frame, span) = (page.frame(number)?, held.end().min(body.end()) - position);
             if frame.kind == kind::COPY {
                 let source = frame.copied().filter(|source| source.end() <= held.start).ok_or_else(outside)?;
                 copies.push((position - body.start, Body { start: source.start + (position - held.start), span }));
