@@ -37,6 +37,8 @@ pub mod kind {
     pub const SEAL: u8 = 7;
     pub const ATTACHMENT: u8 = 8;
     pub const NOTE: u8 = 9;
+    /// Kinds from here up are kept for what later releases may add to a trailer. They are not chained.
+    pub const FIRST_RESERVED: u8 = 128;
 }
 
 /// A label padded with NULs. Each use of a hash or the signing key has its own.

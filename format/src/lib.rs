@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Verbatim: its Rust API may change in any release. The file format does not.
 
+mod cbor;
 mod check;
 pub mod frame;
 mod home;

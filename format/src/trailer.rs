@@ -33,7 +33,7 @@ impl Note {
     /// None unless the key that the note names has signed it.
     pub fn open(payload: &[u8]) -> Option<Self> {
         let (signature, text) = payload.split_first_chunk()?;
-        let note: Self = minicbor_serde::from_slice(text).ok()?;
+        let note: Self = crate::cbor::decode(text)?;
         note.signer.verifies(&[&NOTE_DOMAIN[..], text].concat(), signature).then_some(note)
     }
 }

@@ -1,10 +1,10 @@
 //! Follows the chain frame by frame, as "Verifying" in `docs/format.md` describes. No I/O.
 
 use std::collections::HashSet;
+use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::cbor;
 use super::erasures::Erased;
 use super::report::{Findings, Place, Problem, ProblemKind};
 use super::session::{Expected, Session};
@@ -12,7 +12,7 @@ use crate::frame::{
     Checkpoint, Frame, HEADER_LEN, Leaf, MAGIC, MAX_BODY, MAX_FORK_DEPTH, MAX_NOTES, MAX_START, kind, max_run,
 };
 use crate::trailer::Note;
-use crate::{Digest, FORMAT_VERSION, Record, SessionId, Start, piece};
+use crate::{Digest, FORMAT_VERSION, Record, SessionId, Start, cbor, piece};
 
 /// A frame after the work that needs no context, which is done in parallel.
 pub(crate) struct Parsed<'a> {
@@ -140,6 +140,12 @@ impl Checker {
             self.session().last = kind::NOTE;
             return self.admit_note(frame.payload).map_err(|cause| (ProblemKind::Note, cause));
         }
+        if frame.kind >= kind::FIRST_RESERVED {
+            self.session().last = frame.kind;
+            let unknown = self.unknown(&format!("a trailer frame of kind {}", frame.kind));
+            self.findings.unknown.get_or_insert(unknown);
+            return Ok(());
+        }
         if self.session().has_left_chain() {
             return Err((ProblemKind::Trailer, "there is more after the end of the chain".into()));
         }
@@ -176,21 +182,25 @@ impl Checker {
         self.sessions.last_mut().expect("the start frame comes first")
     }
 
+    fn unknown(&self, what: &str) -> Problem {
+        ProblemKind::Unknown.at(self.place, format!("{what} is not known to this release of Verbatim"))
+    }
+
     fn not_understood(&mut self, what: &str) {
-        let cause = format!("{what} is not known to this release of Verbatim");
-        self.unsigned_unknown = Some(ProblemKind::Unknown.at(self.place, cause));
+        self.unsigned_unknown = Some(self.unknown(what));
         self.only_chains = true;
     }
 
     fn begin_session(&mut self, frame: Frame, leaf: &Leaf) -> Result<(), Stop> {
         #[derive(Deserialize)]
         struct Versioned {
-            version: u32,
+            /// A crash leaves zeros, so 0 is no version.
+            version: NonZeroU32,
         }
         let unreadable = || (ProblemKind::Start, "the start of the session is missing or unreadable".into());
         let payload = Some(frame.payload).filter(|payload| frame.kind == kind::START && payload.len() <= MAX_START);
         let Versioned { version } = payload.and_then(cbor::decode).ok_or_else(unreadable)?;
-        if version != FORMAT_VERSION {
+        if version.get() != FORMAT_VERSION {
             let cause = format!("format version {version} is not known to this release of Verbatim");
             self.findings.unknown = Some(ProblemKind::Version.at(self.place, &cause));
             return Err((ProblemKind::Version, cause));
@@ -263,8 +273,8 @@ impl Checker {
         if self.findings.erasures.len() >= MAX_NOTES {
             return Err(format!("there are more than {MAX_NOTES} erasure notes"));
         }
-        let note = payload.get(64..).is_some_and(cbor::is_plain).then(|| Note::open(payload)).flatten();
-        let erasure = self.erased.name(note.ok_or("an erasure note is unreadable, or its signature is wrong")?);
+        let note = Note::open(payload).ok_or("an erasure note is unreadable, or its signature is wrong")?;
+        let erasure = self.erased.name(note);
         if erasure.pieces == 0 && !self.only_chains {
             return Err("an erasure note names no erased piece that earlier notes do not".into());
         }
@@ -300,7 +310,8 @@ impl Checker {
             return self.condemn();
         }
         if let Some(unknown) = self.unsigned_unknown.take_if(|unknown| unknown.place.frame < frame) {
-            self.findings.unknown = Some(unknown);
+            self.findings.unknown.take_if(|other| other.place.frame > unknown.place.frame);
+            self.findings.unknown.get_or_insert(unknown);
         }
         let offset = offset + (HEADER_LEN + Checkpoint::LEN) as u64;
         self.findings.proven = Place { offset, frame: frame + 1, step };

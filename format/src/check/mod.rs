@@ -1,6 +1,5 @@
 //! The verifier. Every reader of a journal goes through it.
 
-mod cbor;
 mod checker;
 mod erasures;
 mod report;

@@ -131,7 +131,7 @@ pub(crate) struct Findings {
     pub problem: Option<Problem>,
     /// No crash can explain the problem.
     pub is_broken: bool,
-    /// The first signed frame that this release does not understand.
+    /// The first frame that this release does not understand, of those that are signed or in a trailer.
     pub unknown: Option<Problem>,
     pub erasures: Vec<Erasure>,
     /// Where each attached component lies.

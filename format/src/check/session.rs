@@ -50,7 +50,7 @@ impl Session {
     }
 
     pub fn has_left_chain(&self) -> bool {
-        matches!(self.last, kind::SEAL | kind::NOTE | kind::ATTACHMENT)
+        matches!(self.last, kind::SEAL | kind::NOTE | kind::ATTACHMENT | kind::FIRST_RESERVED..)
     }
 
     /// The checkpoint that would come next.

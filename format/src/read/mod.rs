@@ -162,7 +162,7 @@ impl Journal {
 
     fn record_at(&self, frame: u64) -> Result<Record, ReadError> {
         let page = self.page_with_frame(frame, &mut 0)?;
-        minicbor_serde::from_slice(page.frame(frame)?.payload).map_err(|_| ReadError::Changed)
+        cbor::decode(page.frame(frame)?.payload).ok_or(ReadError::Changed)
     }
 
     pub fn read_call(&self, call: &Call<Body>) -> Result<Call, ReadError> {
