@@ -17,15 +17,22 @@ pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", inert_json(value))
 }
 
-/// One report as JSON, with the journal that it is about.
-pub fn print_report(journal: &Path, report: &impl serde::Serialize) -> io::Result<()> {
-    #[derive(serde::Serialize)]
-    struct Line<'a, R> {
-        journal: std::borrow::Cow<'a, str>,
-        #[serde(flatten)]
-        report: R,
+/// A report, with the journal that it is about.
+#[derive(serde::Serialize)]
+pub struct About<'a, R> {
+    journal: std::borrow::Cow<'a, str>,
+    #[serde(flatten)]
+    report: R,
+}
+
+impl<'a, R> About<'a, R> {
+    pub fn new(journal: &'a Path, report: R) -> Self {
+        Self { journal: journal.to_string_lossy(), report }
     }
-    print_json(&Line { journal: journal.to_string_lossy(), report })
+}
+
+pub fn print_report(journal: &Path, report: &impl serde::Serialize) -> io::Result<()> {
+    print_json(&About::new(journal, report))
 }
 
 /// The first line of a report for people.
@@ -56,4 +63,10 @@ pub fn byte_progress(action: &'static str, total: u64) -> ProgressBar {
     }
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}").expect("a valid template");
     ProgressBar::new(total).with_style(style).with_message(action).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Drawn only on a terminal. Its length is set once it is known.
+pub fn count_progress(action: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("a valid template");
+    ProgressBar::new(0).with_style(style).with_message(action).with_finish(indicatif::ProgressFinish::AndClear)
 }

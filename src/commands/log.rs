@@ -139,7 +139,7 @@ impl<W: Write> Listing<'_, W> {
     }
 }
 
-fn line(step: &Description, origin: Option<Origin>) -> String {
+pub fn line(step: &Description, origin: Option<Origin>) -> String {
     let mut results = vec![step.result()];
     results.extend(step.duration_us.map(view::duration));
     if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {

@@ -9,6 +9,9 @@ mod ledger;
 
 mod log;
 
+mod ls;
+mod search;
+
 mod verify;
 
 #[derive(clap::Subcommand)]
@@ -18,6 +21,9 @@ pub enum Command {
     Audit(audit::Arguments),
 
     Log(log::Arguments),
+
+    Ls(ls::Arguments),
+    Search(search::Arguments),
 
     Key(key::Arguments),
     Ledger(ledger::Arguments),
@@ -31,6 +37,9 @@ impl Command {
             Self::Audit(arguments) => audit::run(arguments),
 
             Self::Log(arguments) => log::run(arguments),
+
+            Self::Ls(arguments) => ls::run(arguments),
+            Self::Search(arguments) => search::run(arguments),
 
             Self::Key(arguments) => key::run(arguments),
             Self::Ledger(arguments) => ledger::run(arguments),

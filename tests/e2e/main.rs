@@ -2,6 +2,7 @@
 
 mod support;
 
+mod catalogue;
 mod keys;
 mod ledger;
 mod verify;

@@ -17,6 +17,7 @@ pub struct Summary {
     /// The weakest of the parties' origins.
     pub origin: Origin,
     /// The start of the first thing that the user asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
     pub steps: u64,
     pub model_calls: u64,

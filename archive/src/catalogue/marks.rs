@@ -1,0 +1,100 @@
+//! What lets a search pass a session by: short hashes of the words in the names that its steps touch.
+//!
+//! Paths and hosts can be erased from a journal, so the catalogue does not hold their text.
+
+use std::collections::BTreeSet;
+
+use verbatim_format::view::{Filter, Pattern, Test, View, kind_name};
+use verbatim_format::{Digest, ReadError, Status};
+
+type Mark = [u8; 4];
+
+fn mark(field: &str, word: &str) -> Mark {
+    let digest = Digest::of(format!("{field} {word}").as_bytes());
+    *digest.0.first_chunk().expect("a digest is longer than a mark")
+}
+
+/// Every pattern begins and ends between words, unless with a `*`, so a name that it matches has its other words.
+fn words(text: &str, is_pattern: bool) -> Vec<String> {
+    let is_between =
+        |letter: char| letter.is_ascii() && !letter.is_ascii_alphanumeric() && !(is_pattern && letter == '*');
+    let words = text.split(is_between).filter(|word| !word.is_empty() && !word.contains('*'));
+    // Some letters have two forms in one case, and only both conversions make them one.
+    words.map(|word| word.to_lowercase().to_uppercase()).collect()
+}
+
+/// Sorted, and run together.
+pub fn of_journal(view: &mut View) -> Result<Vec<u8>, ReadError> {
+    let journal = view.journal();
+    let mut names: BTreeSet<_> = journal.components().into_iter().map(|party| ("component", party.name)).collect();
+    for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
+        let touched = view.touched(outline.step)?;
+        names.insert(("kind", kind_name(view.kind(&outline)?).into()));
+        names.insert(("outcome", Status::name(outline.status).into()));
+        for (field, found) in [("tool", touched.tools), ("host", touched.hosts), ("path", touched.paths)] {
+            names.extend(found.into_iter().map(|name| (field, name)));
+        }
+    }
+    let marks = names.iter().flat_map(|(field, name)| words(name, false).into_iter().map(|word| mark(field, &word)));
+    Ok(marks.collect::<BTreeSet<_>>().into_iter().flatten().collect())
+}
+
+/// For each term, its alternatives; for each of those, the marks that it needs.
+pub struct Sieve(Vec<Vec<Vec<Mark>>>);
+
+impl Sieve {
+    pub fn new(filter: &Filter) -> Self {
+        fn texts(patterns: &[Pattern]) -> Vec<&str> {
+            patterns.iter().map(Pattern::text).collect()
+        }
+        let terms = filter.terms.iter().filter(|term| !term.is_negated).filter_map(|term| {
+            let (field, alternatives) = match &term.test {
+                Test::Kind(kinds) => ("kind", kinds.iter().copied().map(kind_name).collect()),
+                Test::Outcome(outcomes) => ("outcome", outcomes.iter().copied().map(Status::name).collect()),
+                Test::Component(patterns) => ("component", texts(patterns)),
+                Test::Tool(patterns) => ("tool", texts(patterns)),
+                Test::Path(patterns) => ("path", texts(patterns)),
+                Test::Host(patterns) => ("host", patterns.iter().map(|pattern| pattern.text()).collect()),
+                _ => return None,
+            };
+            let needed = |text| words(text, true).iter().map(|word| mark(field, word)).collect();
+            Some(alternatives.into_iter().map(needed).collect())
+        });
+        Self(terms.collect())
+    }
+
+    /// False only if no step of the session can match.
+    pub fn passes(&self, marks: &[u8]) -> bool {
+        let has = |mark| marks.as_chunks().0.binary_search(mark).is_ok();
+        self.0.iter().all(|alternatives| alternatives.iter().any(|needed| needed.iter().all(has)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use verbatim_format::view::HostPattern;
+
+    use super::*;
+
+    #[test]
+    fn a_name_has_every_word_of_a_pattern_that_matches_it() {
+        const PARTS: [&str; 16] =
+            ["a", "B", "k", "\u{212a}", "s", "ſ", "ς", "Σ", "ß", "ẞ", "/", ".", "__", ":", "1", "*"];
+        let mut random = fastrand::Rng::with_seed(8);
+        let mut text = |parts| (0..random.usize(1..parts)).map(|_| PARTS[random.usize(..16)]).collect::<String>();
+        let mut matches = 0;
+        for _ in 0..150 {
+            let pattern = text(4);
+            let patterns = [Pattern::name, Pattern::tool, Pattern::path].map(|new| new(&pattern).unwrap());
+            let host = HostPattern::new(&pattern).unwrap();
+            for name in std::iter::repeat_with(|| text(7)).take(300) {
+                if host.matches(&name) || patterns.iter().any(|pattern| pattern.matches(&name)) {
+                    let held = words(&name, false);
+                    assert!(words(&pattern, true).iter().all(|word| held.contains(word)), "{pattern} in {name}");
+                    matches += 1;
+                }
+            }
+        }
+        assert!(matches > 1000);
+    }
+}

@@ -1,0 +1,70 @@
+//! The catalogue's file. It is open only for moments, and a failure here costs only time: the journals are read instead.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use redb::{Builder, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use verbatim_format::{Home, os};
+
+use super::row::Row;
+use crate::os::Stamp;
+
+/// A row's stamp, figures and marks.
+pub type Stored<'a> = (Stamp, &'a [u8], Option<&'a [u8]>);
+
+/// By the journal's file name. Another release may find other names in a step, so it starts afresh.
+const ROWS: TableDefinition<&str, Stored> = TableDefinition::new(concat!("sessions-", env!("CARGO_PKG_VERSION")));
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct Table(PathBuf);
+
+fn open_when_free<T>(open: impl Fn(&Builder) -> Result<T, DatabaseError>) -> Result<T, DatabaseError> {
+    let (mut builder, began) = (Builder::new(), Instant::now());
+    builder.set_check_integrity_on_open(true).set_cache_size(4 << 20);
+    loop {
+        match open(&builder) {
+            Err(DatabaseError::DatabaseAlreadyOpen) if began.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            opened => return opened,
+        }
+    }
+}
+
+impl Table {
+    pub fn of(home: &Home) -> Self {
+        Self(home.root().join("catalogue.redb"))
+    }
+
+    /// A file that is damaged is removed.
+    pub fn read(&self, mut visit: impl FnMut(&str, Stored)) {
+        let mut read = || {
+            let database = open_when_free(|builder| builder.open_read_only(&self.0))?;
+            for row in database.begin_read()?.open_table(ROWS)?.iter()? {
+                let (name, stored) = row?;
+                visit(name.value(), stored.value());
+            }
+            Ok(())
+        };
+        if read().is_err_and(|error: redb::Error| !matches!(error, redb::Error::DatabaseAlreadyOpen)) {
+            let _ = std::fs::remove_file(&self.0);
+        }
+    }
+
+    pub fn write(&self, removed: &[String], added: &[(&str, Stamp, Row)]) -> Result<(), redb::Error> {
+        // It exists already, or the next step says what is wrong.
+        let _ = os::create_private_file(&self.0);
+        let database = open_when_free(|builder| builder.create(&self.0))?;
+        let transaction = database.begin_write()?;
+        {
+            let mut rows = transaction.open_table(ROWS)?;
+            for name in removed {
+                rows.remove(name.as_str())?;
+            }
+            for (name, stamp, row) in added {
+                rows.insert(*name, (*stamp, &row.figures[..], row.marks.as_deref()))?;
+            }
+        }
+        Ok(transaction.commit()?)
+    }
+}

@@ -1,0 +1,13 @@
+//! Everything that this crate needs from the operating system beyond portable `std`.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// Differs after any change to a file, even one that puts its size and modification time back.
+pub type Stamp = [i64; 4];
+
+pub fn stamp(path: &Path) -> io::Result<Stamp> {
+    let metadata = path.metadata()?;
+    Ok([metadata.ino() as i64, metadata.len() as i64, metadata.ctime(), metadata.ctime_nsec()])
+}

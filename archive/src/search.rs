@@ -1,0 +1,80 @@
+//! Finds the steps that match a filter in many journals. Every hit comes from checked bytes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rayon::prelude::*;
+use verbatim_format::view::{Content, Filter, Matcher, View, gist};
+use verbatim_format::{Journal, ReadError};
+
+/// Bytes shown on each side of a match.
+const CONTEXT: usize = 48;
+/// No excerpt is looked for in a step that is larger.
+const MAX_EXCERPTED: u64 = 8 << 20;
+
+/// A journal that has been searched as far as its first hit.
+pub struct Searched {
+    pub journal: Journal,
+    matcher: Matcher,
+    first: Option<u64>,
+}
+
+fn next_hit(view: &mut View, matcher: &mut Matcher, after: u64) -> Result<Option<u64>, ReadError> {
+    let journal = view.journal();
+    for outline in (after + 1..).map_while(|step| journal.outline(step)) {
+        if matcher.matches(view, &outline)? {
+            return Ok(Some(outline.step));
+        }
+    }
+    Ok(None)
+}
+
+impl Searched {
+    pub fn open(path: &Path, filter: &Filter) -> Result<Self> {
+        let (journal, mut matcher) = (Journal::load(path)?, Matcher::new(filter));
+        let first = next_hit(&mut View::new(&journal), &mut matcher, 0)?;
+        Ok(Self { journal, matcher, first })
+    }
+
+    pub fn has_hits(&self) -> bool {
+        self.first.is_some()
+    }
+
+    /// Hands over each matching step as soon as it is found.
+    pub fn for_each_hit(&mut self, mut visit: impl FnMut(&mut View, u64) -> Result<()>) -> Result<()> {
+        let (mut view, mut hit) = (View::new(&self.journal), self.first);
+        while let Some(step) = hit {
+            visit(&mut view, step)?;
+            hit = next_hit(&mut view, &mut self.matcher, step)?;
+        }
+        Ok(())
+    }
+}
+
+/// In the order given, with a few read ahead on every core.
+pub fn each<'a>(paths: &'a [PathBuf], filter: &'a Filter) -> impl Iterator<Item = Result<Searched>> {
+    let batches = paths.chunks(4 * rayon::current_num_threads());
+    batches.flat_map(|batch| batch.par_iter().map(|path| Searched::open(path, filter)).collect::<Vec<_>>())
+}
+
+/// The text around a phrase of the filter, on one line and inert.
+pub fn excerpt(view: &View, step: u64, filter: &Filter) -> Result<Option<String>, ReadError> {
+    let recorded = view.journal().step(step)?;
+    let size = View::response_parts(&recorded)
+        .iter()
+        .map(|part| part.span)
+        .fold(recorded.intent.call.data.span, u64::saturating_add);
+    if filter.phrases().next().is_none() || size > MAX_EXCERPTED {
+        return Ok(None);
+    }
+    let bodies = view.bodies(step)?;
+    // The target is on the step's own line already.
+    Ok(bodies.named().filter(|(name, _)| *name != "target").find_map(|(name, content)| {
+        let Content::Text(text) = content else { return None };
+        let found = filter.phrases().find_map(|phrase| phrase.regex().find(text.as_bytes()))?;
+        let from = text.floor_char_boundary(found.start().saturating_sub(CONTEXT));
+        let to = text.ceil_char_boundary(found.end() + CONTEXT);
+        let ellipsis = |is_cut| if is_cut { "…" } else { "" };
+        Some(format!("{name}: {}{}{}", ellipsis(from > 0), gist(&text[from..to], 400), ellipsis(to < text.len())))
+    }))
+}

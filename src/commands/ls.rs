@@ -1,0 +1,128 @@
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use verbatim_archive::catalogue::{self, Listing, Session, Source};
+use verbatim_archive::search;
+use verbatim_format::text::{count, inert_json, inert_line};
+use verbatim_format::view::{self, Filter, Summary};
+use verbatim_format::{EndReason, Home};
+
+use crate::exit::Exit;
+use crate::output;
+
+const USUAL_ROWS: usize = 20;
+const ID_LETTERS: usize = 12;
+
+/// List the sessions of this home, newest first
+#[derive(clap::Args)]
+#[command(after_help = "\
+The filter is that of `verbatim log`. A session is listed if one of its steps matches.
+
+Example: verbatim ls 'since:2d outcome:denied'")]
+pub struct Arguments {
+    /// List only the sessions that match
+    #[arg(allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// List at most this many [default: 20, or all with --json]
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+    /// List them all
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// Print one JSON object a session
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let filter = Filter::parse(arguments.filter.as_deref().unwrap_or_default())?;
+    let Listing { mut sessions, .. } = list(&Home::from_environment()?, &filter, Source::Catalogue)?;
+    let limit = arguments.limit.unwrap_or(if arguments.all || arguments.json { usize::MAX } else { USUAL_ROWS });
+    if !catalogue::is_about_sessions(&filter) {
+        sessions = confirm(sessions, &filter, limit.saturating_add(1));
+    }
+    let has_more = sessions.len() > limit;
+    sessions.truncate(limit);
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    if arguments.json {
+        for Session { path, summary } in &sessions {
+            writeln!(out, "{}", inert_json(&output::About::new(path, summary)))?;
+        }
+    } else if !sessions.is_empty() {
+        table(&mut out, &sessions)?;
+    } else if !has_more {
+        output::note(if filter.is_empty() { "no sessions yet; try `verbatim demo`" } else { "no session matches" });
+    }
+    out.flush()?;
+    if has_more && arguments.limit.is_none() {
+        output::note(format!("these are the newest {limit}; --all lists the rest"));
+    }
+    Ok(Exit::Yes)
+}
+
+/// With progress, and a note of what is left out.
+pub fn list(home: &Home, filter: &Filter, source: Source) -> Result<Listing> {
+    let progress = output::count_progress("Reading journals");
+    let listing = catalogue::list(home, filter, source, |done, total| {
+        progress.set_length(total);
+        progress.set_position(done);
+    })?;
+    drop(progress);
+    for (path, cause) in &listing.unreadable {
+        output::note(format!("cannot read {}: {}", inert_line(&path.to_string_lossy()), inert_line(cause)));
+    }
+    if listing.moved > 0 {
+        output::note(format!(
+            "left out: {} written with -o and since moved or removed",
+            count(listing.moved, "journal")
+        ));
+    }
+    Ok(listing)
+}
+
+fn confirm(candidates: Vec<Session>, filter: &Filter, wanted: usize) -> Vec<Session> {
+    let paths: Vec<_> = candidates.iter().map(|session| session.path.clone()).collect();
+    let confirmed = candidates.into_iter().zip(search::each(&paths, filter)).filter_map(|(session, searched)| {
+        let searched =
+            searched.map_err(|error| output::report_error(&error.context(session.path.display().to_string())));
+        searched.is_ok_and(|searched| searched.has_hits()).then_some(session)
+    });
+    confirmed.take(wanted).collect()
+}
+
+fn cells(summary: &Summary) -> [String; 9] {
+    [
+        summary.session.to_string()[..ID_LETTERS].into(),
+        summary.time.to_seconds(),
+        view::gist(&summary.name, 24),
+        summary.origin.name().into(),
+        match summary.end {
+            Some(EndReason::Completed) => view::duration(summary.duration_us),
+            Some(EndReason::Failed) => "failed".into(),
+            Some(EndReason::Interrupted) => "interrupted".into(),
+            None => "no end".into(),
+        },
+        summary.model_calls.to_string(),
+        summary.tool_calls.to_string(),
+        summary.usage.input_tokens.saturating_add(summary.usage.output_tokens).to_string(),
+        summary.refusals.to_string(),
+    ]
+}
+
+fn table(out: &mut impl Write, sessions: &[Session]) -> io::Result<()> {
+    let heading = ["SESSION", "BEGAN (UTC)", "NAME", "ORIGIN", "TOOK", "MODEL", "TOOLS", "TOKENS", "REFUSED"];
+    let rows: Vec<_> = std::iter::once(heading.map(String::from))
+        .chain(sessions.iter().map(|session| cells(&session.summary)))
+        .collect();
+    let widths: [usize; 9] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max));
+    let prompts = sessions.iter().map(|session| view::gist(&catalogue::prompt(&session.path).unwrap_or_default(), 48));
+    for (row, prompt) in rows.iter().zip(std::iter::once("PROMPT".into()).chain(prompts)) {
+        let padded = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| match column {
+            ..4 => format!("{cell:width$}  "),
+            _ => format!("{cell:>width$}  "),
+        });
+        writeln!(out, "{}", padded.chain([prompt]).collect::<String>().trim_end())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use verbatim_archive::catalogue::Source;
+use verbatim_archive::search::{self, Searched};
+use verbatim_format::text::{count, inert_line};
+use verbatim_format::view::{self, Description, Filter, Time};
+use verbatim_format::{Home, SessionId, Trust, Verdict};
+
+use super::{log, ls};
+use crate::exit::Exit;
+use crate::journals::{self, TrustArguments};
+use crate::output;
+
+/// An agent resends its history, so one phrase can be in every later step.
+const SHOWN_HITS: u64 = 8;
+
+/// Find the steps that match a filter, in every session of this home
+#[derive(clap::Args)]
+#[command(after_help = "\
+The filter is that of `verbatim log`: text, and terms such as host:, path:, tool:, outcome: and since:.
+Exit status: 0 found; 1 nothing found; 3 nothing found, but a journal could not be searched to its end.
+
+Example: verbatim search 'host:example.com outcome:denied'")]
+pub struct Arguments {
+    /// Text or terms, all of which must hold for one step
+    #[arg(allow_hyphen_values = true)]
+    filter: String,
+    /// Read every journal, instead of trusting the catalogue to say which cannot match
+    #[arg(long)]
+    verify: bool,
+    /// Search this journal or folder instead of the home. May be repeated
+    #[arg(long = "in", value_name = "JOURNAL")]
+    places: Vec<PathBuf>,
+    /// Print one JSON object a step
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    trust: TrustArguments,
+}
+
+#[derive(Serialize)]
+struct Hit<'a> {
+    session: SessionId,
+    name: &'a str,
+    verdict: Verdict,
+    #[serde(flatten)]
+    step: Description,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let filter = Filter::parse(&arguments.filter)?;
+    ensure!(!filter.is_empty(), "give something to search for, such as a word or host:example.com");
+    let home = Home::from_environment()?;
+    let trust = arguments.trust.trust(&home)?;
+    let (paths, mut is_thorough): (Vec<_>, _) = if arguments.places.is_empty() {
+        let listing = ls::list(&home, &filter, if arguments.verify { Source::Journals } else { Source::Catalogue })?;
+        (listing.sessions.into_iter().map(|session| session.path).collect(), listing.unreadable.is_empty())
+    } else {
+        (arguments.places.iter().map(|place| journals::find(&home, place)).collect::<Result<Vec<_>>>()?.concat(), true)
+    };
+    let progress = output::count_progress("Searching");
+    progress.set_length(paths.len() as u64);
+    let mut is_found = false;
+    for (path, searched) in paths.iter().zip(search::each(&paths, &filter)) {
+        let shown = searched.and_then(|searched| {
+            is_found |= searched.has_hits();
+            progress.suspend(|| show(path, searched, &filter, &trust, arguments.json))
+        });
+        match shown.with_context(|| format!("cannot search all of {}", path.display())) {
+            Err(error) if output::is_closed_pipe(&error) => return Err(error),
+            Err(error) => {
+                progress.suspend(|| output::report_error(&error));
+                is_thorough = false;
+            }
+            Ok(()) => {}
+        }
+        progress.inc(1);
+    }
+    drop(progress);
+    if is_found {
+        return Ok(Exit::Yes);
+    }
+    output::note("no step matches");
+    Ok(if is_thorough { Exit::No } else { Exit::Unproven })
+}
+
+fn show(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_json: bool) -> Result<()> {
+    let report = searched.journal.report(trust);
+    let start = searched.journal.start().context("it does not begin as a journal does")?;
+    let (width, mut hits) = (report.steps.to_string().len(), 0);
+    searched.for_each_hit(|view, step| {
+        hits += 1;
+        if is_json {
+            let hit =
+                Hit { session: start.session, name: &start.name, verdict: report.verdict, step: view.describe(step)? };
+            return Ok(output::print_report(path, &hit)?);
+        }
+        if hits == 1 {
+            let (name, origin) = (view::gist(&start.name, 60), report.origin.unwrap_or(start.origin).name());
+            let (began, verdict) = (Time(start.time).to_seconds(), report.verdict.name());
+            output::print(format!("{}  {began}  {verdict}, {origin}  {name}", start.session))?;
+            if path.file_stem().is_none_or(|stem| *stem != *start.session.to_string()) {
+                output::print(format!("  in {}", inert_line(&path.to_string_lossy())))?;
+            }
+        }
+        if hits <= SHOWN_HITS {
+            output::print(format!("  {step:>width$}  {}", log::line(&view.describe(step)?, None)))?;
+            if let Some(excerpt) = search::excerpt(view, step, filter)? {
+                output::print(format!("  {:width$}    {excerpt}", ""))?;
+            }
+        }
+        Ok(())
+    })?;
+    if hits > SHOWN_HITS && !is_json {
+        output::print(format!("  and {}, which `verbatim log` lists", count(hits - SHOWN_HITS, "more step")))?;
+    }
+    match report.problem.filter(|_| report.verdict != Verdict::Unsealed) {
+        Some(problem) => anyhow::bail!("it is {} after step {}", report.verdict.name(), problem.place.step),
+        None => Ok(()),
+    }
+}
