@@ -151,7 +151,7 @@ fn journals_that_go_or_break_after_they_were_listed_are_noticed() {
     let early = bytes.len() / 4;
     bytes[early] ^= 1;
     std::fs::write(&recordings[1].path, bytes).unwrap();
-    world.run(&["search", "host:evil.example"]).exits(3).says("it is broken after step");
+    world.run(&["search", "host:absent.example"]).exits(3).says("it is broken after step");
     std::fs::write(&recordings[1].path, "junk").unwrap();
     world.run(&["search", "host:evil.example"]).exits(3).says("does not begin as a journal");
 }
