@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::ledger::{Checkpoint, LedgerError};
+use verbatim_format::redact::{self, Spot};
+use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Journal, KeyError, PublicKey, Trust, WitnessKey, key_lines};
 
 use crate::exit::Exit;
@@ -57,13 +59,13 @@ impl CheckpointArguments {
     }
 }
 
-fn read_small(path: &Path) -> Result<String> {
+pub fn read_small(path: &Path) -> Result<String> {
     const LIMIT: usize = 1 << 20;
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(LIMIT as u64 + 1).read_to_end(&mut bytes));
     ensure!(
         read.with_context(cannot_read(path))? <= LIMIT,
-        "{} is over 1 MiB, too large for a key, checkpoint or proof",
+        "{} is over 1 MiB, too large for keys, texts, a checkpoint or a proof",
         path.display()
     );
     String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8 text", path.display()))
@@ -134,4 +136,30 @@ pub fn load(path: &Path) -> Result<Journal> {
         progress.set_position(journal.progress().0);
     }
     Ok(journal)
+}
+
+/// One line for people.
+pub fn describe_spot(spot: &Spot) -> String {
+    let causes: Vec<_> = spot.causes.iter().map(ToString::to_string).collect();
+    format!("{}: {}", inert_line(&spot.location.to_string()), causes.join(", "))
+}
+
+/// For a loaded journal that is about to be handed over. Warns on stderr, and gives what it warned of.
+pub fn warn_of_secrets(journal: &Journal) -> Result<Vec<Spot>> {
+    const SHOWN: usize = 10;
+    let progress = output::byte_progress("Looking for secrets", journal.progress().1);
+    let found = redact::likely_secrets(journal, |done| progress.set_position(done));
+    let found = found.with_context(|| format!("cannot look for secrets in {}", journal.path().display()))?;
+    drop(progress);
+    if !found.is_empty() {
+        let name = journal.path().to_string_lossy();
+        let mut lines = vec![format!("warning: {} may hold secrets", inert_line(&name))];
+        lines.extend(found.iter().take(SHOWN).map(describe_spot));
+        lines.extend(
+            (found.len() > SHOWN).then(|| format!("and {}", count((found.len() - SHOWN) as u64, "more place"))),
+        );
+        lines.push("`verbatim redact JOURNAL --secrets -o FILE` makes a copy without them.".into());
+        output::note(lines.join("\n  "));
+    }
+    Ok(found)
 }

@@ -13,6 +13,7 @@ pub mod ledger;
 pub mod os;
 pub mod piece;
 mod read;
+pub mod redact;
 pub mod text;
 pub mod traffic;
 pub mod trailer;

@@ -6,6 +6,8 @@ pub mod audit;
 
 mod key;
 mod ledger;
+mod pack;
+mod redact;
 
 mod log;
 
@@ -25,6 +27,8 @@ pub enum Command {
     Ls(ls::Arguments),
     Search(search::Arguments),
 
+    Redact(redact::Arguments),
+    Pack(pack::Arguments),
     Key(key::Arguments),
     Ledger(ledger::Arguments),
 }
@@ -41,6 +45,8 @@ impl Command {
             Self::Ls(arguments) => ls::run(arguments),
             Self::Search(arguments) => search::run(arguments),
 
+            Self::Redact(arguments) => redact::run(arguments),
+            Self::Pack(arguments) => pack::run(arguments),
             Self::Key(arguments) => key::run(arguments),
             Self::Ledger(arguments) => ledger::run(arguments),
         }

@@ -204,6 +204,11 @@ impl Journal {
         serde_json::from_slice(&self.read(component.grants)?).map(Some).map_err(unreadable)
     }
 
+    /// Whether the trailer holds the component that has this digest.
+    pub fn is_attached(&self, digest: &Digest) -> bool {
+        self.findings.read().unwrap().attachments.contains_key(digest)
+    }
+
     /// The component's code, checked against its digest, if it travels in the chain or the trailer.
     pub fn read_code(&self, component: &Component) -> Result<Option<Vec<u8>>, ReadError> {
         let attached =

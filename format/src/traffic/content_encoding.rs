@@ -25,19 +25,24 @@ pub fn decode_content<'a>(content_encoding: &str, bytes: &'a [u8], limit: usize)
     within_limit(body)
 }
 
+/// `first` is the first byte of the source.
+pub(crate) fn decoder<'a>(name: &str, first: Option<u8>, source: impl Read + 'a) -> Result<Box<dyn Read + 'a>, String> {
+    Ok(match name {
+        "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(source)),
+        "deflate" => Box::new(flate2::read::ZlibDecoder::new(source)),
+        // This first byte announces a window of up to 1 GiB, an extension that HTTP does not allow.
+        "br" if first == Some(0x11) => return Err("the body is not valid br: its window is too large".into()),
+        "br" => Box::new(brotli::Decompressor::new(source, 4096)),
+        "zstd" => Box::new(zstd::Decoder::new(source).map_err(|error| format!("cannot decode zstd: {error}"))?),
+        _ => return Err(format!("the content encoding {name:?} is none of gzip, deflate, br and zstd")),
+    })
+}
+
 /// Stops one byte past the limit.
 fn decode(name: &str, bytes: &[u8], limit: usize) -> Result<Vec<u8>, String> {
     let damaged = |error: io::Error| format!("the body is not valid {name}: {error}");
     let mut source = Source { bytes, ran_out: false };
-    let decoder: Box<dyn Read> = match name {
-        "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(&mut source)),
-        "deflate" => Box::new(flate2::read::ZlibDecoder::new(&mut source)),
-        // This first byte announces a window of up to 1 GiB, an extension that HTTP does not allow.
-        "br" if bytes.first() == Some(&0x11) => return Err("the body is not valid br: its window is too large".into()),
-        "br" => Box::new(brotli::Decompressor::new(&mut source, 4096)),
-        "zstd" => Box::new(zstd::Decoder::new(&mut source).map_err(damaged)?),
-        _ => return Err(format!("the content encoding {name:?} is none of gzip, deflate, br and zstd")),
-    };
+    let decoder = decoder(name, bytes.first().copied(), &mut source)?;
     let mut decoded = Vec::new();
     let outcome = decoder.take((limit as u64).saturating_add(1)).read_to_end(&mut decoded);
     match outcome {

@@ -18,6 +18,7 @@ mod tests;
 
 pub use api::error_body;
 pub use content_encoding::decode_content;
+pub(crate) use content_encoding::decoder;
 pub use events::{Event, EventSplitter};
 pub use json::parse_json;
 pub use message::*;

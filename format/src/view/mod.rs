@@ -19,7 +19,7 @@ mod touched;
 pub use bodies::{Bodies, Content};
 pub use conversation::{Conversation, Turn};
 pub use description::{Description, Facts, Time, is_noise, kind_name};
-pub use filter::{Filter, FilterError, HostPattern, Matcher, Pattern, Phrase, Term, Test};
+pub use filter::{Filter, FilterError, HostPattern, Matcher, Pattern, Phrase, Term, Test, parse_steps};
 pub use line::{Tree, byte_size, duration, gist, token_counts};
 pub use model::{ModelAnswer, ModelCall, ProviderCall, RequestedCall};
 pub use reported::Sub;

@@ -3,6 +3,8 @@
 mod bodies;
 mod forge;
 mod forks;
+mod redaction;
+mod spellings;
 mod support;
 mod tampering;
 mod vectors;

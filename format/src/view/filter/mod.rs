@@ -7,7 +7,7 @@ mod pattern;
 use std::ops::RangeInclusive;
 
 pub use matcher::Matcher;
-pub use parse::FilterError;
+pub use parse::{FilterError, steps as parse_steps};
 pub use pattern::{HostPattern, Pattern, Phrase};
 
 use super::{Time, Touched};

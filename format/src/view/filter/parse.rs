@@ -88,7 +88,8 @@ fn choose<T: Copy>(what: &'static str, value: &str, choices: &[(T, &str)]) -> Re
     })
 }
 
-fn steps(value: &str) -> Result<RangeInclusive<u64>, FilterError> {
+/// `7`, `7..20`, `7..` or `..20`.
+pub fn steps(value: &str) -> Result<RangeInclusive<u64>, FilterError> {
     let (first, last) = value.split_once("..").or(value.split_once('-')).unwrap_or((value, value));
     let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
     let range = bound(first, 1).zip(bound(last, u64::MAX)).map(|(first, last)| first..=last);

@@ -1,0 +1,147 @@
+//! Text with one encoding undone, which remembers where each part of it came from. No I/O.
+
+use std::ops::Range;
+
+use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
+use base64::{Engine, alphabet};
+
+/// Shorter runs of base64's letters are mostly words. This many hold 9 bytes.
+const MIN_BASE64: usize = 12;
+/// Letters that are decoded, and traced back, together.
+const BASE64_GROUP: usize = 64;
+const BASE64: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
+
+#[derive(Default)]
+pub(super) struct Decoded {
+    pub bytes: Vec<u8>,
+    /// Where each segment begins in `bytes`, and its source. One as long as its source matches it byte for byte.
+    segments: Vec<(usize, Range<usize>)>,
+}
+
+impl Decoded {
+    pub fn push(&mut self, bytes: &[u8], source: Range<usize>) {
+        if !bytes.is_empty() {
+            self.segments.push((self.bytes.len(), source));
+            self.bytes.extend_from_slice(bytes);
+        }
+    }
+
+    /// The ranges of the source that a range of `bytes` came from.
+    pub fn sources(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let first = self.segments.partition_point(|(at, _)| *at <= range.start).saturating_sub(1);
+        let last = self.segments.partition_point(|(at, _)| *at < range.end);
+        let source_of = move |index: usize| {
+            let (at, source) = self.segments[index].clone();
+            let end = self.segments.get(index + 1).map_or(self.bytes.len(), |(next, _)| *next);
+            match end - at == source.len() {
+                true => source.start + range.start.saturating_sub(at)..source.start + range.end.min(end) - at,
+                false => source,
+            }
+        };
+        (first..last).map(source_of).filter(|source| !source.is_empty())
+    }
+}
+
+/// What an escape stands for.
+enum Meaning {
+    Byte(u8),
+    Letter(char),
+}
+
+/// `read` gives the meaning and length of the escape at the front of its bytes. None if there is no escape at all.
+fn undo(text: &[u8], marks: [u8; 2], read: impl Fn(&[u8]) -> Option<(Meaning, usize)>) -> Option<Decoded> {
+    let (mut decoded, mut done) = (Decoded::default(), 0);
+    for at in memchr::memchr2_iter(marks[0], marks[1], text) {
+        let Some((meaning, length)) = (at >= done).then(|| read(&text[at..])).flatten() else { continue };
+        decoded.push(&text[done..at], done..at);
+        done = at + length;
+        match meaning {
+            Meaning::Byte(byte) => decoded.push(&[byte], at..done),
+            Meaning::Letter(letter) => decoded.push(letter.encode_utf8(&mut [0; 4]).as_bytes(), at..done),
+        }
+    }
+    (done > 0).then(|| {
+        decoded.push(&text[done..], done..text.len());
+        decoded
+    })
+}
+
+fn hex_at(text: &[u8], digits: Range<usize>) -> Option<u32> {
+    text.get(digits)?.iter().try_fold(0, |value, digit| Some(value * 16 + char::from(*digit).to_digit(16)?))
+}
+
+/// One level of JSON's escapes, and of those that Python and JavaScript add when they print a string.
+pub(super) fn unescape(text: &[u8]) -> Option<Decoded> {
+    undo(text, [b'\\'; 2], |escape| {
+        let byte = match *escape.get(1)? {
+            b'u' => {
+                let first = hex_at(escape, 2..6)?;
+                if let Some(letter) = char::from_u32(first) {
+                    return Some((Meaning::Letter(letter), 6));
+                }
+                let second = escape[6..].starts_with(b"\\u").then(|| hex_at(escape, 8..12))??;
+                return Some((Meaning::Letter(char::decode_utf16([first as u16, second as u16]).next()?.ok()?), 12));
+            }
+            b'x' => return Some((Meaning::Byte(hex_at(escape, 2..4)? as u8), 4)),
+            b'b' => 8,
+            b'f' => 12,
+            b'n' => b'\n',
+            b'r' => b'\r',
+            b't' => b'\t',
+            same @ (b'"' | b'\'' | b'\\' | b'/') => same,
+            _ => return None,
+        };
+        Some((Meaning::Byte(byte), 2))
+    })
+}
+
+/// In a form, `+` is a space.
+pub(super) fn percent_decode(text: &[u8], is_form: bool) -> Option<Decoded> {
+    undo(text, [b'%', if is_form { b'+' } else { b'%' }], |escape| match escape[0] {
+        b'+' => Some((Meaning::Byte(b' '), 1)),
+        _ => Some((Meaning::Byte(hex_at(escape, 1..3)? as u8), 3)),
+    })
+}
+
+fn is_base64(byte: u8) -> bool {
+    matches!(byte, b'A'..=b'Z' | b'a'..=b'z' | b'0'..=b'9' | b'+' | b'/' | b'-' | b'_')
+}
+
+/// Stretches that may be base64, of either alphabet, and may be wrapped into lines.
+pub(super) fn base64_runs(text: &[u8]) -> Vec<Range<usize>> {
+    let (mut runs, mut at) = (Vec::<Range<usize>>::new(), 0);
+    while at < text.len() {
+        let start = at;
+        while at < text.len() && is_base64(text[at]) {
+            at += 1;
+        }
+        match runs.last_mut() {
+            Some(last) if at > start && matches!(&text[last.end..start], b"\n" | b"\r\n") => last.end = at,
+            _ if at - start >= MIN_BASE64 => runs.push(start..at),
+            _ => (),
+        }
+        at += 1;
+    }
+    runs
+}
+
+/// Adds a run's bytes, and a line feed to part them from the next. It may begin after `skip` letters of something else.
+pub(super) fn decode_base64(text: &[u8], run: Range<usize>, skip: usize, decoded: &mut Decoded) {
+    let (mut group, mut start, end) = (Vec::with_capacity(BASE64_GROUP), run.start + skip, run.end);
+    for at in start..end {
+        match text[at] {
+            b'\r' | b'\n' => (),
+            b'-' => group.push(b'+'),
+            b'_' => group.push(b'/'),
+            letter => group.push(letter),
+        }
+        if group.len() == BASE64_GROUP || at + 1 == end {
+            // One letter alone is less than a byte.
+            let whole = group.len() - usize::from(group.len() % 4 == 1);
+            decoded.push(&BASE64.decode(&group[..whole]).unwrap_or_default(), start..at + 1);
+            group.clear();
+            start = at + 1;
+        }
+    }
+    decoded.push(b"\n", end..end);
+}

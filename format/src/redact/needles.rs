@@ -1,0 +1,151 @@
+//! What is looked for, in bytes that are already decoded.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use aho_corasick::AhoCorasick;
+use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
+use serde::Serialize;
+
+use super::RedactError;
+
+/// Long content is looked for in blocks, so that it is found when it was cut short or had lines numbered.
+const BLOCK: usize = 32;
+/// Anything shorter, or with fewer distinct bytes, turns up in text that never came from the step.
+const MIN_CONTENT: usize = 8;
+const MIN_LINE: usize = 16;
+const MIN_DISTINCT: usize = 5;
+const SIEVE_BITS: u32 = 24;
+
+/// Why something is erased.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(tag = "cause", content = "which", rename_all = "snake_case")]
+pub enum Cause {
+    /// Texts and patterns count from 1, in the order given.
+    Text(usize),
+    Pattern(usize),
+    /// It looks like this kind of secret.
+    Secret(&'static str),
+    Step,
+    /// It repeats what an erased step held.
+    Repeat,
+    /// It is too large or too damaged to be searched, so it might hold anything.
+    Unsearchable,
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Text(number) => write!(formatter, "text {number}"),
+            Self::Pattern(number) => write!(formatter, "pattern {number}"),
+            Self::Secret(kind) => formatter.write_str(kind),
+            Self::Step => formatter.write_str("named step"),
+            Self::Repeat => formatter.write_str("repeat of a named step"),
+            Self::Unsearchable => formatter.write_str("too large or damaged to search"),
+        }
+    }
+}
+
+pub(super) type Found<'a> = &'a mut dyn FnMut(Cause, Range<usize>);
+
+/// What erased steps held.
+#[derive(Default)]
+pub(super) struct Content {
+    short: HashSet<Vec<u8>>,
+    blocks: HashSet<[u8; BLOCK]>,
+    /// Spares most places in a text the lookup in `blocks`.
+    sieve: Vec<u64>,
+}
+
+fn sieve_place(block: &[u8; BLOCK]) -> (usize, u64) {
+    let words = block.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let hash = words.fold(0u64, |hash, word| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let bit = hash >> (u64::BITS - SIEVE_BITS);
+    ((bit / 64) as usize, 1 << (bit % 64))
+}
+
+fn is_distinctive(bytes: &[u8]) -> bool {
+    (0..bytes.len()).filter(|at| !bytes[..*at].contains(&bytes[*at])).nth(MIN_DISTINCT - 1).is_some()
+}
+
+impl Content {
+    pub fn add(&mut self, text: &[u8]) {
+        self.add_stretch(text.trim_ascii(), MIN_CONTENT);
+        for line in text.split(|byte| *byte == b'\n') {
+            self.add_stretch(line.trim_ascii(), MIN_LINE);
+        }
+    }
+
+    fn add_stretch(&mut self, text: &[u8], least: usize) {
+        if (least..BLOCK).contains(&text.len()) && is_distinctive(text) {
+            self.short.insert(text.into());
+        }
+        for block in text.as_chunks().0.iter().chain(text.last_chunk()).filter(|block| is_distinctive(*block)) {
+            let (word, bit) = sieve_place(block);
+            self.sieve.resize(1 << (SIEVE_BITS - 6), 0);
+            self.sieve[word] |= bit;
+            self.blocks.insert(*block);
+        }
+    }
+
+    fn find_blocks(&self, text: &[u8], found: Found) {
+        if self.blocks.is_empty() {
+            return;
+        }
+        for (at, block) in text.array_windows().enumerate() {
+            let (word, bit) = sieve_place(block);
+            if self.sieve[word] & bit != 0 && self.blocks.contains(block) {
+                found(Cause::Repeat, at..at + BLOCK);
+            }
+        }
+    }
+}
+
+pub(super) struct Needles {
+    /// The texts, then the short content.
+    literals: AhoCorasick,
+    texts: usize,
+    patterns: Vec<(Cause, Regex)>,
+    /// Tells in one pass which patterns are worth a pass of their own.
+    any_pattern: RegexSet,
+    content: Content,
+}
+
+impl Needles {
+    pub fn new(texts: &[String], patterns: &[(Cause, &str)], content: Content) -> Result<Self, RedactError> {
+        if texts.iter().any(String::is_empty) {
+            return Err(RedactError::EmptyText);
+        }
+        let literals = texts.iter().map(String::as_bytes).chain(content.short.iter().map(Vec::as_slice));
+        let literals = AhoCorasick::new(literals).map_err(|_| RedactError::TooMuch("the texts are too long"))?;
+        let compile = |(cause, pattern): &(Cause, &str)| {
+            let regex = RegexBuilder::new(pattern).multi_line(true).crlf(true).build();
+            regex.map(|regex| (*cause, regex)).map_err(|error| RedactError::Pattern(*cause, error.to_string()))
+        };
+        let compiled = patterns.iter().map(compile).collect::<Result<_, _>>()?;
+        let any_pattern =
+            RegexSetBuilder::new(patterns.iter().map(|(_, pattern)| pattern)).multi_line(true).crlf(true).build();
+        let any_pattern = any_pattern.map_err(|_| RedactError::TooMuch("the patterns are too large together"))?;
+        Ok(Self { literals, texts: texts.len(), patterns: compiled, any_pattern, content })
+    }
+
+    pub fn longest_text(&self) -> usize {
+        self.literals.max_pattern_len()
+    }
+
+    pub fn find(&self, text: &[u8], found: Found) {
+        if self.literals.patterns_len() > 0 {
+            for hit in self.literals.find_overlapping_iter(text) {
+                let index = hit.pattern().as_usize();
+                found(if index < self.texts { Cause::Text(index + 1) } else { Cause::Repeat }, hit.range());
+            }
+        }
+        if !self.patterns.is_empty() {
+            for index in self.any_pattern.matches(text) {
+                let (cause, regex) = &self.patterns[index];
+                regex.find_iter(text).filter(|hit| !hit.is_empty()).for_each(|hit| found(*cause, hit.range()));
+            }
+        }
+        self.content.find_blocks(text, found);
+    }
+}

@@ -1,0 +1,98 @@
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use verbatim_format::Home;
+use verbatim_format::redact::{self, Redaction, Selection};
+use verbatim_format::text::{count, inert_line};
+use verbatim_format::view::{byte_size, parse_steps};
+
+use super::verify;
+use crate::exit::Exit;
+use crate::journals::{self, TrustArguments};
+use crate::output;
+
+/// Write a copy of a journal with text or steps erased. Its signatures still check
+#[derive(clap::Args)]
+#[command(after_help = "\
+Text is found in resent history, compressed bodies, JSON escapes, URLs and base64, and split between stream deltas.
+The pieces that hold it, of up to 4 KiB in model traffic, are erased whole.
+
+Example: verbatim redact incident.vbj --text 'Ada Lovelace' --secrets -o shared.vbj")]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub struct Arguments {
+    #[arg(value_name = "JOURNAL")]
+    journal: PathBuf,
+    /// Erase this exact text. May be repeated
+    #[arg(long = "text", value_name = "TEXT", group = "what", allow_hyphen_values = true)]
+    texts: Vec<String>,
+    /// Erase each line of this file as a text, which keeps it out of the shell's history
+    #[arg(long, value_name = "FILE", group = "what")]
+    text_file: Option<PathBuf>,
+    /// Erase what this regular expression matches. May be repeated
+    #[arg(long = "pattern", value_name = "REGEX", group = "what", allow_hyphen_values = true)]
+    patterns: Vec<String>,
+    /// Erase these steps (7, or 7..9,12), the steps beneath them, and their content wherever it is repeated
+    #[arg(long = "step", value_name = "STEPS", group = "what", value_delimiter = ',', value_parser = parse_steps)]
+    steps: Vec<RangeInclusive<u64>>,
+    /// Erase what looks like a key, token or password
+    #[arg(long, group = "what")]
+    secrets: bool,
+    /// Why, for whoever verifies the copy
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// The copy, which must not exist yet
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    trust: TrustArguments,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn read_texts(path: &Path) -> Result<Vec<String>> {
+    let text = journals::read_small(path)?;
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
+    let texts: Vec<_> = lines.filter(|line| !line.is_empty()).map(String::from).collect();
+    ensure!(!texts.is_empty(), "{} holds no text; put one on each line", path.display());
+    Ok(texts)
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let Arguments { mut texts, patterns, steps, secrets, output: copy, .. } = arguments;
+    texts.extend(arguments.text_file.as_deref().map(read_texts).transpose()?.unwrap_or_default());
+    let selection = Selection { texts, patterns, steps, secrets, reason: arguments.reason.unwrap_or_default() };
+    let home = Home::from_environment()?;
+    let path = home.find_journal(&arguments.journal)?;
+    let journal = journals::load(&path)?;
+    let (key, trust) = (home.signing_key()?, arguments.trust.trust(&home)?);
+    let progress = output::byte_progress("Searching", journal.progress().1);
+    let redaction =
+        redact::redact(&journal, &selection, &copy, (&key, &trust), move |done| progress.set_position(done))
+            .with_context(|| format!("cannot redact {}", path.display()))?;
+    if arguments.json {
+        output::print_report(&copy, &redaction)?;
+    } else {
+        output::print(describe(&copy, &redaction))?;
+    }
+    for cause in &redaction.unmatched {
+        output::note(format!("warning: {cause} was found nowhere; check its spelling and case"));
+    }
+    for remnant in &redaction.remaining {
+        output::note(format!("{} is still in {}, which cannot be erased", remnant.cause, remnant.place));
+    }
+    Ok(if redaction.remaining.is_empty() { Exit::Yes } else { Exit::No })
+}
+
+fn describe(copy: &Path, redaction: &Redaction) -> String {
+    let erased = &redaction.erased;
+    let mut lines = vec![match erased.iter().map(|spot| spot.bytes).sum() {
+        0 => format!("Nothing was erased in {}", inert_line(&copy.to_string_lossy())),
+        bytes => {
+            format!("Erased {} in {}, and any later copy of it:", byte_size(bytes), count(erased.len() as u64, "place"))
+        }
+    }];
+    lines.extend(erased.iter().map(|spot| format!("{:>9}  {}", byte_size(spot.bytes), journals::describe_spot(spot))));
+    format!("{}\n{}", lines.join("\n  "), verify::describe(copy, &redaction.report))
+}
