@@ -1,8 +1,10 @@
 //! The journal's promises, tested through the crate's public functions.
 
 mod bodies;
+mod crashes;
 mod forge;
 mod forks;
+mod large;
 mod redaction;
 mod spellings;
 mod support;

@@ -5,7 +5,7 @@ use verbatim_format::frame::{Frame, MAGIC};
 use verbatim_format::*;
 
 pub fn key() -> SigningKey {
-    SigningKey::from_seed("test", &[7; 32])
+    crate::forge::named_key("recorder")
 }
 
 pub fn trust() -> Trust {

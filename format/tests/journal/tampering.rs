@@ -63,7 +63,7 @@ fn frames_removed_repeated_swapped_or_spliced_are_broken() {
 #[test]
 fn a_key_that_only_the_file_carries_is_untrusted() {
     let scratch = Scratch::new();
-    let impostor = SigningKey::from_seed("test", &[8; 32]);
+    let impostor = SigningKey::from_seed(key().public().name(), &[8; 32]);
     let report = check(&scratch.small_journal("a.vbj", impostor));
     assert_eq!((report.verdict, report.trusted), (Verdict::Untrusted, false));
 }
