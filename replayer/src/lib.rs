@@ -1,1 +1,3 @@
 pub mod audit;
+pub mod json_diff;
+pub mod process;

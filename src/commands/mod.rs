@@ -14,10 +14,19 @@ mod log;
 mod ls;
 mod search;
 
+mod mcp;
+mod record;
+mod replay;
+mod replay_process;
+
 mod verify;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Record(record::Arguments),
+    Mcp(mcp::Arguments),
+    Replay(replay::Arguments),
+
     Verify(verify::Arguments),
 
     Audit(audit::Arguments),
@@ -36,6 +45,10 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<Exit> {
         match self {
+            Self::Record(arguments) => record::run(arguments),
+            Self::Mcp(arguments) => mcp::run(arguments),
+            Self::Replay(arguments) => replay::run(arguments),
+
             Self::Verify(arguments) => verify::run(arguments),
 
             Self::Audit(arguments) => audit::run(arguments),

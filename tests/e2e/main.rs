@@ -5,4 +5,6 @@ mod support;
 mod catalogue;
 mod keys;
 mod ledger;
+mod process;
+
 mod verify;

@@ -11,3 +11,4 @@ if [ ! -e "$VERBATIM_TOOLS/smol.gguf" ]; then
     "$VERBATIM_TOOLS/venv/bin/python" to_gguf.py "$VERBATIM_TOOLS/smol.part"
     mv "$VERBATIM_TOOLS/smol.part" "$VERBATIM_TOOLS/smol.gguf"
 fi
+need_node agents @anthropic-ai/claude-code@2.1.358 @anthropic-ai/sdk@1.25.0

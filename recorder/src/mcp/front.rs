@@ -1,0 +1,115 @@
+//! The process that an MCP client starts: it carries lines between its standard streams, the session and the server.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::message::MAX_MESSAGE;
+use super::{Link, Outbox, Packet, Server};
+use crate::os::Signals;
+use crate::process::CommandLine;
+
+/// How long a server's output is read after it has ended. A process that it left behind may hold the pipe for ever.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// Gives the server's exit status.
+pub(super) async fn run(mut link: Link, server: Option<Server>) -> Result<u8> {
+    let mut signals = Signals::catch()?;
+    let starts_server = match link.next().await {
+        Some(Packet::Welcome(starts_server)) => starts_server,
+        Some(Packet::Refusal(cause)) => bail!(cause),
+        _ => bail!("the enclosing session has ended"),
+    };
+    let (out, (to_server, from_client)) = (link.out.clone(), unbounded_channel());
+    let client = async {
+        read_lines(tokio::io::stdin(), |line| out.send(Packet::Client(line))).await.context("the client's input")?;
+        out.send(Packet::ClientEnded);
+        std::future::pending().await
+    };
+    let server = async {
+        let status = match server.filter(|_| starts_server) {
+            Some(Server::Program(line)) => run_program(&line, from_client, &out, &mut signals).await?,
+            Some(Server::Remote(remote)) => tokio::select! {
+                ended = remote.bridge(from_client, &out) => ended.map(|()| 0)?,
+                status = signals.next() => status,
+            },
+            None => {
+                drop(from_client);
+                signals.next().await
+            }
+        };
+        out.send(Packet::ServerEnded(status));
+        std::future::pending().await
+    };
+    let session = async {
+        let (mut to_server, mut stdout) = (Some(to_server), tokio::io::stdout());
+        loop {
+            match link.next().await {
+                Some(Packet::Client(line)) => drop(to_server.as_ref().map(|server| server.send(line))),
+                // A client that has stopped reading closes its output next.
+                Some(Packet::Server(line)) => drop(write_line(&mut stdout, line).await),
+                Some(Packet::ClientEnded) => to_server = None,
+                Some(Packet::ServerEnded(status)) => return Ok(status),
+                Some(Packet::Refusal(cause)) => bail!(cause),
+                _ => bail!("the enclosing session has ended"),
+            }
+        }
+    };
+    tokio::select! {
+        ended = client => ended,
+        ended = server => ended,
+        ended = session => ended,
+    }
+}
+
+async fn run_program(
+    line: &CommandLine,
+    mut from_client: UnboundedReceiver<Vec<u8>>,
+    out: &Outbox,
+    signals: &mut Signals,
+) -> Result<u8> {
+    let mut command = line.command();
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().with_context(|| line.cannot_start())?;
+    let (mut stdin, stdout) = (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
+    tokio::spawn(async move {
+        while let Some(line) = from_client.recv().await
+            && write_line(&mut stdin, line).await.is_ok()
+        {}
+    });
+    let reading =
+        async { read_lines(stdout, |line| out.send(Packet::Server(line))).await.context("the server's output") };
+    let (mut reading, mut exit) = (std::pin::pin!(reading), std::pin::pin!(signals.pass_on_until_exit(&mut child)));
+    tokio::select! {
+        read = &mut reading => {
+            read?;
+            Ok(exit.await?)
+        }
+        status = &mut exit => {
+            tokio::time::timeout(LAST_WORDS, reading).await.unwrap_or(Ok(()))?;
+            Ok(status?)
+        }
+    }
+}
+
+async fn read_lines(input: impl AsyncRead + Unpin, mut take: impl FnMut(Vec<u8>)) -> Result<()> {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    loop {
+        let mut line = Vec::new();
+        if (&mut input).take(MAX_MESSAGE as u64 + 1).read_until(b'\n', &mut line).await? == 0 {
+            return Ok(());
+        }
+        line.pop_if(|last| *last == b'\n');
+        ensure!(line.len() <= MAX_MESSAGE, "a message is longer than 256 MiB");
+        take(line);
+    }
+}
+
+async fn write_line(output: &mut (impl AsyncWrite + Unpin), mut line: Vec<u8>) -> std::io::Result<()> {
+    line.push(b'\n');
+    output.write_all(&line).await?;
+    output.flush().await
+}

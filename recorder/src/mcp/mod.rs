@@ -1,0 +1,106 @@
+//! The Model Context Protocol: standing in front of a server, and offering components as one.
+//!
+//! The process that a client starts only carries messages. Each goes over a [`Link`] to whoever holds the session,
+//! which records it and sends it back to be delivered, or answers it from a journal.
+
+mod door;
+mod front;
+mod headers;
+mod link;
+mod message;
+mod remote;
+mod tap;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use verbatim_format::{Home, Opening, Origin};
+
+pub use self::door::{Door, SESSION_VARIABLE};
+pub use self::link::{Link, Outbox, Packet};
+pub use self::message::{INTERNAL_ERROR, Message, Place, error_response};
+pub use self::remote::Remote;
+pub use self::tap::{SERVER_ENDED, relay};
+use crate::process::secrets::{self, Secret, Secrets};
+use crate::process::{CommandLine, end_reason, file_name};
+
+/// The first packet on a link.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    /// What stands for the server: its command line, or its URL alone.
+    pub words: Vec<String>,
+    /// Those that only the joining process knows.
+    pub secrets: Vec<Secret>,
+}
+
+pub enum Server {
+    Program(CommandLine),
+    Remote(Remote),
+}
+
+impl Server {
+    fn hello(&self) -> Hello {
+        let (words, own_secrets) = match self {
+            Self::Program(line) => (line.words(), Vec::new()),
+            Self::Remote(remote) => (vec![remote.shown_url()], remote.secrets()),
+        };
+        Hello { secrets: [secrets::of_this_process(&words), own_secrets].concat(), words }
+    }
+}
+
+/// The name of a server's party: the host of its URL, or the last part of its program or script.
+pub fn server_name(words: &[String]) -> String {
+    const LAUNCHERS: &[&str] = &["bash", "bun", "bunx", "deno", "node", "npx", "run", "sh", "uv", "uvx"];
+    let program = words.first().map_or("", String::as_str);
+    if let Some(host) = url::Url::parse(program).ok().as_ref().and_then(url::Url::host_str) {
+        return host.into();
+    }
+    let is_launcher = |name: &&str| LAUNCHERS.contains(name) || name.starts_with("python");
+    let mut names = words.iter().filter(|word| !word.starts_with('-')).map(|word| file_name(word));
+    let named = names.find(|name| !is_launcher(name)).filter(|name| !name.contains(char::is_whitespace));
+    named.unwrap_or(file_name(program)).into()
+}
+
+pub struct Served {
+    /// The server's exit status.
+    pub status: u8,
+    /// None if an enclosing session was joined.
+    pub journal: Option<PathBuf>,
+}
+
+/// Speaks for `server` on this process's standard input and output.
+pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Served> {
+    let hello = server.hello();
+    if let Some(link) = door::join(&hello).await? {
+        return Ok(Served { status: front::run(link, Some(server)).await?, journal: None });
+    }
+    match &server {
+        Server::Program(line) => line.check()?,
+        Server::Remote(remote) => drop(remote.headers()?),
+    }
+    let secrets = Secrets::default();
+    secrets.add(hello.secrets.clone());
+    let name = secrets.scrubber().scrub_text(&server_name(&hello.words));
+    let recording = Home::from_environment()?.record(output, Opening::new(&name, Origin::Observed))?;
+    let (near, far) = Link::pair();
+    let (status, relayed) =
+        tokio::join!(front::run(near, Some(server)), relay(&recording.writer, None, &secrets, hello, far));
+    recording.seal(end_reason(&status))?;
+    relayed?;
+    Ok(Served { status: status?, journal: Some(recording.path) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_is_named_after_what_its_launcher_runs() {
+        let name = |line: &str| server_name(&line.split('|').map(String::from).collect::<Vec<_>>());
+        assert_eq!(name("npx|-y|@scope/server-files|/srv"), "server-files");
+        assert_eq!(name("/venv/bin/python3|tools/weather.py"), "weather.py");
+        assert_eq!(name("sh|-c|exec server --token x"), "sh");
+        assert_eq!(name("https://mcp.example/v1"), "mcp.example");
+    }
+}

@@ -1,0 +1,161 @@
+//! Puts the messages between one client and one server on the record.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use verbatim_format::{Answer, Call, Declaration, Op, Origin, Role, Status, WriteError, Writer};
+
+use super::{Hello, Link, Message, Packet, server_name};
+use crate::exchange::commit;
+use crate::gateway::ABANDONED;
+use crate::process::secrets::Secrets;
+use crate::process::{exit_answer, process_call};
+
+/// The code of a request whose server ended while the client was still waiting. A replay ends there too.
+pub const SERVER_ENDED: &str = "server-ended";
+
+/// A connection is a process step, with a step beneath it for each request and notification.
+pub(super) struct Tap<'a> {
+    writer: &'a Arc<Writer>,
+    secrets: &'a Secrets,
+    component: u32,
+    step: u64,
+    /// The steps of unanswered requests, by whether the server sent them and their id.
+    open: HashMap<(bool, String), u64>,
+    /// The client's requests that the server is working on, with their progress tokens.
+    working: BTreeMap<u64, Option<String>>,
+    has_client_ended: bool,
+    pub requests: u64,
+}
+
+impl<'a> Tap<'a> {
+    pub fn begin(
+        writer: &'a Arc<Writer>,
+        parent: Option<u64>,
+        component: u32,
+        secrets: &'a Secrets,
+        words: &[String],
+    ) -> Result<Self, WriteError> {
+        let step = writer.begin(parent, component, &process_call(words, "", secrets))?;
+        let (open, working) = Default::default();
+        Ok(Self { writer, secrets, component, step, open, working, has_client_ended: false, requests: 0 })
+    }
+
+    /// Gives the step of each message in the line.
+    pub fn record(&mut self, line: &[u8], from_server: bool) -> Result<Vec<u64>, WriteError> {
+        Message::split(line).0.iter().map(|message| self.record_one(message, from_server)).collect()
+    }
+
+    fn record_one(&mut self, message: &Message, from_server: bool) -> Result<u64, WriteError> {
+        let (scrubber, id) = (self.secrets.scrubber(), message.key(Message::ID).unwrap_or_default());
+        let data = scrubber.scrub(message.bytes);
+        if message.is_response()
+            && let Some(step) = self.open.remove(&(!from_server, id.clone()))
+        {
+            self.working.remove(&step);
+            self.writer.finish(step, &Answer { data, ..outcome(message) })?;
+            return Ok(step);
+        }
+        let target = message.method().into_iter().chain(message.subject()).collect::<Vec<_>>().join(" ");
+        let call = Call::new(Op::Mcp { from_server }).target(scrubber.scrub_text(&target)).data(data);
+        let parent = if from_server { self.cause_of(message) } else { None };
+        let step = self.writer.begin(parent.or(Some(self.step)), self.component, &call)?;
+        if !message.is_request() {
+            if message.method() == Some("notifications/cancelled")
+                && let Some(cancelled) =
+                    message.key(Message::CANCELLED_ID).and_then(|id| self.open.get(&(from_server, id)))
+            {
+                self.working.remove(cancelled);
+            }
+            self.writer.finish(step, &Answer::default())?;
+            return Ok(step);
+        }
+        if let Some(earlier) = self.open.insert((from_server, id), step) {
+            self.working.remove(&earlier);
+            self.writer.finish(earlier, &Answer::failure(Status::Incomplete, ABANDONED, "its id was used again"))?;
+        }
+        self.requests += u64::from(!from_server);
+        // A subscription stays open for good, and what comes through it has other causes.
+        if !from_server && message.method() != Some("subscriptions/listen") {
+            self.working.insert(step, message.key(Message::OFFERED_TOKEN));
+        }
+        Ok(step)
+    }
+
+    /// The request that a server's own message belongs to. Only progress says so; for the rest it is the newest.
+    fn cause_of(&self, message: &Message) -> Option<u64> {
+        let token = message.key(Message::PROGRESS_TOKEN);
+        let mut newest_first = self.working.iter().rev();
+        newest_first.find(|(_, offered)| token.is_none() || **offered == token).map(|(step, _)| *step)
+    }
+
+    pub fn client_ended(&mut self) {
+        self.has_client_ended = true;
+    }
+
+    /// `status` is None if the server's end was not seen. Gives the number of the client's requests.
+    pub fn end(self, status: Option<u8>) -> Result<u64, WriteError> {
+        let mut unanswered: Vec<_> = self.open.into_values().collect();
+        unanswered.sort_unstable();
+        for step in unanswered {
+            let (code, message) = match status {
+                Some(_) if !self.has_client_ended && self.working.contains_key(&step) => {
+                    (SERVER_ENDED, "the server ended before it answered")
+                }
+                _ => (ABANDONED, "the connection ended with no answer to it"),
+            };
+            self.writer.finish(step, &Answer::failure(Status::Incomplete, code, message))?;
+        }
+        let unseen = || Answer::failure(Status::Incomplete, ABANDONED, "the server's end was not seen");
+        self.writer.finish(self.step, &status.map_or_else(unseen, exit_answer))?;
+        Ok(self.requests)
+    }
+}
+
+fn outcome(response: &Message) -> Answer {
+    let failed = |code: &str| Answer { status: Status::Error, code: Some(code.into()), ..Answer::default() };
+    if !response.value["error"].is_null() {
+        failed("protocol")
+    } else if response.value["result"]["isError"] == true {
+        failed("tool")
+    } else {
+        Answer::default()
+    }
+}
+
+/// Records a link to an outside server, and gives the number of the client's requests.
+pub async fn relay(
+    writer: &Arc<Writer>,
+    parent: Option<u64>,
+    secrets: &Secrets,
+    hello: Hello,
+    mut link: Link,
+) -> Result<u64, WriteError> {
+    let out = link.out.clone();
+    let relaying = async {
+        let name = secrets.scrubber().scrub_text(&server_name(&hello.words));
+        let component = writer.declare(Declaration::outside(&name, Role::Server, Origin::Observed))?;
+        let mut tap = Tap::begin(writer, parent, component, secrets, &hello.words)?;
+        commit(writer).await?;
+        out.send(Packet::Welcome(true));
+        while let Some(packet) = link.next().await {
+            match &packet {
+                Packet::Client(line) => {
+                    tap.record(line, false)?;
+                    commit(writer).await?;
+                }
+                Packet::Server(line) => drop(tap.record(line, true)?),
+                Packet::ClientEnded => tap.client_ended(),
+                Packet::ServerEnded(status) => {
+                    let requests = tap.end(Some(*status))?;
+                    out.send(packet);
+                    return Ok(requests);
+                }
+                _ => continue,
+            }
+            out.send(packet);
+        }
+        tap.end(None)
+    };
+    relaying.await.inspect_err(|error: &WriteError| out.send(Packet::Refusal(error.to_string())))
+}

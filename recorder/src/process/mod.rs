@@ -1,0 +1,169 @@
+//! Runs an outside command with its model and MCP calls routed to a back end: the recorder, or a replay.
+
+mod record;
+pub mod secrets;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::process::Command;
+use tokio::sync::watch;
+use verbatim_format::{Answer, Call, EndReason, Op};
+
+pub use self::record::{Recorded, record};
+use self::secrets::Secrets;
+use crate::gateway::{Gateway, ModelCall, Provider, Responder, placeholder};
+use crate::mcp::{Door, Hello, Link, SESSION_VARIABLE};
+use crate::os::{self, Signals};
+
+/// How long MCP servers get to end by themselves after the command has.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub trait Backend: Send + Sync + 'static {
+    fn secrets(&self) -> &Secrets;
+
+    fn exchange(&self, call: ModelCall, out: Responder) -> impl Future<Output = ()> + Send;
+
+    /// The command made a call that never reached [`Self::exchange`].
+    fn refused(&self, cause: &str);
+
+    /// Serves one `verbatim mcp` or `verbatim serve` that the command has started.
+    fn join(&self, hello: Hello, link: Link) -> impl Future<Output = ()> + Send;
+}
+
+/// Work that must reach its end before the journal is sealed or the verdict is given.
+#[derive(Clone, Default)]
+pub struct Tasks(watch::Sender<()>);
+
+impl Tasks {
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let running = self.0.subscribe();
+        tokio::spawn(async move {
+            work.await;
+            drop(running);
+        });
+    }
+
+    pub async fn finished(&self) {
+        self.0.closed().await;
+    }
+}
+
+/// A program and its arguments.
+pub struct CommandLine(pub Vec<OsString>);
+
+impl CommandLine {
+    pub fn words(&self) -> Vec<String> {
+        self.0.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.0[0]);
+        // Whoever is on the record has no use for the key that signs it.
+        command.args(&self.0[1..]).env_remove("VERBATIM_KEY");
+        command
+    }
+
+    /// Fails before a journal is made for a command that cannot start.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            os::is_program(&self.0[0]),
+            "{}: there is no such program, or it is not executable",
+            self.cannot_start()
+        );
+        Ok(())
+    }
+
+    pub fn cannot_start(&self) -> String {
+        format!("cannot start `{}`", self.0[0].display())
+    }
+}
+
+/// The last part of a path. Names of parties cannot be erased, so they say no more than this.
+pub fn file_name(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+}
+
+/// Gives the command's exit status, as a shell would. Each of `keys` holds a placeholder.
+pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>) -> Result<u8> {
+    let gateway = Gateway::bind().await.context("cannot listen on 127.0.0.1")?;
+    let door = Door::open()?;
+    backend.secrets().add([secrets::unnamed(gateway.token())]);
+
+    let mut command = line.command();
+    command.env(SESSION_VARIABLE, door.path());
+    for provider in Provider::ALL {
+        let [usual, other] = provider.url_variables();
+        command.env(usual, gateway.base_url(provider));
+        if std::env::var_os(other).is_some() {
+            command.env(other, gateway.base_url(provider));
+        }
+        let held = provider.keys().map(|(name, _)| name);
+        let wanted = provider.key_variables().iter().copied().filter(|name| keys.iter().any(|key| key == name));
+        command.envs(held.chain(wanted).map(|name| (name, placeholder(name))));
+    }
+    keep_from_proxies(&mut command);
+
+    let mut signals = Signals::catch()?;
+    let mut child = command.spawn().with_context(|| line.cannot_start())?;
+    let (calls, links, (stop, stopped)) = (Tasks::default(), Tasks::default(), watch::channel(()));
+    let status = tokio::select! {
+        status = signals.pass_on_until_exit(&mut child) => status,
+        never = gateway.serve(backend.clone(), calls.clone()) => match never {},
+        never = door.serve(backend, links.clone(), stopped) => match never {},
+    };
+    calls.finished().await;
+    let _ = tokio::time::timeout(GRACE, links.finished()).await;
+    drop(stop);
+    links.finished().await;
+    Ok(status?)
+}
+
+/// A proxy would be sent the token, and could not reach the gateway.
+fn keep_from_proxies(command: &mut Command) {
+    let get = |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_ascii_uppercase())).ok();
+    if ["http_proxy", "https_proxy", "all_proxy"].into_iter().any(|name| get(name).is_some()) {
+        let direct = match get("no_proxy").as_deref() {
+            None | Some("") => "127.0.0.1".into(),
+            Some("*") => "*".into(),
+            Some(others) => format!("{others},127.0.0.1"),
+        };
+        command.env("no_proxy", &direct).env("NO_PROXY", &direct);
+    }
+}
+
+/// The step of an outside process.
+pub(crate) fn process_call(words: &[String], detail: &str, secrets: &Secrets) -> Call {
+    let scrubber = secrets.scrubber();
+    let arguments: Vec<_> = words.iter().skip(1).map(|word| scrubber.scrub_text(word)).collect();
+    Call::new(Op::Process)
+        .target(scrubber.scrub_text(words.first().map_or("", String::as_str)))
+        .detail(scrubber.scrub_text(detail))
+        .data(serde_json::Value::from(arguments).to_string())
+}
+
+pub(crate) fn end_reason(status: &Result<u8>) -> EndReason {
+    match status {
+        Ok(0) => EndReason::Completed,
+        Ok(129 | 130 | 143) => EndReason::Interrupted,
+        _ => EndReason::Failed,
+    }
+}
+
+pub(crate) fn exit_answer(status: u8) -> Answer {
+    let numbers = vec![status.into()];
+    match status {
+        0 => Answer::numbers(numbers),
+        _ => Answer { numbers, ..Answer::error("exit", format!("exit status {status}")) },
+    }
+}
+
+/// Does not wait for work that is left over, such as a read of standard input, which cannot be cancelled.
+pub fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let value = runtime.block_on(work);
+    runtime.shutdown_background();
+    Ok(value)
+}

@@ -1,0 +1,93 @@
+//! Records an outside process into a journal of its own.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use verbatim_format::{Answer, Declaration, Home, Opening, Origin, Role, Writer};
+
+use super::secrets::{self, Secrets};
+use super::{Backend, CommandLine, end_reason, exit_answer, file_name, process_call};
+use crate::exchange::commit;
+use crate::gateway::{Forwarder, ModelCall, Responder, Upstreams};
+use crate::mcp::{self, Hello, Link};
+
+pub struct Recorded {
+    pub path: PathBuf,
+    /// The command's exit status.
+    pub status: u8,
+    pub model_calls: u64,
+    pub mcp_calls: u64,
+    /// Why a call was neither made nor recorded, if one was not.
+    pub refusal: Option<String>,
+}
+
+struct Recorder {
+    writer: Arc<Writer>,
+    step: u64,
+    forwarder: Forwarder,
+    secrets: Secrets,
+    model_calls: AtomicU64,
+    mcp_calls: AtomicU64,
+    refusal: Mutex<Option<String>>,
+}
+
+impl Backend for Recorder {
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    async fn exchange(&self, call: ModelCall, out: Responder) {
+        self.model_calls.fetch_add(1, Ordering::Relaxed);
+        self.forwarder.forward(call, &self.secrets.scrubber(), out).await;
+    }
+
+    fn refused(&self, cause: &str) {
+        self.refusal.lock().unwrap().get_or_insert_with(|| cause.into());
+    }
+
+    async fn join(&self, hello: Hello, link: Link) {
+        match mcp::relay(&self.writer, Some(self.step), &self.secrets, hello, link).await {
+            Ok(calls) => drop(self.mcp_calls.fetch_add(calls, Ordering::Relaxed)),
+            Err(error) => self.refused(&format!("{error:#}")),
+        }
+    }
+}
+
+pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> Result<Recorded> {
+    line.check()?;
+    let (upstreams, words, secrets) = (Upstreams::from_environment()?, line.words(), Secrets::default());
+    secrets.add(secrets::of_this_process(&words));
+    let name = secrets.scrubber().scrub_text(file_name(&words[0]));
+    let recording = home.record(output, Opening::new(&name, Origin::Observed))?;
+    let writer = recording.writer.clone();
+    let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
+    let wiring = upstreams.wiring.clone();
+    let step = writer.begin(None, component, &process_call(&words, &serde_json::to_string(&wiring)?, &secrets))?;
+    commit(&writer).await?;
+
+    let recorder = Arc::new(Recorder {
+        forwarder: Forwarder::new(writer.clone(), step, component, upstreams),
+        writer: writer.clone(),
+        step,
+        secrets,
+        model_calls: 0.into(),
+        mcp_calls: 0.into(),
+        refusal: Mutex::default(),
+    });
+    let ran = super::run(line, &wiring.keys, recorder.clone()).await;
+    let answer = match &ran {
+        Ok(status) => exit_answer(*status),
+        Err(error) => Answer::error("not-started", format!("{error:#}")),
+    };
+    writer.finish(step, &answer)?;
+    recording.seal(end_reason(&ran))?;
+    Ok(Recorded {
+        path: recording.path,
+        status: ran?,
+        model_calls: recorder.model_calls.load(Ordering::Relaxed),
+        mcp_calls: recorder.mcp_calls.load(Ordering::Relaxed),
+        refusal: recorder.refusal.lock().unwrap().take(),
+    })
+}

@@ -1,0 +1,182 @@
+//! Plays the part of an MCP server from the journal.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::Value;
+use verbatim_format::{Kind, ReadError};
+use verbatim_recorder::mcp::{
+    INTERNAL_ERROR, Message, Outbox, Packet, Place, SERVER_ENDED, error_response, server_name,
+};
+use verbatim_recorder::scrub::Scrubber;
+
+use super::miss::Miss;
+use super::script::{identity, is_timing};
+use super::{State, document};
+
+const SUBSCRIPTION_IN_NOTICE: Place = &["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
+const SUBSCRIPTION_IN_RESULT: Place = &["result", "_meta", "io.modelcontextprotocol/subscriptionId"];
+
+/// A message without the labels that a client makes up anew in each run.
+pub(super) fn content_of(mut message: Value) -> Value {
+    let remove = |value: Option<&mut Value>, keys: &[&str]| {
+        let fields = value.and_then(Value::as_object_mut);
+        fields.is_some_and(|fields| {
+            fields.retain(|key, _| !keys.contains(&key.as_str()));
+            fields.is_empty()
+        })
+    };
+    remove(Some(&mut message), &["id"]);
+    if remove(message.pointer_mut("/params/_meta"), &["progressToken", "traceparent", "tracestate", "baggage"])
+        && remove(message.get_mut("params"), &["_meta"])
+    {
+        remove(Some(&mut message), &["params"]);
+    }
+    message
+}
+
+enum Action {
+    /// Say what the server said at this step. If that is a request, the rest waits for its answer.
+    Say(u64),
+    Send(Vec<u8>),
+    /// The server ended here, with this status.
+    End(u8),
+}
+
+type Job = VecDeque<Action>;
+
+pub(super) struct Connection {
+    server: usize,
+    out: Outbox,
+    /// The live spelling of each recorded id, and of each progress token.
+    ids: HashMap<String, String>,
+    tokens: HashMap<String, String>,
+    /// The server's requests by id: each one's step, unless its answer was never recorded, and what waits for it.
+    asked: HashMap<String, (Option<u64>, Job)>,
+}
+
+impl Connection {
+    /// Fails with the explanation if no such server was recorded.
+    pub fn open(state: &mut State, words: &[String], out: Outbox) -> Result<Self, String> {
+        let identity = identity(words, &state.tape);
+        let Some(&server) = state.script.by_identity.get(&document::digest(&identity)) else {
+            let recorded = state.script.servers.iter().map(|server| (server.step, server.identity.clone()));
+            let call = format!("starting the MCP server {}", server_name(words));
+            return Err(state.tape.miss(Miss::nearest(&call, &identity, recorded)));
+        };
+        out.send(Packet::Welcome(false));
+        let mut connection = Self { server, out, ids: HashMap::new(), tokens: HashMap::new(), asked: HashMap::new() };
+        let opening = state.script.servers[server].openings.pop_front().unwrap_or_default();
+        connection.play(state, opening.into_iter().map(Action::Say).collect());
+        Ok(connection)
+    }
+
+    pub fn hear(&mut self, state: &mut State, line: &[u8], scrubber: &Scrubber) {
+        let (messages, is_batch) = Message::split(line);
+        let (mut job, mut answers, mut afterwards) = (Job::new(), Vec::new(), Job::new());
+        for message in &messages {
+            let id = message.raw(Message::ID).filter(|_| message.is_request());
+            let (method, server) = (message.method().unwrap_or_default(), &state.script.servers[self.server]);
+            if message.is_response()
+                && let Some((step, waiting)) = message.key(Message::ID).and_then(|id| self.asked.remove(&id))
+            {
+                if let Some(route) = step.map(|step| server.route_of_answer(self.server, step)) {
+                    // The tape keeps a miss, and an answer cannot be answered.
+                    let _ = state.tape.take(&route, message.bytes, scrubber);
+                }
+                self.play(state, waiting);
+            } else if is_timing(method) {
+                answers.extend(id.map(|id| format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{}}}}"#).into_bytes()));
+            } else {
+                let route = server.route(self.server, method.split(' ').next().unwrap_or_default());
+                let answer = state.tape.take(&route, message.bytes, scrubber).and_then(|step| {
+                    let read = self.answer(state, step, message, &mut job, &mut afterwards);
+                    state.tape.checked(step, read).ok_or_else(|| format!("step {step} of the journal cannot be read"))
+                });
+                let refusal = |cause| id.map(|id| error_response(id, INTERNAL_ERROR, &format!("verbatim: {cause}")));
+                answers.extend(answer.unwrap_or_else(refusal));
+            }
+        }
+        job.extend(Message::join(answers, is_batch).map(Action::Send));
+        job.extend(afterwards);
+        self.play(state, job);
+    }
+
+    /// Gives the response to `live`, and adds what the server said before and after it.
+    fn answer(
+        &mut self,
+        state: &State,
+        number: u64,
+        live: &Message,
+        before: &mut Job,
+        after: &mut Job,
+    ) -> Result<Option<Vec<u8>>, ReadError> {
+        let journal = &state.journal;
+        let step = journal.step(number)?;
+        let request = journal.read(step.intent.call.data)?;
+        let request = Message::new(&request);
+        let label = |place| Some((request.key(place)?, live.raw(place)?.to_owned()));
+        self.tokens.extend(label(Message::OFFERED_TOKEN));
+        if live.method() == Some("subscriptions/listen") {
+            self.ids.extend(label(Message::ID));
+        }
+        let is_message =
+            |step: &u64| journal.outline(*step).is_some_and(|step| step.kind == Kind::Mcp && step.is_proven);
+        before.extend(journal.children(Some(number)).into_iter().filter(is_message).map(Action::Say));
+        let later = state.script.afterwards.get(&number).into_iter().flatten().copied().map(Action::Say);
+        if live.method() == Some("subscriptions/listen") {
+            before.extend(later)
+        } else {
+            after.extend(later)
+        }
+
+        let Some(id) = live.raw(Message::ID).filter(|_| live.is_request()) else { return Ok(None) };
+        let Some(answer) = step.answer() else {
+            return Ok(Some(error_response(id, INTERNAL_ERROR, "verbatim: the recording stopped before the answer")));
+        };
+        if answer.has_code(SERVER_ENDED) {
+            let process = journal.step(step.intent.parent.unwrap_or_default())?;
+            after.push_back(Action::End(
+                process.answer().and_then(|end| end.numbers.first()).map_or(1, |status| *status as u8),
+            ));
+        }
+        let response = journal.read(answer.data)?;
+        Ok((!response.is_empty())
+            .then(|| Message::new(&response).with(&[(Message::ID, id), (SUBSCRIPTION_IN_RESULT, id)])))
+    }
+
+    fn play(&mut self, state: &mut State, mut job: Job) {
+        while let Some(action) = job.pop_front() {
+            match action {
+                Action::Send(line) => self.out.send(Packet::Server(line)),
+                Action::End(status) => self.out.send(Packet::ServerEnded(status)),
+                Action::Say(step) => {
+                    let said = self.say(state, step, &mut job);
+                    state.tape.checked(step, said);
+                }
+            }
+        }
+    }
+
+    /// Takes `rest` away if it must wait.
+    fn say(&mut self, state: &State, number: u64, rest: &mut Job) -> Result<(), ReadError> {
+        let step = state.journal.step(number)?;
+        let bytes = state.journal.read(step.intent.call.data)?;
+        let message = Message::new(&bytes);
+        if message.method() == Some("ping") {
+            return Ok(());
+        }
+        if let Some(id) = message.key(Message::ID).filter(|_| message.is_request()) {
+            let was_answered = step.answer().is_some_and(|answer| !answer.data.is_empty());
+            let waiting = if was_answered { (Some(number), std::mem::take(rest)) } else { (None, Job::new()) };
+            // Should two connections' requests meet here under one id, neither's work may be lost.
+            if let Some((_, earlier)) = self.asked.insert(id, waiting) {
+                rest.extend(earlier);
+            }
+        }
+        let labels = [(Message::PROGRESS_TOKEN, &self.tokens), (SUBSCRIPTION_IN_NOTICE, &self.ids)];
+        let live =
+            labels.into_iter().filter_map(|(place, live)| Some((place, live.get(&message.key(place)?)?.as_str())));
+        self.out.send(Packet::Server(message.with(&live.collect::<Vec<_>>())));
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! A call that the journal has no answer for, and how it differs from the nearest that it has.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+use verbatim_format::text::inert_line;
+
+use crate::json_diff::{Difference, differences};
+
+/// Of one miss: so many are looked for, and so many shown to people.
+const MAX_DIFFERENCES: usize = 64;
+const MAX_SHOWN: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    NoMatch,
+    /// It was recorded, but fewer times.
+    UsedUp,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Miss {
+    pub call: String,
+    pub cause: Cause,
+    pub nearest_step: Option<u64>,
+    pub differences: Vec<Difference>,
+    /// Rules under which the nearest step would answer it.
+    pub ignore: Vec<String>,
+}
+
+impl Miss {
+    pub(super) fn new(call: &str, cause: Cause, nearest_step: Option<u64>) -> Self {
+        Self { call: call.into(), cause, nearest_step, differences: Vec::new(), ignore: Vec::new() }
+    }
+
+    /// `candidates` are steps with their requests. Of equally near ones the first is taken.
+    pub(super) fn nearest(call: &str, asked: &Value, candidates: impl Iterator<Item = (u64, Value)>) -> Self {
+        let compared = candidates.map(|(step, recorded)| (step, differences(&recorded, asked, MAX_DIFFERENCES)));
+        let distance = |found: &[Difference]| found.iter().map(|difference| 16 + difference.weight).sum::<usize>();
+        let Some((step, differences)) = compared.min_by_key(|(_, found)| distance(found)) else {
+            return Self::new(call, Cause::NoMatch, None);
+        };
+        let paths = differences.iter().map(|difference| difference.path.clone());
+        let ignore = if differences.len() < MAX_DIFFERENCES { paths.collect() } else { Vec::new() };
+        Self { differences, ignore, ..Self::new(call, Cause::NoMatch, Some(step)) }
+    }
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let call = inert_line(&self.call);
+        match (self.cause, self.nearest_step) {
+            (Cause::UsedUp, Some(step)) => {
+                write!(formatter, "{call}: its recorded answers are used up; the last was step {step}")?
+            }
+            (_, Some(step)) => write!(formatter, "{call}: no recorded call matches; the nearest is step {step}")?,
+            (_, None) => write!(formatter, "{call}: no recorded call matches, and none like it is left")?,
+        }
+        for Difference { path, recorded, replayed, .. } in self.differences.iter().take(MAX_SHOWN) {
+            let shown = |value: &Option<String>| inert_line(value.as_deref().unwrap_or("(nothing)")).into_owned();
+            let (path, recorded, replayed) = (inert_line(path), shown(recorded), shown(replayed));
+            write!(formatter, "\n  at {path}\n    recorded: {recorded}\n    replayed: {replayed}")?;
+        }
+        if self.differences.len() > MAX_SHOWN {
+            write!(formatter, "\n  and at other places, which --json lists")?;
+        } else if !self.ignore.is_empty() {
+            write!(formatter, "\n  if that does not matter:")?;
+            for rule in &self.ignore {
+                write!(formatter, " --ignore '{}'", inert_line(rule).replace('\'', r"'\''"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! Runs an outside command again, and answers its model and MCP calls from a journal. Nothing here can reach a network.
+
+mod document;
+mod exchange;
+mod mcp;
+mod miss;
+mod rules;
+mod script;
+mod tape;
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use serde::Serialize;
+use verbatim_format::Journal;
+use verbatim_recorder::gateway::{ModelCall, Provider, Responder, Wiring};
+use verbatim_recorder::mcp::{Hello, Link, Packet};
+use verbatim_recorder::process::secrets::{self, Secrets};
+use verbatim_recorder::process::{self, Backend, CommandLine};
+
+use self::exchange::Response;
+pub use self::miss::{Cause, Miss};
+pub use self::rules::{PRESETS, Rules};
+use self::script::Script;
+pub use self::tape::Unused;
+use self::tape::{Route, Tape};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Matched,
+    Diverged,
+    Broken,
+    Incomplete,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    /// Why it is `broken` or `incomplete`.
+    pub reason: Option<String>,
+    pub trusted: bool,
+    /// Always `outward`: only the calls that left the process were compared.
+    pub comparison: &'static str,
+    pub ignore: Vec<String>,
+    pub recorded_calls: u64,
+    pub answered_calls: u64,
+    pub missed_calls: u64,
+    /// The first few of each.
+    pub misses: Vec<Miss>,
+    pub unused: Vec<Unused>,
+    /// The command's exit status, or None if it was not run.
+    pub status: Option<u8>,
+    pub recorded_status: Option<u64>,
+}
+
+struct State {
+    journal: Arc<Journal>,
+    script: Script,
+    tape: Tape,
+}
+
+struct Replayer {
+    wiring: Option<Wiring>,
+    secrets: Secrets,
+    state: Mutex<State>,
+}
+
+/// `checked` is the journal's own report. With `needs_trust`, a journal that no trusted key signed is not played.
+pub async fn replay(
+    journal: Journal,
+    checked: &verbatim_format::Report,
+    needs_trust: bool,
+    rules: Rules,
+    line: &CommandLine,
+) -> Result<Report> {
+    use verbatim_format::Verdict::{Broken, Conflict, Unsupported};
+    let problem = || checked.problem.as_ref().map_or("it is not what was signed", |problem| &problem.cause).to_owned();
+    let refusal = match checked.verdict {
+        Broken | Conflict => Some((Verdict::Broken, problem())),
+        Unsupported => Some((Verdict::Incomplete, format!("this release cannot read all of it: {}", problem()))),
+        _ if needs_trust && !checked.trusted => Some((Verdict::Incomplete, "no given key signed it".into())),
+        _ => None,
+    };
+    let (journal, is_whole) = (Arc::new(journal), checked.sealed && checked.problem.is_none());
+    let mut tape = Tape::new(journal.clone(), rules, is_whole);
+    let script = if refusal.is_none() { Script::read(&journal, &mut tape) } else { Script::default() };
+    let replayer = Arc::new(Replayer {
+        wiring: script.wiring.clone(),
+        secrets: Secrets::default(),
+        state: Mutex::new(State { journal, script, tape }),
+    });
+    let status = if refusal.is_none() { Some(replayer.clone().run(line).await?) } else { None };
+
+    let State { script, tape, .. } = &mut *replayer.state.lock().unwrap();
+    let (unused, tally) = (tape.unused(), std::mem::take(&mut tape.tally));
+    let incomplete = |reason: &str| (Verdict::Incomplete, Some(reason.to_owned()));
+    let (verdict, reason) = match (refusal, &tally.doubt) {
+        (Some((verdict, reason)), _) => (verdict, Some(reason)),
+        _ if tally.has_diverged => (Verdict::Diverged, None),
+        (_, Some(doubt)) => incomplete(doubt),
+        _ if !unused.is_empty() => (Verdict::Diverged, None),
+        _ if !is_whole => incomplete("the journal has no seal, so the recording may have gone on"),
+        _ if tally.answered == 0 => incomplete("the journal holds no model or MCP call of a process"),
+        _ => (Verdict::Matched, None),
+    };
+    Ok(Report {
+        verdict,
+        reason,
+        trusted: checked.trusted,
+        comparison: "outward",
+        ignore: tape.rules.texts(),
+        recorded_calls: tape.recorded(),
+        answered_calls: tally.answered,
+        missed_calls: tally.missed,
+        misses: tally.misses,
+        unused,
+        status,
+        recorded_status: script.status,
+    })
+}
+
+impl Replayer {
+    async fn run(self: Arc<Self>, line: &CommandLine) -> Result<u8> {
+        line.check()?;
+        self.secrets.add(secrets::of_this_process(&line.words()));
+        let keys = match &self.wiring {
+            Some(wiring) => wiring.keys.clone(),
+            None => Provider::ALL.map(|provider| provider.key_variables()[0].into()).into(),
+        };
+        process::run(line, &keys, self).await
+    }
+
+    fn respond(&self, call: &ModelCall) -> Result<Response, String> {
+        let scrubber = self.secrets.scrubber();
+        let target = |url: &str| scrubber.scrub_text(&format!("{} {url}", call.method));
+        let route = match self.wiring.as_ref().and_then(|wiring| wiring.url(call).ok()) {
+            Some(url) => Route::Http(target(url.as_str())),
+            None => Route::HttpEnding(target(&call.path)),
+        };
+        let State { journal, tape, .. } = &mut *self.state.lock().unwrap();
+        let step = tape.take(&route, &call.body, &scrubber)?;
+        let response = tape.checked(step, Response::read(journal, step));
+        response.ok_or_else(|| format!("step {step} of the journal cannot be read"))
+    }
+}
+
+impl Backend for Replayer {
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    async fn exchange(&self, call: ModelCall, out: Responder) {
+        match self.respond(&call.plain()) {
+            Ok(response) => response.send(&call.path, out).await,
+            Err(explanation) => out.fail(400, &call.path, &explanation).await,
+        }
+    }
+
+    fn refused(&self, cause: &str) {
+        self.state.lock().unwrap().tape.miss(Miss::new(cause, Cause::NoMatch, None));
+    }
+
+    async fn join(&self, hello: Hello, mut link: Link) {
+        let scrubber = self.secrets.scrubber();
+        let words: Vec<_> = hello.words.iter().map(|word| scrubber.scrub_text(word)).collect();
+        let opened = mcp::Connection::open(&mut self.state.lock().unwrap(), &words, link.out.clone());
+        let mut connection = match opened {
+            Ok(connection) => connection,
+            Err(explanation) => return link.out.send(Packet::Refusal(explanation)),
+        };
+        while let Some(packet) = link.next().await {
+            match packet {
+                Packet::Client(line) => {
+                    connection.hear(&mut self.state.lock().unwrap(), &line, &self.secrets.scrubber())
+                }
+                Packet::ClientEnded => return link.out.send(Packet::ServerEnded(0)),
+                Packet::ServerEnded(_) => return link.out.send(packet),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Ignore rules: the parts of a request that may differ from the recording.
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
+use serde_json::Value;
+
+use super::document;
+use crate::json_diff::is_plain_key_letter;
+
+/// Each is a name and the text of a rules file.
+pub const PRESETS: &[(&str, &str)] = &[("claude-code", include_str!("presets/claude-code.ignore"))];
+
+const MAX_SEGMENTS: usize = 256;
+
+enum Segment {
+    Key(String),
+    Index(usize),
+    /// Every field or item.
+    Any,
+    /// This value and all those inside it.
+    Descend,
+}
+
+struct Rule {
+    text: String,
+    path: Vec<Segment>,
+    /// With one, only the parts of strings that it matches are ignored.
+    pattern: Option<Regex>,
+}
+
+#[derive(Default)]
+pub struct Rules(Vec<Rule>);
+
+impl Rules {
+    /// `PATH`, or `PATH ~ REGEX`.
+    pub fn add(&mut self, text: &str) -> Result<()> {
+        let text = text.trim();
+        let rule = parse(text).with_context(|| format!("the ignore rule `{text}` cannot be used"))?;
+        self.0.push(rule);
+        Ok(())
+    }
+
+    /// One rule a line; lines that start with `#` are comments.
+    pub fn add_lines(&mut self, text: &str) -> Result<()> {
+        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let mut rules = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        rules.try_for_each(|(number, line)| self.add(line).with_context(|| format!("line {number}")))
+    }
+
+    pub fn texts(&self) -> Vec<String> {
+        self.0.iter().map(|rule| rule.text.clone()).collect()
+    }
+
+    pub(super) fn apply(&self, mut value: Value) -> Value {
+        for rule in &self.0 {
+            rule.apply(&mut value, &rule.path);
+        }
+        if !self.0.is_empty() {
+            drop_ignored(&mut value, &document::ignored());
+        }
+        value
+    }
+}
+
+impl Rule {
+    fn apply(&self, value: &mut Value, path: &[Segment]) {
+        match (path, &self.pattern) {
+            ([], None) => *value = document::ignored(),
+            ([], Some(pattern)) => erase_matches(value, pattern),
+            ([Segment::Key(key), rest @ ..], _) => {
+                value.get_mut(key).into_iter().for_each(|inner| self.apply(inner, rest))
+            }
+            ([Segment::Index(index), rest @ ..], _) => {
+                value.get_mut(index).into_iter().for_each(|inner| self.apply(inner, rest));
+            }
+            ([Segment::Any, rest @ ..], _) => inside(value).for_each(|inner| self.apply(inner, rest)),
+            ([Segment::Descend, rest @ ..], _) => {
+                self.apply(value, rest);
+                inside(value).for_each(|inner| self.apply(inner, path));
+            }
+        }
+    }
+}
+
+fn inside(value: &mut Value) -> Box<dyn Iterator<Item = &mut Value> + '_> {
+    match value {
+        Value::Array(items) => Box::new(items.iter_mut()),
+        Value::Object(fields) => Box::new(fields.values_mut()),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
+fn erase_matches(value: &mut Value, pattern: &Regex) {
+    if let Value::String(text) = value
+        && let std::borrow::Cow::Owned(rest) = pattern.replace_all(text, "")
+    {
+        *text = rest;
+    }
+    inside(value).for_each(|inner| erase_matches(inner, pattern));
+}
+
+/// An ignored value may as well be missing. In the middle of a list it stays, so that the other items keep their paths.
+fn drop_ignored(value: &mut Value, ignored: &Value) {
+    match value {
+        Value::Array(items) => while items.pop_if(|last| last == ignored).is_some() {},
+        Value::Object(fields) => fields.retain(|_, field| field != ignored),
+        _ => return,
+    }
+    inside(value).for_each(|inner| drop_ignored(inner, ignored));
+}
+
+fn parse(text: &str) -> Result<Rule> {
+    let mut rest = text.strip_prefix('$').context("it must start with `$`, as in $.metadata.user_id")?;
+    let mut path = Vec::new();
+    while !rest.is_empty() && !rest.starts_with([' ', '\t', '~']) {
+        if rest.starts_with("..") {
+            ensure!(!path.iter().any(|segment| matches!(segment, Segment::Descend)), "it can have only one `..`");
+            path.push(Segment::Descend);
+            rest = &rest[if rest.starts_with("..[") { 2 } else { 1 }..];
+        }
+        let (segment, after) = parse_segment(rest)
+            .with_context(|| format!("`{rest}` starts with none of .key, [\"key\"], [0], [*], .* and ..key"))?;
+        path.push(segment);
+        ensure!(path.len() <= MAX_SEGMENTS, "its path has more than {MAX_SEGMENTS} parts");
+        rest = after;
+    }
+    let pattern = match rest.trim_start().strip_prefix('~').map(str::trim_start) {
+        None if rest.is_empty() => None,
+        None | Some("") => bail!("only ` ~ ` and a regular expression can follow its path"),
+        Some(pattern) => Some(Regex::new(pattern)?),
+    };
+    Ok(Rule { text: text.into(), path, pattern })
+}
+
+fn parse_segment(text: &str) -> Option<(Segment, &str)> {
+    if let Some(rest) = text.strip_prefix(".*").or(text.strip_prefix("[*]")) {
+        return Some((Segment::Any, rest));
+    }
+    if let Some(rest) = text.strip_prefix('.') {
+        let (key, rest) = rest.split_at(rest.find(|letter| !is_plain_key_letter(letter)).unwrap_or(rest.len()));
+        return (!key.is_empty()).then(|| (Segment::Key(key.into()), rest));
+    }
+    let inner = text.strip_prefix('[')?;
+    if inner.starts_with('"') {
+        let mut strings = serde_json::Deserializer::from_str(inner).into_iter();
+        let key = strings.next()?.ok()?;
+        return Some((Segment::Key(key), inner[strings.byte_offset()..].strip_prefix(']')?));
+    }
+    let (index, rest) = inner.split_once(']')?;
+    Some((Segment::Index(index.parse().ok()?), rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::json_diff::differences;
+
+    fn applied(lines: &str, value: Value) -> Value {
+        let mut rules = Rules::default();
+        rules.add_lines(lines).unwrap();
+        rules.apply(value)
+    }
+
+    #[test]
+    fn a_rule_takes_out_what_it_names_and_no_more() {
+        let value = || json!({"id": 1, "m": [{"id": 2, "t": "on 2031-01-02, go"}], "a.b": 3});
+        assert_eq!(applied("$..id\n$[\"a.b\"]", value()), json!({"m": [{"t": "on 2031-01-02, go"}]}));
+        assert_eq!(applied("$.m[*].t\n$.m[4]\n$.id.x", value()), json!({"id": 1, "m": [{"id": 2}], "a.b": 3}));
+        assert_eq!(applied("\u{feff}# dates\r\n\r\n $.m ~ [0-9-]{10} \r\n", value())["m"][0]["t"], "on , go");
+    }
+
+    #[test]
+    fn a_bad_rule_is_refused_with_its_line() {
+        for rule in ["model", "$.", "$..", "$.a[", "$.a[-1]", "$.a b", "$.a ~", "$.a ~ (", "$..a..b", "$.é"] {
+            let error = Rules::default().add_lines(&format!("\n{rule}")).unwrap_err();
+            assert!(format!("{error:#}").starts_with(&format!("line 2: the ignore rule `{rule}`")), "{error:#}");
+        }
+    }
+
+    fn random(rng: &mut fastrand::Rng, depth: u8) -> Value {
+        const KEYS: [&str; 6] = ["a", "b", "", "x ~ y", "\"]", "*"];
+        match rng.u8(..if depth == 0 { 2 } else { 5 }) {
+            0 => rng.u8(..2).into(),
+            1 => KEYS[rng.usize(..2)].into(),
+            2 => (0..rng.u8(..4)).map(|_| random(rng, depth - 1)).collect(),
+            _ => (0..rng.u8(..4)).map(|_| (KEYS[rng.usize(..6)], random(rng, depth - 1))).collect(),
+        }
+    }
+
+    #[test]
+    fn the_paths_of_a_difference_are_rules_that_accept_it() {
+        for seed in 0..2000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (left, right) = (json!([random(&mut rng, 3)]), json!([random(&mut rng, 3)]));
+            assert_eq!(document::parse(left.to_string().as_bytes()), left);
+            let paths: Vec<_> = differences(&left, &right, usize::MAX).into_iter().map(|found| found.path).collect();
+            assert_eq!(paths.is_empty(), document::digest(&left) == document::digest(&right));
+            assert_eq!(applied(&paths.join("\n"), left), applied(&paths.join("\n"), right), "seed {seed}");
+        }
+    }
+}

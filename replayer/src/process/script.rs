@@ -1,0 +1,161 @@
+//! Sorts the steps of a journal into calls that the process must make again, and what its MCP servers said unasked.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::{Value, json};
+use verbatim_format::{Journal, Kind, Op, Origin, Outline, ReadError, Step};
+use verbatim_recorder::gateway::Wiring;
+use verbatim_recorder::mcp::server_name;
+use verbatim_recorder::process::file_name;
+
+use super::document;
+use super::tape::{Route, Tape};
+
+/// The gateway takes no longer URL.
+const MAX_TARGET: u64 = 64 << 10;
+
+/// All the connections to one MCP server. They share their calls, since clients open them in no fixed order.
+pub(super) struct Server {
+    pub name: String,
+    /// The step of its first connection.
+    pub step: u64,
+    pub identity: Value,
+    /// For each connection, what it said before the client had said anything.
+    pub openings: VecDeque<Vec<u64>>,
+}
+
+#[derive(Default)]
+pub(super) struct Script {
+    /// None if the journal was not made by `record`.
+    pub wiring: Option<Wiring>,
+    pub status: Option<u64>,
+    pub servers: Vec<Server>,
+    pub by_identity: HashMap<blake3::Hash, usize>,
+    /// What a server said outside any request, by the client's last message before it.
+    pub afterwards: HashMap<u64, Vec<u64>>,
+    connections: HashMap<u64, Connection>,
+}
+
+struct Connection {
+    server: usize,
+    opening: usize,
+    last_from_client: Option<u64>,
+}
+
+/// Whether a message is sent by the clock, and so says nothing about what the agent does.
+pub(super) fn is_timing(method: &str) -> bool {
+    matches!(method, "ping" | "notifications/cancelled" | "notifications/progress")
+}
+
+/// A server is known by its arguments and its program's name, wherever that is installed.
+pub(super) fn identity(words: &[String], tape: &Tape) -> Value {
+    let mut words = words.to_vec();
+    if let Some(program) = words.first_mut().filter(|program| !program.contains("://")) {
+        *program = file_name(program).into();
+    }
+    tape.rules.apply(json!({"command": words}))
+}
+
+impl Server {
+    pub fn route(&self, number: usize, method: &str) -> Route {
+        let method = if method.is_empty() { "a message with no method" } else { method };
+        Route::Mcp(number, format!("{method} to {}", self.name))
+    }
+
+    pub fn route_of_answer(&self, number: usize, step: u64) -> Route {
+        self.route(number, &format!("the answer to step {step}"))
+    }
+}
+
+impl Script {
+    /// Steps that no signature covers are left out.
+    pub fn read(journal: &Journal, tape: &mut Tape) -> Self {
+        let parties = journal.components();
+        let mut script = Self::default();
+        for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
+            let is_outside = || parties[outline.component as usize - 1].origin != Origin::Confined;
+            if matches!(outline.kind, Kind::Process | Kind::Exchange | Kind::Mcp) && outline.is_proven && is_outside() {
+                let added = script.add(journal, &outline, tape);
+                tape.checked(outline.step, added);
+            }
+        }
+        script
+    }
+
+    fn add(&mut self, journal: &Journal, outline: &Outline, tape: &mut Tape) -> Result<(), ReadError> {
+        let step = journal.step(outline.step)?;
+        let call = &step.intent.call;
+        if call.target.span > MAX_TARGET {
+            return Err(ReadError::Malformed("its target is longer than 64 KiB".into()));
+        }
+        let target = || Ok::<_, ReadError>(String::from_utf8_lossy(&journal.read(call.target)?).into_owned());
+        match call.op {
+            Op::Exchange => tape.add(outline.step, Route::Http(target()?), call.data),
+            Op::Process if outline.parent.is_none() && !call.detail.is_empty() => {
+                self.status = step.answer().and_then(|answer| answer.numbers.first().copied());
+                self.wiring = serde_json::from_slice(&journal.read(call.detail)?).ok();
+            }
+            Op::Mcp { from_server } => {
+                let target = target()?;
+                self.add_message(journal, &step, target.split(' ').next().unwrap_or_default(), from_server, tape)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_message(
+        &mut self,
+        journal: &Journal,
+        step: &Step,
+        method: &str,
+        from_server: bool,
+        tape: &mut Tape,
+    ) -> Result<(), ReadError> {
+        let number = step.intent.step;
+        let above = |step: Option<u64>| step.and_then(|step| journal.outline(step));
+        let parent = above(step.intent.parent);
+        let process =
+            parent.and_then(|parent| if parent.kind == Kind::Mcp { above(parent.parent) } else { Some(parent) });
+        let process = process.filter(|process| process.kind == Kind::Process);
+        let process = process.ok_or_else(|| ReadError::Malformed("it belongs to no MCP server".into()))?.step;
+        if !self.connections.contains_key(&process) {
+            self.connect(journal, process, tape)?;
+        }
+        let connection = self.connections.get_mut(&process).expect("it was just added");
+        let server = &mut self.servers[connection.server];
+        if !from_server {
+            if !is_timing(method) {
+                tape.add(number, server.route(connection.server, method), step.intent.call.data);
+                connection.last_from_client = Some(number);
+            }
+            return Ok(());
+        }
+        if let Some(answer) = step.answer().filter(|answer| !answer.data.is_empty() && !is_timing(method)) {
+            tape.add(number, server.route_of_answer(connection.server, number), answer.data);
+        }
+        if step.intent.parent == Some(process) {
+            match connection.last_from_client {
+                Some(last) => self.afterwards.entry(last).or_default().push(number),
+                None => server.openings[connection.opening].push(number),
+            }
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, journal: &Journal, step: u64, tape: &Tape) -> Result<(), ReadError> {
+        let call = journal.read_call(&journal.step(step)?.intent.call)?;
+        let mut words: Vec<String> = serde_json::from_slice(&call.data)
+            .map_err(|_| ReadError::Malformed("a server's arguments are not understood".into()))?;
+        words.insert(0, String::from_utf8_lossy(&call.target).into_owned());
+        let identity = identity(&words, tape);
+        let server = *self.by_identity.entry(document::digest(&identity)).or_insert(self.servers.len());
+        if server == self.servers.len() {
+            self.servers.push(Server { name: server_name(&words), step, identity, openings: VecDeque::new() });
+        }
+        let openings = &mut self.servers[server].openings;
+        self.connections.insert(step, Connection { server, opening: openings.len(), last_from_client: None });
+        openings.push_back(Vec::new());
+        Ok(())
+    }
+}

@@ -1,0 +1,268 @@
+//! The recorded calls of a process. Each answers one equal call, and equal ones answer in their recorded order.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use verbatim_format::{Body, Journal, ReadError};
+use verbatim_recorder::scrub::Scrubber;
+
+use super::document;
+use super::miss::{Cause, Miss};
+use super::rules::Rules;
+use crate::json_diff::Difference;
+
+/// So many misses are explained, and so many unused calls listed. The rest are counted.
+const MAX_LISTED: usize = 20;
+/// The bytes of recorded requests that are compared with a miss to find the nearest.
+const NEAREST_BUDGET: u64 = 16 << 20;
+
+/// Where a call goes. Only calls with equal routes are compared.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Route {
+    /// `METHOD url`.
+    Http(String),
+    /// `METHOD path`, which fits every URL that ends so. For journals that do not say what the base URLs were.
+    HttpEnding(String),
+    /// The server's number, and a description of the message.
+    Mcp(usize, String),
+}
+
+impl Route {
+    pub fn name(&self) -> &str {
+        let (Self::Http(name) | Self::HttpEnding(name) | Self::Mcp(_, name)) = self;
+        name
+    }
+
+    fn fits(&self, recorded: &Self) -> bool {
+        let (Self::HttpEnding(asked), Self::Http(recorded)) = (self, recorded) else { return self == recorded };
+        let ((method, path), (recorded_method, url)) =
+            (verbatim_format::http::split_target(asked), verbatim_format::http::split_target(recorded));
+        method == recorded_method && path.starts_with('/') && url.ends_with(path)
+    }
+}
+
+struct Recorded {
+    step: u64,
+    route: Route,
+    request: Body,
+    is_used: bool,
+}
+
+/// The calls on one route, by their positions in the tape. Digests are made only when bytes alone do not decide.
+#[derive(Default)]
+struct Pool {
+    calls: Vec<usize>,
+    /// Those before this are all used.
+    first_unused: usize,
+    /// Those before this are in `by_digest`, unless they were used first.
+    indexed: usize,
+    by_digest: HashMap<blake3::Hash, VecDeque<usize>>,
+    /// Used without a digest.
+    undigested: Vec<usize>,
+    /// The last step that answered each request.
+    spent: HashMap<blake3::Hash, u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unused {
+    pub step: u64,
+    pub call: String,
+}
+
+/// What a replay has come to so far.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub answered: u64,
+    pub missed: u64,
+    pub misses: Vec<Miss>,
+    /// There was a miss while the journal was still known to hold all that it should.
+    pub has_diverged: bool,
+    /// Why a part of the journal could not be used.
+    pub doubt: Option<String>,
+}
+
+pub(super) struct Tape {
+    journal: Arc<Journal>,
+    pub rules: Rules,
+    is_whole: bool,
+    calls: Vec<Recorded>,
+    by_route: HashMap<Route, Vec<usize>>,
+    pools: HashMap<Route, Pool>,
+    pub tally: Tally,
+}
+
+impl Tape {
+    /// Unless `is_whole`, the recording may have gone on past the journal's end.
+    pub fn new(journal: Arc<Journal>, rules: Rules, is_whole: bool) -> Self {
+        let (calls, by_route, pools, tally) = Default::default();
+        Self { journal, rules, is_whole, calls, by_route, pools, tally }
+    }
+
+    pub fn add(&mut self, step: u64, route: Route, request: Body) {
+        self.by_route.entry(route.clone()).or_default().push(self.calls.len());
+        self.calls.push(Recorded { step, route, request, is_used: false });
+    }
+
+    pub fn recorded(&self) -> u64 {
+        self.calls.len() as u64
+    }
+
+    /// Gives what a read gave, and keeps a failure as a doubt.
+    pub fn checked<T>(&mut self, step: u64, read: Result<T, ReadError>) -> Option<T> {
+        read.map_err(|error| self.tally.doubt.get_or_insert_with(|| format!("step {step} cannot be used: {error}")))
+            .ok()
+    }
+
+    /// Gives the step that answers a call, or the explanation of its miss.
+    pub fn take(&mut self, route: &Route, request: &[u8], scrubber: &Scrubber) -> Result<u64, String> {
+        let mut pool = self.pools.remove(route).unwrap_or_else(|| self.pool_of(route));
+        let found = self.find(&mut pool, route, request, scrubber);
+        if !pool.calls.is_empty() {
+            self.pools.insert(route.clone(), pool);
+        }
+        let call = found.map_err(|miss| self.miss(miss))?;
+        self.calls[call].is_used = true;
+        self.tally.answered += 1;
+        Ok(self.calls[call].step)
+    }
+
+    pub fn miss(&mut self, miss: Miss) -> String {
+        let is_past_the_end = !self.is_whole && self.tally.answered == self.recorded();
+        self.tally.has_diverged |= self.tally.doubt.is_none() && !is_past_the_end;
+        self.tally.missed += 1;
+        let explanation = miss.to_string();
+        if self.tally.misses.len() < MAX_LISTED {
+            self.tally.misses.push(miss);
+        }
+        explanation
+    }
+
+    /// The first few.
+    pub fn unused(&self) -> Vec<Unused> {
+        let unused = self.calls.iter().filter(|call| !call.is_used).take(MAX_LISTED);
+        unused.map(|call| Unused { step: call.step, call: call.route.name().into() }).collect()
+    }
+
+    fn pool_of(&self, route: &Route) -> Pool {
+        let mut calls = match route {
+            Route::HttpEnding(_) => self
+                .by_route
+                .iter()
+                .filter(|(recorded, _)| route.fits(recorded))
+                .flat_map(|(_, calls)| calls)
+                .copied()
+                .collect(),
+            _ => self.by_route.get(route).cloned().unwrap_or_default(),
+        };
+        calls.sort_unstable();
+        Pool { calls, ..Pool::default() }
+    }
+
+    fn request(&mut self, call: usize) -> Option<Vec<u8>> {
+        let Recorded { step, request, .. } = self.calls[call];
+        self.checked(step, self.journal.read(request))
+    }
+
+    fn document(&self, route: &Route, request: &[u8]) -> Value {
+        let value = document::parse(request);
+        self.rules.apply(if matches!(route, Route::Mcp(..)) { super::mcp::content_of(value) } else { value })
+    }
+
+    fn recorded_document(&mut self, call: usize) -> Option<Value> {
+        let request = self.request(call)?;
+        Some(self.document(&self.calls[call].route, &request))
+    }
+
+    fn find(&mut self, pool: &mut Pool, route: &Route, request: &[u8], scrubber: &Scrubber) -> Result<usize, Miss> {
+        while pool.calls.get(pool.first_unused).is_some_and(|call| self.calls[*call].is_used) {
+            pool.first_unused += 1;
+        }
+        // Most calls are the next one, byte for byte, and so need no parsing.
+        let next = pool.calls.get(pool.first_unused).and_then(|&call| Some((call, self.request(call)?)));
+        let mut is_next = |request: &[u8]| {
+            let call = next.as_ref().filter(|(_, recorded)| recorded == request)?.0;
+            pool.undigested.push(call);
+            Some(call)
+        };
+        if let Some(call) = is_next(request) {
+            return Ok(call);
+        }
+        let request = scrubber.scrub(request);
+        if let Some(call) = is_next(&request) {
+            return Ok(call);
+        }
+        let asked = self.document(route, &request);
+        let digest = document::digest(&asked);
+        match self.find_by_digest(pool, &digest) {
+            Some(call) => {
+                pool.spent.insert(digest, self.calls[call].step);
+                Ok(call)
+            }
+            None => Err(self.explain(pool, route, &asked, &digest)),
+        }
+    }
+
+    fn find_by_digest(&mut self, pool: &mut Pool, digest: &blake3::Hash) -> Option<usize> {
+        loop {
+            while let Some(call) = pool.by_digest.get_mut(digest).and_then(VecDeque::pop_front) {
+                if !self.calls[call].is_used {
+                    return Some(call);
+                }
+            }
+            let call = *pool.calls.get(pool.indexed)?;
+            pool.indexed += 1;
+            if !self.calls[call].is_used
+                && let Some(recorded) = self.recorded_document(call)
+            {
+                pool.by_digest.entry(document::digest(&recorded)).or_default().push_back(call);
+            }
+        }
+    }
+
+    fn explain(&mut self, pool: &mut Pool, route: &Route, asked: &Value, digest: &blake3::Hash) -> Miss {
+        for call in std::mem::take(&mut pool.undigested) {
+            if let Some(recorded) = self.recorded_document(call) {
+                let last = pool.spent.entry(document::digest(&recorded)).or_default();
+                *last = self.calls[call].step.max(*last);
+            }
+        }
+        if let Some(step) = pool.spent.get(digest) {
+            return Miss::new(route.name(), Cause::UsedUp, Some(*step));
+        }
+        if pool.calls.is_empty() {
+            return self.explain_route(route);
+        }
+        let unused = pool.calls[pool.first_unused..].iter().filter(|call| !self.calls[**call].is_used);
+        let mut budget = if self.tally.misses.len() < MAX_LISTED { NEAREST_BUDGET } else { 1 };
+        let is_affordable = |call: &&usize| {
+            let has_budget = budget > 0;
+            budget = budget.saturating_sub(self.calls[**call].request.span.max(1024));
+            has_budget
+        };
+        let candidates: Vec<_> = unused.take_while(is_affordable).copied().collect();
+        if let ([], Some(&last)) = (&candidates[..], pool.calls.last()) {
+            // No rule can make a step answer twice.
+            let last = self.recorded_document(last).map(|recorded| (self.calls[last].step, recorded));
+            return Miss { ignore: Vec::new(), ..Miss::nearest(route.name(), asked, last.into_iter()) };
+        }
+        let candidates =
+            candidates.into_iter().filter_map(|call| Some((self.calls[call].step, self.recorded_document(call)?)));
+        Miss::nearest(route.name(), asked, candidates)
+    }
+
+    /// Nothing was recorded on this route, so the nearest is the next call of the same protocol.
+    fn explain_route(&self, route: &Route) -> Miss {
+        let is_mcp = |route: &Route| matches!(route, Route::Mcp(..));
+        let next = self.calls.iter().find(|call| !call.is_used && is_mcp(&call.route) == is_mcp(route));
+        let differences = next.map(|next| Difference {
+            path: "the destination".into(),
+            recorded: Some(next.route.name().into()),
+            replayed: Some(route.name().into()),
+            weight: 0,
+        });
+        let miss = Miss::new(route.name(), Cause::NoMatch, next.map(|next| next.step));
+        Miss { differences: differences.into_iter().collect(), ..miss }
+    }
+}

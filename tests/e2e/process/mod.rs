@@ -1,0 +1,84 @@
+//! Outside processes. The recorded command is a shell that hands over its environment, and the test makes its calls.
+
+mod mcp;
+mod record;
+mod replay;
+mod wire;
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Stdio};
+
+use serde_json::Value;
+
+use self::wire::{Received, Upstream};
+use crate::support::{Output, World};
+
+const CHAT: &str = "/chat/completions";
+const HAND_OVER: &str = "env; echo; read status; exit $status";
+
+/// Both providers are `upstream`, so that no test can reach a real one.
+fn world_with(upstream: &Upstream) -> World {
+    World::new()
+        .with_variable("OPENAI_BASE_URL", &format!("{}/v1", upstream.url))
+        .with_variable("ANTHROPIC_BASE_URL", &upstream.url)
+}
+
+fn completion(text: &str) -> String {
+    serde_json::json!({"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}]})
+        .to_string()
+}
+
+fn question(text: &str) -> String {
+    serde_json::json!({"model": "m", "messages": [{"role": "user", "content": text}]}).to_string()
+}
+
+fn steps(world: &World) -> Vec<Value> {
+    world.run(&["log", "run.vbj", "--json", "--full"]).json_lines()
+}
+
+struct Agent {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+    environment: HashMap<String, String>,
+}
+
+impl Agent {
+    fn start(world: &World, arguments: &[&str]) -> Self {
+        let mut command = world.command(&[arguments, &["--", "sh", "-c", HAND_OVER]].concat());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut stdout = BufReader::new(child.stdout.take().unwrap());
+        let lines = (&mut stdout).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let environment =
+            lines.filter_map(|line| line.split_once('=').map(|(name, value)| (name.into(), value.into()))).collect();
+        Self { child, stdout, environment }
+    }
+
+    fn record(world: &World) -> Self {
+        Self::start(world, &["record", "-o", "run.vbj"])
+    }
+
+    fn replay(world: &World, options: &[&str]) -> Self {
+        Self::start(world, &[&["replay", "run.vbj"], options].concat())
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.environment["OPENAI_BASE_URL"])
+    }
+
+    fn ask(&self, body: &str) -> Received {
+        wire::post(&self.url(CHAT), &[], body.as_bytes()).finish()
+    }
+
+    fn exit(mut self, status: u8) -> Output {
+        writeln!(self.child.stdin.take().unwrap(), "{status}").unwrap();
+        self.wait()
+    }
+
+    fn wait(mut self) -> Output {
+        let _held_open = self.child.stdin.take();
+        let stdout = std::io::read_to_string(self.stdout).unwrap();
+        let output = self.child.wait_with_output().unwrap();
+        Output { status: output.status.code().unwrap(), stdout, stderr: String::from_utf8(output.stderr).unwrap() }
+    }
+}

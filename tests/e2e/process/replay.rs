@@ -1,0 +1,202 @@
+use serde_json::{Value, json};
+
+use super::wire::{Upstream, post};
+use super::{Agent, CHAT, completion, question, steps, world_with};
+use crate::support::World;
+
+/// The answer to each text is "answer N", counting from 0.
+fn recorded(texts: &[&str]) -> (World, Upstream) {
+    let upstream = Upstream::counting();
+    let world = world_with(&upstream);
+    let agent = Agent::record(&world);
+    texts.iter().for_each(|text| drop(agent.ask(&question(text))));
+    agent.exit(0).exits(0);
+    (world, upstream)
+}
+
+#[test]
+fn a_miss_names_the_nearest_step_the_path_both_values_and_a_rule_that_works() {
+    let (world, upstream) = recorded(&["list the clusters", "delete staging"]);
+    let agent = Agent::replay(&world, &[]);
+    let miss = agent.ask(&question("delete production"));
+    assert_eq!((miss.status(), miss.header("x-should-retry")), (400, Some("false")));
+    let error: Value = serde_json::from_slice(&miss.body).unwrap();
+    assert!(error["error"]["message"].as_str().unwrap().contains("delete staging"));
+    let report = agent.exit(0).exits(1).says("diverged").says("the nearest is step 3").says("at $.messages[0].content");
+    report
+        .says(r#"recorded: "delete staging""#)
+        .says(r#"replayed: "delete production""#)
+        .says("--ignore '$.messages[0].content'");
+
+    world.write("my rules é", "\u{feff}# the target\r\n\r\n$.messages[*].content ~ staging|production\r\n");
+    for (options, answer) in
+        [(["--ignore", "$.messages[0].content"], "answer 0"), (["--ignore-file", "my rules é"], "answer 1")]
+    {
+        let agent = Agent::replay(&world, &options);
+        assert_eq!(agent.ask(&question("delete production")).text(), completion(answer));
+        agent.ask(&question("list the clusters"));
+        agent.exit(0).exits(0).says("matched").says("ignoring $.messages[").says("ran for real");
+    }
+    assert_eq!(upstream.requests().len(), 2);
+}
+
+#[test]
+fn key_order_headers_and_the_order_of_calls_do_not_matter() {
+    let (world, _) = recorded(&["a", "b", "c"]);
+    let agent = Agent::replay(&world, &["--json"]);
+    let reordered = r#"{ "messages": [{"content": "\u0063", "role": "user"}], "model": "m" }"#;
+    assert_eq!(
+        post(&agent.url(CHAT), &["user-agent: other"], reordered.as_bytes()).finish().text(),
+        completion("answer 2")
+    );
+    assert_eq!(agent.ask(&question("a")).text(), completion("answer 0"));
+    assert_eq!(agent.ask(&question("b")).text(), completion("answer 1"));
+    let report = agent.exit(9).exits(9).json();
+    assert_eq!(
+        (&report["verdict"], &report["answered_calls"], &report["trusted"]),
+        (&json!("matched"), &json!(3), &json!(true))
+    );
+}
+
+#[test]
+fn equal_requests_are_answered_in_order_once_each_whatever_lies_between() {
+    let texts: Vec<_> = (0..24).map(|number| ["a", "b", "c"][number * number / 5 % 3]).collect();
+    let (world, _) = recorded(&texts);
+    for seed in 0..4 {
+        let (mut rng, mut order, agent) =
+            (fastrand::Rng::with_seed(seed), texts.clone(), Agent::replay(&world, &["--json"]));
+        rng.shuffle(&mut order);
+        let mut left: Vec<_> = texts.iter().enumerate().collect();
+        for text in order {
+            let (number, _) = left.remove(left.iter().position(|(_, recorded)| **recorded == text).unwrap());
+            let body = question(text) + if rng.bool() { " " } else { "" };
+            assert_eq!(agent.ask(&body).text(), completion(&format!("answer {number}")));
+        }
+        assert!(agent.ask(&question("a")).text().contains("used up"));
+        let miss = &agent.exit(0).exits(1).json()["misses"][0];
+        let last = texts.iter().rposition(|text| *text == "a").unwrap() + 2;
+        assert_eq!((&miss["cause"], &miss["nearest_step"]), (&json!("used_up"), &json!(last)));
+    }
+}
+
+#[test]
+fn concurrent_calls_each_get_their_own_answer() {
+    let both = std::sync::Barrier::new(2);
+    let upstream = Upstream::start(move |_, request, mut out| {
+        out.head(200, "");
+        both.wait();
+        out.chunk(&request.body);
+        out.end();
+    });
+    let world = world_with(&upstream);
+    for (start, texts) in [(["record", "-o", "run.vbj"], ["a", "b"]), (["replay", "run.vbj", "--json"], ["b", "a"])] {
+        let agent = Agent::start(&world, &start);
+        let pending = texts.map(|text| (text, post(&agent.url("/echo"), &[], text.as_bytes())));
+        pending.into_iter().rev().for_each(|(text, response)| assert_eq!(response.finish().text(), text));
+        agent.exit(0).exits(0);
+    }
+}
+
+#[test]
+fn stopping_early_or_calling_elsewhere_diverges() {
+    let (world, _) = recorded(&["a", "b"]);
+    let agent = Agent::replay(&world, &[]);
+    agent.ask(&question("a"));
+    agent.exit(0).exits(1).says("diverged").says("step 3 was never asked for");
+
+    let agent = Agent::replay(&world, &[]);
+    assert_eq!(post(&agent.url("/responses"), &[], question("a").as_bytes()).finish().status(), 400);
+    ["a", "b"].iter().for_each(|text| assert_eq!(agent.ask(&question(text)).status(), 200));
+    agent.exit(0).exits(1).says("at the destination");
+}
+
+#[test]
+fn each_attempt_is_a_step_and_replay_asks_for_no_wait() {
+    let upstream = Upstream::start(|number, _, out| match number {
+        0 => out.json(429, "retry-after: 30\r\n", "{}"),
+        1 => out.json(503, "retry-after-ms: 9000\r\nx-should-retry: true\r\n", "{}"),
+        _ => out.json(200, "", completion("at last")),
+    });
+    let world = world_with(&upstream);
+    let agent = Agent::record(&world);
+    assert_eq!([(); 3].map(|()| agent.ask(&question("a")))[0].header("retry-after"), Some("30"));
+    agent.exit(0).exits(0);
+    assert_eq!(
+        steps(&world)[1..].iter().map(|step| step["status"].as_u64().unwrap()).collect::<Vec<_>>(),
+        [429, 503, 200]
+    );
+    let agent = Agent::replay(&world, &[]);
+    let [limited, failed, _] = [(); 3].map(|()| agent.ask(&question("a")));
+    assert_eq!((limited.status(), limited.header("retry-after")), (429, Some("0")));
+    assert_eq!((failed.header("retry-after-ms"), failed.header("x-should-retry")), (Some("1"), Some("true")));
+    agent.exit(0).exits(0);
+}
+
+#[test]
+fn a_replay_needs_no_key_upstream_or_trust_unless_a_key_is_named() {
+    let upstream = Upstream::counting();
+    let world = world_with(&upstream).with_variable("OPENAI_API_KEY", "sk-real-0123456789");
+    let agent = Agent::record(&world);
+    agent.ask(&question("a"));
+    agent.exit(0).exits(0);
+    let elsewhere = World::new();
+    elsewhere.write("run.vbj", world.read("run.vbj"));
+    let agent = Agent::replay(&elsewhere, &["--json"]);
+    assert!(agent.environment["OPENAI_API_KEY"].contains("placeholder"));
+    assert_eq!(agent.ask(&question("a")).text(), completion("answer 0"));
+    assert_eq!(agent.exit(0).exits(0).json()["trusted"], false);
+    let other = elsewhere.home().signing_key().unwrap().public().to_string();
+    elsewhere.run(&["replay", "run.vbj", "--key", &other, "--", "true"]).exits(3).says("was not run");
+}
+
+#[test]
+fn a_journal_that_is_damaged_cut_or_empty_never_matches() {
+    let (world, _) = recorded(&["a"]);
+    let mut bytes = world.read("run.vbj");
+    world.write("run.vbj", &bytes[..bytes.len() - 1]);
+    let agent = Agent::replay(&world, &[]);
+    assert_eq!([agent.ask(&question("a")).status(), agent.ask(&question("b")).status()], [200, 400]);
+    agent.exit(0).exits(3).says("incomplete").says("no seal");
+
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    world.write("run.vbj", bytes);
+    world.run(&["replay", "run.vbj", "--", "touch", "ran"]).exits(1).says("broken");
+    assert!(!world.path("ran").exists());
+
+    recorded(&[]).0.run(&["replay", "run.vbj", "--", "true"]).exits(3).says("holds no model or MCP call");
+}
+
+#[test]
+fn one_flag_records_once_and_then_replays_but_never_records_in_ci() {
+    let upstream = Upstream::counting();
+    let arguments = ["replay", "journals/run.vbj", "--record-if-missing"];
+    let in_ci = world_with(&upstream).with_variable("CI", "true");
+    in_ci.run(&[&arguments[..], &["--", "touch", "ran"]].concat()).exits(2).says("nothing is recorded while CI is set");
+    assert!(!in_ci.path("ran").exists() && !in_ci.path("journals").exists());
+
+    let world = world_with(&upstream);
+    for word in ["recorded 1 model call", "matched"] {
+        let agent = Agent::start(&world, &arguments);
+        assert_eq!(agent.ask(&question("a")).text(), completion("answer 0"));
+        agent.exit(0).exits(0).says(word);
+    }
+    assert_eq!(upstream.requests().len(), 1);
+}
+
+#[test]
+fn a_tool_that_ran_inside_the_agent_is_shown_as_its_own_report() {
+    let call = json!({"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "shell", "arguments": "{\"run\":\"ls\"}"}}]});
+    let reply = json!({"choices": [{"message": call, "finish_reason": "tool_calls"}]}).to_string();
+    let upstream = Upstream::start(move |number, _, out| out.json(200, "", [&reply, &completion("done")][number]));
+    let world = world_with(&upstream);
+    let agent = Agent::record(&world);
+    agent.ask(&question("look"));
+    let history =
+        json!([{"role": "user", "content": "look"}, call, {"role": "tool", "tool_call_id": "c1", "content": "a.txt"}]);
+    agent.ask(&json!({"model": "m", "messages": history}).to_string());
+    agent.exit(0).exits(0);
+    let sub = &steps(&world)[1]["sub"][0];
+    assert_eq!((&sub["target"], &sub["result"], &sub["reported"]), (&json!("shell"), &json!("a.txt"), &json!(true)));
+    world.run(&["log", "run.vbj"]).says("reported");
+}
