@@ -80,7 +80,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         output::note(format!("warning: {cause} was found nowhere; check its spelling and case"));
     }
     for remnant in &redaction.remaining {
-        output::note(format!("{} is still in {}, which cannot be erased", remnant.cause, remnant.place));
+        output::note(format!(
+            "{} is still in the copy's {}, which cannot be erased",
+            remnant.cause,
+            remnant.part.replace('_', " ")
+        ));
     }
     Ok(if redaction.remaining.is_empty() { Exit::Yes } else { Exit::No })
 }

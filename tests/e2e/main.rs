@@ -7,4 +7,5 @@ mod keys;
 mod ledger;
 mod process;
 
+mod redact;
 mod verify;

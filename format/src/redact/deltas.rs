@@ -50,10 +50,14 @@ fn scan(text: &[u8]) -> (Vec<Object<'_>>, Vec<Part<'_>>, bool) {
     while let Some(byte) = text.get(at) {
         at += 1;
         match (byte, current) {
-            (b'{', outer) => {
+            // Only an object with a key is kept, so that a text of braces cannot fill memory.
+            (b'{', outer) if text[at..].trim_ascii_start().starts_with(b"\"") => {
                 let name = outer.map_or(&[][..], |outer| objects[outer].key);
                 current = Some(objects.len());
                 objects.push(Object { outer, name, ..Object::default() });
+            }
+            (b'{', _) if text[at..].trim_ascii_start().starts_with(b"}") => {
+                at = text.len() - text[at..].trim_ascii_start().len() + 1;
             }
             (b'}', Some(object)) => current = objects[object].outer,
             (b'\n' | b'\r', _) if text[at..].starts_with(b"data:") => current = None,

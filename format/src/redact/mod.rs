@@ -85,7 +85,7 @@ pub struct Spot {
 pub struct Remnant {
     #[serde(flatten)]
     pub cause: Cause,
-    pub place: &'static str,
+    pub part: &'static str,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -129,7 +129,7 @@ pub fn redact(
     let mut search = Search::new(journal, &needles, marks);
     search.run(copy.signed_frames(), &mut progress)?;
     for earlier in journal.report(trust).erasures {
-        search.search_fixed("the reason for an earlier erasure", &earlier.reason);
+        search.search_fixed("erasure_reason", &earlier.reason);
     }
     search.marks.0.retain(|_, mark| mark.frame < copy.signed_frames());
     let mut erased = spots(journal, &search.marks, copy.signed_frames())?;
@@ -152,7 +152,7 @@ pub fn redact(
         report: copy.finish(trust)?,
         erased,
         unmatched: asked.filter(|cause| !search.causes.contains(cause)).collect(),
-        remaining: search.fixed.into_iter().map(|(cause, place)| Remnant { cause, place }).collect(),
+        remaining: search.fixed.into_iter().map(|(cause, part)| Remnant { cause, part }).collect(),
     })
 }
 
@@ -180,5 +180,8 @@ pub fn likely_secrets(journal: &Journal, mut progress: impl FnMut(u64)) -> Resul
         let (component, code) = attachment?;
         found.extend(spot_in_attachment(&mut search, component, &code));
     }
+    let in_record =
+        |(cause, part)| Spot { location: Location { part, ..Location::default() }, bytes: 0, causes: [cause].into() };
+    found.extend(search.fixed.into_iter().map(in_record));
     Ok(found)
 }

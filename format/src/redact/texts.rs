@@ -81,7 +81,7 @@ impl Session {
         let component_of = |session: &Self, step| session.open.get(&step).map_or(0, |(component, _)| *component);
         let (step, component, parts) = match record {
             Record::Component(component) => {
-                visit(Item::Fixed { what: "a component's name", text: &component.name })?;
+                visit(Item::Fixed { what: "component_name", text: &component.name })?;
                 self.components.push(component.name.clone());
                 (None, component.id, ["code", "grants", ""])
             }
@@ -98,7 +98,7 @@ impl Session {
                 (Some(chunk.step), component_of(self, chunk.step), ["response", "", ""])
             }
             Record::Outcome(outcome) => {
-                visit(Item::Fixed { what: "a failure code", text: outcome.answer.code.as_deref().unwrap_or("") })?;
+                visit(Item::Fixed { what: "failure_code", text: outcome.answer.code.as_deref().unwrap_or("") })?;
                 let (component, key) = self.open.remove(&outcome.step).unwrap_or_default();
                 let chunks = Some((outcome.step, Channel::Response)).filter(|key| self.streams.contains_key(key));
                 self.extend(key.or(chunks), outcome.answer.data);
@@ -160,10 +160,10 @@ pub(super) fn for_each<E: From<ReadError>>(
         match (frame.kind, sessions.last_mut()) {
             (kind::START, outer) => {
                 let start: Start = cbor::decode(frame.payload).ok_or_else(unreadable)?;
-                visit(Item::Fixed { what: "the session's name", text: &start.name })?;
-                visit(Item::Fixed { what: "the name of the signing key", text: start.signer.name() })?;
+                visit(Item::Fixed { what: "session_name", text: &start.name })?;
+                visit(Item::Fixed { what: "key_name", text: start.signer.name() })?;
                 for text in start.settings.values() {
-                    visit(Item::Fixed { what: "the session's settings", text })?;
+                    visit(Item::Fixed { what: "session_settings", text })?;
                 }
                 let ancestor = outer.map(|_| start.session);
                 sessions.push(Session { ancestor, end: next_end, ..Session::default() });

@@ -194,7 +194,7 @@ fn what_cannot_be_searched_is_erased_and_what_cannot_be_erased_is_reported() {
     let selection = Selection { texts: vec!["hunter2".into(), "absent".into()], ..Selection::default() };
     let (redaction, _) = erase(&scratch, "a.vbj", "b.vbj", selection);
     assert_eq!(redaction.erased[0].causes, [Cause::Unsearchable].into());
-    assert_eq!((redaction.remaining[0].place, redaction.unmatched), ("the session's name", vec![Cause::Text(2)]));
+    assert_eq!((redaction.remaining[0].part, redaction.unmatched), ("session_name", vec![Cause::Text(2)]));
 }
 
 #[test]

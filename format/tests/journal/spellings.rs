@@ -213,3 +213,15 @@ fn a_pattern_does_not_take_the_edge_of_a_window_for_the_edge_of_a_line() {
         erase(&scratch, "a.vbj", "b.vbj", Selection { patterns: vec!["^x".into()], ..Selection::default() });
     assert!(redaction.erased.is_empty());
 }
+
+#[test]
+fn text_across_the_edge_of_a_window_is_found() {
+    let scratch = Scratch::new();
+    let writer = scratch.writer("a.vbj", Opening::new("a", Origin::Observed), key());
+    let step = writer.begin(None, 1, &Call::new(Op::Exchange)).unwrap();
+    let padding = ".".repeat((8 << 20) - 3);
+    writer.chunk(step, format!("{padding}hunter2").as_bytes()).unwrap();
+    writer.chunk(step, &padding.as_bytes()[..2 << 20]).unwrap();
+    writer.seal(EndReason::Completed).unwrap();
+    assert_eq!(erase(&scratch, "a.vbj", "b.vbj", text("hunter2")).0.erased[0].bytes, 4096 + 4);
+}

@@ -1,0 +1,80 @@
+use verbatim_format::*;
+
+use crate::support::World;
+
+/// A session whose steps have these results.
+fn record(world: &World, name: &str, results: &[&str]) {
+    let recording = world.home().record(Some(&world.path("a.vbj")), Opening::new(name, Origin::Observed)).unwrap();
+    let agent = recording.writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
+    for result in results {
+        let step = recording.writer.begin(None, agent, &Call::new(Op::Tool).target("notes.read")).unwrap();
+        recording.writer.finish(step, &Answer::ok(*result)).unwrap();
+    }
+    recording.seal(EndReason::Completed).unwrap();
+}
+
+#[test]
+fn the_report_lists_what_went_and_never_prints_it() {
+    let world = World::new();
+    record(&world, "a", &["Zoë Quill", "call 555-0100", "public", "-----x", "the fifth"]);
+    let original = world.read("a.vbj");
+    world.write("names é.txt", "\u{feff}Zoë Quill\r\n\r\nnobody");
+    let what = ["--text", "-----x", "--text-file", "names é.txt", "--pattern", r"\d{3}-\d{4}", "--step", "5"];
+    let output = world.run(&[&["redact", "last", "-o", "b.vbj", "--reason", "privacy"], &what[..]].concat()).exits(0);
+    let output =
+        output.says("step 1, response: text 2").says("step 2, response: pattern 1").says("text 3 was found nowhere");
+    assert!(!output.stdout.contains("Quill") && !output.stderr.contains("nobody"));
+    world.run(&["verify", "b.vbj"]).exits(0).says("5 pieces").says("privacy");
+    let steps = world.run(&["log", "b.vbj", "--json", "--full"]).json_lines();
+    let is_kept: Vec<_> = steps.iter().map(|step| !step.to_string().contains("[erased]")).collect();
+    assert_eq!(is_kept, [false, false, true, false, false]);
+    assert_eq!(world.read("a.vbj"), original);
+}
+
+#[test]
+fn a_copy_is_intact_only_for_those_who_trust_its_eraser_and_keeps_its_proof() {
+    let (recorder, eraser) = (World::new(), World::new());
+    record(&recorder, "a", &["hunter2"]);
+    eraser.write("a.vbj", recorder.read("a.vbj"));
+    eraser.write("proof", recorder.run(&["ledger", "prove", "last"]).exits(0).stdout);
+    eraser.run(&["redact", "a.vbj", "--text", "hunter2", "-o", "b.vbj"]).exits(0).says("untrusted");
+    let [first, second] = [&recorder, &eraser].map(|world| world.run(&["key", "show"]).stdout);
+    assert_eq!(eraser.run(&["verify", "b.vbj", "--json", "--key", &first]).exits(3).json()["verdict"], "redacted");
+    eraser.run(&["verify", "b.vbj", "--key", &second]).exits(3).says("untrusted");
+    eraser.run(&["verify", "b.vbj", "--key", &first, "--key", &second, "--proof", "proof"]).exits(0);
+}
+
+#[test]
+fn bad_input_leaves_no_copy_and_a_match_that_cannot_be_erased_fails() {
+    let world = World::new();
+    record(&world, "about hunter2", &["hunter2"]);
+    world.write("broken.vbj", [world.read("a.vbj"), b"x".into()].concat());
+    world.write("empty.txt", "\r\n");
+    let redact = |more: &[&str]| world.run(&[&["redact", "a.vbj", "-o", "b.vbj"], more].concat());
+    redact(&[]).exits(2).says("--text");
+    redact(&["--text", ""]).exits(2).says("is empty");
+    redact(&["--text-file", "empty.txt"]).exits(2).says("holds no text");
+    redact(&["--pattern", "("]).exits(2).says("pattern 1 is not a regular expression");
+    redact(&["--step", "2"]).exits(2).says("has no step 2");
+    redact(&["--step", "x"]).exits(2);
+    redact(&["--text", "hunter2", "--reason", "had hunter2"]).exits(2).says("the reason holds text 1");
+    world.run(&["redact", "broken.vbj", "--secrets", "-o", "b.vbj"]).exits(2).says("it is broken");
+    world.run(&["pack", "broken.vbj", "-o", "b.vbj"]).exits(2).says("it is broken");
+    world.run(&["redact", "a.vbj", "--secrets", "-o", "a.vbj"]).exits(2).says("exists already");
+    world.run(&["pack", "a.vbj", "-o", "missing/b.vbj"]).exits(2).says("cannot write");
+    assert_eq!(std::fs::read_dir(world.path("")).unwrap().count(), 3);
+
+    let report = redact(&["--text", "hunter2", "--json"]).exits(1).says("still in the copy's session name").json();
+    assert_eq!((&report["erased"][0]["step"], &report["remaining"][0]["which"]), (&1.into(), &1.into()));
+}
+
+#[test]
+fn pack_warns_of_likely_secrets_until_they_are_erased() {
+    let (world, token) = (World::new(), format!("ghp_{}", "a1".repeat(18)));
+    record(&world, "a", &["harmless", &format!("the token is {token}")]);
+    let packed = world.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(0);
+    assert!(packed.stderr.contains("step 2, response: GitHub token") && !packed.stderr.contains(&token));
+    assert_eq!(world.read("b.vbj"), world.read("a.vbj"));
+    world.run(&["redact", "b.vbj", "--secrets", "-o", "c.vbj"]).exits(0).says("GitHub token");
+    assert_eq!(world.run(&["pack", "c.vbj", "-o", "d.vbj"]).exits(0).stderr, "");
+}
