@@ -128,8 +128,8 @@ pub(super) fn base64_runs(text: &[u8]) -> Vec<Range<usize>> {
 /// Adds a run's bytes, and a line feed to part them from the next. It may begin after `skip` letters of something else.
 pub(super) fn decode_base64(text: &[u8], run: Range<usize>, skip: usize, decoded: &mut Decoded) {
     let (mut group, mut start, end) = (Vec::with_capacity(BASE64_GROUP), run.start + skip, run.end);
-    for at in start..end {
-        match text[at] {
+    for (at, letter) in (start..).zip(&text[start..end]) {
+        match *letter {
             b'\r' | b'\n' => (),
             b'-' => group.push(b'+'),
             b'_' => group.push(b'/'),
