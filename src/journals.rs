@@ -3,8 +3,11 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
+use verbatim_archive::remote::{self, Bucket, Object, Shard};
 use verbatim_format::ledger::{Checkpoint, LedgerError};
 use verbatim_format::redact::{self, Spot};
 use verbatim_format::text::{count, inert_line};
@@ -94,6 +97,7 @@ pub fn read_keys<K: FromStr<Err = KeyError>>(given: &str) -> Result<Vec<K>> {
 
 /// The journal that a name means, or all those beneath a folder.
 pub fn find(home: &Home, name: &Path) -> Result<Vec<PathBuf>> {
+    ensure!(!Bucket::is_url(name), "this command does not read buckets; `verbatim pull` brings their journals here");
     if !name.is_dir() {
         return Ok(vec![home.find_journal(name)?]);
     }
@@ -108,18 +112,77 @@ pub fn find(home: &Home, name: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Judges every journal, even when some cannot be read, and gives the status that goes first.
-pub fn for_each(home: &Home, names: &[PathBuf], mut judge: impl FnMut(&Path) -> Result<Exit>) -> Exit {
-    let mut exit = Exit::Yes;
-    for name in names {
-        match find(home, name) {
-            Ok(paths) => {
-                for path in paths {
-                    exit = exit.max(judge(&path).unwrap_or_else(|error| output::report_error(&error)));
-                }
-            }
-            Err(error) => exit = exit.max(output::report_error(&error)),
+#[derive(clap::Args)]
+pub struct JournalArguments {
+    /// Journals, folders of them, or s3://BUCKET/PREFIX
+    #[arg(required = true, value_name = "JOURNAL")]
+    pub journals: Vec<PathBuf>,
+    /// Take only this share of the journals, with I from 0 to N-1. Together the N shares have each journal once
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+}
+
+/// A journal here or in a bucket.
+pub struct Source {
+    /// What reports call it.
+    pub name: PathBuf,
+    stored: Option<(Arc<Bucket>, Object)>,
+}
+
+impl Source {
+    fn all(home: &Home, name: &Path) -> Result<Vec<Self>> {
+        if !Bucket::is_url(name) {
+            return Ok(find(home, name)?.into_iter().map(|name| Self { name, stored: None }).collect());
         }
+        let bucket = Arc::new(Bucket::open(&name.to_string_lossy())?);
+        let source = |object: Object| Self { name: (&object.url).into(), stored: Some((bucket.clone(), object)) };
+        Ok(bucket.journals()?.into_iter().map(source).collect())
+    }
+
+    /// A temporary copy, if it is in a bucket.
+    pub fn fetch(&self) -> Result<Option<TempPath>> {
+        self.stored.as_ref().map(|(bucket, object)| bucket.fetch(object)).transpose()
+    }
+}
+
+impl JournalArguments {
+    /// Reports the names that cannot be resolved, and gives the status for those too.
+    pub fn select(&self, home: &Home) -> (Vec<Source>, Exit) {
+        let (mut sources, mut exit) = (Vec::new(), Exit::Yes);
+        for name in &self.journals {
+            match Source::all(home, name) {
+                Ok(found) => sources.extend(found),
+                Err(error) => exit = output::report_error(&error),
+            }
+        }
+        if let Some(shard) = self.shard {
+            let all = count(sources.len() as u64, "journal");
+            sources.retain(|source| shard.holds(&source.name));
+            output::note(format!("this shard has {} of {all}", sources.len()));
+        }
+        (sources, exit)
+    }
+}
+
+/// Judges every journal, even when some cannot be read, and gives the status that goes first.
+///
+/// `judge` gets the name to report it by, and the file to read.
+pub fn for_each(
+    home: &Home,
+    arguments: &JournalArguments,
+    mut judge: impl FnMut(&Path, &Path) -> Result<Exit>,
+) -> Exit {
+    let (sources, mut exit) = arguments.select(home);
+    for batch in sources.chunks(remote::CONCURRENCY) {
+        std::thread::scope(|scope| {
+            let fetches: Vec<_> =
+                batch.iter().map(|source| source.stored.is_some().then(|| scope.spawn(|| source.fetch()))).collect();
+            for (source, fetch) in batch.iter().zip(fetches) {
+                let copy = fetch.map_or(Ok(None), |fetch| fetch.join().expect("a fetch does not panic"));
+                let judged = copy.and_then(|copy| judge(&source.name, copy.as_deref().unwrap_or(&source.name)));
+                exit = exit.max(judged.unwrap_or_else(|error| output::report_error(&error)));
+            }
+        });
     }
     exit
 }

@@ -2,4 +2,5 @@
 
 pub mod catalogue;
 mod os;
+pub mod remote;
 pub mod search;

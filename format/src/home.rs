@@ -169,7 +169,7 @@ impl Home {
         }
     }
 
-    fn component_path(&self, digest: &Digest) -> PathBuf {
+    pub fn component_path(&self, digest: &Digest) -> PathBuf {
         self.root.join("components").join(format!("{digest}.wasm"))
     }
 

@@ -1,5 +1,5 @@
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use verbatim_format::text::{count, inert_line};
@@ -7,7 +7,7 @@ use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust};
 use verbatim_replayer::audit::{self, ComponentReport, Finding, Flow, Listing, Report, Suggestion, Use, Verdict};
 
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
+use crate::journals::{self, JournalArguments, TrustArguments};
 use crate::output;
 
 /// Of each list. `--json` has the rest.
@@ -21,9 +21,8 @@ Examples:
   verbatim audit journals/ --suggest > narrow.toml
   verbatim audit journals/ --fail-on-refusal")]
 pub struct Arguments {
-    /// Journals, or folders of them
-    #[arg(required = true, value_name = "JOURNAL")]
-    journals: Vec<PathBuf>,
+    #[command(flatten)]
+    journals: JournalArguments,
     /// Print the narrowest spec that allows what the sessions did
     #[arg(long, conflicts_with = "json")]
     suggest: bool,
@@ -41,8 +40,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;
     let mut suggestion = Suggestion::default();
-    let exit = journals::for_each(&home, &arguments.journals, |path| {
-        let journal = journals::load(path)?;
+    let exit = journals::for_each(&home, &arguments.journals, |path, file| {
+        let journal = journals::load(file)?;
         let report = check(&journal, &trust, None);
         if arguments.suggest {
             suggestion.add(&journal, &report);

@@ -71,13 +71,14 @@ pub fn list(home: &Home, filter: &Filter, source: Source) -> Result<Listing> {
     for (path, cause) in &listing.unreadable {
         output::note(format!("cannot read {}: {}", inert_line(&path.to_string_lossy()), inert_line(cause)));
     }
-    if listing.moved > 0 {
-        output::note(format!(
-            "left out: {} written with -o and since moved or removed",
-            count(listing.moved, "journal")
-        ));
-    }
+    note_moved(listing.moved);
     Ok(listing)
+}
+
+pub fn note_moved(journals: u64) {
+    if journals > 0 {
+        output::note(format!("left out: {} written with -o and since moved or removed", count(journals, "journal")));
+    }
 }
 
 fn confirm(candidates: Vec<Session>, filter: &Filter, wanted: usize) -> Vec<Session> {

@@ -12,6 +12,8 @@ mod redact;
 mod log;
 
 mod ls;
+mod pull;
+mod push;
 mod search;
 
 mod mcp;
@@ -35,6 +37,8 @@ pub enum Command {
 
     Ls(ls::Arguments),
     Search(search::Arguments),
+    Push(push::Arguments),
+    Pull(pull::Arguments),
 
     Redact(redact::Arguments),
     Pack(pack::Arguments),
@@ -57,6 +61,8 @@ impl Command {
 
             Self::Ls(arguments) => ls::run(arguments),
             Self::Search(arguments) => search::run(arguments),
+            Self::Push(arguments) => push::run(arguments),
+            Self::Pull(arguments) => pull::run(arguments),
 
             Self::Redact(arguments) => redact::run(arguments),
             Self::Pack(arguments) => pack::run(arguments),

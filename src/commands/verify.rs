@@ -6,7 +6,7 @@ use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Origin, Report, Trust, Verdict};
 
 use crate::exit::Exit;
-use crate::journals::{self, CheckpointArguments, TrustArguments};
+use crate::journals::{self, CheckpointArguments, JournalArguments, TrustArguments};
 use crate::output;
 
 /// Check that journals are genuine: chain, signatures, signer and completeness
@@ -14,9 +14,8 @@ use crate::output;
 #[command(after_help = "Example: verbatim verify incident.vbj --key recorder.pub")]
 #[command(group = clap::ArgGroup::new("signed").multiple(true))]
 pub struct Arguments {
-    /// Journals, or folders of them
-    #[arg(required = true, value_name = "JOURNAL")]
-    journals: Vec<PathBuf>,
+    #[command(flatten)]
+    journals: JournalArguments,
     #[command(flatten)]
     trust: TrustArguments,
     #[command(flatten)]
@@ -84,9 +83,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let mut trust = arguments.trust.trust(&home)?;
     let evidence = Evidence::gather(&arguments, &home, &mut trust)?;
-    Ok(journals::for_each(&home, &arguments.journals, |path| {
-        let mut report = check(path, &trust)?;
-        let checkpoint = evidence.standing(path, &report)?;
+    Ok(journals::for_each(&home, &arguments.journals, |path, file| {
+        let mut report = check(file, &trust)?;
+        let checkpoint = evidence.standing(file, &report)?;
         if let Some(standing) = &checkpoint {
             report.verdict = standing.weaken(&report);
         }

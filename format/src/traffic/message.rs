@@ -91,6 +91,18 @@ pub struct Usage {
     pub reasoning_tokens: u64,
 }
 
+impl Usage {
+    /// Count by count.
+    pub fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input_tokens: operation(self.input_tokens, other.input_tokens),
+            output_tokens: operation(self.output_tokens, other.output_tokens),
+            cached_tokens: operation(self.cached_tokens, other.cached_tokens),
+            reasoning_tokens: operation(self.reasoning_tokens, other.reasoning_tokens),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub blocks: Vec<Block>,

@@ -30,13 +30,6 @@ pub struct Summary {
     pub end: Option<EndReason>,
 }
 
-fn add(total: &mut Usage, usage: Usage) {
-    total.input_tokens = total.input_tokens.saturating_add(usage.input_tokens);
-    total.output_tokens = total.output_tokens.saturating_add(usage.output_tokens);
-    total.cached_tokens = total.cached_tokens.saturating_add(usage.cached_tokens);
-    total.reasoning_tokens = total.reasoning_tokens.saturating_add(usage.reasoning_tokens);
-}
-
 impl View<'_> {
     /// Of the steps that are indexed so far. None if the journal has no readable start.
     pub fn summary(&mut self) -> Result<Option<Summary>, ReadError> {
@@ -67,7 +60,8 @@ impl View<'_> {
             summary.tool_calls += u64::from(kind == Kind::Tool);
             if kind == Kind::Model {
                 summary.model_calls += 1;
-                add(&mut summary.usage, self.reply(&journal.step(outline.step)?)?.reply.usage.unwrap_or_default());
+                let usage = self.reply(&journal.step(outline.step)?)?.reply.usage.unwrap_or_default();
+                summary.usage = summary.usage.combine(usage, u64::saturating_add);
                 if outline.kind == Kind::Exchange {
                     summary.tool_calls += self.subs(outline.step)?.len() as u64;
                 }

@@ -1,0 +1,233 @@
+//! A prefix of a bucket, with blocking calls that many threads may make at once.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::TryStreamExt;
+use http::{HeaderMap, HeaderValue, header};
+use object_store::aws::AmazonS3;
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::path::Path as Key;
+use object_store::{ClientOptions, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use verbatim_format::os;
+
+use super::settings;
+
+const SCHEME: &str = "s3://";
+/// No request carries more, so this is the most that an interruption loses.
+pub(super) const PART: u64 = 8 << 20;
+const MAX_PARTS: u64 = 10_000;
+
+pub struct Bucket {
+    name: String,
+    prefix: Key,
+    store: AmazonS3,
+    /// object_store has no option that makes the end of a multipart upload conditional, so this client always says so.
+    finisher: AmazonS3,
+    runtime: tokio::runtime::Runtime,
+    /// After one request has run out of retries, the rest fail at once.
+    is_down: AtomicBool,
+}
+
+#[derive(Clone)]
+pub struct Object {
+    pub url: String,
+    pub(super) meta: ObjectMeta,
+}
+
+impl Object {
+    pub(super) fn name(&self) -> &str {
+        self.meta.location.filename().unwrap_or_default()
+    }
+
+    /// Names these bytes of this object. Listings and responses quote the tag differently.
+    pub(super) fn version(&self) -> Option<String> {
+        Some(format!("{} {} {}", self.url, self.meta.size, self.meta.e_tag.as_ref()?.trim_matches('"')))
+    }
+}
+
+fn is_error(error: &anyhow::Error, test: fn(&Error) -> bool) -> bool {
+    error.downcast_ref().is_some_and(test)
+}
+
+fn is_missing(error: &anyhow::Error) -> bool {
+    is_error(error, |error| matches!(error, Error::NotFound { .. }))
+}
+
+fn is_taken(error: &anyhow::Error) -> bool {
+    is_error(error, |error| matches!(error, Error::AlreadyExists { .. } | Error::Precondition { .. }))
+}
+
+impl Bucket {
+    pub fn is_url(name: &Path) -> bool {
+        name.to_str().is_some_and(|name| name.starts_with(SCHEME))
+    }
+
+    /// `url` is `s3://BUCKET/PREFIX`.
+    pub fn open(url: &str) -> Result<Self> {
+        let place = url.strip_prefix(SCHEME).map(|place| place.split_once('/').unwrap_or((place, "")));
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter))
+        };
+        let (name, prefix) = place
+            .filter(|(name, _)| is_name(name))
+            .with_context(|| format!("`{url}` is not of the form s3://BUCKET/PREFIX"))?;
+        let prefix = Key::parse(prefix).with_context(|| format!("the prefix of {url} cannot be used"))?;
+        let variables: Vec<_> = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        let client = |options| anyhow::Ok(settings::builder(&variables, options)?.with_bucket_name(name).build()?);
+        let if_new = HeaderMap::from_iter([(header::IF_NONE_MATCH, HeaderValue::from_static("*"))]);
+        Ok(Self {
+            name: name.into(),
+            prefix,
+            store: client(ClientOptions::new())?,
+            finisher: client(ClientOptions::new().with_default_headers(if_new))?,
+            runtime: tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?,
+            is_down: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) fn key(&self, relative: &str) -> Key {
+        relative.split('/').fold(self.prefix.clone(), Key::join)
+    }
+
+    pub(super) fn url(&self, key: &Key) -> String {
+        format!("{SCHEME}{}/{key}", self.name)
+    }
+
+    fn object(&self, meta: ObjectMeta) -> Object {
+        Object { url: self.url(&meta.location), meta }
+    }
+
+    /// A failure is a cause that a caller can test, under a message that is said once.
+    fn ask<T>(&self, action: &str, key: &Key, request: impl Future<Output = Result<T, Error>>) -> Result<T> {
+        let failed = format!("cannot {action} {}", self.url(key));
+        ensure!(!self.is_down.load(Ordering::Relaxed), "{failed}: the storage has stopped answering");
+        self.runtime.block_on(request).map_err(|error| {
+            let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+            if causes.any(|cause| cause.is::<object_store::client::HttpError>()) {
+                self.is_down.store(true, Ordering::Relaxed);
+                let root = anyhow::Error::new(error).root_cause().to_string();
+                return anyhow!(
+                    "{failed}: the storage does not answer ({root}); check AWS_ENDPOINT_URL and run this again"
+                );
+            }
+            anyhow::Error::new(error).context(failed)
+        })
+    }
+
+    /// All that is beneath the prefix, or the one journal that it names.
+    pub(super) fn list(&self) -> Result<Vec<Object>> {
+        if self.prefix.extension() == Some("vbj") {
+            return Ok(self.find(&self.prefix)?.into_iter().collect());
+        }
+        let found: Vec<_> = self.ask("list", &self.prefix, self.store.list(Some(&self.prefix)).try_collect())?;
+        Ok(found.into_iter().map(|meta| self.object(meta)).collect())
+    }
+
+    pub fn journals(&self) -> Result<Vec<Object>> {
+        let mut objects = self.list()?;
+        objects.retain(|object| object.name().ends_with(".vbj"));
+        ensure!(!objects.is_empty(), "{} holds no .vbj journal", self.url(&self.prefix));
+        Ok(objects)
+    }
+
+    pub(super) fn find(&self, key: &Key) -> Result<Option<Object>> {
+        match self.ask("look for", key, self.store.head(key)) {
+            Err(error) if is_missing(&error) => Ok(None),
+            found => Ok(Some(self.object(found?))),
+        }
+    }
+
+    /// Hands over the bytes from `offset` on, and fails if the object changes meanwhile.
+    pub(super) fn read(
+        &self,
+        object: &Object,
+        offset: u64,
+        mut take: impl FnMut(&[u8]) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let ObjectMeta { location, size, e_tag, .. } = &object.meta;
+        for start in (offset..*size).step_by(PART as usize) {
+            let range = start..start.saturating_add(PART).min(*size);
+            let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(e_tag.clone());
+            let bytes =
+                self.ask("read", location, async { self.store.get_opts(location, options).await?.bytes().await })?;
+            ensure!(bytes.len() as u64 == range.end - start, "the storage cut {} short", object.url);
+            take(&bytes).with_context(|| format!("cannot keep a copy of {}", object.url))?;
+        }
+        Ok(())
+    }
+
+    /// None if it is larger than the limit.
+    pub(super) fn read_whole(&self, object: &Object, limit: u64) -> Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        (object.meta.size <= limit)
+            .then(|| self.read(object, 0, |part| bytes.write_all(part)).map(|()| bytes))
+            .transpose()
+    }
+
+    /// A copy that lasts as long as the value.
+    pub fn fetch(&self, object: &Object) -> Result<tempfile::TempPath> {
+        let mut file = tempfile::Builder::new().suffix(".vbj").tempfile().context("cannot create a temporary file")?;
+        self.read(object, 0, |part| file.write_all(part))?;
+        Ok(file.into_temp_path())
+    }
+
+    /// False if the name is taken.
+    pub(super) fn create(&self, key: &Key, bytes: Vec<u8>) -> Result<bool> {
+        match self.ask("write", key, self.store.put_opts(key, bytes.into(), PutMode::Create.into())) {
+            Err(error) if is_taken(&error) => Ok(false),
+            created => created.map(|_| true),
+        }
+    }
+
+    /// The same for a file of any size. `notes` is where an upload in parts is noted, so that it can go on later.
+    pub(super) fn upload(&self, key: &Key, source: &Path, notes: &Path) -> Result<bool> {
+        if source.metadata()?.len() <= PART {
+            return self.create(key, std::fs::read(source)?);
+        }
+        let noted: Option<(String, Vec<String>)> =
+            std::fs::read(notes).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let is_resumed = noted.is_some();
+        let (id, tags) = match noted {
+            Some(noted) => noted,
+            None => (self.ask("write", key, self.store.create_multipart(key))?, Vec::new()),
+        };
+        let uploaded = self.upload_parts(key, &id, tags, source, notes);
+        if uploaded.is_err() && self.is_down.load(Ordering::Relaxed) {
+            return uploaded.map(|()| true);
+        }
+        std::fs::remove_file(notes)?;
+        let Err(error) = uploaded else { return Ok(true) };
+        // If this fails too, the bucket's own rules clear the parts away.
+        let _ = self.ask("abandon", key, self.store.abort_multipart(key, &id));
+        match (is_taken(&error), is_resumed) {
+            (true, _) => Ok(false),
+            // The storage may have forgotten the parts.
+            (false, true) => self.upload(key, source, notes),
+            (false, false) => Err(error),
+        }
+    }
+
+    fn upload_parts(&self, key: &Key, id: &String, mut tags: Vec<String>, source: &Path, notes: &Path) -> Result<()> {
+        let file = File::open(source)?;
+        let size = file.metadata()?.len();
+        let part = size.div_ceil(MAX_PARTS).max(PART);
+        loop {
+            std::fs::write(notes, serde_json::to_vec(&(id, &tags))?)?;
+            let start = tags.len() as u64 * part;
+            if start >= size {
+                break;
+            }
+            let mut bytes = vec![0; part.min(size - start) as usize];
+            os::read_exact_at(&file, &mut bytes, start)?;
+            tags.push(self.ask("write", key, self.store.put_part(key, id, tags.len(), bytes.into()))?.content_id);
+        }
+        let parts = tags.into_iter().map(|content_id| PartId { content_id }).collect();
+        self.ask("write", key, self.finisher.complete_multipart(key, id, parts)).map(drop)
+    }
+}

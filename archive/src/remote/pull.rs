@@ -1,0 +1,172 @@
+//! From a bucket to a home.
+
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use object_store::path::Path as Key;
+use verbatim_format::ledger::{Checkpoint, LedgerError};
+use verbatim_format::{Digest, Home, Journal, SessionId, Trust, Verdict, os};
+
+use super::bucket::PART;
+use super::receipts::Receipts;
+use super::{
+    Bucket, Item, Listener, MAX_CHECKPOINT, Object, Outcome, Transfer, checkpoint_path, in_parallel, says_the_same,
+};
+
+const MAX_COMPONENT: u64 = 1 << 30;
+
+pub struct Puller<'a> {
+    pub bucket: &'a Bucket,
+    pub home: &'a Home,
+    pub trust: &'a Trust,
+    /// Leave behind what no trusted key has signed.
+    pub insists: bool,
+}
+
+/// Brings the components that a stored journal names and the home lacks, from the `components` beside its folder.
+pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, home: &Home) -> Result<Vec<Transfer>> {
+    // Many journals name one component.
+    static FETCHING: Mutex<()> = Mutex::new(());
+    let prefix: Key = object.meta.location.parent().and_then(|folder| folder.parent()).unwrap_or_default();
+    let mut transfers = Vec::new();
+    for digest in journal.components().iter().filter(|party| party.code.is_empty()).filter_map(|party| party.digest) {
+        let (_fetching, path) = (FETCHING.lock().unwrap(), home.component_path(&digest));
+        if path.exists() {
+            continue;
+        }
+        let Some(stored) = bucket.find(&prefix.clone().join("components").join(format!("{digest}.wasm")))? else {
+            continue;
+        };
+        let code = bucket.read_whole(&stored, MAX_COMPONENT)?.filter(|code| Digest::of(code) == digest);
+        transfers.push(match code {
+            Some(code) => {
+                home.keep_component(&digest, &code)?;
+                Transfer::new(Item::Component, Outcome::Copied, Some(stored.url), Some(&path))
+            }
+            None => Transfer::new(Item::Component, Outcome::Broken, Some(stored.url), None)
+                .because("it does not have the digest in its name"),
+        });
+    }
+    Ok(transfers)
+}
+
+impl Puller<'_> {
+    /// `sessions` are ids or their starts. With none, all journals and checkpoints are brought.
+    pub fn pull(&self, sessions: &[String], listener: Listener) -> Result<()> {
+        let mut objects = self.bucket.list()?;
+        let is_journal = |object: &Object| object.name().ends_with(".vbj");
+        let is_named = |object: &Object, session: &String| is_journal(object) && object.name().starts_with(session);
+        for session in sessions {
+            ensure!(
+                objects.iter().any(|object| is_named(object, session)),
+                "no journal there has an id that begins with `{session}`"
+            );
+        }
+        objects.retain(|object| match sessions {
+            [] => is_journal(object) || object.name().ends_with(".checkpoint"),
+            _ => sessions.iter().any(|session| is_named(object, session)),
+        });
+        ensure!(!objects.is_empty(), "there is no journal or checkpoint there; check the prefix");
+        let (receipts, tell) = (Receipts::open(self.home)?, |transfer| listener(transfer, objects.len()));
+        in_parallel(&objects, |object| {
+            let pulled =
+                if is_journal(object) { self.journal(object, &receipts, &tell) } else { self.checkpoint(object) };
+            tell(pulled.with_context(|| format!("cannot pull {}", object.url))?)
+        })
+    }
+
+    fn journal(&self, object: &Object, receipts: &Receipts, tell: &dyn Fn(Transfer) -> Result<()>) -> Result<Transfer> {
+        let transfer =
+            |outcome, file: Option<&Path>| Transfer::new(Item::Journal, outcome, Some(object.url.clone()), file);
+        let compare = |path: &Path| {
+            let is_equal = receipts.are_equal(self.bucket, object, path)?;
+            anyhow::Ok(transfer(if is_equal { Outcome::Present } else { Outcome::Conflict }, Some(path)))
+        };
+        let folder = self.home.folder("journals")?;
+        let place = |session: SessionId| folder.join(format!("{session}.vbj"));
+        let named: Option<SessionId> = object.name().trim_end_matches(".vbj").parse().ok();
+        if let Some(path) = named.map(place).filter(|path| path.exists()) {
+            return compare(&path);
+        }
+
+        let partial = receipts.scratch(&object.version().unwrap_or_else(|| format!("{:?}", object.meta)), "part");
+        let _lock = self.download(object, &partial)?;
+        let journal = Journal::load(&partial)?;
+        let report = journal.report(self.trust);
+        let refuse = |outcome, cause: String| {
+            std::fs::remove_file(&partial)?;
+            Ok(Transfer { verdict: Some(report.verdict), ..transfer(outcome, None).because(cause) })
+        };
+        let Some(session) = report.session.filter(|_| report.verdict != Verdict::Broken) else {
+            return refuse(
+                Outcome::Broken,
+                report.problem.as_ref().map_or("it is not a journal".into(), |problem| problem.cause.clone()),
+            );
+        };
+        if named.is_some_and(|named| named != session) {
+            return refuse(Outcome::Broken, format!("it holds another session, {session}"));
+        }
+        if self.insists && !report.trusted {
+            return refuse(Outcome::Untrusted, "none of the given keys signed it".into());
+        }
+        fetch_components(self.bucket, object, &journal, self.home)?.into_iter().try_for_each(tell)?;
+
+        let path = place(session);
+        if path.is_symlink() && !path.exists() {
+            // It was written with `-o`, and that file has gone.
+            std::fs::remove_file(&path)?;
+        }
+        let placed = match tempfile::TempPath::try_from_path(&partial)?.persist_noclobber(&path) {
+            Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => compare(&path)?,
+            placed => {
+                placed.map_err(io::Error::from).and_then(|()| os::sync_folder_of(&path))?;
+                receipts.add(object, crate::os::stamp(&path)?)?;
+                transfer(Outcome::Copied, Some(&path))
+            }
+        };
+        Ok(Transfer { verdict: Some(report.verdict), ..placed })
+    }
+
+    /// Goes on from the last whole part. The file stays locked while the value lives.
+    fn download(&self, object: &Object, partial: &Path) -> Result<std::fs::File> {
+        let mut file = os::open_private_file(partial)?;
+        ensure!(
+            file.try_lock().is_ok() && partial.exists(),
+            "another pull into this home is bringing it; run this again after that one"
+        );
+        let kept = file.metadata()?.len().min(object.meta.size) / PART * PART;
+        file.set_len(kept)?;
+        file.seek(SeekFrom::Start(kept))?;
+        self.bucket.read(object, kept, |part| file.write_all(part).and_then(|()| file.sync_data()))?;
+        Ok(file)
+    }
+
+    fn checkpoint(&self, object: &Object) -> Result<Transfer> {
+        let transfer =
+            |outcome, file: Option<&Path>| Transfer::new(Item::Checkpoint, outcome, Some(object.url.clone()), file);
+        let bytes = self.bucket.read_whole(object, MAX_CHECKPOINT)?.unwrap_or_default();
+        let checkpoint: Checkpoint = match String::from_utf8_lossy(&bytes).parse() {
+            Ok(checkpoint) => checkpoint,
+            Err(error) => {
+                return Ok(transfer(Outcome::Broken, None).because(format!("it is not a checkpoint: {error}")));
+            }
+        };
+        match checkpoint.authenticate(self.trust, &[]) {
+            Err(error @ LedgerError::BadSignature(_)) => return Ok(transfer(Outcome::Broken, None).because(error)),
+            Err(error) if self.insists => return Ok(transfer(Outcome::Untrusted, None).because(error)),
+            _ => {}
+        }
+        let path = self.home.root().join(checkpoint_path(&checkpoint));
+        os::create_private_folder(os::folder_of(&path))?;
+        let outcome =
+            match if path.exists() { Err(io::ErrorKind::AlreadyExists.into()) } else { os::write_new(&path, &bytes) } {
+                Ok(()) => Outcome::Copied,
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
+                Err(_) if says_the_same(&checkpoint, &std::fs::read(&path)?) => Outcome::Present,
+                Err(_) => Outcome::Conflict,
+            };
+        Ok(transfer(outcome, Some(&path)))
+    }
+}

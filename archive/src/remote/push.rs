@@ -1,0 +1,115 @@
+//! From a home to a bucket.
+
+use std::collections::HashSet;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use verbatim_format::ledger::Checkpoint;
+use verbatim_format::{Digest, Home, Journal, SessionId, Trust, Verdict};
+
+use super::receipts::Receipts;
+use super::{Bucket, Item, Listener, MAX_CHECKPOINT, Outcome, Transfer, checkpoint_path, in_parallel, says_the_same};
+use crate::os;
+
+struct Pusher<'a> {
+    bucket: &'a Bucket,
+    home: &'a Home,
+    trust: Trust,
+    receipts: Receipts,
+    sent_components: Mutex<HashSet<Digest>>,
+    tell: &'a (dyn Fn(Transfer) -> Result<()> + Sync),
+}
+
+/// Sends the journals, each after the components that it needs, and last a checkpoint of the home's ledger.
+pub fn push(bucket: &Bucket, home: &Home, journals: &[PathBuf], listener: Listener) -> Result<()> {
+    let tell = |transfer| listener(transfer, journals.len());
+    let (trust, receipts) = (home.trust()?, Receipts::open(home)?);
+    let pusher = Pusher { bucket, home, trust, receipts, sent_components: Mutex::default(), tell: &tell };
+    in_parallel(journals, |path| {
+        tell(pusher.journal(path).with_context(|| format!("cannot push {}", path.display()))?)
+    })?;
+    if home.ledger().read()?.size() > 0 {
+        let (_, checkpoint) = home.ledger().checkpoint(&home.signing_key()?).context("cannot sign a checkpoint")?;
+        tell(pusher.checkpoint(&checkpoint)?)?;
+    }
+    Ok(())
+}
+
+fn key_of(session: SessionId) -> String {
+    format!("journals/{session}.vbj")
+}
+
+impl Pusher<'_> {
+    fn journal(&self, path: &Path) -> Result<Transfer> {
+        let unsent = |outcome| Transfer::new(Item::Journal, outcome, None, Some(path));
+        let named = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+        if let Some(object) =
+            named.map(|session| self.bucket.find(&self.bucket.key(&key_of(session)))).transpose()?.flatten()
+            && self.receipts.has(&object, path)
+        {
+            return Ok(Transfer { object: Some(object.url), ..unsent(Outcome::Present) });
+        }
+        let journal = Journal::load(path)?;
+        // A recorder locks its file before it writes the start, so this cannot get in its way.
+        let is_locked =
+            journal.start().is_some() && matches!(File::open(path)?.try_lock_shared(), Err(TryLockError::WouldBlock));
+        if (is_locked && !journal.report(&self.trust).sealed) || path.metadata()?.len() == 0 {
+            return Ok(unsent(Outcome::Running));
+        }
+        // It may have been sealed meanwhile.
+        while journal.advance()? {}
+        let report = journal.report(&self.trust);
+        let verdict = Some(report.verdict);
+        let Some(session) = report.session.filter(|_| report.verdict != Verdict::Broken) else {
+            return Ok(
+                Transfer { verdict, ..unsent(Outcome::Broken) }.because("it is not sent; `verbatim verify` says why")
+            );
+        };
+        for digest in journal.components().iter().filter_map(|component| component.digest) {
+            self.component(digest)?;
+        }
+        Ok(Transfer { verdict, ..self.send(Item::Journal, &key_of(session), path)? })
+    }
+
+    fn component(&self, digest: Digest) -> Result<()> {
+        let mut sent = self.sent_components.lock().unwrap();
+        if sent.insert(digest) && self.home.component(&digest).is_some() {
+            let path = self.home.component_path(&digest);
+            (self.tell)(self.send(Item::Component, &format!("components/{digest}.wasm"), &path)?)?;
+        }
+        Ok(())
+    }
+
+    fn send(&self, item: Item, relative: &str, path: &Path) -> Result<Transfer> {
+        let key = self.bucket.key(relative);
+        let url = self.bucket.url(&key);
+        let (mut stored, mut is_new) = (self.bucket.find(&key)?, false);
+        if stored.is_none() {
+            let notes = self.receipts.scratch(&format!("{url} {:?}", os::stamp(path)?), "upload");
+            is_new = self.bucket.upload(&key, path, &notes)?;
+            stored = self.bucket.find(&key)?;
+        }
+        let stored = stored.with_context(|| format!("the storage took {url}, and does not have it"))?;
+        let outcome = match (self.receipts.are_equal(self.bucket, &stored, path)?, is_new) {
+            (true, true) => Outcome::Copied,
+            (true, false) => Outcome::Present,
+            (false, _) => Outcome::Conflict,
+        };
+        Ok(Transfer::new(item, outcome, Some(url), Some(path)))
+    }
+
+    fn checkpoint(&self, checkpoint: &Checkpoint) -> Result<Transfer> {
+        let key = self.bucket.key(&checkpoint_path(checkpoint).to_string_lossy());
+        let is_new = self.bucket.find(&key)?.is_none() && self.bucket.create(&key, checkpoint.to_string().into())?;
+        let stored =
+            self.bucket.find(&key)?.map(|object| self.bucket.read_whole(&object, MAX_CHECKPOINT)).transpose()?;
+        let transfer = |outcome| Transfer::new(Item::Checkpoint, outcome, Some(self.bucket.url(&key)), None);
+        Ok(match (stored.flatten().is_some_and(|stored| says_the_same(checkpoint, &stored)), is_new) {
+            (true, true) => transfer(Outcome::Copied),
+            (true, false) => transfer(Outcome::Present),
+            (false, _) => transfer(Outcome::Conflict).because("it is not what this home's ledger says at that size"),
+        })
+    }
+}

@@ -1,0 +1,77 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+use verbatim_archive::remote::{self, Bucket, Item, Listener, Outcome, Transfer};
+use verbatim_format::text::inert_line;
+use verbatim_format::{Home, Verdict};
+
+use crate::exit::Exit;
+use crate::{journals, output};
+
+/// Copy journals, their components and a ledger checkpoint to S3-compatible storage
+#[derive(clap::Args)]
+#[command(after_help = "\
+Nothing is overwritten, and each object is read back and compared. If it is interrupted, run it again.
+The storage is set by AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL.
+
+Example: verbatim push s3://evidence/agents")]
+pub struct Arguments {
+    /// s3://BUCKET/PREFIX
+    url: String,
+    /// Journals, or folders of them [default: all of this home's]
+    #[arg(value_name = "JOURNAL")]
+    journals: Vec<PathBuf>,
+    /// Print one JSON object for each thing copied or passed over
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let (home, bucket) = (Home::from_environment()?, Bucket::open(&arguments.url)?);
+    let mut paths =
+        arguments.journals.iter().map(|name| journals::find(&home, name)).collect::<Result<Vec<_>>>()?.concat();
+    if arguments.journals.is_empty() {
+        let gone: Vec<_>;
+        (paths, gone) = home.journals()?.into_iter().partition(|path| path.exists());
+        super::ls::note_moved(gone.len() as u64);
+        ensure!(!paths.is_empty() || !gone.is_empty(), "nothing has been recorded yet; try `verbatim demo`");
+    }
+    report("Pushing", arguments.json, |listener| remote::push(&bucket, &home, &paths, listener))
+}
+
+/// Prints the transfers as they end, and then their sum.
+pub fn report(action: &'static str, is_json: bool, work: impl FnOnce(Listener) -> Result<()>) -> Result<Exit> {
+    let (progress, counts) = (output::count_progress(action), Mutex::new(BTreeMap::<_, u64>::new()));
+    let done = work(&|transfer, total| {
+        *counts.lock().unwrap().entry(transfer.outcome).or_default() += 1;
+        progress.set_length(total as u64);
+        progress.inc((transfer.item != Item::Component).into());
+        Ok(progress.suspend(|| match transfer.outcome {
+            _ if is_json => output::print_json(&transfer),
+            Outcome::Present => Ok(()),
+            _ => output::print(describe(&transfer)),
+        })?)
+    });
+    drop(progress);
+    let counts = counts.into_inner().unwrap();
+    if !counts.is_empty() {
+        output::note(
+            counts.iter().map(|(outcome, count)| format!("{count} {}", outcome.name())).collect::<Vec<_>>().join(", "),
+        );
+    }
+    let exits = counts.keys().map(|outcome| match outcome {
+        Outcome::Copied | Outcome::Present | Outcome::Running => Exit::Yes,
+        Outcome::Untrusted => Exit::Unproven,
+        Outcome::Broken | Outcome::Conflict => Exit::No,
+    });
+    Ok(exits.fold(done.map_or_else(|error| output::report_error(&error), |()| Exit::Yes), Exit::max))
+}
+
+fn describe(transfer: &Transfer) -> String {
+    let name = transfer.object.as_deref().or(transfer.file.as_deref()).unwrap_or_default();
+    let verdict = transfer.verdict.filter(|verdict| *verdict != Verdict::Intact).map(Verdict::name);
+    let remark = transfer.cause.as_deref().or(verdict).map(|remark| format!(" ({})", inert_line(remark)));
+    format!("{}  {}{}", transfer.outcome.name(), inert_line(name), remark.unwrap_or_default())
+}
