@@ -13,6 +13,20 @@ fn record(world: &World, name: &str, results: &[&str]) {
     recording.seal(EndReason::Completed).unwrap();
 }
 
+/// The text must be in the original's views, so that its absence from the copy's means something.
+#[track_caller]
+pub fn assert_erased(world: &World, original: &str, copy: &str, text: &str) {
+    let shown = |name| {
+        world.run(&["log", name, "--full", "--all"]).stdout + &world.run(&["log", name, "--full", "--json"]).stdout
+    };
+    assert!(shown(original).contains(text) && !shown(copy).contains(text), "{}", shown(copy));
+    let bytes = world.read(copy);
+    let frames = frame::Frame::split(&bytes[frame::MAGIC.len()..]);
+    let pieces =
+        frames.filter(|frame| frame.kind == frame::kind::PIECE).flat_map(|frame| piece::decode(frame.payload).unwrap());
+    assert!(!String::from_utf8_lossy(&pieces.chain(bytes.iter().copied()).collect::<Vec<_>>()).contains(text));
+}
+
 #[test]
 fn the_report_lists_what_went_and_never_prints_it() {
     let world = World::new();

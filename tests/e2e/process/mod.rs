@@ -2,6 +2,7 @@
 
 mod mcp;
 mod record;
+mod redact;
 mod replay;
 mod wire;
 

@@ -13,7 +13,7 @@ const KEY: &str = "sk-real-0123456789abcdef";
 const FIRST: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"5 €\"}}]}\n\n";
 const LAST: &str = ": ping\r\ndata: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop\"}]}\r\n\r\ndata: [DONE]\r\r";
 
-fn gzip(text: &str) -> Vec<u8> {
+pub fn gzip(text: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
     flate2::read::GzEncoder::new(text.as_bytes(), Default::default()).read_to_end(&mut bytes).unwrap();
     bytes
