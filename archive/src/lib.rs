@@ -1,6 +1,8 @@
 //! Many journals, other tools and other machines. This crate is internal to Verbatim: its Rust API may change in any release.
 
 pub mod catalogue;
+pub mod export;
+pub mod import;
 mod os;
 pub mod remote;
 pub mod search;

@@ -32,7 +32,7 @@ const KEPT_HEADERS: &[&str] = &[
     "x-should-retry",
 ];
 
-fn is_kept(name: &str) -> bool {
+pub fn is_kept(name: &str) -> bool {
     KEPT_HEADERS.contains(&name)
 }
 

@@ -11,6 +11,8 @@ mod redact;
 
 mod log;
 
+mod export;
+mod import;
 mod ls;
 mod pull;
 mod push;
@@ -37,6 +39,8 @@ pub enum Command {
 
     Ls(ls::Arguments),
     Search(search::Arguments),
+    Import(import::Arguments),
+    Export(export::Arguments),
     Push(push::Arguments),
     Pull(pull::Arguments),
 
@@ -61,6 +65,8 @@ impl Command {
 
             Self::Ls(arguments) => ls::run(arguments),
             Self::Search(arguments) => search::run(arguments),
+            Self::Import(arguments) => import::run(arguments),
+            Self::Export(arguments) => export::run(arguments),
             Self::Push(arguments) => push::run(arguments),
             Self::Pull(arguments) => pull::run(arguments),
 

@@ -1,0 +1,189 @@
+//! An incident report in one file, with no script and nothing to fetch.
+//!
+//! Recorded text is only ever an element's text, escaped by maud and made inert; it is in no attribute or link.
+
+mod findings;
+mod grants;
+mod timeline;
+
+use std::fs::File;
+
+use anyhow::Result;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use verbatim_format::text::{count, inert, inert_line, shorten};
+use verbatim_format::view::{self, Summary, View};
+use verbatim_format::{EndReason, Journal, Origin, Report, Verdict};
+use verbatim_replayer::audit;
+
+const STYLE: &str = include_str!("report.css");
+/// A second line of defence, should any markup get through.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
+
+/// Recorded text on one line, kept from reordering its neighbours.
+fn recorded(text: &str) -> Markup {
+    html! { bdi { (inert_line(&shorten(text, 500))) } }
+}
+
+fn step_link(step: u64) -> Markup {
+    html! { a href={ "#step-" (step) } { "step\u{a0}" (step) } }
+}
+
+fn audit_tone(verdict: audit::Verdict) -> &'static str {
+    match verdict {
+        audit::Verdict::Held => "good",
+        audit::Verdict::Unproven => "unsure",
+        audit::Verdict::Violated | audit::Verdict::Broken => "bad",
+    }
+}
+
+/// `spec` names the file that the audit was made against, if not the journal's own grants.
+pub fn report(journal: &Journal, integrity: &Report, audit: &audit::Report, spec: Option<&str>) -> Result<String> {
+    let summary = View::new(journal).summary().ok().flatten();
+    let name = journal.start().map_or("an unreadable journal".into(), |start| start.name);
+    let findings = findings::of(audit);
+    let timeline = timeline::section(journal, audit, &findings::steps(&findings));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "Incident report: " (inert_line(&name)) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                header {
+                    p.kicker { "Verbatim incident report" }
+                    h1 { (recorded(&name)) }
+                    @if let Some(summary) = &summary { (overview(summary)) }
+                    nav {
+                        a href="#findings" { "Findings" }
+                        a href="#timeline" { "Timeline" }
+                        a href="#grants" { "Grants" }
+                        a href="#check" { "Check it yourself" }
+                    }
+                }
+                main {
+                    (verdicts(integrity, audit, spec))
+                    (findings::section(audit, &findings))
+                    (timeline)
+                    (grants::section(audit))
+                    (instructions(journal, integrity, spec)?)
+                }
+                footer { "Made by Verbatim " (env!("CARGO_PKG_VERSION")) ". Times are UTC, by the recorder's clock." }
+            }
+        }
+    };
+    Ok(page.into_string())
+}
+
+fn overview(summary: &Summary) -> Markup {
+    let end = match summary.end {
+        Some(EndReason::Completed) => "completed",
+        Some(EndReason::Failed) => "failed",
+        Some(EndReason::Interrupted) => "interrupted",
+        None => "no end recorded",
+    };
+    html! {
+        @if let Some(prompt) = &summary.prompt { blockquote { (inert(prompt)) } }
+        dl.figures {
+            div { dt { "Began" } dd { (summary.time.to_seconds()) " UTC" } }
+            div { dt { "Took" } dd { (view::duration(summary.duration_us)) ", " (end) } }
+            div { dt { "Model calls" } dd { (summary.model_calls) } }
+            div { dt { "Tool calls" } dd { (summary.tool_calls) } }
+            div { dt { "Refused" } dd { (summary.refusals) } }
+            div { dt { "Tokens" } dd { (view::token_counts(summary.usage)) } }
+        }
+    }
+}
+
+fn verdicts(integrity: &Report, audit: &audit::Report, spec: Option<&str>) -> Markup {
+    let (tone, meaning) = match integrity.verdict {
+        Verdict::Intact => {
+            ("good", "It is complete and unchanged, and signed by a key that the report's maker trusts.")
+        }
+        Verdict::Redacted => ("unsure", "Parts were erased by someone whom the report's maker does not trust."),
+        Verdict::Unsealed => {
+            ("unsure", "It has no seal: it was still being written, its recorder crashed, or its end was cut off.")
+        }
+        Verdict::Untrusted => {
+            ("unsure", "It is signed by a key that the report's maker does not trust. Anyone could have made it.")
+        }
+        Verdict::Unsupported => ("unsure", "It holds records that this release does not understand."),
+        Verdict::Conflict => ("bad", "It contradicts a checkpoint that was kept elsewhere."),
+        Verdict::Broken => ("bad", "It was changed or damaged."),
+    };
+    let judgement = match audit.verdict {
+        audit::Verdict::Held => "Every recorded effect was within the grants.",
+        audit::Verdict::Unproven => "The journal cannot prove that the grants held.",
+        audit::Verdict::Violated => "Something went beyond the grants.",
+        audit::Verdict::Broken => "A broken journal cannot be audited.",
+    };
+    html! {
+        section.verdicts id="verdicts" {
+            div class={ "card " (tone) } {
+                h2 { "Is the journal genuine?" }
+                p.verdict id="verify" { (integrity.verdict.name()) }
+                p { (meaning) }
+                @if let Some(problem) = &integrity.problem {
+                    p { "At byte " (problem.place.offset) ": " (recorded(&problem.cause)) "." }
+                }
+                @if !integrity.sealed || integrity.problem.is_some() {
+                    p { "Signatures hold up to step " (integrity.proven.step) "." }
+                }
+                @for erasure in integrity.erasures.iter().take(10) {
+                    p {
+                        (count(erasure.pieces, "piece")) " erased by " (recorded(&erasure.signer.label()))
+                        @if !erasure.reason.is_empty() { ": " (recorded(&erasure.reason)) }
+                    }
+                }
+            }
+            div class={ "card " (audit_tone(audit.verdict)) } {
+                h2 { "Did the grants hold?" }
+                p.verdict id="audit" { (audit.verdict.name()) }
+                p { (judgement) }
+                @if audit.refusals() > 0 { p { "The host refused " (count(audit.refusals(), "attempt")) "." } }
+                @if let Some(spec) = spec { p { "Judged against " (recorded(spec)) "." } }
+            }
+            @if let Some(origin) = integrity.origin {
+                div.card {
+                    h2 { "How much does it show?" }
+                    p.verdict id="origin" { (origin.name()) }
+                    p {
+                        @match origin {
+                            Origin::Confined => "Everything that the components did.",
+                            Origin::Observed => "What passed through Verbatim. The process may have done more.",
+                            Origin::Imported => "Another tool's own log. It proves only that nothing has changed since the import.",
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn instructions(journal: &Journal, integrity: &Report, spec: Option<&str>) -> Result<Markup> {
+    let digest = blake3::Hasher::new().update_reader(File::open(journal.path())?)?.finalize();
+    Ok(html! {
+        section id="check" {
+            h2 { "Check it yourself" }
+            p {
+                "This page is not signed, and anyone could have edited it. Get the journal, and get the recorder's "
+                "public key by another route: " code { "verbatim key show > recorder.pub" } " on its machine. Then run:"
+            }
+            pre {
+                "verbatim verify journal.vbj --key recorder.pub\n"
+                "verbatim audit journal.vbj --key recorder.pub" @if spec.is_some() { " --spec spec.toml" } "\n"
+                @if integrity.origin == Some(Origin::Confined) { "verbatim replay journal.vbj --key recorder.pub\n" }
+                "verbatim view journal.vbj --key recorder.pub"
+            }
+            dl.facts {
+                @if let Some(session) = integrity.session { dt { "Session" } dd { code { (session) } } }
+                @if let Some(signer) = &integrity.signer { dt { "Key that it names" } dd { code { (recorded(&signer.to_string())) } } }
+                @if let Some(head) = integrity.head { dt { "Chain head" } dd { code { (head) } } }
+                dt { "BLAKE3 of the file" } dd { code { (digest) } }
+            }
+        }
+    })
+}

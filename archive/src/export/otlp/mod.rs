@@ -1,0 +1,63 @@
+//! A session as one trace, in OTLP's JSON encoding and with OpenTelemetry's names for generative AI.
+
+mod collector;
+mod messages;
+mod span;
+mod steps;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use verbatim_format::text::inert_json;
+use verbatim_format::view::{self, View};
+use verbatim_format::{Journal, Kind, Report};
+
+pub use self::collector::Collector;
+use self::span::{Attributes, Span};
+use self::steps::Tracer;
+
+/// Well under what collectors take in one request.
+const BATCH_BYTES: usize = 1 << 20;
+
+/// Hands over export requests of one line each, and gives the number of spans. Content is left out unless `is_full`.
+pub fn trace(
+    journal: &Journal,
+    report: &Report,
+    is_full: bool,
+    mut send: impl FnMut(String) -> Result<()>,
+) -> Result<u64> {
+    let start = journal.start().context("it does not begin as a journal does")?;
+    let mut resource = Attributes::default();
+    resource.add("service.name", &*start.name);
+    resource.add("verbatim.verdict", report.verdict.name());
+    resource.add("verbatim.origin", report.origin.unwrap_or(start.origin).name());
+    resource.add("verbatim.signer", start.signer.to_string());
+    let envelope = |spans: Vec<Value>| {
+        let scope = json!({"name": "verbatim", "version": env!("CARGO_PKG_VERSION")});
+        let resource = json!({"attributes": resource.to_json()});
+        inert_json(
+            &json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"scope": scope, "spans": spans}]}]}),
+        )
+    };
+
+    let mut tracer = Tracer::new(View::new(journal), &start, is_full);
+    let (mut batch, mut bytes, mut count) = (Vec::new(), 0, 0);
+    let mut add = |span: Span| {
+        if bytes >= BATCH_BYTES {
+            send(envelope(std::mem::take(&mut batch)))?;
+            bytes = 0;
+        }
+        let span = span.to_json(start.session);
+        bytes += span.to_string().len();
+        count += 1;
+        batch.push(span);
+        anyhow::Ok(())
+    };
+    add(tracer.session())?;
+    for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
+        if outline.has_children || !(view::is_noise(journal, &outline) || outline.kind == Kind::Unrecognised) {
+            tracer.step(outline.step)?.into_iter().try_for_each(&mut add)?;
+        }
+    }
+    send(envelope(batch))?;
+    Ok(count)
+}

@@ -1,0 +1,226 @@
+//! Which span each step becomes.
+
+use url::{Position, Url};
+use verbatim_format::text::shorten;
+use verbatim_format::traffic::{Api, StopReason, parse_json};
+use verbatim_format::view::{Description, Sub, Time, View, kind_name};
+use verbatim_format::{EndReason, Kind, Op, ReadError, Start, Status, Step, http};
+
+use super::messages::{self, MAX_LETTERS};
+use super::span::{Attributes, Span};
+
+/// The conventions' names for providers, by the end of their host's name.
+const PROVIDERS: [(&str, &str); 9] = [
+    (".openai.com", "openai"),
+    (".anthropic.com", "anthropic"),
+    (".openai.azure.com", "azure.ai.openai"),
+    ("generativelanguage.googleapis.com", "gcp.gemini"),
+    (".deepseek.com", "deepseek"),
+    (".groq.com", "groq"),
+    (".mistral.ai", "mistral_ai"),
+    (".perplexity.ai", "perplexity"),
+    (".x.ai", "x_ai"),
+];
+
+pub struct Tracer<'a> {
+    view: View<'a>,
+    start: &'a Start,
+    is_full: bool,
+}
+
+fn operation(span: &mut Span, name: &str, subject: &str) {
+    span.name = format!("{name} {}", shorten(subject, 200)).trim_end().into();
+    span.attributes.add("gen_ai.operation.name", name);
+}
+
+fn server(attributes: &mut Attributes, url: &Url) {
+    attributes.add("server.address", url.host_str());
+    attributes.add("server.port", url.port_or_known_default());
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(view: View<'a>, start: &'a Start, is_full: bool) -> Self {
+        Self { view, start, is_full }
+    }
+
+    pub fn session(&self) -> Span {
+        let journal = self.view.journal();
+        let outlines = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
+        let length =
+            outlines.map(|outline| outline.ended.unwrap_or(outline.began)).chain(journal.end().map(|end| end.at)).max();
+        let began = Time(self.start.time);
+        let mut span = Span { began, ended: began.after(length.unwrap_or(0)), ..Span::default() };
+        operation(&mut span, "invoke_agent", &self.start.name);
+        let calls = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
+        let first_call = calls
+            .filter(|outline| matches!(outline.kind, Kind::Model | Kind::Exchange))
+            .find_map(|outline| journal.step(outline.step).ok());
+        let url = first_call.and_then(|step| self.url_of_call(&step).ok()?);
+        span.attributes.add("gen_ai.provider.name", self.provider(url.as_ref()));
+        span.attributes.add("gen_ai.agent.name", &*self.start.name);
+        span.attributes.add("gen_ai.conversation.id", self.start.session.to_string());
+        span.error = match journal.end().map(|end| end.reason) {
+            Some(EndReason::Failed) => Some(("failed".into(), String::new())),
+            Some(EndReason::Interrupted) => Some(("interrupted".into(), String::new())),
+            Some(EndReason::Completed) | None => None,
+        };
+        span
+    }
+
+    /// Its own, then one for each tool call that the agent only reported.
+    pub fn step(&mut self, number: u64) -> Result<Vec<Span>, ReadError> {
+        let (step, recorded) = (self.view.describe(number)?, self.view.journal().step(number)?);
+        let mut span = self.span(&step, 0, step.outcome);
+        if let Some((kind, message)) = &mut span.error {
+            *kind = step
+                .status
+                .filter(|status| *status >= 400)
+                .map(|status| status.to_string())
+                .or(step.code.clone())
+                .unwrap_or(kind.clone());
+            *message = step.message.clone().filter(|_| self.is_full).unwrap_or_default();
+        }
+        match step.kind {
+            Kind::Model => self.model(&mut span, &step, &recorded)?,
+            Kind::Tool => self.tool(&mut span, &step, &recorded)?,
+            Kind::Http | Kind::Exchange => self.request(&mut span, &step),
+            kind => {
+                span.name = format!("{} {}", kind_name(kind), shorten(&step.action, 100));
+                // What a person is asked to approve quotes the call's content.
+                span.attributes
+                    .add("verbatim.target", (self.is_full || kind != Kind::Approval).then_some(&*step.target));
+            }
+        }
+        let reported = step.sub.iter().enumerate().map(|(position, sub)| self.reported(&step, position + 1, sub));
+        Ok(std::iter::once(span).chain(reported).collect())
+    }
+
+    fn span(&self, step: &Description, position: usize, outcome: Option<Status>) -> Span {
+        let mut attributes = Attributes::default();
+        attributes.add("verbatim.step", step.step);
+        attributes.add("verbatim.component", &*step.component);
+        attributes.add("verbatim.outcome", Status::name(outcome));
+        attributes.add("verbatim.proven", step.proven);
+        let error =
+            outcome.filter(|status| *status != Status::Ok).map(|_| (Status::name(outcome).into(), String::new()));
+        let (place, parent) = ((step.step, position), Some(step.parent.unwrap_or(0)));
+        Span {
+            place,
+            parent,
+            began: step.began,
+            ended: step.ended.unwrap_or(step.began),
+            attributes,
+            error,
+            ..Span::default()
+        }
+    }
+
+    /// A confined model call has its requests beneath it.
+    fn url_of_call(&self, step: &Step) -> Result<Option<Url>, ReadError> {
+        let journal = self.view.journal();
+        let target = match journal.children(Some(step.intent.step)).last() {
+            Some(attempt) if step.intent.call.op == Op::Model => journal.step(*attempt)?.intent.call.target,
+            _ => step.intent.call.target,
+        };
+        Ok(Url::parse(http::split_target(&journal.read_text(target, 4096)?).1).ok().filter(Url::has_host))
+    }
+
+    /// An unknown server goes by the maker of the API that it speaks, as the conventions allow.
+    fn provider(&self, url: Option<&Url>) -> &'static str {
+        let host = url.and_then(Url::host_str).unwrap_or_default();
+        let known = PROVIDERS.iter().find(|(ending, _)| host.ends_with(ending)).map(|(_, name)| *name);
+        let source = self.start.settings.get("imported_from").map(String::as_str);
+        known.unwrap_or(match (url.and_then(|url| Api::of_path(url.as_str())), source) {
+            (Some(Api::Anthropic), _) | (None, Some("claude-code")) => "anthropic",
+            (Some(_), _) | (None, Some("codex")) => "openai",
+            (None, _) => "unknown",
+        })
+    }
+
+    fn model(&mut self, span: &mut Span, step: &Description, recorded: &Step) -> Result<(), ReadError> {
+        let (reply, url) = (self.view.reply(recorded)?.reply, self.url_of_call(recorded)?);
+        // A request that cannot be read is described by its URL.
+        let model = if step.target.contains("://") { "" } else { &step.target };
+        operation(span, "chat", model);
+        span.is_client = true;
+        let attributes = &mut span.attributes;
+        attributes.add("gen_ai.provider.name", self.provider(url.as_ref()));
+        attributes.add("gen_ai.conversation.id", self.start.session.to_string());
+        attributes.add("gen_ai.request.model", model);
+        attributes.add("gen_ai.response.model", reply.model.as_deref());
+        url.iter().for_each(|url| server(attributes, url));
+        if let Some(usage) = reply.usage {
+            attributes.add("gen_ai.usage.input_tokens", usage.input_tokens);
+            attributes.add("gen_ai.usage.output_tokens", usage.output_tokens);
+            attributes.add("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens);
+            attributes.add("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens);
+        }
+        let reason = match reply.stop {
+            StopReason::End => Some("stop"),
+            StopReason::ToolCalls => Some("tool_call"),
+            StopReason::Length => Some("length"),
+            StopReason::Refusal => Some("content_filter"),
+            StopReason::Other => span.error.is_some().then_some("error"),
+        };
+        attributes.add("gen_ai.response.finish_reasons", reason.map(|reason| vec![reason]));
+        if self.is_full {
+            attributes
+                .add("gen_ai.input.messages", self.view.news(recorded)?.map(|news| messages::input(&news.messages)));
+            attributes.add("gen_ai.output.messages", messages::output(&reply.blocks, reason.unwrap_or("unknown")));
+        }
+        Ok(())
+    }
+
+    fn tool_call(&self, span: &mut Span, name: &str, id: &str, arguments: &str, result: &str) {
+        operation(span, "execute_tool", name);
+        span.attributes.add("gen_ai.tool.name", name);
+        span.attributes.add("gen_ai.tool.call.id", id);
+        if self.is_full {
+            span.attributes.add("gen_ai.tool.call.arguments", shorten(arguments, MAX_LETTERS));
+            span.attributes.add("gen_ai.tool.call.result", shorten(result, MAX_LETTERS));
+        }
+    }
+
+    fn tool(&self, span: &mut Span, step: &Description, recorded: &Step) -> Result<(), ReadError> {
+        let journal = self.view.journal();
+        let named = parse_json(&journal.read_window(recorded.intent.call.detail, 0, 4096)?).unwrap_or_default();
+        let (mut arguments, mut result) = Default::default();
+        if self.is_full {
+            arguments = self.view.tool_arguments(recorded)?;
+            result = journal.read_text(
+                recorded.answer().map(|answer| answer.data).unwrap_or_default(),
+                4 * MAX_LETTERS as u64 + 4,
+            )?;
+        }
+        self.tool_call(span, &step.target, named["id"].as_str().unwrap_or_default(), &arguments, &result);
+        Ok(())
+    }
+
+    /// It ran at some time between the reply that asked for it and the request that gave its result.
+    fn reported(&self, step: &Description, position: usize, sub: &Sub) -> Span {
+        let mut span = self.span(step, position, sub.outcome);
+        let answered = sub.result_step.and_then(|step| self.view.journal().outline(step));
+        span.began = span.ended;
+        span.ended = answered.map_or(span.began, |outline| Time(self.start.time).after(outline.began));
+        span.attributes.add("verbatim.reported", true);
+        self.tool_call(
+            &mut span,
+            &sub.target,
+            &sub.id,
+            &sub.arguments.to_string(),
+            sub.result.as_deref().unwrap_or_default(),
+        );
+        span
+    }
+
+    fn request(&self, span: &mut Span, step: &Description) {
+        (span.name, span.is_client) = (shorten(&step.action, 20).into(), true);
+        span.attributes.add("http.request.method", &*step.action);
+        span.attributes.add("http.response.status_code", step.status);
+        if let Ok(mut url) = Url::parse(&step.target) {
+            let _ = (url.set_username(""), url.set_password(None));
+            span.attributes.add("url.full", if self.is_full { url.as_str() } else { &url[..Position::AfterPath] });
+            server(&mut span.attributes, &url);
+        }
+    }
+}

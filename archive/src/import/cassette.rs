@@ -1,0 +1,178 @@
+//! VCR.py's cassettes. Each interaction becomes an exchange as the gateway records one, so that it can be replayed.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use anyhow::{Context, Result, ensure};
+use http::HeaderMap;
+use serde_json::Value;
+use url::Url;
+use verbatim_format::http::{Head, Headers, encode_headers, header};
+use verbatim_format::traffic::{Api, Ending, decode_content, parse_json, read_reply};
+use verbatim_format::view::MAX_PARSED;
+use verbatim_format::{Answer, Call, Declaration, FactKind, Op, Origin, Role, Status, Writer};
+use verbatim_recorder::exchange::is_kept;
+use verbatim_recorder::process::secrets::{CREDENTIAL, in_request, is_plain_word};
+use verbatim_recorder::scrub::Scrubber;
+
+use super::{Counts, yaml};
+
+const MAX_BYTES: usize = 1 << 30;
+
+pub struct Cassette {
+    interactions: Vec<Value>,
+    /// Whatever else is at the top, such as `metadata`.
+    others: Vec<(String, Value)>,
+}
+
+struct Interaction {
+    target: String,
+    headers: Headers,
+    request: Vec<u8>,
+    head: Head,
+    response: Vec<u8>,
+}
+
+/// A header has a list of values, or in old cassettes one.
+fn headers_of(message: &Value) -> Headers {
+    let mut headers = Headers::new();
+    for (name, values) in message["headers"].as_object().into_iter().flatten() {
+        let values = values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice);
+        let values = values.iter().filter_map(yaml::bytes_of).filter(|value| !value.contains(&b'\n'));
+        headers.extend(values.map(|value| (name.to_ascii_lowercase(), value)));
+    }
+    headers
+}
+
+/// The headers that are kept, and the body with its encoding undone, so that it can be scrubbed and searched.
+fn message_of(message: &Value, body: &Value) -> Option<(Headers, Vec<u8>)> {
+    let (mut headers, body) = (headers_of(message), yaml::bytes_of(body)?);
+    headers.retain(|(name, _)| is_kept(name));
+    // Some clients hand VCR.py a decoded body under a header that still names the encoding.
+    let plain = match str::from_utf8(&body) {
+        Ok(_) => body,
+        Err(_) => match decode_content(&header(&headers, "content-encoding"), &body, MAX_PARSED as usize) {
+            Ok(plain) => plain.into_owned(),
+            Err(_) => return Some((headers, body)),
+        },
+    };
+    headers.retain(|(name, _)| name != "content-encoding");
+    Some((headers, plain))
+}
+
+impl Interaction {
+    fn of(recorded: &Value) -> Option<Self> {
+        let (request, response) = (&recorded["request"], &recorded["response"]);
+        let mut url = Url::parse(request["uri"].as_str()?).ok()?;
+        url.set_username("").and(url.set_password(None)).ok()?;
+        let method = request["method"].as_str()?.to_ascii_uppercase().parse::<http::Method>().ok()?;
+        // The second form is what older releases wrote for httpx.
+        let status = response["status"].get("code").or(response.get("status_code"))?.as_u64()?;
+        let body = response["body"].get("string").or(response.get("content"))?;
+        let (response_headers, response) = message_of(response, body)?;
+        let (headers, request) = message_of(request, &request["body"])?;
+        let head = Head {
+            status: status.try_into().ok().filter(|status| (100..1000).contains(status))?,
+            headers: response_headers,
+        };
+        Some(Self { target: format!("{method} {url}"), headers, request, head, response })
+    }
+}
+
+fn time_of(recorded: &Value) -> Option<i64> {
+    let date = httpdate::parse_http_date(&header(&headers_of(&recorded["response"]), "date")).ok()?;
+    Some(jiff::Timestamp::try_from(date).ok()?.as_microsecond())
+}
+
+fn credentials_of(recorded: &Value) -> Vec<String> {
+    let valid = |(name, value): (String, Vec<u8>)| Some((name.parse().ok()?, value.try_into().ok()?));
+    let headers: HeaderMap = headers_of(&recorded["request"]).into_iter().take(1000).filter_map(valid).collect();
+    let url = recorded["request"]["uri"].as_str().unwrap_or_default();
+    let mut found = in_request(&headers, url);
+    found.extend(Url::parse(url).ok().and_then(|url| url.password().map(String::from)));
+    found.retain(|value| !is_plain_word(value));
+    found
+}
+
+/// An interaction that is not understood is kept whole, but for the headers that may hold credentials.
+fn without_credentials(mut recorded: Value) -> Value {
+    for side in ["/request/headers", "/response/headers"] {
+        if let Some(Value::Object(headers)) = recorded.pointer_mut(side) {
+            headers.retain(|name, _| is_kept(&name.to_ascii_lowercase()));
+        }
+    }
+    recorded
+}
+
+impl Cassette {
+    pub fn read(file: &mut impl Read) -> Result<Self> {
+        let mut text = String::new();
+        file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text).context("the cassette is not UTF-8 text")?;
+        ensure!(text.len() <= MAX_BYTES, "the cassette is larger than 1 GiB");
+        let text = text.trim_start_matches('\u{feff}');
+        let top = if text.trim_start().starts_with('{') {
+            parse_json(text.as_bytes()).context("the cassette is not valid JSON")?
+        } else {
+            yaml::parse(text).context("the cassette is not valid YAML")?
+        };
+        let mut top = if let Value::Object(top) = top { top } else { Default::default() };
+        let Some(Value::Array(interactions)) = top.shift_remove("interactions") else {
+            anyhow::bail!("the cassette has no list of `interactions`");
+        };
+        let version = top.shift_remove("version").unwrap_or(1.into());
+        ensure!(version == 1, "the cassette has version {version}, and only version 1 is known");
+        Ok(Self { interactions, others: top.into_iter().collect() })
+    }
+
+    /// The only times in a cassette are the servers' `Date` headers.
+    pub fn time(&self) -> Option<i64> {
+        self.interactions.iter().filter_map(time_of).min()
+    }
+
+    pub fn write(self, writer: &Writer) -> Result<Counts> {
+        let credentials: BTreeSet<_> = self.interactions.iter().flat_map(credentials_of).collect();
+        let scrubber = Scrubber::new(credentials.iter().map(|value| (value.as_str(), CREDENTIAL)));
+        let party = writer.declare(Declaration::outside("cassette", Role::Process, Origin::Imported))?;
+        let mut counts = Counts { records: (self.interactions.len() + self.others.len()) as u64, ..Counts::default() };
+        let mut at = 0;
+        for recorded in self.interactions {
+            at = time_of(&recorded).map_or(at, |time| time.abs_diff(writer.start().time).max(at));
+            writer.set_clock(at);
+            let Some(Interaction { target, headers, request, head, response }) = Interaction::of(&recorded) else {
+                let kept = without_credentials(recorded).to_string();
+                counts.keep(writer, party, "interaction", &scrubber.scrub(kept.as_bytes()))?;
+                continue;
+            };
+            let headers = encode_headers(headers.iter().map(|(name, value)| (name.as_str(), &value[..])));
+            let call = Call::new(Op::Exchange)
+                .target(scrubber.scrub(target.as_bytes()))
+                .detail(scrubber.scrub(&headers))
+                .data(scrubber.scrub(&request));
+            let step = writer.begin(None, party, &call)?;
+            writer.fact(step, FactKind::Head, &scrubber.scrub(&head.encode()))?;
+            let response = scrubber.scrub(&response);
+            if !response.is_empty() {
+                writer.chunk(step, &response)?;
+            }
+            writer.finish(step, &Answer { numbers: vec![head.status.into()], ..outcome(&target, &head, &response) })?;
+        }
+        writer.set_clock(at);
+        for (name, value) in &self.others {
+            counts.keep(writer, party, name, &scrubber.scrub(value.to_string().as_bytes()))?;
+        }
+        Ok(counts)
+    }
+}
+
+fn outcome(target: &str, head: &Head, body: &[u8]) -> Answer {
+    let reply =
+        Api::of_path(target).map(|api| read_reply(api, head.status, &header(&head.headers, "content-type"), body));
+    match reply.map(|reply| reply.ending) {
+        Some(Ending::Error(message)) => Answer::error("provider", message),
+        Some(Ending::Incomplete) => {
+            Answer::failure(Status::Incomplete, "unfinished", "the response ended before the answer did")
+        }
+        None if head.status >= 400 => Answer::error("provider", format!("status {}", head.status)),
+        Some(Ending::Complete) | None => Answer::default(),
+    }
+}

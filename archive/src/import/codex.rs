@@ -1,0 +1,95 @@
+//! Codex's rollouts: items of OpenAI's Responses API, among events that mostly say the same again for its screen.
+
+use serde_json::{Value, json};
+use verbatim_format::traffic::{Api, Block, Reply, Role, Usage, parse_json, read_request};
+
+use super::transcript::{Meaning, Row, text_of};
+
+/// How the messages begin that the program writes in the user's name.
+const NOTES: [&str; 7] = [
+    "# AGENTS.md instructions",
+    "<environment_context>",
+    "<user_instructions>",
+    "<user_shell_command>",
+    "<turn_aborted>",
+    "<subagent_notification>",
+    "<skill>",
+];
+
+#[derive(Default)]
+pub struct Codex {
+    model: Option<String>,
+    /// The running total as it last stood. A count is sent again whenever the rate limits change.
+    total: Value,
+}
+
+/// A command's output says how it ended, in its first lines or in JSON.
+fn has_failed(output: &str) -> bool {
+    let head = output.lines().take_while(|line| *line != "Output:").take(5);
+    let mut codes =
+        head.filter_map(|line| line.strip_prefix("Process exited with code ").or(line.strip_prefix("Exit code: ")));
+    match codes.next() {
+        Some(code) => code != "0",
+        None => {
+            parse_json(output.as_bytes()).is_ok_and(|json| json["metadata"]["exit_code"].as_i64().unwrap_or(0) != 0)
+        }
+    }
+}
+
+impl Codex {
+    pub fn recognises(record: &Value) -> bool {
+        let is_wrapped = matches!(record["type"].as_str(), Some("session_meta" | "response_item"));
+        // Early releases wrote the items bare.
+        (is_wrapped && record["payload"].is_object()) || record["record_type"] == "state"
+    }
+
+    pub fn read(&mut self, record: &Value) -> Row {
+        let payload = &record["payload"];
+        let names: Vec<_> = [&record["type"], &payload["type"]].into_iter().filter_map(Value::as_str).collect();
+        let meaning = match names[..] {
+            ["turn_context", ..] => {
+                self.model = payload["model"].as_str().map(Into::into).or(self.model.take());
+                None
+            }
+            ["event_msg", "token_count"] => self.usage(&payload["info"]),
+            ["response_item", kind] => self.item(kind, payload),
+            [kind] if payload.is_null() => self.item(kind, record),
+            _ => None,
+        };
+        let kind = if names.is_empty() { "no type".into() } else { names.join(" ") };
+        Row { kind, subagent: None, meaning: meaning.unwrap_or(Meaning::None) }
+    }
+
+    fn usage(&mut self, info: &Value) -> Option<Meaning> {
+        let (last, total) = (info.get("last_token_usage")?, info.get("total_token_usage")?);
+        let count = |name| last[name].as_u64().unwrap_or_default();
+        let usage = Usage {
+            input_tokens: count("input_tokens"),
+            output_tokens: count("output_tokens"),
+            cached_tokens: count("cached_input_tokens"),
+            reasoning_tokens: count("reasoning_output_tokens"),
+        };
+        let is_new = std::mem::replace(&mut self.total, total.clone()) != *total;
+        (is_new && usage != Usage::default()).then_some(Meaning::Usage(usage))
+    }
+
+    fn item(&self, kind: &str, item: &Value) -> Option<Meaning> {
+        if !matches!(kind, "message" | "reasoning") && !kind.ends_with("_call") && !kind.ends_with("_output") {
+            return None;
+        }
+        let request = read_request(Api::OpenAiResponses, json!({"input": [item]}).to_string().as_bytes()).ok()?;
+        let mut message = request.request.messages.into_iter().next().filter(|message| !message.blocks.is_empty())?;
+        if message.role == Role::Assistant {
+            let reply = Reply { blocks: message.blocks, model: self.model.clone(), ..Reply::default() };
+            return Some(Meaning::Output { id: None, reply, error: None });
+        }
+        for block in &mut message.blocks {
+            if let Block::ToolResult(result) = block {
+                result.is_error |= has_failed(&result.content);
+            }
+        }
+        let text = text_of(&message);
+        let is_prompt = message.role == Role::User && !NOTES.iter().any(|note| text.trim_start().starts_with(note));
+        Some(Meaning::Input { message, is_prompt })
+    }
+}

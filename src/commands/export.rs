@@ -1,0 +1,94 @@
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use verbatim_archive::export::html;
+use verbatim_archive::export::otlp::{self, Collector};
+use verbatim_format::frame::MAGIC;
+use verbatim_format::text::count;
+use verbatim_format::{Home, Verdict, os};
+
+use super::{audit, verify};
+use crate::exit::Exit;
+use crate::journals::{self, TrustArguments};
+use crate::output;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// An incident report in one file
+    Html,
+    /// An OpenTelemetry trace, as OTLP JSON
+    Otlp,
+}
+
+/// Write a session as an incident report or as an OpenTelemetry trace
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  verbatim export last --to html -o report.html
+  verbatim export last --to otlp --endpoint http://localhost:4318")]
+pub struct Arguments {
+    #[arg(value_name = "JOURNAL")]
+    journal: PathBuf,
+    #[arg(long, value_name = "FORMAT")]
+    to: Format,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Send the trace to this OTLP/HTTP collector, with the headers in OTEL_EXPORTER_OTLP_HEADERS
+    #[arg(long, value_name = "URL", conflicts_with = "output")]
+    endpoint: Option<String>,
+    /// Put messages, tool arguments and results in the trace
+    #[arg(long)]
+    full: bool,
+    #[command(flatten)]
+    trust: TrustArguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let is_html = arguments.to == Format::Html;
+    ensure!(!is_html || (arguments.endpoint.is_none() && !arguments.full), "--endpoint and --full go with --to otlp");
+    ensure!(
+        !is_html || arguments.output.is_some() || !io::stdout().is_terminal(),
+        "name a file for the report, as in -o report.html"
+    );
+    let collector = arguments.endpoint.as_deref().map(Collector::new).transpose()?;
+    let home = Home::from_environment()?;
+    let (trust, path) = (arguments.trust.trust(&home)?, home.find_journal(&arguments.journal)?);
+    let journal = journals::load(&path)?;
+    let report = journal.report(&trust);
+    if report.verdict != Verdict::Intact {
+        output::note(verify::describe(&path, &report));
+    }
+    let exit = match journals::warn_of_secrets(&journal) {
+        _ if report.verdict == Verdict::Broken => Exit::No,
+        scanned => scanned.map(|_| Exit::Yes)?,
+    };
+    let export = || {
+        let mut out = destination(arguments.output.as_deref())?;
+        if is_html {
+            writeln!(out, "{}", html::report(&journal, &report, &audit::check(&journal, &trust, None), None)?)?;
+        } else if let Some(collector) = collector {
+            let spans = otlp::trace(&journal, &report, arguments.full, |request| collector.send(&request))?;
+            output::note(format!("sent {}", count(spans, "span")));
+        } else {
+            otlp::trace(&journal, &report, arguments.full, |request| Ok(writeln!(out, "{request}")?))?;
+        }
+        anyhow::Ok(())
+    };
+    Ok(export()
+        .with_context(|| format!("cannot export {}", path.display()))
+        .map_or_else(|error| exit.max(output::report_error(&error)), |()| exit))
+}
+
+/// A new file is owner-only, as the journal is. An earlier export is replaced.
+fn destination(path: Option<&Path>) -> Result<Box<dyn Write>> {
+    let Some(path) = path else { return Ok(Box::new(io::stdout())) };
+    let mut start = [0; MAGIC.len()];
+    let is_journal =
+        path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC;
+    ensure!(!is_journal, "{} is a journal, and a journal is never overwritten; name another file", path.display());
+    let file = if path.exists() { File::create(path) } else { os::create_private_file(path) };
+    Ok(Box::new(file.with_context(|| format!("cannot write {}", path.display()))?))
+}
