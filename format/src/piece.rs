@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 
+use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::CParameter;
+
 const SALT_LEN: usize = 16;
 const PREFIX_LEN: usize = SALT_LEN + 5;
 pub const MAX_SPAN: u32 = 1 << 20;
@@ -13,17 +16,46 @@ const ZSTD: u8 = 1;
 const PADDED: u8 = 2;
 
 thread_local! {
-    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> =
-        RefCell::new(zstd::bulk::Compressor::new(1).expect("1 is a zstd level"));
-    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+    static THOROUGH: RefCell<Compressor<'static>> = compressor(&[CParameter::CompressionLevel(1)]);
+    static QUICK: RefCell<Compressor<'static>> = compressor(&[CParameter::CompressionLevel(-1), CParameter::MinMatch(4)]);
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+    static SALTS: RefCell<Vec<u8>> = RefCell::default();
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effort {
+    Thorough,
+    /// Builds no Huffman table, which takes half of a small piece's time and saves a fifth of its bytes.
+    Quick,
+}
+
+fn compressor(parameters: &[CParameter]) -> RefCell<Compressor<'static>> {
+    let mut compressor = Compressor::default();
+    for parameter in parameters {
+        compressor.set_parameter(*parameter).expect("zstd takes these parameters");
+    }
+    compressor.into()
+}
+
+/// Asks the operating system for many at a time.
+fn salt() -> [u8; SALT_LEN] {
+    SALTS.with_borrow_mut(|salts| {
+        if salts.is_empty() {
+            salts.extend(crate::os::random::<{ 64 * SALT_LEN }>());
+        }
+        let salt = *salts.last_chunk().expect("salts are taken whole");
+        salts.truncate(salts.len() - SALT_LEN);
+        salt
+    })
 }
 
 fn payload(codec: u8, span: usize, stored: &[u8]) -> Vec<u8> {
-    [&crate::os::random::<SALT_LEN>()[..], &[codec], &(span as u32).to_le_bytes(), stored].concat()
+    [&salt()[..], &[codec], &(span as u32).to_le_bytes(), stored].concat()
 }
 
-pub fn encode(plain: &[u8]) -> Vec<u8> {
-    match COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(plain)) {
+pub(crate) fn encode(plain: &[u8], effort: Effort) -> Vec<u8> {
+    let compressor = if effort == Effort::Quick { &QUICK } else { &THOROUGH };
+    match compressor.with_borrow_mut(|compressor| compressor.compress(plain)) {
         Ok(compressed) if compressed.len() < plain.len() => payload(ZSTD, plain.len(), &compressed),
         _ => payload(RAW, plain.len(), plain),
     }

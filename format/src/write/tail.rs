@@ -6,6 +6,7 @@ use super::WriteError;
 use crate::frame::{
     Chain, Checkpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, copy_payload, kind, max_named, max_run,
 };
+use crate::piece::Effort;
 use crate::{Body, FileAction, Op, Record, SessionId, SigningKey, piece};
 
 /// How a body is cut into pieces.
@@ -15,6 +16,8 @@ pub(super) enum Layout {
     Bulk,
     /// Small pieces, so that erasing one loses little.
     Fine,
+    /// The same for what models answer, which is most of a journal and so is always worth compressing well.
+    Dense,
     /// Small pieces, and copies of what recent bodies already hold.
     Shared,
 }
@@ -35,12 +38,17 @@ impl Layout {
     pub fn of_response(op: &Op) -> Self {
         match op {
             Op::File { action: FileAction::Read { .. }, .. } | Op::Receive { .. } | Op::Random { .. } => Self::Bulk,
+            Op::Model | Op::Exchange => Self::Dense,
             _ => Self::Fine,
         }
     }
 
     pub fn piece_size(self) -> usize {
         if self == Self::Bulk { 64 << 10 } else { 4 << 10 }
+    }
+
+    fn effort(self, length: usize) -> Effort {
+        if matches!(self, Self::Bulk | Self::Fine) && length < 2 << 10 { Effort::Quick } else { Effort::Thorough }
     }
 }
 
@@ -61,7 +69,8 @@ impl Prepared {
     }
 
     pub fn pieces(bytes: &[u8], layout: Layout) -> impl Iterator<Item = Self> {
-        bytes.chunks(layout.piece_size()).map(|plain| Self::new(kind::PIECE, piece::encode(plain)))
+        let encode = move |plain: &[u8]| Self::new(kind::PIECE, piece::encode(plain, layout.effort(plain.len())));
+        bytes.chunks(layout.piece_size()).map(encode)
     }
 
     pub fn body(bytes: &[u8], layout: Layout) -> Vec<Self> {
@@ -154,7 +163,8 @@ impl Tail {
     }
 
     pub fn push_cbor(&mut self, kind: u8, value: &impl serde::Serialize) -> Result<(), WriteError> {
-        let payload = minicbor_serde::to_vec(value).expect("records are plain data");
+        let mut payload = Vec::with_capacity(128);
+        value.serialize(&mut minicbor_serde::Serializer::new(&mut payload)).expect("records are plain data");
         if kind == kind::START && payload.len() > MAX_START {
             return Err(WriteError::Refused("settings of more than 64 KiB"));
         }
