@@ -7,6 +7,8 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Visitor};
 
 const MAX_DEPTH: usize = 32;
+/// In one array or map. An item of one byte can take sixteen in memory.
+pub(crate) const MAX_ITEMS: usize = 1 << 16;
 
 const UNSIGNED: u8 = 0;
 const NEGATIVE: u8 = 1;
@@ -71,12 +73,13 @@ impl<'a> Reader<'a> {
 
     /// Reads an array or a map, of which `read` must leave nothing.
     fn within<T>(&mut self, major: u8, read: impl FnOnce(&mut Items<'_, 'a>) -> Result<T>) -> Result<T> {
-        if self.depth == MAX_DEPTH {
+        let left = self.argument(major)?;
+        if self.depth == MAX_DEPTH || left > MAX_ITEMS as u64 {
             return Err(Refused);
         }
         self.depth += 1;
         let first_key = self.keys.len();
-        let mut items = Items { left: self.argument(major)?, reader: self };
+        let mut items = Items { left, reader: self };
         let value = read(&mut items)?;
         let is_whole = items.left == 0;
         let keys = &mut self.keys[first_key..];

@@ -24,7 +24,11 @@ pub(crate) struct Parsed<'a> {
 
 impl<'a> Parsed<'a> {
     pub fn new(frame: Frame<'a>) -> Self {
-        let record = (frame.kind == kind::RECORD).then(|| cbor::decode(frame.payload)).flatten();
+        let mut record = (frame.kind == kind::RECORD).then(|| cbor::decode(frame.payload)).flatten();
+        // No rule or index needs these, and in memory they can be eight times their size in the file.
+        if let Some(Record::Outcome(outcome)) = &mut record {
+            outcome.answer.numbers = Vec::new();
+        }
         Self { frame, leaf: frame.leaf(), record }
     }
 }

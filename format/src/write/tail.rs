@@ -7,7 +7,7 @@ use crate::frame::{
     Chain, Checkpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, copy_payload, kind, max_named, max_run,
 };
 use crate::piece::Effort;
-use crate::{Body, FileAction, Op, Record, SessionId, SigningKey, piece};
+use crate::{Body, FileAction, Op, Record, SessionId, SigningKey, cbor, piece};
 
 /// How a body is cut into pieces.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -170,6 +170,9 @@ impl Tail {
         }
         if payload.len() > MAX_PAYLOAD {
             return Err(WriteError::Refused("a record of more than 2 MiB"));
+        }
+        if payload.len() > cbor::MAX_ITEMS && cbor::decode::<serde::de::IgnoredAny>(&payload).is_none() {
+            return Err(WriteError::Refused("a list of more than 65,536 items"));
         }
         self.push_payload(kind, &payload);
         Ok(())

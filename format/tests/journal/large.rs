@@ -106,3 +106,14 @@ fn a_body_of_millions_of_copies_is_refused() {
     let journal = scratch.load(&doubled.say(1, 0, 1 << 26).close().file());
     assert!(matches!(journal.read(Body { start: 0, span: 1 << 26 }), Err(ReadError::Malformed(_))));
 }
+
+#[test]
+fn the_writer_refuses_a_list_that_no_verifier_would_read() {
+    let scratch = Scratch::new();
+    let writer = scratch.writer("a.vbj", Opening::new("lists", Origin::Confined), key());
+    let poll = |waits| writer.begin(None, 1, &Call::new(Op::Poll { waits: vec![Wait::Until(0); waits], block: true }));
+    assert!(matches!(poll((1 << 16) + 1), Err(WriteError::Refused(_))));
+    assert_eq!(poll(1 << 16).unwrap(), 1);
+    writer.seal(EndReason::Completed).unwrap();
+    assert_eq!(check(&std::fs::read(scratch.path("a.vbj")).unwrap()).verdict, Verdict::Intact);
+}

@@ -25,6 +25,8 @@ fn encodings(cases: &mut Cases) {
         opened().intent(1, json!({"op": {"random": {"length": "cbor:1b0000000000000001"}}})).close());
     cases.add("cbor-deepest", "intact", "Arrays and maps 32 deep", extra(&format!("{}00", "81".repeat(29))));
     cases.add("cbor-too-deep", UNKNOWN, "Arrays and maps 33 deep", extra(&format!("{}80", "81".repeat(29))));
+    cases.add("cbor-longest", "intact", "An array of 65,536 items", extra(&format!("9a00010000{}", "00".repeat(65_536))));
+    cases.add("cbor-too-long", UNKNOWN, "An array of 65,537 items", extra(&format!("9a00010001{}", "00".repeat(65_537))));
     cases.add("cbor-float", UNKNOWN, "A float", extra("f93c00"));
     cases.add("cbor-tag", UNKNOWN, "A tag", extra("c100"));
     cases.add("cbor-undefined", UNKNOWN, "The simple value `undefined`", extra("f7"));
