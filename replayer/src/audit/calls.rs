@@ -20,8 +20,8 @@ pub(super) fn judge_instance(case: &mut Case, is_loaded: bool, fuel_limit: u64) 
     case.tally.report.calls += 1;
     if case.step.intent.call.op == Op::Tool {
         case.rule(Decision::Allowed, "the tool is part of the workload");
-        approvals::require(case, Gate::Call);
     }
+    approvals::require(case, Gate::Call);
     if case.grants.approve.contains(&Gate::Load) && !is_loaded {
         case.violate("`approve` lists `load`, and it ran before anyone approved that");
     }

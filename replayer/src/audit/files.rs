@@ -27,8 +27,10 @@ struct Place {
     given: String,
     /// The position of the declared folder through which it was reached.
     folder: Option<usize>,
-    /// It was opened for a change, so the approval of that covers changes through it.
+    /// It was opened for a change, so one approval covers all changes through it.
     is_for_changes: bool,
+    /// The declaration under which that approval was due. A fork declares anew, and has to ask again.
+    approved_under: Option<u32>,
     is_folder: bool,
 }
 
@@ -53,6 +55,7 @@ impl Handles {
                 given: at,
                 folder: Some(index),
                 is_for_changes: false,
+                approved_under: None,
                 is_folder: true,
             }))
         })
@@ -63,21 +66,42 @@ impl Handles {
             self.0.remove(&handle);
             return;
         }
-        let call = &case.step.intent.call;
+        if !action.has_path() {
+            self.follow_reopening(case, handle);
+        }
+        let (call, component) = (&case.step.intent.call, Some(case.step.intent.component));
         let found = self.judge_name(case, action, Name { handle, given: call.target, fact: FactKind::RealPath });
         if let FileAction::Rename { to } | FileAction::Link { to, .. } = action {
             self.judge_name(case, action, Name { handle: *to, given: call.detail, fact: FactKind::NewRealPath });
         }
-        let is_covered = !action.has_path() && matches!(&found, Some(Handle::Real(place)) if place.is_for_changes);
-        // With the handle unknown, so is what its opening covered.
-        if action.changes() && !is_covered && (action.has_path() || found.is_some()) {
-            approvals::require(case, Gate::Write);
+        match self.0.get_mut(&handle) {
+            _ if !action.changes() => {}
+            Some(Handle::Real(place)) if !action.has_path() && place.is_for_changes => {
+                if place.approved_under != component && approvals::require(case, Gate::Write) {
+                    place.approved_under = component;
+                }
+            }
+            // With the handle unknown, so is what its opening covered.
+            _ if !action.has_path() && found.is_none() => {}
+            _ => _ = approvals::require(case, Gate::Write),
         }
         if let (FileAction::Open { opened, .. }, Effect::Happened) = (action, case.effect) {
             match found {
                 Some(found) => self.0.insert(*opened, found),
                 None => self.0.remove(opened),
             };
+        }
+    }
+
+    /// A fork opens an inherited handle again when it is first used, and records where it leads now.
+    fn follow_reopening(&mut self, case: &mut Case, handle: u32) {
+        let Some(fact) = case.step.facts(FactKind::RealPath).last() else { return };
+        match (read_real_path(case, fact), self.get(case, handle)) {
+            (Some(real), Some(Handle::Real(old))) => {
+                self.0.insert(handle, Handle::Real(Place { real, folder: None, ..old }));
+            }
+            (Some(_), Some(Handle::Virtual)) => case.doubt("the empty `/` has a real path"),
+            _ => drop(self.0.remove(&handle)),
         }
     }
 
@@ -91,25 +115,26 @@ impl Handles {
         let facts: Vec<_> = case.step.facts(name.fact).collect();
         match (base, &facts[..]) {
             (_, [_, _, ..]) => case.doubt("it has more than one real path"),
-            (base, [fact]) => {
+            (base, [fact]) if action.has_path() => {
                 let real = read_real_path(case, *fact)?;
                 let folder = if let Some(Handle::Real(base)) = base { base.folder } else { None };
                 let given = shown(case.journal, name.given);
                 let is_folder = case.step.answer().is_some_and(|answer| answer.numbers.first() == Some(&FOLDER_TYPE));
-                let place = Place { real, given, folder, is_for_changes: action.changes(), is_folder };
+                let (is_for_changes, approved_under) = (action.changes(), Some(case.step.intent.component));
+                let place = Place { real, given, folder, is_for_changes, approved_under, is_folder };
                 judge_place(case, action, &place, true);
                 return Some(Handle::Real(place));
             }
-            (None, []) => case.doubt("the journal does not show where its handle leads"),
-            (Some(Handle::Virtual), []) => return judge_virtual(case, action, name.given),
-            (Some(Handle::Real(base)), []) if !action.has_path() => {
+            (None, _) => case.doubt("the journal does not show where its handle leads"),
+            (Some(Handle::Virtual), _) => return judge_virtual(case, action, name.given),
+            (Some(Handle::Real(base)), _) if !action.has_path() => {
                 judge_place(case, action, &base, true);
                 return Some(Handle::Real(base));
             }
-            (Some(Handle::Real(_)), []) if case.effect == Effect::Happened => {
+            (Some(Handle::Real(_)), _) if case.effect == Effect::Happened => {
                 case.doubt("its real path is not recorded")
             }
-            (Some(Handle::Real(base)), []) => {
+            (Some(Handle::Real(base)), _) => {
                 let given = case.text(name.given, "the path")?;
                 // Only a plain path says where it would have led. Any other failed somewhere beneath its handle.
                 match beneath(&base.given, &given).filter(|rest| rest.split('/').all(|part| part != "..")) {

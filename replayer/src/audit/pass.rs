@@ -300,8 +300,7 @@ impl<'a> Pass<'a> {
         match &case.step.intent.call.op {
             Op::Run | Op::Tool => self.judge_instance(party, case),
             Op::Load => {
-                approvals::require(case, Gate::Load);
-                let is_approved = case.ruling.as_ref().is_some_and(|ruling| ruling.decision == Decision::Allowed);
+                let is_approved = approvals::require(case, Gate::Load);
                 if let Some(frame) = self.journal.frames_of(case.number()).last().filter(|_| is_approved) {
                     self.loaded.entry(party.component.id).or_insert(*frame);
                 }

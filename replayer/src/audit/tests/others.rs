@@ -153,3 +153,28 @@ fn lists_are_bounded_and_a_late_violation_still_counts() {
     let used = &report.components[0].used;
     assert_eq!((report.verdict, used.items.len(), used.unlisted), (Verdict::Violated, 1000, 101));
 }
+
+#[test]
+fn a_fork_judges_an_inherited_handle_by_its_new_grants_and_its_new_place() {
+    let write = |real: &str, is_asked: bool| {
+        let mut scene = Scene::new(Origin::Confined);
+        let old = scene.declare("harness", Role::Harness, json!({"folders": folders()}));
+        let moved = json!([{"at": "/out", "root": "/new/out", "writable": true}]);
+        let new = scene.declare("harness", Role::Harness, json!({"folders": moved, "approve": ["write"]}));
+        let run = Call { op: Op::Run, target: Body::default(), detail: Body::default(), data: Body::default() };
+        scene.instances.push((scene.writer.begin_stored(None, old, run, true).unwrap(), old));
+        scene.open(2, "/out/a", WRITE, "/srv/out/a");
+        scene.instances[0].1 = new;
+        let append = || file(9, FileAction::Write { offset: None }, "/out/a");
+        let first = scene.begin(append());
+        if is_asked {
+            scene.approval(first, Gate::Write, Answer::default());
+        }
+        scene.end(first, &[(FactKind::RealPath, real)], Answer::default());
+        scene.effect(append(), &[], Answer::default());
+        summary(&scene.audit())
+    };
+    assert_held(write("/new/out/a", true));
+    assert_says(write("/new/out/a", false), "violated", "nobody approved");
+    assert_says(write("/srv/out/a", true), "violated", "no granted folder");
+}
