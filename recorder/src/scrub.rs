@@ -1,5 +1,6 @@
 //! Takes the values of secrets out of bytes before a component or the journal sees them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -49,6 +50,17 @@ impl Scrubber {
 
     pub fn scrub_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.scrub(text.as_bytes())).into_owned()
+    }
+
+    /// How far a secret can reach beyond any one of its bytes.
+    pub fn reach(&self) -> usize {
+        self.0.as_ref().map_or(0, |patterns| patterns.finder.max_pattern_len())
+    }
+
+    /// Whether any byte in `range` is part of a secret.
+    pub fn touches(&self, bytes: &[u8], range: Range<usize>) -> bool {
+        let mut found = self.0.iter().flat_map(|patterns| patterns.finder.find_iter(bytes));
+        found.any(|secret| secret.start() < range.end && range.start < secret.end())
     }
 
     pub fn stream(&self) -> ScrubStream {

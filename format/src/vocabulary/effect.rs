@@ -246,7 +246,7 @@ pub enum Via {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FileAction {
-    /// `opened` is the new handle → numbers: `[file type]`.
+    /// `opened` is the new handle → numbers: the file type, and a hash that tells files apart.
     Open {
         opened: u32,
         mode: OpenMode,

@@ -1,0 +1,115 @@
+//! Who may say yes at a gate: a flag given beforehand, or the person at the controlling terminal.
+
+use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader, Write};
+use std::str::FromStr;
+use std::sync::Mutex;
+
+use verbatim_format::text::inert;
+use verbatim_format::{Answer, Gate};
+
+use crate::live::os;
+
+/// `GATE` or `COMPONENT:GATE`, where the gate may be `all`.
+#[derive(Clone, Debug)]
+pub struct Consent {
+    pub component: Option<String>,
+    gate: Option<Gate>,
+}
+
+impl FromStr for Consent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (component, name) = text.split_once(':').map_or((None, text), |(component, gate)| (Some(component), gate));
+        match Gate::ALL.into_iter().find(|gate| gate.name() == name) {
+            None if name != "all" => Err("write GATE or COMPONENT:GATE, with load, call, write, http or all".into()),
+            gate => Ok(Self { component: component.map(Into::into), gate }),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Decision {
+    Once,
+    Always,
+    No,
+}
+
+/// Puts a question about a component and a gate to a person. None if there is nobody.
+pub type Ask = Box<dyn Fn(&str, Gate, &str) -> Option<Decision> + Send + Sync>;
+
+pub struct Approvals {
+    given: Vec<Consent>,
+    ask: Ask,
+    /// Locked while a person is asked, so that questions come one at a time.
+    always: Mutex<HashSet<(String, Gate)>>,
+}
+
+/// Says no to everything.
+impl Default for Approvals {
+    fn default() -> Self {
+        Self::new(Vec::new(), Box::new(|_, _, _| None))
+    }
+}
+
+impl Approvals {
+    pub fn new(given: Vec<Consent>, ask: Ask) -> Self {
+        Self { given, ask, always: Mutex::default() }
+    }
+
+    pub fn on_terminal(given: Vec<Consent>) -> Self {
+        Self::new(given, Box::new(|component, gate, question| ask_terminal(component, gate, question).ok()))
+    }
+
+    /// The answer's detail says who decided.
+    pub(crate) fn decide(&self, component: &str, gate: Gate, question: &str) -> Answer {
+        let approved = |by: &str| Answer { detail: by.into(), ..Answer::default() };
+        let refused = |by: &str, why: String| Answer { detail: by.into(), ..Answer::denied("not-approved", why) };
+        let covers = |consent: &Consent| {
+            consent.component.as_deref().is_none_or(|name| name == component)
+                && consent.gate.is_none_or(|own| own == gate)
+        };
+        if self.given.iter().any(covers) {
+            return approved("flag");
+        }
+        let mut always = self.always.lock().unwrap();
+        if always.contains(&(component.into(), gate)) {
+            return approved("earlier always");
+        }
+        match (self.ask)(component, gate, question) {
+            Some(Decision::Once) => approved("user once"),
+            Some(Decision::Always) => {
+                always.insert((component.into(), gate));
+                approved("user always")
+            }
+            Some(Decision::No) => refused("user", "the user did not approve it".into()),
+            None => {
+                let flag = format!("--approve {component}:{}", gate.name());
+                refused(
+                    "no terminal",
+                    format!("it needs approval, and there is no terminal to ask on; `{flag}` gives it"),
+                )
+            }
+        }
+    }
+}
+
+fn ask_terminal(component: &str, gate: Gate, question: &str) -> io::Result<Decision> {
+    let terminal = os::controlling_terminal()?;
+    // The bar keeps the component's words from passing for the host's.
+    let quoted: String = inert(question).lines().map(|line| format!("  | {line}\n")).collect();
+    write!(&terminal, "\nApproval needed ({}):\n{quoted}", gate.name())?;
+    loop {
+        os::discard_typed_ahead(&terminal)?;
+        write!(&terminal, "Allow? [y] once, [a] always for {component}:{} in this session, [n] no: ", gate.name())?;
+        let mut reply = String::new();
+        BufReader::new(&terminal).read_line(&mut reply)?;
+        match reply.trim().to_lowercase().as_str() {
+            "y" | "yes" => return Ok(Decision::Once),
+            "a" | "always" => return Ok(Decision::Always),
+            "" | "n" | "no" => return Ok(Decision::No),
+            _ => {}
+        }
+    }
+}

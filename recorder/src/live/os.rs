@@ -1,0 +1,54 @@
+//! What the live back ends need from the operating system beyond portable `std`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+
+/// Where the kernel says an open file is.
+#[cfg(not(target_vendor = "apple"))]
+pub fn real_path(file: &File) -> io::Result<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)))
+}
+
+#[cfg(target_vendor = "apple")]
+pub fn real_path(file: &File) -> io::Result<PathBuf> {
+    use std::os::unix::ffi::OsStringExt;
+    Ok(std::ffi::OsString::from_vec(rustix::fs::getpath(file)?.into_bytes()).into())
+}
+
+/// Gives fewer than `length` bytes only at the end of the file.
+pub fn read_at(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut filled) = (vec![0; length], 0);
+    while filled < length {
+        match file.read_at(&mut bytes[filled..], offset.saturating_add(filled as u64))? {
+            0 => break,
+            count => filled += count,
+        }
+    }
+    bytes.truncate(filled);
+    Ok(bytes)
+}
+
+/// No offset appends, safely beside other writers.
+pub fn write_at(mut file: &File, offset: Option<u64>, bytes: &[u8]) -> io::Result<()> {
+    if let Some(offset) = offset {
+        return file.write_all_at(bytes, offset);
+    }
+    let flags = fcntl_getfl(file)?;
+    fcntl_setfl(file, flags | OFlags::APPEND)?;
+    let written = file.write_all(bytes);
+    fcntl_setfl(file, flags)?;
+    written
+}
+
+pub fn controlling_terminal() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/tty")
+}
+
+/// What was typed before a question is no answer to it.
+pub fn discard_typed_ahead(terminal: &File) -> io::Result<()> {
+    Ok(rustix::termios::tcflush(terminal, rustix::termios::QueueSelector::IFlush)?)
+}

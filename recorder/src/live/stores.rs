@@ -1,0 +1,97 @@
+//! A workload's stores: one database in the home, with a table for each, which several processes may use at once.
+
+use std::sync::{Arc, Mutex};
+
+use redb::{ConcurrencyMode, Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use verbatim_format::{Answer, Call, Digest, Home, StoreAction};
+
+use super::{Live, Outcome, as_json};
+use crate::spec::Spec;
+
+const KEYS_PER_PAGE: usize = 10_000;
+
+type Table<'a> = TableDefinition<'a, &'static str, &'static [u8]>;
+
+pub(crate) struct Stores {
+    home: Home,
+    /// A name is no identity: anyone can write a spec with the same one.
+    workload: Digest,
+    database: Mutex<Option<Arc<Database>>>,
+}
+
+impl Stores {
+    pub fn of(spec: &Spec, home: &Home) -> Self {
+        let workload = Digest::of(&[spec.path.as_os_str().as_encoded_bytes(), b"\0", spec.name.as_bytes()].concat());
+        Self { home: home.clone(), workload, database: Mutex::default() }
+    }
+
+    fn database(&self) -> anyhow::Result<Arc<Database>> {
+        let mut database = self.database.lock().unwrap();
+        if database.is_none() {
+            let path = self.home.folder("stores")?.join(format!("{:.32}.redb", self.workload));
+            let mut builder = Database::builder();
+            builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(32 << 20);
+            *database = Some(builder.create(path)?.into());
+        }
+        Ok(database.clone().expect("it was just opened"))
+    }
+
+    fn read(&self, table: Table, action: &StoreAction, key: &str) -> anyhow::Result<Answer> {
+        let table = match self.database()?.begin_read()?.open_table(table) {
+            Err(TableError::TableDoesNotExist(_)) => None,
+            table => Some(table?),
+        };
+        if let StoreAction::Keys { cursor } = *action {
+            let entries = table.as_ref().map(|table| table.iter()).transpose()?.into_iter().flatten();
+            let keys =
+                entries.skip(cursor as usize).take(KEYS_PER_PAGE + 1).map(|entry| Ok(entry?.0.value().to_owned()));
+            let mut keys = keys.collect::<anyhow::Result<Vec<_>>>()?;
+            let numbers = keys.drain(keys.len().min(KEYS_PER_PAGE)..).map(|_| cursor + KEYS_PER_PAGE as u64).collect();
+            return Ok(Answer { numbers, ..as_json(&keys) });
+        }
+        let value = table.as_ref().map(|table| table.get(key)).transpose()?.flatten();
+        let data = value.as_ref().filter(|_| *action == StoreAction::Get).map(|value| value.value().to_vec());
+        Ok(Answer { data: data.unwrap_or_default(), ..Answer::numbers([value.is_some().into()]) })
+    }
+
+    fn change(&self, table: Table, action: &StoreAction, key: &str, value: &[u8]) -> anyhow::Result<Answer> {
+        let transaction = self.database()?.begin_write()?;
+        let mut table = transaction.open_table(table)?;
+        let mut answer = Answer::default();
+        match action {
+            StoreAction::Increment { by } => {
+                let before =
+                    table.get(key)?.map_or(Some(0), |value| str::from_utf8(value.value()).ok()?.parse::<u64>().ok());
+                let Some(after) = before.and_then(|before| before.checked_add(*by)) else {
+                    return Ok(Answer::error("not-a-number", "the value is not a decimal number, or would overflow"));
+                };
+                table.insert(key, after.to_string().as_bytes())?;
+                answer.numbers.push(after);
+            }
+            StoreAction::Delete => drop(table.remove(key)?),
+            _ => drop(table.insert(key, value)?),
+        }
+        drop(table);
+        transaction.commit()?;
+        Ok(answer)
+    }
+}
+
+impl Live {
+    pub(super) fn store(&self, action: &StoreAction, call: &Call) -> Outcome {
+        let (name, key) = (String::from_utf8_lossy(&call.target), String::from_utf8_lossy(&call.detail));
+        if !self.reach().stores.iter().any(|granted| *granted == name) {
+            return Ok(Answer::denied("not-granted", format!("the store `{name}` is not granted")));
+        }
+        let (stores, table) = (&self.session.workload().stores, Table::new(&name));
+        let done = match action {
+            StoreAction::Open => Ok(Answer::default()),
+            _ if action.changes() => {
+                self.writer().commit()?;
+                stores.change(table, action, &key, &call.data)
+            }
+            _ => stores.read(table, action, &key),
+        };
+        Ok(done.unwrap_or_else(|error| Answer::error("store", format!("the store failed: {error:#}"))))
+    }
+}

@@ -1,0 +1,210 @@
+//! `wasi:io` streams. Writes never have to wait, so only reads can show timing.
+
+use std::sync::Arc;
+
+use wasmtime::component::Resource;
+use wasmtime::{Result, ensure};
+
+use super::bindings::wasi::filesystem::types::ErrorCode as FileError;
+use super::bindings::wasi::http::types::ErrorCode as HttpError;
+use super::bindings::wasi::io::streams::StreamError;
+use super::bindings::wasi::io::{error, streams};
+use super::files::OpenFile;
+use super::{Guest, constant};
+
+/// What `check-write` always allows, and the most that one read gives.
+pub(super) const CHUNK: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub enum Failure {
+    File(FileError),
+    Http(HttpError),
+}
+
+#[derive(Clone, Copy)]
+pub enum Pollable {
+    Ready,
+    Until(u64),
+    Response(u32),
+    Receive(u32),
+}
+
+#[derive(Clone)]
+pub enum Input {
+    Closed,
+    File { file: Arc<OpenFile>, offset: u64 },
+    Body { request: u32 },
+}
+
+#[derive(Clone)]
+pub enum Output {
+    Print {
+        error: bool,
+    },
+    /// No offset appends.
+    File {
+        file: Arc<OpenFile>,
+        offset: Option<u64>,
+    },
+    Body {
+        outbox: u64,
+    },
+}
+
+/// Bytes, which may be none for now; or the end of the stream, with its cause if it failed.
+pub(super) type Transfer<T> = Result<T, Option<Failure>>;
+type StreamResult<T> = Result<Result<T, StreamError>>;
+
+impl Guest {
+    fn hand_over<T>(&mut self, transfer: Transfer<T>) -> StreamResult<T> {
+        Ok(match transfer {
+            Ok(value) => Ok(value),
+            Err(None) => Err(StreamError::Closed),
+            Err(Some(failure)) => Err(StreamError::LastOperationFailed(self.push(failure)?)),
+        })
+    }
+
+    fn read_stream(&mut self, stream: &Resource<Input>, length: u64, block: bool) -> StreamResult<Vec<u8>> {
+        let length = length.min(CHUNK);
+        let transfer = match self.table.get(stream)?.clone() {
+            Input::Closed => Err(None),
+            _ if length == 0 => Ok(Vec::new()),
+            Input::Body { request } => self.receive(request, length, block)?,
+            Input::File { file, offset } => match self.read_file(&file, offset, length)? {
+                Ok((bytes, _)) if bytes.is_empty() => Err(None),
+                Ok((bytes, _)) => {
+                    *self.table.get_mut(stream)? =
+                        Input::File { file, offset: offset.saturating_add(bytes.len() as u64) };
+                    Ok(bytes)
+                }
+                Err(code) => Err(Some(Failure::File(code))),
+            },
+        };
+        self.hand_over(transfer)
+    }
+
+    fn write_stream(&mut self, stream: &Resource<Output>, bytes: Vec<u8>) -> StreamResult<()> {
+        let length = bytes.len() as u64;
+        let transfer = match self.table.get(stream)?.clone() {
+            _ if length == 0 => Ok(()),
+            Output::Print { error } => Ok(self.print(error, bytes)?),
+            Output::Body { outbox } => self.write_body(outbox, bytes)?,
+            Output::File { file, offset } => {
+                let written = self.write_file(&file, offset, bytes)?;
+                let offset = offset.map(|offset| offset.saturating_add(length));
+                *self.table.get_mut(stream)? = Output::File { file, offset };
+                written.map_err(|code| Some(Failure::File(code)))
+            }
+        };
+        self.hand_over(transfer)
+    }
+
+    fn splice_streams(
+        &mut self,
+        to: &Resource<Output>,
+        from: &Resource<Input>,
+        length: u64,
+        block: bool,
+    ) -> StreamResult<u64> {
+        Ok(match self.read_stream(from, length, block)? {
+            Ok(bytes) => {
+                let moved = bytes.len() as u64;
+                self.write_stream(to, bytes)?.map(|()| moved)
+            }
+            Err(error) => Err(error),
+        })
+    }
+}
+
+impl error::Host for Guest {}
+
+impl error::HostError for Guest {
+    fn to_debug_string(&mut self, failure: Resource<Failure>) -> Result<String> {
+        Ok(match self.table.get(&failure)? {
+            Failure::File(code) => code.name().into(),
+            Failure::Http(_) => "the transfer failed".into(),
+        })
+    }
+
+    fn drop(&mut self, failure: Resource<Failure>) -> Result<()> {
+        self.discard(failure)
+    }
+}
+
+impl streams::Host for Guest {}
+
+impl streams::HostInputStream for Guest {
+    fn read(&mut self, stream: Resource<Input>, length: u64) -> StreamResult<Vec<u8>> {
+        self.read_stream(&stream, length, false)
+    }
+
+    fn blocking_read(&mut self, stream: Resource<Input>, length: u64) -> StreamResult<Vec<u8>> {
+        self.read_stream(&stream, length, true)
+    }
+
+    fn skip(&mut self, stream: Resource<Input>, length: u64) -> StreamResult<u64> {
+        Ok(self.read_stream(&stream, length, false)?.map(|bytes| bytes.len() as u64))
+    }
+
+    fn blocking_skip(&mut self, stream: Resource<Input>, length: u64) -> StreamResult<u64> {
+        Ok(self.read_stream(&stream, length, true)?.map(|bytes| bytes.len() as u64))
+    }
+
+    fn subscribe(&mut self, stream: Resource<Input>) -> Result<Resource<Pollable>> {
+        match self.table.get(&stream)? {
+            &Input::Body { request } => self.push(Pollable::Receive(request)),
+            Input::Closed | Input::File { .. } => self.push(Pollable::Ready),
+        }
+    }
+
+    fn drop(&mut self, stream: Resource<Input>) -> Result<()> {
+        match self.table.delete(stream)? {
+            Input::File { file, .. } => self.release(file),
+            Input::Closed | Input::Body { .. } => Ok(()),
+        }
+    }
+}
+
+impl streams::HostOutputStream for Guest {
+    constant! {
+        check_write(Resource<Output>) -> Result<u64, StreamError> = Ok(CHUNK);
+        flush(Resource<Output>) -> Result<(), StreamError> = Ok(());
+        blocking_flush(Resource<Output>) -> Result<(), StreamError> = Ok(());
+    }
+
+    fn write(&mut self, stream: Resource<Output>, bytes: Vec<u8>) -> StreamResult<()> {
+        ensure!(bytes.len() as u64 <= CHUNK, "it wrote more than `check-write` allows");
+        self.write_stream(&stream, bytes)
+    }
+
+    fn blocking_write_and_flush(&mut self, stream: Resource<Output>, bytes: Vec<u8>) -> StreamResult<()> {
+        self.write(stream, bytes)
+    }
+
+    fn write_zeroes(&mut self, stream: Resource<Output>, length: u64) -> StreamResult<()> {
+        self.write(stream, vec![0; length.min(CHUNK + 1) as usize])
+    }
+
+    fn blocking_write_zeroes_and_flush(&mut self, stream: Resource<Output>, length: u64) -> StreamResult<()> {
+        self.write_zeroes(stream, length)
+    }
+
+    fn splice(&mut self, to: Resource<Output>, from: Resource<Input>, length: u64) -> StreamResult<u64> {
+        self.splice_streams(&to, &from, length, false)
+    }
+
+    fn blocking_splice(&mut self, to: Resource<Output>, from: Resource<Input>, length: u64) -> StreamResult<u64> {
+        self.splice_streams(&to, &from, length, true)
+    }
+
+    fn subscribe(&mut self, _: Resource<Output>) -> Result<Resource<Pollable>> {
+        self.push(Pollable::Ready)
+    }
+
+    fn drop(&mut self, stream: Resource<Output>) -> Result<()> {
+        match self.table.delete(stream)? {
+            Output::File { file, .. } => self.release(file),
+            Output::Print { .. } | Output::Body { .. } => Ok(()),
+        }
+    }
+}

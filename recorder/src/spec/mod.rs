@@ -1,0 +1,189 @@
+//! The spec: which components a workload has, and what each is granted. `docs/spec.md` describes the file.
+
+mod document;
+mod values;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::json;
+use toml::Spanned;
+use verbatim_format::{FolderGrant, Grants, Limits, ModelGrant, SecretGrant, SecretSource};
+
+use self::document::{Document, Entry};
+pub use self::values::LimitChanges;
+use crate::builtin::{BUILTINS, Builtin};
+
+pub const HARNESS: &str = "harness";
+const MAX_SPEC: u64 = 4 << 20;
+
+pub struct Spec {
+    /// The real path.
+    pub path: PathBuf,
+    pub name: String,
+    pub model: Option<Model>,
+    pub harness: Option<Part>,
+    pub tools: Vec<Part>,
+    /// The JSON that the harness is run with.
+    pub settings: String,
+    /// Every file and folder that the spec names, as it names them, whichever parts are kept.
+    pub(crate) mentioned: Vec<(Mention, PathBuf)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mention {
+    Spec,
+    Code,
+    Secret,
+    Folder,
+}
+
+pub struct Model {
+    pub grant: ModelGrant,
+    pub key: Option<SecretSource>,
+    pub retries: u32,
+    /// The longest silence of the server.
+    pub timeout: Duration,
+}
+
+pub struct Part {
+    pub name: String,
+    pub source: Source,
+    pub wit: Option<PathBuf>,
+    pub grants: Grants,
+}
+
+pub enum Source {
+    Builtin(&'static Builtin),
+    File(PathBuf),
+}
+
+impl Spec {
+    /// Reads only the spec: what it names need not exist.
+    pub fn load(path: &Path) -> Result<Self> {
+        let missing = || format!("cannot read the spec {} (`verbatim init` writes one)", path.display());
+        ensure!(path.metadata().with_context(missing)?.len() <= MAX_SPEC, "the spec {} is over 4 MiB", path.display());
+        let text = crate::read_text(path)?;
+        Self::parse(path, &text).with_context(|| format!("the spec {} is not valid", path.display()))
+    }
+
+    fn parse(given: &Path, text: &str) -> Result<Self> {
+        // The line itself is not quoted: it might hold a key that was pasted there.
+        let document: Document = toml::from_str(text)
+            .map_err(|error| mistake(text, error.span().unwrap_or_default().start, error.message()))?;
+        let (named, path) = (std::path::absolute(given)?, given.canonicalize()?);
+        let folder = verbatim_format::os::folder_of(&path).to_owned();
+        let mut reader = Reader { text, folder, mentioned: vec![(Mention::Spec, named)] };
+        let model = document.model.map(|model| Model {
+            grant: ModelGrant { api: model.api, url: model.url.0, name: model.name },
+            key: model.key.map(|key| reader.secret_source(key.0)),
+            retries: model.retries.unwrap_or(2),
+            timeout: model.timeout.map_or(Duration::from_secs(600), |timeout| timeout.0),
+        });
+
+        let harness = document.harness.unwrap_or_default();
+        let mut settings =
+            json!({"system": harness.system, "max_steps": harness.max_steps, "options": harness.options});
+        settings.as_object_mut().into_iter().for_each(|settings| settings.retain(|_, value| !value.is_null()));
+        let mut harness = reader.part(HARNESS, harness, Some(&BUILTINS[0]))?;
+        harness.grants.model = model.as_ref().map(|model| model.grant.clone());
+
+        let mut tools = Vec::new();
+        for (name, entry) in document.tools {
+            if let Some(offset) = entry.harness_key() {
+                return Err(mistake(text, offset, "this key belongs under [harness]"));
+            }
+            tools.push(reader.part(&name.0, entry, None)?);
+        }
+        let name = document.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
+        let (settings, mentioned) = (settings.to_string(), reader.mentioned);
+        Ok(Self { path, name, model, harness: Some(harness), tools, settings, mentioned })
+    }
+
+    /// By component name.
+    pub fn grants(&self) -> Vec<(String, Grants)> {
+        self.harness.iter().chain(&self.tools).map(|part| (part.name.clone(), part.grants.clone())).collect()
+    }
+
+    /// For sessions that only call tools, and so need no model or key.
+    pub fn without_harness(self) -> Self {
+        Self { model: None, harness: None, ..self }
+    }
+}
+
+fn mistake(text: &str, offset: usize, problem: &str) -> anyhow::Error {
+    anyhow!("line {}: {problem}", text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1)
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    folder: PathBuf,
+    mentioned: Vec<(Mention, PathBuf)>,
+}
+
+impl Reader<'_> {
+    fn path(&mut self, mention: Mention, given: &str) -> PathBuf {
+        let path = match (given.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => self.folder.join(given),
+        };
+        self.mentioned.push((mention, path.clone()));
+        path.canonicalize().unwrap_or_else(|_| path.components().collect())
+    }
+
+    fn secret_source(&mut self, source: SecretSource) -> SecretSource {
+        match source {
+            SecretSource::File(path) => SecretSource::File(self.path(Mention::Secret, &path).to_string_lossy().into()),
+            variable => variable,
+        }
+    }
+
+    fn source(&mut self, component: &Spanned<String>) -> Result<Source> {
+        let name = component.get_ref();
+        if !name.starts_with("builtin:") {
+            return Ok(Source::File(self.path(Mention::Code, name)));
+        }
+        let names = BUILTINS.each_ref().map(|builtin| builtin.name).join(", ");
+        let unknown = || mistake(self.text, component.span().start, &format!("there is no {name}; there are {names}"));
+        BUILTINS.iter().find(|builtin| builtin.name == name).map(Source::Builtin).ok_or_else(unknown)
+    }
+
+    fn part(&mut self, name: &str, entry: Entry, default: Option<&'static Builtin>) -> Result<Part> {
+        let source = match &entry.component {
+            Some(component) => self.source(component)?,
+            None => Source::Builtin(default.with_context(|| format!("[tools.{name}] needs a `component`"))?),
+        };
+        let mut folders: Vec<FolderGrant> = Vec::new();
+        for folder in entry.folders {
+            let (offset, folder) = (folder.span().start, folder.into_inner());
+            if folders.iter().any(|earlier| earlier.at == folder.at.0) {
+                return Err(mistake(self.text, offset, &format!("two folders are at {}", folder.at.0)));
+            }
+            let root = self.path(Mention::Folder, &folder.path).into_os_string().into_string();
+            let root = root.map_err(|_| mistake(self.text, offset, "the folder's real path is not UTF-8"))?;
+            folders.push(FolderGrant { at: folder.at.0, root, writable: folder.writable });
+        }
+        let mut secrets = Vec::new();
+        for (name, secret) in entry.secrets {
+            let (offset, secret) = (secret.span().start, secret.into_inner());
+            if entry.env.contains_key(&name) {
+                return Err(mistake(self.text, offset, &format!("{name} is both a secret and in `env`")));
+            }
+            let (source, hosts, place) = secret.parts().map_err(|problem| mistake(self.text, offset, &problem))?;
+            secrets.push(SecretGrant { name, source: self.secret_source(source), hosts, place });
+        }
+        let grants = Grants {
+            folders,
+            hosts: entry.hosts.into_iter().map(|host| host.0).collect(),
+            local: entry.local.into_iter().map(|host| host.0).collect(),
+            env: entry.env,
+            secrets,
+            stores: entry.stores.into_iter().map(|store| store.0).collect(),
+            approve: entry.approve,
+            limits: entry.limits.apply(Limits::default()),
+            model: None,
+        };
+        Ok(Part { name: name.into(), source, wit: entry.wit.map(|wit| self.path(Mention::Code, &wit)), grants })
+    }
+}
