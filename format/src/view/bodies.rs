@@ -139,7 +139,7 @@ impl View<'_> {
 
     /// The JSON arguments of a step of kind `tool`.
     pub fn tool_arguments(&self, step: &Step) -> Result<String, ReadError> {
-        let text = self.journal.read_text(step.intent.call.data, MAX_PARSED)?;
+        let text = self.journal.read_text(step.intent.call.data, self.max_parsed)?;
         Ok(match (&step.intent.call.op, parse_json(text.as_bytes())) {
             (Op::Mcp { .. }, Ok(message)) => {
                 message["params"].get("arguments").map_or("{}".into(), ToString::to_string)

@@ -24,7 +24,7 @@ pub use line::{Tree, byte_size, duration, gist, token_counts};
 pub use model::{ModelAnswer, ModelCall, ProviderCall, RequestedCall};
 pub use reported::Sub;
 pub use requests::News;
-pub use summary::Summary;
+pub use summary::{Summary, claimed_time};
 pub use touched::Touched;
 
 use crate::Journal;
@@ -35,6 +35,7 @@ pub const MAX_PARSED: u64 = 128 << 20;
 /// Reads steps in any order. It remembers what it has read, so that going through them in order takes linear time.
 pub struct View<'a> {
     journal: &'a Journal,
+    max_parsed: u64,
     requests: requests::Requests,
     reported: reported::Reported,
     erased: find::Finder,
@@ -43,8 +44,14 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(journal: &'a Journal) -> Self {
+        Self::with_limit(journal, MAX_PARSED)
+    }
+
+    /// For a reader with little memory: model traffic and arguments larger than `max_parsed` are not parsed.
+    pub fn with_limit(journal: &'a Journal, max_parsed: u64) -> Self {
         Self {
             journal,
+            max_parsed,
             requests: Default::default(),
             reported: Default::default(),
             erased: Default::default(),

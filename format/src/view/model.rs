@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{MAX_PARSED, View};
+use super::View;
 use crate::traffic::{Api, Ending, Reply, StopReason, Usage, parse_json, read_reply};
 use crate::{Op, ReadError, Step, http};
 
@@ -82,7 +82,7 @@ impl View<'_> {
     /// Of a model step, or of an exchange with a model.
     pub fn reply(&self, step: &Step) -> Result<ModelAnswer, ReadError> {
         let failed = |error: String| ModelAnswer { error: Some(error), ..ModelAnswer::default() };
-        if Self::response_span(step) > MAX_PARSED {
+        if Self::response_span(step) > self.max_parsed {
             return Ok(failed("the reply is too large to be shown as one".into()));
         }
         let Some(api) = self.api(step)? else {

@@ -45,6 +45,8 @@ enum Fate {
 #[derive(Default)]
 pub(super) struct Reported {
     scanned: u64,
+    /// Exchanges that had no outcome when they were scanned.
+    unfinished: Vec<u64>,
     calls: BTreeMap<Place, Fate>,
     by_id: HashMap<String, Place>,
     by_arguments: HashMap<Digest, Vec<(Place, String)>>,
@@ -82,6 +84,7 @@ impl View<'_> {
         let step = self.journal.step(number)?;
         let (results, reply) = (results(self.news(&step)?), self.reply(&step)?.reply);
         let reported = &mut self.reported;
+        reported.unfinished.extend(step.outcome.is_none().then_some(number));
         let mut is_first = HashMap::new();
         for (position, result) in results.iter().enumerate() {
             let key = (Digest::of(format!("{}\n{}", result.id, result.content).as_bytes()), step.intent.call.data.span);
@@ -121,6 +124,11 @@ impl View<'_> {
 
     /// Of an outside process's model call. This reads on until each call's result is found.
     pub(super) fn subs(&mut self, number: u64) -> Result<Vec<Sub>, ReadError> {
+        // In a growing journal, a reply that has come since may hold calls that later results answer.
+        let has_finished = |step: &u64| self.journal.outline(*step).is_some_and(|outline| outline.status.is_some());
+        if self.reported.unfinished.iter().any(has_finished) {
+            self.reported = Reported::default();
+        }
         let own = (number, 0)..(number + 1, 0);
         let is_open = |reported: &Reported| {
             reported.scanned < number || reported.calls.range(own.clone()).any(|(_, fate)| *fate == Fate::Waiting)

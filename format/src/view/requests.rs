@@ -7,7 +7,7 @@ use lru::LruCache;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{MAX_PARSED, View};
+use super::View;
 use crate::traffic::{Api, Message, RequestView, Role, read_request};
 use crate::{Body, Journal, ReadError, Step};
 
@@ -113,7 +113,7 @@ impl View<'_> {
     /// Of a model step, or of an exchange with a model. None if its request cannot be understood.
     pub fn news(&mut self, step: &Step) -> Result<Option<News>, ReadError> {
         let body = step.intent.call.data;
-        if body.span > MAX_PARSED {
+        if body.span > self.max_parsed {
             return Ok(None);
         }
         let request = if self.request_encoding(step)?.is_empty() {
@@ -133,7 +133,7 @@ impl View<'_> {
 
     /// The whole request of a model step, or why it cannot be shown.
     pub fn request(&self, step: &Step) -> Result<Result<RequestView, String>, ReadError> {
-        if step.intent.call.data.span > MAX_PARSED {
+        if step.intent.call.data.span > self.max_parsed {
             return Ok(Err("the request is too large to be shown as one".into()));
         }
         Ok(parse(self.api(step)?, &self.request_body(step)?))

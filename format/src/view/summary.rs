@@ -1,10 +1,14 @@
 //! A session in one line.
 
+use std::io::Read;
+use std::path::Path;
+
 use serde::Serialize;
 
 use super::{Time, View};
+use crate::frame::{Frame, MAGIC};
 use crate::traffic::{Block, Role, Usage};
-use crate::{EndReason, Kind, Op, Origin, ReadError, SessionId, Status, text};
+use crate::{EndReason, Kind, Op, Origin, ReadError, SessionId, Start, Status, text};
 
 const MAX_PROMPT_LETTERS: usize = 500;
 
@@ -28,6 +32,14 @@ pub struct Summary {
     pub refusals: u64,
     /// None if the session has not ended, or its end is lost.
     pub end: Option<EndReason>,
+}
+
+/// When a file says that its session began. Nothing is checked, so this is only for putting journals in order.
+pub fn claimed_time(path: &Path) -> Option<Time> {
+    let mut bytes = Vec::with_capacity(4096);
+    path.is_file().then(|| std::fs::File::open(path).ok())??.take(4096).read_to_end(&mut bytes).ok()?;
+    let first = Frame::split(bytes.strip_prefix(&MAGIC)?).next()?;
+    crate::cbor::decode::<Start>(first.payload).map(|start| Time(start.time))
 }
 
 impl View<'_> {

@@ -100,6 +100,26 @@ fn a_reported_result_shows_once_though_history_is_resent_retried_and_ids_repeat(
 }
 
 #[test]
+fn a_reply_that_arrives_while_a_journal_is_followed_gets_its_results() {
+    let session = Session::new(Origin::Observed);
+    let (ask, answer) = (says("user", "Go."), calls("c", "ls", json!({})));
+    let call = Call::new(Op::Exchange).target(CHAT).data(json!({"messages": [ask]}).to_string());
+    session.writer.begin(None, 1, &call).unwrap();
+    session.writer.commit().unwrap();
+    let journal = Journal::load(&session.folder.path().join("j")).unwrap();
+    let mut view = View::new(&journal);
+    assert_eq!(view.describe(1).unwrap().sub, []);
+
+    session.writer.fact(1, FactKind::Head, b"200\n").unwrap();
+    session.writer.chunk(1, completion(&answer).as_bytes()).unwrap();
+    session.writer.finish(1, &Answer::numbers([200])).unwrap();
+    session.chat(None, &[ask, answer, result("c", "a b")], &says("assistant", "Done."));
+    session.writer.commit().unwrap();
+    while journal.advance().unwrap() {}
+    assert_eq!(view.describe(1).unwrap().sub[0].result.as_deref(), Some("a b"));
+}
+
+#[test]
 fn a_call_with_a_step_of_its_own_is_not_also_reported() {
     let session = Session::new(Origin::Observed);
     let (ask, answer) = (says("user", "Go."), calls("c", "mcp__notes__find", json!({"a": 1, "b": 2})));
