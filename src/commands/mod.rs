@@ -10,6 +10,7 @@ mod pack;
 mod redact;
 
 mod log;
+pub mod view;
 
 mod export;
 mod import;
@@ -35,6 +36,7 @@ pub enum Command {
 
     Audit(audit::Arguments),
 
+    View(view::Arguments),
     Log(log::Arguments),
 
     Ls(ls::Arguments),
@@ -61,6 +63,7 @@ impl Command {
 
             Self::Audit(arguments) => audit::run(arguments),
 
+            Self::View(arguments) => view::run(arguments),
             Self::Log(arguments) => log::run(arguments),
 
             Self::Ls(arguments) => ls::run(arguments),

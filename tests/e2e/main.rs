@@ -7,5 +7,6 @@ mod keys;
 mod ledger;
 mod process;
 
+mod log;
 mod redact;
 mod verify;

@@ -1,0 +1,184 @@
+//! What a detail pane shows. A document is laid out only where it is looked at, so its size does not matter.
+
+mod body;
+mod json;
+mod rows;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use verbatim_format::ReadError;
+use verbatim_format::text::inert;
+use verbatim_format::view::Phrase;
+
+pub use self::rows::Marks;
+use self::source::Source;
+use crate::keys::Way;
+use crate::styled::{Line, Tone};
+
+const LABEL_WIDTH: usize = 10;
+const SEARCH_WINDOW: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Document {
+    blocks: Vec<Block>,
+    /// Where to begin reading.
+    pub anchor: Position,
+    /// Blocks that lead to a step.
+    pub links: Vec<(Position, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub block: usize,
+    /// In bytes, or in rows for two texts side by side.
+    pub offset: u64,
+}
+
+struct Block {
+    /// What stands before the first row.
+    lead: Line,
+    tone: Tone,
+    form: Form,
+    source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// Our own words. Further rows are indented.
+    Words,
+    /// Recorded text. Every row stands behind a bar, so that none can pass for ours.
+    Body,
+    Json,
+    Hex,
+    /// Two texts side by side; the second begins at this offset.
+    Pair(u64),
+}
+
+impl Document {
+    pub fn of(tone: Tone, text: &str) -> Self {
+        let mut document = Self::default();
+        document.say(tone, text);
+        document
+    }
+
+    pub fn end(&self) -> Position {
+        Position { block: self.blocks.len(), offset: 0 }
+    }
+
+    fn push(&mut self, lead: Line, tone: Tone, form: Form, source: Source) {
+        self.blocks.push(Block { lead, tone, form, source });
+    }
+
+    /// One paragraph, whatever line breaks the text has.
+    pub fn item(&mut self, lead: Line, tone: Tone, text: &str) {
+        self.push(lead, tone, Form::Words, Source::Memory(text.replace('\n', "\\n").into_bytes()));
+    }
+
+    pub fn say(&mut self, tone: Tone, text: &str) {
+        self.item(Line::default(), tone, text);
+    }
+
+    pub fn field(&mut self, label: &str, tone: Tone, text: &str) {
+        self.item(Line::of(Tone::Faint, format!("{label:LABEL_WIDTH$}")), tone, text);
+    }
+
+    pub fn gap(&mut self) {
+        if !self.blocks.is_empty() {
+            self.say(Tone::Plain, "");
+        }
+    }
+
+    pub fn heading(&mut self, text: &str) {
+        self.gap();
+        self.say(Tone::Strong, text);
+    }
+
+    /// Makes the last block lead to a step.
+    pub fn link(&mut self, step: u64) {
+        self.links.push((Position { block: self.blocks.len() - 1, offset: 0 }, step));
+    }
+
+    pub fn pair(&mut self, sign: Line, tone: Tone, left: &str, right: &str) {
+        self.push(sign, tone, Form::Pair(left.len() as u64), Source::Memory([left, right].concat().into_bytes()));
+    }
+
+    /// How much lies before a position, in hundredths.
+    pub fn percent(&self, position: Position) -> u64 {
+        let size = |blocks: &[Block]| blocks.iter().map(|block| block.source.size() + 20).sum::<u64>();
+        (size(&self.blocks[..position.block]) + position.offset) * 100 / size(&self.blocks).max(1)
+    }
+
+    /// The first match that begins at or after `from`, or the last that begins before it.
+    pub fn find(
+        &self,
+        phrase: &Phrase,
+        from: Position,
+        way: Way,
+        is_stale: &dyn Fn() -> bool,
+    ) -> Result<Option<Position>, ReadError> {
+        let windows = self.blocks.iter().enumerate().flat_map(|(index, block)| {
+            let starts = (0..block.source.size().div_ceil(SEARCH_WINDOW)).map(|number| number * SEARCH_WINDOW);
+            starts.map(move |start| (index, start..start + SEARCH_WINDOW))
+        });
+        let at = |block, offset| Position { block, offset };
+        let windows: Vec<(usize, Range<u64>)> = match way {
+            Way::Forward => windows.filter(|(block, range)| at(*block, range.end) > from).collect(),
+            Way::Back => windows.filter(|(block, range)| at(*block, range.start) < from).rev().collect(),
+        };
+        for (block, range) in windows.into_iter().take_while(|_| !is_stale()) {
+            let bytes = self.blocks[block].source.read(range.start..range.end + phrase.reach())?;
+            let is_pair = matches!(self.blocks[block].form, Form::Pair(_));
+            let starts = phrase.regex().find_iter(&bytes).map(|found| range.start + found.start() as u64);
+            let mut hits =
+                starts.filter(|start| *start < range.end).map(|start| at(block, if is_pair { 0 } else { start }));
+            let hit = match way {
+                Way::Forward => hits.find(|hit| *hit >= from),
+                Way::Back => hits.take_while(|hit| *hit < from).last(),
+            };
+            if hit.is_some() {
+                return Ok(hit);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first body within these blocks.
+    pub fn first_body(&self, blocks: Range<usize>) -> Option<usize> {
+        blocks.into_iter().find(|index| self.blocks.get(*index).is_some_and(|block| block.form.is_body()))
+    }
+
+    /// Inert and unwrapped, with whether it was cut at `limit` bytes.
+    pub fn text(&self, blocks: Range<usize>, limit: usize) -> Result<(String, bool), ReadError> {
+        let mut text = String::new();
+        for block in &self.blocks[blocks] {
+            let room = limit.saturating_sub(text.len()) as u64;
+            let bytes = block.source.read(0..room)?;
+            let shown = |bytes| inert(&String::from_utf8_lossy(bytes)).into_owned();
+            text += &match block.form {
+                Form::Pair(second) => {
+                    let (left, right) = bytes.split_at(bytes.len().min(second as usize));
+                    format!("{}{}{}", shown(left), block.lead.text(), shown(right))
+                }
+                Form::Words => block.lead.text() + &shown(&bytes),
+                Form::Hex => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+                Form::Body | Form::Json => shown(&bytes),
+            };
+            if block.source.size() > room {
+                return Ok((text, true));
+            }
+            if !text.ends_with('\n') || bytes.is_empty() {
+                text.push('\n');
+            }
+        }
+        Ok((text, false))
+    }
+}
+
+impl Form {
+    fn is_body(self) -> bool {
+        matches!(self, Self::Body | Self::Json | Self::Hex)
+    }
+}

@@ -1,0 +1,173 @@
+//! One call: how it went and why, then what was sent and what came back.
+
+use verbatim_format::traffic::Api;
+use verbatim_format::view::{Description, View, duration, kind_name, token_counts};
+use verbatim_format::{FactKind, Kind, Op, ReadError, Status, Step, http};
+
+use super::{conversation, grants};
+use crate::document::Document;
+use crate::keys::Action;
+use crate::state::checks::{Checks, Opened};
+use crate::state::labels::outcome_tone;
+use crate::styled::{Line, Tone};
+
+pub fn call(opened: &Opened, view: &mut View, number: u64, is_raw: bool) -> Result<Document, ReadError> {
+    let checks = opened.checks();
+    let step = opened.journal.step(number)?;
+    let description = if is_raw { view.describe_briefly(number)? } else { view.describe(number)? };
+    let mut document = Document::default();
+    particulars(&mut document, &description, &checks);
+    let is_attempt = description.kind == Kind::Exchange && Api::of_path(&description.target).is_some();
+    if let Some(audit) = checks.standing_audit().filter(|_| number == 1 && !is_raw) {
+        grants::overview(&mut document, audit);
+    }
+    if is_raw {
+        raw_bodies(&mut document, opened, &step)?;
+    } else if description.kind == Kind::Model || is_attempt {
+        model_call(&mut document, opened, view, &step, &description)?;
+    } else {
+        request(&mut document, opened, view, &step)?;
+        response(&mut document, opened, view, &step)?;
+    }
+    Ok(document)
+}
+
+fn particulars(document: &mut Document, step: &Description, checks: &Checks) {
+    if !step.proven {
+        let yet = if checks.expects_more() { " yet" } else { "" };
+        document.item(
+            Line::of(Tone::Bad, "UNPROVEN  "),
+            Tone::Bad,
+            &format!("no good signature covers all of this step{yet}"),
+        );
+    }
+    let what = match step.kind {
+        Kind::Tool | Kind::Model | Kind::Run | Kind::Process | Kind::Load if step.target.is_empty() => &step.component,
+        Kind::Tool | Kind::Model | Kind::Run | Kind::Process | Kind::Load => &step.target,
+        _ => &format!("{} {}", step.action, step.target),
+    };
+    document.item(Line::of(Tone::Accent, format!("{:9} ", kind_name(step.kind))), Tone::Strong, what);
+    let outcome = match (step.outcome, step.duration_us) {
+        (None, _) if checks.expects_more() => "none yet".into(),
+        (None, _) => "unknown: the journal ends before it, so the call may or may not have happened".into(),
+        (_, taken) => format!("{}, after {}", step.result(), duration(taken.unwrap_or(0))),
+    };
+    document.field("outcome", if step.proven { outcome_tone(step.outcome) } else { Tone::Plain }, &outcome);
+    if let Some(message) = &step.message {
+        document.field("message", Tone::Plain, message);
+    }
+    if let Some(audit) = checks.standing_audit() {
+        grants::this_step(document, audit, step.step);
+    }
+    let facts = &step.facts;
+    for (label, values) in [
+        ("real path", facts.real_path.as_slice()),
+        ("new path", facts.new_real_path.as_slice()),
+        ("dialled", &facts.addresses),
+        ("secret", &facts.secrets),
+    ] {
+        values.iter().for_each(|value| document.field(label, Tone::Plain, value));
+    }
+    if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
+        document.field("tokens", Tone::Plain, &token_counts(usage));
+    }
+    let by = format!("{} ({}), {} UTC", step.component, step.origin.name(), step.began.to_seconds());
+    document.field("by", Tone::Plain, &by);
+    if step.inherited {
+        document.field("inherited", Tone::Warning, "taken from the parent session, and not made again");
+    }
+    if step.erased {
+        document.field("erased", Tone::Warning, "some of its text is gone, and reads [erased]");
+    }
+}
+
+/// What a call's detail and data are, and its answer's data.
+fn names(op: &Op) -> [&'static str; 3] {
+    match op {
+        Op::Http { .. } | Op::Exchange | Op::Model | Op::Mcp { .. } => ["Request headers", "Request", "Response"],
+        Op::Tool | Op::Process => ["Called as", "Arguments", "Result"],
+        Op::File { .. } => ["Second path", "Written", "Read"],
+        Op::Store(_) => ["Key", "Value", "Result"],
+        Op::Run => ["Detail", "Settings", "Error"],
+        Op::Listen | Op::Say | Op::Print { .. } => ["Detail", "Text", "Text"],
+        _ => ["Detail", "Data", "Result"],
+    }
+}
+
+fn request(document: &mut Document, opened: &Opened, view: &View, step: &Step) -> Result<(), ReadError> {
+    let (call, [detail, data, _]) = (&step.intent.call, names(&step.intent.call.op));
+    if !matches!(call.op, Op::Tool | Op::Store(_)) {
+        document.body(detail, &opened.journal, &[call.detail], "")?;
+    }
+    document.body(data, &opened.journal, &[call.data], &view.request_encoding(step)?)
+}
+
+fn response(document: &mut Document, opened: &Opened, view: &View, step: &Step) -> Result<(), ReadError> {
+    let (journal, op) = (&opened.journal, &step.intent.call.op);
+    document.body("Response head", journal, step.facts(FactKind::Head).last().as_slice(), "")?;
+    let detail = if matches!(op, Op::Approval { .. }) { "Decided by" } else { "Response detail" };
+    document.body(detail, journal, step.answer().map(|answer| answer.detail).as_slice(), "")?;
+    let encoding = http::header(&view.head(step)?.headers, "content-encoding").into_owned();
+    document.body(names(op)[2], journal, &View::response_parts(step), &encoding)
+}
+
+fn model_call(
+    document: &mut Document,
+    opened: &Opened,
+    view: &mut View,
+    step: &Step,
+    description: &Description,
+) -> Result<(), ReadError> {
+    match view.news(step)? {
+        Some(news) => {
+            document.heading("New since the model's last answer");
+            news.messages.iter().for_each(|message| conversation::message(document, message, ""));
+        }
+        None => request(document, opened, view, step)?,
+    }
+    let reply = view.reply(step)?.reply;
+    if reply.blocks.is_empty() {
+        response(document, opened, view, step)?;
+    } else {
+        document.heading("Answer");
+        reply.blocks.iter().for_each(|block| conversation::block(document, block, "assistant", ""));
+    }
+    for sub in &description.sub {
+        let name = if sub.target.is_empty() { &sub.id } else { &sub.target };
+        document.gap();
+        let about = format!("{name}: {}", Status::name(sub.outcome));
+        document.item(Line::of(Tone::Strong, "Reported by the agent  "), outcome_tone(sub.outcome), &about);
+        document.quote(Tone::Plain, sub.result.as_deref().unwrap_or_default());
+    }
+    document.gap();
+    document.say(Tone::Faint, &format!("{} shows the whole request and response as recorded.", Action::Raw.key()));
+    Ok(())
+}
+
+fn raw_bodies(document: &mut Document, opened: &Opened, step: &Step) -> Result<(), ReadError> {
+    let (journal, call) = (&opened.journal, &step.intent.call);
+    let [detail, data, result] = names(&call.op);
+    document.field("operation", Tone::Plain, &serde_json::to_string(&call.op).unwrap_or_default());
+    if let Some(answer) = step.answer() {
+        if !answer.numbers.is_empty() {
+            document.field("numbers", Tone::Plain, &format!("{:?}", answer.numbers));
+        }
+        answer.fuel.iter().for_each(|fuel| document.field("fuel", Tone::Plain, &fuel.to_string()));
+    }
+    for (name, body) in [("Target", call.target), (detail, call.detail), (data, call.data)] {
+        document.raw_body(name, journal, &[body])?;
+    }
+    for fact in &step.facts {
+        let name = match fact.kind {
+            FactKind::RealPath => "Real path",
+            FactKind::NewRealPath => "New real path",
+            FactKind::Address => "Address",
+            FactKind::Secret => "Secret",
+            FactKind::Head => "Response head",
+        };
+        document.raw_body(name, journal, &[fact.value])?;
+    }
+    document.raw_body("Response detail", journal, step.answer().map(|answer| answer.detail).as_slice())?;
+    document.raw_body(result, journal, &View::response_parts(step))?;
+    document.raw_body("Message", journal, step.answer().map(|answer| answer.message).as_slice())
+}

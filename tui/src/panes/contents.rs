@@ -1,0 +1,144 @@
+//! Works out what a file or a key held, from the reads and writes of it that a journal has.
+
+use verbatim_format::{Body, FileAction, Journal, Op, ReadError, Status, Step, StoreAction};
+
+/// Larger contents are not followed.
+const MAX_CONTENT: u64 = 256 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Content {
+    #[default]
+    Unknown,
+    Absent,
+    Folder,
+    Bytes(Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Before the first change. None while there has been none.
+    pub before: Option<Content>,
+    pub now: Content,
+    /// The last thing written.
+    pub written: Body,
+    /// A change has an outcome that leaves open whether it happened.
+    pub is_in_doubt: bool,
+    /// What has been read in order from the start, short of the end.
+    read: Vec<u8>,
+}
+
+fn read_small(journal: &Journal, body: Body) -> Result<Option<Vec<u8>>, ReadError> {
+    match (body.span <= MAX_CONTENT).then(|| journal.read(body)) {
+        None | Some(Err(ReadError::Erased)) => Ok(None),
+        Some(bytes) => bytes.map(Some),
+    }
+}
+
+/// Whether the step changed something, or may have. One that was refused, or failed cleanly, did not.
+pub fn may_have_changed(step: &Step) -> bool {
+    let is_piecemeal = matches!(step.intent.call.op, Op::File { action: FileAction::Write { .. }, .. });
+    step.intent.call.op.is_change()
+        && match step.answer().map(|answer| answer.status) {
+            Some(Status::Denied) => false,
+            Some(Status::Error) => is_piecemeal,
+            Some(Status::Ok | Status::Incomplete) | None => true,
+        }
+}
+
+impl History {
+    pub fn change(&mut self, content: Content) {
+        let earlier = std::mem::replace(&mut self.now, content);
+        self.before.get_or_insert(earlier);
+        self.read.clear();
+    }
+
+    /// `edit` gives None if it cannot tell the result.
+    fn edit(&mut self, edit: impl FnOnce(Vec<u8>) -> Option<Vec<u8>>) {
+        self.before.get_or_insert_with(|| self.now.clone());
+        let edited = if let Content::Bytes(bytes) = std::mem::take(&mut self.now) { edit(bytes) } else { None };
+        self.change(edited.map_or(Content::Unknown, Content::Bytes));
+    }
+
+    /// For a step whose target this is.
+    pub fn apply(&mut self, journal: &Journal, step: &Step) -> Result<(), ReadError> {
+        let call = &step.intent.call;
+        let Some(answer) = step.answer().filter(|answer| answer.is_ok()) else {
+            let is_lookup =
+                matches!(call.op, Op::File { action: FileAction::Open { .. } | FileAction::Stat { .. }, .. });
+            if may_have_changed(step) {
+                self.is_in_doubt = true;
+                self.change(Content::Unknown);
+            } else if is_lookup && step.answer().is_some_and(|answer| answer.has_code("no-entry")) {
+                self.now = Content::Absent;
+            }
+            return Ok(());
+        };
+        let is_yes = answer.numbers.first() == Some(&1);
+        let whole = |body| Ok::<_, ReadError>(read_small(journal, body)?.map_or(Content::Unknown, Content::Bytes));
+        if !call.data.is_empty() {
+            self.written = call.data;
+        }
+        match &call.op {
+            Op::Store(StoreAction::Get) if is_yes => self.now = whole(answer.data)?,
+            Op::Store(StoreAction::Get | StoreAction::Exists) if !is_yes => self.now = Content::Absent,
+            Op::Store(StoreAction::Set) => self.change(whole(call.data)?),
+            Op::Store(StoreAction::Delete) => self.change(Content::Absent),
+            Op::Store(StoreAction::Increment { .. }) => {
+                let number = answer.numbers.first().map(|number| number.to_string().into_bytes());
+                self.change(number.map_or(Content::Unknown, Content::Bytes));
+            }
+            Op::File { action: FileAction::Read { offset, .. }, .. } => {
+                self.note_read(*offset, read_small(journal, answer.data)?, is_yes);
+            }
+            Op::File { action, .. } if action.changes() => self.change_file(action, read_small(journal, call.data)?),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note_read(&mut self, offset: u64, bytes: Option<Vec<u8>>, is_at_end: bool) {
+        if offset == 0 {
+            self.read.clear();
+        }
+        if let Some(bytes) = bytes.filter(|_| offset == self.read.len() as u64 && offset <= MAX_CONTENT) {
+            self.read.extend(bytes);
+            if is_at_end {
+                self.now = Content::Bytes(std::mem::take(&mut self.read));
+            }
+        }
+    }
+
+    fn change_file(&mut self, action: &FileAction, data: Option<Vec<u8>>) {
+        match action {
+            FileAction::Open { mode, .. } => {
+                if mode.create && mode.exclusive {
+                    self.now = Content::Absent;
+                }
+                if mode.truncate || (mode.create && self.now == Content::Absent) {
+                    self.change(Content::Bytes(Vec::new()));
+                } else {
+                    self.edit(Some);
+                }
+            }
+            FileAction::Write { offset } => self.edit(|mut bytes| {
+                let (data, start) = (data?, offset.unwrap_or(bytes.len() as u64));
+                let end = start.checked_add(data.len() as u64).filter(|end| *end <= MAX_CONTENT)? as usize;
+                bytes.resize(bytes.len().max(end), 0);
+                bytes[start as usize..end].copy_from_slice(&data);
+                Some(bytes)
+            }),
+            FileAction::Resize { size: 0 } => self.change(Content::Bytes(Vec::new())),
+            FileAction::Resize { size } => self.edit(|mut bytes| {
+                bytes.resize(Some(*size).filter(|size| *size <= MAX_CONTENT)? as usize, 0);
+                Some(bytes)
+            }),
+            FileAction::Remove | FileAction::RemoveFolder | FileAction::Rename { .. } => self.change(Content::Absent),
+            FileAction::MakeFolder => {
+                self.now = Content::Absent;
+                self.change(Content::Folder);
+            }
+            FileAction::Symlink => self.change(Content::Unknown),
+            _ => self.change(self.now.clone()),
+        }
+    }
+}

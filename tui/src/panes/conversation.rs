@@ -1,0 +1,76 @@
+//! What the model had seen, and answered, by a step.
+
+use verbatim_format::ReadError;
+use verbatim_format::traffic::{Block, Message, Opaque, OpaqueKind, Role};
+use verbatim_format::view::{View, byte_size};
+
+use crate::document::Document;
+use crate::styled::{Line, Tone};
+
+pub fn conversation(view: &View, step: u64) -> Result<Document, ReadError> {
+    let Some(conversation) = view.conversation(step)? else {
+        return Ok(Document::of(Tone::Faint, "No model had been called by this step."));
+    };
+    let mut document = Document::default();
+    document.field("as of", Tone::Plain, &format!("the model call at step {}", conversation.step));
+    if !conversation.tools.is_empty() {
+        let names: Vec<_> = conversation.tools.iter().map(|tool| tool.name.as_str()).collect();
+        document.field("tools", Tone::Plain, &names.join(", "));
+    }
+    let mut first_new = None;
+    for turn in &conversation.turns {
+        document.gap();
+        first_new = first_new.or(turn.is_new.then(|| document.end()));
+        message(&mut document, &turn.message, if turn.is_new { "  new" } else { "" });
+    }
+    for gap in &conversation.gaps {
+        document.gap();
+        document.field("missing", Tone::Warning, gap);
+    }
+    document.anchor = first_new.unwrap_or_default();
+    Ok(document)
+}
+
+pub fn message(document: &mut Document, message: &Message, tag: &str) {
+    let role = match message.role {
+        Role::System => "system",
+        Role::User => "user",
+        Role::Assistant => "assistant",
+    };
+    message.blocks.iter().for_each(|each| block(document, each, role, tag));
+}
+
+pub fn block(document: &mut Document, block: &Block, role: &str, tag: &str) {
+    let mut add = |(name, tone): (&str, Tone), about: &str, text: &str, text_tone| {
+        document.item(Line::of(tone, name).and(Tone::Strong, tag).and(Tone::Plain, "  "), Tone::Plain, about);
+        document.quote(text_tone, text);
+    };
+    let usual = |name| (name, Tone::Accent);
+    match block {
+        Block::Text(text) => add(usual(role), "", text, Tone::Plain),
+        Block::ToolCall(call) => add(usual("tool call"), &call.name, &call.arguments, Tone::Plain),
+        Block::ToolResult(result) => {
+            let name = if result.is_error { ("tool error", Tone::Bad) } else { usual("tool result") };
+            add(name, &result.id, &result.content, Tone::Plain);
+        }
+        Block::Opaque(whole) => {
+            let Some(Opaque { kind, text }) = Opaque::parse(whole) else {
+                return add(usual(role), "", whole, Tone::Plain);
+            };
+            match kind {
+                OpaqueKind::Reasoning => {
+                    add(usual("reasoning"), if text.is_empty() { "not readable" } else { "" }, &text, Tone::Faint);
+                }
+                OpaqueKind::ProviderTool { name } => {
+                    add(("provider's tool, beyond the grants", Tone::Warning), &name, &text, Tone::Plain);
+                }
+                OpaqueKind::ProviderToolResult => add(usual("provider's tool result"), "", &text, Tone::Plain),
+                OpaqueKind::Media { media_type, size } => {
+                    let size = size.map(|size| format!(", {}", byte_size(size))).unwrap_or_default();
+                    add(usual(role), &format!("{media_type}{size}"), &text, Tone::Plain);
+                }
+                OpaqueKind::Other { name } => add(usual(role), &name, &text, Tone::Plain),
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! What the audit found, as far as it had happened by a step.
+
+use verbatim_format::text::shorten;
+use verbatim_replayer::audit::{ComponentReport, Decision, Finding, Flow, FlowEnd, Listing, Report, Verdict};
+
+use crate::document::Document;
+use crate::keys::{Action, Tab};
+use crate::state::checks::Checks;
+use crate::styled::{Line, Tone};
+
+const OVERVIEW: usize = 5;
+
+pub fn verdict_tone(verdict: Verdict) -> Tone {
+    match verdict {
+        Verdict::Held => Tone::Good,
+        Verdict::Unproven => Tone::Warning,
+        Verdict::Violated | Verdict::Broken => Tone::Bad,
+    }
+}
+
+pub fn grants(checks: &Checks, step: u64) -> Document {
+    if let Some(failure) = &checks.failure {
+        return Document::of(Tone::Bad, failure);
+    }
+    let Some(audit) = checks.standing_audit() else {
+        return Document::of(Tone::Faint, "The audit is still being worked out.");
+    };
+    let mut document = Document::default();
+    if audit.ruling(step).is_none() {
+        let why = if step > audit.steps { "this step has not been audited yet" } else { "no grant governs this step" };
+        document.field("rule", Tone::Faint, why);
+    }
+    this_step(&mut document, audit, step);
+    audit.doubts.iter().for_each(|doubt| document.field("unproven", Tone::Warning, doubt));
+
+    let earlier: Vec<_> = audit.flows.iter().filter(|flow| flow.to.step < step && flow.from.step != step).collect();
+    if !earlier.is_empty() {
+        document.heading("Earlier flows");
+        earlier.into_iter().for_each(|each| flow(&mut document, each));
+        if audit.more_flows {
+            document.field("", Tone::Faint, "more flows were found than are listed");
+        }
+    }
+    // Whoever is asked about comes first.
+    let mut parties: Vec<_> = audit.components.iter().collect();
+    parties.sort_by_key(|party| (std::cmp::Reverse(party.verdict), party.refusals.count == 0));
+    parties.into_iter().for_each(|party| component(&mut document, audit, party, step));
+    document
+}
+
+/// For the first step, where a session opens: what to look at.
+pub fn overview(document: &mut Document, audit: &Report) {
+    let violations =
+        audit.components.iter().flat_map(|party| party.violations.items.iter().map(|each| ("violated", each)));
+    let refusals = audit.components.iter().flat_map(|party| party.refusals.items.iter().map(|each| ("refused", each)));
+    let mut findings: Vec<_> =
+        violations.chain(refusals).filter(|(_, finding)| finding.first_step != Some(1)).collect();
+    findings.sort_by_key(|(label, finding)| (*label == "refused", finding.first_step));
+    if findings.is_empty() && audit.flows.is_empty() {
+        return;
+    }
+    document.heading("In this session");
+    for (label, Finding { first_step, target, reason, .. }) in findings.iter().take(OVERVIEW) {
+        let Some(step) = first_step else {
+            document.field(label, Tone::Bad, reason);
+            continue;
+        };
+        document.field(label, Tone::Bad, &format!("step {step}: {}", shorten(target, 200)));
+        document.link(*step);
+    }
+    audit.flows.iter().take(OVERVIEW).for_each(|each| flow(document, each));
+    if findings.len().max(audit.flows.len()) > OVERVIEW {
+        document.field(
+            "",
+            Tone::Faint,
+            &format!("and more: {} at the last step lists them", Action::Show(Tab::Grants).key()),
+        );
+    }
+}
+
+fn flow(document: &mut Document, flow: &Flow) {
+    let Flow { from, to, .. } = flow;
+    let words = format!("{} (step {}) → {} (step {}); {}", from.target, from.step, to.target, to.step, fate(flow));
+    document.field("flow", Tone::Warning, &words);
+    document.link(from.step);
+}
+
+fn fate(flow: &Flow) -> String {
+    format!("{}, {}", flow.encoding.name(), if flow.refused { "stopped" } else { "sent" })
+}
+
+/// The rule for a step, and the flows that begin or end at it.
+pub fn this_step(document: &mut Document, audit: &Report, step: u64) {
+    if let Some(ruling) = audit.ruling(step) {
+        let tone = match ruling.decision {
+            Decision::Allowed => Tone::Plain,
+            Decision::Unproven => Tone::Warning,
+            Decision::Refused | Decision::Violated => Tone::Bad,
+        };
+        document.field("rule", tone, &format!("{}: {}", ruling.decision.name(), ruling.rule));
+    }
+    for flow in audit.flows_at(step) {
+        let (words, FlowEnd { step: other, component, target }) = if flow.to.step == step {
+            ("holds data read at", &flow.from)
+        } else {
+            ("its data is in the request at", &flow.to)
+        };
+        document.field(
+            "flow",
+            Tone::Warning,
+            &format!("{words} step {other} by {component}: {target} ({})", fate(flow)),
+        );
+        document.link(*other);
+    }
+}
+
+fn component(document: &mut Document, audit: &Report, party: &ComponentReport, step: u64) {
+    document.gap();
+    let verdict = Line::of(verdict_tone(party.verdict), format!("{:9} ", party.verdict.name()));
+    document.item(verdict, Tone::Strong, &format!("{} ({})", party.name, party.origin.name()));
+    for reach in &party.reach {
+        match reach.first_step.filter(|first| *first <= step) {
+            Some(first) => document.field("reach", Tone::Plain, &format!("{}; used from step {first}", reach.grant)),
+            None => document.field("reach", Tone::Faint, &format!("{}; unused so far", reach.grant)),
+        }
+    }
+    let tools: Vec<_> = party.through_tools.iter().filter_map(|id| Some(audit.component(*id)?.name.as_str())).collect();
+    if !tools.is_empty() {
+        document.field("reach", Tone::Plain, &format!("that of its tools: {}", tools.join(", ")));
+    } else if party.grants.is_none() {
+        document.field("reach", Tone::Warning, "not confined: whatever its user can reach");
+    } else if party.reach.is_empty() {
+        document.field("reach", Tone::Plain, "nothing");
+    }
+    for (label, tone, listing) in [
+        ("violated", Tone::Bad, &party.violations),
+        ("refused", Tone::Bad, &party.refusals),
+        ("unproven", Tone::Warning, &party.doubts),
+        ("stopped", Tone::Warning, &party.stops),
+        ("provider", Tone::Warning, &party.provider_tools),
+    ] {
+        let so_far = listing.items.iter().filter(|finding| finding.first_step.is_none_or(|first| first <= step));
+        for Finding { first_step, target, reason, .. } in so_far.clone() {
+            let place = first_step.map(|first| format!("step {first}: ")).unwrap_or_default();
+            document.field(
+                label,
+                tone,
+                &format!("{place}{target}{}{reason}", if target.is_empty() { "" } else { ": " }),
+            );
+            first_step.iter().filter(|first| **first != step).for_each(|first| document.link(*first));
+        }
+        remainder(document, label, listing, so_far.count());
+    }
+    let so_far = party.used_by(step).count();
+    for used in party.used_by(step) {
+        document.field(
+            "used",
+            Tone::Plain,
+            &format!("step {}: {} {}", used.first_step, used.access.name(), used.target),
+        );
+    }
+    remainder(document, "used", &party.used, so_far);
+}
+
+/// So that a quiet pane early in a session is not taken for a quiet session.
+fn remainder<T>(document: &mut Document, label: &str, listing: &Listing<T>, shown: usize) {
+    if let later @ 1.. = listing.items.len() - shown {
+        document.field(label, Tone::Faint, &format!("{later} more after this step"));
+    }
+    if listing.unlisted > 0 {
+        document.field(label, Tone::Faint, &format!("{} more in the session, too many to list", listing.unlisted));
+    }
+}

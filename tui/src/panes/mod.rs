@@ -1,0 +1,12 @@
+//! One file a pane. Each writes a document about the focused step.
+
+mod call;
+mod changes;
+mod contents;
+mod conversation;
+mod grants;
+
+pub use call::call;
+pub use changes::Changes;
+pub use conversation::conversation;
+pub use grants::{grants, verdict_tone};

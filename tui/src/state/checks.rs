@@ -1,0 +1,195 @@
+//! An open journal, and the threads that check, index and audit it while it is looked at.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
+use std::time::{Duration, Instant};
+
+use verbatim_format::view::{View, is_noise};
+use verbatim_format::{Journal, Kind, Op, ReadError, Report, Trust, Verdict};
+use verbatim_replayer::audit;
+
+use super::tree::{Entry, Tree};
+use crate::MAX_PARSED;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+/// Steps added under one lock, which drawing may have to wait for.
+const BATCH: usize = 4096;
+
+#[derive(Clone, Default)]
+pub struct Checks {
+    /// None until the end of the file has been reached.
+    pub report: Option<Arc<Report>>,
+    pub checked_percent: u64,
+    /// A recorder holds the file.
+    pub is_live: bool,
+    /// Why nothing that was found earlier can be relied on any more.
+    pub failure: Option<String>,
+    pub audit: Option<Arc<audit::Report>>,
+    /// While `audit` is missing or older than `report`.
+    pub audited_percent: Option<u64>,
+    /// Grows whenever more is indexed, or a report arrives.
+    pub revision: u64,
+}
+
+impl Checks {
+    /// An older audit of a growing journal still stands, since it cannot have said `held`.
+    pub fn standing_audit(&self) -> Option<&audit::Report> {
+        let report = self.report.as_ref().filter(|_| self.failure.is_none())?;
+        self.audit.as_deref().filter(|audit| audit.integrity == report.verdict)
+    }
+
+    /// A step with no outcome may still get one.
+    pub fn expects_more(&self) -> bool {
+        self.is_live || self.report.is_none()
+    }
+}
+
+pub struct Opened {
+    pub journal: Arc<Journal>,
+    pub trust: Trust,
+    tree: RwLock<Tree>,
+    checks: Mutex<Checks>,
+    is_closed: AtomicBool,
+}
+
+impl Opened {
+    pub fn open(path: &Path, trust: Trust) -> io::Result<Arc<Self>> {
+        let (journal, file) = (Arc::new(Journal::open(path)?), File::open(path)?);
+        let checks = Mutex::new(Checks { audited_percent: Some(0), ..Checks::default() });
+        let opened = Arc::new(Self { journal, trust, tree: RwLock::default(), checks, is_closed: false.into() });
+        let (follower, auditor) = (opened.clone(), opened.clone());
+        std::thread::spawn(move || follower.follow(&file).unwrap_or_else(|error| follower.fail(&error)));
+        std::thread::spawn(move || auditor.keep_auditing());
+        Ok(opened)
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View::with_limit(&self.journal, MAX_PARSED)
+    }
+
+    pub fn tree(&self) -> RwLockReadGuard<'_, Tree> {
+        self.tree.read().unwrap()
+    }
+
+    pub fn checks(&self) -> Checks {
+        self.checks.lock().unwrap().clone()
+    }
+
+    /// Words for an error. One that shows the file to have changed also withdraws the verdicts.
+    pub fn explain(&self, error: &ReadError) -> String {
+        if matches!(error, ReadError::Changed | ReadError::Io(_)) {
+            self.fail(error);
+        }
+        error.to_string()
+    }
+
+    fn fail(&self, error: &ReadError) {
+        let mut checks = self.checks.lock().unwrap();
+        if checks.failure.is_none() {
+            checks.failure = Some(error.to_string());
+            checks.revision += 1;
+        }
+    }
+
+    fn follow(&self, file: &File) -> Result<(), ReadError> {
+        let (mut unfinished, mut indexed) = (Vec::new(), 0);
+        while !self.is_closed() {
+            // Asked first, so that a recorder which has just finished is not taken for one that crashed.
+            let is_live = self.journal.start().is_some() && is_held(file);
+            let has_more = self.journal.advance()?;
+            let report = (!has_more).then(|| self.journal.report(&self.trust));
+            let (done, size) = self.journal.progress();
+            if size < done {
+                return Err(ReadError::Changed);
+            }
+            self.grow_tree(&mut unfinished);
+            let mut checks = self.checks.lock().unwrap();
+            checks.checked_percent = done * 100 / size.max(1);
+            checks.revision += u64::from(std::mem::replace(&mut indexed, done) != done);
+            if let Some(report) = report {
+                let is_live = is_live && !report.sealed && report.verdict != Verdict::Broken;
+                checks.revision += u64::from(std::mem::replace(&mut checks.is_live, is_live) != is_live);
+                if checks.report.as_deref() != Some(&report) {
+                    checks.report = Some(Arc::new(report));
+                    checks.audited_percent.get_or_insert(0);
+                    checks.revision += 1;
+                }
+                drop(checks);
+                std::thread::sleep(FOLLOW_INTERVAL);
+            }
+        }
+        Ok(())
+    }
+
+    fn grow_tree(&self, unfinished: &mut Vec<u64>) {
+        let (journal, view) = (&*self.journal, self.view());
+        let entry = |step| {
+            let outline = journal.outline(step)?;
+            // The step's own row tells why its target cannot be read.
+            let kind = view.kind(&outline).unwrap_or(outline.kind);
+            Some(Entry { outline, kind, is_routine: is_noise(journal, &outline) })
+        };
+        let is_listening = |entry: &Entry| {
+            let step = (entry.kind == Kind::User).then(|| journal.step(entry.outline.step).ok()).flatten();
+            step.is_some_and(|step| step.intent.call.op == Op::Listen)
+        };
+        let is_finished = |step: &mut u64| journal.outline(*step).is_some_and(|outline| outline.status.is_some());
+        for finished in unfinished.extract_if(.., is_finished).filter_map(entry) {
+            self.tree.write().unwrap().update(&finished);
+        }
+        loop {
+            let next = self.tree().steps() + 1;
+            let entries = (next..).map_while(entry).take(BATCH);
+            let entries: Vec<_> = entries.map(|entry| (is_listening(&entry), entry)).collect();
+            if entries.is_empty() {
+                return;
+            }
+            let mut tree = self.tree.write().unwrap();
+            for (is_listening, entry) in entries {
+                unfinished.extend(entry.outline.status.is_none().then_some(entry.outline.step));
+                tree.push(&entry, is_listening);
+            }
+        }
+    }
+
+    fn keep_auditing(&self) {
+        while !self.is_closed() {
+            let Checks { report: Some(report), audited_percent: Some(_), .. } = self.checks() else {
+                std::thread::sleep(FOLLOW_INTERVAL / 10);
+                continue;
+            };
+            let began = Instant::now();
+            let audit = audit::audit_with_progress(&self.journal, &self.trust, None, |done, all| {
+                if done % 1024 == 0 {
+                    self.checks.lock().unwrap().audited_percent = Some(done * 100 / all.max(1));
+                }
+                if self.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            let mut checks = self.checks.lock().unwrap();
+            checks.audit = audit.map(Arc::new);
+            checks.audited_percent = (checks.report.as_ref() != Some(&report)).then_some(0);
+            checks.revision += 1;
+            drop(checks);
+            // A growing journal is audited again and again; leave most of the machine to its recorder.
+            std::thread::sleep(began.elapsed().min(Duration::from_secs(2)) * 3);
+        }
+    }
+}
+
+/// A recorder locks its journal before it writes the start, so once there is one, asking cannot get in its way.
+fn is_held(file: &File) -> bool {
+    let attempt = file.try_lock_shared().map(|()| file.unlock());
+    matches!(attempt, Err(TryLockError::WouldBlock))
+}

@@ -1,0 +1,138 @@
+//! The words of the rows on screen. They are read in the background, so no step is too large to scroll past.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use verbatim_format::view::{Description, gist, kind_name};
+use verbatim_format::{Kind, Status};
+
+use super::checks::Opened;
+use crate::styled::{Line, Tone};
+use crate::worker::{Desk, Worker};
+
+const LETTERS: usize = 160;
+const MAX_NOTES: usize = 8;
+const MAX_KEPT: usize = 4096;
+
+pub struct Label {
+    pub words: Line,
+    /// An HTTP status or exit status.
+    pub status: Option<u64>,
+    /// Tools that only model traffic tells of, each with its outcome.
+    pub notes: Vec<(Line, Line)>,
+    /// The revision of the journal that it was read at, if more of the journal could change it.
+    provisional: Option<u64>,
+}
+
+/// Parsing model traffic can take long, so every row gets a brief label from a thread that does none.
+pub struct Labels {
+    brief: Shelf,
+    full: Shelf,
+}
+
+struct Shelf {
+    worker: Worker<Vec<u64>, (u64, Label)>,
+    asked: Vec<u64>,
+    labels: HashMap<u64, Label>,
+}
+
+impl Labels {
+    pub fn new(opened: &Arc<Opened>) -> Self {
+        Self { brief: Shelf::new(opened.clone(), false), full: Shelf::new(opened.clone(), true) }
+    }
+
+    pub fn get(&self, step: u64) -> Option<&Label> {
+        self.full.labels.get(&step).or(self.brief.labels.get(&step))
+    }
+
+    /// `turns` are those of the steps that are model calls.
+    pub fn want(&mut self, steps: &[u64], turns: &[u64], revision: u64) {
+        self.brief.want(steps, revision);
+        self.full.want(turns, revision);
+    }
+
+    /// Whether any came.
+    pub fn collect(&mut self) -> bool {
+        self.brief.collect() | self.full.collect()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.brief.worker.is_busy() || self.full.worker.is_busy()
+    }
+}
+
+impl Shelf {
+    fn new(opened: Arc<Opened>, is_full: bool) -> Self {
+        let worker = Worker::spawn(move |mut desk: Desk<Vec<u64>, (u64, Label)>| {
+            let mut view = opened.view();
+            while let Some(steps) = desk.next() {
+                for step in steps.into_iter().take_while(|_| !desk.is_stale()) {
+                    let revision = opened.checks().revision;
+                    let label = match if is_full { view.describe(step) } else { view.describe_briefly(step) } {
+                        Ok(description) => Label::of(&description, revision),
+                        Err(error) => {
+                            let words = Line::of(Tone::Bad, format!("unreadable: {}", opened.explain(&error)));
+                            Label { words, status: None, notes: Vec::new(), provisional: None }
+                        }
+                    };
+                    desk.answer((step, label));
+                }
+            }
+        });
+        Self { worker, asked: Vec::new(), labels: HashMap::new() }
+    }
+
+    fn want(&mut self, steps: &[u64], revision: u64) {
+        if self.labels.len() > MAX_KEPT {
+            self.labels.retain(|step, _| steps.contains(step));
+        }
+        let is_fresh = |label: &Label| label.provisional.is_none_or(|read_at| read_at >= revision);
+        let missing: Vec<_> =
+            steps.iter().copied().filter(|step| !self.labels.get(step).is_some_and(is_fresh)).collect();
+        if missing.iter().any(|step| !self.worker.is_busy() || !self.asked.contains(step)) {
+            self.asked = missing.clone();
+            self.worker.ask(missing);
+        }
+    }
+
+    fn collect(&mut self) -> bool {
+        let answers = self.worker.answers();
+        let has_any = !answers.is_empty();
+        self.labels.extend(answers);
+        has_any
+    }
+}
+
+pub fn outcome_tone(status: Option<Status>) -> Tone {
+    match status {
+        Some(Status::Ok) => Tone::Good,
+        Some(Status::Error | Status::Denied) => Tone::Bad,
+        Some(Status::Incomplete) | None => Tone::Warning,
+    }
+}
+
+impl Label {
+    fn of(step: &Description, revision: u64) -> Self {
+        let answer = step.answer(LETTERS);
+        let headline = if answer.is_empty() { step.headline(LETTERS) } else { answer };
+        let tone = if matches!(step.kind, Kind::Model | Kind::Tool | Kind::User) { Tone::Accent } else { Tone::Faint };
+        let words = Line::of(tone, kind_name(step.kind)).and(Tone::Plain, format!(" {headline}"));
+
+        let tool = |words: String| Line::of(Tone::Accent, "tool ").and(Tone::Plain, words);
+        let at_provider = step.model.iter().flat_map(|model| &model.provider_tools).map(|used| {
+            let words = format!("{} {}", gist(&used.name, LETTERS), gist(&used.text, LETTERS));
+            (tool(words), Line::of(Tone::Warning, "beyond the grants"))
+        });
+        let reported = step.sub.iter().map(|sub| {
+            let outcome = Line::of(Tone::Faint, "reported ").and(outcome_tone(sub.outcome), Status::name(sub.outcome));
+            (tool(sub.headline(LETTERS)), outcome)
+        });
+        let mut notes: Vec<_> = at_provider.chain(reported).collect();
+        if notes.len() > MAX_NOTES {
+            let more = Line::of(Tone::Faint, format!("and {} more", notes.len() - MAX_NOTES + 1));
+            notes.splice(MAX_NOTES - 1.., [(more, Line::default())]);
+        }
+        let is_open = step.outcome.is_none() || step.sub.iter().any(|sub| sub.outcome.is_none());
+        Self { words, status: step.status, notes, provisional: is_open.then_some(revision) }
+    }
+}

@@ -1,0 +1,179 @@
+//! The timeline's tree, eighteen bytes a step. It is the journal's own, except that a model call opens a turn
+//! and what follows it hangs beneath it.
+
+use std::collections::HashMap;
+
+use verbatim_format::{Kind, Outline, Status};
+
+use crate::keys::Way;
+
+/// Deeper steps are drawn beside their parents, which bounds every walk upwards.
+const MAX_DEPTH: u8 = 24;
+
+pub mod mark {
+    pub const ROUTINE: u8 = 1;
+    pub const FAILED: u8 = 2;
+    pub const REFUSED: u8 = 4;
+    pub const OPEN: u8 = 8;
+    /// A refusal lies somewhere beneath.
+    pub const HOLDS_REFUSAL: u8 = 16;
+    /// A step beneath it is not routine.
+    pub const HOLDS_STEPS: u8 = 32;
+}
+
+/// What the tree needs to know of a step.
+pub struct Entry {
+    pub outline: Outline,
+    /// As it is shown.
+    pub kind: Kind,
+    pub is_routine: bool,
+}
+
+/// Step 0 is the root, and stands for none in a link.
+#[derive(Clone, Copy, Default)]
+struct Links {
+    parent: u32,
+    first_child: u32,
+    next: u32,
+    /// For a first child, the last one.
+    previous: u32,
+}
+
+pub struct Tree {
+    links: Vec<Links>,
+    depths: Vec<u8>,
+    marks: Vec<u8>,
+    turns: Vec<u32>,
+    /// By the step that it lies beneath in the journal.
+    current_turns: HashMap<u64, u32>,
+    pub routine: u64,
+    pub refusals: u64,
+    /// Microseconds of the longest call, which is what a full bar stands for.
+    pub longest: u64,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self {
+            links: vec![Links::default()],
+            depths: vec![0],
+            marks: vec![0],
+            turns: Vec::new(),
+            current_turns: HashMap::new(),
+            routine: 0,
+            refusals: 0,
+            longest: 0,
+        }
+    }
+}
+
+/// Its duration is that of the calls within it, or of a person's wait.
+pub fn is_span(kind: Kind) -> bool {
+    matches!(kind, Kind::Run | Kind::Process | Kind::User)
+}
+
+fn some(step: u32) -> Option<u64> {
+    (step > 0).then_some(step.into())
+}
+
+impl Tree {
+    pub fn steps(&self) -> u64 {
+        self.links.len() as u64 - 1
+    }
+
+    /// Adds the next step. `ends_turn` is for a step at which the user speaks.
+    pub fn push(&mut self, entry: &Entry, ends_turn: bool) {
+        let (step, above) = (self.links.len() as u32, entry.outline.parent.unwrap_or(0));
+        let mut parent = above as u32;
+        if entry.kind == Kind::Model {
+            self.turns.push(step);
+            self.current_turns.insert(above, step);
+        } else if ends_turn {
+            self.current_turns.remove(&above);
+        } else if let Some(turn) = self.current_turns.get(&above) {
+            parent = *turn;
+        }
+        if self.depths[parent as usize] >= MAX_DEPTH {
+            parent = self.links[parent as usize].parent;
+        }
+        let mut links = Links { parent, previous: step, ..Links::default() };
+        match self.links[parent as usize].first_child as usize {
+            0 => self.links[parent as usize].first_child = step,
+            first => {
+                links.previous = std::mem::replace(&mut self.links[first].previous, step);
+                self.links[links.previous as usize].next = step;
+            }
+        }
+        self.links.push(links);
+        self.depths.push(self.depths[parent as usize] + 1);
+        self.marks.push(0);
+        self.set_routine(parent.into(), false);
+        self.update(entry);
+    }
+
+    fn set_routine(&mut self, step: u64, is_routine: bool) {
+        self.routine = self.routine + u64::from(is_routine) - u64::from(self.has(step, mark::ROUTINE));
+        let marks = &mut self.marks[step as usize];
+        *marks = *marks & !mark::ROUTINE | if is_routine { mark::ROUTINE } else { 0 };
+    }
+
+    /// For a new step, and once more when its outcome arrives.
+    pub fn update(&mut self, entry: &Entry) {
+        let Outline { step, status, began, ended, .. } = entry.outline;
+        let is_routine = entry.is_routine && self.child(step, Way::Forward).is_none();
+        self.set_routine(step, is_routine);
+        self.marks[step as usize] &= !mark::OPEN;
+        self.marks[step as usize] |= match status {
+            Some(Status::Ok) => 0,
+            Some(Status::Error | Status::Incomplete) => mark::FAILED,
+            Some(Status::Denied) => mark::REFUSED,
+            None => mark::OPEN,
+        };
+        if !is_routine && status.is_some() {
+            self.marks[self.links[step as usize].parent as usize] |= mark::HOLDS_STEPS;
+        }
+        if status == Some(Status::Denied) {
+            self.refusals += u64::from(entry.kind != Kind::Approval);
+            for ancestor in self.ancestors(step).collect::<Vec<_>>() {
+                self.marks[ancestor as usize] |= mark::HOLDS_REFUSAL;
+            }
+        }
+        if !is_span(entry.kind) {
+            self.longest = self.longest.max(ended.unwrap_or(0).saturating_sub(began));
+        }
+    }
+
+    pub fn has(&self, step: u64, marks: u8) -> bool {
+        self.marks.get(step as usize).is_some_and(|held| held & marks != 0)
+    }
+
+    /// From 0.
+    pub fn depth(&self, step: u64) -> usize {
+        usize::from(self.depths[step as usize]) - 1
+    }
+
+    /// The number of the turn that this step opens.
+    pub fn turn(&self, step: u64) -> Option<usize> {
+        self.turns.binary_search(&(step as u32)).ok().map(|position| position + 1)
+    }
+
+    pub fn parent(&self, step: u64) -> Option<u64> {
+        some(self.links.get(step as usize)?.parent)
+    }
+
+    pub fn ancestors(&self, step: u64) -> impl Iterator<Item = u64> {
+        std::iter::successors(self.parent(step), |step| self.parent(*step))
+    }
+
+    /// The first that one meets going this way.
+    pub fn child(&self, step: u64, way: Way) -> Option<u64> {
+        let first = some(self.links[step as usize].first_child)?;
+        if way == Way::Forward { Some(first) } else { some(self.links[first as usize].previous) }
+    }
+
+    pub fn sibling(&self, step: u64, way: Way) -> Option<u64> {
+        let links = self.links[step as usize];
+        some(if way == Way::Forward { links.next } else { links.previous })
+            .filter(|other| way == Way::Forward || *other < step)
+    }
+}

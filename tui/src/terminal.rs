@@ -1,0 +1,164 @@
+//! The loop between a real terminal and the state.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use ratatui::crossterm::{cursor, execute, terminal};
+
+use crate::keys::Key;
+use crate::state::App;
+use crate::views;
+
+/// Workers usually finish within this, and then no placeholder flashes.
+const PATIENCE: Duration = Duration::from_millis(4);
+const BUSY_INTERVAL: Duration = Duration::from_millis(5);
+const IDLE_INTERVAL: Duration = Duration::from_millis(50);
+
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// Holds the terminal, and gives it back when dropped or when any thread panics.
+struct Screen;
+
+impl Screen {
+    fn take() -> io::Result<Self> {
+        let report_panic = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report_panic(panic);
+        }));
+        terminal::enable_raw_mode()?;
+        IS_TAKEN.store(true, Ordering::SeqCst);
+        let screen = Self;
+        execute!(io::stdout(), terminal::EnterAlternateScreen, event::EnableBracketedPaste)?;
+        Ok(screen)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        give_back();
+    }
+}
+
+fn give_back() {
+    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+        let _ = execute!(io::stdout(), event::DisableBracketedPaste, terminal::LeaveAlternateScreen, cursor::Show);
+        let _ = terminal::disable_raw_mode();
+    }
+}
+
+/// Runs until the user quits. Standard output must be a terminal.
+pub fn run(mut app: App) -> io::Result<()> {
+    let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let _screen = Screen::take()?;
+    let mut terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout())))?;
+    let (mut is_outdated, began) = (true, Instant::now());
+    while !app.is_done {
+        is_outdated |= app.tick();
+        if !IS_TAKEN.load(Ordering::SeqCst) {
+            return Err(io::Error::other("the viewer failed; `verbatim log` shows the same steps"));
+        }
+        if std::mem::take(&mut is_outdated) {
+            // The first pass only finds out what is on screen, and sets the workers reading it.
+            terminal.autoresize()?;
+            views::draw(&mut app, &mut terminal.get_frame(), has_colour);
+            terminal.current_buffer_mut().reset();
+            let deadline = Instant::now() + PATIENCE;
+            while app.is_busy() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_micros(200));
+                app.tick();
+            }
+            terminal.draw(|frame| views::draw(&mut app, frame, has_colour))?;
+        }
+        let is_starting = began.elapsed() < 4 * IDLE_INTERVAL;
+        let mut wait = if app.is_busy() || is_starting { BUSY_INTERVAL } else { IDLE_INTERVAL };
+        while !app.is_done && event::poll(std::mem::take(&mut wait))? {
+            is_outdated = true;
+            match event::read()? {
+                Event::Key(event) => keys(event).for_each(|key| app.press(key)),
+                // Pasted text is never taken for commands.
+                Event::Paste(text) if app.is_typing() => {
+                    text.chars()
+                        .filter(|letter| !letter.is_control())
+                        .take(8192)
+                        .for_each(|letter| app.press(Key::Letter(letter)));
+                }
+                _ => {}
+            }
+        }
+        if let Some(text) = app.take_copied() {
+            // OSC 52, which the user's own terminal carries out, however many hops away.
+            let writer = terminal.backend_mut();
+            write!(writer, "\x1b]52;c;{}\x07", base64::engine::general_purpose::STANDARD.encode(text))?;
+            writer.flush()?;
+        }
+    }
+    Ok(())
+}
+
+/// A terminal sends Alt and a key just as it sends Escape and then that key, typed quickly.
+fn keys(event: KeyEvent) -> impl Iterator<Item = Key> {
+    let key = match event.code {
+        _ if event.kind == KeyEventKind::Release => None,
+        KeyCode::Char(letter) if event.modifiers.contains(KeyModifiers::CONTROL) => Some(Key::Control(letter)),
+        KeyCode::Char(letter) => Some(Key::Letter(letter)),
+        KeyCode::Up => Some(Key::Up),
+        KeyCode::Down => Some(Key::Down),
+        KeyCode::Left => Some(Key::Left),
+        KeyCode::Right => Some(Key::Right),
+        KeyCode::PageUp => Some(Key::PageUp),
+        KeyCode::PageDown => Some(Key::PageDown),
+        KeyCode::Home => Some(Key::Home),
+        KeyCode::End => Some(Key::End),
+        KeyCode::Enter => Some(Key::Enter),
+        KeyCode::Tab | KeyCode::BackTab => Some(Key::Tab),
+        KeyCode::Esc => Some(Key::Escape),
+        KeyCode::Backspace => Some(Key::Backspace),
+        KeyCode::Delete => Some(Key::Delete),
+        _ => None,
+    };
+    let is_escaped = event.modifiers.contains(KeyModifiers::ALT) && matches!(key, Some(Key::Letter(_)));
+    is_escaped.then_some(Key::Escape).into_iter().chain(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use portable_pty::{CommandBuilder, PtySize, native_pty_system};
+
+    use super::*;
+
+    /// The test runs itself again inside a pseudo-terminal, and there a worker panics.
+    #[test]
+    fn a_panic_on_any_thread_gives_the_terminal_back_before_it_is_reported() {
+        if std::env::var_os("VERBATIM_TEST_PANIC").is_some() {
+            std::mem::forget(Screen::take().unwrap());
+            std::thread::spawn(|| panic!("a worker's fault")).join().unwrap_err();
+            return println!("raw mode: {}", terminal::is_raw_mode_enabled().unwrap());
+        }
+        let pair = native_pty_system().openpty(PtySize::default()).unwrap();
+        let mut command = CommandBuilder::new(std::env::current_exe().unwrap());
+        command.args(["--nocapture", "a_panic_on_any_thread"]);
+        command.env("VERBATIM_TEST_PANIC", "1");
+        command.env("RUST_BACKTRACE", "0");
+        let mut child = pair.slave.spawn_command(command).unwrap();
+        drop(pair.slave);
+        let mut output = Vec::new();
+        let _ = pair.master.try_clone_reader().unwrap().read_to_end(&mut output);
+        assert!(child.wait().unwrap().success());
+        assert!(String::from_utf8_lossy(&output).contains("\x1b[?1049h"));
+        let mut parser = vt100::Parser::default();
+        parser.process(&output);
+        let (screen, text) = (parser.screen(), parser.screen().contents());
+        assert!(
+            !screen.alternate_screen() && text.contains("a worker's fault") && text.contains("raw mode: false"),
+            "{text}"
+        );
+    }
+}

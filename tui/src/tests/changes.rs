@@ -1,0 +1,62 @@
+use verbatim_format::*;
+
+use super::incident::*;
+use super::*;
+
+/// The Changes pane at a tool call with these effects.
+fn changes(effects: impl FnOnce(&Recorder, u64)) -> String {
+    let recorder = Recorder::new(Origin::Confined);
+    let tool = recorder.begin(None, FILES, Call::new(Op::Tool).target("files.run"));
+    effects(&recorder, tool);
+    recorder.finish(tool, 1, executed(""));
+    Viewer::new(&recorder.seal()).press("4y").app.take_copied().unwrap()
+}
+
+#[test]
+fn changes_follow_the_focus_forwards_and_backwards() {
+    let incident = Recorder::incident();
+    let mut viewer = Viewer::wide(&incident);
+    viewer.press("4G").shows("- status: open").shows("+ status: triaged");
+    viewer.press("D4").shows("No change").press(":16\n").shows("+ status: triaged");
+}
+
+#[test]
+fn a_file_replaced_by_a_rename_is_a_diff() {
+    let text = changes(|recorder, tool| {
+        recorder.read(tool, "/notes/a", b"one\ntwo\n");
+        recorder.write(tool, "/notes/a.new", "one\n2\n");
+        let rename = file(1, FileAction::Rename { to: 1 }, "/notes/a.new").detail("/notes/x/../a");
+        recorder.step(Some(tool), FILES, rename, Answer::default());
+    });
+    assert!(text.contains("│   one\n│ - two\n│ + 2\n") && text.contains("removed   file /notes/a.new"), "{text}");
+}
+
+#[test]
+fn a_partial_read_is_not_taken_for_the_earlier_content() {
+    let text = changes(|recorder, tool| {
+        let read = file(3, FileAction::Read { offset: 0, length: 4 }, "/notes/a");
+        recorder.step(Some(tool), FILES, read, Answer::ok("one\n"));
+        recorder.write(tool, "/notes/a", "new\n");
+    });
+    assert!(text.contains("does not hold the earlier text") && !text.contains("one"), "{text}");
+}
+
+#[test]
+fn a_refused_write_is_no_change_and_one_with_no_outcome_is_in_doubt() {
+    let text = changes(|recorder, tool| {
+        let write = |path| file(3, FileAction::Write { offset: None }, path).data("more");
+        recorder.step(Some(tool), FILES, write("/archive/a"), Answer::denied("read-only", "no"));
+        recorder.begin(Some(tool), FILES, write("/notes/b"));
+    });
+    assert!(!text.contains("/archive/a") && text.contains("in doubt  file /notes/b"), "{text}");
+}
+
+#[test]
+fn a_key_is_compared_with_what_was_last_read_from_it() {
+    let text = changes(|recorder, tool| {
+        let store = |action| Call::new(Op::Store(action)).target("cache").detail("seen");
+        recorder.step(Some(tool), FILES, store(StoreAction::Get), Answer { numbers: vec![1], ..Answer::ok("16") });
+        recorder.step(Some(tool), FILES, store(StoreAction::Set).data("17"), Answer::default());
+    });
+    assert!(text.contains("written   key cache/seen") && text.contains("│ - 16\n│ + 17\n"), "{text}");
+}

@@ -1,0 +1,97 @@
+use insta::assert_snapshot;
+use verbatim_format::*;
+
+use super::incident::*;
+use super::*;
+
+/// A writer also commits by the clock, so where proof ends is read from the report.
+fn assert_nothing_past_proof_looks_proven(viewer: &mut Viewer) {
+    let report = viewer.app.session.as_ref().unwrap().checks.report.clone().unwrap();
+    assert!(report.proven.step < report.steps);
+    viewer.shows(&format!("Proof ends after step {}", report.proven.step)).hides("intact").hides("held").press(".");
+    for step in report.proven.step + 1..=report.steps {
+        let screen = viewer.press(&format!(":{step}\n")).shows("UNPROVEN  no good signature").screen();
+        assert!(screen.lines().any(|row| row.starts_with('>') && row.contains("UNPROVEN")), "{screen}");
+    }
+}
+
+#[test]
+fn a_damaged_or_cut_journal_shows_where_proof_ends() {
+    let incident = Recorder::incident();
+    let whole = std::fs::read(&incident.path).unwrap();
+    let edit = whole.windows(18).rposition(|bytes| bytes == b"Bug 17 is triaged.").unwrap();
+    let mut damaged = whole.clone();
+    damaged[edit] = b'H';
+    std::fs::write(&incident.path, damaged).unwrap();
+    assert_nothing_past_proof_looks_proven(Viewer::wide(&incident).shows("verify broken").shows("audit broken"));
+
+    let cut = incident.path.with_extension("cut");
+    std::fs::write(&cut, &whole[..whole.len() - 2 * (frame::HEADER_LEN + frame::Checkpoint::LEN) - 1]).unwrap();
+    assert_nothing_past_proof_looks_proven(Viewer::at(&incident, &cut, (130, 36)).shows("verify unsealed"));
+}
+
+#[test]
+fn the_end_of_proof_is_drawn_across_the_timeline() {
+    let recorder = Recorder::new(Origin::Observed).observed();
+    recorder.writer.commit().unwrap();
+    recorder.step(None, 1, Call::new(Op::Print { error: false }).data("all is well"), Answer::default());
+    let recorder = recorder.seal();
+    let mut bytes = std::fs::read(&recorder.path).unwrap();
+    let edit = bytes.windows(11).position(|bytes| bytes == b"all is well").unwrap();
+    bytes[edit] = b'A';
+    std::fs::write(&recorder.path, bytes).unwrap();
+    assert_snapshot!("broken", Viewer::new(&recorder).press("G").screen());
+}
+
+#[test]
+fn a_strangers_journal_opens_and_says_so() {
+    let incident = Recorder::incident();
+    let app = App::of_journal(incident.home(), Trust::of([]), &incident.path, None).unwrap();
+    Viewer::of(app, (80, 24))
+        .shows("verify untrusted")
+        .shows("audit unproven")
+        .shows("UNTRUSTED signer")
+        .shows("--key");
+}
+
+#[test]
+fn what_is_no_journal_opens_with_the_reason() {
+    let recorder = Recorder::new(Origin::Observed);
+    let path = recorder.path.with_extension("txt");
+    std::fs::write(&path, "plain text").unwrap();
+    Viewer::at(&recorder, &path, (80, 24)).press("jGdenf1\n/a\nhlyr").shows("verify broken").shows("does not begin as");
+}
+
+#[test]
+fn a_journal_that_changes_after_the_check_loses_its_verdicts() {
+    let incident = Recorder::incident();
+    let mut viewer = Viewer::new(&incident);
+    viewer.shows("verify intact");
+    std::fs::File::options().write(true).open(&incident.path).unwrap().set_len(100).unwrap();
+    viewer.wait_for("verify withdrawn").hides("intact").hides("held").press("3").hides("held");
+}
+
+#[test]
+fn a_journal_is_followed_while_it_is_written() {
+    let recorder = Recorder::new(Origin::Confined);
+    let mut viewer = Viewer::new(&recorder);
+    viewer.wait_for("unsealed, live").shows("No step yet.").press("Gfkind:tool,dns\n");
+    let tool = recorder.begin(None, FETCH, Call::new(Op::Tool).target("fetch.get"));
+    viewer.wait_for("none yet").shows("following");
+    let refused =
+        recorder.step(Some(tool), FETCH, Call::new(Op::Dns).target("evil.example"), Answer::denied("dns", "no"));
+    viewer.wait_for("denied (dns)").is_at(refused).press("k");
+    recorder.finish(tool, 1, executed("the answer"));
+    let _sealed = recorder.seal();
+    viewer.wait_for("audit held").shows("verify intact").hides("live").is_at(tool).press("J").shows("the answer");
+}
+
+#[test]
+fn a_crash_leaves_an_outcome_unknown_and_not_failed() {
+    let recorder = Recorder::new(Origin::Confined);
+    recorder.begin(None, FETCH, Call::new(Op::Tool).target("fetch.get"));
+    recorder.writer.commit().unwrap();
+    let copy = recorder.path.with_extension("copy");
+    std::fs::copy(&recorder.path, &copy).unwrap();
+    Viewer::at(&recorder, &copy, (80, 24)).shows("outcome   unknown").shows("no seal").hides("live");
+}

@@ -1,0 +1,165 @@
+//! The screen of one session: header, timeline, detail pane and bottom line.
+
+use std::sync::Arc;
+
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::paint::{Painter, hints, rule};
+use super::{header, timeline};
+use crate::document::{Document, Marks, Position};
+use crate::keys::{Action, Tab, Way};
+use crate::state::prompt::Purpose;
+use crate::state::reader::Reader;
+use crate::state::session::{Pane, Session};
+use crate::styled::{Line, Tone};
+
+/// In a narrower terminal the panes lie one above the other.
+const SIDE_BY_SIDE: u16 = 110;
+const FILTER_EXAMPLE: &str = "word  kind:http  outcome:denied  tool:  host:  path:  -not ";
+
+pub fn draw(painter: &mut Painter, area: Rect, session: &mut Session, has_list: bool) {
+    use Constraint::{Fill, Length, Percentage};
+    let header = header::lines(session, area.width.into());
+    let [top, middle, bottom] = Layout::vertical([Length(header.len() as u16), Fill(1), Length(1)]).areas(area);
+    painter.lines(top, header);
+    let [left, divider, right] = match session.pane {
+        Pane::Timeline if session.is_zoomed => [middle, Rect::ZERO, Rect::ZERO],
+        Pane::Detail if session.is_zoomed => [Rect::ZERO, Rect::ZERO, middle],
+        _ if area.width >= SIDE_BY_SIDE && session.tab != Tab::Replay => {
+            Layout::horizontal([Length((area.width / 2).min(100)), Length(1), Fill(1)]).areas(middle)
+        }
+        Pane::Timeline => Layout::vertical([Percentage(50), Length(0), Fill(1)]).areas(middle),
+        Pane::Detail => Layout::vertical([Length((middle.height / 5).max(4)), Length(0), Fill(1)]).areas(middle),
+    };
+    painter.lines(divider, (0..divider.height).map(|row| Line::of(Tone::Faint, if row == 0 { "┬" } else { "│" })));
+    let below_title = |pane: Rect| Rect { y: pane.y + 1, height: pane.height - 1, ..pane };
+    if !left.is_empty() {
+        timeline::draw(painter, below_title(left), session);
+        painter.line(left, 0, timeline_title(session, left.width.into()));
+    }
+    if !right.is_empty() {
+        detail(painter, Rect { x: right.x + 1, width: right.width - 1, ..below_title(right) }, session);
+        painter.line(right, 0, detail_title(session, right.width.into()));
+    }
+    bottom_line(painter, bottom, session, has_list);
+    if let Some(error) = session.prompt.as_ref().and_then(|prompt| prompt.error.as_deref()) {
+        let rows = Document::of(Tone::Bad, error).rows(Position::default(), 4, area.width.into(), &Marks::default());
+        let rows = rows.unwrap_or_default().0;
+        painter.lines(Rect { y: bottom.y - rows.len() as u16, height: rows.len() as u16, ..bottom }, rows);
+    }
+}
+
+/// The pane that has the keys has its name in reverse, and the chosen one is in brackets.
+fn title(name: &str, has_keys: bool) -> Line {
+    Line::of(if has_keys { Tone::Current } else { Tone::Strong }, format!("[{name}]"))
+}
+
+fn timeline_title(session: &Session, width: usize) -> Line {
+    let mut left = Line::of(Tone::Faint, "─").then(title("Timeline", session.pane == Pane::Timeline));
+    let mut right = String::new();
+    if session.timeline.selection.is_some() {
+        left = left.and(Tone::Accent, format!(" {} ", session.finding.filter_text));
+        right = matches(session);
+    } else if let (hidden @ 1.., false) = (session.opened.tree().routine, session.timeline.shows_routine) {
+        right = format!(" {hidden} routine folded ({}) ", Action::Routine.key());
+    }
+    if session.is_following && session.checks.is_live {
+        left = left.and(Tone::Accent, " following ");
+    }
+    rule(left, Line::of(Tone::Faint, right), width)
+}
+
+fn matches(session: &Session) -> String {
+    let Some(selection) = &session.timeline.selection else { return String::new() };
+    let mut words = format!(" {} {}", selection.matches, if selection.matches == 1 { "match" } else { "matches" });
+    let steps = session.opened.tree().steps();
+    if selection.tested < steps {
+        words += &format!(" in {}%", selection.tested * 100 / steps);
+    }
+    if selection.unreadable > 0 {
+        words += &format!(", {} unreadable", selection.unreadable);
+    }
+    words + " "
+}
+
+fn detail_title(session: &Session, width: usize) -> Line {
+    let call = if session.is_raw { "Call, raw" } else { "Call" };
+    let mut tabs = vec![
+        (Tab::Call, call),
+        (Tab::Conversation, "Conversation"),
+        (Tab::Grants, "Grants"),
+        (Tab::Changes, "Changes"),
+    ];
+    tabs.extend((session.replay.has_begun() || session.tab == Tab::Replay).then_some((Tab::Replay, "Replay")));
+    let mut left = Line::of(Tone::Faint, "─");
+    for (tab, name) in tabs {
+        let key = Action::Show(tab).key();
+        left = match tab == session.tab {
+            true => left.then(title(&format!("{key} {name}"), session.pane == Pane::Detail)),
+            false if width < 54 => left.and(Tone::Accent, format!(" {key} ")),
+            false => left.and(Tone::Accent, format!(" {key}")).and(Tone::Faint, format!(" {name} ")),
+        };
+    }
+    let mut right = session.detail.reader.as_ref().and_then(Reader::percent).map(|percent| format!(" {percent}% "));
+    if session.is_zoomed {
+        right = Some(format!(" step {}{}", session.subject().step, right.as_deref().unwrap_or(" ")));
+    }
+    rule(left, Line::of(Tone::Faint, right.unwrap_or_default()), width)
+}
+
+fn detail(painter: &mut Painter, area: Rect, session: &mut Session) {
+    let Some(reader) = &mut session.detail.reader else {
+        return painter.lines(area, session.timeline.focus().map(|_| Line::of(Tone::Faint, "Reading…")));
+    };
+    match reader.rows(area.width.into(), area.height.into(), session.finding.highlight()) {
+        Ok(rows) => painter.lines(area, rows),
+        Err(error) => {
+            let words = session.opened.explain(&error);
+            *reader = Reader::new(Arc::new(Document::of(Tone::Bad, &words)));
+            painter.line(area, 0, Line::of(Tone::Bad, words));
+        }
+    }
+}
+
+fn bottom_line(painter: &mut Painter, area: Rect, session: &Session, has_list: bool) {
+    if let Some(prompt) = &session.prompt {
+        let (label, aside) = match prompt.purpose {
+            Purpose::Search => ("/", String::new()),
+            Purpose::GoTo => (":", format!("a step from 1 to {} ", session.opened.tree().steps())),
+            Purpose::Filter if prompt.text().is_empty() => ("filter: ", FILTER_EXAMPLE.into()),
+            Purpose::Filter => ("filter: ", matches(session)),
+        };
+        return painter.prompt(area, label, prompt, Line::of(Tone::Faint, aside));
+    }
+    let status = match (&session.message, session.awaited) {
+        (Some(message), _) => Some(message.clone()),
+        (_, Some(step)) => Some(Line::of(Tone::Plain, format!("Waiting for step {step} to be checked…"))),
+        _ if session.finding.is_searching() => {
+            Some(Line::of(Tone::Plain, format!("Searching… {}%", session.finding.searched_percent)))
+        }
+        _ => session.replay.progress(),
+    };
+    let mut wanted = Vec::new();
+    let mut offer = |is_apt: bool, action, word| wanted.extend((is_apt && status.is_none()).then_some((action, word)));
+    let is_in_detail = session.pane == Pane::Detail;
+    offer(session.finding.phrase.is_some(), Action::Match(Way::Forward), "next match");
+    offer(session.detail.reader.as_ref().and_then(Reader::link).is_some(), Action::FollowLink, "follow link");
+    offer(session.opened.tree().refusals > 0, Action::Refusal(Way::Forward), "refusal");
+    offer(true, Action::Failure(Way::Forward), "failure");
+    offer(true, Action::Search, "search");
+    offer(!is_in_detail, Action::Filter, "filter");
+    offer(true, Action::OtherPane, if is_in_detail { "timeline" } else { "detail" });
+    offer(true, Action::Raw, if session.is_raw { "formatted" } else { "raw" });
+    offer(true, Action::ReplaySession, "replay");
+    offer(true, Action::CopyPane, "copy");
+    offer(true, Action::Zoom, "zoom");
+    offer(true, Action::GoTo, "step");
+    wanted.extend([(Action::Help, "help"), (Action::Close, if has_list { "sessions" } else { "quit" })]);
+    let (width, hints) = (area.width.into(), hints(&wanted, area.width.into()));
+    let line = match status.map(|status| Line::of(Tone::Plain, " ").then(status)) {
+        Some(status) if status.width() + hints.width() > width => status,
+        Some(status) => status.spread(hints, width),
+        None => hints,
+    };
+    painter.line(area, 0, line);
+}
