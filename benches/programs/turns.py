@@ -1,0 +1,81 @@
+"""Both ends of a long conversation that resends its history.
+
+`turns.py serve` prints its URL and answers on loopback. `turns.py ask TURNS stream|whole [CASSETTE]` talks to
+OPENAI_BASE_URL, through VCR.py if a cassette is named, and prints its figures as JSON.
+"""
+
+import http.client
+import importlib
+import json
+import os
+import random
+import statistics
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pydoc_data.topics import topics
+from urllib.parse import urlsplit
+
+# English words at their natural frequency, so that the text compresses about as prose does.
+WORDS = [word for topic in topics.values() for word in topic.split() if word.isalpha()]
+
+
+def text(seed: str) -> str:
+    return " ".join(random.Random(seed).choices(WORDS, k=50))
+
+
+def reply(turn: int, is_streamed: bool) -> list[bytes]:
+    common = {"id": f"chatcmpl-{random.Random(turn).getrandbits(116):x}", "created": 1700000000 + turn, "model": "m"}
+    content = text(f"answer {turn}")
+    if not is_streamed:
+        choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": 130 * turn + 65, "completion_tokens": 65, "total_tokens": 130 * turn + 130}
+        return [json.dumps({**common, "object": "chat.completion", "choices": [choice], "usage": usage}).encode()]
+    deltas = [({"content": content[start : start + 48]}, None) for start in range(0, len(content), 48)]
+    choices = [{"index": 0, "delta": delta, "finish_reason": stop} for delta, stop in [*deltas, ({}, "stop")]]
+    events = [json.dumps({**common, "object": "chat.completion.chunk", "choices": [choice]}) for choice in choices]
+    return [f"data: {event}\n\n".encode() for event in [*events, "[DONE]"]]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self) -> None:
+        is_streamed = b'"stream":true' in self.rfile.read(int(self.headers["content-length"]))[-32:]
+        self.send_response_only(200)
+        self.send_header("content-type", "text/event-stream" if is_streamed else "application/json")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        for chunk in [*reply(int(self.headers["x-turn"]), is_streamed), b""]:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+
+
+def ask(turns: int, is_streamed: bool) -> None:
+    base = urlsplit(os.environ["OPENAI_BASE_URL"])
+    connection = http.client.HTTPConnection(base.netloc)
+    headers = {"content-type": "application/json", "authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
+    history, body, received, delays = b'{"model":"m","messages":[', b"", 0, []
+    for turn in range(turns):
+        history += b'{"role":"user","content":"%s"}' % text(f"question {turn}").encode()
+        body = history + b'],"stream":%s}' % json.dumps(is_streamed).encode()
+        began = time.perf_counter()
+        connection.request("POST", f"{base.path}/chat/completions", body, headers | {"x-turn": str(turn)})
+        answer = connection.getresponse().read()
+        delays.append(time.perf_counter() - began)
+        if answer != b"".join(reply(turn, is_streamed)):
+            sys.exit(f"turn {turn} got {answer[:500]!r}")
+        received += len(answer)
+        history += b',{"role":"assistant","content":"%s"},' % text(f"answer {turn}").encode()
+    print(json.dumps({"content": len(body) + received, "delay": statistics.median(delays)}))
+
+
+if sys.argv[1] == "serve":
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    print(f"http://127.0.0.1:{server.server_port}", flush=True)
+    server.serve_forever()
+elif sys.argv[4:]:
+    with importlib.import_module("vcr").use_cassette(sys.argv[4]):
+        ask(int(sys.argv[2]), sys.argv[3] == "stream")
+else:
+    ask(int(sys.argv[2]), sys.argv[3] == "stream")
