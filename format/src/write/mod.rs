@@ -19,6 +19,7 @@ use crate::*;
 pub const MAX_EMBEDDED: usize = 1 << 20;
 /// What nobody commits is committed in the background after about this long.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_LABELS: usize = 16;
 const SPILL_AT: usize = 1 << 20;
 
 /// Bytes written before a `sync` that returned survive a crash. Later ones may be lost, torn or reordered.
@@ -100,6 +101,8 @@ pub struct Writer {
     disk: Mutex<Box<dyn Disk>>,
     /// Locked before `tail`.
     recent: Mutex<Recent>,
+    /// Locked before `recent`. Newest first.
+    labels: Mutex<Vec<(Vec<u8>, Body)>>,
     tail: Mutex<Tail>,
 }
 
@@ -123,7 +126,8 @@ impl Writer {
         tail.push_unchained(&MAGIC);
         tail.push_cbor(kind::START, &start)?;
         let (disk, tail) = (Mutex::new(disk), Mutex::new(tail));
-        let writer = Arc::new(Self { start, key, began: Instant::now(), disk, recent: Mutex::default(), tail });
+        let (recent, labels) = Default::default();
+        let writer = Arc::new(Self { start, key, began: Instant::now(), disk, recent, labels, tail });
         if let Some(frames) = parent_frames {
             // With the start frame safe, a verifier knows that the parent's checkpoints are not this session's commits.
             writer.drain(&mut **writer.disk.lock().unwrap(), true, |_| Ok(()))?;
@@ -168,10 +172,11 @@ impl Writer {
 
     /// Records an intent and gives its step number. It is durable only after [`Self::commit`].
     pub fn begin(&self, parent: Option<u64>, component: u32, call: &Call) -> Result<u64, WriteError> {
+        let store = if call.op == Op::Exchange { Self::store_label } else { Self::store };
         let call = Call {
             op: call.op.clone(),
-            target: self.store(&call.target, Layout::Fine)?,
-            detail: self.store(&call.detail, Layout::of_detail(&call.op))?,
+            target: store(self, &call.target, Layout::Fine)?,
+            detail: store(self, &call.detail, Layout::of_detail(&call.op))?,
             data: self.store(&call.data, Layout::of_request(&call.op))?,
         };
         self.begin_stored(parent, component, call, false)
@@ -203,7 +208,8 @@ impl Writer {
     }
 
     pub fn fact(&self, step: u64, kind: FactKind, value: &[u8]) -> Result<(), WriteError> {
-        self.fact_stored(Fact { step, kind, value: self.store(value, Layout::Fine)? })
+        let store = if kind == FactKind::Address { Self::store_label } else { Self::store };
+        self.fact_stored(Fact { step, kind, value: store(self, value, Layout::Fine)? })
     }
 
     pub fn fact_stored(&self, fact: Fact) -> Result<(), WriteError> {
@@ -279,6 +285,22 @@ impl Writer {
     fn sign(&self, tail: &mut Tail, kind: u8) -> Result<(), WriteError> {
         tail.push_checkpoint(kind, self.start.session, &self.key);
         Ok(())
+    }
+
+    /// For a model's URL, its headers and an address, which are the same turn after turn. Too short to be copied,
+    /// they would otherwise take more room than a short turn's text.
+    fn store_label(&self, bytes: &[u8], layout: Layout) -> Result<Body, WriteError> {
+        if Recent::is_worth_sharing(bytes) {
+            return self.store(bytes, layout);
+        }
+        let mut labels = self.labels.lock().unwrap();
+        if let Some((_, body)) = labels.iter().find(|(known, _)| known == bytes) {
+            return Ok(*body);
+        }
+        let body = self.store(bytes, layout)?;
+        labels.truncate(MAX_LABELS - 1);
+        labels.insert(0, (bytes.to_vec(), body));
+        Ok(body)
     }
 
     fn store(&self, bytes: &[u8], layout: Layout) -> Result<Body, WriteError> {
