@@ -36,7 +36,9 @@ def mitmproxy(bench: Bench, url: str, *options: str) -> Iterator[str]:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [str(Path(sys.executable).with_name("mitmdump")), "--quiet", "--mode", f"reverse:{url}@127.0.0.1:{port}"]
-    with subprocess.Popen([*command, "--set", "connection_strategy=lazy", *options], cwd=bench.folder, env=bench.environment) as proxy:
+    with subprocess.Popen(
+        [*command, "--set", "connection_strategy=lazy", *options], cwd=bench.folder, env=bench.environment
+    ) as proxy:
         try:
             while proxy.poll() is None:
                 with socket.socket() as probe:

@@ -97,12 +97,16 @@ def test_providers_traffic_passes_and_replays_byte_for_byte(verbatim, file):
     ],
 )
 def test_the_documented_suite_records_once_then_replays_and_notices_a_change(verbatim, name, runner, suite, program):
-    folder = shutil.copytree(ROOT / "examples" / name, verbatim.folder / name, ignore=shutil.ignore_patterns("journals"))
+    folder = shutil.copytree(
+        ROOT / "examples" / name, verbatim.folder / name, ignore=shutil.ignore_patterns("journals")
+    )
     link_node_modules(folder)
     assert (folder / suite).read_text() in (ROOT / "docs/recording.md").read_text()
 
     def run(env):
-        done = subprocess.run([*runner, suite], cwd=folder, env=verbatim.env | env, capture_output=True, text=True)
+        done = subprocess.run(
+            [*runner, suite], cwd=folder, env=verbatim.env | env, capture_output=True, text=True, check=False
+        )
         return done.returncode, done.stdout + done.stderr
 
     with serving(following(["Bug"])) as upstream:

@@ -9,12 +9,14 @@ use serde::de::{Deserializer, IgnoredAny, Visitor};
 use serde_json::{Map, Value};
 
 const MARK: char = '\u{fffd}';
-/// Deeper bodies are compared as bytes.
+/// Bodies that are deeper, or have more values, are compared as bytes.
 const MAX_DEPTH: usize = 128;
+const MAX_VALUES: usize = 4 << 20;
 
 /// A body that is not JSON becomes one string.
 pub fn parse(body: &[u8]) -> Value {
-    let parsed = serde_json::from_slice::<IgnoredAny>(body).ok().and_then(|_| Parser { rest: body }.value(0));
+    let parsed =
+        serde_json::from_slice::<IgnoredAny>(body).ok().and_then(|_| Parser { rest: body, values: 0 }.value(0));
     parsed.unwrap_or_else(|| format!("{MARK}bytes {}", without_boundary(spell(body))).into())
 }
 
@@ -54,6 +56,7 @@ fn without_boundary(text: String) -> String {
 /// Walks text that is known to be JSON.
 struct Parser<'a> {
     rest: &'a [u8],
+    values: usize,
 }
 
 impl Parser<'_> {
@@ -70,7 +73,8 @@ impl Parser<'_> {
     }
 
     fn value(&mut self, depth: usize) -> Option<Value> {
-        match self.peek().filter(|_| depth < MAX_DEPTH)? {
+        self.values += 1;
+        match self.peek().filter(|_| depth < MAX_DEPTH && self.values <= MAX_VALUES)? {
             b'"' => self.text().map(Value::String),
             b'[' => {
                 self.rest = &self.rest[1..];

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use verbatim_format::{Body, Journal, ReadError};
+use verbatim_recorder::gateway::MAX_REQUEST;
 use verbatim_recorder::scrub::Scrubber;
 
 use super::document;
@@ -162,7 +163,8 @@ impl Tape {
 
     fn request(&mut self, call: usize) -> Option<Vec<u8>> {
         let Recorded { step, request, .. } = self.calls[call];
-        self.checked(step, self.journal.read(request))
+        let too_long = || Err(ReadError::Malformed("its request is longer than 256 MiB".into()));
+        self.checked(step, if request.span > MAX_REQUEST as u64 { too_long() } else { self.journal.read(request) })
     }
 
     fn document(&self, route: &Route, request: &[u8]) -> Value {

@@ -24,7 +24,7 @@ done
 /// Sends each line of the file `client`, and then reads as many lines as the number before it says.
 const CLIENT: &str = r#"
 rm -f up down; mkfifo up down
-(env -i PATH="$PATH" HOME="$HOME" SERVER_TOKEN=hidden-0123456789 "$@" <up >down; echo $? >status) &
+(env -i PATH="$PATH" HOME="$HOME" SERVER_TOKEN=$(cat token) "$@" <up >down; echo $? >status) &
 exec 3>up 4<down
 while read -r count line; do
   printf '%s\n' "$line" >&3
@@ -44,6 +44,7 @@ const CONVERSATION: &str = r#"2 {"jsonrpc":"2.0","id":1,"method":"future/method"
 fn converse(world: &World, outer: &[&str], conversation: &str, inner: &[&str]) -> Output {
     world.write("server.sh", SERVER);
     world.write("client", conversation);
+    world.write("token", "hidden-0123456789");
     world.run(&[outer, &["--", "sh", "-c", CLIENT, "client", BINARY], inner].concat())
 }
 

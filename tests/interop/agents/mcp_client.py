@@ -11,15 +11,15 @@ from typing import Any
 from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult
 
-progress: list[float] = []
+heard: list[float] = []
 
 
 async def consent(context: Any, params: Any) -> ElicitResult:
     return ElicitResult(action="accept", content={"sure": True})
 
 
-async def note(progress_made: float, total: float | None, message: str | None) -> None:
-    progress.append(progress_made)
+async def note(progress: float, total: float | None, message: str | None) -> None:
+    heard.append(progress)
 
 
 async def main(mode: Any, calls: str, program: str, *arguments: str) -> None:
@@ -29,7 +29,7 @@ async def main(mode: Any, calls: str, program: str, *arguments: str) -> None:
         pending = [client.call_tool(name, given, progress_callback=note) for name, given in json.loads(calls)]
         results: list[Any] = await asyncio.gather(*pending)
         answers = [[result.is_error, result.content[0].text] for result in results]
-        print(json.dumps({"version": client.protocol_version, "tools": tools, "answers": answers, "progress": progress}))
+        print(json.dumps({"version": client.protocol_version, "tools": tools, "answers": answers, "progress": heard}))
 
 
 asyncio.run(main(*sys.argv[1:]))

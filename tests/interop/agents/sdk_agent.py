@@ -42,7 +42,9 @@ def responses() -> str | None:
     for call in response.output:
         if call.type == "function_call":
             result = weather(**json.loads(call.arguments))
-            history.extend([call.to_dict(), {"type": "function_call_output", "call_id": call.call_id, "output": result}])
+            history.extend(
+                [call.to_dict(), {"type": "function_call_output", "call_id": call.call_id, "output": result}]
+            )
             return None
     return str(response.output_text)
 
