@@ -3,6 +3,8 @@
 mod support;
 
 mod catalogue;
+mod export;
+mod import;
 mod keys;
 mod ledger;
 mod process;

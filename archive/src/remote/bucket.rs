@@ -5,14 +5,16 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use http::{HeaderMap, HeaderValue, header};
 use object_store::aws::AmazonS3;
+use object_store::client::HttpError;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use verbatim_format::os;
+use verbatim_format::view::gist;
 
 use super::settings;
 
@@ -49,16 +51,47 @@ impl Object {
     }
 }
 
-fn is_error(error: &anyhow::Error, test: fn(&Error) -> bool) -> bool {
-    error.downcast_ref().is_some_and(test)
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cause {
+    Missing,
+    Taken,
+    Forbidden,
+    Down,
+    Other,
 }
 
-fn is_missing(error: &anyhow::Error) -> bool {
-    is_error(error, |error| matches!(error, Error::NotFound { .. }))
+/// object_store's errors say their causes several times over, so only the innermost is kept.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Failure {
+    cause: Cause,
+    message: String,
 }
 
-fn is_taken(error: &anyhow::Error) -> bool {
-    is_error(error, |error| matches!(error, Error::AlreadyExists { .. } | Error::Precondition { .. }))
+impl Failure {
+    fn new(what: &str, error: &Error) -> Self {
+        let chain: Vec<_> =
+            std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source()).collect();
+        let root = gist(&chain[chain.len() - 1].to_string(), 400);
+        let cause = match error {
+            Error::NotFound { .. } => Cause::Missing,
+            Error::AlreadyExists { .. } | Error::Precondition { .. } => Cause::Taken,
+            _ if chain.iter().any(|cause| cause.is::<HttpError>()) => Cause::Down,
+            // A listing's errors have no kind of their own.
+            _ if root.contains("403 Forbidden") || root.contains("401 Unauthorized") => Cause::Forbidden,
+            _ => Cause::Other,
+        };
+        let advice = match cause {
+            Cause::Down => "; the storage does not answer, so check AWS_ENDPOINT_URL and run this again",
+            Cause::Forbidden => "; check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they are allowed",
+            Cause::Missing | Cause::Taken | Cause::Other => "",
+        };
+        Self { cause, message: format!("{what}: {}{advice}", root.trim_end_matches(':')) }
+    }
+}
+
+fn is(cause: Cause, error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Failure>().is_some_and(|failure| failure.cause == cause)
 }
 
 impl Bucket {
@@ -103,20 +136,13 @@ impl Bucket {
         Object { url: self.url(&meta.location), meta }
     }
 
-    /// A failure is a cause that a caller can test, under a message that is said once.
     fn ask<T>(&self, action: &str, key: &Key, request: impl Future<Output = Result<T, Error>>) -> Result<T> {
         let failed = format!("cannot {action} {}", self.url(key));
-        ensure!(!self.is_down.load(Ordering::Relaxed), "{failed}: the storage has stopped answering");
+        ensure!(!self.is_down.load(Ordering::Relaxed), "{failed}: the storage does not answer");
         self.runtime.block_on(request).map_err(|error| {
-            let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-            if causes.any(|cause| cause.is::<object_store::client::HttpError>()) {
-                self.is_down.store(true, Ordering::Relaxed);
-                let root = anyhow::Error::new(error).root_cause().to_string();
-                return anyhow!(
-                    "{failed}: the storage does not answer ({root}); check AWS_ENDPOINT_URL and run this again"
-                );
-            }
-            anyhow::Error::new(error).context(failed)
+            let failure = Failure::new(&failed, &error);
+            self.is_down.fetch_or(failure.cause == Cause::Down, Ordering::Relaxed);
+            failure.into()
         })
     }
 
@@ -138,7 +164,7 @@ impl Bucket {
 
     pub(super) fn find(&self, key: &Key) -> Result<Option<Object>> {
         match self.ask("look for", key, self.store.head(key)) {
-            Err(error) if is_missing(&error) => Ok(None),
+            Err(error) if is(Cause::Missing, &error) => Ok(None),
             found => Ok(Some(self.object(found?))),
         }
     }
@@ -180,7 +206,7 @@ impl Bucket {
     /// False if the name is taken.
     pub(super) fn create(&self, key: &Key, bytes: Vec<u8>) -> Result<bool> {
         match self.ask("write", key, self.store.put_opts(key, bytes.into(), PutMode::Create.into())) {
-            Err(error) if is_taken(&error) => Ok(false),
+            Err(error) if is(Cause::Taken, &error) => Ok(false),
             created => created.map(|_| true),
         }
     }
@@ -205,7 +231,7 @@ impl Bucket {
         let Err(error) = uploaded else { return Ok(true) };
         // If this fails too, the bucket's own rules clear the parts away.
         let _ = self.ask("abandon", key, self.store.abort_multipart(key, &id));
-        match (is_taken(&error), is_resumed) {
+        match (is(Cause::Taken, &error), is_resumed) {
             (true, _) => Ok(false),
             // The storage may have forgotten the parts.
             (false, true) => self.upload(key, source, notes),

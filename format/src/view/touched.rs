@@ -26,6 +26,18 @@ impl Touched {
         }
     }
 
+    /// Every word of a shell command that could be a URL or a path.
+    fn add_command(&mut self, command: &str) {
+        for word in command.split(|letter: char| letter.is_whitespace() || "'\"`;|&()<>".contains(letter)) {
+            match word.find("://") {
+                Some(scheme_end) => self.add_url(&word[word[..scheme_end].rfind('=').map_or(0, |at| at + 1)..]),
+                None => {
+                    self.paths.extend(word.split(['=', '@']).filter(|part| part.contains(['/', '.'])).map(String::from))
+                }
+            }
+        }
+    }
+
     /// Arguments have no schema here, so they go by the names that tools commonly give them.
     fn add_arguments(&mut self, name: &str, value: &Value) {
         let is_named = |endings: &[&str]| {
@@ -35,6 +47,11 @@ impl Touched {
         match value {
             Value::Object(fields) => fields.iter().for_each(|(name, value)| self.add_arguments(name, value)),
             Value::Array(items) => items.iter().for_each(|item| self.add_arguments(name, item)),
+            Value::String(text) if text.starts_with("*** Begin Patch") => {
+                let marks = text.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(": "));
+                self.paths.extend(marks.map(|(_, path)| path.trim().to_owned()));
+            }
+            Value::String(text) if is_named(&["command", "cmd"]) => self.add_command(text),
             Value::String(text) if is_named(&["url", "uri"]) => self.add_url(text),
             Value::String(text) if is_named(&["path", "file", "filename", "dir", "directory", "folder", "cwd"]) => {
                 self.paths.push(text.clone());

@@ -1,0 +1,96 @@
+use serde_json::json;
+
+use super::import;
+use crate::support::World;
+
+/// The second body is `{"ok":true}` in gzip. The third is plain, whatever its header says.
+const CASSETTE: &str = r#"interactions:
+- request:
+    body: '{"model":"m","messages":[{"role":"user","content":"hi"}]}'
+    headers:
+      Authorization:
+      - Bearer sk-live-0123456789
+      X-Private:
+      - an-unlisted-credential
+      Content-Type: &type
+      - application/json
+    method: POST
+    uri: https://api.example.com/v1/chat/completions
+  response:
+    body:
+      string: '{"error":{"message":"bad key sk-live-0123456789"}}'
+    headers:
+      Content-Type: *type
+      Date:
+      - Sun, 01 Mar 2026 09:30:00 GMT
+      Set-Cookie:
+      - session=cookie-0123456789
+    status: {code: 401, message: Unauthorized}
+- request:
+    body: !!python/object/new:_io.BytesIO
+      state: !!python/tuple
+      - !!binary |
+        /wAB
+      - 0
+      - null
+    headers: {}
+    method: PUT
+    uri: https://me:pw@files.example.com/a?api_key=query-0123456789&page=2
+  response:
+    body:
+      string: !!binary |
+        H4sIAAAAAAACA6tWys9WsiopKk2t
+        BQCQX9SnCwAAAA==
+    headers:
+      Content-Encoding: [gzip]
+    status: {code: 200, message: OK}
+- request: {body: null, headers: {}, method: GET, uri: "http://old.example.com/"}
+  response: {content: "{}", headers: {content-encoding: gzip}, status_code: 200}
+- request:
+    headers: {X-Api-Key: [odd-0123456789], X-Private: [an-unlisted-credential]}
+    note: no URL, and odd-0123456789
+metadata: {by: a test}
+version: 1
+"#;
+
+#[test]
+fn interactions_become_exchanges_with_plain_bodies_and_no_credentials() {
+    let (report, steps) = import(&World::new(), CASSETTE);
+    assert_eq!(report["unrecognised_types"], json!({"interaction": 1, "metadata": 1}));
+    let first = ["kind", "outcome", "status", "message", "began"].map(|field| steps[0][field].clone());
+    assert_eq!(json!(first), json!(["model", "error", 401, "bad key [credential]", "2026-03-01T09:30:00.000000Z"]));
+    let second = json!({
+        "target": {"text": "PUT https://files.example.com/a?api_key=[credential]&page=2"},
+        "request": {"base64": "/wAB"},
+        "response_head": {"text": "200\n"},
+        "response": {"text": r#"{"ok":true}"#},
+    });
+    assert_eq!(steps[1]["bodies"], second);
+    assert_eq!(
+        (&steps[2]["bodies"]["response"]["text"], &steps[2]["bodies"]["response_head"]["text"]),
+        (&json!("{}"), &json!("200\n"))
+    );
+    let everything = json!(steps).to_string();
+    assert!(everything.contains("no URL") && !everything.contains("0123456789") && !everything.contains("unlisted"));
+    assert_eq!(import(&World::new(), format!("\u{feff}{}", CASSETTE.replace('\n', "\r\n"))).1, steps);
+}
+
+#[test]
+fn a_cassette_that_cannot_be_read_is_refused_with_the_cause() {
+    let world = World::new();
+    let levels = (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(10)));
+    let bomb = format!("interactions: []\na0: &a0 [x]\n{}", levels.collect::<String>());
+    let deep = format!("interactions: {}", "[".repeat(100_000));
+    for (content, cause) in [
+        (&CASSETTE[..60], "line 3"),
+        ("interactions: 7", "no list of `interactions`"),
+        ("interactions: []\nversion: 2", "version 2"),
+        ("{\n\"interactions\": [", "not valid JSON"),
+        (&bomb, "not valid YAML"),
+        (&deep, "not valid YAML"),
+    ] {
+        world.write("a.yaml", content);
+        world.run(&["import", "a.yaml"]).exits(2).says(cause);
+    }
+    assert!(!world.home().root().exists());
+}

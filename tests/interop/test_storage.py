@@ -1,0 +1,273 @@
+"""push, pull and bucket prefixes against SeaweedFS, a real S3 server, which some of the tests kill."""
+
+import base64
+import json
+import random
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import boto3
+import pytest
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from conftest import TOOLS, Verbatim, free_port
+
+KEY_ID, SECRET = "tester", "a-secret-for-tests"
+PART = 8 << 20
+
+
+class Server:
+    def __init__(self, folder):
+        identity = {"name": "tester", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
+        self.folder, self.command = folder, [TOOLS / "seaweedfs/bin/weed", "server", f"-dir={folder}"]
+        self.command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
+        self.command += ["-master.electionTimeout=1s", "-master.volumeSizeLimitMB=256", "-volume.max=30"]
+        self.command += ["-s3", f"-s3.config={folder}/s3.json"]
+        self.command += [f"-{part}.localSocket={folder}/{part}.sock" for part in ("filer", "s3")]
+        for part in ("master", "volume", "filer", "s3"):
+            self.port = free_port()
+            self.command += [f"-{part}.port={self.port}", f"-{part}.port.grpc={free_port()}"]
+        self.client = boto3.client(
+            "s3",
+            endpoint_url=f"http://127.0.0.1:{self.port}",
+            aws_access_key_id=KEY_ID,
+            aws_secret_access_key=SECRET,
+            region_name="us-east-1",
+            config=Config(proxies={}, retries={"total_max_attempts": 1}, defaults_mode="legacy"),
+        )
+
+    def start(self):
+        with open(self.folder / "log", "a") as log:
+            self.process = subprocess.Popen(self.command, cwd=self.folder, env={}, stdout=log, stderr=log)
+        deadline = time.monotonic() + 180
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(BotoCoreError, ClientError):
+                if not self.client.list_buckets()["Buckets"]:
+                    self.client.create_bucket(Bucket="evidence")
+                self.client.put_object(Bucket="evidence", Key="ready", Body=b"yes")
+                return
+            time.sleep(0.2)
+        self.kill()
+        raise RuntimeError((self.folder / "log").read_text()[-3000:])
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Relay:
+    """Counts the bytes to and from the server, and does something once a number of them have passed."""
+
+    def __init__(self, server):
+        self.listener, self.server = socket.create_server(("127.0.0.1", 0)), server
+        self.passed, self.trigger, self.lock = {"up": 0, "down": 0}, None, threading.Lock()
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def count_afresh(self, trigger=None):
+        self.passed, self.trigger = {"up": 0, "down": 0}, trigger
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self.listener.accept()
+                try:
+                    upstream = socket.create_connection(("127.0.0.1", self.server.port))
+                except OSError:
+                    client.close()
+                    continue
+                for ends in ((client, upstream, "up"), (upstream, client, "down")):
+                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
+
+    def pump(self, source, sink, way):
+        with suppress(OSError):
+            while chunk := source.recv(1 << 16):
+                with self.lock:
+                    self.passed[way] += len(chunk)
+                    if self.trigger and self.trigger[0] == way and self.passed[way] > self.trigger[1]:
+                        action, self.trigger = self.trigger[2], None
+                        action()
+                sink.sendall(chunk)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+        source.close()
+
+
+class Storage:
+    """A prefix of its own, and machines that are set up to reach it."""
+
+    def __init__(self, server, folder):
+        self.server, self.folder, self.relay, self.prefix = server, folder, Relay(server), f"{uuid.uuid4()}/our agents"
+        self.url = f"s3://evidence/{self.prefix}"
+
+    def machine(self):
+        machine = Verbatim(Path(tempfile.mkdtemp(dir=self.folder)))
+        machine.env |= {
+            "AWS_ACCESS_KEY_ID": KEY_ID,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.relay.listener.getsockname()[1]}",
+        }
+        return machine
+
+    def get(self, name):
+        return self.server.client.get_object(Bucket="evidence", Key=f"{self.prefix}/{name}")["Body"].read()
+
+    def put(self, name, body):
+        self.server.client.put_object(Bucket="evidence", Key=f"{self.prefix}/{name}", Body=body)
+
+
+@pytest.fixture(scope="module")
+def server():
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory() as folder:
+        server = Server(Path(folder))
+        server.start()
+        yield server
+        server.kill()
+
+
+@pytest.fixture
+def storage(server, tmp_path):
+    if server.process.poll() is not None:
+        server.start()
+    storage = Storage(server, tmp_path)
+    yield storage
+    storage.relay.listener.close()
+
+
+def record(machine, size=0):
+    """The object's name and the file of a new session of at least this size."""
+    rows = [{"type": "user", "message": {"role": "user", "content": "hello"}}]
+    rows += [{"type": "noise", "data": base64.b64encode(random.randbytes(1 << 20)).decode()} for _ in range(size >> 20)]
+    (machine.folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    [imported] = machine.json_lines("import", "log.jsonl", "--json")
+    return f"journals/{imported['session']}.vbj", Path(imported["journal"])
+
+
+def outcomes(machine, *arguments, status=0):
+    return sorted(f"{line['item']} {line['outcome']}" for line in machine.json_lines(*arguments, "--json", status=status))
+
+
+def test_a_home_arrives_whole_on_another_machine_and_is_not_sent_twice(storage):
+    recorder, reader = storage.machine(), storage.machine()
+    sessions = [record(recorder), record(recorder, 1 << 20)]
+    key = recorder("key", "show").stdout.strip()
+    everything = ["checkpoint copied", "journal copied", "journal copied"]
+    assert outcomes(recorder, "push", storage.url) == everything
+    assert outcomes(reader, "pull", storage.url, "--key", key) == everything
+    home = Path(reader.env["VERBATIM_HOME"])
+    for name, file in sessions:
+        assert storage.get(name) == file.read_bytes() == (home / name).read_bytes()
+    assert len(reader.json_lines("ls", "--json")) == 2
+
+    storage.relay.count_afresh()
+    for machine, command in ((recorder, "push"), (reader, "pull")):
+        assert outcomes(machine, command, storage.url) == [line.replace("copied", "present") for line in everything]
+    assert sum(storage.relay.passed.values()) < 100_000
+
+    [checkpoint] = home.glob("checkpoints/*/*.checkpoint")
+    recorder("ledger", "verify", "--checkpoint", checkpoint)
+    sessions[0][1].unlink()
+    recorder("ledger", "verify", "--checkpoint", checkpoint, status=1)
+    assert outcomes(recorder, "pull", storage.url, sessions[0][1].stem[:8]) == ["journal copied"]
+    recorder("ledger", "verify", "--checkpoint", checkpoint)
+
+
+def test_the_shards_of_a_prefix_judge_each_journal_once(storage):
+    recorder, worker = storage.machine(), storage.machine()
+    names = [record(recorder)[0] for _ in range(12)]
+    recorder("push", storage.url)
+    key = ("--key", recorder("key", "show").stdout.strip())
+    for command, status in (("verify", 0), ("audit", 3)):
+        reports = []
+        for shard in ("0/2", "1/2"):
+            arguments = [worker.binary, command, storage.url, "--shard", shard, "--json", *key]
+            done = subprocess.run(arguments, env=worker.env, capture_output=True, text=True, check=False)
+            assert done.returncode == (status if done.stdout else 0), done.stderr
+            reports += map(json.loads, done.stdout.splitlines())
+        assert sorted(report["journal"] for report in reports) == sorted(f"{storage.url}/{name}" for name in names)
+    assert not Path(worker.env["VERBATIM_HOME"]).exists()
+
+    storage.put(names[0], storage.get(names[0]) + b"junk")
+    verdicts = [report["verdict"] for report in worker.json_lines("verify", storage.url, "--json", *key, status=1)]
+    assert sorted(verdicts) == ["broken"] + ["intact"] * 11
+    worker("verify", f"{storage.url}/{names[1]}", *key)
+    assert "holds no .vbj journal" in worker("verify", storage.url[:-1], status=2).stderr
+
+
+def test_what_arrives_damaged_swapped_or_from_a_stranger_is_not_kept(storage):
+    recorder, stranger, reader = storage.machine(), storage.machine(), storage.machine()
+    (damaged, _), (swapped, _), (good, file) = (record(recorder) for _ in range(3))
+    record(stranger)
+    recorder("push", storage.url)
+    stranger("push", storage.url)
+    body = bytearray(storage.get(damaged))
+    body[len(body) // 2] ^= 1
+    storage.put(damaged, body)
+    storage.put(swapped, file.read_bytes())
+    storage.put("checkpoints/x/1.checkpoint", b"nonsense")
+    pulled = outcomes(reader, "pull", storage.url, "--key", recorder("key", "show").stdout.strip(), status=1)
+    assert pulled[:3] == ["checkpoint broken", "checkpoint copied", "checkpoint untrusted"]
+    assert pulled[3:] == ["journal broken", "journal broken", "journal copied", "journal untrusted"]
+    assert [line["session"] for line in reader.json_lines("ls", "--json")] == [Path(good).stem]
+
+    for command in ("push", "pull"):
+        assert outcomes(recorder, command, storage.url, status=1).count("journal conflict") == 2
+    assert storage.get(damaged) == body
+    recorder("verify", Path(damaged).stem)
+
+
+@pytest.mark.parametrize("size", [1 << 20, PART + (1 << 20)])
+def test_an_object_that_appears_during_an_upload_is_not_overwritten(storage, size):
+    recorder = storage.machine()
+    name, file = record(recorder, size)
+    # Once the server has said that the name is free, or in the middle of the first part.
+    moment = ("down", 0) if size < PART else ("up", 1 << 20)
+    storage.relay.count_afresh((*moment, lambda: storage.put(name, b"another writer")))
+    shutil.copy(file, recorder.folder / "a.vbj")
+    assert "journal conflict" in outcomes(recorder, "push", storage.url, "a.vbj", status=1)
+    assert storage.get(name) == b"another writer"
+
+
+def test_transfers_go_on_where_they_stopped_after_the_server_is_killed(storage):
+    recorder, reader = storage.machine(), storage.machine()
+    name, file = record(recorder, 3 * PART + (2 << 20))
+    for machine, command, way in ((recorder, "push", "up"), (reader, "pull", "down")):
+        storage.relay.count_afresh((way, 2 * PART + (1 << 20), storage.server.kill))
+        assert "does not answer" in machine(command, storage.url, status=2).stderr
+        assert reader.json_lines("ls", "--json") == []
+        assert "does not answer" in reader("verify", storage.url, status=2).stderr
+        storage.server.start()
+        storage.relay.count_afresh()
+        assert "journal copied" in outcomes(machine, command, storage.url)
+        assert storage.relay.passed[way] < file.stat().st_size - PART
+    assert storage.get(name) == file.read_bytes() == (Path(reader.env["VERBATIM_HOME"]) / name).read_bytes()
+
+
+def test_a_running_session_waits_and_a_crashed_one_is_sent(storage):
+    recorder = storage.machine()
+    upstreams = {name: "http://127.0.0.1:9" for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")}
+    command = [recorder.binary, "record", "--", "sh", "-c", "echo ready; cat"]
+    with subprocess.Popen(command, env=recorder.env | upstreams, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+        agent.stdout.readline()
+        assert "journal running" in outcomes(recorder, "push", storage.url)
+        agent.kill()
+    [sent] = [line for line in recorder.json_lines("push", storage.url, "--json") if line["item"] == "journal"]
+    assert (sent["outcome"], sent["verdict"]) == ("copied", "unsealed")
+
+
+def test_wrong_credentials_and_names_are_explained(storage):
+    recorder = storage.machine()
+    record(recorder)
+    for command in ("push", "pull", "verify"):
+        refused = recorder(command, storage.url, env={"AWS_SECRET_ACCESS_KEY": "not-the-secret"}, status=2).stderr
+        assert "check AWS_ACCESS_KEY_ID" in refused and "not-the-secret" not in refused
+    assert "s3://BUCKET/PREFIX" in recorder("push", "evidence", status=2).stderr
+    assert "verbatim pull" in recorder("search", "x", "--in", storage.url, status=2).stderr
