@@ -1,9 +1,10 @@
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust};
+use verbatim_recorder::Spec;
 use verbatim_replayer::audit::{self, ComponentReport, Finding, Flow, Listing, Report, Suggestion, Use, Verdict};
 
 use crate::exit::Exit;
@@ -19,11 +20,14 @@ const MAX_SHOWN: usize = 20;
 Examples:
   verbatim audit incident.vbj
   verbatim audit journals/ --suggest > narrow.toml
-  verbatim audit journals/ --fail-on-refusal")]
+  verbatim audit journals/ --spec narrow.toml --fail-on-refusal")]
 pub struct Arguments {
     #[command(flatten)]
     journals: JournalArguments,
-    /// Print the narrowest spec that allows what the sessions did
+    /// Ask whether the sessions would have fitted this spec's grants instead of their own
+    #[arg(long)]
+    spec: Option<PathBuf>,
+    /// Print the narrowest spec that allows what the sessions did. With --spec, it narrows that spec
     #[arg(long, conflicts_with = "json")]
     suggest: bool,
     /// Exit with 1 if anything was refused, even though the grants held
@@ -39,10 +43,12 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;
+    let spec = arguments.spec.as_deref().map(Spec::load).transpose()?;
+    let grants = spec.as_ref().map(Spec::grants);
     let mut suggestion = Suggestion::default();
     let exit = journals::for_each(&home, &arguments.journals, |path, file| {
         let journal = journals::load(file)?;
-        let report = check(&journal, &trust, None);
+        let report = check(&journal, &trust, grants.as_deref());
         if arguments.suggest {
             suggestion.add(&journal, &report);
             if report.verdict != Verdict::Held {
@@ -61,10 +67,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         Ok(report.verdict.into())
     });
     if arguments.suggest {
-        let Some(text) = suggestion.to_toml() else {
+        let Some(text) = suggestion.to_toml(spec.as_ref()) else {
             output::note("error: there is nothing to suggest, since no confined component ran in these sessions");
             return Ok(exit.max(Exit::CouldNotRun));
         };
+        for conflict in suggestion.conflicts() {
+            output::note(format!("warning: the sessions differ in {}; the first is used", inert_line(&conflict)));
+        }
         output::print(text)?;
     }
     Ok(exit)

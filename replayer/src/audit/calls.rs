@@ -33,9 +33,15 @@ pub(super) fn judge_model(case: &mut Case) {
         _ if matches!(case.effect, Effect::Refused | Effect::Failed) => {}
         None => case.forbid("no model is granted"),
         Some(model) => {
-            case.allow(GrantKind::Model, 0);
-            case.reached(Access::Model, &shown(case.journal, case.step.intent.call.target));
-            case.tally.report.needs.model = Some(model.clone());
+            if let Some(name) = case.text(case.step.intent.call.target, "the model's name") {
+                case.reached(Access::Model, &name);
+                if name == model.name {
+                    case.allow(GrantKind::Model, 0);
+                    case.tally.report.needs.model = Some(model.clone());
+                } else {
+                    case.forbid(&format!("the granted model is {}", model.name));
+                }
+            }
         }
     }
     let is_attempt = |child: u64| case.journal.outline(child).is_some_and(|child| child.kind == Kind::Exchange);

@@ -23,18 +23,13 @@ impl Effect {
     /// The traces of a step count for more than its status.
     pub fn of(journal: &Journal, step: &Step) -> Self {
         let answer = step.answer();
-        let left_the_host =
-            step.facts.iter().any(|fact| !matches!(fact.kind, FactKind::RealPath | FactKind::NewRealPath));
-        let was_dialled = answer.is_some_and(failed_on_the_wire);
+        // A lookup alone carries a name out. A secret is put in before that, so its fact is no such trace.
+        let left_the_host = step.facts.iter().any(|fact| matches!(fact.kind, FactKind::Address | FactKind::Head))
+            || answer.is_some_and(|answer| answer.has_code("dns") || failed_on_the_wire(answer));
         let has_result = answer.is_some_and(|answer| {
             answer.is_ok() || answer.fuel.is_some() || !answer.data.is_empty() || !answer.numbers.is_empty()
         });
-        if left_the_host
-            || was_dialled
-            || has_result
-            || !step.chunks.is_empty()
-            || first_effect(journal, step.intent.step).is_some()
-        {
+        if left_the_host || has_result || !step.chunks.is_empty() || first_effect(journal, step.intent.step).is_some() {
             return Self::Happened;
         }
         match answer.map(|answer| answer.status) {

@@ -16,6 +16,7 @@ mod outside;
 mod pass;
 mod report;
 mod requests;
+mod spelling;
 mod suggest;
 mod tally;
 #[cfg(test)]

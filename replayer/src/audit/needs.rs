@@ -5,21 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use url::Url;
 use verbatim_format::{FolderGrant, HostGrant, ModelGrant, SecretGrant};
 
-use super::hosts::{beneath, exact_pattern, is_ambiguous};
+use super::hosts::{beneath, exact_pattern, is_ambiguous, path_matches};
 
 /// A longer list of path prefixes gives way to shorter prefixes.
 const MAX_PATHS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Needs {
-    /// By where the folder is seen, then where it is.
-    pub folders: BTreeMap<(String, String), FolderNeed>,
-    /// By whether the entry is `local`, its pattern and the method. The empty prefix is the whole host.
-    requests: BTreeMap<(bool, String, String), BTreeSet<String>>,
+    /// By where the folder is seen.
+    pub folders: BTreeMap<String, FolderNeed>,
+    /// Path prefixes. The empty one is the whole host.
+    requests: BTreeMap<Route, BTreeSet<String>>,
     pub secrets: BTreeMap<String, SecretGrant>,
     pub stores: BTreeSet<String>,
     pub env: BTreeMap<String, String>,
     pub model: Option<ModelGrant>,
+    /// What sessions had in two forms, of which a spec can hold only one.
+    pub conflicts: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +32,16 @@ pub(super) struct FolderNeed {
     pub touched: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Route {
+    is_local: bool,
+    host: String,
+    /// None for one that a spec cannot name.
+    method: Option<String>,
+    /// Paths are shortened only among those of one granted prefix, so that none ends up wider than it.
+    granted_prefix: Option<String>,
+}
+
 fn common_folder(one: &str, other: &str) -> String {
     let shared = one.split('/').zip(other.split('/')).take_while(|(one, other)| one == other);
     shared.map(|(part, _)| part).collect::<Vec<_>>().join("/")
@@ -38,20 +50,31 @@ fn common_folder(one: &str, other: &str) -> String {
 impl Needs {
     pub fn folder(&mut self, grant: &FolderGrant, touched: &str, writable: bool) {
         let new = || FolderNeed { grant: FolderGrant { writable, ..grant.clone() }, touched: touched.into() };
-        let known = self.folders.entry((grant.at.clone(), grant.root.clone())).or_insert_with(new);
+        let known = self.folders.entry(grant.at.clone()).or_insert_with(new);
+        if known.grant.root != grant.root {
+            self.conflicts.insert(format!("the folder at {}", grant.at));
+            return;
+        }
         known.grant.writable |= writable;
         known.touched = common_folder(&known.touched, touched);
     }
 
-    /// `local` is the entry that allowed it, if it is one of those.
-    pub fn request(&mut self, local: Option<&str>, method: &str, url: &Url) {
-        let pattern = local.map_or_else(|| exact_pattern(url), String::from);
-        let path = if is_ambiguous(url.path()) { "" } else { url.path().trim_end_matches('/') };
-        self.add_path((local.is_some(), pattern, method.into()), path);
+    /// `entry` is what allowed it.
+    pub fn request(&mut self, entry: &HostGrant, is_local: bool, method: &str, url: &Url) {
+        let route = Route {
+            is_local,
+            host: if is_local { entry.host.clone() } else { exact_pattern(url) },
+            method: (method == method.to_ascii_uppercase()).then(|| method.into()),
+            granted_prefix: entry.paths.iter().find(|prefix| path_matches(prefix, url)).cloned(),
+        };
+        // A spec takes no `*` in a path.
+        let segments: Vec<_> = url.path().split('/').take_while(|segment| !segment.contains('*')).collect();
+        let path = if is_ambiguous(url.path()) { String::new() } else { segments.join("/") };
+        self.add_path(route, path.trim_end_matches('/'));
     }
 
-    fn add_path(&mut self, key: (bool, String, String), path: &str) {
-        let paths = self.requests.entry(key).or_default();
+    fn add_path(&mut self, route: Route, path: &str) {
+        let paths = self.requests.entry(route).or_default();
         if paths.iter().any(|prefix| beneath(prefix, path).is_some()) {
             return;
         }
@@ -69,6 +92,10 @@ impl Needs {
 
     fn add_secret(&mut self, secret: &SecretGrant) {
         let known = self.secrets.entry(secret.name.clone()).or_insert_with(|| secret.clone());
+        if (&known.source, &known.place) != (&secret.source, &secret.place) {
+            self.conflicts.insert(format!("the secret {}", secret.name));
+            return;
+        }
         for host in &secret.hosts {
             if !known.hosts.contains(host) {
                 known.hosts.push(host.clone());
@@ -80,22 +107,37 @@ impl Needs {
         for FolderNeed { grant, touched } in other.folders.values() {
             self.folder(grant, touched, grant.writable);
         }
-        for (key, paths) in &other.requests {
-            paths.iter().for_each(|path| self.add_path(key.clone(), path));
+        for (route, paths) in &other.requests {
+            paths.iter().for_each(|path| self.add_path(route.clone(), path));
         }
         other.secrets.values().for_each(|secret| self.add_secret(secret));
         self.stores.extend(other.stores.iter().cloned());
-        self.env.extend(other.env.clone());
-        self.model = other.model.clone().or(self.model.take());
+        for (name, value) in &other.env {
+            if self.env.entry(name.clone()).or_insert_with(|| value.clone()) != value {
+                self.conflicts.insert(format!("the variable {name}"));
+            }
+        }
+        if other.model.as_ref().is_some_and(|model| self.model.get_or_insert_with(|| model.clone()) != model) {
+            self.conflicts.insert("the model".into());
+        }
     }
 
     /// Methods that needed the same paths share an entry.
-    pub fn hosts(&self, local: bool) -> Vec<HostGrant> {
-        let mut entries = BTreeMap::<_, Vec<_>>::new();
-        for ((_, pattern, method), paths) in self.requests.iter().filter(|((is_local, ..), _)| *is_local == local) {
-            let paths = if paths.contains("") { Vec::new() } else { paths.iter().cloned().collect() };
-            entries.entry((pattern.clone(), paths)).or_default().push(method.clone());
+    pub fn hosts(&self, is_local: bool) -> Vec<HostGrant> {
+        let mut by_method = BTreeMap::<_, BTreeSet<_>>::new();
+        for (route, paths) in self.requests.iter().filter(|(route, _)| route.is_local == is_local) {
+            by_method.entry((&route.host, &route.method)).or_default().extend(paths.iter().cloned());
         }
-        entries.into_iter().map(|((host, paths), methods)| HostGrant { host, methods, paths }).collect()
+        let mut entries = BTreeMap::<_, Vec<_>>::new();
+        for ((host, method), paths) in by_method {
+            let paths = if paths.contains("") { Vec::new() } else { paths.into_iter().collect() };
+            entries.entry((host.clone(), paths)).or_default().push(method.clone());
+        }
+        let grant = |((host, paths), methods): (_, Vec<Option<String>>)| HostGrant {
+            host,
+            methods: methods.into_iter().collect::<Option<_>>().unwrap_or_default(),
+            paths,
+        };
+        entries.into_iter().map(grant).collect()
     }
 }

@@ -17,13 +17,12 @@ pub(super) fn judge_http(case: &mut Case) {
     let request = read_request(case);
     let entry = request.as_ref().map(|(method, url)| hosts::entry_for(case.grants, Some(method), url));
     match (&request, &entry) {
-        // A lookup alone carries the name out.
-        (_, Some(Err(reason))) if case.code() == "dns" && case.effect == Effect::Failed => case.violate(reason),
         (_, Some(Err(reason))) => case.forbid(reason),
         (Some((method, url)), Some(Ok((kind, index)))) if case.effect != Effect::Refused => {
             case.allow(*kind, *index);
-            let local = (*kind == GrantKind::Local).then(|| case.grants.local[*index].host.as_str());
-            case.tally.report.needs.request(local, method, url);
+            let is_local = *kind == GrantKind::Local;
+            let entries = if is_local { &case.grants.local } else { &case.grants.hosts };
+            case.tally.report.needs.request(&entries[*index], is_local, method, url);
         }
         _ => {}
     }
@@ -75,7 +74,7 @@ fn read_request(case: &mut Case) -> Option<(String, Url)> {
     };
     let (method, url) = split_target(&target);
     let url = Url::parse(url).ok();
-    if url.is_none() && (case.effect == Effect::Happened || case.code() == "dns") {
+    if url.is_none() && case.effect == Effect::Happened {
         case.doubt("the URL is not understood");
     }
     Some((method.into(), url?))
@@ -105,7 +104,7 @@ fn dialled(case: &mut Case, url: Option<&Url>) -> Vec<SocketAddr> {
     addresses
 }
 
-/// A secret can be swapped in before a lookup that then fails.
+/// As when the lookup failed.
 fn was_never_sent(case: &Case) -> bool {
     let has_response = !case.step.chunks.is_empty() || case.step.facts(FactKind::Head).next().is_some();
     !has_response

@@ -2,19 +2,25 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Digest, Gate, HostGrant, Journal, Limits, Role, SecretGrant, SecretPlace, SecretSource};
+use verbatim_format::{Digest, Gate, HostGrant, Journal, Kind, Limits, Role, SecretGrant, SecretPlace, SecretSource};
+use verbatim_recorder::spec::{Part, Source};
+use verbatim_recorder::{Spec, builtin};
 
 use super::needs::{FolderNeed, Needs};
 use super::report::{Report, Verdict};
+use super::spelling::{inline, key, list, quote, size, time};
 
-/// The built-in components of this release.
-const BUILT_IN: [(&str, &[u8]); 0] = [];
+/// No spec is larger.
+const MAX_SETTINGS: u64 = 4 << 20;
 
 #[derive(Default)]
 pub struct Suggestion {
     name: String,
     sessions: u64,
+    /// What the last harness was run with.
+    settings: String,
     /// By the name of the component's table.
     members: BTreeMap<String, Member>,
 }
@@ -29,11 +35,15 @@ struct Member {
 }
 
 impl Suggestion {
-    /// `report` is the journal's audit against its own grants. A broken journal adds nothing.
+    /// `report` is the journal's audit. A broken journal adds nothing.
     pub fn add(&mut self, journal: &Journal, report: &Report) {
         let Some(start) = journal.start().filter(|_| report.verdict != Verdict::Broken) else { return };
         self.name = start.name;
         self.sessions += 1;
+        let is_run = |step: &u64| journal.outline(*step).is_some_and(|step| step.kind == Kind::Run);
+        if let Some(run) = journal.children(None).into_iter().find(is_run).and_then(|run| journal.step(run).ok()) {
+            self.settings = journal.read_text(run.intent.call.data, MAX_SETTINGS).unwrap_or_default();
+        }
         for component in &report.components {
             let is_used = component.calls > 0 || component.reach.iter().any(|reach| reach.count > 0);
             let Some(grants) = component.grants.as_ref().filter(|_| is_used) else { continue };
@@ -56,36 +66,59 @@ impl Suggestion {
         }
     }
 
-    /// None if no confined component did anything.
-    pub fn to_toml(&self) -> Option<String> {
+    /// None if no confined component did anything. `spec` adds what no journal holds, such as where files are.
+    pub fn to_toml(&self, spec: Option<&Spec>) -> Option<String> {
         let mut lines = vec![
             format!("# The narrowest grants that allow what {} did.", count(self.sessions, "session")),
-            format!("name = {}", quote(&self.name)),
+            format!("name = {}", quote(spec.map_or(&self.name, |spec| &spec.name))),
         ];
         if let Some(model) = self.members.values().find_map(|member| member.needs.model.as_ref()) {
-            lines.push("\n[model]".into());
-            lines.push(format!("api = {}", serde_json::json!(model.api)));
+            lines.push(format!("\n[model]\napi = {}", serde_json::json!(model.api)));
             lines.push(format!("url = {}\nname = {}", quote(&model.url), quote(&model.name)));
-            lines.push("# key = { env = \"…\" }  # a journal does not say where the key came from".into());
+            match spec.and_then(|spec| spec.model.as_ref()) {
+                Some(model) => {
+                    lines.extend(model.key.iter().map(|key| format!("key = {{ {} }}", source_pair(key))));
+                    lines.push(format!("retries = {}\ntimeout = {}", model.retries, time(model.timeout.as_millis())));
+                }
+                None => lines.push("# key = { env = \"VARIABLE\" }  # no journal says where the key came from".into()),
+            }
         }
         for (table, member) in &self.members {
             lines.push(format!("\n[{table}]"));
-            member.write(&mut lines);
+            let mut parts = spec.into_iter().flat_map(|spec| spec.harness.iter().chain(&spec.tools));
+            let part = parts.find(|part| part.name == member.name);
+            lines.push(member.component_line(part));
+            let wit = part.and_then(|part| part.wit.as_ref());
+            lines.extend(wit.map(|path| format!("wit = {}", quote(&path.to_string_lossy()))));
+            if table == "harness" {
+                lines.extend(settings_lines(spec.map_or(&self.settings, |spec| &spec.settings)));
+            }
+            member.write_grants(&mut lines);
         }
         (!self.members.is_empty()).then(|| lines.join("\n"))
+    }
+
+    /// What the sessions had in several forms. The first is suggested, so the others will not fit.
+    pub fn conflicts(&self) -> impl Iterator<Item = String> {
+        let members = self.members.values();
+        members.flat_map(|member| member.needs.conflicts.iter().map(|what| format!("{what} of {}", member.name)))
     }
 }
 
 impl Member {
-    fn write(&self, lines: &mut Vec<String>) {
-        lines.push(match BUILT_IN.iter().find(|(_, code)| Some(Digest::of(code)) == self.digest) {
-            Some((name, _)) => format!("component = {}", quote(name)),
-            None => {
-                let digest =
-                    self.digest.map(|digest| format!("  # the file whose BLAKE3 is {digest}")).unwrap_or_default();
-                format!("component = {}{digest}", quote(&format!("{}.wasm", self.name)))
-            }
-        });
+    fn component_line(&self, part: Option<&Part>) -> String {
+        let known = match part.map(|part| &part.source) {
+            Some(Source::Builtin(builtin)) => Some(builtin.name.into()),
+            Some(Source::File(path)) => Some(path.to_string_lossy()),
+            None => self.digest.as_ref().and_then(builtin::name_of).map(Into::into),
+        };
+        let hint =
+            self.digest.filter(|_| known.is_none()).map(|digest| format!("  # the file whose BLAKE3 is {digest}"));
+        let component = known.unwrap_or_else(|| format!("{}.wasm", self.name).into());
+        format!("component = {}{}", quote(&component), hint.unwrap_or_default())
+    }
+
+    fn write_grants(&self, lines: &mut Vec<String>) {
         let needs = &self.needs;
         let mut add_rows = |name: &str, rows: Vec<String>| {
             if !rows.is_empty() {
@@ -118,15 +151,28 @@ fn folder_row(FolderNeed { grant, touched }: &FolderNeed) -> String {
 }
 
 fn host_row(grant: &HostGrant) -> String {
-    let paths = if grant.paths.is_empty() { String::new() } else { format!(", paths = {}", list(&grant.paths)) };
-    format!("{{ host = {}, methods = {}{paths} }},", quote(&grant.host), list(&grant.methods))
+    let limits =
+        [("methods", &grant.methods), ("paths", &grant.paths)].into_iter().filter(|(_, items)| !items.is_empty());
+    let limits: String = limits.map(|(name, items)| format!(", {name} = {}", list(items))).collect();
+    format!("{{ host = {}{limits} }},", quote(&grant.host))
+}
+
+fn source_pair(source: &SecretSource) -> String {
+    match source {
+        SecretSource::Env(name) => format!("env = {}", quote(name)),
+        SecretSource::File(path) => format!("file = {}", quote(path)),
+    }
+}
+
+/// Only these keys, so that a journal cannot pass a grant off as a setting.
+fn settings_lines(settings: &str) -> Vec<String> {
+    let settings: Value = serde_json::from_str(settings).unwrap_or_default();
+    let line = |name| Some(format!("{name} = {}", inline(settings.get(name)?)));
+    ["system", "max_steps", "options"].into_iter().filter_map(line).collect()
 }
 
 fn secret_line(secret: &SecretGrant) -> String {
-    let source = match &secret.source {
-        SecretSource::Env(name) => format!("env = {}", quote(name)),
-        SecretSource::File(path) => format!("file = {}", quote(path)),
-    };
+    let source = source_pair(&secret.source);
     let place = match &secret.place {
         SecretPlace::Header(name) => format!("header = {}", quote(name)),
         SecretPlace::Query(name) => format!("query = {}", quote(name)),
@@ -145,32 +191,15 @@ fn wider(one: Limits, other: Limits) -> Limits {
     }
 }
 
-fn limit_values(Limits { memory, time, fuel, handles, body, journal }: Limits) -> [(&'static str, String); 6] {
+fn limit_values(
+    Limits { memory, time: milliseconds, fuel, handles, body, journal }: Limits,
+) -> [(&'static str, String); 6] {
     [
-        ("memory", format!("\"{memory}B\"")),
-        ("time", format!("\"{time}ms\"")),
+        ("memory", size(memory)),
+        ("time", time(milliseconds.into())),
         ("fuel", fuel.to_string()),
         ("handles", handles.to_string()),
-        ("body", format!("\"{body}B\"")),
-        ("journal", format!("\"{journal}B\"")),
+        ("body", size(body)),
+        ("journal", size(journal)),
     ]
-}
-
-/// A TOML string with the same value and nothing in it that a terminal acts on. The `toml` crate keeps U+202E raw.
-fn quote(text: &str) -> String {
-    let escape = |letter: char| match (letter, letter.to_string()) {
-        ('"' | '\\', _) => format!("\\{letter}"),
-        (_, plain) if inert_line(&plain) == plain => plain,
-        _ => format!("\\U{:08X}", u32::from(letter)),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
-}
-
-fn key(name: &str) -> String {
-    let is_bare = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    if is_bare { name.into() } else { quote(name) }
-}
-
-fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    format!("[{}]", items.into_iter().map(|item| quote(item.as_ref())).collect::<Vec<_>>().join(", "))
 }

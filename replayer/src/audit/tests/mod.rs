@@ -6,6 +6,7 @@ mod flows;
 mod others;
 mod outside;
 mod requests;
+mod suggest;
 
 use std::sync::Arc;
 

@@ -94,3 +94,11 @@ fn the_model_is_reached_only_at_its_url() {
     assert_says(asked(Some("POST http://127.0.0.1:8080/admin")), "violated", "the model's URL");
     assert_says(asked(None), "unproven", "not recorded");
 }
+
+#[test]
+fn a_secret_in_a_request_that_was_then_refused_went_nowhere() {
+    let facts = [(FactKind::Secret, "TOKEN header:authorization")];
+    assert_held(outcome(network(), |scene| {
+        _ = scene.effect(http("GET https://api.example/"), &facts, denied("blocked-address"))
+    }));
+}
