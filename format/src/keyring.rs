@@ -53,9 +53,6 @@ fn add_line(path: &Path, line: &str) -> Result<(), HomeError> {
 }
 
 impl Home {
-    /// What must be taken out of the environment of a process that is recorded.
-    pub const KEY_VARIABLES: [&str; 2] = [KEY_VARIABLE, KEY_FILE_VARIABLE];
-
     /// Files with secrets of the home's own that may lie outside it.
     pub fn key_files(&self) -> Vec<PathBuf> {
         let supplied = if let KeySource::File(path) = &self.key_source { Some(path.clone()) } else { None };

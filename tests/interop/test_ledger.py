@@ -13,19 +13,9 @@ from pathlib import Path
 import pytest
 from conftest import TOOLS, free_port
 
-SPEC = """
-name = "ledger"
-[tools.files]
-component = "builtin:files"
-folders = [{ path = "notes", at = "/notes" }]
-"""
-
 
 def record(verbatim, **options):
-    if not (verbatim.folder / "notes").exists():
-        (verbatim.folder / "notes").mkdir()
-        (verbatim.folder / "spec.toml").write_text(SPEC)
-    verbatim("call", "spec.toml", "files.list", '{"path": "/notes"}', **options)
+    verbatim("mcp", "--", "cat", **options)
 
 
 def keep(verbatim, name, *arguments, **options):

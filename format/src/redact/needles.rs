@@ -7,7 +7,7 @@ use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use serde::Serialize;
 
-use super::RedactError;
+use super::{RedactError, secrets};
 
 /// Long content is looked for in blocks, so that it is found when it was cut short or had lines numbered.
 const BLOCK: usize = 32;
@@ -143,7 +143,10 @@ impl Needles {
         if !self.patterns.is_empty() {
             for index in self.any_pattern.matches(text) {
                 let (cause, regex) = &self.patterns[index];
-                regex.find_iter(text).filter(|hit| !hit.is_empty()).for_each(|hit| found(*cause, hit.range()));
+                let is_harmless = |hit: &[u8]| matches!(cause, Cause::Secret(_)) && secrets::is_placeholder(hit);
+                for hit in regex.find_iter(text).filter(|hit| !hit.is_empty() && !is_harmless(hit.as_bytes())) {
+                    found(*cause, hit.range());
+                }
             }
         }
         self.content.find_blocks(text, found);

@@ -28,3 +28,10 @@ const KINDS: [(&str, &str); 14] = [
 pub(super) fn patterns<'a>() -> impl Iterator<Item = (Cause, &'a str)> {
     KINDS.into_iter().map(|(kind, pattern)| (Cause::Secret(kind), pattern))
 }
+
+/// What the host gives components and recorded processes in place of a secret.
+pub(super) fn is_placeholder(text: &[u8]) -> bool {
+    ["verbatim-secret-", "sk-verbatim-placeholder-"]
+        .iter()
+        .any(|mark| memchr::memmem::find(text, mark.as_bytes()).is_some())
+}

@@ -213,6 +213,7 @@ fn the_scan_suspects_each_kind_of_secret_and_no_ordinary_text() {
         json!({"client_secret": &tail[..12]}).to_string(),
     ]);
     let ordinary = [
+        "authorization: Bearer verbatim-secret-0123456789abcdef",
         "a risk-assessment-of-the-quarterly-results and task-0123456789abcdefghijklmnop",
         "password = input(); api_key = os.environ['OPENAI_API_KEY']; secret: ${{ secrets.TOKEN2 }}",
         "https://example.com:8443/a@b and postgres://app:${PASSWORD}@db and Authorization: Bearer $TOKEN",
