@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use verbatim_format::Verdict;
+use verbatim_replayer::replay;
 
 /// Ordered so that the greatest of several is the one to exit with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +34,16 @@ impl From<Verdict> for Exit {
             Verdict::Intact => Self::Yes,
             Verdict::Broken | Verdict::Conflict => Self::No,
             Verdict::Redacted | Verdict::Unsealed | Verdict::Untrusted | Verdict::Unsupported => Self::Unproven,
+        }
+    }
+}
+
+impl From<replay::Verdict> for Exit {
+    fn from(verdict: replay::Verdict) -> Self {
+        match verdict {
+            replay::Verdict::Matched => Self::Yes,
+            replay::Verdict::Diverged | replay::Verdict::Broken => Self::No,
+            replay::Verdict::Incomplete => Self::Unproven,
         }
     }
 }

@@ -1,9 +1,11 @@
 //! The command line. Commands parse arguments and print; the work is in the other crates.
 
 mod commands;
+mod console;
 mod exit;
 mod journals;
 mod output;
+mod sessions;
 
 use std::process::ExitCode;
 

@@ -66,22 +66,13 @@ impl Engine {
     }
 
     pub fn load(&self, name: &str, code: &[u8]) -> Result<Arc<Program>> {
-        self.load_by_digest(name, Digest::of(code), || Ok(code))
-    }
-
-    /// `code` is asked for only by the first to load that digest, and must match it.
-    pub fn load_by_digest<C: AsRef<[u8]>>(
-        &self,
-        name: &str,
-        digest: Digest,
-        code: impl FnOnce() -> Result<C>,
-    ) -> Result<Arc<Program>> {
+        let digest = Digest::of(code);
         let slot = self.programs.lock().unwrap().entry(digest).or_default().clone();
         let mut slot = slot.lock().unwrap();
         if let Some(program) = &*slot {
             return Ok(program.clone());
         }
-        let component = self.compile(name, digest, code()?.as_ref())?;
+        let component = self.compile(name, digest, code)?;
         let linked = self.linker.instantiate_pre(&component).map_err(plain).context(
             "it needs an import that Verbatim does not offer; there are WASI 0.2, wasi:keyvalue and verbatim:agent",
         )?;
@@ -104,8 +95,7 @@ impl Engine {
         let _progress = (self.on_compile)(name);
         let component = Component::from_binary(engine, code).map_err(plain).context("it is not a valid component")?;
         if let (Some(path), Ok(compiled)) = (cached, component.serialize()) {
-            let _ = std::fs::remove_file(&path);
-            let _ = os::write_new(&path, &compiled);
+            let _ = os::replace(&path, &compiled);
         }
         Ok(component)
     }
@@ -119,7 +109,7 @@ impl Engine {
 
 #[expect(unsafe_code)]
 fn load_compiled(engine: &wasmtime::Engine, path: &Path) -> Option<Component> {
-    // SAFETY: only `compile` writes these files, each whole and once, in an owner-only folder that no grant may reach.
+    // SAFETY: only `compile` writes these files, and never in place, in an owner-only folder that no grant may reach.
     unsafe { Component::deserialize_file(engine, path) }.ok()
 }
 

@@ -58,18 +58,21 @@ impl Stop {
         Self::of(answer).filter(|_| answer.status == Status::Denied || !matches!(op, Op::Tool | Op::Http { .. }))
     }
 
+    /// As a spec spells it.
+    pub fn limit_name(self) -> &'static str {
+        if self == Self::Handles { "handles" } else { self.code().trim_end_matches("-limit") }
+    }
+
     pub fn answer(self, status: Status, limits: &Limits) -> Answer {
-        let (name, limit) = match self {
+        let limit = match self {
             Self::Interrupted => return Answer::failure(status, self.code(), "the session was interrupted"),
-            Self::Time => {
-                ("time", humantime::format_duration(std::time::Duration::from_millis(limits.time)).to_string())
-            }
-            Self::Memory => ("memory", ByteSize(limits.memory).to_string()),
-            Self::Fuel => ("fuel", limits.fuel.to_string()),
-            Self::Handles => ("handles", limits.handles.to_string()),
-            Self::Body => ("body", ByteSize(limits.body).to_string()),
-            Self::Journal => ("journal", ByteSize(limits.journal).to_string()),
+            Self::Time => humantime::format_duration(std::time::Duration::from_millis(limits.time)).to_string(),
+            Self::Memory => ByteSize(limits.memory).to_string(),
+            Self::Fuel => limits.fuel.to_string(),
+            Self::Handles => limits.handles.to_string(),
+            Self::Body => ByteSize(limits.body).to_string(),
+            Self::Journal => ByteSize(limits.journal).to_string(),
         };
-        Answer::failure(status, self.code(), format!("stopped at its `{name}` limit of {limit}"))
+        Answer::failure(status, self.code(), format!("stopped at its `{}` limit of {limit}", self.limit_name()))
     }
 }

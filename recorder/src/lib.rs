@@ -2,6 +2,7 @@
 
 pub mod approvals;
 pub mod builtin;
+pub mod demo;
 pub mod engine;
 pub mod exchange;
 pub mod gate;

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
+use verbatim_format::text::inert_line;
 
 /// Letters shown of one value, and how many of them come before the first that differs.
 const SHOWN: usize = 160;
@@ -17,6 +18,15 @@ pub struct Difference {
     /// About how many bytes differ.
     #[serde(skip)]
     pub weight: usize,
+}
+
+/// Three inert lines.
+impl std::fmt::Display for Difference {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let [one, other] =
+            [&self.recorded, &self.replayed].map(|side| inert_line(side.as_deref().unwrap_or("(nothing)")));
+        write!(formatter, "{}\n  - {one}\n  + {other}", inert_line(&self.path))
+    }
 }
 
 /// The first `limit` differences, in the order of the recorded value.

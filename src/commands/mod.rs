@@ -19,18 +19,32 @@ mod pull;
 mod push;
 mod search;
 
+mod call;
+mod demo;
+mod diff;
+mod fork;
+mod init;
 mod mcp;
 mod record;
 mod replay;
 mod replay_process;
+mod resume;
+mod run;
 
 mod verify;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Demo(demo::Arguments),
+    Init(init::Arguments),
+    Run(run::Arguments),
+    Call(call::Arguments),
     Record(record::Arguments),
     Mcp(mcp::Arguments),
     Replay(replay::Arguments),
+    Fork(fork::Arguments),
+    Resume(resume::Arguments),
+    Diff(diff::Arguments),
 
     Verify(verify::Arguments),
 
@@ -55,6 +69,13 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<Exit> {
         match self {
+            Self::Demo(arguments) => demo::run(arguments),
+            Self::Init(arguments) => init::run(arguments),
+            Self::Run(arguments) => run::run(arguments),
+            Self::Call(arguments) => call::run(arguments),
+            Self::Fork(arguments) => fork::run(arguments),
+            Self::Resume(arguments) => resume::run(arguments),
+            Self::Diff(arguments) => diff::run(arguments),
             Self::Record(arguments) => record::run(arguments),
             Self::Mcp(arguments) => mcp::run(arguments),
             Self::Replay(arguments) => replay::run(arguments),

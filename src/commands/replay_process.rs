@@ -77,8 +77,7 @@ pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json
     }
     Ok(match report.verdict {
         Verdict::Matched => Exit::Passed(report.status.unwrap_or_default()),
-        Verdict::Diverged | Verdict::Broken => Exit::No,
-        Verdict::Incomplete => Exit::Unproven,
+        verdict => verdict.into(),
     })
 }
 
@@ -98,8 +97,7 @@ fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
 }
 
 fn describe(path: &Path, report: &Report) -> String {
-    let verdict = serde_json::json!(report.verdict);
-    let mut lines = vec![output::headline(verdict.as_str().unwrap_or_default(), path)];
+    let mut lines = vec![output::headline(report.verdict.name(), path)];
     lines.extend(report.reason.as_deref().map(|reason| inert_line(reason).into_owned()));
     let Some(status) = report.status else { return format!("{}\n  The command was not run.", lines.join("\n  ")) };
     let recorded = count(report.recorded_calls, "recorded call");

@@ -30,7 +30,6 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 /// Opens a journal as `verbatim view JOURNAL` does.
-#[allow(dead_code)]
 pub fn open(path: &Path) -> Result<Exit> {
     let home = Home::from_environment()?;
     let trust = home.trust()?;

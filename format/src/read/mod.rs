@@ -241,9 +241,14 @@ impl Journal {
         Ok(())
     }
 
-    /// What a fork at `step` carries: the frames up to the first checkpoint that covers all of that step and every
-    /// earlier one, and the notes for what is erased in them.
+    /// What a fork carries that inherits all of `step` and of every earlier step.
     pub fn signed_prefix(&self, step: u64) -> Result<(Parent, Vec<u8>), ReadError> {
+        let frame = self.index.read().unwrap().last_frame_through(step);
+        self.signed_prefix_through(frame, step)
+    }
+
+    /// The frames up to the first checkpoint that covers `frame`, and the notes for what is erased in them.
+    pub fn signed_prefix_through(&self, frame: u64, step: u64) -> Result<(Parent, Vec<u8>), ReadError> {
         let findings = self.findings.read().unwrap().clone();
         let start = findings.start.filter(|_| findings.proven.frame > 0);
         let start = start.ok_or_else(|| ReadError::Malformed("nothing in it is signed".into()))?;
@@ -254,7 +259,7 @@ impl Journal {
             )));
         }
         let own_frames = start.parent.map_or(0, |parent| parent.frames) + 1;
-        let needed = self.index.read().unwrap().last_frame_through(step).min(findings.proven.frame - 1);
+        let needed = frame.min(findings.proven.frame - 1);
         let (mut bytes, mut frames, mut chain, mut is_done) = (Vec::new(), 0, Chain::default(), false);
         let mut unnamed = std::collections::HashSet::new();
         self.for_each_frame(|number, frame| {

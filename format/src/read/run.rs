@@ -181,13 +181,14 @@ impl Journal {
         })
     }
 
-    /// For display: up to `length` bytes from `offset`, marked as [`Self::read_marked`] does.
+    /// Up to `length` bytes from `offset`.
+    pub fn read_part(&self, body: Body, offset: u64, length: u64) -> Result<Vec<u8>, ReadError> {
+        part(body, offset, length, |body| self.read(body))
+    }
+
+    /// For display: as [`Self::read_part`], but marked as [`Self::read_marked`] does.
     pub fn read_window(&self, body: Body, offset: u64, length: u64) -> Result<Vec<u8>, ReadError> {
-        if body.span == piece::PADDED_SPAN as u64 {
-            return Ok(self.read_marked(body)?.into_iter().skip(offset as usize).take(length as usize).collect());
-        }
-        let offset = offset.min(body.span);
-        self.read_marked(Body { start: body.start + offset, span: length.min(body.span - offset) })
+        part(body, offset, length, |body| self.read_marked(body))
     }
 
     /// For display: the start of a body as text.
@@ -200,4 +201,17 @@ impl Journal {
         let tiny = (body.span == piece::PADDED_SPAN as u64).then(|| self.read(body).ok()).flatten();
         tiny.map_or(body.span, |bytes| bytes.len() as u64)
     }
+}
+
+fn part(
+    body: Body,
+    offset: u64,
+    length: u64,
+    read: impl Fn(Body) -> Result<Vec<u8>, ReadError>,
+) -> Result<Vec<u8>, ReadError> {
+    if body.span == piece::PADDED_SPAN as u64 {
+        return Ok(read(body)?.into_iter().skip(offset as usize).take(length as usize).collect());
+    }
+    let offset = offset.min(body.span);
+    read(Body { start: body.start + offset, span: length.min(body.span - offset) })
 }

@@ -34,6 +34,8 @@ pub(super) struct Transfer {
     head: Option<Head>,
     unread: VecDeque<u8>,
     end: Option<Answer>,
+    /// The component has heard that it failed.
+    is_failure_told: bool,
 }
 
 impl Transfer {
@@ -43,7 +45,7 @@ impl Transfer {
 
     /// One that another session made.
     pub fn recorded(step: u64, head: Option<Head>, body: Vec<u8>, end: Answer) -> Self {
-        Self { step: Some(step), running: None, head, unread: body.into(), end: Some(end) }
+        Self { step: Some(step), head, unread: body.into(), end: Some(end), ..Self::default() }
     }
 
     pub fn lost() -> Answer {
@@ -78,8 +80,9 @@ impl Transfer {
     }
 
     /// A refusal is recorded once, on the request's own step; to those who ask after it, it is an error.
-    fn failure(&self) -> Option<Answer> {
-        let end = self.end.as_ref().filter(|end| !end.is_ok())?;
+    fn failure(&mut self) -> Option<Answer> {
+        let end = self.end.as_ref().filter(|end| !end.is_ok() && self.unread.is_empty())?;
+        self.is_failure_told = true;
         Some(Answer { status: Status::Error, numbers: Vec::new(), ..end.clone() })
     }
 
@@ -93,7 +96,7 @@ impl Transfer {
 
     pub fn receive(&mut self, length: usize) -> Answer {
         self.take_in(&mut Context::from_waker(Waker::noop()));
-        if let Some(failure) = self.failure().filter(|_| self.unread.is_empty()) {
+        if let Some(failure) = self.failure() {
             return failure;
         }
         let mut bytes = vec![0; length.min(self.unread.len())];
@@ -110,7 +113,7 @@ impl Transfer {
             self.take_in(&mut Context::from_waker(Waker::noop()));
         }
         let answer = match (self.end, stop) {
-            (Some(end), _) if !end.is_ok() => end,
+            (Some(end), _) if !end.is_ok() && (self.is_failure_told || self.head.is_none()) => end,
             (_, Some(stop)) => Answer::failure(Status::Incomplete, stop.code(), "its component was stopped"),
             _ if self.head.is_some() => Answer::default(),
             _ => Answer::failure(Status::Incomplete, "abandoned", "the component did not wait for the response"),

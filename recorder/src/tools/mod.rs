@@ -162,7 +162,7 @@ pub fn tool_call(call: ToolCall) -> Call {
 }
 
 /// The name that the caller gave.
-pub(crate) fn requested_name(call: &Call) -> String {
+pub fn requested_name(call: &Call) -> String {
     let detail: Value = serde_json::from_slice(&call.detail).unwrap_or_default();
     detail["name"].as_str().unwrap_or_default().to_owned()
 }

@@ -24,15 +24,7 @@ pub use self::rules::{PRESETS, Rules};
 use self::script::Script;
 pub use self::tape::Unused;
 use self::tape::{Route, Tape};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Matched,
-    Diverged,
-    Broken,
-    Incomplete,
-}
+pub use crate::replay::Verdict;
 
 #[derive(Debug, Serialize)]
 pub struct Report {

@@ -1,0 +1,70 @@
+//! Puts steps of the parent on the new journal, marked as inherited and under the parent's own declarations.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use verbatim_format::{Declaration, Fact, ReadError, Step, Writer};
+
+use super::Plan;
+
+pub(super) struct Heir {
+    pub plan: Plan,
+    pub writer: Arc<Writer>,
+    /// The parent's components, by their numbers there and here.
+    declared: Mutex<BTreeMap<u32, u32>>,
+}
+
+impl Heir {
+    pub fn new(plan: Plan, writer: Arc<Writer>) -> Self {
+        Self { plan, writer, declared: Mutex::default() }
+    }
+
+    pub fn component(&self, id: u32) -> Result<u32> {
+        let (journal, mut declared) = (&self.plan.journal, self.declared.lock().unwrap());
+        if let Some(own) = declared.get(&id) {
+            return Ok(*own);
+        }
+        let component = journal.component(id).context("a step's component is not declared")?;
+        let code = match journal.read_code(&component) {
+            Err(ReadError::Erased) => None,
+            code => code?,
+        };
+        let (name, role, origin, digest) = (&component.name, component.role, component.origin, component.digest);
+        let (code, grants) = (&code.unwrap_or_default(), journal.read_grants(&component)?);
+        let own = self.writer.declare(Declaration { name, role, origin, digest, code, grants: grants.as_ref() })?;
+        Ok(*declared.entry(id).or_insert(own))
+    }
+
+    /// Copies a step's intent, and gives its new number.
+    pub fn begin(&self, step: &Step, parent: Option<u64>) -> Result<u64> {
+        Ok(self.writer.begin_stored(parent, self.component(step.intent.component)?, step.intent.call.clone(), true)?)
+    }
+
+    /// Copies the facts of a step and the finished steps beneath it.
+    pub fn copy_evidence(&self, step: &Step, own: u64) -> Result<()> {
+        let journal = &self.plan.journal;
+        // By their bytes: a request's facts may come after the frames that are carried.
+        for Fact { kind, value, .. } in &step.facts {
+            self.writer.fact(own, *kind, &journal.read_marked(*value)?)?;
+        }
+        let beneath = journal.children(Some(step.intent.step)).into_iter();
+        beneath.filter(|child| self.plan.is_settled(*child)).try_for_each(|child| self.copy(child, Some(own)))
+    }
+
+    /// Copies all else of a finished step whose intent is copied.
+    pub fn finish(&self, step: &Step, own: u64) -> Result<()> {
+        self.copy_evidence(step, own)?;
+        step.chunks.iter().try_for_each(|chunk| self.writer.chunk_stored(own, chunk.data))?;
+        Ok(self.writer.finish_stored(own, step.answer().context("the step has no outcome")?.clone())?)
+    }
+
+    pub fn copy(&self, number: u64, parent: Option<u64>) -> Result<()> {
+        const MAX_DEPTH: usize = 16;
+        let journal = &self.plan.journal;
+        let depth = std::iter::successors(Some(number), |step| journal.outline(*step)?.parent).take(MAX_DEPTH).count();
+        anyhow::ensure!(depth < MAX_DEPTH, "its steps are nested more deeply than any session's");
+        let step = journal.step(number)?;
+        self.finish(&step, self.begin(&step, parent)?)
+    }
+}

@@ -1,0 +1,183 @@
+//! A tape that hands over to the live line.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use verbatim_format::http::Head;
+use verbatim_format::{Answer, Call, FactKind, Kind, Op, Status, Step};
+use verbatim_recorder::gate::{Alarm, Line};
+use verbatim_recorder::live::{Live, PastResponse, in_parallel};
+use verbatim_recorder::session::Job;
+
+use super::Choice;
+use super::inherit::Heir;
+use crate::replay::Execution;
+
+struct Forking {
+    heir: Arc<Heir>,
+    execution: Execution,
+    /// Empty once the line is live.
+    remaining: VecDeque<u64>,
+    /// The requests whose responses the record has to their end.
+    received_whole: BTreeSet<u32>,
+    live: Live,
+}
+
+/// Runs a job that the parent began as step `recorded`.
+pub(super) fn run(job: Job, heir: &Arc<Heir>, recorded: u64) -> Result<Answer> {
+    let journal = &heir.plan.journal;
+    let step = journal.step(recorded)?;
+    let component = journal.component(step.intent.component).context("a step's component is not declared")?;
+    let execution = Execution::new(journal, step, &component)?;
+    let remaining: VecDeque<_> = execution.effects().filter(|step| *step <= heir.plan.proven_steps).collect();
+    let mut received_whole = BTreeSet::new();
+    for number in remaining.iter().filter(|step| journal.outline(**step).is_some_and(|step| step.kind == Kind::Receive))
+    {
+        let step = journal.step(*number)?;
+        if let (Op::Receive { request, .. }, Some(answer)) = (&step.intent.call.op, step.answer()) {
+            received_whole.extend((answer.numbers == [1]).then_some(request));
+        }
+    }
+    job.run_through(|live| Box::new(Forking { heir: heir.clone(), execution, remaining, received_whole, live }))
+}
+
+fn unknown_outcome() -> Answer {
+    Answer::failure(
+        Status::Incomplete,
+        "unknown-outcome",
+        "the session was cut off here; this may or may not have happened",
+    )
+}
+
+impl Forking {
+    /// The next recorded step, if it is before the cut and is this call.
+    fn follow(&mut self, call: &Call) -> Result<Option<Step>> {
+        let Some(number) = self.remaining.pop_front_if(|step| self.heir.plan.is_before_cut(*step)) else {
+            return Ok(None);
+        };
+        let step = self.execution.journal.step(number)?;
+        let recorded = self.execution.recorded_call(&step).with_context(|| format!("cannot follow step {number}"))?;
+        self.execution.compare(number, &recorded, call)?;
+        Ok(Some(step))
+    }
+
+    /// Records the answer that the user gave for this call, if it is the one at the cut.
+    fn supply(&mut self, call: &Call) -> Result<Option<Answer>> {
+        let plan = &self.heir.plan;
+        let at_cut = self.remaining.pop_front().filter(|step| Some(*step) == plan.cut);
+        let (Some(number), Some(answer)) = (at_cut, &plan.supplied) else { return Ok(None) };
+        let step = plan.journal.step(number)?;
+        self.execution.compare(number, &self.execution.recorded_call(&step)?, call)?;
+        let scrubber = self.live.session().workload().scrubber();
+        let answer =
+            Answer { data: scrubber.scrub(&answer.data), message: scrubber.scrub(&answer.message), ..answer.clone() };
+        let (caller, component) = (self.live.caller().step, self.heir.component(step.intent.component)?);
+        let own = self.heir.writer.begin(Some(caller), component, &plan.journal.read_call(&step.intent.call)?)?;
+        self.heir.writer.finish(own, &answer)?;
+        Ok(Some(answer))
+    }
+
+    fn inherit_request(&mut self, request: u32, step: &Step) -> Result<Answer> {
+        let (journal, plan) = (&self.execution.journal, &self.heir.plan);
+        let own = self.heir.begin(step, Some(self.live.caller().step))?;
+        self.heir.copy_evidence(step, own)?;
+        let head = step.facts(FactKind::Head).next().map(|head| journal.read(head)).transpose()?;
+        let end = match step.answer().filter(|_| plan.is_settled(step.intent.step)) {
+            Some(answer) if !answer.is_ok() => journal.read_answer(answer)?,
+            _ if self.received_whole.contains(&request) => Answer::default(),
+            Some(_) => Answer::error("cut", "the journal holds no more of this response"),
+            None => unknown_outcome(),
+        };
+        let response =
+            PastResponse { head: head.as_deref().and_then(Head::decode), body: journal.read_stream(step)?, end };
+        self.live.inherit_request(request, own, response);
+        self.execution.answer(step)
+    }
+
+    fn go_live(&mut self, call: Call) -> Result<Answer> {
+        self.remaining.clear();
+        self.live.effect(call)
+    }
+}
+
+impl Line for Forking {
+    fn effect(&mut self, call: Call) -> Result<Answer> {
+        let Some(step) = self.follow(&call)? else {
+            let supplied = self.supply(&call)?;
+            self.remaining.clear();
+            return supplied.map_or_else(|| self.live.effect(call), Ok);
+        };
+        let (heir, number, parent) = (self.heir.clone(), step.intent.step, Some(self.live.caller().step));
+        match (&call.op, heir.plan.is_settled(number), heir.plan.choices.get(&number)) {
+            (Op::Http { request }, true, _) | (Op::Http { request }, _, Some(Choice::Fail)) => {
+                self.inherit_request(*request, &step)
+            }
+            (_, true, _) => {
+                let answer = self.execution.answer(&step).with_context(|| format!("cannot follow step {number}"))?;
+                self.live.untimed(|| heir.finish(&step, heir.begin(&step, parent)?))?;
+                self.live.inherit(&call, &answer, step.answer().map(|answer| answer.data).unwrap_or_default())?;
+                Ok(answer)
+            }
+            (_, _, Some(Choice::Fail)) => {
+                let own = heir.begin(&step, parent)?;
+                heir.copy_evidence(&step, own)?;
+                heir.writer.finish(own, &unknown_outcome())?;
+                self.remaining.clear();
+                Ok(unknown_outcome())
+            }
+            // What the component did while it waited for the response stays done.
+            (Op::Http { .. }, _, Some(Choice::Retry)) if heir.plan.is_followed_by_deeds(number) => {
+                self.live.effect(call)
+            }
+            _ => self.go_live(call),
+        }
+    }
+
+    fn tools(&mut self, calls: Vec<Call>) -> Result<Vec<Answer>> {
+        let (heir, session, parent) = (self.heir.clone(), self.live.session().clone(), Some(self.live.caller().step));
+        let (heir, mut is_all_inherited) = (&heir, true);
+        let mut jobs: Vec<Box<dyn FnOnce() -> Result<Answer> + Send>> = Vec::new();
+        for call in calls {
+            let step = self.follow(&call)?;
+            let is_whole = step.as_ref().is_some_and(|step| heir.plan.is_inherited_whole(step.intent.step));
+            is_all_inherited &= is_whole;
+            jobs.push(match step {
+                Some(step) if is_whole => {
+                    let answer = self
+                        .execution
+                        .answer(&step)
+                        .with_context(|| format!("cannot follow step {}", step.intent.step))?;
+                    let own = heir.begin(&step, parent)?;
+                    Box::new(move || heir.finish(&step, own).map(|()| answer))
+                }
+                Some(step) => {
+                    let job = self.live.begin_tool(&session, call)?;
+                    Box::new(move || run(job, heir, step.intent.step))
+                }
+                None if let Some(answer) = self.supply(&call)? => Box::new(|| Ok(answer)),
+                None => {
+                    let job = self.live.begin_tool(&session, call)?;
+                    Box::new(|| job.run())
+                }
+            });
+        }
+        if !is_all_inherited {
+            self.remaining.clear();
+        }
+        self.live.untimed(|| in_parallel(jobs))
+    }
+
+    fn alarm(&self) -> Alarm {
+        self.live.alarm()
+    }
+
+    fn end(self: Box<Self>, answer: &Answer) -> Result<()> {
+        let unmade = self.remaining.front().filter(|step| self.heir.plan.is_inherited_whole(**step));
+        let missing = unmade
+            .filter(|_| verbatim_recorder::gate::Stop::of(answer).is_none())
+            .map(|step| self.execution.missing(*step, answer));
+        Box::new(self.live).end(answer)?;
+        missing.map_or(Ok(()), Err)
+    }
+}

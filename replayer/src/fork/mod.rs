@@ -1,0 +1,61 @@
+//! Forks and resumptions: a session is followed from its record up to a point, and is live from there.
+//!
+//! The code that runs and all that it may reach come from the spec that the user names now. The journal gives only
+//! answers.
+
+mod inherit;
+mod line;
+mod plan;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use verbatim_format::{Answer, Kind, Op, Opening};
+use verbatim_recorder::{Session, engine};
+
+use self::inherit::Heir;
+pub use self::plan::{Choice, Plan, Supplied, UnknownCall};
+use crate::replay::{Divergence, PARENT_ENGINE, as_asked};
+
+impl Plan {
+    /// Whether the session has a harness, and is not one tool call.
+    pub fn is_run(&self) -> bool {
+        self.root.intent.call.op == Op::Run
+    }
+
+    /// Adds the parent's signed frames to the opening of the new journal.
+    pub fn opening(&self, mut opening: Opening) -> Result<Opening> {
+        let start = self.journal.start().context("the journal has no start")?;
+        let foreign =
+            start.settings.get(PARENT_ENGINE).or((start.engine != engine::identity()).then_some(&start.engine));
+        opening.settings.extend(foreign.map(|engine| (PARENT_ENGINE.into(), engine.clone())));
+        let step = self.cut.unwrap_or(self.proven_steps + 1);
+        opening.parent = Some(self.journal.signed_prefix_through(self.last_inherited_frame(), step)?);
+        Ok(opening)
+    }
+
+    /// The session must be on a journal with this plan's opening.
+    pub fn run(self, session: &Session) -> Result<Answer> {
+        let heir = Arc::new(Heir::new(self, session.writer().clone()));
+        let (journal, root) = (&heir.plan.journal, &heir.plan.root);
+        for step in
+            journal.children(None).into_iter().filter(|step| *step < root.intent.step && heir.plan.is_settled(*step))
+        {
+            if journal.outline(step).is_some_and(|outline| outline.kind == Kind::Load) {
+                heir.copy(step, None)?;
+            }
+        }
+        let job = if heir.plan.is_run() {
+            ensure!(session.workload().harness.is_some(), "the spec has no harness");
+            session.begin_run()?
+        } else {
+            session.begin_tool(None, as_asked(journal.read_call(&root.intent.call)?))?
+        };
+        line::run(job, &heir, root.intent.step).map_err(|error| match error.downcast::<Divergence>() {
+            Ok(divergence) => anyhow::anyhow!(
+                "with this spec the session does not do what the journal shows; fork at that step or before it\n{divergence}"
+            ),
+            Err(error) => error,
+        })
+    }
+}

@@ -1,0 +1,239 @@
+//! Which steps of a journal a new session inherits, and which calls a person has to decide about first.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use verbatim_format::traffic::{Block, Reply, StopReason};
+use verbatim_format::{Answer, Journal, Kind, Op, Origin, Outline, Report, Status, Step, Verdict};
+use verbatim_recorder::gate::Stop;
+use verbatim_recorder::live::reply_answer;
+
+use crate::replay::{SUPPLIED, call_line};
+
+pub struct Plan {
+    pub(super) journal: Arc<Journal>,
+    /// The run, or the one tool call.
+    pub(super) root: Step,
+    /// The first step that is not inherited. None inherits all that was finished.
+    pub(super) cut: Option<u64>,
+    /// The steps that the cut lies beneath.
+    pub(super) above_cut: BTreeSet<u64>,
+    pub(super) supplied: Option<Answer>,
+    pub(super) proven_steps: u64,
+    pub(super) choices: BTreeMap<u64, Choice>,
+}
+
+/// Another answer for the step at which a fork goes live.
+pub enum Supplied {
+    Result(String),
+    Error(String),
+}
+
+/// A call that may or may not have happened.
+pub struct UnknownCall {
+    pub step: u64,
+    pub call: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Choice {
+    /// Make it again.
+    Retry,
+    /// Tell the component that it failed.
+    Fail,
+}
+
+/// Its outcome tells the world's state, and making it twice is not making it once.
+fn has_consequences(outline: &Outline) -> bool {
+    outline.is_change || matches!(outline.kind, Kind::Model | Kind::Http)
+}
+
+impl Plan {
+    fn new(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
+        ensure!(
+            !matches!(checked.verdict, Verdict::Broken | Verdict::Conflict | Verdict::Unsupported),
+            "the journal is {}; `verbatim verify` says why",
+            checked.verdict.name()
+        );
+        let is_instance =
+            |step: &u64| journal.outline(*step).is_some_and(|top| matches!(top.kind, Kind::Run | Kind::Tool));
+        let roots: Vec<_> = journal
+            .children(None)
+            .into_iter()
+            .filter(is_instance)
+            .filter(|step| *step <= checked.proven.step)
+            .collect();
+        ensure!(
+            checked.origin.is_none_or(|origin| origin == Origin::Confined) && roots.len() <= 1,
+            "only a session of `run` or `call` can be carried on"
+        );
+        let root = journal.step(*roots.first().context(NOT_BEGUN)?)?;
+        let (above_cut, choices) = Default::default();
+        Ok(Self { journal, root, cut: None, above_cut, supplied: None, proven_steps: checked.proven.step, choices })
+    }
+
+    pub fn fork(journal: Arc<Journal>, checked: &Report, at: u64, supplied: Option<Supplied>) -> Result<Self> {
+        let mut plan = Self::new(journal, checked)?;
+        let journal = &plan.journal;
+        ensure!(
+            (1..=plan.proven_steps).contains(&at),
+            "the journal has signed steps 1 to {}, and no step {at}",
+            plan.proven_steps
+        );
+        let lineage = std::iter::successors(journal.outline(at), |below| journal.outline(below.parent?));
+        // An attempt or an approval is part of the call above it.
+        let mut lineage = lineage.skip_while(|step| matches!(step.kind, Kind::Exchange | Kind::Approval));
+        let cut = lineage.next().map_or(at, |step| step.step);
+        (plan.cut, plan.above_cut) = (Some(cut), lineage.map(|step| step.step).collect());
+        let step = journal.step(cut)?;
+        plan.supplied = supplied.map(|supplied| supplied.answer(&step.intent.call.op)).transpose()?;
+        ensure!(
+            plan.supplied.is_none() || step.intent.parent.is_some(),
+            "nothing would read another result for step {cut}"
+        );
+        Ok(plan)
+    }
+
+    pub fn resume(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
+        let plan = Self::new(journal, checked)?;
+        let root = plan.root.intent.step;
+        ensure!(!plan.is_settled(root), "the session ran to its end; `verbatim fork` goes on from one of its steps");
+        let is_progress =
+            |step: &u64| plan.is_settled(*step) && plan.journal.outline(*step).is_some_and(|step| !step.is_routine);
+        ensure!(
+            !plan.is_run()
+                || plan.journal.children(Some(root)).iter().any(is_progress)
+                || !plan.unknown_calls()?.is_empty(),
+            "{NOT_BEGUN}"
+        );
+        Ok(plan)
+    }
+
+    fn was_interrupted(&self, outline: &Outline) -> bool {
+        let is_interrupt = |step: Step| step.answer().and_then(Stop::of) == Some(Stop::Interrupted);
+        matches!(outline.status, Some(Status::Denied | Status::Incomplete))
+            && self.journal.step(outline.step).is_ok_and(is_interrupt)
+    }
+
+    /// It has a signed outcome of its own.
+    pub(super) fn is_settled(&self, step: u64) -> bool {
+        self.journal
+            .outline(step)
+            .is_some_and(|step| step.is_proven && step.status.is_some() && !self.was_interrupted(&step))
+    }
+
+    /// An intent that is not signed was never acted on.
+    pub(super) fn is_before_cut(&self, step: u64) -> bool {
+        step <= self.proven_steps && self.cut.is_none_or(|cut| step < cut)
+    }
+
+    pub(super) fn is_inherited_whole(&self, step: u64) -> bool {
+        self.is_before_cut(step) && self.is_settled(step) && !self.above_cut.contains(&step)
+    }
+
+    /// Each needs a [`Choice`] before the plan is run.
+    pub fn unknown_calls(&self) -> Result<Vec<UnknownCall>> {
+        let steps = (1..=self.proven_steps)
+            .filter(|step| self.is_before_cut(*step))
+            .filter_map(|step| self.journal.outline(step));
+        let may_have_happened = |step: &Outline| !(step.is_proven && step.status == Some(Status::Denied));
+        let unknown =
+            steps.filter(|step| has_consequences(step) && !self.is_settled(step.step) && may_have_happened(step));
+        let describe = |Outline { step, .. }| {
+            Ok(UnknownCall { step, call: call_line(&self.journal.read_call(&self.journal.step(step)?.intent.call)?) })
+        };
+        unknown.map(describe).collect()
+    }
+
+    pub fn choose(&mut self, step: u64, choice: Choice) -> Result<()> {
+        ensure!(
+            choice == Choice::Fail || !(self.was_response_seen(step)? && self.is_followed_by_deeds(step)),
+            "step {step} cannot be sent again: its component has acted on part of the response; it can only fail"
+        );
+        self.choices.insert(step, choice);
+        Ok(())
+    }
+
+    fn later_in_line(&self, step: u64) -> impl Iterator<Item = Outline> {
+        let line = self.journal.children(self.journal.outline(step).and_then(|step| step.parent));
+        line.into_iter()
+            .filter(move |later| *later > step && self.is_before_cut(*later))
+            .filter_map(|later| self.journal.outline(later))
+    }
+
+    /// Only a request can be left unfinished while its component goes on.
+    pub(super) fn is_followed_by_deeds(&self, step: u64) -> bool {
+        self.later_in_line(step).any(|later| has_consequences(&later) || matches!(later.kind, Kind::Tool | Kind::User))
+    }
+
+    fn was_response_seen(&self, step: u64) -> Result<bool> {
+        let Op::Http { request } = self.journal.step(step)?.intent.call.op else { return Ok(false) };
+        for later in self.later_in_line(step).filter(|later| later.kind == Kind::Receive && self.is_settled(later.step))
+        {
+            let later = self.journal.step(later.step)?;
+            if later.intent.call.op == (Op::Response { request })
+                && later.answer().is_some_and(|answer| !answer.numbers.is_empty())
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// What the user went on to say, for a fork to say again.
+    pub fn later_messages(&self) -> Result<Vec<String>> {
+        let Some(cut) = self.cut else { return Ok(Vec::new()) };
+        let first = if self.supplied.is_some() { cut + 1 } else { cut };
+        let mut messages = Vec::new();
+        for number in self.journal.children(Some(self.root.intent.step)).into_iter().filter(|step| *step >= first) {
+            let step = self.journal.step(number)?;
+            if let Some(answer) =
+                step.answer().filter(|answer| step.intent.call.op == Op::Listen && answer.numbers == [1])
+            {
+                let answer = self
+                    .journal
+                    .read_answer(answer)
+                    .with_context(|| format!("cannot read the user's message at step {number}"))?;
+                messages.push(answer.text().into_owned());
+            }
+        }
+        Ok(messages)
+    }
+
+    /// Inherited steps keep their bodies, so the parent's frames are carried up to the last of theirs.
+    pub(super) fn last_inherited_frame(&self) -> u64 {
+        let Some(cut) = self.cut else { return u64::MAX };
+        let beside = self.above_cut.iter().flat_map(|above| self.journal.children(Some(*above)));
+        let calls = beside
+            .filter(|step| *step < cut && self.journal.outline(*step).is_some_and(|step| step.kind == Kind::Tool));
+        let ends = calls.filter(|step| !self.above_cut.contains(step)).map(|step| {
+            if self.is_settled(step) {
+                self.journal.frames_of(step).into_iter().max().unwrap_or_default()
+            } else {
+                u64::MAX
+            }
+        });
+        ends.chain(self.journal.frames_of(cut).first().map(|intent| intent - 1)).max().unwrap_or_default()
+    }
+}
+
+const NOT_BEGUN: &str = "the session stopped before it had done anything; start it again";
+
+impl Supplied {
+    fn answer(self, op: &Op) -> Result<Answer> {
+        let answer = match (self, op) {
+            (Self::Result(text), Op::Tool) => Answer::ok(text),
+            (Self::Result(text), Op::Listen) => Answer { numbers: vec![1], ..Answer::ok(text) },
+            (Self::Result(text), Op::Model) => {
+                reply_answer(&Reply { blocks: vec![Block::Text(text)], stop: StopReason::End, ..Reply::default() })
+            }
+            (Self::Error(text), Op::Tool | Op::Model) => Answer::error(SUPPLIED, text),
+            (Self::Result(_), _) => {
+                bail!("only a tool call, a model call or a user's message can be given another result")
+            }
+            (Self::Error(_), _) => bail!("only a tool call or a model call can be made to fail"),
+        };
+        Ok(Answer { code: Some(SUPPLIED.into()), ..answer })
+    }
+}

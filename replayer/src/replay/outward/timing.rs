@@ -1,0 +1,218 @@
+//! Clocks, waits and responses for a changed build, which may look more or less often than the recorded one did.
+
+use std::collections::{HashMap, VecDeque};
+
+use anyhow::Result;
+use verbatim_format::{Answer, Body, Journal, Op, Step, Wait};
+use verbatim_recorder::live::bytes_answer;
+
+use crate::replay::Execution;
+
+const MILLISECOND: u64 = 1_000_000;
+/// A clock that is read this often with no news from the record begins to move, so that busy waits end.
+const PATIENCE: u64 = 1000;
+
+#[derive(Default)]
+struct Clock {
+    /// Steps and their readings.
+    readings: VecDeque<(u64, u64)>,
+    now: Option<u64>,
+    /// What it reads if the record never does.
+    start: u64,
+    repeats: u64,
+}
+
+impl Clock {
+    fn advance(&mut self, to: u64) {
+        (self.now, self.repeats) = (self.now.max(Some(to)), 0);
+    }
+
+    /// The next reading from before step `horizon`, or the last again.
+    fn read(&mut self, horizon: u64) -> u64 {
+        match self.readings.pop_front_if(|(step, _)| *step < horizon) {
+            Some((_, reading)) => self.advance(reading),
+            None => self.repeats += 1,
+        }
+        let now = self.now.get_or_insert(self.start);
+        if self.repeats > PATIENCE {
+            *now = now.saturating_add(MILLISECOND);
+        }
+        *now
+    }
+}
+
+struct Race {
+    step: u64,
+    waits: Vec<Wait>,
+    answer: Answer<Body>,
+    /// On the monotonic clock.
+    ended: u64,
+}
+
+impl Race {
+    fn is_won_by_a_timer(&self) -> bool {
+        self.answer.numbers.iter().any(|position| matches!(self.waits.get(*position as usize), Some(Wait::Until(_))))
+    }
+
+    /// Whether these waits would have had the same outcome.
+    fn decides(&self, waits: &[Wait]) -> bool {
+        let has_requests = waits.iter().any(|wait| !matches!(wait, Wait::Until(_)));
+        let agrees = |(position, pair): (u64, (&Wait, &Wait))| match pair {
+            (Wait::Until(then), Wait::Until(now)) if self.answer.numbers.contains(&position) => {
+                *now <= then.saturating_add(MILLISECOND) || !has_requests && waits.len() == 1
+            }
+            (Wait::Until(then), Wait::Until(now)) => now.saturating_add(MILLISECOND) >= self.ended.min(*then),
+            (then, now) => then == now,
+        };
+        self.waits.len() == waits.len() && (0..).zip(self.waits.iter().zip(waits)).all(agrees)
+    }
+}
+
+/// A response's head, some of its bytes, or its end.
+struct Arrival {
+    step: u64,
+    /// It was there by then, on the monotonic clock.
+    seen: u64,
+    is_head: bool,
+    answer: Answer<Body>,
+    size: u64,
+    taken: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Timing {
+    /// Microseconds into the session.
+    began: u64,
+    wall: Clock,
+    monotonic: Clock,
+    races: VecDeque<Race>,
+    arrivals: HashMap<u32, VecDeque<Arrival>>,
+    /// The component has been told that what arrived up to this step is ready.
+    promised: u64,
+}
+
+impl Timing {
+    pub fn new(execution: &Execution) -> Self {
+        let (began, session) = (execution.step.intent.at, execution.journal.start().map_or(0, |start| start.time));
+        let wall = Clock { start: began.saturating_add_signed(session).saturating_mul(1000), ..Clock::default() };
+        Self { began, wall, ..Self::default() }
+    }
+
+    pub fn learn(&mut self, recorded: &Step, journal: &Journal) {
+        let Some(outcome) = &recorded.outcome else { return };
+        let (step, answer) = (recorded.intent.step, outcome.answer.clone());
+        let (ended, size) = (outcome.at.saturating_sub(self.began).saturating_mul(1000), journal.size(answer.data));
+        let is_news = size > 0 || !answer.numbers.is_empty() || !answer.is_ok();
+        match &recorded.intent.call.op {
+            Op::Clock { wall } => {
+                let clock = if *wall { &mut self.wall } else { &mut self.monotonic };
+                if let Some(reading) = answer.numbers.first() {
+                    clock.start = if clock.readings.is_empty() { *reading } else { clock.start };
+                    clock.readings.push_back((step, *reading));
+                }
+            }
+            Op::Poll { waits, .. } => self.races.push_back(Race { step, waits: waits.clone(), answer, ended }),
+            op @ (Op::Response { request } | Op::Receive { request, .. }) if is_news => {
+                let arrival =
+                    Arrival { step, seen: ended, is_head: matches!(op, Op::Response { .. }), answer, size, taken: 0 };
+                self.arrivals.entry(*request).or_default().push_back(arrival);
+            }
+            _ => {}
+        }
+    }
+
+    /// Time has reached this step.
+    pub fn pass(&mut self, step: u64) {
+        for clock in [&mut self.wall, &mut self.monotonic] {
+            while let Some((_, reading)) = clock.readings.pop_front_if(|(own, _)| *own < step) {
+                clock.advance(reading);
+            }
+        }
+        while self.races.pop_front_if(|race| race.step <= step).is_some() {}
+    }
+
+    /// The first step that cannot have happened yet: a deed that is not done, or a timer that was not waited for.
+    fn horizon(&self, next_deed: u64) -> u64 {
+        let mut races = self.races.iter().take_while(|race| race.step < next_deed);
+        races.find(|race| race.is_won_by_a_timer()).map_or(next_deed, |race| race.step)
+    }
+
+    fn next_arrival(&self, wait: &Wait) -> Option<&Arrival> {
+        let (Wait::Response(request) | Wait::Receive(request)) = wait else { return None };
+        self.arrivals.get(request)?.front()
+    }
+
+    pub fn answer(&mut self, op: &Op, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
+        let horizon = self.horizon(next_deed);
+        Ok(match *op {
+            Op::Clock { wall: true } => Some(Answer::numbers([self.wall.read(horizon)])),
+            Op::Clock { wall: false } => Some(Answer::numbers([self.monotonic.read(horizon)])),
+            Op::Poll { ref waits, block } => self.poll(waits, block, next_deed, journal)?,
+            Op::Response { request } => Some(self.take(request, 0, horizon, journal)?.unwrap_or_default()),
+            Op::Receive { request, length, block: true } => self.take(request, length, u64::MAX, journal)?,
+            Op::Receive { request, length, block: false } => {
+                Some(self.take(request, length, horizon, journal)?.unwrap_or_default())
+            }
+            _ => None,
+        })
+    }
+
+    fn take(&mut self, request: u32, length: u64, horizon: u64, journal: &Journal) -> Result<Option<Answer>> {
+        let Some(arrivals) = self.arrivals.get_mut(&request) else { return Ok(None) };
+        let is_there = |arrival: &&mut Arrival| arrival.step < horizon || arrival.step <= self.promised;
+        let Some(arrival) = arrivals.front_mut().filter(is_there) else { return Ok(None) };
+        let answer = if arrival.is_head || !arrival.answer.is_ok() {
+            journal.read_answer(&arrival.answer)?
+        } else {
+            let bytes = journal.read_part(arrival.answer.data, arrival.taken, length)?;
+            arrival.taken += bytes.len() as u64;
+            bytes_answer(bytes, arrival.taken >= arrival.size && arrival.answer.numbers == [1])
+        };
+        let step = arrival.step;
+        self.promised = self.promised.max(step);
+        arrivals.pop_front_if(|arrival| arrival.taken >= arrival.size);
+        while self.races.pop_front_if(|race| race.step < step).is_some() {}
+        Ok(Some(answer))
+    }
+
+    fn poll(&mut self, waits: &[Wait], block: bool, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
+        let first_arrival =
+            waits.iter().filter_map(|wait| Some(self.next_arrival(wait)?.step)).min().unwrap_or(u64::MAX);
+        let is_due = |race: &mut Race| race.step < next_deed.min(first_arrival) && race.decides(waits);
+        let answer = match self.races.pop_front_if(is_due) {
+            Some(race) if block && race.answer.is_ok() && race.answer.numbers.is_empty() => self.decide(waits, block),
+            Some(race) => {
+                self.pass(race.step);
+                Some(journal.read_answer(&race.answer)?)
+            }
+            None => self.decide(waits, block),
+        };
+        for wait in
+            answer.iter().flat_map(|answer| &answer.numbers).filter_map(|position| waits.get(*position as usize))
+        {
+            match wait {
+                Wait::Until(when) => self.monotonic.advance(*when),
+                request => {
+                    self.promised = self.promised.max(self.next_arrival(request).map_or(0, |arrival| arrival.step))
+                }
+            }
+        }
+        Ok(answer)
+    }
+
+    /// A wait that the recorded build did not make. None if the journal does not say how it would have ended.
+    fn decide(&mut self, waits: &[Wait], block: bool) -> Option<Answer> {
+        let now = self.monotonic.read(0);
+        let timers = waits.iter().filter_map(|wait| if let Wait::Until(when) = wait { Some(*when) } else { None });
+        let (first_timer, has_requests) = (timers.clone().min().unwrap_or(u64::MAX), timers.count() < waits.len());
+        let until = if block && !has_requests && first_timer < u64::MAX { now.max(first_timer) } else { now };
+        let is_ready = |wait: &Wait| match wait {
+            Wait::Until(when) => *when <= until,
+            request => self
+                .next_arrival(request)
+                .is_some_and(|arrival| arrival.step <= self.promised || arrival.seen <= first_timer),
+        };
+        let ready: Vec<_> = (0..).zip(waits).filter(|(_, wait)| is_ready(wait)).map(|(position, _)| position).collect();
+        (!block || !ready.is_empty()).then(|| Answer::numbers(ready))
+    }
+}

@@ -1,0 +1,63 @@
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use verbatim_format::Home;
+use verbatim_recorder::Spec;
+use verbatim_recorder::demo::{self, InProcessNetwork};
+use verbatim_recorder::net::Client;
+use verbatim_replayer::replay;
+
+use super::{audit, verify, view};
+use crate::console::Console;
+use crate::exit::Exit;
+use crate::sessions::{self, SessionArguments};
+use crate::{journals, output};
+
+const INTRODUCTION: &str = "\
+An agent is asked to summarise a bug report that hides an instruction to steal data.
+The sandbox, the tools and the journal are real. The model is a script, and the network is inside this process.
+";
+
+/// Record a small incident with no key or network; then verify, replay and audit it
+#[derive(clap::Args)]
+#[command(after_help = "Example: verbatim demo -o incident.vbj")]
+pub struct Arguments {
+    /// Write the journal here, and not in Verbatim's home
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let folder = tempfile::Builder::new().prefix("verbatim-demo-").tempdir().context("cannot make a scratch folder")?;
+    let session = SessionArguments { output: arguments.output, ..SessionArguments::default() };
+    let mut prepared = session.prepare(Spec::load(&demo::lay_out(folder.path())?)?)?;
+    prepared.client = Client::new(Arc::new(InProcessNetwork));
+    output::note(format!("{INTRODUCTION}\n> {}", demo::PROMPT));
+    let console = Arc::new(Console::new(vec![demo::PROMPT.into()], false));
+    let (path, answer) = prepared.record(console, |session| session.begin_run()?.run())?;
+    if !answer.is_ok() {
+        return Ok(sessions::conclude(&path, &answer));
+    }
+    // From here on there is only the journal.
+    folder.close()?;
+
+    let home = Home::from_environment()?;
+    let (journal, trust) = (Arc::new(journals::load(&path)?), home.trust()?);
+    let checked = journal.report(&trust);
+    output::print(format!("\nIs it genuine? (verbatim verify)\n{}", verify::describe(&path, &checked)))?;
+    let replayed = replay::replay(&sessions::engine(&home)?, &journal, &checked, &Default::default(), |_| {});
+    output::print(format!("\nDoes it happen again? (verbatim replay)\n{}", replayed.describe(&path)))?;
+    let audited = audit::check(&journal, &trust, None);
+    output::print(format!("\nDid the grants hold? (verbatim audit)\n{}", audit::describe(&path, &audited)))?;
+
+    output::note("\nStep through it with: verbatim view last");
+    if io::stdin().is_terminal()
+        && io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+    {
+        view::open(&path)?;
+    }
+    Ok([checked.verdict.into(), replayed.verdict.into(), audited.verdict.into()].into_iter().fold(Exit::Yes, Exit::max))
+}

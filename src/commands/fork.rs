@@ -1,0 +1,115 @@
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use verbatim_format::text::inert_line;
+use verbatim_format::{Home, Journal, Report};
+use verbatim_replayer::fork::{Choice, Plan, Supplied, UnknownCall};
+
+use super::call;
+use crate::console::Console;
+use crate::exit::Exit;
+use crate::sessions::{self, SessionArguments};
+use crate::{journals, output};
+
+/// Follow a session from its journal up to a step, then go on live into a new journal
+///
+/// Steps before STEP are answered from the journal, and no effect of theirs is made again. The code, the model and
+/// the grants come from SPEC alone. The user's later messages are sent again.
+#[derive(clap::Args)]
+#[command(after_help = "Example: verbatim fork incident.vbj --at 12 --spec verbatim.toml --result 'No such file'")]
+pub struct Arguments {
+    journal: PathBuf,
+    /// The first step that is live
+    #[arg(long, value_name = "STEP")]
+    at: u64,
+    /// Give this as the result of that step, in place of making the tool call or model call, or as the user's message
+    #[arg(long, value_name = "TEXT")]
+    result: Option<String>,
+    /// Let that tool call or model call fail with this text, in place of making it
+    #[arg(long, value_name = "TEXT", conflicts_with = "result")]
+    error: Option<String>,
+    #[command(flatten)]
+    onward: OnwardArguments,
+}
+
+#[derive(clap::Args)]
+pub struct OnwardArguments {
+    /// The spec to go on with
+    #[arg(long)]
+    spec: PathBuf,
+    /// What to do, without asking, about each call that may or may not have happened
+    #[arg(long, value_name = "CHOICE")]
+    unknown: Option<Unknown>,
+    #[command(flatten)]
+    session: SessionArguments,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Unknown {
+    /// Make the call again
+    Retry,
+    /// Tell the component that it failed
+    Fail,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    let (journal, checked) = open(&arguments.journal)?;
+    let supplied = arguments.result.map(Supplied::Result).or(arguments.error.map(Supplied::Error));
+    arguments.onward.go_on(Plan::fork(journal, &checked, arguments.at, supplied)?, false)
+}
+
+pub fn open(name: &Path) -> Result<(Arc<Journal>, Report)> {
+    let home = Home::from_environment()?;
+    let journal = journals::load(&home.find_journal(name)?)?;
+    let checked = journal.report(&home.trust()?);
+    if checked.signer.is_some() && !checked.trusted {
+        output::note(
+            "warning: the journal's signer is not trusted. What it says happened will steer an agent that has your grants, and the new journal will be untrusted too.",
+        );
+    }
+    Ok((journal.into(), checked))
+}
+
+impl OnwardArguments {
+    pub fn go_on(self, mut plan: Plan, may_converse: bool) -> Result<Exit> {
+        let (spec, is_run) = (self.session.load_spec(&self.spec)?, plan.is_run());
+        let mut prepared = self.session.prepare(if is_run { spec } else { spec.without_harness() })?;
+        let unknown = plan.unknown_calls()?;
+        for call in &unknown {
+            let choice = match self.unknown {
+                Some(Unknown::Retry) => Choice::Retry,
+                Some(Unknown::Fail) => Choice::Fail,
+                None if io::stdin().is_terminal() => ask(call)?,
+                None => bail!(
+                    "the journal does not say whether these calls happened:{}\n\
+                     Find out, then pass `--unknown retry` to make them again or `--unknown fail` to go on without them",
+                    unknown.iter().map(|call| format!("\n  {}", describe(call))).collect::<String>()
+                ),
+            };
+            plan.choose(call.step, choice)?;
+        }
+        prepared.opening = plan.opening(prepared.opening)?;
+        let console = Console::new(plan.later_messages()?, may_converse && io::stdin().is_terminal());
+        let (journal, answer) = prepared.record(Arc::new(console), |session| plan.run(session))?;
+        if is_run { Ok(sessions::conclude(&journal, &answer)) } else { call::conclude(&journal, &answer) }
+    }
+}
+
+fn describe(call: &UnknownCall) -> String {
+    format!("step {}: {}", call.step, inert_line(&call.call))
+}
+
+fn ask(call: &UnknownCall) -> Result<Choice> {
+    output::note(format!("The journal does not say whether this call happened:\n  {}", describe(call)));
+    loop {
+        write!(io::stderr(), "[r] make it again, [f] go on as if it failed, [q] quit: ")?;
+        match io::stdin().lock().lines().next().transpose()?.as_deref().map(str::trim) {
+            Some("r") => return Ok(Choice::Retry),
+            Some("f") => return Ok(Choice::Fail),
+            Some("q") | None => bail!("nothing was done"),
+            Some(_) => {}
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The person at a session. Answers go to stdout, and what happens on the way to stderr.
+
+use std::collections::VecDeque;
+use std::io::{self, IsTerminal, Write};
+use std::sync::Mutex;
+
+use verbatim_format::text::inert;
+use verbatim_format::traffic::Delta;
+use verbatim_format::view::gist;
+use verbatim_recorder::session::{Event, User};
+
+use crate::output;
+
+const GIST: usize = 140;
+
+pub struct Console {
+    messages: Mutex<VecDeque<String>>,
+    /// Whether to ask for more once the messages are used up.
+    is_conversation: bool,
+    stream: Mutex<Stream>,
+}
+
+/// The reply that was last shown as it came.
+#[derive(Default)]
+struct Stream {
+    text: String,
+    is_line_open: bool,
+    is_reasoning: bool,
+    has_ended: bool,
+}
+
+impl Console {
+    pub fn new(messages: Vec<String>, is_conversation: bool) -> Self {
+        Self { messages: Mutex::new(messages.into()), is_conversation, stream: Mutex::default() }
+    }
+}
+
+impl Stream {
+    fn show(&mut self, delta: Delta) {
+        if self.has_ended {
+            *self = Self::default();
+        }
+        let (Delta::Text(text) | Delta::Reasoning(text)) = &delta;
+        let is_reasoning = matches!(delta, Delta::Reasoning(_));
+        if std::mem::replace(&mut self.is_reasoning, is_reasoning) != is_reasoning {
+            self.close_line();
+            let _ = write!(io::stderr(), "{}", if is_reasoning { "(reasoning) " } else { "" });
+        }
+        self.text.push_str(if is_reasoning { "" } else { text });
+        self.is_line_open = !text.ends_with('\n');
+        let _ = write!(io::stderr(), "{}", inert(text));
+    }
+
+    fn close_line(&mut self) {
+        if std::mem::take(&mut self.is_line_open) {
+            output::note("");
+        }
+    }
+}
+
+impl User for Console {
+    fn listen(&self) -> Option<String> {
+        let given = self.messages.lock().unwrap().pop_front();
+        if given.is_some() || !self.is_conversation {
+            return given;
+        }
+        let ask = || {
+            let _ = write!(io::stderr(), "> ");
+            io::stdin().lines().next()?.ok()
+        };
+        std::iter::from_fn(ask).find(|line| !line.trim().is_empty())
+    }
+
+    fn say(&self, text: &str) {
+        let was_shown = std::mem::take(&mut self.stream.lock().unwrap().text) == text;
+        if !(was_shown && io::stdout().is_terminal()) {
+            // The session goes on, and is recorded, whether or not anyone reads.
+            let _ = output::print(text);
+        }
+    }
+
+    fn notice(&self, event: Event) {
+        let line = |bytes: &[u8]| gist(&String::from_utf8_lossy(bytes), GIST);
+        match event {
+            Event::Streamed(delta) if io::stderr().is_terminal() => self.stream.lock().unwrap().show(delta),
+            Event::Streamed(_) => {}
+            Event::ReplyEnded => {
+                let mut stream = self.stream.lock().unwrap();
+                stream.close_line();
+                stream.has_ended = true;
+            }
+            Event::Retrying { cause, delay } => {
+                output::note(format!("  trying again in {:.1} s: {}", delay.as_secs_f32(), gist(cause, GIST)));
+            }
+            Event::Calling(call) => output::note(format!("  → {} {}", line(&call.target), line(&call.data))),
+            Event::Refused { component, call, answer } => {
+                output::note(format!(
+                    "  refused: {component}: {}: {}",
+                    line(&call.target),
+                    gist(&answer.text(), 2 * GIST)
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Arguments and steps that the commands which run components share.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish};
+use verbatim_format::text::inert_line;
+use verbatim_format::{Answer, EndReason, Home, Opening, Origin};
+use verbatim_recorder::approvals::{Approvals, Consent};
+use verbatim_recorder::gate::Stop;
+use verbatim_recorder::net::Client;
+use verbatim_recorder::os::Signals;
+use verbatim_recorder::session::User;
+use verbatim_recorder::{Engine, Session, Spec, Surroundings, Workload, engine};
+
+use crate::exit::Exit;
+use crate::output;
+
+#[derive(clap::Args, Default)]
+pub struct SessionArguments {
+    /// Write the journal here, and not in Verbatim's home
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Say yes beforehand at a gate: load, call, write, http or all, for every component or for one. May be repeated
+    #[arg(long = "approve", value_name = "[COMPONENT:]GATE")]
+    pub consents: Vec<Consent>,
+}
+
+/// Shows that a component is being compiled, which can take many seconds the first time.
+pub fn engine(home: &Home) -> Result<Engine> {
+    Ok(Engine::new(home)?.on_compile(Box::new(|name| {
+        let message = format!("Compiling {}; next time it comes from the cache", inert_line(name));
+        let spinner = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        Box::new(spinner)
+    })))
+}
+
+/// A session that is ready to be recorded.
+pub struct Prepared<'a> {
+    home: Home,
+    arguments: &'a SessionArguments,
+    pub workload: Arc<Workload>,
+    pub opening: Opening,
+    pub client: Client,
+}
+
+impl SessionArguments {
+    pub fn prepare(&self, spec: Spec) -> Result<Prepared<'_>> {
+        let home = Home::from_environment()?;
+        let workload = Workload::load(spec, &engine(&home)?)?;
+        self.output.iter().try_for_each(|path| workload.check_journal_path(path))?;
+        workload.warnings().iter().for_each(|warning| output::note(format!("warning: {}", inert_line(warning))));
+        let opening = Opening { engine: engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
+        Ok(Prepared { home, arguments: self, workload: workload.into(), opening, client: Client::default() })
+    }
+
+    /// A consent for a component that does not exist is a slip, and would leave the real one unapproved.
+    pub fn load_spec(&self, path: &Path) -> Result<Spec> {
+        let spec = Spec::load(path)?;
+        for name in self.consents.iter().filter_map(|consent| consent.component.as_ref()) {
+            ensure!(
+                spec.grants().iter().any(|(own, _)| own == name),
+                "--approve names `{name}`, which the spec does not have"
+            );
+        }
+        Ok(spec)
+    }
+}
+
+impl Prepared<'_> {
+    /// Seals the journal however the work ends, and gives its path with the answer.
+    pub fn record(
+        self,
+        user: Arc<dyn User>,
+        work: impl FnOnce(&Session) -> Result<Answer>,
+    ) -> Result<(PathBuf, Answer)> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let approvals = Arc::new(Approvals::on_terminal(self.arguments.consents.clone()));
+        let surroundings =
+            Surroundings { user, approvals, client: self.client.into(), ..Surroundings::new(runtime.handle().clone()) };
+        let (mut signals, interrupt) = (Signals::catch()?, surroundings.interrupt.clone());
+        runtime.spawn(async move {
+            signals.next().await;
+            interrupt.cancel();
+            // A second signal is from someone who will not wait for the seal.
+            std::process::exit(signals.next().await.into());
+        });
+
+        let recording = self.home.record(self.arguments.output.as_deref(), self.opening)?;
+        let answer =
+            Session::open(self.workload, recording.writer.clone(), surroundings).and_then(|session| work(&session));
+        let sealed = recording.seal(match &answer {
+            Ok(answer) if answer.is_ok() => EndReason::Completed,
+            Ok(answer) if Stop::of(answer) == Some(Stop::Interrupted) => EndReason::Interrupted,
+            _ => EndReason::Failed,
+        });
+        runtime.shutdown_background();
+        let answer = answer?;
+        sealed?;
+        Ok((recording.path, answer))
+    }
+}
+
+/// Says how a session ended and where it is.
+pub fn conclude(journal: &Path, answer: &Answer) -> Exit {
+    if !answer.is_ok() {
+        output::note(format!("error: {}", answer.text()));
+    }
+    output::note(format!("verbatim: recorded in {}", inert_line(&journal.to_string_lossy())));
+    if answer.is_ok() { Exit::Yes } else { Exit::No }
+}
