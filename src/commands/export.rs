@@ -8,6 +8,7 @@ use verbatim_archive::export::otlp::{self, Collector};
 use verbatim_format::frame::MAGIC;
 use verbatim_format::text::count;
 use verbatim_format::{Home, Verdict, os};
+use verbatim_recorder::Spec;
 
 use super::{audit, verify};
 use crate::exit::Exit;
@@ -42,6 +43,9 @@ pub struct Arguments {
     /// Put messages, tool arguments and results in the trace
     #[arg(long)]
     full: bool,
+    /// In the report, judge the session against this spec's grants instead of its own
+    #[arg(long)]
+    spec: Option<PathBuf>,
     #[command(flatten)]
     trust: TrustArguments,
 }
@@ -53,6 +57,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         !is_html || arguments.output.is_some() || !io::stdout().is_terminal(),
         "name a file for the report, as in -o report.html"
     );
+    ensure!(is_html || arguments.spec.is_none(), "--spec goes with --to html");
+    let grants = arguments.spec.as_deref().map(Spec::load).transpose()?.map(|spec| spec.grants());
     let collector = arguments.endpoint.as_deref().map(Collector::new).transpose()?;
     let home = Home::from_environment()?;
     let (trust, path) = (arguments.trust.trust(&home)?, home.find_journal(&arguments.journal)?);
@@ -68,7 +74,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let export = || {
         let mut out = destination(arguments.output.as_deref())?;
         if is_html {
-            writeln!(out, "{}", html::report(&journal, &report, &audit::check(&journal, &trust, None), None)?)?;
+            let spec = arguments.spec.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
+            let audit = audit::check(&journal, &trust, grants.as_deref());
+            writeln!(out, "{}", html::report(&journal, &report, &audit, spec.as_deref())?)?;
         } else if let Some(collector) = collector {
             let spans = otlp::trace(&journal, &report, arguments.full, |request| collector.send(&request))?;
             output::note(format!("sent {}", count(spans, "span")));

@@ -23,3 +23,4 @@ locked witness "$VERBATIM_TOOLS/witness/bin/pip" install --quiet --disable-pip-v
 need_conda seaweedfs bin/weed seaweedfs
 command -v chromium >/dev/null || need_debian chromium
 need_debian iproute2
+need_node codex @openai/codex@0.177.3

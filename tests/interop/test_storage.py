@@ -3,9 +3,11 @@
 import base64
 import json
 import random
+import re
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -15,12 +17,15 @@ from pathlib import Path
 
 import boto3
 import pytest
+import yaml
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from conftest import TOOLS, Verbatim, free_port
+from conftest import ROOT, TOOLS, Verbatim, free_port
 
 KEY_ID, SECRET = "tester", "a-secret-for-tests"
 PART = 8 << 20
+# These agents call no model.
+NO_UPSTREAMS = {name: "http://127.0.0.1:9" for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")}
 
 
 class Server:
@@ -152,7 +157,9 @@ def record(machine, size=0):
 
 
 def outcomes(machine, *arguments, status=0):
-    return sorted(f"{line['item']} {line['outcome']}" for line in machine.json_lines(*arguments, "--json", status=status))
+    return sorted(
+        f"{line['item']} {line['outcome']}" for line in machine.json_lines(*arguments, "--json", status=status)
+    )
 
 
 def test_a_home_arrives_whole_on_another_machine_and_is_not_sent_twice(storage):
@@ -253,9 +260,10 @@ def test_transfers_go_on_where_they_stopped_after_the_server_is_killed(storage):
 
 def test_a_running_session_waits_and_a_crashed_one_is_sent(storage):
     recorder = storage.machine()
-    upstreams = {name: "http://127.0.0.1:9" for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")}
     command = [recorder.binary, "record", "--", "sh", "-c", "echo ready; cat"]
-    with subprocess.Popen(command, env=recorder.env | upstreams, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+    with subprocess.Popen(
+        command, env=recorder.env | NO_UPSTREAMS, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as agent:
         agent.stdout.readline()
         assert "journal running" in outcomes(recorder, "push", storage.url)
         agent.kill()
@@ -271,3 +279,33 @@ def test_wrong_credentials_and_names_are_explained(storage):
         assert "check AWS_ACCESS_KEY_ID" in refused and "not-the-secret" not in refused
     assert "s3://BUCKET/PREFIX" in recorder("push", "evidence", status=2).stderr
     assert "verbatim pull" in recorder("search", "x", "--in", storage.url, status=2).stderr
+
+
+def test_the_commands_of_the_documented_manifests_work_as_ordinary_processes(storage):
+    pod, job = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/fleet.md").read_text(), re.DOTALL))
+    fleet, recorder, worker = storage.machine(), storage.machine(), storage.machine()
+    (worker.folder / "fleet.pub").write_text(fleet("key", "show").stdout)
+
+    def start(machine, specification, variables):
+        [container] = specification["containers"]
+        script = container["args"][0].replace("s3://evidence/agents", f"'{storage.url}'").replace("/keys/", "")
+        options = {"cwd": machine.folder, "env": machine.env | variables, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.Popen([*container["command"], script.replace("python", sys.executable)], **options)
+
+    key = {"VERBATIM_KEY_FILE": f"{fleet.env['VERBATIM_HOME']}/key"}
+    (recorder.folder / "agent.py").write_text("import time; print('ready', flush=True); time.sleep(600)")
+    with start(recorder, pod["spec"], key | NO_UPSTREAMS) as container:
+        container.stdout.readline()
+        container.terminate()
+        assert "copied" in container.stdout.read() and container.wait() == 143
+    [terminated] = worker.json_lines("verify", storage.url, "--key", "fleet.pub", "--json")
+
+    recorder("demo", env=key)
+    recorder("push", storage.url, env=key)
+    verdicts = {}
+    for index in range(job["spec"]["completions"]):
+        with start(worker, job["spec"]["template"]["spec"], {"JOB_COMPLETION_INDEX": str(index)}) as container:
+            share = {report["session"]: report["verdict"] for report in map(json.loads, container.stdout)}
+            assert container.wait() == (3 if "unproven" in share.values() else 0)
+        verdicts |= share
+    assert verdicts.pop(terminated["session"]) == "unproven" and list(verdicts.values()) == ["held"]

@@ -29,7 +29,7 @@ pub struct Claude {
 
 fn neutral(message: &Value) -> Option<Message> {
     let request = read_request(Api::Anthropic, json!({"messages": [message]}).to_string().as_bytes()).ok()?;
-    request.request.messages.into_iter().next().filter(|message| !message.blocks.is_empty())
+    request.request.messages.into_iter().next()
 }
 
 impl Claude {

@@ -1,7 +1,7 @@
 //! Codex's rollouts: items of OpenAI's Responses API, among events that mostly say the same again for its screen.
 
 use serde_json::{Value, json};
-use verbatim_format::traffic::{Api, Block, Reply, Role, Usage, parse_json, read_request};
+use verbatim_format::traffic::{Api, Block, Reply, Role, Usage, parse_json, read_reply, read_request};
 
 use super::transcript::{Meaning, Row, text_of};
 
@@ -62,13 +62,14 @@ impl Codex {
 
     fn usage(&mut self, info: &Value) -> Option<Meaning> {
         let (last, total) = (info.get("last_token_usage")?, info.get("total_token_usage")?);
-        let count = |name| last[name].as_u64().unwrap_or_default();
-        let usage = Usage {
-            input_tokens: count("input_tokens"),
-            output_tokens: count("output_tokens"),
-            cached_tokens: count("cached_input_tokens"),
-            reasoning_tokens: count("reasoning_output_tokens"),
-        };
+        let as_sent = json!({"output": [], "usage": {
+            "input_tokens": last["input_tokens"],
+            "output_tokens": last["output_tokens"],
+            "input_tokens_details": {"cached_tokens": last["cached_input_tokens"]},
+            "output_tokens_details": {"reasoning_tokens": last["reasoning_output_tokens"]},
+        }});
+        let usage =
+            read_reply(Api::OpenAiResponses, 200, "application/json", as_sent.to_string().as_bytes()).reply.usage?;
         let is_new = std::mem::replace(&mut self.total, total.clone()) != *total;
         (is_new && usage != Usage::default()).then_some(Meaning::Usage(usage))
     }

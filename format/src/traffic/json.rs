@@ -62,7 +62,9 @@ impl Lenient for Value {
     }
 
     fn count(&self) -> u64 {
-        self.as_u64().unwrap_or_default()
+        // A log that has been through a data frame has `12.0` or `"12"`.
+        let spelled = || Some(self.as_f64().or_else(|| self.as_str()?.parse().ok())? as u64);
+        self.as_u64().or_else(spelled).unwrap_or_default()
     }
 
     fn text_or_json(&self) -> String {

@@ -165,11 +165,13 @@ fn every_line_is_kept_once_and_unchanged_however_the_rows_are_mixed() {
 }
 
 #[test]
-fn line_endings_a_byte_order_mark_and_a_cut_last_line_change_nothing_else() {
+fn line_endings_respelled_counts_and_a_cut_last_line_change_nothing_else() {
     let world = World::new();
     let (_, clean) = import(&world, claude_transcript());
     let saved = format!("\u{feff}{}", claude_transcript().replace('\n', " \r\n\r\n"));
     assert_eq!(import(&world, &saved).1, clean);
+    let respelled = claude_transcript().replace(":90,", ":90.0,").replace(":10,", r#":"10","#);
+    assert_eq!(story(&import(&world, respelled).1), story(&clean));
     let (report, steps) = import(&world, saved + r#"{"type":"assist"#);
     assert_eq!((story(&steps), &report["unrecognised_types"]["not JSON"]), (story(&clean), &json!(1)));
 }
