@@ -11,7 +11,7 @@ use verbatim_format::{Answer, Gate};
 use crate::live::os;
 
 /// `GATE` or `COMPONENT:GATE`, where the gate may be `all`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Consent {
     pub component: Option<String>,
     gate: Option<Gate>,

@@ -42,13 +42,18 @@ pub struct Member {
 
 impl Workload {
     pub fn load(spec: Spec, engine: &Engine) -> Result<Self> {
+        Self::load_with(spec, engine, &|name| std::env::var(name).ok())
+    }
+
+    /// Takes the variables that hold secrets from `variable`.
+    pub fn load_with(spec: Spec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let reserved = Reserved::check(&spec, engine.home())?;
         let stores = Stores::of(&spec, engine.home());
         let key = spec.model.as_ref().and_then(|model| model.key.as_ref());
-        let key = key.map(read_secret).transpose().context("cannot read the `key` of [model]")?;
+        let key = key.map(|key| read_secret(key, variable)).transpose().context("cannot read the `key` of [model]")?;
         let member = |part: Part| {
             let name = part.name.clone();
-            Member::load(part, engine).with_context(|| format!("cannot load `{name}`"))
+            Member::load(part, engine, variable).with_context(|| format!("cannot load `{name}`"))
         };
         let harness = spec.harness.map(member).transpose()?;
         ensure!(
@@ -94,10 +99,11 @@ impl Workload {
 }
 
 impl Member {
-    fn load(part: Part, engine: &Engine) -> Result<Self> {
+    fn load(part: Part, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let Part { name, source, wit, grants } = part;
         let secrets = grants.secrets.iter().map(|grant| {
-            let value = read_secret(&grant.source).with_context(|| format!("cannot read the secret {}", grant.name))?;
+            let value = read_secret(&grant.source, variable)
+                .with_context(|| format!("cannot read the secret {}", grant.name))?;
             ensure!(
                 value.len() >= MIN_SECRET_LEN,
                 "the secret {} is under 8 bytes, too short to be kept out of the record",
@@ -133,9 +139,9 @@ fn keep(home: &Home, program: &Program, code: Cow<'static, [u8]>) -> Result<Cow<
     Ok(Cow::default())
 }
 
-fn read_secret(source: &SecretSource) -> Result<String> {
+fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
     let (value, place) = match source {
-        SecretSource::Env(name) => (std::env::var(name).unwrap_or_default(), format!("the variable {name}")),
+        SecretSource::Env(name) => (variable(name).unwrap_or_default(), format!("the variable {name}")),
         SecretSource::File(path) => (crate::read_text(path.as_ref())?, format!("the file {path}")),
     };
     let value = value.trim();

@@ -30,6 +30,7 @@ mod replay;
 mod replay_process;
 mod resume;
 mod run;
+mod serve;
 
 mod verify;
 
@@ -41,6 +42,7 @@ pub enum Command {
     Call(call::Arguments),
     Record(record::Arguments),
     Mcp(mcp::Arguments),
+    Serve(serve::Arguments),
     Replay(replay::Arguments),
     Fork(fork::Arguments),
     Resume(resume::Arguments),
@@ -78,6 +80,7 @@ impl Command {
             Self::Diff(arguments) => diff::run(arguments),
             Self::Record(arguments) => record::run(arguments),
             Self::Mcp(arguments) => mcp::run(arguments),
+            Self::Serve(arguments) => serve::run(arguments),
             Self::Replay(arguments) => replay::run(arguments),
 
             Self::Verify(arguments) => verify::run(arguments),

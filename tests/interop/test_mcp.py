@@ -59,3 +59,19 @@ def test_a_server_is_recorded_and_then_replayed_without_it(verbatim, transport, 
     missed = verbatim("replay", "run.vbj", "--", *client(mode, calls, "mcp", *server), status=1)
     assert "--ignore '$.params.arguments.cluster'" in missed.stderr
     assert not (verbatim.folder / "server-started").exists()
+
+
+@pytest.mark.parametrize(("mode", "revision"), REVISIONS)
+def test_confined_tools_are_served_recorded_and_replayed(verbatim, mode, revision):
+    (verbatim.folder / "notes").mkdir()
+    (verbatim.folder / "notes/a.txt").write_text("first")
+    spec = 'name = "notes"\n[tools.files]\ncomponent = "builtin:files"\nfolders = [{ path = "notes", at = "/notes" }]'
+    (verbatim.folder / "spec.toml").write_text(spec)
+    calls = [["files__read", {"path": "/notes/a.txt"}], ["files__write", {"path": "/notes/a.txt", "content": ""}]]
+    command = client(mode, calls, "serve", "spec.toml")
+    live = record(verbatim, command)
+    assert live["version"] == revision and "files__search" in live["tools"]
+    assert live["answers"][0] == [False, "first"] and live["answers"][1][0] is True
+
+    (verbatim.folder / "notes/a.txt").unlink()
+    assert json.loads(verbatim("replay", "run.vbj", "--", *command).stdout) == live

@@ -150,9 +150,16 @@ impl View<'_> {
             Kind::Exchange if is_attempt(self.journal, outline.parent) => Kind::Exchange,
             Kind::Exchange if model::api_of(&target()?).is_some() => Kind::Model,
             Kind::Exchange => Kind::Http,
+            // A call to `verbatim serve` has the confined call beneath it, which must not count twice.
+            Kind::Mcp if outline.has_children && self.has_tool_beneath(outline.step) => Kind::Mcp,
             Kind::Mcp if target()?.split(' ').next() == Some("tools/call") => Kind::Tool,
             kind => kind,
         })
+    }
+
+    fn has_tool_beneath(&self, step: u64) -> bool {
+        let first = self.journal.children(Some(step)).first().and_then(|first| self.journal.outline(*first));
+        first.is_some_and(|first| first.kind == Kind::Tool)
     }
 
     pub fn describe(&mut self, number: u64) -> Result<Description, ReadError> {

@@ -16,12 +16,19 @@ use crate::process::CommandLine;
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// Gives the server's exit status.
-pub(super) async fn run(mut link: Link, server: Option<Server>) -> Result<u8> {
+pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) -> Result<u8> {
     let mut signals = Signals::catch()?;
-    let starts_server = match link.next().await {
-        Some(Packet::Welcome(starts_server)) => starts_server,
-        Some(Packet::Refusal(cause)) => bail!(cause),
-        _ => bail!("the enclosing session has ended"),
+    let starts_server = loop {
+        let packet = tokio::select! {
+            packet = link.next() => packet,
+            status = signals.next() => return Ok(status),
+        };
+        match packet {
+            Some(Packet::Welcome(starts_server)) => break starts_server,
+            Some(Packet::Warning(text)) => warn(&text),
+            Some(Packet::Refusal(cause)) => bail!(cause),
+            _ => bail!("the enclosing session has ended"),
+        }
     };
     let (out, (to_server, from_client)) = (link.out.clone(), unbounded_channel());
     let client = async {

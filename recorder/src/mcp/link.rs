@@ -22,6 +22,8 @@ pub enum Packet {
     ClientEnded,
     /// With its exit status.
     ServerEnded(u8),
+    /// For the standard error that the client reads.
+    Warning(String),
 }
 
 impl Packet {
@@ -34,6 +36,7 @@ impl Packet {
             Self::Server(line) => (4, line),
             Self::ClientEnded => (5, Vec::new()),
             Self::ServerEnded(status) => (6, vec![status]),
+            Self::Warning(text) => (7, text.into()),
         }
     }
 
@@ -46,6 +49,7 @@ impl Packet {
             4 => Self::Server(bytes),
             5 => Self::ClientEnded,
             6 => Self::ServerEnded(*bytes.first()?),
+            7 => Self::Warning(String::from_utf8(bytes).ok()?),
             _ => return None,
         })
     }

@@ -9,21 +9,25 @@ mod headers;
 mod link;
 mod message;
 mod remote;
+mod serve;
 mod tap;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use verbatim_format::{Home, Opening, Origin};
+use verbatim_format::{Home, Opening, Origin, Recording};
 
 pub use self::door::{Door, SESSION_VARIABLE};
 pub use self::link::{Link, Outbox, Packet};
 pub use self::message::{INTERNAL_ERROR, Message, Place, error_response};
 pub use self::remote::Remote;
-pub use self::tap::{SERVER_ENDED, relay};
+pub use self::serve::Offer;
+pub use self::tap::SERVER_ENDED;
+use self::tap::{Tap, relay};
 use crate::process::secrets::{self, Secret, Secrets};
 use crate::process::{CommandLine, end_reason, file_name};
+use crate::session::Caller;
 
 /// The first packet on a link.
 #[derive(Serialize, Deserialize)]
@@ -32,6 +36,8 @@ pub struct Hello {
     pub words: Vec<String>,
     /// Those that only the joining process knows.
     pub secrets: Vec<Secret>,
+    /// From `verbatim serve`.
+    offer: Option<Offer>,
 }
 
 pub enum Server {
@@ -45,7 +51,7 @@ impl Server {
             Self::Program(line) => (line.words(), Vec::new()),
             Self::Remote(remote) => (vec![remote.shown_url()], remote.secrets()),
         };
-        Hello { secrets: [secrets::of_this_process(&words), own_secrets].concat(), words }
+        Hello { secrets: [secrets::of_this_process(&words), own_secrets].concat(), words, offer: None }
     }
 }
 
@@ -73,7 +79,7 @@ pub struct Served {
 pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Served> {
     let hello = server.hello();
     if let Some(link) = door::join(&hello).await? {
-        return Ok(Served { status: front::run(link, Some(server)).await?, journal: None });
+        return Ok(Served { status: front::run(link, Some(server), |_| {}).await?, journal: None });
     }
     match &server {
         Server::Program(line) => line.check()?,
@@ -84,11 +90,59 @@ pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Ser
     let name = secrets.scrubber().scrub_text(&server_name(&hello.words));
     let recording = Home::from_environment()?.record(output, Opening::new(&name, Origin::Observed))?;
     let (near, far) = Link::pair();
-    let (status, relayed) =
-        tokio::join!(front::run(near, Some(server)), relay(&recording.writer, None, &secrets, hello, far));
+    let relaying = refusing(far.out.clone(), relay(&recording.writer, None, &secrets, &hello.words, far));
+    let ended = tokio::join!(front::run(near, Some(server), |_| {}), relaying);
+    conclude(recording, ended)
+}
+
+/// Serves a spec's tools on this process's standard input and output.
+pub async fn serve(output: Option<&Path>, offer: Offer, warn: fn(&str)) -> Result<Served> {
+    let words = offer.words();
+    let hello = Hello { secrets: secrets::of_this_process(&words), words, offer: Some(offer.clone()) };
+    if let Some(link) = door::join(&hello).await? {
+        return Ok(Served { status: front::run(link, None, warn).await?, journal: None });
+    }
+    let home = Home::from_environment()?;
+    let workload = offer.load(&home, output).await?;
+    let opening = Opening { engine: crate::engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
+    let recording = home.record(output, opening)?;
+    let (near, far) = Link::pair();
+    let serving = refusing(far.out.clone(), offer.serve(workload, recording.writer.clone(), None, far));
+    let ended = tokio::join!(front::run(near, None, warn), serving);
+    conclude(recording, ended)
+}
+
+fn conclude(recording: Recording, (status, requests): (Result<u8>, Result<u64>)) -> Result<Served> {
     recording.seal(end_reason(&status))?;
-    relayed?;
+    requests?;
     Ok(Served { status: status?, journal: Some(recording.path) })
+}
+
+/// Records a link beneath the step of the process that is being recorded. Gives the number of the client's requests.
+pub(crate) async fn record(
+    home: &Home,
+    recording: &Recording,
+    process: Caller,
+    secrets: &Secrets,
+    hello: Hello,
+    link: Link,
+) -> Result<u64> {
+    let (writer, parent, out) = (&recording.writer, Some(process.step), link.out.clone());
+    let Some(offer) = hello.offer else {
+        return refusing(out, relay(writer, parent, secrets, &hello.words, link)).await;
+    };
+    let serving = async {
+        let workload = offer.load(home, Some(&recording.path)).await?;
+        // The messages are the process's own. Verbatim is no party to its journal.
+        let tap = Tap::begin(writer, parent, process.component, secrets, &hello.words)?;
+        offer.serve(workload, writer.clone(), Some(tap), link).await
+    };
+    refusing(out, serving).await
+}
+
+/// Tells the other end of a link why `work` failed, if it does.
+async fn refusing<E: Into<anyhow::Error>>(out: Outbox, work: impl Future<Output = Result<u64, E>>) -> Result<u64> {
+    work.await.map_err(Into::into).inspect_err(|error| out.send(Packet::Refusal(format!("{error:#}"))))
 }
 
 #[cfg(test)]

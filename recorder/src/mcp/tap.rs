@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use verbatim_format::{Answer, Call, Declaration, Op, Origin, Role, Status, WriteError, Writer};
 
-use super::{Hello, Link, Message, Packet, server_name};
+use super::{Link, Message, Packet, server_name};
 use crate::exchange::commit;
 use crate::gateway::ABANDONED;
 use crate::process::secrets::Secrets;
 use crate::process::{exit_answer, process_call};
+use crate::scrub::Scrubber;
+use crate::session::Caller;
 
 /// The code of a request whose server ended while the client was still waiting. A replay ends there too.
 pub const SERVER_ENDED: &str = "server-ended";
@@ -25,7 +27,7 @@ pub(super) struct Tap<'a> {
     /// The client's requests that the server is working on, with their progress tokens.
     working: BTreeMap<u64, Option<String>>,
     has_client_ended: bool,
-    pub requests: u64,
+    requests: u64,
 }
 
 impl<'a> Tap<'a> {
@@ -41,14 +43,16 @@ impl<'a> Tap<'a> {
         Ok(Self { writer, secrets, component, step, open, working, has_client_ended: false, requests: 0 })
     }
 
-    /// Gives the step of each message in the line.
-    pub fn record(&mut self, line: &[u8], from_server: bool) -> Result<Vec<u64>, WriteError> {
-        Message::split(line).0.iter().map(|message| self.record_one(message, from_server)).collect()
+    /// Gives the step of each message in the line. `also` knows secrets that the session does not.
+    pub fn record(&mut self, line: &[u8], from_server: bool, also: &Scrubber) -> Result<Vec<Caller>, WriteError> {
+        let component = self.component;
+        let record = |message| Ok(Caller { step: self.record_one(message, from_server, also)?, component });
+        Message::split(line).0.iter().map(record).collect()
     }
 
-    fn record_one(&mut self, message: &Message, from_server: bool) -> Result<u64, WriteError> {
+    fn record_one(&mut self, message: &Message, from_server: bool, also: &Scrubber) -> Result<u64, WriteError> {
         let (scrubber, id) = (self.secrets.scrubber(), message.key(Message::ID).unwrap_or_default());
-        let data = scrubber.scrub(message.bytes);
+        let data = also.scrub(&scrubber.scrub(message.bytes));
         if message.is_response()
             && let Some(step) = self.open.remove(&(!from_server, id.clone()))
         {
@@ -57,7 +61,7 @@ impl<'a> Tap<'a> {
             return Ok(step);
         }
         let target = message.method().into_iter().chain(message.subject()).collect::<Vec<_>>().join(" ");
-        let call = Call::new(Op::Mcp { from_server }).target(scrubber.scrub_text(&target)).data(data);
+        let call = Call::new(Op::Mcp { from_server }).target(also.scrub(&scrubber.scrub(target.as_bytes()))).data(data);
         let parent = if from_server { self.cause_of(message) } else { None };
         let step = self.writer.begin(parent.or(Some(self.step)), self.component, &call)?;
         if !message.is_request() {
@@ -124,38 +128,35 @@ fn outcome(response: &Message) -> Answer {
 }
 
 /// Records a link to an outside server, and gives the number of the client's requests.
-pub async fn relay(
+pub(super) async fn relay(
     writer: &Arc<Writer>,
     parent: Option<u64>,
     secrets: &Secrets,
-    hello: Hello,
+    words: &[String],
     mut link: Link,
 ) -> Result<u64, WriteError> {
     let out = link.out.clone();
-    let relaying = async {
-        let name = secrets.scrubber().scrub_text(&server_name(&hello.words));
-        let component = writer.declare(Declaration::outside(&name, Role::Server, Origin::Observed))?;
-        let mut tap = Tap::begin(writer, parent, component, secrets, &hello.words)?;
-        commit(writer).await?;
-        out.send(Packet::Welcome(true));
-        while let Some(packet) = link.next().await {
-            match &packet {
-                Packet::Client(line) => {
-                    tap.record(line, false)?;
-                    commit(writer).await?;
-                }
-                Packet::Server(line) => drop(tap.record(line, true)?),
-                Packet::ClientEnded => tap.client_ended(),
-                Packet::ServerEnded(status) => {
-                    let requests = tap.end(Some(*status))?;
-                    out.send(packet);
-                    return Ok(requests);
-                }
-                _ => continue,
+    let name = secrets.scrubber().scrub_text(&server_name(words));
+    let component = writer.declare(Declaration::outside(&name, Role::Server, Origin::Observed))?;
+    let mut tap = Tap::begin(writer, parent, component, secrets, words)?;
+    commit(writer).await?;
+    out.send(Packet::Welcome(true));
+    while let Some(packet) = link.next().await {
+        match &packet {
+            Packet::Client(line) => {
+                tap.record(line, false, &Scrubber::default())?;
+                commit(writer).await?;
             }
-            out.send(packet);
+            Packet::Server(line) => drop(tap.record(line, true, &Scrubber::default())?),
+            Packet::ClientEnded => tap.client_ended(),
+            Packet::ServerEnded(status) => {
+                let requests = tap.end(Some(*status))?;
+                out.send(packet);
+                return Ok(requests);
+            }
+            _ => continue,
         }
-        tap.end(None)
-    };
-    relaying.await.inspect_err(|error: &WriteError| out.send(Packet::Refusal(error.to_string())))
+        out.send(packet);
+    }
+    tap.end(None)
 }

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use verbatim_format::{Answer, Declaration, Home, Opening, Origin, Role, Writer};
+use verbatim_format::{Answer, Declaration, Home, Opening, Origin, Recording, Role};
 
 use super::secrets::{self, Secrets};
 use super::{Backend, CommandLine, end_reason, exit_answer, file_name, process_call};
 use crate::exchange::commit;
 use crate::gateway::{Forwarder, ModelCall, Responder, Upstreams};
 use crate::mcp::{self, Hello, Link};
+use crate::session::Caller;
 
 pub struct Recorded {
     pub path: PathBuf,
@@ -24,8 +25,9 @@ pub struct Recorded {
 }
 
 struct Recorder {
-    writer: Arc<Writer>,
-    step: u64,
+    home: Home,
+    recording: Recording,
+    process: Caller,
     forwarder: Forwarder,
     secrets: Secrets,
     model_calls: AtomicU64,
@@ -48,7 +50,7 @@ impl Backend for Recorder {
     }
 
     async fn join(&self, hello: Hello, link: Link) {
-        match mcp::relay(&self.writer, Some(self.step), &self.secrets, hello, link).await {
+        match mcp::record(&self.home, &self.recording, self.process, &self.secrets, hello, link).await {
             Ok(calls) => drop(self.mcp_calls.fetch_add(calls, Ordering::Relaxed)),
             Err(error) => self.refused(&format!("{error:#}")),
         }
@@ -60,7 +62,9 @@ pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> R
     let (upstreams, words, secrets) = (Upstreams::from_environment()?, line.words(), Secrets::default());
     secrets.add(secrets::of_this_process(&words));
     let name = secrets.scrubber().scrub_text(file_name(&words[0]));
-    let recording = home.record(output, Opening::new(&name, Origin::Observed))?;
+    // Components may join, through `verbatim serve`.
+    let opening = Opening { engine: crate::engine::identity(), ..Opening::new(&name, Origin::Observed) };
+    let recording = home.record(output, opening)?;
     let writer = recording.writer.clone();
     let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
     let wiring = upstreams.wiring.clone();
@@ -69,8 +73,9 @@ pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> R
 
     let recorder = Arc::new(Recorder {
         forwarder: Forwarder::new(writer.clone(), step, component, upstreams),
-        writer: writer.clone(),
-        step,
+        home: home.clone(),
+        recording,
+        process: Caller { step, component },
         secrets,
         model_calls: 0.into(),
         mcp_calls: 0.into(),
@@ -82,9 +87,9 @@ pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> R
         Err(error) => Answer::error("not-started", format!("{error:#}")),
     };
     writer.finish(step, &answer)?;
-    recording.seal(end_reason(&ran))?;
+    recorder.recording.seal(end_reason(&ran))?;
     Ok(Recorded {
-        path: recording.path,
+        path: recorder.recording.path.clone(),
         status: ran?,
         model_calls: recorder.model_calls.load(Ordering::Relaxed),
         mcp_calls: recorder.mcp_calls.load(Ordering::Relaxed),

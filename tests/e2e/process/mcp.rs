@@ -41,15 +41,15 @@ const CONVERSATION: &str = r#"2 {"jsonrpc":"2.0","id":1,"method":"future/method"
 "#;
 
 /// Runs a client that scrubs its environment, under `outer`.
-fn converse(world: &World, outer: &[&str], conversation: &str, inner: &[&str]) -> Output {
+pub fn converse(world: &World, outer: &[&str], conversation: &str, inner: &[&str]) -> Output {
     world.write("server.sh", SERVER);
     world.write("client", conversation);
     world.write("token", "hidden-0123456789");
     world.run(&[outer, &["--", "sh", "-c", CLIENT, "client", BINARY], inner].concat())
 }
 
-const RECORD: &[&str] = &["record", "-o", "run.vbj"];
-const REPLAY: &[&str] = &["replay", "run.vbj"];
+pub const RECORD: &[&str] = &["record", "-o", "run.vbj"];
+pub const REPLAY: &[&str] = &["replay", "run.vbj"];
 const STDIO: &[&str] = &["mcp", "--", "sh", "server.sh"];
 
 fn recorded() -> (World, String) {

@@ -4,6 +4,7 @@ mod mcp;
 mod record;
 mod redact;
 mod replay;
+mod serve;
 mod wire;
 
 use std::collections::HashMap;

@@ -1,0 +1,188 @@
+//! Offers a spec's components as the tools of an MCP server.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::task::{JoinSet, spawn_blocking};
+use verbatim_format::traffic::ToolCall;
+use verbatim_format::{Home, Writer};
+
+use super::tap::Tap;
+use super::{Link, Message, Outbox, Packet, error_response};
+use crate::approvals::{Approvals, Consent};
+use crate::engine::Engine;
+use crate::gateway::PLACEHOLDER_PREFIX;
+use crate::session::{Caller, Session, Surroundings};
+use crate::spec::Spec;
+use crate::workload::Workload;
+
+/// Newest first.
+const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+const WITHOUT_HANDSHAKE: [&str; 1] = ["2026-07-28"];
+/// Each has an instance with its own memory. Further calls wait.
+const MAX_PARALLEL: usize = 16;
+
+const PARSE_ERROR: i64 = -32700;
+const INVALID_REQUEST: i64 = -32600;
+const METHOD_NOT_FOUND: i64 = -32601;
+const INVALID_PARAMS: i64 = -32602;
+const UNSUPPORTED_VERSION: i64 = -32022;
+
+/// What `verbatim serve` was given. The components run in whichever process holds the session.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Offer {
+    spec: PathBuf,
+    consents: Vec<Consent>,
+    /// Clients hand a server its secrets this way.
+    environment: HashMap<String, String>,
+}
+
+impl Offer {
+    pub fn new(spec: &Path, consents: Vec<Consent>) -> Result<Self> {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let environment = variables.filter(|(_, value)| !value.starts_with(PLACEHOLDER_PREFIX)).collect();
+        Ok(Self { spec: std::path::absolute(spec)?, consents, environment })
+    }
+
+    /// What stands for it in a journal, wherever the spec lies.
+    pub(super) fn words(&self) -> Vec<String> {
+        vec!["verbatim".into(), "serve".into(), self.spec.file_name().unwrap_or_default().to_string_lossy().into()]
+    }
+
+    /// `journal` is where the record will be, if that is outside the home.
+    pub(super) async fn load(&self, home: &Home, journal: Option<&Path>) -> Result<Arc<Workload>> {
+        let (offer, home) = (self.clone(), home.clone());
+        let load = move || {
+            let variable = |name: &str| offer.environment.get(name).cloned().or_else(|| std::env::var(name).ok());
+            Workload::load_with(Spec::load(&offer.spec)?.without_harness(), &Engine::new(&home)?, &variable)
+        };
+        let workload = spawn_blocking(load).await??;
+        ensure!(!workload.tools.is_empty(), "{} has no tool to serve; add a [tools.NAME] table", self.spec.display());
+        journal.map_or(Ok(()), |path| workload.check_journal_path(path))?;
+        Ok(Arc::new(workload))
+    }
+
+    /// With a `tap` the messages are recorded too, so that a replay of the client can be answered. Without one the
+    /// journal holds only confined calls. Gives the number of requests that the tap saw.
+    pub(super) async fn serve(
+        self,
+        workload: Arc<Workload>,
+        writer: Arc<Writer>,
+        mut tap: Option<Tap<'_>>,
+        mut link: Link,
+    ) -> Result<u64> {
+        workload.warnings().into_iter().for_each(|warning| link.out.send(Packet::Warning(warning)));
+        let approvals = Arc::new(Approvals::on_terminal(self.consents));
+        let surroundings = Surroundings { approvals, ..Surroundings::new(tokio::runtime::Handle::current()) };
+        let interrupt = surroundings.interrupt.clone();
+        let _stop_on_failure = interrupt.clone().drop_guard();
+        let session = spawn_blocking(move || Session::open(workload, writer, surroundings)).await??;
+        link.out.send(Packet::Welcome(false));
+
+        let (mut running, permits) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_PARALLEL)));
+        let mut status = None;
+        while status.is_none() || !running.is_empty() {
+            tokio::select! {
+                Some(answered) = running.join_next() => reply(answered??, &session, &mut tap, &link.out)?,
+                packet = link.next(), if !interrupt.is_cancelled() => match packet {
+                    Some(Packet::Client(line)) => {
+                        let recorded = tap.as_mut().map(|tap| tap.record(&line, false, session.workload().scrubber()));
+                        let (callers, session, permits) = (recorded.transpose()?.unwrap_or_default(), session.clone(), permits.clone());
+                        running.spawn(async move {
+                            let _permit = permits.acquire().await;
+                            spawn_blocking(move || answer_line(&session, &line, &callers)).await?
+                        });
+                    }
+                    Some(Packet::ClientEnded) => status = Some(0),
+                    // A signal has come, or the process that the client started has gone.
+                    ended => {
+                        status = Some(if let Some(Packet::ServerEnded(status)) = ended { status } else { 1 });
+                        interrupt.cancel();
+                    }
+                },
+            }
+        }
+        let requests = tap.map(|tap| tap.end(status)).transpose()?;
+        link.out.send(Packet::ServerEnded(status.unwrap_or_default()));
+        Ok(requests.unwrap_or_default())
+    }
+}
+
+fn reply(line: Option<Vec<u8>>, session: &Session, tap: &mut Option<Tap>, out: &Outbox) -> Result<()> {
+    let Some(line) = line else { return Ok(()) };
+    tap.as_mut().map(|tap| tap.record(&line, true, session.workload().scrubber())).transpose()?;
+    out.send(Packet::Server(line));
+    Ok(())
+}
+
+/// An error means that the journal cannot be written.
+fn answer_line(session: &Session, line: &[u8], callers: &[Caller]) -> Result<Option<Vec<u8>>> {
+    let (messages, is_batch) = Message::split(line);
+    let mut answers = Vec::new();
+    for (index, message) in messages.iter().enumerate() {
+        match message.raw(Message::ID) {
+            Some(id) if message.is_request() => {
+                answers.push(answer(session, message, id, callers.get(index).copied())?)
+            }
+            _ if message.is_response() || message.method().is_some() => {}
+            _ if message.value.is_null() => answers.push(error_response("null", PARSE_ERROR, "the line is not JSON")),
+            _ => answers.push(error_response("null", INVALID_REQUEST, "the message has no method")),
+        }
+    }
+    Ok(Message::join(answers, is_batch))
+}
+
+fn answer(session: &Session, request: &Message, id: &str, caller: Option<Caller>) -> Result<Vec<u8>> {
+    let respond =
+        |field: &str, value: Value| format!(r#"{{"jsonrpc":"2.0","id":{id},"{field}":{value}}}"#).into_bytes();
+    let (method, version) = (request.method().unwrap_or_default(), request.get(Message::VERSION));
+    if let Some(requested) = version.filter(|version| !WITHOUT_HANDSHAKE.iter().any(|known| *version == known)) {
+        let supported = [&WITHOUT_HANDSHAKE[..], &WITH_HANDSHAKE].concat();
+        let data = json!({"requested": requested, "supported": supported});
+        return Ok(respond(
+            "error",
+            json!({"code": UNSUPPORTED_VERSION, "message": "unsupported revision", "data": data}),
+        ));
+    }
+    let own = json!({"name": session.workload().name, "version": env!("CARGO_PKG_VERSION")});
+    let mut result = match method {
+        "initialize" => {
+            let wanted = WITH_HANDSHAKE.into_iter().find(|known| request.value["params"]["protocolVersion"] == *known);
+            json!({"protocolVersion": wanted.unwrap_or(WITH_HANDSHAKE[0]), "capabilities": {"tools": {}}, "serverInfo": own})
+        }
+        "server/discover" => json!({"supportedVersions": WITHOUT_HANDSHAKE, "capabilities": {"tools": {}}}),
+        "ping" => json!({}),
+        "tools/list" => {
+            let tools = session.tools().into_iter().map(|tool| {
+                let schema: Value = serde_json::from_str(&tool.parameters)?;
+                Ok(json!({"name": tool.name, "description": tool.description, "inputSchema": schema}))
+            });
+            json!({"tools": tools.collect::<Result<Vec<_>>>()?})
+        }
+        "tools/call" => {
+            let Some(name) = request.subject() else { return Ok(error_response(id, INVALID_PARAMS, "name a tool")) };
+            let arguments = request.raw(&["params", "arguments"]).filter(|json| *json != "null").unwrap_or("{}");
+            let answer = session
+                .call_tool(caller, ToolCall { id: id.into(), name: name.into(), arguments: arguments.into() })?;
+            if answer.has_code("unknown-tool") {
+                return Ok(error_response(id, INVALID_PARAMS, &answer.text()));
+            }
+            json!({"content": [{"type": "text", "text": answer.text()}], "isError": !answer.is_ok()})
+        }
+        _ => return Ok(error_response(id, METHOD_NOT_FOUND, "this server offers only tools")),
+    };
+    if version.is_some() || method == "server/discover" {
+        result["resultType"] = "complete".into();
+        result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": own});
+        if matches!(method, "server/discover" | "tools/list") {
+            (result["cacheScope"], result["ttlMs"]) = ("private".into(), 0.into());
+        }
+    }
+    Ok(respond("result", result))
+}
