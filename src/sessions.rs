@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_format::text::inert_line;
 use verbatim_format::{Answer, EndReason, Home, Opening, Origin};
@@ -57,15 +57,9 @@ impl SessionArguments {
         Ok(Prepared { home, arguments: self, workload: workload.into(), opening, client: Client::default() })
     }
 
-    /// A consent for a component that does not exist is a slip, and would leave the real one unapproved.
     pub fn load_spec(&self, path: &Path) -> Result<Spec> {
         let spec = Spec::load(path)?;
-        for name in self.consents.iter().filter_map(|consent| consent.component.as_ref()) {
-            ensure!(
-                spec.grants().iter().any(|(own, _)| own == name),
-                "--approve names `{name}`, which the spec does not have"
-            );
-        }
+        Consent::check_all(&self.consents, &spec)?;
         Ok(spec)
     }
 }

@@ -17,6 +17,17 @@ pub struct Consent {
     gate: Option<Gate>,
 }
 
+impl Consent {
+    /// A consent for a component that does not exist is a slip, and would leave the real one unapproved.
+    pub fn check_all(consents: &[Self], spec: &crate::Spec) -> anyhow::Result<()> {
+        for name in consents.iter().filter_map(|consent| consent.component.as_ref()) {
+            let is_known = spec.grants().iter().any(|(own, _)| own == name);
+            anyhow::ensure!(is_known, "--approve names `{name}`, which the spec does not have");
+        }
+        Ok(())
+    }
+}
+
 impl FromStr for Consent {
     type Err = String;
 

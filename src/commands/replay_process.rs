@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(long, requires = "command")]
     record_if_missing: bool,
     /// Run this, and answer its model and MCP calls from the journal. Tools inside its own process do run again
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(last = true, conflicts_with = "shard", value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 

@@ -60,7 +60,9 @@ impl Offer {
         let (offer, home) = (self.clone(), home.clone());
         let load = move || {
             let variable = |name: &str| offer.environment.get(name).cloned().or_else(|| std::env::var(name).ok());
-            Workload::load_with(Spec::load(&offer.spec)?.without_harness(), &Engine::new(&home)?, &variable)
+            let spec = Spec::load(&offer.spec)?;
+            Consent::check_all(&offer.consents, &spec)?;
+            Workload::load_with(spec.without_harness(), &Engine::new(&home)?, &variable)
         };
         let workload = spawn_blocking(load).await??;
         ensure!(!workload.tools.is_empty(), "{} has no tool to serve; add a [tools.NAME] table", self.spec.display());

@@ -58,6 +58,8 @@ fn alone_it_answers_both_revisions_and_writes_a_confined_journal() {
 
     world.run(&["verify", "run.vbj"]).exits(0).says("confined");
     world.run(&["audit", "run.vbj"]).exits(0).says("held");
+    world.run(&["replay", "run.vbj"]).exits(0).says("matched");
+    world.run(&["serve", "spec.toml", "--approve", "flies:write"]).exits(2).says("which the spec does not have");
 }
 
 #[test]
@@ -78,6 +80,7 @@ fn inside_a_recording_its_tools_are_held_and_a_replay_repeats_no_effect() {
     std::fs::remove_file(world.path("notes/b.txt")).unwrap();
     std::fs::remove_file(world.path("spec.toml")).unwrap();
     assert_eq!(converse(&world, REPLAY, &conversation, SERVE).exits(0).stdout, live.stdout);
+    world.run(REPLAY).exits(0).says("matched");
     assert!(!world.path("notes/b.txt").exists());
 }
 
