@@ -13,6 +13,7 @@ if [ ! -e "$VERBATIM_TOOLS/smol.gguf" ]; then
 fi
 need_node agents @anthropic-ai/claude-code@2.1.358 @anthropic-ai/sdk@1.25.0
 
+need_debian curl strace
 need_debian golang-go golang-golang-x-mod-dev
 # The witness needs a newer Python than the other packages do.
 need_conda witness bin/pip python=3.12 pip
