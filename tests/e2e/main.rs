@@ -2,6 +2,7 @@
 
 mod support;
 
+mod audit;
 mod catalogue;
 mod export;
 mod import;
