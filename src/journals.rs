@@ -116,7 +116,7 @@ pub fn find(home: &Home, name: &Path) -> Result<Vec<PathBuf>> {
 pub struct JournalArguments {
     /// Journals, folders of them, or s3://BUCKET/PREFIX
     #[arg(required = true, value_name = "JOURNAL")]
-    pub journals: Vec<PathBuf>,
+    journals: Vec<PathBuf>,
     /// Take only this share of the journals, with I from 0 to N-1. Together the N shares have each journal once
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
@@ -143,9 +143,27 @@ impl Source {
     pub fn fetch(&self) -> Result<Option<TempPath>> {
         self.stored.as_ref().map(|(bucket, object)| bucket.fetch(object)).transpose()
     }
+
+    /// For a journal in a bucket, brings into the home the components that are too large to travel in it.
+    pub fn fetch_components(&self, journal: &Journal, home: &Home) -> Result<()> {
+        let Some((bucket, object)) = &self.stored else { return Ok(()) };
+        for transfer in remote::fetch_components(bucket, object, journal, home)? {
+            if let Some((object, cause)) = transfer.object.zip(transfer.cause) {
+                output::note(format!("warning: {} is not used: {cause}", inert_line(&object)));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl JournalArguments {
+    /// For work that is neither spread nor done from a bucket.
+    pub fn local(&self) -> Result<&[PathBuf]> {
+        let is_local = self.shard.is_none() && !self.journals.iter().any(|name| Bucket::is_url(name));
+        ensure!(is_local, "this takes neither --shard nor a bucket; `verbatim pull` brings a journal here");
+        Ok(&self.journals)
+    }
+
     /// Reports the names that cannot be resolved, and gives the status for those too.
     pub fn select(&self, home: &Home) -> (Vec<Source>, Exit) {
         let (mut sources, mut exit) = (Vec::new(), Exit::Yes);

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -38,6 +38,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         super::ls::note_moved(gone.len() as u64);
         ensure!(!paths.is_empty() || !gone.is_empty(), "nothing has been recorded yet; try `verbatim demo`");
     }
+    // Two names for one file would share the notes of one upload.
+    let mut seen = HashSet::new();
+    paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
     report("Pushing", arguments.json, |listener| remote::push(&bucket, &home, &paths, listener))
 }
 

@@ -56,7 +56,7 @@ fn replacement(text: &str) -> Result<(String, PathBuf), &'static str> {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     if arguments.process.is_given() {
-        return replay_process::run(arguments.process, &arguments.journals.journals, &arguments.trust, arguments.json);
+        return replay_process::run(arguments.process, arguments.journals.local()?, &arguments.trust, arguments.json);
     }
     let home = Home::from_environment()?;
     let (engine, trust) = (sessions::engine(&home)?, arguments.trust.trust(&home)?);
@@ -77,7 +77,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     progress.set_length(sources.len() as u64);
     in_order(
         &sources,
-        |source| replay_one(source, &engine, &trust, &options),
+        |source| replay_one(source, &home, &engine, &trust, &options),
         |source, report, time| {
             progress.inc(1);
             suite.add_test_case(test_case(&source.name.to_string_lossy(), &report, time));
@@ -105,9 +105,10 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(exit)
 }
 
-fn replay_one(source: &Source, engine: &Engine, trust: &Trust, options: &Options) -> Result<Report> {
+fn replay_one(source: &Source, home: &Home, engine: &Engine, trust: &Trust, options: &Options) -> Result<Report> {
     let copy = source.fetch()?;
     let journal = Arc::new(journals::load(copy.as_deref().unwrap_or(&source.name))?);
+    source.fetch_components(&journal, home)?;
     Ok(replay::replay(engine, &journal, &journal.report(trust), options, |_| {}))
 }
 

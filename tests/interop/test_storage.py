@@ -209,6 +209,27 @@ def test_the_shards_of_a_prefix_judge_each_journal_once(storage):
     assert "holds no .vbj journal" in worker("verify", storage.url[:-1], status=2).stderr
 
 
+def test_a_large_component_travels_beside_its_journal_and_only_if_it_is_the_right_one(storage):
+    recorder = storage.machine()
+    # A custom section of 2 MiB: its id, its size in LEB128, and a name of one letter.
+    code = (ROOT / "recorder/components/files.wasm").read_bytes() + b"\x00\x80\x80\x80\x01\x01x".ljust(5 + (2 << 20))
+    (recorder.folder / "large.wasm").write_bytes(code)
+    (recorder.folder / "notes").mkdir()
+    (recorder.folder / "notes/a.txt").write_text("hello")
+    tool = '[tools.files]\ncomponent = "large.wasm"\nfolders = [{ path = "notes", at = "/notes" }]'
+    (recorder.folder / "spec.toml").write_text(f'name = "large"\n{tool}')
+    recorder("call", "spec.toml", "files.read", '{"path": "/notes/a.txt"}')
+    [component] = Path(recorder.env["VERBATIM_HOME"]).glob("components/*.wasm")
+    everything = ["checkpoint copied", "component copied", "journal copied"]
+    assert outcomes(recorder, "push", storage.url) == outcomes(storage.machine(), "pull", storage.url) == everything
+    [report] = storage.machine().json_lines("replay", storage.url, "--shard", "0/1", "--json")
+    assert report["verdict"] == "matched" and report["journal"].startswith(storage.url)
+
+    storage.put(f"components/{component.name}", code[:-1] + b"!")
+    assert "does not have the digest" in storage.machine()("replay", storage.url, status=3).stderr
+    assert "component broken" in outcomes(storage.machine(), "pull", storage.url, status=1)
+
+
 def test_what_arrives_damaged_swapped_or_from_a_stranger_is_not_kept(storage):
     recorder, stranger, reader = storage.machine(), storage.machine(), storage.machine()
     (damaged, _), (swapped, _), (good, file) = (record(recorder) for _ in range(3))

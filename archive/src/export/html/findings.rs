@@ -40,13 +40,14 @@ fn listed(report: &Report, label: &'static str, tone: &'static str, part: Part) 
         let text = html! { b { (recorded(&component.name)) } " has " (rest) " more, which " code { "verbatim audit --json" } " counts." };
         findings.extend((rest > 0).then_some(Finding { label, tone, steps: Vec::new(), text }));
     }
+    findings.sort_by_key(|finding| finding.steps.first().copied().unwrap_or(u64::MAX));
     findings
 }
 
 fn flow(Flow { from, to, encoding, refused }: &Flow) -> Finding {
     let text = html! {
         b { (recorded(&from.component)) } " read " code { (recorded(&from.target)) } " at " (step_link(from.step)) ", and "
-        b { (recorded(&to.component)) } @if *refused { " tried to send" } @else { " sent" } " some of it " (encoding.name())
+        b { (recorded(&to.component)) } @if *refused { " tried to send" } @else { " sent" } " some of it (" (encoding.name()) ")"
         " at " (step_link(to.step)) ": " code { (recorded(&to.target)) }
         p.reason { @if *refused { "The request was refused. " } "This is a heuristic: the bytes match, which proves no cause." }
     };
