@@ -18,8 +18,10 @@ from common import Bench, Row
 
 COLUMNS, LINES = 160, 48
 HEADER_LINES = 3
-# Each changes the screen. They move, fold, open every pane, scroll a body to both ends, and type.
-KEYS = [*"jjjkjhlxx2341\t", *"zGkkgz\tG", *"kkkg:", "2", "\r", *"?qf", *"kind", "\x03"]
+# Each key changes the screen. These move, fold, open every pane and type, and end at step 3, which reads a file.
+KEYS = [*"jjjkhhlGkg", *"?qf", *"kind", "\x03", ":", "3", "\r", *"2341"]
+# These scroll to both ends of the file's raw bytes.
+SCROLLING = [*"Gkkk", "\x15", *"gjj "]
 
 
 class Viewer:
@@ -44,11 +46,11 @@ class Viewer:
     def text(self, first_line: int = 0) -> str:
         return "\n".join(self.screen.display[first_line:])
 
-    def wait(self, since: float, is_done: Callable[[], bool]) -> float:
+    def wait(self, since: float, is_done: Callable[[], bool], patience: float = 600) -> float:
         """Milliseconds until the end of the first frame of which `is_done` holds."""
-        done = None
+        done = since if is_done() else None
         while done is None:
-            if time.perf_counter() - since > 600:
+            if time.perf_counter() - since > patience:
                 sys.exit(f"the viewer is stuck at:\n{self.text()}")
             frames: list[tuple[float, bytes]] = []
             until = time.perf_counter() + 0.12
@@ -67,7 +69,9 @@ class Viewer:
     def press(self, keys: str, is_done: Callable[[], bool] | None = None) -> float:
         before, since = self.text(HEADER_LINES - 1), time.perf_counter()
         os.write(self.terminal, keys.encode())
-        return self.wait(since, is_done or (lambda: self.text(HEADER_LINES - 1) != before))
+        if is_done:
+            return self.wait(since, is_done)
+        return self.wait(since, lambda: self.text(HEADER_LINES - 1) != before, patience=10)
 
     def close(self) -> float:
         """Peak memory, in megabytes."""
@@ -78,6 +82,15 @@ class Viewer:
         return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
+def press_all(viewer: Viewer, size: int) -> list[float]:
+    times = [viewer.press(key) for key in KEYS]
+    times.append(viewer.press("x", lambda: "Target" in viewer.text()))
+    if size >= 100_000:
+        times += [viewer.press(key) for key in ["z", "\t", *SCROLLING, "z"]]
+        viewer.press("\t", lambda: "Tab detail" in viewer.text())
+    return [*times, viewer.press("x"), viewer.press("g")]
+
+
 def measure(bench: Bench, what: str, calls: int, size: int) -> Iterator[Row]:
     journal = bench.folder / "view.vbj"
     bench.measure([bench.example("audit_journal"), journal, str(calls), str(size)])
@@ -86,12 +99,10 @@ def measure(bench: Bench, what: str, calls: int, size: int) -> Iterator[Row]:
     first = viewer.wait(viewer.began, lambda: "tool tool.run" in viewer.text())
     yield Row(f"view {what}: first screen with steps", first, "ms", at_most=100)
     # The first round runs while the journal is being checked and audited, where that takes long enough.
-    viewer.wait(viewer.began, lambda: "file read" in viewer.text())
-    keys = [viewer.press(key) for key in KEYS]
-    if "audit held" not in viewer.text():
-        viewer.wait(viewer.began, lambda: "audit held" in viewer.text())
-    viewer.press("g")
-    keys += [viewer.press(key) for key in KEYS]
+    viewer.wait(viewer.began, lambda: "http POST" in viewer.text())
+    keys = press_all(viewer, size)
+    viewer.wait(viewer.began, lambda: "audit held" in viewer.text())
+    keys += press_all(viewer, size)
     yield Row(f"view {what}: median key", statistics.median(keys), "ms", at_most=16)
     yield Row(f"view {what}: slowest of {len(keys)} keys", max(keys), "ms", at_most=16)
 

@@ -13,3 +13,4 @@ mod process;
 mod log;
 mod redact;
 mod verify;
+mod view;

@@ -2,7 +2,7 @@
 
 use verbatim_format::traffic::Api;
 use verbatim_format::view::{Description, View, duration, kind_name, token_counts};
-use verbatim_format::{FactKind, Kind, Op, ReadError, Status, Step, http};
+use verbatim_format::{FactKind, Kind, Op, ReadError, Status, Step};
 
 use super::{conversation, grants};
 use crate::document::Document;
@@ -42,15 +42,16 @@ fn particulars(document: &mut Document, step: &Description, checks: &Checks) {
         );
     }
     let what = match step.kind {
-        Kind::Tool | Kind::Model | Kind::Run | Kind::Process | Kind::Load if step.target.is_empty() => &step.component,
-        Kind::Tool | Kind::Model | Kind::Run | Kind::Process | Kind::Load => &step.target,
+        Kind::Run => &step.component,
+        Kind::Tool | Kind::Model | Kind::Process | Kind::Load | Kind::Unrecognised => &step.target,
         _ => &format!("{} {}", step.action, step.target),
     };
     document.item(Line::of(Tone::Accent, format!("{:9} ", kind_name(step.kind))), Tone::Strong, what);
     let outcome = match (step.outcome, step.duration_us) {
         (None, _) if checks.expects_more() => "none yet".into(),
         (None, _) => "unknown: the journal ends before it, so the call may or may not have happened".into(),
-        (_, taken) => format!("{}, after {}", step.result(), duration(taken.unwrap_or(0))),
+        (_, Some(taken @ 1..)) => format!("{}, after {}", step.result(), duration(taken)),
+        _ => step.result(),
     };
     document.field("outcome", if step.proven { outcome_tone(step.outcome) } else { Tone::Plain }, &outcome);
     if let Some(message) = &step.message {
@@ -105,10 +106,13 @@ fn request(document: &mut Document, opened: &Opened, view: &View, step: &Step) -
 fn response(document: &mut Document, opened: &Opened, view: &View, step: &Step) -> Result<(), ReadError> {
     let (journal, op) = (&opened.journal, &step.intent.call.op);
     document.body("Response head", journal, step.facts(FactKind::Head).last().as_slice(), "")?;
-    let detail = if matches!(op, Op::Approval { .. }) { "Decided by" } else { "Response detail" };
-    document.body(detail, journal, step.answer().map(|answer| answer.detail).as_slice(), "")?;
-    let encoding = http::header(&view.head(step)?.headers, "content-encoding").into_owned();
-    document.body(names(op)[2], journal, &View::response_parts(step), &encoding)
+    document.body(names(op)[2], journal, &View::response_parts(step), &view.response_encoding(step)?)?;
+    let detail = match op {
+        Op::Approval { .. } => "Decided by",
+        Op::Response { .. } => "Response headers",
+        _ => "Detail",
+    };
+    document.body(detail, journal, step.answer().map(|answer| answer.detail).as_slice(), "")
 }
 
 fn model_call(

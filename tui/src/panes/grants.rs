@@ -4,7 +4,7 @@ use verbatim_format::text::shorten;
 use verbatim_replayer::audit::{ComponentReport, Decision, Finding, Flow, FlowEnd, Listing, Report, Verdict};
 
 use crate::document::Document;
-use crate::keys::{Action, Tab};
+use crate::keys::{Action, Tab, Way};
 use crate::state::checks::Checks;
 use crate::styled::{Line, Tone};
 
@@ -73,7 +73,7 @@ pub fn overview(document: &mut Document, audit: &Report) {
         document.field(
             "",
             Tone::Faint,
-            &format!("and more: {} at the last step lists them", Action::Show(Tab::Grants).key()),
+            &format!("and more: press {}, then {}", Action::Edge(Way::Forward).key(), Action::Show(Tab::Grants).key()),
         );
     }
 }
@@ -86,7 +86,7 @@ fn flow(document: &mut Document, flow: &Flow) {
 }
 
 fn fate(flow: &Flow) -> String {
-    format!("{}, {}", flow.encoding.name(), if flow.refused { "stopped" } else { "sent" })
+    if flow.refused { "refused".into() } else { format!("sent {}", flow.encoding.name()) }
 }
 
 /// The rule for a step, and the flows that begin or end at it.

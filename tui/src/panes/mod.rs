@@ -5,8 +5,10 @@ mod changes;
 mod contents;
 mod conversation;
 mod grants;
+mod replay;
 
 pub use call::call;
 pub use changes::Changes;
 pub use conversation::conversation;
 pub use grants::{grants, verdict_tone};
+pub use replay::replay;

@@ -139,7 +139,7 @@ impl Opened {
             let outline = journal.outline(step)?;
             // The step's own row tells why its target cannot be read.
             let kind = view.kind(&outline).unwrap_or(outline.kind);
-            Some(Entry { outline, kind, is_routine: is_noise(journal, &outline) })
+            Some(Entry { outline, kind, is_routine: is_noise(journal, &outline) || kind == Kind::Unrecognised })
         };
         let is_listening = |entry: &Entry| {
             let step = (entry.kind == Kind::User).then(|| journal.step(entry.outline.step).ok()).flatten();

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use verbatim_format::view::{Filter, Matcher, View, is_noise};
+use verbatim_format::view::{Filter, Matcher, View};
 
 use super::checks::Opened;
+use super::tree::mark;
 use crate::worker::{Desk, Worker};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(40);
@@ -95,7 +96,8 @@ impl Pass {
         let Some(outline) = opened.journal.outline(step) else { return };
         self.unfinished.extend(outline.status.is_none().then_some(step));
         let selection = &mut self.selection;
-        let is_match = !(self.hides_routine && is_noise(&opened.journal, &outline))
+        let is_hidden = self.hides_routine && opened.tree().has(step, mark::ROUTINE);
+        let is_match = !is_hidden
             && self.matcher.matches(view, &outline).unwrap_or_else(|error| {
                 opened.explain(&error);
                 selection.unreadable += 1;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use verbatim_format::view::{Description, gist, kind_name};
+use verbatim_format::view::{Description, byte_size, gist, kind_name};
 use verbatim_format::{Kind, Status};
 
 use super::checks::Opened;
@@ -116,7 +116,13 @@ impl Label {
         let answer = step.answer(LETTERS);
         let headline = if answer.is_empty() { step.headline(LETTERS) } else { answer };
         let tone = if matches!(step.kind, Kind::Model | Kind::Tool | Kind::User) { Tone::Accent } else { Tone::Faint };
-        let words = Line::of(tone, kind_name(step.kind)).and(Tone::Plain, format!(" {headline}"));
+        let mut words = Line::of(tone, kind_name(step.kind)).and(Tone::Plain, format!(" {headline}"));
+        if matches!(step.action.as_str(), "read" | "write")
+            && step.kind == Kind::File
+            && step.outcome == Some(Status::Ok)
+        {
+            words.push(Tone::Faint, format!(" {}", byte_size(step.request_bytes.max(step.response_bytes))));
+        }
 
         let tool = |words: String| Line::of(Tone::Accent, "tool ").and(Tone::Plain, words);
         let at_provider = step.model.iter().flat_map(|model| &model.provider_tools).map(|used| {

@@ -120,7 +120,10 @@ impl Session {
             }
             None => self.is_following.then(|| self.timeline.edge(&tree, Way::Forward)).flatten(),
         };
-        let first = || (self.timeline.focus().is_none() && tree.steps() > 0).then_some(1);
+        let first = || {
+            let has_none = self.timeline.focus().is_none() && tree.steps() > 0;
+            has_none.then(|| self.timeline.edge(&tree, Way::Back).unwrap_or(1))
+        };
         if let Some(step) = step.or_else(first) {
             self.timeline.set_focus(&tree, step);
         }
@@ -201,8 +204,8 @@ impl Session {
                 (self.awaited, self.is_following) = (self.history.pop(), false);
                 self.keep_up();
             }
-            Action::ReplayCall => self.replay_call(),
-            Action::ReplaySession => self.replay.start(None),
+            Action::ReplayCall => self.start_replay(false),
+            Action::ReplaySession => self.start_replay(true),
             Action::CopyPane => self.copy(false),
             Action::CopyBody => self.copy(true),
             Action::Cancel if self.finding.is_searching() => self.finding.forget_search(),

@@ -120,7 +120,7 @@ impl Tree {
     /// For a new step, and once more when its outcome arrives.
     pub fn update(&mut self, entry: &Entry) {
         let Outline { step, status, began, ended, .. } = entry.outline;
-        let is_routine = entry.is_routine && self.child(step, Way::Forward).is_none();
+        let is_routine = entry.is_routine && status != Some(Status::Denied) && self.child(step, Way::Forward).is_none();
         self.set_routine(step, is_routine);
         self.marks[step as usize] &= !mark::OPEN;
         self.marks[step as usize] |= match status {

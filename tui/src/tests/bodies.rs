@@ -50,3 +50,14 @@ fn a_streamed_body_is_read_across_its_chunks() {
     recorder.finish(step, 1, Answer::numbers([200]));
     Viewer::wide(&recorder.seal()).shows("│ 5 €....").press("x").shows("│ 5 €....");
 }
+
+#[test]
+fn what_was_erased_says_so_in_every_pane() {
+    let incident = Recorder::incident();
+    let (copy, journal) = (incident.path.with_extension("copy"), Journal::load(&incident.path).unwrap());
+    let selection = redact::Selection { texts: vec![TOKEN.into()], ..Default::default() };
+    redact::redact(&journal, &selection, &copy, (&key(), &incident.trust()), |_| ()).unwrap();
+    let mut viewer = Viewer::at(&incident, &copy, (130, 36));
+    viewer.press("d").shows("some of its text is gone").shows("│ [erased]").press("x").shows("│ [erased][erased]");
+    viewer.press("2").shows("missing").press("G4").shows("The whole content is not known").shows("│ [erased]");
+}

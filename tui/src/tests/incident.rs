@@ -23,7 +23,7 @@ pub struct Recorder {
     clock: Cell<u64>,
 }
 
-fn key() -> SigningKey {
+pub fn key() -> SigningKey {
     SigningKey::from_seed("ops.example/recorder", &[7; 32])
 }
 

@@ -5,6 +5,7 @@ mod changes;
 mod finding;
 mod incident;
 mod proof;
+mod replay;
 mod screens;
 
 use std::path::Path;

@@ -78,9 +78,13 @@ fn a_journal_is_followed_while_it_is_written() {
     viewer.wait_for("unsealed, live").shows("No step yet.").press("Gfkind:tool,dns\n");
     let tool = recorder.begin(None, FETCH, Call::new(Op::Tool).target("fetch.get"));
     viewer.wait_for("none yet").shows("following");
-    let refused =
-        recorder.step(Some(tool), FETCH, Call::new(Op::Dns).target("evil.example"), Answer::denied("dns", "no"));
-    viewer.wait_for("denied (dns)").is_at(refused).press("k");
+    let refused = recorder.step(
+        Some(tool),
+        FETCH,
+        Call::new(Op::Dns).target("evil.example"),
+        Answer::denied("not-granted", "no"),
+    );
+    viewer.wait_for("denied (not-granted)").is_at(refused).press("k");
     recorder.finish(tool, 1, executed("the answer"));
     let _sealed = recorder.seal();
     viewer.wait_for("audit held").shows("verify intact").hides("live").is_at(tool).press("J").shows("the answer");

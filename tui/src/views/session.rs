@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ratatui::layout::{Constraint, Layout, Rect};
+use verbatim_format::Origin;
 
 use super::paint::{Painter, hints, rule};
 use super::{header, timeline};
@@ -141,6 +142,7 @@ fn bottom_line(painter: &mut Painter, area: Rect, session: &Session, has_list: b
     };
     let mut wanted = Vec::new();
     let mut offer = |is_apt: bool, action, word| wanted.extend((is_apt && status.is_none()).then_some((action, word)));
+    let is_confined = session.checks.report.as_ref().is_some_and(|report| report.origin == Some(Origin::Confined));
     let is_in_detail = session.pane == Pane::Detail;
     offer(session.finding.phrase.is_some(), Action::Match(Way::Forward), "next match");
     offer(session.detail.reader.as_ref().and_then(Reader::link).is_some(), Action::FollowLink, "follow link");
@@ -150,7 +152,7 @@ fn bottom_line(painter: &mut Painter, area: Rect, session: &Session, has_list: b
     offer(!is_in_detail, Action::Filter, "filter");
     offer(true, Action::OtherPane, if is_in_detail { "timeline" } else { "detail" });
     offer(true, Action::Raw, if session.is_raw { "formatted" } else { "raw" });
-    offer(true, Action::ReplaySession, "replay");
+    offer(is_confined, Action::ReplaySession, "replay");
     offer(true, Action::CopyPane, "copy");
     offer(true, Action::Zoom, "zoom");
     offer(true, Action::GoTo, "step");

@@ -156,7 +156,7 @@ impl Columns<'_> {
         if !outline.is_proven {
             return line.and(Tone::Bad, format!(" {:>1$} ", "UNPROVEN", bar_width + 6));
         }
-        let taken = outline.ended.map(|ended| ended.saturating_sub(outline.began));
+        let taken = outline.ended.map(|ended| ended.saturating_sub(outline.began)).filter(|taken| *taken > 0);
         let share = taken
             .filter(|_| !is_span(outline.kind))
             .map_or(0.0, |taken| taken as f64 / self.tree.longest.max(1) as f64);
