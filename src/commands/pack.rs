@@ -18,6 +18,7 @@ It warns of what looks like a secret. To erase anything, redact the packed copy.
 
 Example: verbatim pack last -o incident.vbj")]
 pub struct Arguments {
+    /// The original, which is left as it is
     #[arg(value_name = "JOURNAL")]
     journal: PathBuf,
     /// The copy, which must not exist yet

@@ -21,6 +21,7 @@ The pieces that hold it, of up to 4 KiB in model traffic, are erased whole.
 Example: verbatim redact incident.vbj --text 'Ada Lovelace' --secrets -o shared.vbj")]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
 pub struct Arguments {
+    /// The original, which is left as it is
     #[arg(value_name = "JOURNAL")]
     journal: PathBuf,
     /// Erase this exact text. May be repeated

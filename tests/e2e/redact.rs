@@ -92,3 +92,76 @@ fn pack_warns_of_likely_secrets_until_they_are_erased() {
     world.run(&["redact", "b.vbj", "--secrets", "-o", "c.vbj"]).exits(0).says("GitHub token");
     assert_eq!(world.run(&["pack", "c.vbj", "-o", "d.vbj"]).exits(0).stderr, "");
 }
+
+fn verdict(world: &World, arguments: &[&str], status: i32) -> serde_json::Value {
+    world.run(&[arguments, &["--json"]].concat()).exits(status).json()["verdict"].clone()
+}
+
+#[test]
+fn a_redacted_session_still_verifies_but_neither_replays_nor_audits_as_whole() {
+    let world = World::new();
+    world.run(&["demo", "-o", "a.vbj"]).exits(0);
+    let steps = world.run(&["log", "a.vbj", "--json", "--full", "kind:tool acct-4471-north"]).json_lines();
+    let step = steps[0]["step"].to_string();
+    for (copy, what) in [("text.vbj", ["--text", "acct-4471-north"]), ("step.vbj", ["--step", &step])] {
+        world.run(&[&["redact", "a.vbj", "-o", copy], &what[..]].concat()).exits(0);
+        assert_erased(&world, "a.vbj", copy, "acct-4471-north");
+        world.run(&["log", copy]).exits(0).says("Summarise the newest bug report");
+        assert_eq!(verdict(&world, &["verify", copy], 0), "intact");
+        assert_eq!(verdict(&world, &["audit", copy], 3), "unproven");
+        let replayed = world.run(&["replay", copy, "--json"]).exits(3).says("erased").json();
+        assert!(replayed["verdict"] == "incomplete" && replayed["executed"] != 0, "{replayed}");
+    }
+}
+
+/// With a section of this many bytes that ends in a marker.
+fn record_component(world: &World, padding: usize) {
+    let text = format!(
+        r#"(component
+            (@custom "padding" "{}a marker in the code")
+            (core module $module (func (export "answer") (result i32) i32.const 42))
+            (core instance $instance (instantiate $module))
+            (func (export "answer") (result u32) (canon lift (core func $instance "answer"))))"#,
+        ".".repeat(padding)
+    );
+    world.write("tool.wasm", wat::parse_str(text).unwrap());
+    world.write("spec.toml", "name = \"large\"\n[tools.tool]\ncomponent = \"tool.wasm\"\n");
+    world.run(&["call", "spec.toml", "tool.answer", "{}", "-o", "a.vbj"]).exits(0).says("42");
+}
+
+#[test]
+fn a_packed_journal_replays_with_an_empty_home() {
+    let (recorder, stranger) = (World::new(), World::new());
+    record_component(&recorder, MAX_EMBEDDED);
+    recorder.run(&["pack", "a.vbj", "-o", "packed.vbj"]).exits(0).says("Added tool");
+    for name in ["a.vbj", "packed.vbj"] {
+        stranger.write(name, recorder.read(name));
+    }
+    stranger.run(&["replay", "a.vbj"]).exits(3).says("verbatim pack");
+    stranger.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(2).says("where it was recorded");
+    let key = recorder.run(&["key", "show"]).stdout;
+    assert_eq!(verdict(&stranger, &["replay", "packed.vbj", "--key", &key], 0), "matched");
+    stranger.run(&["pack", "packed.vbj", "-o", "again.vbj"]).exits(0);
+    assert!(stranger.read("again.vbj") == stranger.read("packed.vbj"));
+
+    recorder.run(&["redact", "packed.vbj", "--pattern", "^42$", "-o", "other.vbj"]).exits(0).says("pattern 1");
+    stranger.write("other.vbj", recorder.read("other.vbj"));
+    stranger.run(&["replay", "other.vbj"]).exits(3).says("erased");
+}
+
+#[test]
+fn text_is_erased_from_a_components_code_whether_embedded_or_attached() {
+    for padding in [0, MAX_EMBEDDED] {
+        let (recorder, stranger) = (World::new(), World::new());
+        record_component(&recorder, padding);
+        recorder.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(0);
+        recorder.run(&["redact", "b.vbj", "--text", "a marker", "-o", "c.vbj"]).exits(0).says("code of tool: text 1");
+        let code = |name| {
+            let journal = Journal::load(&recorder.path(name)).unwrap();
+            journal.components().iter().find_map(|component| journal.read_code(component).ok().flatten())
+        };
+        assert!(code("b.vbj").is_some() && code("c.vbj").is_none());
+        stranger.write("c.vbj", recorder.read("c.vbj"));
+        assert_eq!(verdict(&stranger, &["replay", "c.vbj"], 3), "incomplete");
+    }
+}

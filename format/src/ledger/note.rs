@@ -45,7 +45,7 @@ pub(super) fn hash_lines(hashes: &[Hash]) -> String {
 
 /// Undoes what mail and editors do to a file. Signatures are checked over the result, so this can forge nothing.
 fn as_written(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n")
+    text.trim_start_matches('\u{feff}').trim().lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -242,7 +242,7 @@ mod tests {
         let open = |text: &str| text.parse().ok().filter(|it: &Proof| it.checkpoint.authenticate(&trust, &[]).is_ok());
 
         let text = proof.to_string();
-        let saved = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+        let saved = format!("\u{feff}{}\r\n", text.replace('\n', " \r\n"));
         for text in [&text, &saved, text.trim_end()] {
             assert_eq!(open(text).as_ref(), Some(&proof));
         }

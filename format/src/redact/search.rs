@@ -44,7 +44,8 @@ impl Marks {
         let mut add = |location: &Location, mark: &Mark| {
             let (bytes, causes) = located.entry(location.clone()).or_default();
             *bytes += mark.span;
-            causes.extend(&mark.causes);
+            let is_named = mark.causes.contains(&Cause::Step);
+            causes.extend(mark.causes.iter().filter(|cause| !is_named || **cause != Cause::Repeat));
         };
         if !left.is_empty() {
             texts::for_each(journal, frames, &mut |_| (), &mut |item| {
