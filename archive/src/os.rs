@@ -1,5 +1,6 @@
 //! Everything that this crate needs from the operating system beyond portable `std`.
 
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,6 +9,9 @@ use std::path::Path;
 pub type Stamp = [i64; 4];
 
 pub fn stamp(path: &Path) -> io::Result<Stamp> {
-    let metadata = path.metadata()?;
-    Ok([metadata.ino() as i64, metadata.len() as i64, metadata.ctime(), metadata.ctime_nsec()])
+    path.metadata().map(|metadata| stamp_of(&metadata))
+}
+
+pub fn stamp_of(metadata: &Metadata) -> Stamp {
+    [metadata.ino() as i64, metadata.len() as i64, metadata.ctime(), metadata.ctime_nsec()]
 }

@@ -114,8 +114,11 @@ pub fn list(home: &Home, filter: &Filter, source: Source, mut progress: impl FnM
 
 /// The journal's stamp, and where it is if it is linked.
 fn locate(path: &Path) -> io::Result<(os::Stamp, Option<PathBuf>)> {
-    let target = std::fs::read_link(path).ok().map(|target| path.with_file_name("").join(target));
-    Ok((os::stamp(path)?, target))
+    let metadata = path.symlink_metadata()?;
+    if !metadata.is_symlink() {
+        return Ok((os::stamp_of(&metadata), None));
+    }
+    Ok((os::stamp(path)?, Some(path.with_file_name("").join(path.read_link()?))))
 }
 
 /// None for a term that only steps can answer. A time holds if it does for any moment of the session.
