@@ -68,3 +68,8 @@ install_debian() {
     "${as_root[@]}" apt-get update --quiet=2 >&2 || return
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet=2 --no-install-recommends "$@" >&2
 }
+
+# The stock tools for JavaScript components, in $VERBATIM_TOOLS/jco/node_modules.
+need_jco() {
+    need_node jco @bytecodealliance/jco@1.42.0 @bytecodealliance/componentize-js@0.23.0
+}

@@ -35,12 +35,20 @@ class Verbatim:
             capture_output=True,
             text=True,
             timeout=timeout,
+            check=False,
         )
         assert done.returncode == status, f"{arguments}\nstdout:\n{done.stdout}\nstderr:\n{done.stderr}"
         return done
 
     def json_lines(self, *arguments, **options):
         return [json.loads(line) for line in self(*arguments, **options).stdout.split("\n") if line]
+
+    def steps(self, journal, kind):
+        return [step for step in self.json_lines("log", journal, "--json") if step["kind"] == kind]
+
+    def prove(self, journal):
+        for command, verdict in [("verify", "intact"), ("replay", "matched"), ("audit", "held")]:
+            assert [report["verdict"] for report in self.json_lines(command, journal, "--json")] == [verdict]
 
 
 @pytest.fixture

@@ -25,3 +25,5 @@ need_conda seaweedfs bin/weed seaweedfs
 command -v chromium >/dev/null || need_debian chromium
 need_debian iproute2
 need_node codex @openai/codex@0.177.3
+need_jco
+need_wasm_rust

@@ -12,7 +12,7 @@ root=$here/../../..
 source "$root/.ci/tools.sh"
 
 need_python --constraint "$here/../requirements.txt" componentize-py
-need_node jco @bytecodealliance/jco@1.42.0 @bytecodealliance/componentize-js@0.23.0
+need_jco
 
 # Both tools want the WASI packages beside the world, and they leave files beside the source.
 scratch=$(mktemp -d)
