@@ -75,7 +75,7 @@ def responses(turn: Turn, call_id: str) -> tuple[Json, list[Json]]:
     if isinstance(turn, dict):
         arguments = json.dumps(turn["arguments"])
         item = {"type": "function_call", "call_id": call_id, "name": turn["name"], "arguments": arguments}
-    whole = {"id": "resp_1", "object": "response", "model": "scripted", "status": "completed", "output": [item]}
+    whole: Json = {"id": "resp_1", "object": "response", "model": "scripted", "status": "completed", "output": [item]}
     whole["usage"] = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
     return whole, [
         {"type": "response.created", "response": {**whole, "status": "in_progress", "output": []}},
