@@ -132,6 +132,7 @@ fn describe_component(report: &Report, component: &ComponentReport, lines: &mut 
         Role::Process => format!("{} process", component.origin.name()),
         Role::Server => format!("{} server", component.origin.name()),
     };
+    let what = if component.inherited { format!("{what}, before the fork") } else { what };
     lines.push(format!("  {} ({what}): {}", inert_line(&component.name), component.verdict.name()));
 
     let grants =

@@ -12,7 +12,7 @@ use super::{approvals, limits};
 pub(super) const HARNESS_ONLY: &str = "only the harness may use the model, the tools and the user";
 
 /// A run of the harness or a call of a tool.
-pub(super) fn judge_instance(case: &mut Case, is_loaded: bool, fuel_limit: u64) {
+pub(super) fn judge_instance(case: &mut Case, is_loaded: bool) {
     limits::note_stop(case);
     if case.effect != Effect::Happened {
         return;
@@ -25,7 +25,7 @@ pub(super) fn judge_instance(case: &mut Case, is_loaded: bool, fuel_limit: u64) 
     if case.grants.approve.contains(&Gate::Load) && !is_loaded {
         case.violate("`approve` lists `load`, and it ran before anyone approved that");
     }
-    limits::judge_instance(case, fuel_limit);
+    limits::judge_instance(case);
 }
 
 pub(super) fn judge_model(case: &mut Case) {

@@ -93,6 +93,10 @@ impl Case<'_> {
             return None;
         }
         match self.journal.read(body) {
+            // A fork copies facts as they are shown.
+            Ok(bytes) if self.step.intent.inherited && bytes.windows(8).any(|part| part == b"[erased]") => {
+                self.doubt(&format!("{what} was erased"))
+            }
             Ok(bytes) => return Some(String::from_utf8_lossy(&bytes).into_owned()),
             Err(ReadError::Erased) => self.doubt(&format!("{what} was erased")),
             Err(error) => self.doubt(&format!("{what} cannot be read: {error}")),

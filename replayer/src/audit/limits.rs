@@ -21,7 +21,8 @@ pub(super) fn note_stop(case: &mut Case) {
     }
 }
 
-pub(super) fn judge_instance(case: &mut Case, fuel_limit: u64) {
+pub(super) fn judge_instance(case: &mut Case) {
+    let fuel_limit = case.grants.limits.fuel;
     let Some(outcome) = &case.step.outcome else { return };
     match outcome.answer.fuel {
         Some(fuel) if fuel > fuel_limit => case.violate(&format!("it used more fuel than its limit of {fuel_limit}")),

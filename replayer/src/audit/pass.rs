@@ -14,6 +14,7 @@ use super::outside::Outside;
 use super::report::{Access, Decision, Report, Ruling, Rulings, Verdict};
 use super::tally::{Heading, Tally};
 use super::{Progress, approvals, calls, requests};
+use crate::replay::SUPPLIED;
 
 struct Party {
     component: Component,
@@ -94,10 +95,12 @@ pub(super) fn run(
         _ => Verdict::Held,
     };
     let mut components: Vec<_> = pass.tallies.into_iter().map(Tally::finish).collect();
+    let inherited: Vec<_> = components.iter().map(|component| component.inherited).collect();
     for (component, party) in components.iter_mut().zip(&parties) {
         component.verdict = component.verdict.max(floor);
         if party.is_confined && component.role == Role::Harness {
-            component.through_tools = confined_tools.clone().map(|tool| tool.component.id).collect();
+            let tools = confined_tools.clone().map(|tool| tool.component.id);
+            component.through_tools = tools.filter(|id| inherited[*id as usize - 1] == component.inherited).collect();
         }
     }
     // These take nothing from the proof about a confined component whose own facts are all there.
@@ -187,6 +190,12 @@ impl<'a> Pass<'a> {
                 return self.rulings.set(outline.step, Ruling { decision: Decision::Unproven, rule });
             }
         };
+        let is_supplied = self.is_supplied(&step);
+        self.tallies[outline.component as usize - 1].report.inherited |= step.intent.inherited || is_supplied;
+        if is_supplied && outline.is_proven {
+            let rule = "its answer was supplied at the fork, and no call was made".into();
+            return self.rulings.set(outline.step, Ruling { decision: Decision::Allowed, rule });
+        }
         let effect = Effect::of(self.journal, &step);
         let caller = parent.map(|parent| self.party(parent.component)).filter(|caller| caller.is_confined);
         if let Some(caller) = caller.filter(|_| outline.kind == Kind::Tool) {
@@ -270,12 +279,7 @@ impl<'a> Pass<'a> {
         let own = &self.party(outline.component).component;
         let is_own = |parent: &Outline| {
             let other = &self.party(parent.component).component;
-            // A fork's harness goes on under a new declaration.
-            other.id == own.id
-                || (parent.kind == Kind::Run
-                    && other.role == own.role
-                    && other.name == own.name
-                    && self.is_inherited(parent.step))
+            other.id == own.id || (other.role == own.role && other.name == own.name && self.is_carried(outline.step))
         };
         match (outline.kind, parent) {
             (Kind::Load, _) | (Kind::Approval, Some(_)) | (Kind::Run | Kind::Tool, None) => true,
@@ -287,8 +291,18 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn is_inherited(&self, step: u64) -> bool {
-        self.journal.step(step).is_ok_and(|step| step.intent.inherited)
+    /// In a fork, what is inherited or supplied stays under the parent's declarations, even inside a live instance.
+    fn is_carried(&self, step: u64) -> bool {
+        self.journal.step(step).is_ok_and(|step| step.intent.inherited || self.is_supplied(&step))
+    }
+
+    /// The user gave this answer at a fork, in place of the call, and nothing shows that the call was made after all.
+    fn is_supplied(&self, step: &Step) -> bool {
+        matches!(step.intent.call.op, Op::Model | Op::Tool | Op::Listen)
+            && step.answer().is_some_and(|answer| answer.has_code(SUPPLIED) && answer.fuel.is_none())
+            && step.facts.is_empty()
+            && self.journal.outline(step.intent.step).is_some_and(|outline| !outline.has_children)
+            && self.journal.start().is_some_and(|start| start.parent.is_some())
     }
 
     fn instance(&mut self, case: &Case) -> &mut Instance {
@@ -355,10 +369,6 @@ impl<'a> Pass<'a> {
         }
         let began = self.journal.frames_of(intent.step).first().copied();
         let is_loaded = self.loaded.get(&component.id).is_some_and(|frame| Some(*frame) < began);
-        // An inherited run ends under the fork's limits.
-        let namesakes =
-            self.parties.iter().filter(|other| is_run && intent.inherited && other.component.name == component.name);
-        let fuel_limit = namesakes.map(|other| other.grants.limits.fuel).fold(party.grants.limits.fuel, u64::max);
-        calls::judge_instance(case, is_loaded, fuel_limit);
+        calls::judge_instance(case, is_loaded);
     }
 }

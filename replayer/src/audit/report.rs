@@ -77,6 +77,8 @@ pub struct ComponentReport {
     pub role: Role,
     pub origin: Origin,
     pub digest: Option<Digest>,
+    /// A fork repeats this declaration from its parent, for the steps that it inherits.
+    pub inherited: bool,
     pub verdict: Verdict,
     /// What it was judged against. None for a party that is not confined.
     pub grants: Option<Grants>,

@@ -35,6 +35,7 @@ impl Tally {
             role: component.role,
             origin: component.origin,
             digest: component.digest,
+            inherited: false,
             verdict: Verdict::Held,
             reach: grants.as_ref().map(reach_of).unwrap_or_default(),
             grants,

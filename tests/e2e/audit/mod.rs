@@ -139,3 +139,29 @@ fn an_imported_session_can_violate_a_spec_but_never_hold() {
         world.run(&["audit", "t.vbj", "--spec", "policy.toml"]).exits(status);
     }
 }
+
+#[test]
+fn a_fork_is_judged_by_the_grants_of_each_side() {
+    let world = host::world();
+    world.write("moved/a.txt", "moved");
+    let spec = |folder: &str, approve: &str| {
+        let grants =
+            format!("folders = [{{ path = \"{folder}\", at = \"/notes\", writable = true }}]\napprove = [{approve}]");
+        format!(
+            "[harness]\ncomponent = \"puppet.wasm\"\n{grants}\n[tools.files]\ncomponent = \"builtin:files\"\n{grants}"
+        )
+    };
+    world.write("old.toml", spec("notes", ""));
+    world.write("new.toml", spec("moved", r#""load", "call", "write""#));
+    let write = json!({"name": "files__write", "arguments": {"path": "/notes/a.txt", "content": "x"}});
+    let script = json!([{"op": "read", "on": "/notes", "path": "a.txt"}, {"op": "call", "calls": [write]}]);
+    world.run(&["run", "old.toml", &script.to_string(), "-o", "a.vbj"]).exits(0);
+    let steps = world.run(&["log", "a.vbj", "--json"]).json_lines();
+    for (action, extra) in [("read", &[][..]), ("write", &[]), ("call", &["--result", "done"])] {
+        let at = steps.iter().find(|step| step["action"] == action).unwrap()["step"].to_string();
+        world
+            .run(&[&["fork", "a.vbj", "--at", &at, "--spec", "new.toml", "--approve", "all"], extra].concat())
+            .exits(0);
+        world.run(&["audit", "last"]).exits(0).says("harness (harness, before the fork): held");
+    }
+}

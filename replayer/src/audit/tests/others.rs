@@ -161,10 +161,11 @@ fn a_fork_judges_an_inherited_handle_by_its_new_grants_and_its_new_place() {
         let old = scene.declare("harness", Role::Harness, json!({"folders": folders()}));
         let moved = json!([{"at": "/out", "root": "/new/out", "writable": true}]);
         let new = scene.declare("harness", Role::Harness, json!({"folders": moved, "approve": ["write"]}));
-        let run = Call { op: Op::Run, target: Body::default(), detail: Body::default(), data: Body::default() };
-        scene.instances.push((scene.writer.begin_stored(None, old, run, true).unwrap(), old));
-        scene.open(2, "/out/a", WRITE, "/srv/out/a");
-        scene.instances[0].1 = new;
+        let run = scene.enter(new, Op::Run);
+        let op = Op::File { handle: 2, action: FileAction::Open { opened: 9, mode: WRITE } };
+        let open = Call { op, target: Body::default(), detail: Body::default(), data: Body::default() };
+        let open = scene.writer.begin_stored(Some(run), old, open, true).unwrap();
+        scene.end(open, &[(FactKind::RealPath, "/srv/out/a")], Answer::numbers([6]));
         let append = || file(9, FileAction::Write { offset: None }, "/out/a");
         let first = scene.begin(append());
         if is_asked {
