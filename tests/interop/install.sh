@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 . ../../.ci/tools.sh
 
-need_python --requirement requirements.txt
+need_python --requirement requirements.txt --requirement ../../contrib/requirements.txt
 
 need_conda llama bin/llama-server 'llama.cpp=*=cpu*'
 if [ ! -e "$VERBATIM_TOOLS/smol.gguf" ]; then
