@@ -127,7 +127,14 @@ def recorded(verbatim):
     verbatim("call", "verbatim.toml", "files.list", '{"path": "/notes"}', "-o", "call.vbj")
     verbatim("fork", "call.vbj", "--at", "1", "--spec", "verbatim.toml", "-o", "fork.vbj")
     verbatim("redact", "fork.vbj", "--text", "/notes", "-o", "redacted-fork.vbj")
-    verbatim("pack", "redacted.vbj", "-o", "packed.vbj")
+    # A custom section of 2 MiB makes the component too large to travel in a record, so that packing attaches it.
+    large = (ROOT / "recorder/components/files.wasm").read_bytes() + b"\0\x80\x80\x80\x01" + bytes(2**21)
+    (verbatim.folder / "large.wasm").write_bytes(large)
+    spec = verbatim.folder / "verbatim.toml"
+    spec.write_text(spec.read_text().replace("builtin:files", "large.wasm"))
+    verbatim("call", spec, "files.list", '{"path": "/notes"}')
+    verbatim("pack", "last", "-o", "packed.vbj")
+    assert split((verbatim.folder / "packed.vbj").read_bytes())[-1] == (second.ATTACHMENT, large)
     return sorted(verbatim.folder.glob("*.vbj")), verbatim("key", "show").stdout.strip()
 
 
@@ -172,7 +179,7 @@ def damage(data, chance):
 
 def test_both_verifiers_say_the_same_of_damaged_journals(verbatim, recorded):
     paths, key = recorded
-    originals = [path.read_bytes() for path in paths]
+    originals = [path.read_bytes() for path in paths if path.stem != "packed"]  # A vector is a smaller packed one.
     originals += map(vector, ["attached", "erased-by-officer", "fork-of-fork", "fork-of-redacted", "frame-unknown"])
     chance = random.Random(1)
     journals = [damage(data, chance) for data in originals for _ in range(60)]
@@ -226,6 +233,18 @@ def variations(item):
 def every_operation(signer):
     frames = split(vector("vocabulary"))
     return [(second.START, cbor2.dumps(cbor2.loads(frames[0][1]) | {"signer": signer})), *frames[1:]]
+
+
+def test_padding_need_not_be_zeros(verbatim):
+    key = key_text("odd")
+    start, *rest = every_operation(key)
+    data = sign([start, (second.PIECE, bytes(16) + struct.pack("<BI", 2, 64) + b"\1" * 64), *rest])
+    (verbatim.folder / "padded.vbj").write_bytes(data)
+    assert (
+        second.verify(data, [key]).verdict
+        == verbatim("verify", "padded.vbj", "--key", key).stdout.split()[0]
+        == "intact"
+    )
 
 
 def test_both_verifiers_say_the_same_of_oddities_that_were_signed(verbatim):
