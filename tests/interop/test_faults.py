@@ -4,10 +4,12 @@ strace counts calls thread by thread, and faults the Nth of each. So that an ear
 another's, calls on the journal and on written files are counted apart, and requests and writes are made repeatedly.
 """
 
+import itertools
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import threading
 from collections import Counter
@@ -21,6 +23,8 @@ from conftest import ROOT, Verbatim
 FAULTS = {"kill": "signal=KILL", "EIO": "error=EIO", "ENOSPC": "error=ENOSPC"}
 CALLS = "%file,read,pread64,write,pwrite64,writev,fsync,fdatasync,ftruncate,fallocate,flock,lseek,getdents64"
 LINE = re.compile(r"(?P<thread>\d+) +(?P<name>\w+)\((?P<arguments>.*)\) += (?P<result>-?\d+)")
+# The Nth write may be the runtime waking itself, which no disk can fail. Such a run may panic or hang, and is killed.
+WAKE_UP_HIT = re.compile(r"anon_inode.*INJECTED")
 JOURNAL = "faulted.vbj"
 COUNTED_APART = [JOURNAL, "out/file-0", "out/file-1"]
 
@@ -109,16 +113,18 @@ def traced(verbatim, arguments, options=()):
     """Runs the binary, and none of its children, under strace. Gives how it ended and the calls that returned."""
     log = verbatim.folder.parent / "trace"
     strace = ["strace", "-f", "-qq", "-y", "-s0", "-b", "execve", "-o", log, "-e", "status=successful,failed"]
-    done = subprocess.run(
-        [*strace, "-e", f"trace={CALLS}", *options, verbatim.binary, *arguments],
-        cwd=verbatim.folder,
-        env=verbatim.env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
+    command = [*strace, "-e", f"trace={CALLS}", *options, verbatim.binary, *arguments]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=verbatim.folder, env=verbatim.env, process_group=0, **pipes) as process:
+        for seconds in itertools.count(1):
+            try:
+                output = process.communicate(timeout=1)
+                break
+            except subprocess.TimeoutExpired:
+                if seconds > 120 or (log.exists() and WAKE_UP_HIT.search(log.read_text())):
+                    os.killpg(process.pid, signal.SIGKILL)
+                assert seconds <= 120, "it hangs"
+    done = subprocess.CompletedProcess(command, process.returncode, *output)
     return done, [found for line in log.read_text().splitlines() if (found := LINE.match(line))]
 
 
@@ -185,13 +191,12 @@ class Trial:
             self.journal.rename(self.journal.with_name("first.vbj"))
         assert effects <= intents, f"no durable intent for {effects - intents}"
         assert done.returncode != 0 or verdict == "intact", "it succeeded, and its journal is not durable"
-        # Another thread's Nth write may be the runtime's own wake-up, which no disk can fail.
-        hit_runtime = any("(INJECTED)" in found.string and "anon_inode" in found["arguments"] for found in calls)
+        hit_runtime = any(WAKE_UP_HIT.search(found.string) for found in calls)
         assert hit_runtime or "panicked" not in done.stderr, done.stderr
 
         again = self.verbatim(*self.arguments).stdout
         if "probe.run" in self.arguments:
-            assert json.loads(again)[-1]["ok"] in range(1, 2 + intents["increment counts/runs"]), again
+            assert json.loads(again)[-1].get("ok") in range(1, 2 + intents["increment counts/runs"]), again
         assert self.report("verify", "last")[0]["verdict"] == "intact"
         self.verbatim("ledger", "checkpoint")
         return done, effects
