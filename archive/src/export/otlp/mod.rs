@@ -46,7 +46,7 @@ pub fn trace(
             send(envelope(std::mem::take(&mut batch)))?;
             bytes = 0;
         }
-        let span = span.to_json(start.session);
+        let span = span.into_json(start.session);
         bytes += span.to_string().len();
         count += 1;
         batch.push(span);

@@ -56,7 +56,7 @@ fn id(session: SessionId, (step, position): Place) -> Hex<8> {
 }
 
 impl Span {
-    pub fn to_json(mut self, session: SessionId) -> Value {
+    pub fn into_json(mut self, session: SessionId) -> Value {
         let nanoseconds = |time: Time| (time.0.max(0) as u64).saturating_mul(1000).to_string();
         let (error, message) = self.error.unzip();
         self.attributes.add("error.type", error);
