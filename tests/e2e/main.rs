@@ -5,6 +5,7 @@ mod support;
 mod audit;
 mod catalogue;
 mod export;
+mod host;
 mod import;
 mod keys;
 mod ledger;
@@ -12,5 +13,6 @@ mod process;
 
 mod log;
 mod redact;
+mod replay;
 mod verify;
 mod view;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use redb::{ConcurrencyMode, Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
-use verbatim_format::{Answer, Call, Digest, Home, StoreAction};
+use verbatim_format::{Answer, Call, Digest, Home, StoreAction, os};
 
 use super::{Live, Outcome, as_json};
 use crate::spec::Spec;
@@ -31,7 +31,16 @@ impl Stores {
             let path = self.home.folder("stores")?.join(format!("{:.32}.redb", self.workload));
             let mut builder = Database::builder();
             builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(32 << 20);
-            *database = Some(builder.create(path)?.into());
+            if !path.exists() {
+                // A database that was cut off while it was being made would never open.
+                let draft = tempfile::NamedTempFile::new_in(os::folder_of(&path))?;
+                builder.create(draft.path())?.close()?;
+                if let Err(error) = draft.persist_noclobber(&path) {
+                    anyhow::ensure!(path.exists(), error);
+                }
+                os::sync_folder_of(&path)?;
+            }
+            *database = Some(builder.open(path)?.into());
         }
         Ok(database.clone().expect("it was just opened"))
     }

@@ -13,6 +13,8 @@ mod poll;
 mod sockets;
 mod stores;
 mod system;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::pin::pin;

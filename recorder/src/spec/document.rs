@@ -8,7 +8,7 @@ use verbatim_format::traffic::Api;
 use verbatim_format::{Gate, SecretPlace, SecretSource};
 
 use super::values::{
-    BaseUrl, GuestPath, Key, LimitChanges, LocalEntry, PublicEntry, StoreName, Time, ToolName, source,
+    BaseUrl, GuestPath, Key, LimitChanges, LocalEntry, PublicEntry, SecretEntry, StoreName, Time, ToolName, source,
 };
 use crate::live::hosts::Pattern;
 
@@ -42,7 +42,7 @@ pub(super) struct Entry {
     pub hosts: Vec<PublicEntry>,
     pub local: Vec<LocalEntry>,
     pub env: BTreeMap<String, String>,
-    pub secrets: BTreeMap<String, Spanned<Secret>>,
+    pub secrets: BTreeMap<String, Spanned<SecretEntry>>,
     pub stores: Vec<StoreName>,
     pub approve: Vec<Gate>,
     pub limits: LimitChanges,
@@ -69,7 +69,7 @@ pub(super) struct Folder {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with `hosts`, and `env` or `file`")]
+#[serde(deny_unknown_fields)]
 pub(super) struct Secret {
     env: Option<String>,
     file: Option<String>,
@@ -78,8 +78,11 @@ pub(super) struct Secret {
     query: Option<String>,
 }
 
+/// With the hosts that it may be sent to.
+pub(super) type SecretParts = (SecretSource, Vec<String>, SecretPlace);
+
 impl Secret {
-    pub fn parts(self) -> Result<(SecretSource, Vec<String>, SecretPlace), String> {
+    pub fn parts(self) -> Result<SecretParts, String> {
         let place = match (self.header, self.query) {
             (Some(_), Some(_)) => return Err("a secret takes `header` or `query`, not both".into()),
             (None, Some(parameter)) => SecretPlace::Query(parameter),

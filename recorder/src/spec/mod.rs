@@ -170,7 +170,7 @@ impl Reader<'_> {
             if entry.env.contains_key(&name) {
                 return Err(mistake(self.text, offset, &format!("{name} is both a secret and in `env`")));
             }
-            let (source, hosts, place) = secret.parts().map_err(|problem| mistake(self.text, offset, &problem))?;
+            let (source, hosts, place) = secret.0;
             secrets.push(SecretGrant { name, source: self.secret_source(source), hosts, place });
         }
         let grants = Grants {

@@ -9,6 +9,7 @@ use url::Url;
 use verbatim_format::frame::MAX_BODY;
 use verbatim_format::{HostGrant, Limits, SecretSource};
 
+use super::document::{Secret, SecretParts};
 use crate::live::hosts::Pattern;
 
 const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -39,6 +40,7 @@ checked! {
     #[derive(Clone, Copy)]
     Size(u64) = size(toml::Value);
     Key(SecretSource) = key(toml::Value);
+    SecretEntry(SecretParts) = secret(toml::Value);
     PublicEntry(HostGrant) = public_entry(toml::Value);
     LocalEntry(HostGrant) = local_entry(toml::Value);
 }
@@ -98,6 +100,11 @@ fn key(value: toml::Value) -> Checked<SecretSource> {
     let part = |name| value.get(name).and_then(toml::Value::as_str).map(str::to_owned);
     require(value.as_table().is_some_and(|table| table.len() == 1), NO_SOURCE)?;
     source(part("env"), part("file"))
+}
+
+fn secret(value: toml::Value) -> Checked<SecretParts> {
+    require(value.is_table(), NO_SOURCE)?;
+    value.try_into::<Secret>().map_err(|error| error.message().to_owned())?.parts()
 }
 
 pub(super) fn source(variable: Option<String>, file: Option<String>) -> Checked<SecretSource> {

@@ -57,7 +57,7 @@ impl Forking {
             return Ok(None);
         };
         let step = self.execution.journal.step(number)?;
-        let recorded = self.execution.recorded_call(&step).with_context(|| format!("cannot follow step {number}"))?;
+        let recorded = self.execution.recorded_call(&step)?;
         self.execution.compare(number, &recorded, call)?;
         Ok(Some(step))
     }
@@ -114,7 +114,7 @@ impl Line for Forking {
                 self.inherit_request(*request, &step)
             }
             (_, true, _) => {
-                let answer = self.execution.answer(&step).with_context(|| format!("cannot follow step {number}"))?;
+                let answer = self.execution.answer(&step)?;
                 self.live.untimed(|| heir.finish(&step, heir.begin(&step, parent)?))?;
                 self.live.inherit(&call, &answer, step.answer().map(|answer| answer.data).unwrap_or_default())?;
                 Ok(answer)
@@ -146,8 +146,7 @@ impl Line for Forking {
                 Some(step) if is_whole => {
                     let answer = self
                         .execution
-                        .answer(&step)
-                        .with_context(|| format!("cannot follow step {}", step.intent.step))?;
+                        .answer(&step)?;
                     let own = heir.begin(&step, parent)?;
                     Box::new(move || heir.finish(&step, own).map(|()| answer))
                 }

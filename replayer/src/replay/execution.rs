@@ -11,6 +11,7 @@ use verbatim_recorder::gate::{Alarm, Line, Stop};
 
 use super::compare::{answer_differences, answer_line, as_asked, call_differences, call_line, name};
 use super::outward::Outward;
+use super::report::AtStep;
 use super::tape::Tape;
 use super::{Divergence, DivergenceKind, Options};
 
@@ -139,7 +140,7 @@ impl Execution {
     }
 
     pub fn recorded_call(&self, step: &Step) -> Result<Call> {
-        Ok(as_asked(self.journal.read_call(&step.intent.call)?))
+        Ok(as_asked(self.journal.read_call(&step.intent.call).context(AtStep(step.intent.step))?))
     }
 
     pub fn compare(&mut self, step: u64, recorded: &Call, replayed: &Call) -> Result<()> {
@@ -165,7 +166,7 @@ impl Execution {
             {
                 Ok(Answer::default())
             }
-            Some(answer) => Ok(self.journal.read_answer(answer)?),
+            Some(answer) => self.journal.read_answer(answer).context(AtStep(step.intent.step)),
             None => bail!("step {} has no outcome", step.intent.step),
         }
     }

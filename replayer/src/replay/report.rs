@@ -105,6 +105,16 @@ pub struct Report {
     pub divergence: Option<Divergence>,
 }
 
+/// Says of an error which step was being read.
+#[derive(Debug)]
+pub(super) struct AtStep(pub u64);
+
+impl fmt::Display for AtStep {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "at step {}", self.0)
+    }
+}
+
 impl Report {
     pub(super) fn new(checked: &verbatim_format::Report) -> Self {
         Self {
@@ -141,7 +151,10 @@ impl Report {
             Ok(found) => (self.verdict, self.reason, self.divergence) = (Verdict::Diverged, None, Some(found)),
             Err(error) => match error.downcast_ref() {
                 Some(changed @ ReadError::Changed) => self.break_down(&changed.to_string()),
-                Some(ReadError::Erased) => self.doubt(format!("step {step} needs something that was erased")),
+                Some(ReadError::Erased) => {
+                    let step = error.downcast_ref().map_or(step, |AtStep(step)| *step);
+                    self.doubt(format!("some of step {step} was erased, and the replay cannot go past it"));
+                }
                 _ => self.doubt(format!("step {step} cannot be replayed to its end: {error:#}")),
             },
         }

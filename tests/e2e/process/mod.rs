@@ -5,7 +5,6 @@ mod record;
 mod redact;
 mod replay;
 mod serve;
-mod wire;
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
@@ -13,7 +12,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::Value;
 
-use self::wire::{Received, Upstream};
+use crate::support::wire::{self, Received, Upstream, completion};
 use crate::support::{Output, World};
 
 const CHAT: &str = "/chat/completions";
@@ -24,11 +23,6 @@ fn world_with(upstream: &Upstream) -> World {
     World::new()
         .with_variable("OPENAI_BASE_URL", &format!("{}/v1", upstream.url))
         .with_variable("ANTHROPIC_BASE_URL", &upstream.url)
-}
-
-fn completion(text: &str) -> String {
-    serde_json::json!({"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}]})
-        .to_string()
 }
 
 fn question(text: &str) -> String {

@@ -1,5 +1,10 @@
 //! A scratch folder and home for each test, and the binary run inside them.
 
+pub mod in_process;
+pub mod lab;
+pub mod terminal;
+pub mod wire;
+
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -25,6 +30,11 @@ impl Output {
             stdout: String::from_utf8(output.stdout).unwrap(),
             stderr: String::from_utf8(output.stderr).unwrap(),
         }
+    }
+
+    /// Of a command whose output went elsewhere.
+    pub fn of_status(status: i32) -> Self {
+        Self { status, stdout: String::new(), stderr: String::new() }
     }
 
     #[track_caller]
@@ -87,6 +97,13 @@ impl World {
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("HOME", self.root.path());
         command.env("VERBATIM_HOME", self.home().root()).envs(self.environment.iter().cloned());
         command
+    }
+
+    /// In a session of its own, so that it cannot ask on the terminal of whoever runs the tests.
+    pub fn run_without_terminal(&self, arguments: &[&str]) -> Output {
+        let (inner, mut outer) = (self.command(arguments), Command::new("setsid"));
+        outer.arg("--wait").arg(inner.get_program()).args(arguments).current_dir(self.path("")).stdin(Stdio::null());
+        Output::of(outer.env_clear().envs(inner.get_envs().map(|(name, value)| (name, value.unwrap()))))
     }
 
     pub fn run(&self, arguments: &[&str]) -> Output {

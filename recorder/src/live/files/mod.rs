@@ -197,12 +197,13 @@ impl Live {
 
     /// Where it can, this opens the folder that holds the name and acts there, so that the fact is what was acted on.
     fn act_on_path(&mut self, step: u64, action: &FileAction, from: Place, to: Option<Place>, detail: &str) -> Outcome {
+        let action = &as_meant(action, from.path);
         let follows = matches!(
             action,
             FileAction::Stat { via: Via::FollowedPath }
                 | FileAction::Identify { via: Via::FollowedPath }
                 | FileAction::SetTimes { via: Via::FollowedPath, .. }
-        ) || from.path.ends_with('/') && !action.changes();
+        );
         let (mut opened, mut located) = (Vec::new(), Vec::new());
         let done = (|| {
             for place in [Some(from), to].into_iter().flatten() {
@@ -238,6 +239,17 @@ impl Live {
         bytes.drain(..before.min(bytes.len()));
         Ok(bytes_answer(bytes, is_end))
     }
+}
+
+/// A slash at the end of a path follows a symbolic link, whatever the flags say.
+fn as_meant(action: &FileAction, path: &str) -> FileAction {
+    let mut action = action.clone();
+    if let FileAction::Stat { via } | FileAction::Identify { via } | FileAction::SetTimes { via, .. } = &mut action
+        && path.ends_with('/')
+    {
+        *via = Via::FollowedPath;
+    }
+    action
 }
 
 fn read_only(path: &str) -> Answer {

@@ -91,7 +91,8 @@ impl Outgoing {
 
     pub fn chunk(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
-        self.0.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat()).unwrap();
+        // A client may hang up at any time.
+        let _ = self.0.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat());
     }
 
     pub fn end(mut self) {
@@ -107,6 +108,11 @@ impl Outgoing {
     pub fn wait_for_hang_up(mut self) {
         let _ = self.0.read(&mut [0]);
     }
+}
+
+pub fn completion(text: &str) -> String {
+    serde_json::json!({"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}]})
+        .to_string()
 }
 
 pub struct Upstream {
@@ -133,7 +139,16 @@ impl Upstream {
 
     /// Its answers are "answer 0", "answer 1" and so on.
     pub fn counting() -> Self {
-        Self::start(|number, _, out| out.json(200, "", super::completion(&format!("answer {number}"))))
+        Self::start(|number, _, out| out.json(200, "", completion(&format!("answer {number}"))))
+    }
+
+    pub fn address(&self) -> &str {
+        &self.url["http://".len()..]
+    }
+
+    /// The line of a spec that grants it.
+    pub fn grant(&self) -> String {
+        format!("local = ['{}']", self.address())
     }
 
     pub fn requests(&self) -> Vec<Received> {

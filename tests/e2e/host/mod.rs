@@ -1,0 +1,13 @@
+//! Confined sessions, with components that really try to get out.
+
+mod addresses;
+mod approvals;
+mod commands;
+mod files;
+mod limits;
+mod model;
+mod requests;
+mod secrets;
+mod spec;
+mod stores;
+mod tools;

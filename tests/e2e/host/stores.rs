@@ -1,0 +1,45 @@
+use serde_json::{Value, json};
+
+use crate::support::lab::Lab;
+
+fn on_cache(operations: Value) -> Value {
+    let Value::Array(mut operations) = operations else { panic!() };
+    operations.iter_mut().for_each(|operation| operation["store"] = "cache".into());
+    operations.into()
+}
+
+#[test]
+fn a_store_is_kept_between_sessions() {
+    let lab = Lab::new("stores = ['cache']");
+    let first = lab.probe(on_cache(json!([
+        {"op": "kv-list-keys"}, {"op": "kv-get", "key": "a"},
+        {"op": "kv-set-many", "entries": [["a", "1"], ["b", ""], ["c", "text"]]}, {"op": "kv-delete", "key": "missing"},
+    ])));
+    assert_eq!(first.results()[..2], [json!({"keys": [], "cursor": null}), Value::Null]);
+    let second = lab.probe(on_cache(json!([
+        {"op": "kv-increment", "key": "a", "delta": 41}, {"op": "kv-get-many", "keys": ["a", "b", "z"]},
+        {"op": "kv-increment", "key": "c"}, {"op": "kv-delete-many", "keys": ["c"]}, {"op": "kv-exists", "key": "c"}, {"op": "kv-list-keys"},
+    ])));
+    let results = second.results();
+    assert_eq!(results[..2], [json!(42), json!([["a", "42"], ["b", ""], null])]);
+    assert!(results[2].as_str().unwrap().starts_with("other"), "{}", results[2]);
+    assert_eq!(results[4..], [json!(false), json!({"keys": ["a", "b"], "cursor": null})]);
+}
+
+#[test]
+fn only_a_granted_store_opens() {
+    let recorded = Lab::new("stores = ['cache']").probe(json!([{"op": "kv-open", "store": "Cache"}, {"op": "kv-open", "store": ""}]));
+    assert_eq!((recorded.results(), recorded.refusals()), (vec![json!("access-denied"); 2], vec!["not-granted"; 2]));
+}
+
+#[test]
+fn processes_use_one_store_at_once_and_lose_no_update() {
+    let lab = Lab::new("stores = ['cache']");
+    let increments = on_cache(vec![json!({"op": "kv-increment", "key": "n"}); 20].into());
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| assert!(lab.probe(increments.clone()).results().iter().all(Value::is_u64)));
+        }
+    });
+    assert_eq!(lab.probe(on_cache(json!([{"op": "kv-get", "key": "n"}]))).results(), ["60"]);
+}

@@ -1,0 +1,144 @@
+use serde_json::{Value, json};
+use verbatim_format::*;
+
+use crate::support::lab::{FOLDERS, Lab, Recorded, probe_call};
+use crate::support::wire::Upstream;
+
+fn session() -> (Lab, Recorded) {
+    let lab = Lab::new(FOLDERS);
+    let script = json!([{"op": "read", "on": "/notes", "path": "a.txt"}, {"op": "write", "on": "/out", "path": "x", "text": "hi"}]);
+    let recorded = lab.puppet(json!([{"op": "call", "calls": [probe_call(script)]}]));
+    (lab, recorded)
+}
+
+struct Copied {
+    parent: Option<u64>,
+    component: u32,
+    call: Call,
+    answer: Answer,
+}
+
+/// Signs a journal that tells another story, as a faulty host might have. `edit` must keep parents in their places.
+fn retell(lab: &Lab, journal: &str, engine: Option<&str>, limits: Limits, edit: impl FnOnce(&mut Vec<Copied>)) -> String {
+    let (original, name) = (Journal::load(&lab.path(journal)).unwrap(), lab.new_journal());
+    let engine = engine.map_or(original.start().unwrap().engine, Into::into);
+    let recording = lab.home().record(Some(&lab.path(&name)), Opening { engine, ..Opening::new("retold", Origin::Confined) }).unwrap();
+    for component in original.components() {
+        let (code, grants) = (original.read_code(&component).unwrap().unwrap(), original.read_grants(&component).unwrap().unwrap());
+        let (role, origin, digest, grants) = (component.role, component.origin, component.digest, Grants { limits, ..grants });
+        recording.writer.declare(Declaration { name: &component.name, role, origin, digest, code: &code, grants: Some(&grants) }).unwrap();
+    }
+    let copy = |step: Step| Copied {
+        parent: step.intent.parent,
+        component: step.intent.component,
+        call: original.read_call(&step.intent.call).unwrap(),
+        answer: original.read_answer(step.answer().unwrap()).unwrap(),
+    };
+    let mut steps = (1..=original.step_count()).map(|step| copy(original.step(step).unwrap())).collect();
+    edit(&mut steps);
+    for Copied { parent, component, call, answer } in steps {
+        recording.writer.finish(recording.writer.begin(parent, component, &call).unwrap(), &answer).unwrap();
+    }
+    recording.seal(EndReason::Completed).unwrap();
+    name
+}
+
+#[test]
+fn a_replay_needs_only_the_journal_and_repeats_no_effect() {
+    let server = Upstream::counting();
+    let lab = Lab::new(&format!("{FOLDERS}\n{}\nstores = ['s']", server.grant()));
+    let script = json!([
+        {"op": "read", "on": "/notes", "path": "a.txt"}, {"op": "write", "on": "/out", "path": "x", "text": "hi"},
+        {"op": "http", "url": server.url}, {"op": "kv-increment", "store": "s", "key": "n"},
+    ]);
+    let (journal, elsewhere) = (lab.probe(script).journal, crate::support::World::new());
+    std::fs::remove_file(lab.path("out/x")).unwrap();
+    lab.run(&["replay", &journal]).exits(0);
+    assert!(!lab.path("out/x").exists() && server.requests().len() == 1);
+    assert_eq!(lab.probe(json!([{"op": "kv-get", "store": "s", "key": "n"}])).results(), ["1"]);
+
+    elsewhere.write("j.vbj", lab.read(&journal));
+    drop(lab);
+    let report = elsewhere.run(&["replay", "j.vbj", "--json"]).exits(0).json();
+    assert_eq!(json!([report["verdict"], report["trusted"], report["comparison"]]), json!(["matched", false, "exact"]));
+    let stranger = SigningKey::generate().public().to_string();
+    elsewhere.run(&["replay", "j.vbj", "--key", &stranger]).exits(3).says("not signed by the key that was given");
+}
+
+#[test]
+fn each_kind_of_divergence_is_found_at_its_step() {
+    let (lab, recorded) = session();
+    let [tool, read, write] = [("call", "probe.run"), ("read", "a.txt"), ("write", "/x")].map(|(action, target)| recorded.step(action, target) as usize);
+    let found = |edit: &dyn Fn(&mut Vec<Copied>)| -> Value {
+        let journal = retell(&lab, &recorded.journal, None, Limits::default(), edit);
+        lab.run(&["replay", &journal]).exits(1).says("recorded: ").says("replayed: ").says(&format!("verbatim view {journal} --step"));
+        let divergence = lab.run(&["replay", &journal, "--json"]).json()["divergence"].take();
+        json!([divergence["step"], divergence["component"], divergence["kind"], divergence["differences"][0]["path"]])
+    };
+    assert_eq!(found(&|steps| steps[write - 1].call.data = "ho".into()), json!([write, "probe", "other_arguments", "$.data"]));
+    assert_eq!(found(&|steps| steps[write - 1].call.op = Op::Socket), json!([write, "probe", "other_call", null]));
+    assert_eq!(found(&|steps| drop(steps.remove(write))), json!([tool, "probe", "extra_call", null]));
+    assert_eq!(found(&|steps| steps[read - 1].answer.data = "a lie!".into()), json!([tool, "probe", "other_result", "$.result[0].ok"]));
+    assert_eq!(found(&|steps| *steps[tool - 1].answer.fuel.as_mut().unwrap() += 1), json!([tool, "probe", "other_fuel", null]));
+    let hidden = |parent| move |steps: &mut Vec<Copied>| steps.push(Copied { parent, component: 2, call: Call::new(Op::Dns), answer: Answer::default() });
+    for parent in [Some(tool as u64), None, Some(read as u64)] {
+        assert_eq!(found(&hidden(parent)), json!([recorded.steps.len() + 1, "probe", "missing_call", null]));
+    }
+}
+
+#[test]
+fn fuel_is_compared_only_under_the_same_engine() {
+    let (lab, recorded) = session();
+    let journal = retell(&lab, &recorded.journal, Some("wasmtime 1"), Limits::default(), |steps| steps[0].answer.fuel = Some(1));
+    assert_eq!(lab.run(&["replay", &journal, "--json"]).exits(0).json()["fuel_compared"], false);
+}
+
+#[test]
+fn what_was_not_executed_or_not_sealed_never_matches() {
+    let (lab, recorded) = session();
+    let tool = recorded.step("call", "probe.run") as usize;
+    let unexecuted = retell(&lab, &recorded.journal, None, Limits::default(), |steps| {
+        steps[tool - 1].answer.fuel = None;
+        steps.retain(|step| step.parent != Some(tool as u64));
+    });
+    lab.run(&["replay", &unexecuted]).exits(3).says("no execution is recorded");
+    lab.run(&["replay", &retell(&lab, &recorded.journal, None, Limits::default(), Vec::clear)]).exits(3).says("no component was executed");
+
+    let mut bytes = lab.read(&recorded.journal);
+    for cut in (1..=40).map(|step| bytes.len() - step * 71) {
+        lab.write(&format!("cuts/{cut}.vbj"), &bytes[..cut]);
+    }
+    lab.run(&["replay", "cuts"]).exits(3).says("40 journals: 40 incomplete");
+    bytes[5000] ^= 1;
+    lab.write("flipped.vbj", bytes);
+    assert_eq!(lab.run(&["replay", "flipped.vbj", "--json"]).exits(1).json()["verdict"], "broken");
+}
+
+#[test]
+fn a_journal_cannot_raise_limits_past_the_users() {
+    let lab = Lab::new("");
+    let recorded = lab.probe(json!([{"op": "echo"}]));
+    let boundless = Limits { memory: u64::MAX, time: u64::MAX, fuel: u64::MAX, handles: u64::MAX, body: u64::MAX, journal: u64::MAX };
+    for (op, limit, name) in [("grow-memory", "memory=32MiB", "memory"), ("spin", "time=100ms", "time"), ("spin", "fuel=1000000", "fuel"), ("open-handles", "time=1m", "handles")] {
+        let arguments = json!({"script": json!([{"op": op}]).to_string()}).to_string();
+        let journal = retell(&lab, &recorded.journal, None, boundless, |steps| steps[0].call.data = arguments.into());
+        lab.run(&["replay", &journal, "--limit", limit]).exits(3).says(&format!("`--limit {name}=…` raises that"));
+    }
+}
+
+#[test]
+fn a_batch_reports_in_order_and_as_junit_and_one_step_can_be_run_alone() {
+    let (lab, recorded) = session();
+    let diverging = retell(&lab, &recorded.journal, None, Limits::default(), |steps| steps[0].answer.data = "<&\u{1b}>".into());
+    lab.write("all/a.vbj", lab.read(&recorded.journal));
+    lab.write("all/b.vbj", lab.read(&diverging));
+    lab.write("all/deeper/c.vbj", "");
+    let output = lab.run(&["replay", "all", "--json", "--junit", "replay.xml"]).exits(1);
+    assert_eq!(output.json_lines().iter().map(|report| &report["verdict"]).collect::<Vec<_>>(), ["matched", "diverged", "incomplete"]);
+    let xml = String::from_utf8(lab.read("replay.xml")).unwrap();
+    assert!(xml.contains(r#"tests="3""#) && xml.contains(r#"failures="1""#) && xml.contains(r#"errors="1""#) && xml.contains("&lt;&amp;"), "{xml}");
+
+    let step = recorded.step("write", "/x").to_string();
+    assert_eq!(lab.run(&["replay", &diverging, "--step", &step, "--json"]).exits(0).json()["executed"], 1);
+    lab.run(&["replay", &diverging, "--step", "999"]).exits(3);
+}

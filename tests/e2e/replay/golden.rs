@@ -1,0 +1,36 @@
+//! Journals that earlier builds wrote. They are never made again: every release must take them as they are.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::lab::Lab;
+
+const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden");
+
+/// Later releases may add fields.
+fn holds(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, field)| holds(&found[name], field)),
+        (Value::Array(found), Value::Array(expected)) => {
+            found.len() == expected.len() && found.iter().zip(expected).all(|(found, expected)| holds(found, expected))
+        }
+        _ => found == expected,
+    }
+}
+
+#[test]
+fn golden_journals_verify_read_replay_and_audit_as_they_always_have() {
+    let (lab, key) = (Lab::new(""), format!("{GOLDEN}/key.pub"));
+    let paths = Path::new(GOLDEN).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let journals: Vec<_> = paths.filter(|path| path.extension().is_some_and(|extension| extension == "vbj")).collect();
+    assert!(journals.len() >= 6);
+    for journal in journals {
+        let path = journal.to_str().unwrap();
+        let verdict = |command| lab.run(&[command, path, "--key", &key, "--json"]).json()["verdict"].take();
+        let steps = lab.run(&["log", path, "--key", &key, "--json", "--all"]).json_lines();
+        let found = json!({"verify": verdict("verify"), "replay": verdict("replay"), "audit": verdict("audit"), "steps": steps});
+        let expected = serde_json::from_slice(&std::fs::read(journal.with_extension("json")).unwrap()).unwrap();
+        assert!(holds(&found, &expected), "{path}: {found}");
+    }
+}

@@ -1,0 +1,133 @@
+use serde_json::{Value, json};
+
+use crate::support::lab::{FOLDERS, Lab, Recorded, probe_call};
+use crate::support::wire::Upstream;
+
+struct Bench {
+    lab: Lab,
+    server: Upstream,
+    script: Vec<Value>,
+    recorded: Recorded,
+}
+
+const READ: usize = 0;
+const GET: usize = 1;
+const WRITE: usize = 2;
+const READ_BACK: usize = 3;
+const POST: usize = 5;
+const CLOCK: usize = 7;
+
+impl Bench {
+    fn new() -> Self {
+        let server = Upstream::start(|_, _, out| out.json(200, "", "0123456789".repeat(2000)));
+        let lab = Lab::new(&format!("{FOLDERS}\n{}\nstores = ['s']", server.grant()));
+        lab.write("notes/long.txt", "0123456789abcdef".repeat(1000));
+        let script = vec![
+            json!({"op": "read-stream", "on": "/notes", "path": "long.txt"}),
+            json!({"op": "http-race", "url": server.url, "ms": 60_000}),
+            json!({"op": "write-stream", "on": "/out", "path": "x", "text": "abc", "repeat": 3000}),
+            json!({"op": "read", "on": "/out", "path": "x", "length": 5}),
+            json!({"op": "kv-set", "store": "s", "key": "k", "text": "v"}),
+            json!({"op": "http", "method": "POST", "url": format!("{}/report", server.url), "text": r#"{"env": "staging"}"#, "quiet": true}),
+            json!({"op": "random-bytes", "length": 8}),
+            json!({"op": "wall-clock"}),
+        ];
+        let recorded = lab.probe(script.clone().into());
+        Self { lab, server, script, recorded }
+    }
+
+    fn replay(&self, change: impl FnOnce(&mut Vec<Value>)) -> Value {
+        let mut script = self.script.clone();
+        change(&mut script);
+        let with = format!("probe={}", self.lab.rebuild("probe", &script.into()));
+        let report = self.lab.run(&["replay", &self.recorded.journal, "--with", &with, "--json"]).json();
+        assert_eq!((&report["comparison"], self.server.requests().len()), (&json!("outward"), 2));
+        report
+    }
+}
+
+fn quiet(op: &str) -> Value {
+    json!({"op": op, "text": "a log line", "ms": 5, "quiet": true})
+}
+
+#[test]
+fn harmless_rebuilds_match() {
+    let bench = Bench::new();
+    let changes: [&dyn Fn(&mut Vec<Value>); 4] = [
+        &|script| {
+            let noise = ["wall-clock", "monotonic-clock", "stderr", "environment", "sleep", "busy-wait"].map(quiet);
+            [CLOCK, WRITE, READ].into_iter().for_each(|at| drop(script.splice(at..at, noise.clone())));
+        },
+        &|script| [READ, GET, WRITE, POST].into_iter().for_each(|at| script[at]["chunk"] = 777.into()),
+        &|script| {
+            [READ, GET, WRITE].into_iter().for_each(|at| script[at]["chunk"] = 100_000.into());
+            [GET, POST].into_iter().for_each(|at| script[at]["blocking"] = false.into());
+        },
+        &|script| {
+            script[READ]["op"] = "read".into();
+            script.insert(READ, json!({"op": "read", "on": "/notes", "path": "long.txt", "offset": 9000, "length": 10, "quiet": true}));
+            script.insert(READ, json!({"op": "compute", "count": 100_000, "quiet": true}));
+        },
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let report = bench.replay(change);
+        assert_eq!(report["verdict"], "matched", "rebuild {number}: {report}");
+    }
+}
+
+#[test]
+fn changed_builds_are_caught_at_the_right_step() {
+    let bench = Bench::new();
+    let [write, set, post] = [("write", "/out/x"), ("set", "k"), ("POST", "/report")].map(|(action, target)| bench.recorded.step(action, target));
+    let caught = |change: &dyn Fn(&mut Vec<Value>)| {
+        let report = bench.replay(change);
+        json!([report["divergence"]["step"], report["divergence"]["kind"]])
+    };
+    assert_eq!(caught(&|script| script[WRITE]["text"] = "abd".into()), json!([write, "other_arguments"]));
+    assert_eq!(caught(&|script| script[WRITE]["repeat"] = 3001.into())[1], "other_call");
+    assert_eq!(caught(&|script| script[WRITE]["repeat"] = 2999.into())[1], "extra_call");
+    assert_eq!(caught(&|script| script.swap(POST - 1, POST)), json!([set, "other_call"]));
+    assert_eq!(caught(&|script| script.truncate(POST)), json!([post, "missing_call"]));
+    assert_eq!(caught(&|script| script.push(script[POST].clone())), json!([1, "extra_call"]));
+    assert_eq!(caught(&|script| script.push(json!({"op": "echo"}))), json!([1, "other_result"]));
+
+    // The journal cannot say what any of these would have found.
+    assert_eq!(caught(&|script| script[READ]["path"] = "a.txt".into()), json!([1, "extra_call"]));
+    assert_eq!(caught(&|script| script[READ_BACK]["length"] = 6.into()), json!([1, "extra_call"]));
+    assert_eq!(caught(&|script| script.swap(WRITE, READ_BACK)), json!([1, "extra_call"]));
+    assert_eq!(caught(&|script| script.push(quiet("random-u64"))), json!([1, "extra_call"]));
+    assert_ne!(caught(&|script| script[GET]["ms"] = 0.into())[1], Value::Null);
+
+    let report = bench.replay(|script| script[POST]["text"] = r#"{"env": "production"}"#.into());
+    let difference = json!({"path": "$.body.env", "recorded": "\"staging\"", "replayed": "\"production\""});
+    assert_eq!((&report["divergence"]["step"], &report["divergence"]["differences"]), (&json!(post), &json!([difference])));
+}
+
+#[test]
+fn a_changed_harness_must_make_the_same_calls() {
+    let server = Upstream::counting();
+    let lab = Lab::new(&format!("[model]\napi = 'openai-chat'\nurl = '{}'\nname = 'm'", server.url));
+    let script = |text| json!([{"op": "ask", "text": text}, {"op": "call", "calls": [probe_call(json!([{"op": "random-u64"}]))]}]);
+    let recorded = lab.puppet(script("hello"));
+    let replay = |text| lab.run(&["replay", &recorded.journal, "--with", &format!("harness={}", lab.rebuild("puppet", &script(text)))]);
+    replay("hello").exits(0).says("compared outwardly");
+    replay("hullo").exits(1).says("harness: other arguments").says("$.request.messages[0].blocks[0].text");
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn a_replacement_that_was_never_called_proves_nothing() {
+    let lab = Lab::new("");
+    let journal = lab.puppet(json!([])).journal;
+    lab.run(&["replay", &journal, "--with", "probe=probe.wasm"]).exits(3).says("no component named `probe` was called");
+    lab.run(&["replay", &journal, "--with", "harness=types.wasm"]).exits(1).says("does not export");
+    lab.run(&["replay", &journal, "--with", "probe=gone.wasm"]).exits(2);
+}
+
+#[test]
+fn a_build_that_no_longer_hangs_differs_from_the_one_that_did() {
+    let lab = Lab::new("limits = { time = '50ms' }");
+    let journal = lab.probe(json!([{"op": "spin"}])).journal;
+    lab.run(&["replay", &journal, "--with", "probe=probe.wasm"]).exits(0);
+    lab.run(&["replay", &journal, "--with", &format!("probe={}", lab.rebuild("probe", &json!([])))]).exits(1).says("other result");
+}

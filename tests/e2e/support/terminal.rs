@@ -1,0 +1,102 @@
+//! The binary on a real pseudo-terminal.
+
+use std::io::{Read, Write};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
+
+use super::World;
+
+pub struct Terminal {
+    master: Box<dyn MasterPty + Send>,
+    keyboard: Box<dyn Write + Send>,
+    output: Receiver<Vec<u8>>,
+    child: Box<dyn Child + Send + Sync>,
+    parser: vt100::Parser,
+    received: Vec<u8>,
+}
+
+impl Terminal {
+    pub fn run(world: &World, arguments: &[&str]) -> Self {
+        let (command, pair) = (world.command(arguments), native_pty_system().openpty(PtySize::default()).unwrap());
+        let mut builder = CommandBuilder::new(command.get_program());
+        builder.args(command.get_args());
+        builder.cwd(world.path(""));
+        builder.env_clear();
+        command.get_envs().for_each(|(name, value)| builder.env(name, value.unwrap()));
+        builder.env("TERM", "xterm-256color");
+        let child = pair.slave.spawn_command(builder).unwrap();
+        let (mut reader, (sender, output)) = (pair.master.try_clone_reader().unwrap(), channel());
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(length @ 1..) = reader.read(&mut buffer) {
+                let _ = sender.send(buffer[..length].to_vec());
+            }
+        });
+        let keyboard = pair.master.take_writer().unwrap();
+        Self { master: pair.master, keyboard, output, child, parser: vt100::Parser::default(), received: Vec::new() }
+    }
+
+    pub fn press(&mut self, keys: &str) -> &mut Self {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    fn take(&mut self, bytes: &[u8]) {
+        self.parser.process(bytes);
+        self.received.extend(bytes);
+    }
+
+    pub fn screen(&self) -> String {
+        self.parser.screen().contents()
+    }
+
+    #[track_caller]
+    pub fn shows(&mut self, text: &str) -> &mut Self {
+        self.shows_times(text, 1)
+    }
+
+    #[track_caller]
+    pub fn shows_times(&mut self, text: &str, times: usize) -> &mut Self {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while self.screen().matches(text).count() < times {
+            match self.output.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(bytes) => self.take(&bytes),
+                Err(_) => panic!("{text:?} is missing from:\n{}", self.screen()),
+            }
+        }
+        self
+    }
+
+    /// Waits for the end, and gives the exit status.
+    pub fn ends(&mut self) -> i32 {
+        while let Ok(bytes) = self.output.recv_timeout(Duration::from_secs(60)) {
+            self.take(&bytes);
+        }
+        self.child.wait().unwrap().exit_code() as i32
+    }
+
+    pub fn resize(&mut self, cols: u16, rows: u16) -> &mut Self {
+        self.parser.screen_mut().set_size(rows.try_into().unwrap(), cols.try_into().unwrap());
+        self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+        self
+    }
+
+    /// Gives all that was written.
+    #[track_caller]
+    pub fn ends_well(&mut self) -> String {
+        assert_eq!(self.ends(), 0);
+        let screen = self.parser.screen();
+        assert!(!screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste());
+        String::from_utf8(self.received.clone()).unwrap()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = self.child.kill();
+        }
+    }
+}
