@@ -14,6 +14,7 @@ use clap::Parser;
 /// A flight recorder for AI agents.
 #[derive(Parser)]
 #[command(
+    name = "verbatim",
     version,
     after_help = "\
 Start with: verbatim demo

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use verbatim_format::text::inert;
 use verbatim_format::{Answer, Gate};
 
-use crate::live::os;
+use crate::os;
 
 /// `GATE` or `COMPONENT:GATE`, where the gate may be `all`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]

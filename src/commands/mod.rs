@@ -1,38 +1,35 @@
 //! One file a command. Each has `Arguments`, whose doc comment is its help, and `run`.
 
-use crate::exit::Exit;
-
-pub mod audit;
-
-mod key;
-mod ledger;
-mod pack;
-mod redact;
-
-mod log;
-pub mod view;
-
-mod export;
-mod import;
-mod ls;
-mod pull;
-mod push;
-mod search;
-
+mod audit;
 mod call;
+mod completions;
 mod demo;
 mod diff;
+mod export;
 mod fork;
+mod import;
 mod init;
+mod key;
+mod ledger;
+mod log;
+mod ls;
+mod man;
 mod mcp;
+mod pack;
+mod pull;
+mod push;
 mod record;
+mod redact;
 mod replay;
 mod replay_process;
 mod resume;
 mod run;
+mod search;
 mod serve;
-
 mod verify;
+mod view;
+
+use crate::exit::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -40,32 +37,29 @@ pub enum Command {
     Init(init::Arguments),
     Run(run::Arguments),
     Call(call::Arguments),
+    Serve(serve::Arguments),
     Record(record::Arguments),
     Mcp(mcp::Arguments),
-    Serve(serve::Arguments),
-    Replay(replay::Arguments),
-    Fork(fork::Arguments),
-    Resume(resume::Arguments),
-    Diff(diff::Arguments),
-
     Verify(verify::Arguments),
-
+    Replay(replay::Arguments),
     Audit(audit::Arguments),
-
     View(view::Arguments),
     Log(log::Arguments),
-
     Ls(ls::Arguments),
     Search(search::Arguments),
+    Diff(diff::Arguments),
+    Fork(fork::Arguments),
+    Resume(resume::Arguments),
+    Redact(redact::Arguments),
+    Pack(pack::Arguments),
     Import(import::Arguments),
     Export(export::Arguments),
     Push(push::Arguments),
     Pull(pull::Arguments),
-
-    Redact(redact::Arguments),
-    Pack(pack::Arguments),
     Key(key::Arguments),
     Ledger(ledger::Arguments),
+    Completions(completions::Arguments),
+    Man(man::Arguments),
 }
 
 impl Command {
@@ -75,32 +69,29 @@ impl Command {
             Self::Init(arguments) => init::run(arguments),
             Self::Run(arguments) => run::run(arguments),
             Self::Call(arguments) => call::run(arguments),
-            Self::Fork(arguments) => fork::run(arguments),
-            Self::Resume(arguments) => resume::run(arguments),
-            Self::Diff(arguments) => diff::run(arguments),
+            Self::Serve(arguments) => serve::run(arguments),
             Self::Record(arguments) => record::run(arguments),
             Self::Mcp(arguments) => mcp::run(arguments),
-            Self::Serve(arguments) => serve::run(arguments),
-            Self::Replay(arguments) => replay::run(arguments),
-
             Self::Verify(arguments) => verify::run(arguments),
-
+            Self::Replay(arguments) => replay::run(arguments),
             Self::Audit(arguments) => audit::run(arguments),
-
             Self::View(arguments) => view::run(arguments),
             Self::Log(arguments) => log::run(arguments),
-
             Self::Ls(arguments) => ls::run(arguments),
             Self::Search(arguments) => search::run(arguments),
+            Self::Diff(arguments) => diff::run(arguments),
+            Self::Fork(arguments) => fork::run(arguments),
+            Self::Resume(arguments) => resume::run(arguments),
+            Self::Redact(arguments) => redact::run(arguments),
+            Self::Pack(arguments) => pack::run(arguments),
             Self::Import(arguments) => import::run(arguments),
             Self::Export(arguments) => export::run(arguments),
             Self::Push(arguments) => push::run(arguments),
             Self::Pull(arguments) => pull::run(arguments),
-
-            Self::Redact(arguments) => redact::run(arguments),
-            Self::Pack(arguments) => pack::run(arguments),
             Self::Key(arguments) => key::run(arguments),
             Self::Ledger(arguments) => ledger::run(arguments),
+            Self::Completions(arguments) => completions::run(arguments),
+            Self::Man(arguments) => man::run(arguments),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! End-to-end tests, through the binary. They are one program, since each would take long to link.
 
-mod support;
-
 mod audit;
 mod catalogue;
 mod export;
@@ -9,10 +7,11 @@ mod host;
 mod import;
 mod keys;
 mod ledger;
-mod process;
-
 mod log;
+mod manual;
+mod process;
 mod redact;
 mod replay;
+mod support;
 mod verify;
 mod view;

@@ -45,3 +45,12 @@ fn off_a_terminal_it_points_to_log() {
     world.run(&["view"]).exits(2).says("verbatim ls");
     world.run(&["view", "b.vbj"]).exits(2).says("neither a file nor a session");
 }
+
+#[test]
+fn a_signal_gives_the_terminal_back() {
+    let world = World::new();
+    world.run(&["demo"]).exits(0);
+    let mut terminal = Terminal::run(&world, &["view", "last"]);
+    assert_eq!(terminal.shows("verify intact").signal("TERM").ends(), 143);
+    assert!(terminal.is_restored());
+}

@@ -1,7 +1,8 @@
 //! The loop between a real terminal and the state.
 
-use std::io::{self, BufWriter, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -9,6 +10,7 @@ use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::crossterm::{cursor, execute, terminal};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::keys::Key;
 use crate::state::App;
@@ -34,6 +36,7 @@ impl Screen {
         terminal::enable_raw_mode()?;
         IS_TAKEN.store(true, Ordering::SeqCst);
         let screen = Self;
+        watch_for_the_end()?;
         execute!(io::stdout(), terminal::EnterAlternateScreen, event::EnableBracketedPaste)?;
         Ok(screen)
     }
@@ -43,6 +46,22 @@ impl Drop for Screen {
     fn drop(&mut self) {
         give_back();
     }
+}
+
+/// On its own thread, because crossterm never returns from reading a terminal that has hung up.
+fn watch_for_the_end() -> io::Result<()> {
+    let caught = Arc::new(AtomicUsize::new(0));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_usize(signal, caught.clone(), signal as usize)?;
+    }
+    std::thread::spawn(move || {
+        while caught.load(Ordering::SeqCst) == 0 && io::stdout().is_terminal() {
+            std::thread::sleep(2 * IDLE_INTERVAL);
+        }
+        give_back();
+        std::process::exit(128 + caught.load(Ordering::SeqCst).max(1) as i32);
+    });
+    Ok(())
 }
 
 fn give_back() {

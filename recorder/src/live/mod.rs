@@ -6,7 +6,6 @@ pub(crate) mod files;
 pub(crate) mod hosts;
 mod http;
 mod model;
-pub(crate) mod os;
 mod past;
 mod retry;
 pub(crate) mod secrets;

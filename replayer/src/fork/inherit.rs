@@ -44,12 +44,15 @@ impl Heir {
     /// Copies the facts of a step and the finished steps beneath it.
     pub fn copy_evidence(&self, step: &Step, own: u64) -> Result<()> {
         let journal = &self.plan.journal;
+        // First, because an approval comes before any trace of what it approved.
+        for child in journal.children(Some(step.intent.step)).into_iter().filter(|child| self.plan.is_settled(*child)) {
+            self.copy(child, Some(own))?;
+        }
         // By their bytes: a request's facts may come after the frames that are carried.
         for Fact { kind, value, .. } in &step.facts {
             self.writer.fact(own, *kind, &journal.read_marked(*value)?)?;
         }
-        let beneath = journal.children(Some(step.intent.step)).into_iter();
-        beneath.filter(|child| self.plan.is_settled(*child)).try_for_each(|child| self.copy(child, Some(own)))
+        Ok(())
     }
 
     /// Copies all else of a finished step whose intent is copied.

@@ -91,3 +91,15 @@ fn a_fork_runs_the_specs_code_and_stops_where_that_leaves_the_record() {
     lab.run(&["fork", &parent.journal, "--at", "999", "--spec", "spec.toml"]).exits(2).says("no step 999");
     lab.run(&["fork", &parent.journal, "--at", "1", "--spec", "spec.toml", "--result", "x"]).exits(2).says("only a tool call");
 }
+
+#[test]
+fn approvals_are_inherited_and_what_is_live_needs_its_own() {
+    let server = Upstream::counting();
+    let lab = Lab::new(&format!("approve = ['load', 'call', 'write', 'http']\n{}", grants(&server, "m")));
+    let parent = lab.record(&["run", "spec.toml", &script(&server).to_string(), "--approve", "all"]);
+    for at in [parent.step("write", "log"), parent.step("read", "a.txt"), parent.steps.len() as u64] {
+        let child = fork(&lab, &parent, at, &["--approve", "all"]);
+        let asked_anew = child.of_kind("approval").into_iter().filter(|step| step["inherited"] == false).count();
+        assert_eq!((child.output.status, asked_anew > 2), (0, at == parent.step("write", "log")), "at {at}");
+    }
+}

@@ -48,6 +48,17 @@ impl Terminal {
         self.received.extend(bytes);
     }
 
+    pub fn signal(&mut self, name: &str) -> &mut Self {
+        let kill = format!("kill -{name} {}", self.child.process_id().unwrap());
+        assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        self
+    }
+
+    pub fn is_restored(&self) -> bool {
+        let screen = self.parser.screen();
+        !screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste()
+    }
+
     pub fn screen(&self) -> String {
         self.parser.screen().contents()
     }
@@ -87,8 +98,7 @@ impl Terminal {
     #[track_caller]
     pub fn ends_well(&mut self) -> String {
         assert_eq!(self.ends(), 0);
-        let screen = self.parser.screen();
-        assert!(!screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste());
+        assert!(self.is_restored());
         String::from_utf8(self.received.clone()).unwrap()
     }
 }

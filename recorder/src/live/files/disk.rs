@@ -15,7 +15,8 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
     MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
 };
 
-use crate::live::{Failure, Outcome, as_json, os};
+use crate::live::{Failure, Outcome, as_json};
+use crate::os;
 
 /// An open file or folder.
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! What the live back ends need from the operating system beyond portable `std`.
+//! Open files and the terminal.
 
 use std::fs::File;
 use std::io::{self, Write};

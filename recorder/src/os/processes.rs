@@ -1,4 +1,4 @@
-//! Everything that this crate needs from the operating system beyond portable `std`.
+//! Signals, processes and local sockets.
 
 use std::ffi::OsStr;
 use std::io;

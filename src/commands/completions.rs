@@ -1,0 +1,21 @@
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::exit::Exit;
+
+/// Print a completion script for a shell
+#[derive(clap::Args)]
+#[command(after_help = "Example: verbatim completions bash > ~/.local/share/bash-completion/completions/verbatim")]
+pub struct Arguments {
+    shell: clap_complete::Shell,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit> {
+    // By way of memory, because the generator panics at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(arguments.shell, &mut crate::Arguments::command(), "verbatim", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(Exit::Yes)
+}
