@@ -244,6 +244,13 @@ impl Trust {
         &self.keys
     }
 
+    /// Those that were revoked without ever being trusted.
+    pub fn only_revoked(&self) -> impl Iterator<Item = &PublicKey> {
+        let mut seen = HashSet::new();
+        let revoked = self.revocations.iter().map(|revocation| &revocation.key);
+        revoked.filter(move |key| !self.keys.contains(key) && seen.insert(key.to_string()))
+    }
+
     /// The latest counts.
     pub fn revocation(&self, key: &PublicKey) -> Option<&Revocation> {
         self.revocations.iter().rfind(|revocation| revocation.key.is_same_as(key))

@@ -125,8 +125,7 @@ impl Home {
     /// The home's own key and its trust list. Writes nothing.
     pub fn trust(&self) -> Result<Trust, HomeError> {
         let own = self.supplied_key()?.into_iter().chain(self.stored_key()?).map(|key| key.public().clone());
-        let revoked = self.revocations()?.into_iter().map(|revocation| revocation.key);
-        self.trust_only(own.chain(self.trusted_keys()?).chain(revoked))
+        self.trust_only(own.chain(self.trusted_keys()?))
     }
 
     /// These keys alone, as far as this home has not revoked them.
@@ -183,13 +182,20 @@ impl Home {
         if self.own_key()?.is_some_and(|own| own.is_same_as(key)) {
             return Err(HomeError::KeyInUse.into());
         }
-        let tree = match (kept, Trust::default().revoking(self.revocations()?).revocation(key)) {
+        let earlier = Trust::default().revoking(self.revocations()?).revocation(key).map(|earlier| earlier.tree);
+        let tree = match (kept, earlier) {
             (Some(kept), _) if kept.is_signed_by(key)? => kept.tree,
             (Some(kept), _) => kept.authenticate(&self.trust()?, &[]).map(|()| kept.tree)?,
-            // Revoking twice must not vouch for more.
-            (None, Some(earlier)) => return Ok(earlier.tree),
+            (None, Some(earlier)) => return Ok(earlier),
             (None, None) => self.ledger().settled()?.tree(),
         };
+        // A thief can sign checkpoints too, so revoking twice must not vouch for more.
+        if let Some(earlier) = earlier.filter(|earlier| *earlier != tree) {
+            let history = self.ledger().read()?;
+            if tree.size > earlier.size || [earlier, tree].iter().any(|tree| history.extends(tree).is_err()) {
+                return Err(LedgerError::RevokedAlready(self.root().join("revoked")));
+            }
+        }
         add_line(&self.root().join("revoked"), &format!("{key} {tree}"))?;
         Ok(tree)
     }

@@ -51,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         Action::Show => output::print(home.signing_key()?.public().to_string())?,
         Action::List => {
             let (own, trust) = (home.own_key()?, home.trust()?);
-            for key in trust.keys() {
+            for key in trust.keys().iter().chain(trust.only_revoked()) {
                 let role = if own.as_ref() == Some(key) { "signing" } else { "trusted" };
                 output::print(format!("{}  {key}", if trust.trusts(key) { role } else { "revoked" }))?;
             }

@@ -22,7 +22,7 @@ const RAN_AGAIN: &str =
 #[group(id = "process")]
 #[command(next_help_heading = "With a command")]
 pub struct Arguments {
-    /// Let this part of a request differ: a path such as '$.metadata.user_id', or 'PATH ~ REGEX'. May be repeated
+    /// Let this part of a request differ: a path such as '$.metadata.user_id', 'PATH ~ REGEX' or 'credentials'. May be repeated
     #[arg(long, value_name = "RULE", requires = "command")]
     ignore: Vec<String>,
     /// Take ignore rules from this file, one a line. May be repeated

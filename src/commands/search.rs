@@ -118,6 +118,7 @@ fn show(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_
     }
     match report.problem.filter(|_| report.verdict != Verdict::Unsealed) {
         Some(problem) => anyhow::bail!("it is {} after step {}", report.verdict.name(), problem.place.step),
+        None if hits == 0 && !report.erasures.is_empty() => anyhow::bail!("part of it is erased"),
         None => Ok(()),
     }
 }

@@ -109,3 +109,22 @@ fn elsewhere_only_a_proof_against_the_kept_checkpoint_vouches_for_a_revoked_key(
     std::fs::write(auditor.home().root().join("revoked"), "# a comment\r\ndamaged").unwrap();
     auditor.run(&["verify", "thief.vbj"]).exits(2).says("line 2 of");
 }
+
+#[test]
+fn revoking_never_adds_trust() {
+    let (recorder, auditor) = (World::new(), World::new());
+    record(&recorder, Some("old.vbj"));
+    keep(&recorder, "key", &["key", "show"]);
+    keep(&recorder, "kept", &["ledger", "checkpoint"]);
+    keep(&recorder, "old.proof", &["ledger", "prove", "old.vbj"]);
+    record(&recorder, None);
+    keep(&recorder, "later", &["ledger", "checkpoint"]);
+    for name in ["key", "kept", "later", "old.vbj", "old.proof"] {
+        auditor.write(name, recorder.read(name));
+    }
+    auditor.run(&["key", "revoke", "key", "--checkpoint", "kept"]).exits(0);
+    auditor.run(&["key", "list"]).exits(0).says("revoked  ");
+    auditor.run(&["verify", "old.vbj", "--proof", "old.proof"]).exits(2);
+    auditor.run(&["verify", "old.vbj", "--proof", "old.proof", "--key", "key"]).exits(0);
+    auditor.run(&["key", "revoke", "key", "--checkpoint", "later"]).exits(2).says("revoked already");
+}

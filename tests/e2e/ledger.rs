@@ -200,3 +200,14 @@ fn a_witness_is_believed_only_with_a_good_cosignature() {
     ask(&[(409, "1\n"), (422, "")]).exits(1).says("another history");
     assert!(!world.run(&["ledger", "checkpoint"]).exits(0).stdout.contains("witness.example"));
 }
+
+#[test]
+fn a_named_journal_that_the_ledger_lacks_is_a_finding() {
+    let (world, stranger) = (World::new(), World::new());
+    record(&world, None);
+    record(&stranger, Some("other.vbj"));
+    world.write("other.vbj", stranger.read("other.vbj"));
+    assert_eq!(states(&world, &["other.vbj"], 3), ["unlisted"]);
+    world.write("junk.vbj", "junk");
+    world.run(&["ledger", "verify", "junk.vbj"]).exits(2).says("does not begin as a journal");
+}

@@ -48,7 +48,9 @@ fn every_command_in_a_console_block_parses() {
     for (_, page) in pages() {
         for block in blocks(&page, "console").map(|block| block.replace("\\\n", " ")) {
             let lines = block.lines().filter_map(|line| line.strip_prefix("$ "));
-            lines.filter(|line| line.starts_with("verbatim ") && !line.contains('$')).for_each(|line| assert_parses(&world, line));
+            lines
+                .filter(|line| line.starts_with("verbatim ") && !line.contains('$'))
+                .for_each(|line| assert_parses(&world, line));
         }
     }
 }
@@ -73,7 +75,8 @@ fn every_command_has_a_manual_page_and_help_with_an_example_that_parses() {
     for page in pages {
         let words: Vec<_> = page.file_stem().unwrap().to_str().unwrap().split('-').skip(1).chain(["--help"]).collect();
         let help = world.run(&words).exits(0).stdout;
-        let examples = help.split_once("Example").or(help.split_once("Start with")).unwrap_or_else(|| panic!("{help}")).1;
+        let examples =
+            help.split_once("Example").or(help.split_once("Start with")).unwrap_or_else(|| panic!("{help}")).1;
         let commands: Vec<_> = examples.lines().filter_map(|line| Some(&line[line.find("verbatim ")?..])).collect();
         assert_parses(&world, commands[0]);
     }

@@ -13,7 +13,7 @@ use super::marks;
 pub struct Row {
     /// [`Figures`] as CBOR.
     pub figures: Vec<u8>,
-    /// None for a journal that cannot be read to its end, which no search may pass by.
+    /// None for a journal that cannot all be read, which no search may pass by.
     pub marks: Option<Vec<u8>>,
 }
 
@@ -31,7 +31,8 @@ impl Row {
         let numbers =
             [duration_us, steps, model_calls, tool_calls, refusals, input, output, cached_tokens, reasoning_tokens];
         let figures = Figures(summary.session, summary.time.0, summary.name, summary.origin, summary.end, numbers);
-        let is_whole = journal.report(&Trust::default()).problem.is_none();
+        let report = journal.report(&Trust::default());
+        let is_whole = report.problem.is_none() && report.erasures.is_empty();
         let marks = marks::of_journal(&mut view).ok().filter(|_| is_whole);
         Ok(Self { figures: minicbor_serde::to_vec(figures)?, marks })
     }

@@ -28,6 +28,12 @@ pub enum LedgerError {
     UnknownSigner,
     #[error("its signer {0} is revoked, and it is not the checkpoint that was named with `verbatim key revoke`")]
     RevokedSigner(String),
+    #[error(
+        "that key is revoked already, and this checkpoint could vouch for more of its journals; \
+         if you had it before the key was lost, remove the key's line from {} and revoke it again",
+        .0.display()
+    )]
+    RevokedAlready(PathBuf),
     #[error("the witness {0} has not cosigned it")]
     NotCosigned(String),
     #[error(
@@ -44,6 +50,8 @@ pub enum LedgerError {
     OtherSession(SessionId),
     #[error("the proof leads to another checkpoint; ask for one made with `verbatim ledger prove --checkpoint`")]
     OtherCheckpoint,
+    #[error("{} does not begin as a journal does, so the ledger says nothing of it; leave it out", .0.display())]
+    NoJournal(PathBuf),
     #[error("the ledger is empty, since nothing has been recorded yet; try `verbatim demo`")]
     Empty,
     #[error(transparent)]

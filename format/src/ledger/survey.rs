@@ -149,26 +149,29 @@ impl Survey {
         let mut copies: HashMap<_, Vec<_>> = HashMap::new();
         for path in elsewhere {
             let copy = Checked::new(path, trust).map_err(HomeError::io("read", path))?;
-            copies.entry(copy.report.session).or_default().push(copy);
+            let session = copy.report.session.ok_or_else(|| LedgerError::NoJournal(path.clone()))?;
+            copies.entry(session).or_default().push(copy);
         }
         let sessions = history.sessions.len() as u64;
         let check = |session: &SessionId| {
             progress(sessions);
-            let copies = copies.get(&Some(*session)).map_or(&[][..], Vec::as_slice);
+            let copies = copies.get(session).map_or(&[][..], Vec::as_slice);
             find(home, *session, &history.listings[session], copies, trust)
         };
         let mut findings: Vec<_> = history.sessions.par_iter().flat_map_iter(check).collect();
-        findings.extend(in_home.iter().filter_map(|path| {
-            let session = path.file_stem()?.to_str()?.parse().ok()?;
-            let cause =
-                "the ledger lacks it: it came from elsewhere, its recorder crashed at once, or the ledger was cut";
-            let (journal, cause) = (path.to_string_lossy().into(), cause.into());
-            (!history.listings.contains_key(&session)).then_some(Finding {
+        let in_home = in_home.iter().filter_map(|path| Some((path.file_stem()?.to_str()?.parse().ok()?, path)));
+        let mut named: Vec<_> = copies.iter().map(|(session, copies)| (*session, &copies[0].path)).collect();
+        named.sort_by_key(|(_, path)| *path);
+        let unlisted = in_home.chain(named).filter(|(session, _)| !history.listings.contains_key(session));
+        findings.extend(unlisted.map(|(session, path)| {
+            Finding {
                 state: State::Unlisted,
                 session,
-                journal,
-                cause,
-            })
+                journal: path.to_string_lossy().into(),
+                cause:
+                    "the ledger lacks it: it came from elsewhere, its recorder crashed at once, or the ledger was cut"
+                        .into(),
+            }
         }));
         // A file that was named is often the very one that the home links to.
         let mut seen = HashSet::new();

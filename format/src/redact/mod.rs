@@ -50,6 +50,8 @@ pub enum RedactError {
     TellingReason(Cause),
     #[error("it has no step {step}: its steps are 1 to {count}, as `verbatim log` lists them")]
     NoStep { step: u64, count: u64 },
+    #[error("the URL of step {0} is erased, so its content cannot be told from its wrapping; redact the original")]
+    NoAddress(u64),
     #[error("the component {0} ({1}) is neither in it nor in this home; pack it where it was recorded")]
     NoComponent(String, Digest),
     #[error("the copy would not verify, so none was made: {0}")]

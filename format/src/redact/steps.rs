@@ -10,7 +10,7 @@ use super::needles::{Cause, Content};
 use super::search::Marks;
 use crate::traffic::{Block, Role, parse_json};
 use crate::view::View;
-use crate::{Journal, Kind, Op, ReadError, Step};
+use crate::{Body, FactKind, Journal, Kind, Op, ReadError, Step};
 
 /// Fields of a protocol, which other messages share with this one.
 const ENVELOPE: [&str; 7] = ["jsonrpc", "method", "name", "type", "mimeType", "protocolVersion", "_meta"];
@@ -36,14 +36,11 @@ pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<
     let (mut marks, mut content, mut view) = (Marks::default(), Content::default(), View::new(journal));
     for number in with_descendants(journal, ranges)? {
         let step = journal.step(number)?;
-        let call = &step.intent.call;
-        let answer = step.answer().into_iter().flat_map(|answer| [answer.detail, answer.message]);
-        let bodies = [call.target, call.detail, call.data].into_iter().chain(answer).chain(View::response_parts(&step));
-        for body in bodies.chain(step.facts.iter().map(|fact| fact.value)) {
+        for body in own_bodies(&view, &step)? {
             // What it copies is the history that it resends, which belongs to earlier steps.
             let mut from = 0;
             for (offset, source) in journal.copies(body)?.into_iter().chain([(body.span, Default::default())]) {
-                let own = crate::Body { start: body.start + from, span: offset - from };
+                let own = Body { start: body.start + from, span: offset - from };
                 journal.extents(own)?.iter().for_each(|extent| marks.add(extent, Cause::Step));
                 from = offset + source.span;
             }
@@ -51,6 +48,20 @@ pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<
         gather(&mut view, &step, &mut content)?;
     }
     Ok((marks, content))
+}
+
+/// Model calls share their URL, headers and address, and without the URL none of them could be read as one.
+fn own_bodies(view: &View, step: &Step) -> Result<Vec<Body>, RedactError> {
+    let call = &step.intent.call;
+    if call.op == Op::Exchange && matches!(view.journal().read(call.target), Err(ReadError::Erased)) {
+        return Err(RedactError::NoAddress(step.intent.step));
+    }
+    let is_model_call = view.api(step)?.is_some();
+    let labels = [call.target, call.detail].into_iter().filter(|_| !is_model_call);
+    let facts = step.facts.iter().filter(|fact| !(is_model_call && fact.kind == FactKind::Address));
+    let answer = step.answer().into_iter().flat_map(|answer| [answer.detail, answer.message]);
+    let contents = [call.data].into_iter().chain(answer).chain(View::response_parts(step));
+    Ok(labels.chain(facts.map(|fact| fact.value)).chain(contents).collect())
 }
 
 fn gather(view: &mut View, step: &Step, content: &mut Content) -> Result<(), ReadError> {

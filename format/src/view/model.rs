@@ -74,7 +74,7 @@ pub(super) fn api_of(target: &str) -> Option<Api> {
 
 impl View<'_> {
     /// The API of an exchange with a model.
-    pub(super) fn api(&self, step: &Step) -> Result<Option<Api>, ReadError> {
+    pub(crate) fn api(&self, step: &Step) -> Result<Option<Api>, ReadError> {
         let call = &step.intent.call;
         Ok(if call.op == Op::Exchange { api_of(&self.label(call.target)?) } else { None })
     }

@@ -38,12 +38,25 @@ fn every_import_in_the_wit_is_classed_as_pure_gated_or_refused() {
 #[test]
 fn an_adapter_can_reach_nothing_but_its_line() {
     const AMBIENT: [&str; 14] = [
-        "std::fs", "std::env", "std::io", "std::time", "std::thread", "std::process", "net::Tcp", "net::Udp", "HashMap",
-        "tokio", "getrandom", "fastrand", "wasmtime_wasi", "crate::live",
+        "std::fs",
+        "std::env",
+        "std::io",
+        "std::time",
+        "std::thread",
+        "std::process",
+        "net::Tcp",
+        "net::Udp",
+        "HashMap",
+        "tokio",
+        "getrandom",
+        "fastrand",
+        "wasmtime_wasi",
+        "crate::live",
     ];
     let folders = ["src/sandbox", "src/sandbox/http"].map(|name| folder(name).read_dir().unwrap());
     let paths = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
-    let sources: Vec<_> = paths.filter(|path| path.extension().is_some_and(|end| end == "rs") && !path.ends_with("tests.rs")).collect();
+    let sources: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|end| end == "rs") && !path.ends_with("tests.rs")).collect();
     assert!(sources.len() > 10);
     for path in sources {
         let source = std::fs::read_to_string(&path).unwrap();

@@ -144,9 +144,7 @@ impl Line for Forking {
             is_all_inherited &= is_whole;
             jobs.push(match step {
                 Some(step) if is_whole => {
-                    let answer = self
-                        .execution
-                        .answer(&step)?;
+                    let answer = self.execution.answer(&step)?;
                     let own = heir.begin(&step, parent)?;
                     Box::new(move || heir.finish(&step, own).map(|()| answer))
                 }

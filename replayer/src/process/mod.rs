@@ -17,6 +17,7 @@ use verbatim_recorder::gateway::{ModelCall, Provider, Responder, Wiring};
 use verbatim_recorder::mcp::{Hello, Link, Packet};
 use verbatim_recorder::process::secrets::{self, Secrets};
 use verbatim_recorder::process::{self, Backend, CommandLine};
+use verbatim_recorder::scrub::Scrubber;
 
 use self::exchange::Response;
 pub use self::miss::{Cause, Miss};
@@ -87,6 +88,7 @@ pub async fn replay(
     let State { script, tape, .. } = &mut *replayer.state.lock().unwrap();
     let (unused, tally) = (tape.unused(), std::mem::take(&mut tape.tally));
     let incomplete = |reason: &str| (Verdict::Incomplete, Some(reason.to_owned()));
+    let masked = tally.masked.filter(|_| !tape.rules.ignores_credentials);
     let (verdict, reason) = match (refusal, &tally.doubt) {
         (Some((verdict, reason)), _) => (verdict, Some(reason)),
         _ if tally.has_diverged => (Verdict::Diverged, None),
@@ -94,7 +96,13 @@ pub async fn replay(
         _ if !unused.is_empty() => (Verdict::Diverged, None),
         _ if !is_whole => incomplete("the journal has no seal, so the recording may have gone on"),
         _ if tally.answered == 0 => incomplete("the journal holds no model or MCP call of a process"),
-        _ => (Verdict::Matched, None),
+        _ => masked.map_or((Verdict::Matched, None), |step| {
+            incomplete(&format!(
+                "the call of step {step} holds what looks like a credential, whose value was not recorded and so \
+                 cannot be compared; if it may differ: --ignore {}",
+                rules::CREDENTIALS
+            ))
+        }),
     };
     Ok(Report {
         verdict,
@@ -132,9 +140,18 @@ impl Replayer {
         };
         let State { journal, tape, .. } = &mut *self.state.lock().unwrap();
         let step = tape.take(&route, &call.body, &scrubber)?;
+        if has_credential_in_address(&call.path, &scrubber) {
+            tape.tally.masked.get_or_insert(step);
+        }
         let response = tape.checked(step, Response::read(journal, step));
         response.ok_or_else(|| format!("step {step} of the journal cannot be read"))
     }
+}
+
+/// A parameter that is named as a credential only signs the call, as a header would.
+fn has_credential_in_address(path: &str, scrubber: &Scrubber) -> bool {
+    let is_signature = |part: &str| part.split_once('=').is_some_and(|(name, _)| secrets::names_a_secret(name));
+    path.split(['?', '&']).any(|part| !is_signature(part) && scrubber.scrub_text(part) != part)
 }
 
 impl Backend for Replayer {

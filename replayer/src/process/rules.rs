@@ -10,6 +10,8 @@ use crate::json_diff::is_plain_key_letter;
 /// Each is a name and the text of a rules file.
 pub const PRESETS: &[(&str, &str)] = &[("claude-code", include_str!("presets/claude-code.ignore"))];
 
+/// The rule that lets a credential's value differ.
+pub(super) const CREDENTIALS: &str = "credentials";
 const MAX_SEGMENTS: usize = 256;
 
 enum Segment {
@@ -29,14 +31,21 @@ struct Rule {
 }
 
 #[derive(Default)]
-pub struct Rules(Vec<Rule>);
+pub struct Rules {
+    rules: Vec<Rule>,
+    pub(super) ignores_credentials: bool,
+}
 
 impl Rules {
-    /// `PATH`, or `PATH ~ REGEX`.
+    /// `PATH`, `PATH ~ REGEX` or `credentials`.
     pub fn add(&mut self, text: &str) -> Result<()> {
         let text = text.trim();
+        if text == CREDENTIALS {
+            self.ignores_credentials = true;
+            return Ok(());
+        }
         let rule = parse(text).with_context(|| format!("the ignore rule `{text}` cannot be used"))?;
-        self.0.push(rule);
+        self.rules.push(rule);
         Ok(())
     }
 
@@ -48,14 +57,15 @@ impl Rules {
     }
 
     pub fn texts(&self) -> Vec<String> {
-        self.0.iter().map(|rule| rule.text.clone()).collect()
+        let credentials = self.ignores_credentials.then(|| CREDENTIALS.into());
+        self.rules.iter().map(|rule| rule.text.clone()).chain(credentials).collect()
     }
 
     pub(super) fn apply(&self, mut value: Value) -> Value {
-        for rule in &self.0 {
+        for rule in &self.rules {
             rule.apply(&mut value, &rule.path);
         }
-        if !self.0.is_empty() {
+        if !self.rules.is_empty() {
             drop_ignored(&mut value, &document::ignored());
         }
         value

@@ -82,6 +82,8 @@ pub(super) struct Tally {
     pub has_diverged: bool,
     /// Why a part of the journal could not be used.
     pub doubt: Option<String>,
+    /// The first step that matched only once a credential was taken out of the call.
+    pub masked: Option<u64>,
 }
 
 pub(super) struct Tape {
@@ -191,19 +193,21 @@ impl Tape {
         if let Some(call) = is_next(request) {
             return Ok(call);
         }
-        let request = scrubber.scrub(request);
-        if let Some(call) = is_next(&request) {
-            return Ok(call);
+        let scrubbed = scrubber.scrub(request);
+        let call = is_next(&scrubbed).map_or_else(|| self.find_by_value(pool, route, &scrubbed), Ok)?;
+        // A rule may have set aside the very part that holds the credential.
+        if scrubbed != request && self.document(route, request) != self.document(route, &scrubbed) {
+            self.tally.masked.get_or_insert(self.calls[call].step);
         }
-        let asked = self.document(route, &request);
+        Ok(call)
+    }
+
+    fn find_by_value(&mut self, pool: &mut Pool, route: &Route, request: &[u8]) -> Result<usize, Miss> {
+        let asked = self.document(route, request);
         let digest = document::digest(&asked);
-        match self.find_by_digest(pool, &digest) {
-            Some(call) => {
-                pool.spent.insert(digest, self.calls[call].step);
-                Ok(call)
-            }
-            None => Err(self.explain(pool, route, &asked, &digest)),
-        }
+        let call = self.find_by_digest(pool, &digest).ok_or_else(|| self.explain(pool, route, &asked, &digest))?;
+        pool.spent.insert(digest, self.calls[call].step);
+        Ok(call)
     }
 
     fn find_by_digest(&mut self, pool: &mut Pool, digest: &blake3::Hash) -> Option<usize> {

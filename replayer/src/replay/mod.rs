@@ -146,8 +146,12 @@ impl Replay<'_> {
         if component.origin != Origin::Confined {
             // The calls that an outside client made of confined tools are all that `serve` has to show.
             if matches!(outline.kind, Kind::Model | Kind::Exchange) || component.role == verbatim_format::Role::Server {
-                self.report
-                    .doubt("an outside process made calls too; `verbatim replay JOURNAL -- COMMAND` replays those");
+                self.report.doubt(match outline.kind {
+                    Kind::Model if component.origin == Origin::Imported => {
+                        "a transcript holds no code and no requests to replay"
+                    }
+                    _ => "an outside process made calls too; `verbatim replay JOURNAL -- COMMAND` replays those",
+                });
             }
             return Ok(false);
         }

@@ -37,7 +37,8 @@ pub fn load(world: &World, spec: &str) -> Workload {
 }
 
 fn record<T>(world: &World, journal: &str, workload: Workload, prompt: &Value, act: impl FnOnce(&Session) -> T) -> T {
-    let network = Imaginary::new(|name| vec![if name.ends_with(".corp") { [10, 0, 0, 1] } else { [192, 0, 2, 1] }.into()]);
+    let network =
+        Imaginary::new(|name| vec![if name.ends_with(".corp") { [10, 0, 0, 1] } else { [192, 0, 2, 1] }.into()]);
     let user = Arc::new(Prompt(Some(prompt.to_string()).into()));
     let approvals = Approvals::new(vec!["approved:all".parse().unwrap()], Box::new(|_, _, _| None)).into();
     in_process::record(world, journal, workload, network, |usual| Surroundings { user, approvals, ..usual }, act)

@@ -11,7 +11,8 @@ fn write(name: &str) -> Value {
 
 fn without_terminal(lab: &Lab, script: Value, flags: &[&str]) -> Recorded {
     let (journal, arguments) = (lab.new_journal(), json!({"script": script.to_string()}).to_string());
-    let output = lab.run_without_terminal(&[&["call", "spec.toml", "probe.run", &arguments, "-o", &journal], flags].concat());
+    let output =
+        lab.run_without_terminal(&[&["call", "spec.toml", "probe.run", &arguments, "-o", &journal], flags].concat());
     lab.check(journal, output)
 }
 
@@ -25,9 +26,15 @@ fn with_no_terminal_the_answer_is_no_at_every_gate() {
     let server = Upstream::counting();
     for gate in ["load", "call", "write", "http"] {
         let lab = Lab::new(&format!("approve = ['{gate}']\n{FOLDERS}\n{}", server.grant()));
-        let script = if gate == "http" { json!([{"op": "http", "url": server.url}]) } else { json!([write("kept.txt")]) };
-        let recorded = without_terminal(&lab, script.clone(), &["--approve", if gate == "call" { "write" } else { "probe:call" }]);
-        assert_eq!((recorded.refusals()[0], deciders(&lab, &recorded)), ("not-approved", vec!["no terminal".into()]), "{gate}");
+        let script =
+            if gate == "http" { json!([{"op": "http", "url": server.url}]) } else { json!([write("kept.txt")]) };
+        let recorded =
+            without_terminal(&lab, script.clone(), &["--approve", if gate == "call" { "write" } else { "probe:call" }]);
+        assert_eq!(
+            (recorded.refusals()[0], deciders(&lab, &recorded)),
+            ("not-approved", vec!["no terminal".into()]),
+            "{gate}"
+        );
         assert_eq!((lab.read("out/kept.txt"), server.requests().len()), (b"kept".to_vec(), 0));
         recorded.output.says(&format!("--approve probe:{gate}"));
 
@@ -41,7 +48,10 @@ fn with_no_terminal_the_answer_is_no_at_every_gate() {
 fn an_approval_never_widens_a_grant() {
     let lab = Lab::new(&format!("approve = ['write', 'http']\n{FOLDERS}"));
     let script = json!([{"op": "write", "on": "/notes", "path": "a.txt"}, write("../private/b.txt"), {"op": "http", "url": "http://a.invalid/"}]);
-    assert_eq!(without_terminal(&lab, script, &["--approve", "all"]).refusals(), ["read-only", "outside", "not-granted"]);
+    assert_eq!(
+        without_terminal(&lab, script, &["--approve", "all"]).refusals(),
+        ["read-only", "outside", "not-granted"]
+    );
 }
 
 #[test]
@@ -64,10 +74,15 @@ fn a_person_sees_what_will_happen_and_says_once_no_or_always() {
     let server = Upstream::counting();
     let lab = Lab::new(&format!("approve = ['write', 'http']\n{FOLDERS}\n{}", server.grant()));
     let post = json!({"op": "http", "method": "POST", "url": server.url, "text": "data\u{1b}[2J\nAllow? forged"});
-    let arguments = json!({"script": json!([write("1"), write("2"), write("3"), write("4"), post]).to_string()}).to_string();
+    let arguments =
+        json!({"script": json!([write("1"), write("2"), write("3"), write("4"), post]).to_string()}).to_string();
     let mut terminal = Terminal::run(&lab, &["call", "spec.toml", "probe.run", &arguments, "-o", "j.vbj"]);
     terminal.resize(200, 60);
-    for (question, (shown, reply)) in [("open /out/1 ", "y"), ("open /out/2 ", "n"), ("open /out/3 ", "a"), ("| Allow? forged", "n")].into_iter().enumerate() {
+    for (question, (shown, reply)) in
+        [("open /out/1 ", "y"), ("open /out/2 ", "n"), ("open /out/3 ", "a"), ("| Allow? forged", "n")]
+            .into_iter()
+            .enumerate()
+    {
         let screen = terminal.shows_times("[n] no:", question + 1).screen();
         assert!(screen.contains(shown) && screen.contains("open /out/1 "), "{screen}");
         terminal.press(&format!("{reply}\n"));

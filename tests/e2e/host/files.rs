@@ -112,8 +112,12 @@ fn no_path_leads_out_of_its_folder() {
 fn a_grant_belongs_to_one_component() {
     let lab = Lab::new(&format!("[tools.files]\ncomponent = 'builtin:files'\n{FOLDERS}"));
     let reading = json!([{"op": "read", "on": "/", "path": "notes/a.txt"}]);
-    let calls = [json!({"name": "files__read", "arguments": {"path": "/notes/a.txt"}}), crate::support::lab::probe_call(reading)];
-    let recorded = lab.puppet(json!([{"op": "call", "calls": calls}, {"op": "read", "on": "/", "path": "notes/a.txt"}]));
+    let calls = [
+        json!({"name": "files__read", "arguments": {"path": "/notes/a.txt"}}),
+        crate::support::lab::probe_call(reading),
+    ];
+    let recorded =
+        lab.puppet(json!([{"op": "call", "calls": calls}, {"op": "read", "on": "/", "path": "notes/a.txt"}]));
     assert_eq!(recorded.results()[0][0]["content"].as_str().unwrap().trim(), "a note");
     assert_eq!(recorded.refusals(), ["not-granted"; 2]);
 }
@@ -137,7 +141,8 @@ fn small_writes_become_one_step_and_are_seen_by_a_later_read() {
 fn what_was_written_before_a_trap_is_kept() {
     let lab = Lab::new(FOLDERS);
     let open = json!({"op": "open", "on": "/out", "path": "x", "flags": ["create", "write"], "as": "x"});
-    let script = json!([open, {"op": "write", "on": "x", "text": "hi"}, {"op": "stderr", "text": "oh no"}, {"op": "trap"}]);
+    let script =
+        json!([open, {"op": "write", "on": "x", "text": "hi"}, {"op": "stderr", "text": "oh no"}, {"op": "trap"}]);
     lab.probe(script).output.exits(1).says("it crashed").says("oh no");
     assert_eq!(lab.read("out/x"), b"hi");
 }

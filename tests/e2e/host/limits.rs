@@ -59,7 +59,10 @@ fn bodies_are_limited_in_both_directions() {
 fn a_small_body_limit_does_not_keep_large_files_from_being_read_and_written() {
     let lab = Lab::new(&format!("limits = {{ body = '10KB' }}\n{FOLDERS}"));
     let write = json!({"op": "write-stream", "on": "/out", "path": "big", "text": "x", "repeat": 50_000});
-    assert_eq!(lab.probe(json!([write, {"op": "skip", "on": "/out", "path": "big", "length": 5000}])).results(), [50_000, 5000]);
+    assert_eq!(
+        lab.probe(json!([write, {"op": "skip", "on": "/out", "path": "big", "length": 5000}])).results(),
+        [50_000, 5000]
+    );
 }
 
 #[test]
@@ -70,8 +73,12 @@ fn journal_growth_is_limited() {
 #[test]
 fn waiting_for_a_tool_is_not_the_harnesses_own_time() {
     let lab = Lab::new("");
-    lab.write("spec.toml", "[harness]\ncomponent = 'puppet.wasm'\nlimits = { time = '2s' }\n[tools.probe]\ncomponent = 'probe.wasm'");
+    lab.write(
+        "spec.toml",
+        "[harness]\ncomponent = 'puppet.wasm'\nlimits = { time = '2s' }\n[tools.probe]\ncomponent = 'probe.wasm'",
+    );
     let nap = probe_call(json!([{"op": "sleep", "ms": 2200}]));
-    let recorded = lab.puppet(json!([{"op": "call", "calls": [nap]}, {"op": "say", "text": "woke"}, {"op": "sleep", "ms": 60_000}]));
+    let recorded = lab
+        .puppet(json!([{"op": "call", "calls": [nap]}, {"op": "say", "text": "woke"}, {"op": "sleep", "ms": 60_000}]));
     recorded.output.exits(1).says("woke").says("stopped at its `time` limit of 2s");
 }

@@ -52,7 +52,9 @@ fn the_host_holds_the_key_and_the_agent_loop_runs_tools() {
     let lab = lab(&server.url, "");
     let recorded = ask(&lab);
     let requests = server.requests();
-    assert!(requests[0].head.starts_with("POST /v1/chat/completions ") && requests[0].text().contains("Read a text file"));
+    assert!(
+        requests[0].head.starts_with("POST /v1/chat/completions ") && requests[0].text().contains("Read a text file")
+    );
     assert_eq!(requests[1].header("authorization"), Some(&*format!("Bearer {KEY}")));
     assert!(requests[1].text().contains(r#""tool_call_id":"c1""#) && lab.read("out/x") == b"hi");
     assert_eq!(recorded.output.exits(0).stdout, "[the model's key]\n");
@@ -67,22 +69,31 @@ fn each_attempt_is_a_step() {
         _ => say(out, "at last"),
     });
     let recorded = ask(&lab(&server.url, ""));
-    let attempts: Vec<_> = recorded.of_kind("exchange").iter().map(|step| (step["outcome"].clone(), step["status"].clone())).collect();
+    let attempts: Vec<_> =
+        recorded.of_kind("exchange").iter().map(|step| (step["outcome"].clone(), step["status"].clone())).collect();
     assert_eq!(json!(attempts), json!([["error", 429], ["error", null], ["ok", 200]]));
     assert_eq!(recorded.output.exits(0).says("slow down").stdout, "at last\n");
 }
 
 #[test]
 fn a_wrong_key_or_a_dead_server_gives_the_cause_and_the_fix() {
-    let server = Upstream::start(|_, _, out| out.json(401, "", json!({"error": {"message": format!("bad key {KEY}")}}).to_string()));
+    let server = Upstream::start(|_, _, out| {
+        out.json(401, "", json!({"error": {"message": format!("bad key {KEY}")}}).to_string())
+    });
     let rejecting = lab(&server.url, "");
-    let output = ask(&rejecting).output.exits(1).says("status 401: bad key [the model's key]; check `key` under [model]");
-    assert!(server.requests().len() == 1 && !output.stderr.contains(KEY) && !rejecting.everything_in("last").contains(KEY));
+    let output =
+        ask(&rejecting).output.exits(1).says("status 401: bad key [the model's key]; check `key` under [model]");
+    assert!(
+        server.requests().len() == 1 && !output.stderr.contains(KEY) && !rejecting.everything_in("last").contains(KEY)
+    );
 
     // Bound but not listening, so that nothing else can take the port.
     let dead = tokio::net::TcpSocket::new_v4().unwrap();
     dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    ask(&lab(&format!("http://{}", dead.local_addr().unwrap()), "retries = 0")).output.exits(1).says("check that the server is running");
+    ask(&lab(&format!("http://{}", dead.local_addr().unwrap()), "retries = 0"))
+        .output
+        .exits(1)
+        .says("check that the server is running");
 
     let silent = Upstream::start(|_, _, out| out.wait_for_hang_up());
     ask(&lab(&silent.url, "retries = 0\ntimeout = '100ms'")).output.exits(1).says("the server was silent for 100ms");
@@ -131,6 +142,9 @@ fn a_conversation_streams_on_a_terminal_and_an_interrupt_seals_it() {
     assert_eq!(terminal.shows("still thinking").screen().matches("answer").count(), 1);
     let output = crate::support::Output::of_status(terminal.press("\u{3}").ends());
     let recorded = lab.check("j.vbj".into(), output.exits(1));
-    assert_eq!((&recorded.steps[0]["code"], &recorded.of_kind("model")[1]["outcome"]), (&json!("interrupted"), &json!("incomplete")));
+    assert_eq!(
+        (&recorded.steps[0]["code"], &recorded.of_kind("model")[1]["outcome"]),
+        (&json!("interrupted"), &json!("incomplete"))
+    );
     assert!(server.requests()[1].text().contains("first") && lab.everything_in("j.vbj").contains("still thinking"));
 }

@@ -13,7 +13,8 @@ fn a_request_is_sent_as_asked_and_recorded_with_its_address() {
     let server = Upstream::start(|_, request, out| out.json(201, "x-seen: yes\r\n", request.body.repeat(3)));
     let lab = Lab::new(&server.grant());
     let url = format!("{}/a%20b?q=1", server.url);
-    let request = json!({"op": "http", "url": url, "method": "PUT", "headers": [["X-Own", "1"]], "text": "hi", "repeat": 50_000});
+    let request =
+        json!({"op": "http", "url": url, "method": "PUT", "headers": [["X-Own", "1"]], "text": "hi", "repeat": 50_000});
     let recorded = lab.probe(json!([request]));
     let response = &recorded.results()[0];
     assert_eq!((&response["status"], response["body"].as_str().unwrap().len()), (&json!(201), 300_000));
@@ -29,7 +30,10 @@ fn nothing_but_the_url_decides_where_a_request_goes() {
     let location = format!("location: {}/\r\n", other.url);
     let server = Upstream::start(move |_, _, out| out.json(302, &location, "moved"));
     let proxies = ["http_proxy", "HTTP_PROXY", "ALL_PROXY"];
-    let lab = Lab::in_world(proxies.iter().fold(World::new(), |world, name| world.with_variable(name, &other.url)), &server.grant());
+    let lab = Lab::in_world(
+        proxies.iter().fold(World::new(), |world, name| world.with_variable(name, &other.url)),
+        &server.grant(),
+    );
     let results = lab
         .probe(json!([
             {"op": "http", "url": server.url},
@@ -81,7 +85,8 @@ fn failures_of_a_transfer_reach_the_component_and_replay() {
         {"op": "http", "url": at("/stalled"), "timeout-ms": 1000},
         {"op": "http", "url": at("/unfinished"), "method": "POST", "text": "half", "finish": false},
     ]));
-    let expected = ["HTTP-response-incomplete", "connection-read-timeout", "connection-read-timeout", "HTTP-protocol-error"];
+    let expected =
+        ["HTTP-response-incomplete", "connection-read-timeout", "connection-read-timeout", "HTTP-protocol-error"];
     assert_eq!(recorded.results(), expected);
     assert_eq!(recorded.of_kind("http")[0]["response_bytes"], 4);
     assert!(server.requests().iter().all(|request| !request.head.contains("/unfinished")));
@@ -109,7 +114,8 @@ fn tls_server() -> (String, String) {
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
         for stream in listener.incoming() {
-            let mut tls = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), stream.unwrap());
+            let mut tls =
+                rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), stream.unwrap());
             if tls.read(&mut [0; 4096]).is_ok() {
                 tls.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\nsecure").unwrap();
             }
@@ -122,7 +128,8 @@ fn tls_server() -> (String, String) {
 fn https_reaches_only_a_server_with_a_trusted_certificate() {
     let (address, certificate) = tls_server();
     let get = |trusted: &str| -> Value {
-        let lab = Lab::in_world(World::new().with_variable("SSL_CERT_FILE", "roots.pem"), &format!("local = ['{address}']"));
+        let lab =
+            Lab::in_world(World::new().with_variable("SSL_CERT_FILE", "roots.pem"), &format!("local = ['{address}']"));
         lab.write("roots.pem", trusted);
         lab.probe(json!([{"op": "http", "url": format!("https://{address}/")}])).results().remove(0)
     };

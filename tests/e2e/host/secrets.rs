@@ -26,9 +26,7 @@ fn a_value_goes_only_into_its_header_and_only_to_its_hosts() {
     let (own, other) = (Upstream::counting(), Upstream::counting());
     let lab = lab(&[&own, &other], "");
     let headers = json!([["authorization", "Bearer ${TOKEN}"], ["x-title", "${TOKEN}"]]);
-    let request = |server: &Upstream| {
-        json!({"op": "http", "method": "POST", "url": format!("{}/${{TOKEN}}?t=${{TOKEN}}", server.url), "headers": headers, "text": "${TOKEN}"})
-    };
+    let request = |server: &Upstream| json!({"op": "http", "method": "POST", "url": format!("{}/${{TOKEN}}?t=${{TOKEN}}", server.url), "headers": headers, "text": "${TOKEN}"});
     let basic = json!({"op": "http", "url": own.url, "basic": "me:${TOKEN}"});
     let recorded = lab.probe(json!([{"op": "environment"}, request(&own), request(&other), basic]));
     let placeholder = recorded.results()[0]["TOKEN"].as_str().unwrap().to_owned();
@@ -85,7 +83,8 @@ fn an_echo_is_scrubbed_however_it_comes() {
 fn a_copy_of_a_value_cannot_be_read_from_a_granted_file_or_a_prompt() {
     let lab = lab(&[&Upstream::counting()], "");
     lab.write("notes/env", format!("A=1\nTOKEN={SECRET}\n"));
-    let read = |offset, length| json!({"op": "read", "on": "/notes", "path": "env", "offset": offset, "length": length});
+    let read =
+        |offset, length| json!({"op": "read", "on": "/notes", "path": "env", "offset": offset, "length": length});
     let recorded = lab.probe(json!([read(0, 4), read(0, 100), read(20, 1), {"op": "echo", "text": SECRET}]));
     assert_eq!(recorded.results()[..3], ["A=1\n", "not-permitted", "not-permitted"]);
     assert_unseen(&lab, &recorded);

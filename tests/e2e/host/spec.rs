@@ -38,7 +38,10 @@ fn a_mistake_is_named_with_its_line() {
 #[test]
 fn a_pasted_key_is_not_repeated() {
     let lab = Lab::new("");
-    for pasted in ["[model]\napi = 'anthropic'\nurl = 'http://127.0.0.1:1'\nname = 'm'\nkey = 'sk-pasted'", "secrets = { T = 'sk-pasted' }"] {
+    for pasted in [
+        "[model]\napi = 'anthropic'\nurl = 'http://127.0.0.1:1'\nname = 'm'\nkey = 'sk-pasted'",
+        "secrets = { T = 'sk-pasted' }",
+    ] {
         lab.grant(pasted);
         assert!(!lab.run(&["run", "spec.toml", "[]"]).exits(2).says("never written here").stderr.contains("sk-pasted"));
     }
@@ -48,7 +51,10 @@ fn a_pasted_key_is_not_repeated() {
 fn what_is_missing_or_of_the_wrong_kind_is_named() {
     let lab = Lab::new("");
     lab.write("module.wasm", wat::parse_str("(module)").unwrap());
-    lab.write("needy.wasm", wat::parse_str(r#"(component (import "acme:db/sql" (instance (export "query" (func)))))"#).unwrap());
+    lab.write(
+        "needy.wasm",
+        wat::parse_str(r#"(component (import "acme:db/sql" (instance (export "query" (func)))))"#).unwrap(),
+    );
     lab.write("short", "1234");
     for (rest, cause) in [
         ("[tools.x]\ncomponent = 'gone.wasm'", "cannot read the component"),
@@ -73,16 +79,23 @@ fn a_folder_that_would_undo_the_sandbox_is_refused() {
     lab.write("private/token", "a-long-secret-value");
     lab.write("out/tool.wasm", lab.read("types.wasm"));
     symlink("../private".as_ref(), &lab.path("out/link")).unwrap();
-    let folder = |path: &str, writable| format!("folders = [{{ path = '{path}', at = '/f', writable = {writable} }}]\n");
+    let folder =
+        |path: &str, writable| format!("folders = [{{ path = '{path}', at = '/f', writable = {writable} }}]\n");
     for (rest, cause) in [
         (folder("..", false), "which holds Verbatim's home"),
         (folder("../home", false), "can be granted"),
         (folder("/proc", false), "nothing in /proc can be granted"),
         (folder(".", false), "which holds the journal"),
         (folder(".", true), "which holds the spec"),
-        (folder("private", false) + "secrets = { T = { file = 'out/link/token', hosts = [] } }", "which holds a secret's file"),
+        (
+            folder("private", false) + "secrets = { T = { file = 'out/link/token', hosts = [] } }",
+            "which holds a secret's file",
+        ),
         (folder("out", true) + "[tools.x]\ncomponent = 'out/tool.wasm'", "which holds a component"),
-        (folder("out", true) + "[tools.x]\ncomponent = 'types.wasm'\n" + &folder("out/link", false), "a link that leads to a granted folder"),
+        (
+            folder("out", true) + "[tools.x]\ncomponent = 'types.wasm'\n" + &folder("out/link", false),
+            "a link that leads to a granted folder",
+        ),
     ] {
         lab.grant(&rest);
         assert_refused(&lab, cause);
@@ -92,10 +105,14 @@ fn a_folder_that_would_undo_the_sandbox_is_refused() {
 #[test]
 fn a_spec_as_an_editor_saves_it_works_from_any_folder() {
     let lab = Lab::new("");
-    let spec = format!("\u{feff}\r\n[tools.files]\r\n\r\ncomponent = 'builtin:files'\r\n{}", FOLDERS.replace("\"notes\"", "\"mes idées/\""));
+    let spec = format!(
+        "\u{feff}\r\n[tools.files]\r\n\r\ncomponent = 'builtin:files'\r\n{}",
+        FOLDERS.replace("\"notes\"", "\"mes idées/\"")
+    );
     lab.write("à côté/spec.toml", spec);
     lab.write("à côté/mes idées/a.txt", "trouvé");
     lab.write("à côté/out/x", "");
-    let recorded = lab.record(&["call", "à côté/spec.toml", "files.read", &json!({"path": "/notes/a.txt"}).to_string()]);
+    let recorded =
+        lab.record(&["call", "à côté/spec.toml", "files.read", &json!({"path": "/notes/a.txt"}).to_string()]);
     assert_eq!(recorded.output.exits(0).stdout, "trouvé\n");
 }

@@ -28,7 +28,8 @@ fn a_store_is_kept_between_sessions() {
 
 #[test]
 fn only_a_granted_store_opens() {
-    let recorded = Lab::new("stores = ['cache']").probe(json!([{"op": "kv-open", "store": "Cache"}, {"op": "kv-open", "store": ""}]));
+    let recorded = Lab::new("stores = ['cache']")
+        .probe(json!([{"op": "kv-open", "store": "Cache"}, {"op": "kv-open", "store": ""}]));
     assert_eq!((recorded.results(), recorded.refusals()), (vec![json!("access-denied"); 2], vec!["not-granted"; 2]));
 }
 

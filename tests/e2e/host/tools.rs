@@ -6,7 +6,10 @@ use crate::support::wire::Upstream;
 const TYPES: &str = "[tools.types]\ncomponent = 'types.wasm'";
 
 fn call_each(lab: &Lab, calls: impl IntoIterator<Item = (&'static str, Value)>) -> Vec<Value> {
-    let calls: Vec<_> = calls.into_iter().map(|(name, arguments)| json!({"name": format!("types__{name}"), "arguments": arguments})).collect();
+    let calls: Vec<_> = calls
+        .into_iter()
+        .map(|(name, arguments)| json!({"name": format!("types__{name}"), "arguments": arguments}))
+        .collect();
     lab.puppet(json!([{"op": "call", "calls": calls}])).results()[0].as_array().unwrap().clone()
 }
 
@@ -36,7 +39,11 @@ fn every_wit_type_goes_to_json_and_back() {
     ];
     let results = call_each(&Lab::new(TYPES), values.clone().map(|(name, value)| (name, json!({"value": value}))));
     for ((name, value), result) in values.iter().zip(results) {
-        assert_eq!((result["content"].as_str().unwrap(), &result["is_error"]), (&*value.to_string(), &json!(false)), "{name}");
+        assert_eq!(
+            (result["content"].as_str().unwrap(), &result["is_error"]),
+            (&*value.to_string(), &json!(false)),
+            "{name}"
+        );
     }
 }
 
@@ -49,7 +56,11 @@ fn bad_arguments_come_back_as_errors_that_say_what_is_wrong() {
         ("echo-u8", json!({"value": 1, "other": 1}), "`other` is not expected"),
         ("echo-u8", json!("{\"value\": "), "the arguments are not JSON"),
         ("echo-u8", json!("[1]"), "the arguments must be a JSON object, not [1]"),
-        ("echo-variant", json!({"value": {"poly-line": [{"x": "1", "y": 2}]}}), "`value.poly-line[0].x` must be s32, not \"1\""),
+        (
+            "echo-variant",
+            json!({"value": {"poly-line": [{"x": "1", "y": 2}]}}),
+            "`value.poly-line[0].x` must be s32, not \"1\"",
+        ),
         ("echo-variant", json!({"value": "circle"}), "must be \"empty\" or {\"circle\": f64} or"),
         ("echo-result", json!({"value": {"err": "its own error"}}), "its own error"),
         ("peek", json!({}), "there is no tool `types__peek`"),
@@ -66,20 +77,28 @@ fn tools_have_names_that_providers_take_schemas_and_descriptions() {
     let find = |name: &str| {
         let recorded = lab.puppet(json!([{"op": "list-tools"}]));
         let tools = recorded.results()[0].as_array().unwrap().clone();
-        assert!(tools.iter().all(|tool| tool["name"].as_str().is_some_and(|name| name.len() <= 64 && !name.contains('.'))));
+        assert!(
+            tools.iter().all(|tool| tool["name"].as_str().is_some_and(|name| name.len() <= 64 && !name.contains('.')))
+        );
         recorded.output.says("which cannot be tools").says("peek");
         tools.into_iter().find(|tool| tool["name"] == name).unwrap()
     };
     let tool = find("types__echo-option");
     assert_eq!(tool["description"], "echo-option(value: option<string>) -> option<string>");
     let value = json!({"anyOf": [{"type": "string"}, {"type": "null"}]});
-    assert_eq!(tool["parameters"], json!({"type": "object", "properties": {"value": value}, "required": [], "additionalProperties": false}));
+    assert_eq!(
+        tool["parameters"],
+        json!({"type": "object", "properties": {"value": value}, "required": [], "additionalProperties": false})
+    );
 
     let wit = include_str!("../../../fixtures/components/wit/types.wit");
     lab.write("wit/types.wit", format!("\u{feff}{}", wit.replace('\n', "\r\n")));
     lab.grant(&format!("{TYPES}\nwit = 'wit'"));
     assert_eq!(find("types__echo-option")["description"], "Returns the option.");
-    assert_eq!(find("types__divide")["description"], "Divides one number by the other.\n\nThe result may be infinite, or not a number.");
+    assert_eq!(
+        find("types__divide")["description"],
+        "Divides one number by the other.\n\nThe result may be infinite, or not a number."
+    );
 }
 
 #[test]
@@ -97,7 +116,10 @@ fn calls_run_at_the_same_time() {
 #[test]
 fn only_the_harness_reaches_the_model_the_tools_and_the_user() {
     let server = Upstream::counting();
-    let lab = Lab::new(&format!("[tools.fake]\ncomponent = 'impostor.wasm'\n[model]\napi = 'openai-chat'\nurl = '{}'\nname = 'm'", server.url));
+    let lab = Lab::new(&format!(
+        "[tools.fake]\ncomponent = 'impostor.wasm'\n[model]\napi = 'openai-chat'\nurl = '{}'\nname = 'm'",
+        server.url
+    ));
     let calls = json!([
         {"name": "fake__ask", "arguments": {"text": "hi"}}, {"name": "fake__list-tools"}, {"name": "fake__listen"},
         {"name": "fake__call-tool", "arguments": {"name": "probe__run", "arguments": "{\"script\": \"[]\"}"}},

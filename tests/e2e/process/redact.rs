@@ -44,3 +44,24 @@ fn text_is_erased_from_recorded_traffic_and_replay_stops_there() {
     assert_eq!(agent.ask(&question("who?")).status(), 400);
     agent.exit(0).exits(3).says("incomplete");
 }
+
+#[test]
+fn steps_can_be_erased_in_rounds_and_the_other_calls_stay_readable() {
+    let answers = ["The first answer, which is private.", "The second answer, about Quillfeather.", "The last answer."];
+    let upstream = Upstream::start(move |number, _, out| out.json(200, "", completion(answers[number])));
+    let world = world_with(&upstream);
+    let agent = Agent::record(&world);
+    agent.ask(&question("one"));
+    agent.ask(&question("two"));
+    agent.ask(&question(&format!("You said: {}", answers[1])));
+    agent.exit(0).exits(0);
+
+    world.run(&["redact", "run.vbj", "--step", "2", "-o", "once.vbj"]).exits(0);
+    let steps = world.run(&["log", "once.vbj", "--json"]).json_lines();
+    assert_eq!((&steps[3]["kind"], &steps[3]["text"]), (&json!("model"), &json!(answers[2])));
+    world.run(&["redact", "once.vbj", "--step", "3", "-o", "twice.vbj"]).exits(0);
+    assert_erased(&world, "once.vbj", "twice.vbj", "Quillfeather");
+
+    world.run(&["redact", "run.vbj", "--text", "completions", "-o", "bare.vbj"]).exits(0);
+    world.run(&["redact", "bare.vbj", "--step", "3", "-o", "never.vbj"]).exits(2).says("redact the original");
+}

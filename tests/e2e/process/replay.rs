@@ -200,3 +200,21 @@ fn a_tool_that_ran_inside_the_agent_is_shown_as_its_own_report() {
     assert_eq!((&sub["target"], &sub["result"], &sub["reported"]), (&json!("shell"), &json!("a.txt"), &json!(true)));
     world.run(&["log", "run.vbj"]).says("reported");
 }
+
+#[test]
+fn a_value_that_was_taken_for_a_credential_is_not_said_to_match() {
+    let upstream = Upstream::counting();
+    let run = |world: &World, agent: Agent, value: &str| {
+        agent.ask(&question(&format!("delete {value}")));
+        post(&agent.url(&format!("/files/{value}?api-key={value}")), &[], b"").finish();
+        assert!(!world.run(&["log", "run.vbj", "--full"]).stdout.contains(value));
+        agent.exit(0)
+    };
+    let world = world_with(&upstream).with_variable("S3_KEY", "staging-2026.csv");
+    run(&world, Agent::record(&world), "staging-2026.csv").exits(0);
+    let world = world.with_variable("S3_KEY", "production-2026.csv");
+    let replay = |options: &[&str]| run(&world, Agent::replay(&world, options), "production-2026.csv");
+    replay(&[]).exits(3).says("step 2 holds what looks like a credential");
+    replay(&["--ignore", "$.messages"]).exits(3).says("step 3 holds");
+    replay(&["--ignore", "credentials"]).exits(0).says("ignoring credentials");
+}

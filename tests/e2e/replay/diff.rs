@@ -16,13 +16,19 @@ fn sessions_that_did_the_same_are_the_same_in_any_order_of_parallel_steps() {
 #[test]
 fn sessions_part_at_the_cause_and_not_at_its_consequences() {
     let lab = Lab::new(FOLDERS);
-    let script = json!([{"op": "call", "calls": [probe_call(json!([{"op": "read", "on": "/notes", "path": "a.txt"}]))]}]);
+    let script =
+        json!([{"op": "call", "calls": [probe_call(json!([{"op": "read", "on": "/notes", "path": "a.txt"}]))]}]);
     let a = lab.puppet(script.clone());
     lab.write("notes/a.txt", "another\u{1b}[2J note");
     let b = lab.puppet(script.clone());
     let first = lab.run(&["diff", &a.journal, &b.journal, "--json"]).exits(1).json()["changes"][0].take();
-    assert_eq!(json!([first["a"], first["part"], first["fields"][0]["a"]]), json!([a.step("read", "a.txt"), "result", "\"a note\""]));
-    assert!(!lab.run(&["diff", &a.journal, &b.journal]).says("They part at").says("After that").stdout.contains('\u{1b}'));
+    assert_eq!(
+        json!([first["a"], first["part"], first["fields"][0]["a"]]),
+        json!([a.step("read", "a.txt"), "result", "\"a note\""])
+    );
+    assert!(
+        !lab.run(&["diff", &a.journal, &b.journal]).says("They part at").says("After that").stdout.contains('\u{1b}')
+    );
 
     std::fs::remove_file(lab.path("notes/a.txt")).unwrap();
     lab.run(&["diff", &a.journal, &lab.puppet(script).journal]).exits(1).says("- only A");

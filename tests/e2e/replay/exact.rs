@@ -19,14 +19,28 @@ struct Copied {
 }
 
 /// Signs a journal that tells another story, as a faulty host might have. `edit` must keep parents in their places.
-fn retell(lab: &Lab, journal: &str, engine: Option<&str>, limits: Limits, edit: impl FnOnce(&mut Vec<Copied>)) -> String {
+fn retell(
+    lab: &Lab,
+    journal: &str,
+    engine: Option<&str>,
+    limits: Limits,
+    edit: impl FnOnce(&mut Vec<Copied>),
+) -> String {
     let (original, name) = (Journal::load(&lab.path(journal)).unwrap(), lab.new_journal());
     let engine = engine.map_or(original.start().unwrap().engine, Into::into);
-    let recording = lab.home().record(Some(&lab.path(&name)), Opening { engine, ..Opening::new("retold", Origin::Confined) }).unwrap();
+    let recording = lab
+        .home()
+        .record(Some(&lab.path(&name)), Opening { engine, ..Opening::new("retold", Origin::Confined) })
+        .unwrap();
     for component in original.components() {
-        let (code, grants) = (original.read_code(&component).unwrap().unwrap(), original.read_grants(&component).unwrap().unwrap());
-        let (role, origin, digest, grants) = (component.role, component.origin, component.digest, Grants { limits, ..grants });
-        recording.writer.declare(Declaration { name: &component.name, role, origin, digest, code: &code, grants: Some(&grants) }).unwrap();
+        let (code, grants) =
+            (original.read_code(&component).unwrap().unwrap(), original.read_grants(&component).unwrap().unwrap());
+        let (role, origin, digest, grants) =
+            (component.role, component.origin, component.digest, Grants { limits, ..grants });
+        recording
+            .writer
+            .declare(Declaration { name: &component.name, role, origin, digest, code: &code, grants: Some(&grants) })
+            .unwrap();
     }
     let copy = |step: Step| Copied {
         parent: step.intent.parent,
@@ -68,19 +82,37 @@ fn a_replay_needs_only_the_journal_and_repeats_no_effect() {
 #[test]
 fn each_kind_of_divergence_is_found_at_its_step() {
     let (lab, recorded) = session();
-    let [tool, read, write] = [("call", "probe.run"), ("read", "a.txt"), ("write", "/x")].map(|(action, target)| recorded.step(action, target) as usize);
+    let [tool, read, write] = [("call", "probe.run"), ("read", "a.txt"), ("write", "/x")]
+        .map(|(action, target)| recorded.step(action, target) as usize);
     let found = |edit: &dyn Fn(&mut Vec<Copied>)| -> Value {
         let journal = retell(&lab, &recorded.journal, None, Limits::default(), edit);
-        lab.run(&["replay", &journal]).exits(1).says("recorded: ").says("replayed: ").says(&format!("verbatim view {journal} --step"));
+        lab.run(&["replay", &journal])
+            .exits(1)
+            .says("recorded: ")
+            .says("replayed: ")
+            .says(&format!("verbatim view {journal} --step"));
         let divergence = lab.run(&["replay", &journal, "--json"]).json()["divergence"].take();
         json!([divergence["step"], divergence["component"], divergence["kind"], divergence["differences"][0]["path"]])
     };
-    assert_eq!(found(&|steps| steps[write - 1].call.data = "ho".into()), json!([write, "probe", "other_arguments", "$.data"]));
+    assert_eq!(
+        found(&|steps| steps[write - 1].call.data = "ho".into()),
+        json!([write, "probe", "other_arguments", "$.data"])
+    );
     assert_eq!(found(&|steps| steps[write - 1].call.op = Op::Socket), json!([write, "probe", "other_call", null]));
     assert_eq!(found(&|steps| drop(steps.remove(write))), json!([tool, "probe", "extra_call", null]));
-    assert_eq!(found(&|steps| steps[read - 1].answer.data = "a lie!".into()), json!([tool, "probe", "other_result", "$.result[0].ok"]));
-    assert_eq!(found(&|steps| *steps[tool - 1].answer.fuel.as_mut().unwrap() += 1), json!([tool, "probe", "other_fuel", null]));
-    let hidden = |parent| move |steps: &mut Vec<Copied>| steps.push(Copied { parent, component: 2, call: Call::new(Op::Dns), answer: Answer::default() });
+    assert_eq!(
+        found(&|steps| steps[read - 1].answer.data = "a lie!".into()),
+        json!([tool, "probe", "other_result", "$.result[0].ok"])
+    );
+    assert_eq!(
+        found(&|steps| *steps[tool - 1].answer.fuel.as_mut().unwrap() += 1),
+        json!([tool, "probe", "other_fuel", null])
+    );
+    let hidden = |parent| {
+        move |steps: &mut Vec<Copied>| {
+            steps.push(Copied { parent, component: 2, call: Call::new(Op::Dns), answer: Answer::default() })
+        }
+    };
     for parent in [Some(tool as u64), None, Some(read as u64)] {
         assert_eq!(found(&hidden(parent)), json!([recorded.steps.len() + 1, "probe", "missing_call", null]));
     }
@@ -89,7 +121,8 @@ fn each_kind_of_divergence_is_found_at_its_step() {
 #[test]
 fn fuel_is_compared_only_under_the_same_engine() {
     let (lab, recorded) = session();
-    let journal = retell(&lab, &recorded.journal, Some("wasmtime 1"), Limits::default(), |steps| steps[0].answer.fuel = Some(1));
+    let journal =
+        retell(&lab, &recorded.journal, Some("wasmtime 1"), Limits::default(), |steps| steps[0].answer.fuel = Some(1));
     assert_eq!(lab.run(&["replay", &journal, "--json"]).exits(0).json()["fuel_compared"], false);
 }
 
@@ -102,7 +135,9 @@ fn what_was_not_executed_or_not_sealed_never_matches() {
         steps.retain(|step| step.parent != Some(tool as u64));
     });
     lab.run(&["replay", &unexecuted]).exits(3).says("no execution is recorded");
-    lab.run(&["replay", &retell(&lab, &recorded.journal, None, Limits::default(), Vec::clear)]).exits(3).says("no component was executed");
+    lab.run(&["replay", &retell(&lab, &recorded.journal, None, Limits::default(), Vec::clear)])
+        .exits(3)
+        .says("no component was executed");
 
     let mut bytes = lab.read(&recorded.journal);
     for cut in (1..=40).map(|step| bytes.len() - step * 71) {
@@ -118,8 +153,20 @@ fn what_was_not_executed_or_not_sealed_never_matches() {
 fn a_journal_cannot_raise_limits_past_the_users() {
     let lab = Lab::new("");
     let recorded = lab.probe(json!([{"op": "echo"}]));
-    let boundless = Limits { memory: u64::MAX, time: u64::MAX, fuel: u64::MAX, handles: u64::MAX, body: u64::MAX, journal: u64::MAX };
-    for (op, limit, name) in [("grow-memory", "memory=32MiB", "memory"), ("spin", "time=100ms", "time"), ("spin", "fuel=1000000", "fuel"), ("open-handles", "time=1m", "handles")] {
+    let boundless = Limits {
+        memory: u64::MAX,
+        time: u64::MAX,
+        fuel: u64::MAX,
+        handles: u64::MAX,
+        body: u64::MAX,
+        journal: u64::MAX,
+    };
+    for (op, limit, name) in [
+        ("grow-memory", "memory=32MiB", "memory"),
+        ("spin", "time=100ms", "time"),
+        ("spin", "fuel=1000000", "fuel"),
+        ("open-handles", "time=1m", "handles"),
+    ] {
         let arguments = json!({"script": json!([{"op": op}]).to_string()}).to_string();
         let journal = retell(&lab, &recorded.journal, None, boundless, |steps| steps[0].call.data = arguments.into());
         lab.run(&["replay", &journal, "--limit", limit]).exits(3).says(&format!("`--limit {name}=…` raises that"));
@@ -129,14 +176,24 @@ fn a_journal_cannot_raise_limits_past_the_users() {
 #[test]
 fn a_batch_reports_in_order_and_as_junit_and_one_step_can_be_run_alone() {
     let (lab, recorded) = session();
-    let diverging = retell(&lab, &recorded.journal, None, Limits::default(), |steps| steps[0].answer.data = "<&\u{1b}>".into());
+    let diverging =
+        retell(&lab, &recorded.journal, None, Limits::default(), |steps| steps[0].answer.data = "<&\u{1b}>".into());
     lab.write("all/a.vbj", lab.read(&recorded.journal));
     lab.write("all/b.vbj", lab.read(&diverging));
     lab.write("all/deeper/c.vbj", "");
     let output = lab.run(&["replay", "all", "--json", "--junit", "replay.xml"]).exits(1);
-    assert_eq!(output.json_lines().iter().map(|report| &report["verdict"]).collect::<Vec<_>>(), ["matched", "diverged", "incomplete"]);
+    assert_eq!(
+        output.json_lines().iter().map(|report| &report["verdict"]).collect::<Vec<_>>(),
+        ["matched", "diverged", "incomplete"]
+    );
     let xml = String::from_utf8(lab.read("replay.xml")).unwrap();
-    assert!(xml.contains(r#"tests="3""#) && xml.contains(r#"failures="1""#) && xml.contains(r#"errors="1""#) && xml.contains("&lt;&amp;"), "{xml}");
+    assert!(
+        xml.contains(r#"tests="3""#)
+            && xml.contains(r#"failures="1""#)
+            && xml.contains(r#"errors="1""#)
+            && xml.contains("&lt;&amp;"),
+        "{xml}"
+    );
 
     let step = recorded.step("write", "/x").to_string();
     assert_eq!(lab.run(&["replay", &diverging, "--step", &step, "--json"]).exits(0).json()["executed"], 1);

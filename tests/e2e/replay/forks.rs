@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
+use crate::support::World;
 use crate::support::lab::{FOLDERS, Lab, Recorded, probe_call};
 use crate::support::wire::Upstream;
-use crate::support::World;
 
 fn grants(server: &Upstream, model: &str) -> String {
     format!("{FOLDERS}\n{}\n[model]\napi = 'openai-chat'\nurl = '{}'\nname = '{model}'", server.grant(), server.url)
@@ -10,7 +10,9 @@ fn grants(server: &Upstream, model: &str) -> String {
 
 fn script(server: &Upstream) -> Value {
     let append = json!({"op": "append", "on": "/out", "path": "log", "text": "."});
-    let tool = probe_call(json!([append, {"op": "http", "url": server.url}, {"op": "sleep", "ms": 1}, {"op": "read", "on": "/notes", "path": "a.txt"}]));
+    let tool = probe_call(
+        json!([append, {"op": "http", "url": server.url}, {"op": "sleep", "ms": 1}, {"op": "read", "on": "/notes", "path": "a.txt"}]),
+    );
     json!([{"op": "ask", "text": "first"}, {"op": "call", "calls": [tool]}, {"op": "ask", "text": "second"}])
 }
 
@@ -25,7 +27,8 @@ fn a_fork_at_any_step_makes_only_the_later_effects_again() {
     let lab = Lab::new(&grants(&server, "m"));
     let parent = lab.puppet(script(&server));
     let first_attempt = |step: &&Value| step["kind"] == "exchange" || step["kind"] == "http";
-    let requests: Vec<_> = parent.steps.iter().filter(first_attempt).map(|step| step["step"].as_u64().unwrap()).collect();
+    let requests: Vec<_> =
+        parent.steps.iter().filter(first_attempt).map(|step| step["step"].as_u64().unwrap()).collect();
     for at in 1..=parent.steps.len() as u64 {
         let (sent, written) = (server.requests().len(), lab.read("out/log").len());
         let child = fork(&lab, &parent, at, &[]);
@@ -44,7 +47,10 @@ fn a_fork_takes_another_result_model_or_grants() {
 
     let child = fork(&lab, &parent, tool, &["--result", "made up"]);
     assert_eq!((&child.results()[1][0]["content"], lab.read("out/log")), (&json!("made up"), b".".to_vec()));
-    assert_eq!((&child.of_kind("tool")[0]["code"], &child.of_kind("model")[0]["inherited"]), (&json!("supplied"), &json!(true)));
+    assert_eq!(
+        (&child.of_kind("tool")[0]["code"], &child.of_kind("model")[0]["inherited"]),
+        (&json!("supplied"), &json!(true))
+    );
     assert_eq!(fork(&lab, &parent, model, &["--error", "overloaded"]).results()[0], "overloaded");
     assert_eq!(fork(&lab, &parent, model, &["--result", "no"]).results()[0]["blocks"], json!([{"text": "no"}]));
     let grandchild = fork(&lab, &child, child.steps.len() as u64, &[]);
@@ -64,7 +70,9 @@ fn a_fork_carries_its_parents_past_and_is_trusted_no_more_than_it() {
     let bytes = theirs.read(&parent.journal);
     ours.write("parent.vbj", &bytes);
     let at = parent.step("call", "probe.run").to_string();
-    ours.run(&["fork", "parent.vbj", "--at", &at, "--spec", "spec.toml", "-o", "child.vbj"]).exits(0).says("not trusted");
+    ours.run(&["fork", "parent.vbj", "--at", &at, "--spec", "spec.toml", "-o", "child.vbj"])
+        .exits(0)
+        .says("not trusted");
     let child = ours.read("child.vbj");
     let start = child.windows(64).position(|window| window == &bytes[8..72]).unwrap();
     let carried = child[start..].iter().zip(&bytes[8..]).take_while(|(ours, theirs)| ours == theirs).count();
@@ -89,7 +97,9 @@ fn a_fork_runs_the_specs_code_and_stops_where_that_leaves_the_record() {
     lab.run(&["fork", &parent.journal, "--at", &at, "--spec", "spec.toml"]).exits(2).says("harness: other arguments");
     assert_eq!(server.requests().len(), 3);
     lab.run(&["fork", &parent.journal, "--at", "999", "--spec", "spec.toml"]).exits(2).says("no step 999");
-    lab.run(&["fork", &parent.journal, "--at", "1", "--spec", "spec.toml", "--result", "x"]).exits(2).says("only a tool call");
+    lab.run(&["fork", &parent.journal, "--at", "1", "--spec", "spec.toml", "--result", "x"])
+        .exits(2)
+        .says("only a tool call");
 }
 
 #[test]

@@ -38,12 +38,17 @@ fn golden_journals_verify_read_replay_and_audit_as_they_always_have() {
 #[test]
 fn a_golden_home_keeps_its_key_ledger_and_stores() {
     let (lab, golden) = (Lab::new("stores = ['cache']"), Path::new(GOLDEN).join("home"));
-    for entry in walkdir::WalkDir::new(&golden).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
+    for entry in
+        walkdir::WalkDir::new(&golden).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file())
+    {
         let copy = lab.home().root().join(entry.path().strip_prefix(&golden).unwrap());
         std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
         verbatim_format::os::write_new(&copy, &std::fs::read(entry.path()).unwrap()).unwrap();
     }
-    assert_eq!(lab.run(&["key", "show"]).exits(0).stdout, std::fs::read_to_string(format!("{GOLDEN}/home.pub")).unwrap());
+    assert_eq!(
+        lab.run(&["key", "show"]).exits(0).stdout,
+        std::fs::read_to_string(format!("{GOLDEN}/home.pub")).unwrap()
+    );
     let get = json!([{"op": "kv-get", "store": "cache", "key": "greeting"}]);
     lab.probe(get.clone());
     lab.run(&["ledger", "verify", "--checkpoint", &format!("{GOLDEN}/home.checkpoint")]).exits(0);

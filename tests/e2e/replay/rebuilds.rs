@@ -65,7 +65,10 @@ fn harmless_rebuilds_match() {
         },
         &|script| {
             script[READ]["op"] = "read".into();
-            script.insert(READ, json!({"op": "read", "on": "/notes", "path": "long.txt", "offset": 9000, "length": 10, "quiet": true}));
+            script.insert(
+                READ,
+                json!({"op": "read", "on": "/notes", "path": "long.txt", "offset": 9000, "length": 10, "quiet": true}),
+            );
             script.insert(READ, json!({"op": "compute", "count": 100_000, "quiet": true}));
         },
     ];
@@ -78,7 +81,8 @@ fn harmless_rebuilds_match() {
 #[test]
 fn changed_builds_are_caught_at_the_right_step() {
     let bench = Bench::new();
-    let [write, set, post] = [("write", "/out/x"), ("set", "k"), ("POST", "/report")].map(|(action, target)| bench.recorded.step(action, target));
+    let [write, set, post] = [("write", "/out/x"), ("set", "k"), ("POST", "/report")]
+        .map(|(action, target)| bench.recorded.step(action, target));
     let caught = |change: &dyn Fn(&mut Vec<Value>)| {
         let report = bench.replay(change);
         json!([report["divergence"]["step"], report["divergence"]["kind"]])
@@ -100,7 +104,10 @@ fn changed_builds_are_caught_at_the_right_step() {
 
     let report = bench.replay(|script| script[POST]["text"] = r#"{"env": "production"}"#.into());
     let difference = json!({"path": "$.body.env", "recorded": "\"staging\"", "replayed": "\"production\""});
-    assert_eq!((&report["divergence"]["step"], &report["divergence"]["differences"]), (&json!(post), &json!([difference])));
+    assert_eq!(
+        (&report["divergence"]["step"], &report["divergence"]["differences"]),
+        (&json!(post), &json!([difference]))
+    );
 }
 
 #[test]
@@ -109,7 +116,9 @@ fn a_changed_harness_must_make_the_same_calls() {
     let lab = Lab::new(&format!("[model]\napi = 'openai-chat'\nurl = '{}'\nname = 'm'", server.url));
     let script = |text| json!([{"op": "ask", "text": text}, {"op": "call", "calls": [probe_call(json!([{"op": "random-u64"}]))]}]);
     let recorded = lab.puppet(script("hello"));
-    let replay = |text| lab.run(&["replay", &recorded.journal, "--with", &format!("harness={}", lab.rebuild("puppet", &script(text)))]);
+    let replay = |text| {
+        lab.run(&["replay", &recorded.journal, "--with", &format!("harness={}", lab.rebuild("puppet", &script(text)))])
+    };
     replay("hello").exits(0).says("compared outwardly");
     replay("hullo").exits(1).says("harness: other arguments").says("$.request.messages[0].blocks[0].text");
     assert_eq!(server.requests().len(), 1);
@@ -129,5 +138,7 @@ fn a_build_that_no_longer_hangs_differs_from_the_one_that_did() {
     let lab = Lab::new("limits = { time = '50ms' }");
     let journal = lab.probe(json!([{"op": "spin"}])).journal;
     lab.run(&["replay", &journal, "--with", "probe=probe.wasm"]).exits(0);
-    lab.run(&["replay", &journal, "--with", &format!("probe={}", lab.rebuild("probe", &json!([])))]).exits(1).says("other result");
+    lab.run(&["replay", &journal, "--with", &format!("probe={}", lab.rebuild("probe", &json!([])))])
+        .exits(1)
+        .says("other result");
 }

@@ -10,7 +10,11 @@ use crate::support::lab::{FOLDERS, Lab, probe_call};
 use crate::support::wire::Upstream;
 
 fn lab(server: &Upstream) -> Lab {
-    Lab::new(&format!("{FOLDERS}\n{}\n[model]\napi = 'openai-chat'\nurl = '{}'\nname = 'm'", server.grant(), server.url))
+    Lab::new(&format!(
+        "{FOLDERS}\n{}\n[model]\napi = 'openai-chat'\nurl = '{}'\nname = 'm'",
+        server.grant(),
+        server.url
+    ))
 }
 
 /// Four requests, each with a word of its own.
@@ -37,7 +41,11 @@ fn stuck_at(stuck: usize) -> (Lab, Upstream, Child) {
         out.wait_for_hang_up();
     });
     let lab = lab(&server);
-    let child = lab.command(&["run", "spec.toml", &script(&server).to_string(), "-o", "stuck.vbj"]).stderr(Stdio::null()).spawn().unwrap();
+    let child = lab
+        .command(&["run", "spec.toml", &script(&server).to_string(), "-o", "stuck.vbj"])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     arrived.recv().unwrap();
     (lab, server, child)
 }
@@ -99,7 +107,11 @@ fn a_session_that_ends_after_any_step_repeats_nothing_that_it_began() {
         }
         resumed += 1;
         let result = lab.check(journal, output);
-        assert!(words(&server, sent).iter().all(|word| *word >= 4 - ahead), "after step {proven}: {:?}", words(&server, sent));
+        assert!(
+            words(&server, sent).iter().all(|word| *word >= 4 - ahead),
+            "after step {proven}: {:?}",
+            words(&server, sent)
+        );
         assert!(lab.read("out/log").len() == written || proven < whole.step("write", "log"), "after step {proven}");
         assert_eq!((result.output.status, result.of_kind("model").len()), (0, 2), "{}", result.output.stderr);
     }

@@ -19,7 +19,8 @@ type Pending<'a, T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send + 'a>>;
 type Resolver = Box<dyn Fn(&str) -> Vec<IpAddr> + Send + Sync>;
 
 /// One for all tests, so that each component is compiled once.
-static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::new(&Home::at(Path::new(env!("CARGO_TARGET_TMPDIR")))).unwrap());
+static ENGINE: LazyLock<Engine> =
+    LazyLock::new(|| Engine::new(&Home::at(Path::new(env!("CARGO_TARGET_TMPDIR")))).unwrap());
 
 /// Every server answers with a hundred bytes.
 pub struct Imaginary {
@@ -43,7 +44,8 @@ impl Network for Imaginary {
     fn connect(&self, address: SocketAddr) -> Pending<'_, Box<dyn Stream>> {
         self.seen.lock().unwrap().push(address.to_string());
         let (client, mut server) = tokio::io::duplex(1 << 20);
-        let response = format!("HTTP/1.1 200 OK\r\ncontent-length: 100\r\nconnection: close\r\n\r\n{}", "x".repeat(100));
+        let response =
+            format!("HTTP/1.1 200 OK\r\ncontent-length: 100\r\nconnection: close\r\n\r\n{}", "x".repeat(100));
         Box::pin(async move {
             tokio::spawn(async move {
                 server.read_u8().await?;
@@ -70,7 +72,8 @@ pub fn record<T>(
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let opening = Opening { engine: engine::identity(), ..Opening::new("in process", Origin::Confined) };
     let recording = world.home().record(Some(&world.path(journal)), opening).unwrap();
-    let surroundings = Surroundings { client: Client::new(network).into(), ..Surroundings::new(runtime.handle().clone()) };
+    let surroundings =
+        Surroundings { client: Client::new(network).into(), ..Surroundings::new(runtime.handle().clone()) };
     let result = act(&Session::open(workload.into(), recording.writer.clone(), adjust(surroundings)).unwrap());
     recording.seal(EndReason::Completed).unwrap();
     result

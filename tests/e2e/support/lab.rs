@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Output, World};
 
-pub const FOLDERS: &str = r#"folders = [{ path = "notes", at = "/notes" }, { path = "out", at = "/out", writable = true }]"#;
+pub const FOLDERS: &str =
+    r#"folders = [{ path = "notes", at = "/notes" }, { path = "out", at = "/out", writable = true }]"#;
 
 pub struct Lab {
     world: World,
@@ -62,7 +63,10 @@ impl Lab {
     }
 
     pub fn grant(&self, rest: &str) {
-        self.write("spec.toml", format!("[harness]\ncomponent = 'puppet.wasm'\n[tools.probe]\ncomponent = 'probe.wasm'\n{rest}"));
+        self.write(
+            "spec.toml",
+            format!("[harness]\ncomponent = 'puppet.wasm'\n[tools.probe]\ncomponent = 'probe.wasm'\n{rest}"),
+        );
     }
 
     pub fn new_journal(&self) -> String {
@@ -140,6 +144,8 @@ impl Recorded {
     #[track_caller]
     pub fn step(&self, action: &str, target: &str) -> u64 {
         let fits = |step: &&Value| step["action"] == action && step["target"].as_str().unwrap().ends_with(target);
-        self.steps.iter().find(fits).unwrap_or_else(|| panic!("no {action} {target} in {:#?}", self.steps))["step"].as_u64().unwrap()
+        self.steps.iter().find(fits).unwrap_or_else(|| panic!("no {action} {target} in {:#?}", self.steps))["step"]
+            .as_u64()
+            .unwrap()
     }
 }

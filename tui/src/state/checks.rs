@@ -104,14 +104,17 @@ impl Opened {
     }
 
     fn follow(&self, file: &File) -> Result<(), ReadError> {
-        let (mut unfinished, mut indexed) = (Vec::new(), 0);
+        let (mut unfinished, mut indexed, mut sealed_at) = (Vec::new(), 0, None);
         while !self.is_closed() {
             // Asked first, so that a recorder which has just finished is not taken for one that crashed.
             let is_live = self.journal.start().is_some() && is_held(file);
             let has_more = self.journal.advance()?;
             let report = (!has_more).then(|| self.journal.report(&self.trust));
             let (done, size) = self.journal.progress();
-            if size < done {
+            // Bytes that were checked are read again only when they are shown.
+            let modified = file.metadata()?.modified()?;
+            let is_sealed = report.as_ref().is_some_and(|report| report.sealed && report.problem.is_none());
+            if size < done || (is_sealed && *sealed_at.get_or_insert(modified) != modified) {
                 return Err(ReadError::Changed);
             }
             self.grow_tree(&mut unfinished);

@@ -72,6 +72,17 @@ fn a_journal_that_changes_after_the_check_loses_its_verdicts() {
 }
 
 #[test]
+fn so_does_one_that_is_edited_in_place() {
+    let incident = Recorder::incident();
+    let mut viewer = Viewer::new(&incident);
+    viewer.shows("verify intact");
+    let mut file = std::fs::File::options().write(true).open(&incident.path).unwrap();
+    std::io::Write::write_all(&mut file, b"edited").unwrap();
+    file.set_modified(std::time::SystemTime::now() + std::time::Duration::from_secs(1)).unwrap();
+    viewer.wait_for("verify withdrawn").hides("intact").hides("held");
+}
+
+#[test]
 fn a_journal_is_followed_while_it_is_written() {
     let recorder = Recorder::new(Origin::Confined);
     let mut viewer = Viewer::new(&recorder);

@@ -212,7 +212,9 @@ impl Disk {
                 now(view.set_times_at(this, flags(via), path, timestamp(accessed), timestamp(modified))).map(done)
             }
             (FileAction::MakeFolder, _) => now(view.create_directory_at(this, path)).map(done),
-            (FileAction::RemoveFolder, _) => now(view.remove_directory_at(this, path.trim_end_matches('/').into())).map(done),
+            (FileAction::RemoveFolder, _) => {
+                now(view.remove_directory_at(this, path.trim_end_matches('/').into())).map(done)
+            }
             (FileAction::Remove, _) => now(view.unlink_file_at(this, path)).map(done),
             (FileAction::Symlink, _) => now(view.symlink_at(this, points_to.into(), path)).map(done),
             (FileAction::ReadLink, _) => now(view.readlink_at(this, path)).map(Answer::ok),
