@@ -169,7 +169,7 @@ fn folders_can_be_searched_and_an_empty_home_is_left_empty() {
 #[test]
 fn what_is_erased_cannot_be_said_not_to_match() {
     let (world, _) = three_sessions();
-    world.run(&["redact", "gamma.vbj", "--pattern", r"\w+\.example", "-o", "copy.vbj"]).exits(0);
+    world.run(&["redact", "gamma.vbj", "--pattern", r"example\.\w+", "-o", "copy.vbj"]).exits(0);
     world.run(&["search", "absent", "--in", "gamma.vbj"]).exits(1);
     world.run(&["search", "absent", "--in", "copy.vbj"]).exits(3).says("part of it is erased");
     std::fs::rename(world.path("copy.vbj"), world.path("gamma.vbj")).unwrap();

@@ -79,6 +79,12 @@ def test_a_vector_gets_its_verdict_problem_and_proven_place(name):
     assert proven._asdict() == expected["proven"]
 
 
+@pytest.mark.parametrize("journal", sorted((ROOT / "fixtures/golden").glob("*.vbj")), ids=lambda path: path.stem)
+def test_a_golden_journal_gets_its_verdict(journal):
+    expected = json.loads(journal.with_suffix(".json").read_text())["verify"]
+    assert script(journal, "--key", journal.with_name("key.pub"))[0] == expected
+
+
 @pytest.mark.parametrize("name", [name for name, expected in VECTORS.items() if "text" in expected.get("read", "")])
 def test_the_page_is_enough_to_read_a_vectors_text(name):
     run, padded, body = b"", {}, None

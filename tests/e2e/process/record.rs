@@ -208,6 +208,9 @@ fn compressed_and_unknown_bodies_reach_the_upstream_unchanged_and_replay() {
 
 #[test]
 fn a_signal_reaches_the_command_and_the_journal_is_sealed() {
+    // A background job ignores SIGINT, and so would its children. They inherit no handler.
+    signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, std::sync::Arc::new(true.into()))
+        .unwrap();
     for (signal, status) in [("INT", 130), ("TERM", 143)] {
         let world = world_with(&Upstream::counting());
         let agent = Agent::record(&world);
