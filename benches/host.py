@@ -57,7 +57,9 @@ def batch(bench: Bench) -> Iterator[Row]:
             shutil.rmtree(bench.folder / "home/compiled")
         return bench.measure([bench.verbatim, "replay", what])
 
-    compiling = median_of(3, lambda: replay("batch/0.vbj", is_cold=True).cpu_seconds - replay("batch/0.vbj").cpu_seconds)
+    compiling = median_of(
+        3, lambda: replay("batch/0.vbj", is_cold=True).cpu_seconds - replay("batch/0.vbj").cpu_seconds
+    )
     cold, warm = replay("batch", is_cold=True), replay("batch")
     yield Row(f"`replay` of {count} journals: cores in use", warm.cpu_seconds / warm.seconds, "cores", at_least=1.7)
     basis = f"compiling the component takes {compiling:.3g} s"
