@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::str::FromStr;
 use std::sync::Mutex;
 
-use verbatim_format::text::inert;
+use verbatim_format::text::{inert, shorten};
 use verbatim_format::{Answer, Gate};
 
 use crate::os;
@@ -108,9 +108,15 @@ impl Approvals {
 
 fn ask_terminal(component: &str, gate: Gate, question: &str) -> io::Result<Decision> {
     let terminal = os::controlling_terminal()?;
+    let question = inert(question);
     // The bar keeps the component's words from passing for the host's.
-    let quoted: String = inert(question).lines().map(|line| format!("  | {line}\n")).collect();
+    let quoted: String = question.lines().map(|line| format!("  | {line}\n")).collect();
     write!(&terminal, "\nApproval needed ({}):\n{quoted}", gate.name())?;
+    // A body can push the start off the screen, and end with an imitation of it.
+    if question.lines().count() > 4 || question.len() > 300 {
+        let start: Vec<_> = question.lines().take(2).map(|line| shorten(line, 120)).collect();
+        writeln!(&terminal, "In short: {}", start.join(" | "))?;
+    }
     loop {
         os::discard_typed_ahead(&terminal)?;
         write!(&terminal, "Allow? [y] once, [a] always for {component}:{} in this session, [n] no: ", gate.name())?;

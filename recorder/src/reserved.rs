@@ -54,6 +54,10 @@ impl Reserved {
         self.keep_out("the journal", &places(&std::path::absolute(path)?), |_| true)
     }
 
+    pub fn has_folder_within(&self, path: &Path) -> bool {
+        self.folders.iter().any(|(_, folder)| Path::new(&folder.root).starts_with(path))
+    }
+
     fn keep_out(&self, what: &str, places: &[PathBuf], applies: impl Fn(&FolderGrant) -> bool) -> Result<()> {
         for (name, folder) in self.folders.iter().filter(|(_, folder)| applies(folder)) {
             if let Some(place) = places.iter().find(|place| place.starts_with(&folder.root)) {

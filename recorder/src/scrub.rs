@@ -1,11 +1,12 @@
 //! Takes the values of secrets out of bytes before a component or the journal sees them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::prelude::*;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 /// What URL encoders leave alone.
 pub const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -25,8 +26,10 @@ struct Patterns {
 impl Scrubber {
     /// Takes each value and its replacement. A value is found as it is, URL-encoded, JSON-escaped and inside base64.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let mut swaps = Vec::new();
-        for (value, replacement) in secrets.into_iter().filter(|(value, _)| value.len() >= MIN_SECRET_LEN) {
+        let (mut swaps, mut seen) = (Vec::new(), BTreeSet::new());
+        for (value, replacement) in
+            secrets.into_iter().filter(|(value, _)| value.len() >= MIN_SECRET_LEN && seen.insert(*value))
+        {
             swaps.extend(spellings(value).into_iter().map(|spelling| (spelling.into_bytes(), replacement.into())));
         }
         if swaps.is_empty() {
@@ -57,7 +60,7 @@ impl Scrubber {
         self.0.as_ref().map_or(0, |patterns| patterns.finder.max_pattern_len())
     }
 
-    /// Whether any byte in `range` is part of a secret.
+    /// Whether any byte in `range` is part of a secret or, if it is empty, whether it lies inside one.
     pub fn touches(&self, bytes: &[u8], range: Range<usize>) -> bool {
         let mut found = self.0.iter().flat_map(|patterns| patterns.finder.find_iter(bytes));
         found.any(|secret| secret.start() < range.end && range.start < secret.end())
@@ -68,12 +71,37 @@ impl Scrubber {
     }
 }
 
+/// Encoders disagree about which signs they escape, and about the case of hex digits, but each is consistent.
+fn escaped_spellings(value: &str) -> Vec<String> {
+    /// Any further kinds of sign are taken to be escaped as the last of these is.
+    const MAX_KINDS: usize = 6;
+    let is_sign = |letter: char| !letter.is_ascii_alphanumeric() && !"-._".contains(letter);
+    let kinds: BTreeSet<_> = value.chars().filter(|letter| is_sign(*letter)).collect();
+    let in_json = |letter: char| if matches!(letter, '"' | '\\') { format!("\\{letter}") } else { letter.into() };
+    let mut spellings = Vec::new();
+    for choice in 0..1 << kinds.len().min(MAX_KINDS) {
+        let is_escaped =
+            |letter| is_sign(letter) && choice >> kinds.range(..letter).count().min(MAX_KINDS - 1) & 1 == 1;
+        for case in [str::to_ascii_uppercase, str::to_ascii_lowercase] {
+            let (mut url, mut json) = (String::new(), String::new());
+            for letter in value.chars() {
+                if is_escaped(letter) {
+                    url.extend(letter.to_string().bytes().map(|byte| case(&format!("%{byte:02x}"))));
+                    let units = letter.encode_utf16(&mut [0; 2]).to_vec();
+                    json.extend(units.iter().map(|unit| format!("\\u{}", case(&format!("{unit:04x}")))));
+                } else {
+                    url.push(letter);
+                    json += &in_json(letter);
+                }
+            }
+            spellings.extend([url.replace("%20", "+"), url, json.replace('/', "\\/"), json]);
+        }
+    }
+    spellings
+}
+
 fn spellings(value: &str) -> Vec<String> {
-    let url = utf8_percent_encode(value, URL_ESCAPED).to_string();
-    let json = serde_json::Value::from(value).to_string();
-    let json = &json[1..json.len() - 1];
-    let form = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
-    let mut spellings = vec![value.into(), url.replace("%2F", "/"), url, form, json.replace('/', "\\/"), json.into()];
+    let mut spellings = escaped_spellings(value);
     for (shift, mixed) in [(0, 0), (1, 2), (2, 3)] {
         // Only the letters that depend on the value alone, whatever comes before and after it.
         let encoded = BASE64_STANDARD.encode([&[0; 2][..shift], value.as_bytes()].concat());
@@ -158,6 +186,16 @@ mod tests {
         let scrubber = Scrubber::new([(SECRET, "[A]")]);
         for user in ["a:", "ab:", "abc:"] {
             assert!(scrubber.scrub_text(&BASE64_STANDARD.encode(format!("{user}{SECRET}!"))).contains("[A]"));
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_whichever_signs_are_escaped() {
+        let scrubber = Scrubber::new([("wJalr/K7+bPx z=", "[A]")]);
+        for echo in
+            [r"wJalr/K7+bPx z\u003d", r"wJalr\/K7\u002BbPx z=", "wJalr%2fK7%2bbPx%20z%3d", "wJalr/K7%2BbPx+z%3D"]
+        {
+            assert_eq!(scrubber.scrub_text(echo), "[A]");
         }
     }
 

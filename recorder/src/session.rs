@@ -262,6 +262,11 @@ fn approve(
 }
 
 impl Job<'_> {
+    /// Why nothing will run.
+    pub fn refusal(&self) -> Option<&Answer> {
+        self.work.as_ref().err().map(Box::as_ref)
+    }
+
     pub fn run(self) -> Result<Answer> {
         self.run_through(|live| Box::new(live))
     }

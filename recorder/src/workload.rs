@@ -65,11 +65,19 @@ impl Workload {
 
         let secrets = harness.iter().chain(&tools).flat_map(|member| &member.secrets);
         let swaps = secrets.map(|secret| (secret.value.as_str(), secret.placeholder.as_str()));
-        let scrubber = Scrubber::new(swaps.chain(key.as_deref().map(|key| (key, "[the model's key]"))));
+        // A part that this session leaves out need not have its secret, but a granted file may hold it all the same.
+        let others: Vec<_> = spec.secrets.iter().filter_map(|source| read_secret(source, variable).ok()).collect();
+        let swaps = swaps.chain(key.as_deref().map(|key| (key, "[the model's key]")));
+        let scrubber = Scrubber::new(swaps.chain(others.iter().map(|value| (value.as_str(), "[a secret]"))));
+        let model_url = spec.model.as_ref().map(|model| &model.grant.url);
         let written = harness.iter().chain(&tools).flat_map(|member| member.grants.env.values());
         ensure!(
-            written.chain([&spec.settings]).all(|text| !scrubber.touches(text.as_bytes(), 0..text.len())),
-            "the spec holds the value of a secret in `env` or [harness]; remove it, and grant it under `secrets`"
+            written
+                .chain([&spec.settings])
+                .chain(model_url)
+                .all(|text| !scrubber.touches(text.as_bytes(), 0..text.len())),
+            "the spec holds the value of a secret in `env`, [harness] or the model's `url`; remove it, and name it \
+             under `secrets` or `key`"
         );
         let model = spec.model.map(|model| (model, key));
         Ok(Self { name: spec.name, harness, tools, settings: spec.settings, model, scrubber, stores, reserved })
@@ -78,6 +86,10 @@ impl Workload {
     /// Fails if a component could reach a journal at this path.
     pub fn check_journal_path(&self, path: &Path) -> Result<()> {
         self.reserved.check_journal(path)
+    }
+
+    pub(crate) fn grants_folder_within(&self, path: &Path) -> bool {
+        self.reserved.has_folder_within(path)
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -141,6 +153,10 @@ fn keep(home: &Home, program: &Program, code: Cow<'static, [u8]>) -> Result<Cow<
 
 fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
     let (value, place) = match source {
+        // It may be the value itself, pasted in the wrong place.
+        SecretSource::Env(name) if name.contains(char::is_lowercase) => {
+            (variable(name).unwrap_or_default(), "the variable that `env` names".into())
+        }
         SecretSource::Env(name) => (variable(name).unwrap_or_default(), format!("the variable {name}")),
         SecretSource::File(path) => (crate::read_text(path.as_ref())?, format!("the file {path}")),
     };

@@ -25,6 +25,10 @@ fn parse(call: &Call) -> Result<Request, String> {
     if url.contains(char::is_control) {
         return Err("the URL holds a control character".into());
     }
+    // It would also take the start of the path for the host.
+    if url.split_once("://").is_none_or(|(_, rest)| rest.starts_with(['/', '\\'])) {
+        return Err("the URL has no host".into());
+    }
     let url = Url::parse(url).map_err(|error| format!("the URL is not valid: {error}"))?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err("a URL with a user name is never sent; use an authorization header".into());

@@ -28,7 +28,7 @@ use crate::gate::{Alarm, Line, Stop};
 use crate::session::{Caller, Job, Seat, Session};
 use crate::workload::Member;
 
-const MAX_PARALLEL_TOOLS: usize = 16;
+pub const MAX_PARALLEL_TOOLS: usize = 16;
 const MAX_EXCERPT: usize = 8 << 10;
 
 pub struct Live {

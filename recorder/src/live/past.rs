@@ -23,10 +23,11 @@ impl Live {
     }
 
     /// Any other effect, which is in the new journal already. `data` is the body of the answer's data there.
-    pub fn inherit(&mut self, call: &Call, answer: &Answer, data: Body) -> Result<()> {
+    /// With `is_resumed`, an open file must still be the same file when it is next changed.
+    pub fn inherit(&mut self, call: &Call, answer: &Answer, data: Body, is_resumed: bool) -> Result<()> {
         match &call.op {
-            Op::Folders => self.files.inherit(call, None, answer),
-            Op::File { handle, action } => self.files.inherit(call, Some((*handle, action)), answer),
+            Op::Folders => self.files.inherit(call, None, answer, is_resumed),
+            Op::File { handle, action } => self.files.inherit(call, Some((*handle, action)), answer, is_resumed),
             Op::Clock { wall: false } => self.advance_clock(answer.numbers.first().copied().unwrap_or_default()),
             Op::Receive { request, .. } => {
                 drop(self.transfers.get_mut(request).map(|transfer| transfer.receive(answer.data.len())))

@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use redb::{ConcurrencyMode, Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
-use verbatim_format::{Answer, Call, Digest, Home, StoreAction, os};
+use verbatim_format::{Answer, Call, Digest, Home, Status, StoreAction, os};
 
 use super::{Live, Outcome, as_json};
+use crate::gate::Stop;
 use crate::spec::Spec;
 
 const KEYS_PER_PAGE: usize = 10_000;
@@ -101,6 +102,11 @@ impl Live {
             }
             _ => stores.read(table, action, &key),
         };
+        if *action == StoreAction::Get
+            && done.as_ref().is_ok_and(|value| value.data.len() as u64 > self.reach().limits.body)
+        {
+            return Err(self.stopped(Stop::Body, Status::Denied));
+        }
         Ok(done.unwrap_or_else(|error| Answer::error("store", format!("the store failed: {error:#}"))))
     }
 }

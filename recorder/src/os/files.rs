@@ -10,13 +10,27 @@ use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 /// Where the kernel says an open file is.
 #[cfg(not(target_vendor = "apple"))]
 pub fn real_path(file: &File) -> io::Result<PathBuf> {
-    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)))
+    std::fs::read_link(link_to(file)?)
 }
+
+/// Leads to the file even when it has no name any more.
+#[cfg(not(target_vendor = "apple"))]
+fn link_to(file: &File) -> io::Result<PathBuf> {
+    Ok(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into())
+}
+
+#[cfg(target_vendor = "apple")]
+use real_path as link_to;
 
 #[cfg(target_vendor = "apple")]
 pub fn real_path(file: &File) -> io::Result<PathBuf> {
     use std::os::unix::ffi::OsStringExt;
     Ok(std::ffi::OsString::from_vec(rustix::fs::getpath(file)?.into_bytes()).into())
+}
+
+/// For reading.
+pub fn reopen(file: &File) -> io::Result<File> {
+    File::open(link_to(file)?)
 }
 
 /// Gives fewer than `length` bytes only at the end of the file.

@@ -29,6 +29,8 @@ pub struct Spec {
     pub settings: String,
     /// Every file and folder that the spec names, as it names them, whichever parts are kept.
     pub(crate) mentioned: Vec<(Mention, PathBuf)>,
+    /// Where every secret and key is, whichever parts are kept.
+    pub(crate) secrets: Vec<SecretSource>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +76,7 @@ impl Spec {
             .map_err(|error| mistake(text, error.span().unwrap_or_default().start, error.message()))?;
         let (named, path) = (std::path::absolute(given)?, given.canonicalize()?);
         let folder = verbatim_format::os::folder_of(&path).to_owned();
-        let mut reader = Reader { text, folder, mentioned: vec![(Mention::Spec, named)] };
+        let mut reader = Reader { text, folder, mentioned: vec![(Mention::Spec, named)], secrets: Vec::new() };
         let model = document.model.map(|model| Model {
             grant: ModelGrant { api: model.api, url: model.url.0, name: model.name },
             key: model.key.map(|key| reader.secret_source(key.0)),
@@ -97,8 +99,8 @@ impl Spec {
             tools.push(reader.part(&name.0, entry, None)?);
         }
         let name = document.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
-        let (settings, mentioned) = (settings.to_string(), reader.mentioned);
-        Ok(Self { path, name, model, harness: Some(harness), tools, settings, mentioned })
+        let (settings, Reader { mentioned, secrets, .. }) = (settings.to_string(), reader);
+        Ok(Self { path, name, model, harness: Some(harness), tools, settings, mentioned, secrets })
     }
 
     /// By component name.
@@ -120,6 +122,7 @@ struct Reader<'a> {
     text: &'a str,
     folder: PathBuf,
     mentioned: Vec<(Mention, PathBuf)>,
+    secrets: Vec<SecretSource>,
 }
 
 impl Reader<'_> {
@@ -133,10 +136,12 @@ impl Reader<'_> {
     }
 
     fn secret_source(&mut self, source: SecretSource) -> SecretSource {
-        match source {
+        let source = match source {
             SecretSource::File(path) => SecretSource::File(self.path(Mention::Secret, &path).to_string_lossy().into()),
             variable => variable,
-        }
+        };
+        self.secrets.push(source.clone());
+        source
     }
 
     fn source(&mut self, component: &Spanned<String>) -> Result<Source> {
@@ -169,6 +174,9 @@ impl Reader<'_> {
             let (offset, secret) = (secret.span().start, secret.into_inner());
             if entry.env.contains_key(&name) {
                 return Err(mistake(self.text, offset, &format!("{name} is both a secret and in `env`")));
+            }
+            if name.is_empty() || name.contains(|letter: char| letter.is_whitespace() || letter == '=') {
+                return Err(mistake(self.text, offset, "a secret is named as a variable is, with no space or `=`"));
             }
             let (source, hosts, place) = secret.0;
             secrets.push(SecretGrant { name, source: self.secret_source(source), hosts, place });

@@ -48,6 +48,7 @@ pub(super) fn judge_model(case: &mut Case) {
     if case.effect == Effect::Happened && !case.journal.children(Some(case.number())).into_iter().any(is_attempt) {
         case.doubt("the request that went to the model is not recorded");
     }
+    limits::judge_size(case, "request", &[case.step.intent.call.data]);
     read_reply(case);
 }
 
@@ -70,7 +71,8 @@ pub(super) fn judge_store(case: &mut Case, action: &StoreAction) {
     let Some(name) = name else { return };
     if case.effect == Effect::Happened && *action != StoreAction::Open {
         case.reached(if action.changes() { Access::StoreWrite } else { Access::StoreRead }, &name);
-        limits::judge_size(case, "value", &[case.step.intent.call.data]);
+        let value = if *action == StoreAction::Get { case.answer_data() } else { case.step.intent.call.data };
+        limits::judge_size(case, "value", &[value]);
     }
     match case.grants.stores.iter().position(|store| *store == name) {
         None => case.forbid("`stores` does not list this store"),

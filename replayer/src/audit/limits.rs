@@ -38,6 +38,8 @@ pub(super) fn judge_instance(case: &mut Case) {
         ("memory", asked.memory < enforced.memory),
         ("time", asked.time < enforced.time && !was_quick),
         ("handles", asked.handles < enforced.handles),
+        // It also bounds sums, such as that of the requests which are being written at once.
+        ("body", asked.body < enforced.body),
         ("journal", asked.journal < enforced.journal),
     ];
     for (limit, _) in lowered.iter().filter(|(_, is_lower)| *is_lower) {

@@ -44,8 +44,12 @@ pub(super) fn judge_http(case: &mut Case) {
         judge_secret(case, fact, url, is_local);
     }
     limits::judge_size(case, "request", &[case.step.intent.call.data]);
-    limits::judge_size(case, "response", &case.step.chunks.iter().map(|chunk| chunk.data).collect::<Vec<_>>());
+    judge_response_size(case);
     approvals::require(case, Gate::Http);
+}
+
+fn judge_response_size(case: &mut Case) {
+    limits::judge_size(case, "response", &case.step.chunks.iter().map(|chunk| chunk.data).collect::<Vec<_>>());
 }
 
 /// The model's URL needs no `local` entry.
@@ -59,6 +63,7 @@ pub(super) fn judge_exchange(case: &mut Case) {
     }
     if case.effect == Effect::Happened {
         dialled(case, Some(&url));
+        judge_response_size(case);
     }
     if case.step.facts(FactKind::Secret).next().is_some() {
         case.violate("a component's secret went to the model");

@@ -87,8 +87,21 @@ fn a_person_sees_what_will_happen_and_says_once_no_or_always() {
         assert!(screen.contains(shown) && screen.contains("open /out/1 "), "{screen}");
         terminal.press(&format!("{reply}\n"));
     }
+    terminal.shows_times(&format!("In short: probe wants to send this request | POST {}/", server.url), 1);
     let recorded = lab.check("j.vbj".into(), Output::of_status(terminal.ends()));
     assert_eq!(deciders(&lab, &recorded), ["user once", "user", "user always", "earlier always", "user"]);
     assert_eq!(["1", "2", "3", "4"].map(|name| lab.path("out").join(name).exists()), [true, false, true, true]);
     assert!(server.requests().is_empty());
+}
+
+#[test]
+fn a_question_names_the_file_that_will_change() {
+    let lab = Lab::new(&format!("approve = ['write']\n{FOLDERS}"));
+    verbatim_format::os::symlink("not-yet".as_ref(), &lab.path("out/link")).unwrap();
+    let script = json!([write("link"), {"op": "unlink", "on": "/out", "path": "link"}, write("../private/b.txt")]);
+    let recorded = without_terminal(&lab, script, &["--approve", "all"]);
+    let questions = recorded.of_kind("approval");
+    let names: Vec<_> =
+        questions.iter().map(|step| step["target"].as_str().unwrap().rsplit('/').next().unwrap()).collect();
+    assert_eq!((names, recorded.refusals()), (vec!["not-yet", "link"], vec!["outside"]));
 }

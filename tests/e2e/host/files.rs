@@ -165,3 +165,41 @@ fn clocks_randomness_and_polls_are_inputs_that_replay() {
     assert!(results[2]["f32"].as_str().unwrap().ends_with("7fc00000"), "{}", results[2]);
     assert_eq!(recorded.of_kind("random").len(), 3);
 }
+
+#[test]
+fn a_path_that_ends_in_a_dot_is_recorded_as_where_it_led() {
+    let lab = Lab::new(FOLDERS);
+    symlink("../private".as_ref(), &lab.path("out/away")).unwrap();
+    symlink("folder".as_ref(), &lab.path("out/near")).unwrap();
+    lab.write("out/folder/a", "");
+    for op in ["stat-at", "set-times-at", "metadata-hash-at", "readlink", "rmdir", "unlink", "mkdir"] {
+        let paths = ["away/.", "away/./", "near/.", "near/", "kept.txt/.", "near/..", ".", "missing/."];
+        let script = paths.map(|path| json!({"op": op, "on": "/out", "path": path}));
+        let unfollowed = script.clone().map(|mut operation| {
+            operation.as_object_mut().unwrap().extend(op.ends_with("-at").then(|| ("follow".into(), false.into())));
+            operation
+        });
+        for script in [script, unfollowed] {
+            assert_eq!(lab.probe(json!(script)).refusals()[..2], ["outside"; 2], "{op}");
+        }
+    }
+}
+
+#[test]
+fn setting_the_times_of_a_pipe_does_not_wait_for_its_other_end() {
+    let lab = Lab::new(FOLDERS);
+    assert!(std::process::Command::new("mkfifo").arg(lab.path("out/pipe")).status().unwrap().success());
+    let recorded = lab.probe(json!([{"op": "set-times-at", "on": "/out", "path": "pipe", "modified": 5}]));
+    assert_eq!(recorded.results(), ["unsupported"]);
+}
+
+#[test]
+fn a_granted_folder_cannot_be_moved_through_one_that_holds_it() {
+    let lab = Lab::new("folders = [{ path = 'out', at = '/out', writable = true }, { path = 'out/a/b', at = '/b' }]");
+    std::fs::create_dir_all(lab.path("out/a/b")).unwrap();
+    let rename = |from, to| json!({"op": "rename", "on": "/out", "path": from, "to-path": to});
+    let remove = json!({"op": "rmdir", "on": "/out", "path": "a/b"});
+    let recorded =
+        lab.probe(json!([rename("a", "c"), rename("a/b/", "c"), remove, rename("kept.txt", "a/b/kept.txt")]));
+    assert_eq!(recorded.refusals(), ["granted-folder"; 3]);
+}

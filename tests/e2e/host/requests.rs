@@ -136,3 +136,11 @@ fn https_reaches_only_a_server_with_a_trusted_certificate() {
     assert_eq!(get(&certificate)["body"], "secure");
     assert_eq!(get(&tls_server().1), "TLS-protocol-error");
 }
+
+#[test]
+fn with_no_authority_the_path_does_not_become_the_host() {
+    let server = Upstream::counting();
+    let lab = Lab::new(&server.grant());
+    let request = json!({"op": "http", "url": server.url, "authority": "", "path": format!("/{}/", server.address())});
+    assert_eq!((lab.probe(json!([request])).refusals(), server.requests().len()), (vec!["not-granted"], 0));
+}

@@ -90,3 +90,42 @@ fn a_copy_of_a_value_cannot_be_read_from_a_granted_file_or_a_prompt() {
     assert_unseen(&lab, &recorded);
     assert_unseen(&lab, &lab.puppet(json!([{"op": "say", "text": SECRET}])));
 }
+
+#[test]
+fn a_value_in_a_file_cannot_be_damaged_so_that_the_rest_can_be_read() {
+    let lab = lab(&[&Upstream::counting()], "");
+    lab.write("out/env", format!("A=1\nTOKEN={SECRET}"));
+    let write =
+        |offset| json!({"op": "write", "on": "/out", "path": "env", "flags": ["write"], "offset": offset, "text": "B"});
+    let cut = |size| json!({"op": "set-size", "on": "/out", "path": "env", "size": size});
+    let read = json!({"op": "read", "on": "/out", "path": "env"});
+    for offset in [10, 11, 32] {
+        assert_eq!(lab.probe(json!([write(offset)])).refusals(), ["secret"]);
+    }
+    let recorded = lab.probe(json!([cut(32), write(0), read, cut(10), read]));
+    assert_eq!(
+        Vec::from_iter(recorded.results()),
+        json!(["not-permitted", 1, "not-permitted", null, "B=1\nTOKEN="]).as_array().unwrap()[..]
+    );
+}
+
+#[test]
+fn the_models_key_is_known_to_a_session_that_has_no_model_and_is_refused_in_its_url() {
+    let model = |url: &str| {
+        format!("{FOLDERS}\n[model]\napi = 'openai-chat'\nurl = '{url}'\nname = 'm'\nkey = {{ env = 'REAL' }}")
+    };
+    let lab = Lab::in_world(World::new().with_variable("REAL", "key0123456789"), &model("http://model.invalid/v1"));
+    lab.write("notes/env", "KEY=key0123456789");
+    assert_eq!(lab.probe(json!([{"op": "read", "on": "/notes", "path": "env"}])).refusals(), ["secret"]);
+    lab.grant(&model("http://model.invalid/v1?key=key0123456789"));
+    lab.run(&["run", "spec.toml", "[]"]).exits(2).says("holds the value of a secret");
+}
+
+#[test]
+fn a_slip_in_naming_a_secret_is_explained_without_showing_it() {
+    let lab = Lab::new("secrets = { TOKEN = { env = 'ghp_pasted0123456789', hosts = ['a.invalid'] } }");
+    let call = || lab.run(&["call", "spec.toml", "probe.run"]).exits(2);
+    assert!(!call().says("is not set").stderr.contains("pasted"));
+    lab.grant("secrets = { 'MY TOKEN' = { env = 'REAL', hosts = ['a.invalid'] } }");
+    call().says("line 5").says("no space");
+}

@@ -44,3 +44,15 @@ fn processes_use_one_store_at_once_and_lose_no_update() {
     });
     assert_eq!(lab.probe(on_cache(json!([{"op": "kv-get", "key": "n"}]))).results(), ["60"]);
 }
+
+#[test]
+fn a_value_past_the_body_limit_is_not_handed_over() {
+    let lab = Lab::new("stores = ['s']");
+    let large = lab.probe(json!([{"op": "kv-set", "store": "s", "key": "k", "text": "x", "repeat": 2000}])).journal;
+    let small = lab.probe(json!([])).journal;
+    lab.grant("stores = ['s']\nlimits = { body = '1KiB' }");
+    let recorded = lab.probe(json!([{"op": "kv-get", "store": "s", "key": "k", "quiet": true}]));
+    assert_eq!(recorded.steps[0]["code"], "body-limit");
+    lab.run(&["audit", &large, "--spec", "spec.toml"]).exits(1);
+    lab.run(&["audit", &small, "--spec", "spec.toml"]).exits(3).says("lower `body` limit");
+}

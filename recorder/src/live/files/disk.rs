@@ -18,8 +18,10 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 use crate::live::{Failure, Outcome, as_json};
 use crate::os;
 
+const MAX_LINKS: usize = 40;
+
 /// An open file or folder.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Node {
     entry: u32,
     /// Its grant is.
@@ -59,6 +61,12 @@ fn io_failure(error: io::Error) -> Failure {
 fn now<T>(work: impl Future<Output = FsResult<T>>) -> Outcome<T> {
     let done = work.now_or_never().expect("file calls block instead of waiting");
     done.map_err(|error| failure(error.downcast().unwrap_or(ErrorCode::Io)))
+}
+
+/// Whether it looks at, or sets the times of, what a symbolic link leads to.
+pub(super) fn is_followed(action: &FileAction) -> bool {
+    use FileAction::{Identify, SetTimes, Stat};
+    matches!(action, Stat { via } | Identify { via } | SetTimes { via, .. } if *via == Via::FollowedPath)
 }
 
 fn path_flags(follow: bool) -> PathFlags {
@@ -112,20 +120,34 @@ impl Disk {
         os::real_path(self.file(node))
     }
 
-    /// For a person to read: where a path leads as things stand.
-    pub fn expected_path(&self, node: Node, path: &str) -> PathBuf {
-        let joined: PathBuf = self.real_path(node).unwrap_or_default().join(path).components().collect();
-        let in_real_parent = || Some(joined.parent()?.canonicalize().ok()?.join(joined.file_name()?));
-        joined.canonicalize().ok().or_else(in_real_parent).unwrap_or(joined)
+    /// For a person to read: where a path leads as things stand, even through a link to what does not exist yet.
+    pub fn expected_path(&mut self, node: Node, path: &str, follows: bool) -> Outcome<PathBuf> {
+        let mut path = path.to_owned();
+        for _ in 0..MAX_LINKS {
+            let Some((folder, name)) = self.open_parent(node, &path)? else {
+                return Ok(self.real_path(node).unwrap_or_default().join(path).components().collect());
+            };
+            let real = self.real_path(folder).unwrap_or_default().join(name);
+            let link = now(self.view().readlink_at(folder.resource(), name.into())).ok().filter(|_| follows);
+            self.close(folder);
+            let Some(link) = link else { return Ok(real) };
+            path.replace_range(path.len() - name.len().., &link);
+        }
+        Err(failure(ErrorCode::Loop))
     }
 
-    pub fn open(&mut self, folder: Node, path: &str, mode: OpenMode) -> Outcome<Node> {
-        // Opening a pipe or a device could block for ever, beyond any limit.
-        let found = now(self.view().stat_at(folder.resource(), path_flags(mode.follow), path.into()));
+    /// Opening a pipe or a device could block for ever, beyond any limit.
+    fn check_type(&mut self, folder: Node, path: &str, follow: bool) -> Outcome<()> {
+        let found = now(self.view().stat_at(folder.resource(), path_flags(follow), path.into()));
         use DescriptorType::{Directory, RegularFile, SymbolicLink};
         if found.is_ok_and(|found| !matches!(found.type_, RegularFile | Directory | SymbolicLink)) {
             return Err(Answer::error("unsupported", "only files and folders can be opened").into());
         }
+        Ok(())
+    }
+
+    pub fn open(&mut self, folder: Node, path: &str, mode: OpenMode) -> Outcome<Node> {
+        self.check_type(folder, path, mode.follow)?;
         let (mut open, mut rights) = (OpenFlags::empty(), DescriptorFlags::empty());
         let wanted = [(mode.create, OpenFlags::CREATE), (mode.truncate, OpenFlags::TRUNCATE)];
         for (is_set, flag) in
@@ -141,13 +163,28 @@ impl Disk {
     }
 
     /// The folder that holds a path's last name, and that name. None if the path does not end in a name.
-    pub fn open_parent<'a>(&mut self, folder: Node, path: &'a str) -> Outcome<Option<(Node, &'a str)>> {
+    fn open_parent<'a>(&mut self, folder: Node, path: &'a str) -> Outcome<Option<(Node, &'a str)>> {
         let (parent, name) = path.split_at(path.trim_end_matches('/').rfind('/').map_or(0, |slash| slash + 1));
         if matches!(name.trim_end_matches('/'), "" | "." | "..") {
             return Ok(None);
         }
-        let mode = OpenMode { read: true, directory: true, follow: true, ..OpenMode::default() };
-        Ok(Some((self.open(folder, if parent.is_empty() { "." } else { parent }, mode)?, name)))
+        Ok(Some((self.open_folder(folder, if parent.is_empty() { "." } else { parent })?, name)))
+    }
+
+    fn open_folder(&mut self, within: Node, path: &str) -> Outcome<Node> {
+        self.open(within, path, OpenMode { read: true, directory: true, follow: true, ..OpenMode::default() })
+    }
+
+    /// The nearest folder that an action can start from, and what is left of the path. The caller closes a new node.
+    pub fn locate<'a>(&mut self, folder: Node, path: &'a str, action: &FileAction) -> Outcome<(Node, &'a str)> {
+        let looks =
+            matches!(action, FileAction::Stat { .. } | FileAction::Identify { .. } | FileAction::SetTimes { .. });
+        // A path that can only be a folder's follows a symbolic link, whatever the flags say.
+        if matches!(path.trim_end_matches('/').rsplit('/').next(), Some("." | "..")) || looks && path.ends_with('/') {
+            return Ok((self.open_folder(folder, path)?, "."));
+        }
+        let within = if is_followed(action) { None } else { self.open_parent(folder, path)? };
+        Ok(within.unwrap_or((folder, path)))
     }
 
     /// The answer to opening it.
@@ -158,6 +195,11 @@ impl Disk {
 
     pub fn read(&self, node: Node, offset: u64, length: usize) -> Outcome<Vec<u8>> {
         os::read_at(self.file(node), offset, length).map_err(io_failure)
+    }
+
+    /// Also of a file that is open only for writing.
+    pub fn read_anew(&self, node: Node, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        os::read_at(&os::reopen(self.file(node))?, offset, length)
     }
 
     /// Sorted, since the system's order differs from one machine to the next. Names that are not UTF-8 are left out.
@@ -201,6 +243,9 @@ impl Disk {
         to: Option<(Node, &str)>,
         points_to: &str,
     ) -> Outcome {
+        if matches!(action, FileAction::SetTimes { .. }) {
+            self.check_type(folder, path, is_followed(action))?;
+        }
         let (mut view, this, path) = (self.view(), folder.resource(), path.to_owned());
         let flags = |via| path_flags(via == Via::FollowedPath);
         match (action, to) {

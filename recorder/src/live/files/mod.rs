@@ -10,7 +10,7 @@ use verbatim_format::{Answer, Call, FactKind, FileAction, FolderGrant, Gate, New
 use wasmtime_wasi::FsPerms;
 use wasmtime_wasi::filesystem::Dir;
 
-use self::disk::{Disk, Node};
+use self::disk::{Disk, Node, is_followed};
 use super::{Live, Outcome, as_json, bytes_answer, excerpt};
 
 const EMPTY_ROOT: u32 = 0;
@@ -43,24 +43,28 @@ struct Handle {
     node: Option<Node>,
     /// Changes through the handle itself need no further approval.
     is_approved: bool,
+    /// What the file was when a resumed session opened it.
+    identity: Option<u64>,
 }
 
 impl Handle {
     fn new(path: &str, mode: OpenMode, node: Option<Node>) -> Self {
-        Self { path: path.into(), mode, is_approved: node.is_some() && mode.changes(), node }
+        Self { path: path.into(), mode, is_approved: node.is_some() && mode.changes(), node, identity: None }
     }
 }
 
 impl Files {
     /// Follows an effect that another session carried out.
-    pub fn inherit(&mut self, call: &Call, action: Option<(u32, &FileAction)>, answer: &Answer) {
+    pub fn inherit(&mut self, call: &Call, action: Option<(u32, &FileAction)>, answer: &Answer, is_resumed: bool) {
         match action {
             None => {
                 let paths: Vec<String> = serde_json::from_slice(&answer.data).unwrap_or_default();
                 self.handles.extend((1..).zip(paths.iter().map(|path| Handle::new(path, OpenMode::default(), None))));
             }
             Some((_, FileAction::Open { opened, mode })) if answer.is_ok() => {
-                self.handles.insert(*opened, Handle::new(&String::from_utf8_lossy(&call.target), *mode, None));
+                let identity = answer.numbers.get(1).copied().filter(|_| is_resumed && mode.write);
+                let handle = Handle::new(&String::from_utf8_lossy(&call.target), *mode, None);
+                self.handles.insert(*opened, Handle { identity, ..handle });
             }
             Some((handle, FileAction::Close)) => drop(self.handles.remove(&handle)),
             Some(_) => {}
@@ -105,11 +109,18 @@ impl Live {
             let (path, root) = candidates.min_by_key(|(path, _)| path.len()).ok_or_else(|| not_granted(target))?;
             let root = self.files.disk.add(root.0.clone());
             let mode = OpenMode { create: false, truncate: false, exclusive: false, ..handle.mode };
-            handle.node = Some(match path.trim_end_matches('/') {
+            let node = match path.trim_end_matches('/') {
                 "" => root,
                 _ if mode.write && !root.is_writable => return Err(read_only(target).into()),
                 path => self.files.disk.open(root, path, mode)?,
-            });
+            };
+            if handle.identity.is_some() && handle.identity != self.files.disk.describe(node)?.numbers.get(1).copied() {
+                self.files.disk.close(node);
+                return Err(
+                    Answer::error("no-entry", format!("the file that was open is no longer at {target}")).into()
+                );
+            }
+            handle.node = Some(node);
         }
         Ok((handle.clone(), handle.node.expect("it is open now")))
     }
@@ -149,6 +160,7 @@ impl Live {
             _ => None,
         };
         if action.changes() {
+            self.keep_secrets_whole(from.node, action, call.data.len())?;
             self.permit_change(step, number, action, call, [Some(&from), to.as_ref()])?;
         }
         match action {
@@ -181,15 +193,13 @@ impl Live {
         if matches!(action, FileAction::Write { .. } | FileAction::Resize { .. }) && !handle.mode.write {
             return Err(Answer::error("bad-descriptor", format!("{target} is not open for writing")).into());
         }
-        if action.has_path() || !handle.is_approved {
-            let places = places.into_iter().flatten();
-            let real_paths = || places.map(|place| self.files.disk.expected_path(place.node, place.path));
-            let question = || {
-                let on_host: String =
-                    real_paths().map(|path| format!("\non this machine: {}", path.display())).collect();
-                format!("{}{on_host}", describe_change(action, call))
-            };
-            self.approve(step, Gate::Write, question)?;
+        if (action.has_path() || !handle.is_approved) && self.reach().approve.contains(&Gate::Write) {
+            let mut question = describe_change(action, call);
+            for (place, follows) in places.into_iter().flatten().zip([follows_link(action), false]) {
+                let path = self.files.disk.expected_path(place.node, place.path, follows)?;
+                question += &format!("\non this machine: {}", path.display());
+            }
+            self.approve(step, Gate::Write, || question)?;
             self.files.handles.entry(number).and_modify(|handle| handle.is_approved = handle.mode.changes());
         }
         Ok(self.writer().commit()?)
@@ -197,21 +207,17 @@ impl Live {
 
     /// Where it can, this opens the folder that holds the name and acts there, so that the fact is what was acted on.
     fn act_on_path(&mut self, step: u64, action: &FileAction, from: Place, to: Option<Place>, detail: &str) -> Outcome {
-        let action = &as_meant(action, from.path);
-        let follows = matches!(
-            action,
-            FileAction::Stat { via: Via::FollowedPath }
-                | FileAction::Identify { via: Via::FollowedPath }
-                | FileAction::SetTimes { via: Via::FollowedPath, .. }
-        );
         let (mut opened, mut located) = (Vec::new(), Vec::new());
         let done = (|| {
             for place in [Some(from), to].into_iter().flatten() {
-                let within = if follows { None } else { self.files.disk.open_parent(place.node, place.path)? };
-                opened.extend(within.map(|(node, _)| node));
-                let (node, path) = within.unwrap_or((place.node, place.path));
-                let real = self.files.disk.real_path(node).map(|folder| folder.join(path.trim_end_matches('/')));
-                let real = if within.is_some() { real } else { real.and_then(|path| path.canonicalize()) };
+                let (node, path) = self.files.disk.locate(place.node, place.path, action)?;
+                opened.extend((node != place.node).then_some(node));
+                let real = self.files.disk.real_path(node).map(|folder| folder.join(path).components().collect());
+                let real = if is_followed(action) { real.and_then(std::fs::canonicalize) } else { real };
+                let is_moved = matches!(action, FileAction::Rename { .. } | FileAction::RemoveFolder);
+                if is_moved && real.as_ref().is_ok_and(|path| self.session.workload().grants_folder_within(path)) {
+                    return Err(Answer::denied("granted-folder", "a granted folder cannot be moved or removed").into());
+                }
                 located.push((Place { node, path }, real));
             }
             let second = located.get(1).map(|(place, _)| (place.node, place.path));
@@ -224,6 +230,26 @@ impl Live {
             }
         }
         done
+    }
+
+    /// What was left of a secret that had been cut or partly overwritten would not be recognised, and could be read.
+    fn keep_secrets_whole(&self, node: Node, action: &FileAction, length: usize) -> Outcome<()> {
+        let scrubber = &self.session.workload().scrubber;
+        let edges = match *action {
+            _ if scrubber.is_empty() => return Ok(()),
+            FileAction::Write { offset: Some(offset) } => [offset, offset.saturating_add(length as u64)],
+            FileAction::Resize { size } => [size; 2],
+            _ => return Ok(()),
+        };
+        for edge in edges {
+            let before = edge.min(scrubber.reach() as u64) as usize;
+            // What the host cannot read, no component can.
+            let bytes = self.files.disk.read_anew(node, edge - before as u64, before + scrubber.reach());
+            if scrubber.touches(&bytes.unwrap_or_default(), before..before) {
+                return Err(Answer::denied("secret", "this would cut the value of a secret in two").into());
+            }
+        }
+        Ok(())
     }
 
     /// Looks a little to each side, so that a secret cannot be read in parts.
@@ -241,15 +267,12 @@ impl Live {
     }
 }
 
-/// A slash at the end of a path follows a symbolic link, whatever the flags say.
-fn as_meant(action: &FileAction, path: &str) -> FileAction {
-    let mut action = action.clone();
-    if let FileAction::Stat { via } | FileAction::Identify { via } | FileAction::SetTimes { via, .. } = &mut action
-        && path.ends_with('/')
-    {
-        *via = Via::FollowedPath;
+/// Whether a link at the end of the action's first path is followed.
+fn follows_link(action: &FileAction) -> bool {
+    match action {
+        FileAction::Open { mode, .. } => mode.follow,
+        _ => is_followed(action),
     }
-    action
 }
 
 fn read_only(path: &str) -> Answer {
