@@ -1,5 +1,6 @@
 //! Arguments and steps that the commands which read journals share.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 use verbatim_archive::remote::{self, Bucket, Object, Shard};
+use verbatim_format::frame::MAGIC;
 use verbatim_format::ledger::{Checkpoint, LedgerError};
 use verbatim_format::redact::{self, Spot};
 use verbatim_format::text::{count, inert_line};
@@ -243,4 +245,13 @@ pub fn warn_of_secrets(journal: &Journal) -> Result<Vec<Spot>> {
         output::note(lines.join("\n  "));
     }
     Ok(found)
+}
+
+/// For a file that a report is about to be written over.
+pub fn check_replaceable(path: &Path) -> Result<()> {
+    let mut start = [0; MAGIC.len()];
+    let is_journal =
+        path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC;
+    ensure!(!is_journal, "{} is a journal, and a journal is never overwritten; name another file", path.display());
+    Ok(())
 }

@@ -92,7 +92,7 @@ impl Prepared<'_> {
             _ => EndReason::Failed,
         });
         runtime.shutdown_background();
-        let answer = answer?;
+        let answer = answer.inspect_err(|_| sealed.iter().for_each(|_| note_journal(&recording.path)))?;
         sealed?;
         Ok((recording.path, answer))
     }
@@ -103,6 +103,10 @@ pub fn conclude(journal: &Path, answer: &Answer) -> Exit {
     if !answer.is_ok() {
         output::note(format!("error: {}", answer.text()));
     }
-    output::note(format!("verbatim: recorded in {}", inert_line(&journal.to_string_lossy())));
+    note_journal(journal);
     if answer.is_ok() { Exit::Yes } else { Exit::No }
+}
+
+fn note_journal(path: &Path) {
+    output::note(format!("verbatim: recorded in {}", inert_line(&path.to_string_lossy())));
 }

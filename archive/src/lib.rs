@@ -3,6 +3,5 @@
 pub mod catalogue;
 pub mod export;
 pub mod import;
-mod os;
 pub mod remote;
 pub mod search;

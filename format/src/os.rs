@@ -1,8 +1,8 @@
 //! Everything that this crate needs from the operating system beyond portable `std`.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use crate::HomeError;
@@ -73,4 +73,15 @@ pub fn symlink(original: &Path, link: &Path) -> io::Result<()> {
 
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
+}
+
+/// Differs after any change to a file, even one that puts its size and modification time back.
+pub type Stamp = [i64; 4];
+
+pub fn stamp(path: &Path) -> io::Result<Stamp> {
+    path.metadata().map(|metadata| stamp_of(&metadata))
+}
+
+pub fn stamp_of(metadata: &Metadata) -> Stamp {
+    [metadata.ino() as i64, metadata.len() as i64, metadata.ctime(), metadata.ctime_nsec()]
 }

@@ -11,7 +11,7 @@ use verbatim_format::view::{Description, View, is_noise, kind_name};
 use verbatim_format::{Digest, Journal, Kind, Op, Status};
 
 use crate::json_diff::differences;
-use crate::replay::body;
+use crate::replay::{body, without_handles};
 
 /// After this long, the rest is aligned roughly: more is reported as changed, and nothing is missed.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -56,6 +56,7 @@ struct Entry {
     /// Entries with the same place are taken for versions of each other.
     place: Digest,
     content: Digest,
+    is_erased: bool,
 }
 
 struct Side<'a> {
@@ -115,10 +116,10 @@ impl<'a> Side<'a> {
     fn add(&mut self, step: &Description, part: Part) -> Result<()> {
         let target = if matches!(step.kind, Kind::Model | Kind::Approval | Kind::Process) { "" } else { &step.target };
         let place = json!([step.component, step.kind, step.action, target, part]).to_string();
-        let mut content = self.content(step, part)?;
+        let mut content = self.content(step, part, false)?;
         content.sort_all_objects();
         let [place, content] = [place, content.to_string()].map(|text| Digest::of(text.as_bytes()));
-        self.entries.push(Entry { step: step.step, part, place, content });
+        self.entries.push(Entry { step: step.step, part, place, content, is_erased: step.erased });
         Ok(())
     }
 
@@ -126,12 +127,13 @@ impl<'a> Side<'a> {
         Ok(self.view.request_body(&self.view.journal().step(number)?)?)
     }
 
-    fn content(&mut self, described: &Description, part: Part) -> Result<Value> {
+    /// Bodies are compared as they are. With `parse`, those that are JSON are taken apart, to show where they differ.
+    fn content(&mut self, described: &Description, part: Part, parse: bool) -> Result<Value> {
         let journal = self.view.journal();
         let step = journal.step(described.step)?;
         let call = &step.intent.call;
         let message = |bytes: Vec<u8>| {
-            if matches!(call.op, Op::Mcp { .. }) { without_ids(body(&bytes, true)) } else { body(&bytes, true) }
+            if matches!(call.op, Op::Mcp { .. }) { without_ids(body(&bytes, true)) } else { body(&bytes, parse) }
         };
         Ok(match (part, &described.model) {
             (Part::Call, _) if described.kind == Kind::Model => {
@@ -147,8 +149,10 @@ impl<'a> Side<'a> {
             }
             (Part::Call, _) => {
                 let has_detail = matches!(call.op, Op::File { .. } | Op::Http { .. });
+                let op = matches!(call.op, Op::File { .. } | Op::Store(_)).then(|| without_handles(&call.op));
                 let detail = if has_detail { body(&journal.read_marked(call.detail)?, false) } else { Value::Null };
-                json!({"target": described.target, "detail": detail, "arguments": message(self.view.request_body(&step)?)})
+                let arguments = message(self.view.request_body(&step)?);
+                json!({"target": described.target, "op": op, "detail": detail, "arguments": arguments})
             }
             (Part::Result, Some(model)) => {
                 let calls: Vec<_> = model
@@ -159,7 +163,9 @@ impl<'a> Side<'a> {
                 json!({"outcome": Status::name(described.outcome), "text": model.text, "tool_calls": calls})
             }
             (Part::Result, None) => {
-                json!({"outcome": described.result(), "result": message(self.view.response_body(&step)?)})
+                let numbers = step.answer().filter(|_| matches!(call.op, Op::Store(_))).map(|answer| &answer.numbers);
+                let result = message(self.view.response_body(&step)?);
+                json!({"outcome": described.result(), "numbers": numbers, "result": result})
             }
         })
     }
@@ -169,10 +175,10 @@ impl<'a> Side<'a> {
         Ok(format!("{} {}", kind_name(step.kind), step.headline(80)))
     }
 
-    fn content_at(&mut self, position: usize) -> Result<Value> {
+    fn content_at(&mut self, position: usize, parse: bool) -> Result<Value> {
         let Entry { step, part, .. } = self.entries[position];
         let step = self.view.describe(step)?;
-        self.content(&step, part)
+        self.content(&step, part, parse)
     }
 }
 
@@ -190,12 +196,20 @@ pub fn diff(a: &Journal, b: &Journal) -> Result<Diff> {
         let (in_a, in_b) = (edit.old_range(), edit.new_range());
         if matches!(edit, DiffOp::Equal { .. }) {
             for (one, other) in in_a.zip(in_b) {
-                let (Entry { step, part, content, .. }, twin) = (a.entries[one], b.entries[other]);
-                if content != twin.content {
-                    let fields = fields(&a.content_at(one)?, &b.content_at(other)?);
+                let (Entry { step, part, content, is_erased, .. }, twin) = (a.entries[one], b.entries[other]);
+                if content != twin.content && !is_erased && !twin.is_erased {
+                    let mut compare =
+                        |parse| anyhow::Ok(fields(&a.content_at(one, parse)?, &b.content_at(other, parse)?));
+                    let fields =
+                        Some(compare(true)?).filter(|fields| !fields.is_empty()).map_or_else(|| compare(false), Ok)?;
                     changes.push(Change { a: Some(step), b: Some(twin.step), part, summary: a.summary(step)?, fields });
                 }
             }
+            continue;
+        }
+        // An erased target hides which step is which.
+        let pairs = in_a.clone().zip(in_b.clone()).map(|(one, other)| [a.entries[one], b.entries[other]]);
+        if in_a.len() == in_b.len() && pairs.into_iter().all(|pair| pair.iter().any(|entry| entry.is_erased)) {
             continue;
         }
         for (side, positions, is_a) in [(&mut a, in_a, true), (&mut b, in_b, false)] {
@@ -216,10 +230,11 @@ pub fn diff(a: &Journal, b: &Journal) -> Result<Diff> {
             }
         }
     }
-    if changes.is_empty() {
+    let has_erasures = a.has_erasures || b.has_erasures;
+    if changes.is_empty() && !has_erasures {
         changes.extend(rewritten_history(&mut a, &b)?);
     }
-    Ok(Diff { changes, has_erasures: a.has_erasures || b.has_erasures })
+    Ok(Diff { changes, has_erasures })
 }
 
 /// The first model call whose request differs although all that led to it is alike.

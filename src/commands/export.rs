@@ -1,11 +1,10 @@
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use verbatim_archive::export::html;
 use verbatim_archive::export::otlp::{self, Collector};
-use verbatim_format::frame::MAGIC;
 use verbatim_format::text::count;
 use verbatim_format::{Home, Verdict, os};
 use verbatim_recorder::Spec;
@@ -93,10 +92,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 /// A new file is owner-only, as the journal is. An earlier export is replaced.
 fn destination(path: Option<&Path>) -> Result<Box<dyn Write>> {
     let Some(path) = path else { return Ok(Box::new(io::stdout())) };
-    let mut start = [0; MAGIC.len()];
-    let is_journal =
-        path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC;
-    ensure!(!is_journal, "{} is a journal, and a journal is never overwritten; name another file", path.display());
+    journals::check_replaceable(path)?;
     let file = if path.exists() { File::create(path) } else { os::create_private_file(path) };
     Ok(Box::new(file.with_context(|| format!("cannot write {}", path.display()))?))
 }

@@ -58,6 +58,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if arguments.process.is_given() {
         return replay_process::run(arguments.process, arguments.journals.local()?, &arguments.trust, arguments.json);
     }
+    arguments.junit.as_deref().map_or(Ok(()), journals::check_replaceable)?;
     let home = Home::from_environment()?;
     let (engine, trust) = (sessions::engine(&home)?, arguments.trust.trust(&home)?);
     let mut options = Options { step: arguments.step, needs_trust: arguments.trust.is_given(), ..Options::default() };

@@ -13,12 +13,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rayon::prelude::*;
 use verbatim_format::view::{Filter, Summary, Term, Test, View};
-use verbatim_format::{Home, Journal};
+use verbatim_format::{Home, Journal, os};
 
 use self::marks::Sieve;
 use self::row::Row;
 use self::table::Table;
-use crate::os;
 
 /// Journals that are read between two commits, which is all that an interrupted rebuild loses.
 const BATCH: usize = 1000;

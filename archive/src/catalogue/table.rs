@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use redb::{Builder, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
-use verbatim_format::{Home, os};
+use verbatim_format::Home;
+use verbatim_format::os::{self, Stamp};
 
 use super::row::Row;
-use crate::os::Stamp;
 
 /// A row's stamp, figures and marks.
 pub type Stored<'a> = (Stamp, &'a [u8], Option<&'a [u8]>);

@@ -122,7 +122,7 @@ impl Puller<'_> {
             Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => compare(&path)?,
             placed => {
                 placed.map_err(io::Error::from).and_then(|()| os::sync_folder_of(&path))?;
-                receipts.add(object, crate::os::stamp(&path)?)?;
+                receipts.add(object, os::stamp(&path)?)?;
                 transfer(Outcome::Copied, Some(&path))
             }
         };

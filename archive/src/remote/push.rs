@@ -7,11 +7,11 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use verbatim_format::ledger::Checkpoint;
+use verbatim_format::os;
 use verbatim_format::{Digest, Home, Journal, SessionId, Trust, Verdict};
 
 use super::receipts::Receipts;
 use super::{Bucket, Item, Listener, MAX_CHECKPOINT, Outcome, Transfer, checkpoint_path, in_parallel, says_the_same};
-use crate::os;
 
 struct Pusher<'a> {
     bucket: &'a Bucket,

@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use verbatim_format::os::{self, Stamp};
 use verbatim_format::{Digest, Home};
 
 use super::{Bucket, Object};
-use crate::os::{self, Stamp};
 
 pub struct Receipts {
     folder: PathBuf,

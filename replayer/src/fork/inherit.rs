@@ -7,17 +7,19 @@ use anyhow::{Context, Result};
 use verbatim_format::{Declaration, Fact, ReadError, Step, Writer};
 
 use super::Plan;
+use super::muster::Muster;
 
 pub(super) struct Heir {
     pub plan: Plan,
     pub writer: Arc<Writer>,
+    pub muster: Arc<Muster>,
     /// The parent's components, by their numbers there and here.
     declared: Mutex<BTreeMap<u32, u32>>,
 }
 
 impl Heir {
     pub fn new(plan: Plan, writer: Arc<Writer>) -> Self {
-        Self { plan, writer, declared: Mutex::default() }
+        Self { plan, writer, muster: Arc::default(), declared: Mutex::default() }
     }
 
     pub fn component(&self, id: u32) -> Result<u32> {

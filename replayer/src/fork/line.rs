@@ -3,16 +3,20 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use verbatim_format::http::Head;
 use verbatim_format::{Answer, Call, FactKind, Kind, Op, Status, Step};
-use verbatim_recorder::gate::{Alarm, Line};
-use verbatim_recorder::live::{Live, PastResponse, in_parallel};
+use verbatim_recorder::gate::{Alarm, Line, Stop};
+use verbatim_recorder::live::{Live, MAX_PARALLEL_TOOLS, PastResponse, in_parallel};
 use verbatim_recorder::session::Job;
 
 use super::Choice;
 use super::inherit::Heir;
+use super::muster::{CalledOff, Straggler};
 use crate::replay::Execution;
+
+/// Each that is unfinished holds a thread while it waits for the others.
+const TOO_MANY: &str = "more tool calls were under way at once than can be followed; fork before them";
 
 struct Forking {
     heir: Arc<Heir>,
@@ -21,11 +25,12 @@ struct Forking {
     remaining: VecDeque<u64>,
     /// The requests whose responses the record has to their end.
     received_whole: BTreeSet<u32>,
+    straggler: Option<Straggler>,
     live: Live,
 }
 
 /// Runs a job that the parent began as step `recorded`.
-pub(super) fn run(job: Job, heir: &Arc<Heir>, recorded: u64) -> Result<Answer> {
+pub(super) fn run(job: Job, heir: &Arc<Heir>, recorded: u64, straggler: Option<Straggler>) -> Result<Answer> {
     let journal = &heir.plan.journal;
     let step = journal.step(recorded)?;
     let component = journal.component(step.intent.component).context("a step's component is not declared")?;
@@ -39,7 +44,16 @@ pub(super) fn run(job: Job, heir: &Arc<Heir>, recorded: u64) -> Result<Answer> {
             received_whole.extend((answer.numbers == [1]).then_some(request));
         }
     }
-    job.run_through(|live| Box::new(Forking { heir: heir.clone(), execution, remaining, received_whole, live }))
+    if let (Some(refusal), Some(step)) = (job.refusal(), heir.plan.first_to_follow(recorded)) {
+        return Err(execution.missing(step, refusal));
+    }
+    let heir = heir.clone();
+    job.run_through(|live| Box::new(Forking { heir, execution, remaining, received_whole, straggler, live }))
+}
+
+/// Leaves the batch to the error that called it off.
+fn unless_called_off(answer: Result<Answer>) -> Result<Answer> {
+    answer.or_else(|error| error.downcast::<CalledOff>().map(|_| Answer::default()))
 }
 
 fn unknown_outcome() -> Answer {
@@ -96,8 +110,14 @@ impl Forking {
     }
 
     fn go_live(&mut self, call: Call) -> Result<Answer> {
-        self.remaining.clear();
+        self.leave_record();
+        self.live.untimed(|| self.heir.muster.wait())?;
         self.live.effect(call)
+    }
+
+    fn leave_record(&mut self) {
+        self.remaining.clear();
+        self.straggler.take().into_iter().for_each(Straggler::arrive);
     }
 }
 
@@ -105,8 +125,8 @@ impl Line for Forking {
     fn effect(&mut self, call: Call) -> Result<Answer> {
         let Some(step) = self.follow(&call)? else {
             let supplied = self.supply(&call)?;
-            self.remaining.clear();
-            return supplied.map_or_else(|| self.live.effect(call), Ok);
+            self.leave_record();
+            return supplied.map_or_else(|| self.go_live(call), Ok);
         };
         let (heir, number, parent) = (self.heir.clone(), step.intent.step, Some(self.live.caller().step));
         match (&call.op, heir.plan.is_settled(number), heir.plan.choices.get(&number)) {
@@ -116,14 +136,15 @@ impl Line for Forking {
             (_, true, _) => {
                 let answer = self.execution.answer(&step)?;
                 self.live.untimed(|| heir.finish(&step, heir.begin(&step, parent)?))?;
-                self.live.inherit(&call, &answer, step.answer().map(|answer| answer.data).unwrap_or_default())?;
+                let data = step.answer().map(|answer| answer.data).unwrap_or_default();
+                self.live.inherit(&call, &answer, data, heir.plan.cut.is_none())?;
                 Ok(answer)
             }
             (_, _, Some(Choice::Fail)) => {
                 let own = heir.begin(&step, parent)?;
                 heir.copy_evidence(&step, own)?;
                 heir.writer.finish(own, &unknown_outcome())?;
-                self.remaining.clear();
+                self.leave_record();
                 Ok(unknown_outcome())
             }
             // What the component did while it waited for the response stays done.
@@ -138,6 +159,7 @@ impl Line for Forking {
         let (heir, session, parent) = (self.heir.clone(), self.live.session().clone(), Some(self.live.caller().step));
         let (heir, mut is_all_inherited) = (&heir, true);
         let mut jobs: Vec<Box<dyn FnOnce() -> Result<Answer> + Send>> = Vec::new();
+        let mut running = 0;
         for call in calls {
             let step = self.follow(&call)?;
             let is_whole = step.as_ref().is_some_and(|step| heir.plan.is_inherited_whole(step.intent.step));
@@ -146,16 +168,21 @@ impl Line for Forking {
                 Some(step) if is_whole => {
                     let answer = self.execution.answer(&step)?;
                     let own = heir.begin(&step, parent)?;
-                    Box::new(move || heir.finish(&step, own).map(|()| answer))
+                    let straggler = heir.muster.expect();
+                    ensure!(running < MAX_PARALLEL_TOOLS, TOO_MANY);
+                    Box::new(move || heir.finish(&step, own).map(|()| straggler.arrive()).map(|()| answer))
                 }
                 Some(step) => {
+                    let straggler = heir.plan.first_to_follow(step.intent.step).map(|_| heir.muster.expect());
+                    ensure!(straggler.is_none() || running < MAX_PARALLEL_TOOLS, TOO_MANY);
+                    running += 1;
                     let job = self.live.begin_tool(&session, call)?;
-                    Box::new(move || run(job, heir, step.intent.step))
+                    Box::new(move || unless_called_off(run(job, heir, step.intent.step, straggler)))
                 }
                 None if let Some(answer) = self.supply(&call)? => Box::new(|| Ok(answer)),
                 None => {
                     let job = self.live.begin_tool(&session, call)?;
-                    Box::new(|| job.run())
+                    Box::new(|| heir.muster.wait().map_or(Ok(Answer::default()), |()| job.run()))
                 }
             });
         }
@@ -169,12 +196,13 @@ impl Line for Forking {
         self.live.alarm()
     }
 
-    fn end(self: Box<Self>, answer: &Answer) -> Result<()> {
-        let unmade = self.remaining.front().filter(|step| self.heir.plan.is_inherited_whole(**step));
-        let missing = unmade
-            .filter(|_| verbatim_recorder::gate::Stop::of(answer).is_none())
-            .map(|step| self.execution.missing(*step, answer));
-        Box::new(self.live).end(answer)?;
-        missing.map_or(Ok(()), Err)
+    fn end(mut self: Box<Self>, answer: &Answer) -> Result<()> {
+        let is_interrupted = Stop::of(answer) == Some(Stop::Interrupted);
+        if let Some(step) = self.remaining.front().filter(|step| self.heir.plan.must_reach(**step) && !is_interrupted) {
+            // With no outcome, the new journal does not read as a session that ran to its end.
+            return Err(self.execution.missing(*step, answer));
+        }
+        self.leave_record();
+        Box::new(self.live).end(answer)
     }
 }

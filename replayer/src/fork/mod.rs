@@ -5,15 +5,17 @@
 
 mod inherit;
 mod line;
+mod muster;
 mod plan;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use verbatim_format::{Answer, Kind, Op, Opening};
+use verbatim_format::{Answer, Kind, Op, Opening, ReadError};
 use verbatim_recorder::{Session, engine};
 
 use self::inherit::Heir;
+use self::plan::PARENT_DEEDS;
 pub use self::plan::{Choice, Plan, Supplied, UnknownCall};
 use crate::replay::{Divergence, PARENT_ENGINE, as_asked};
 
@@ -29,6 +31,7 @@ impl Plan {
         let foreign =
             start.settings.get(PARENT_ENGINE).or((start.engine != engine::identity()).then_some(&start.engine));
         opening.settings.extend(foreign.map(|engine| (PARENT_ENGINE.into(), engine.clone())));
+        opening.settings.insert(PARENT_DEEDS.into(), self.deeds_to_inherit().to_string());
         let step = self.cut.unwrap_or(self.proven_steps + 1);
         opening.parent = Some(self.journal.signed_prefix_through(self.last_inherited_frame(), step)?);
         Ok(opening)
@@ -51,10 +54,13 @@ impl Plan {
         } else {
             session.begin_tool(None, as_asked(journal.read_call(&root.intent.call)?))?
         };
-        line::run(job, &heir, root.intent.step).map_err(|error| match error.downcast::<Divergence>() {
+        line::run(job, &heir, root.intent.step, None).map_err(|error| match error.downcast::<Divergence>() {
             Ok(divergence) => anyhow::anyhow!(
                 "with this spec the session does not do what the journal shows; fork at that step or before it\n{divergence}"
             ),
+            Err(error) if matches!(error.downcast_ref(), Some(ReadError::Erased)) => {
+                error.context("the session cannot be followed through an erased step; fork at that step or before it")
+            }
             Err(error) => error,
         })
     }

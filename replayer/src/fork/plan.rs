@@ -11,6 +11,9 @@ use verbatim_recorder::live::reply_answer;
 
 use crate::replay::{SUPPLIED, call_line};
 
+/// A setting of the new journal: how many steps with consequences it has once it has caught up with its parent.
+pub(super) const PARENT_DEEDS: &str = "parent_deeds";
+
 pub struct Plan {
     pub(super) journal: Arc<Journal>,
     /// The run, or the one tool call.
@@ -98,6 +101,7 @@ impl Plan {
     pub fn resume(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
         let plan = Self::new(journal, checked)?;
         let root = plan.root.intent.step;
+        plan.check_caught_up()?;
         ensure!(!plan.is_settled(root), "the session ran to its end; `verbatim fork` goes on from one of its steps");
         let is_progress =
             |step: &u64| plan.is_settled(*step) && plan.journal.outline(*step).is_some_and(|step| !step.is_routine);
@@ -108,6 +112,44 @@ impl Plan {
             "{NOT_BEGUN}"
         );
         Ok(plan)
+    }
+
+    /// Going on from a fork that lacks some of its parent's deeds would do those again.
+    fn check_caught_up(&self) -> Result<()> {
+        let start = self.journal.start().context(NOT_BEGUN)?;
+        let (Some(parent), Some(due)) = (start.parent, start.settings.get(PARENT_DEEDS)) else { return Ok(()) };
+        let is_inherited = |deed: &Outline| self.journal.step(deed.step).is_ok_and(|step| step.intent.inherited);
+        ensure!(
+            self.deeds().filter(is_inherited).count() >= due.parse()?,
+            "it stopped before it had caught up with its parent; go on from the parent instead, session {}",
+            parent.session
+        );
+        Ok(())
+    }
+
+    fn deeds(&self) -> impl Iterator<Item = Outline> {
+        (1..=self.proven_steps).filter_map(|step| self.journal.outline(step)).filter(has_consequences)
+    }
+
+    pub(super) fn deeds_to_inherit(&self) -> usize {
+        let is_inherited = |Outline { step, parent, .. }: &Outline| {
+            let is_reached = self.is_before_cut(*step) || parent.is_some_and(|call| self.is_inherited_whole(call));
+            is_reached && self.is_settled(*step) || self.choices.get(step) == Some(&Choice::Fail)
+        };
+        self.deeds().filter(is_inherited).count()
+    }
+
+    /// The new session is not this one carried on unless it comes to the step.
+    pub(super) fn must_reach(&self, step: u64) -> bool {
+        self.is_before_cut(step) && (self.is_settled(step) || self.choices.contains_key(&step))
+            || self.cut == Some(step) && self.supplied.is_some()
+    }
+
+    /// The first effect of a run or tool call, if the new session must reach it.
+    pub(super) fn first_to_follow(&self, instance: u64) -> Option<u64> {
+        let mut effects = self.journal.children(Some(instance)).into_iter();
+        let is_effect = |step: &u64| self.journal.outline(*step).is_some_and(|step| step.kind != Kind::Approval);
+        effects.find(is_effect).filter(|step| self.must_reach(*step))
     }
 
     fn was_interrupted(&self, outline: &Outline) -> bool {
@@ -186,7 +228,8 @@ impl Plan {
         let Some(cut) = self.cut else { return Ok(Vec::new()) };
         let first = if self.supplied.is_some() { cut + 1 } else { cut };
         let mut messages = Vec::new();
-        for number in self.journal.children(Some(self.root.intent.step)).into_iter().filter(|step| *step >= first) {
+        let line = self.journal.children(Some(self.root.intent.step)).into_iter();
+        for number in line.filter(|step| *step >= first && self.is_settled(*step)) {
             let step = self.journal.step(number)?;
             if let Some(answer) =
                 step.answer().filter(|answer| step.intent.call.op == Op::Listen && answer.numbers == [1])

@@ -19,7 +19,7 @@ pub(crate) fn as_asked(mut call: Call) -> Call {
 }
 
 /// Without the numbers that an instance gives its handles, which count how many files it has opened.
-pub(super) fn without_handles(op: &Op) -> Op {
+pub(crate) fn without_handles(op: &Op) -> Op {
     let Op::File { action, .. } = op else { return op.clone() };
     let action = match *action {
         FileAction::Open { mode, .. } => FileAction::Open { opened: 0, mode },

@@ -18,7 +18,7 @@ use verbatim_format::{Component, Journal, Kind, Limits, Origin, Outline, ReadErr
 use verbatim_recorder::Engine;
 use verbatim_recorder::engine::{Program, read_component};
 
-pub(crate) use self::compare::{as_asked, body, call_line};
+pub(crate) use self::compare::{as_asked, body, call_line, without_handles};
 pub(crate) use self::execution::{Execution, PARENT_ENGINE};
 pub use self::report::{Comparison, Divergence, DivergenceKind, Report, Verdict};
 

@@ -45,3 +45,37 @@ fn a_later_request_that_differs_is_found_even_if_the_answers_are_alike() {
     });
     lab.run(&["diff", &a, &b]).exits(1).says("$.request.messages[0].blocks[0].text");
 }
+
+#[test]
+fn effects_differ_in_their_parameters_and_in_every_byte() {
+    let lab = Lab::new(&format!("{FOLDERS}\nstores = ['s']"));
+    let write = |field: &str, value: serde_json::Value| json!({"op": "write", "on": "/out", "path": "x", "text": "x", field: value});
+    let increment = json!({"op": "kv-increment", "store": "s", "key": "n"});
+    for pair in [
+        [write("offset", 0.into()), write("offset", 1.into())],
+        [write("text", "[123456789012345678901]".into()), write("text", "[123456789012345678902]".into())],
+        [write("text", r#"{"to":"eve","to":"bob"}"#.into()), write("text", r#"{"to":"bob"}"#.into())],
+        [increment.clone(), increment],
+    ] {
+        let [a, b] = pair.clone().map(|mut operation| {
+            operation["quiet"] = true.into();
+            let build = lab.rebuild("probe", &json!([operation]));
+            let recorded = String::from_utf8(lab.read("spec.toml")).unwrap().replace("probe.wasm", &build);
+            lab.write("rebuilt.toml", recorded);
+            lab.record(&["call", "rebuilt.toml", "probe.run", r#"{"script": "[]"}"#]).journal
+        });
+        let report = lab.run(&["diff", &a, &b, "--json"]).json();
+        assert!(
+            report["verdict"] == "different" && report["changes"][0]["fields"][0].is_object(),
+            "{pair:?}: {report}"
+        );
+    }
+}
+
+#[test]
+fn what_is_erased_is_neither_the_same_nor_different() {
+    let lab = Lab::new("");
+    let whole = lab.record(&["demo"]).journal;
+    lab.run(&["redact", &whole, "--pattern", r"\w+\.example", "-o", "copy.vbj"]).exits(0);
+    assert_eq!(lab.run(&["diff", &whole, "copy.vbj", "--json"]).json()["verdict"], "incomplete");
+}

@@ -181,6 +181,8 @@ fn a_batch_reports_in_order_and_as_junit_and_one_step_can_be_run_alone() {
     lab.write("all/a.vbj", lab.read(&recorded.journal));
     lab.write("all/b.vbj", lab.read(&diverging));
     lab.write("all/deeper/c.vbj", "");
+    let kept = lab.probe(json!([])).journal;
+    lab.run(&["replay", "--junit", &kept, "all"]).exits(2).says("a journal is never overwritten");
     let output = lab.run(&["replay", "all", "--json", "--junit", "replay.xml"]).exits(1);
     assert_eq!(
         output.json_lines().iter().map(|report| &report["verdict"]).collect::<Vec<_>>(),

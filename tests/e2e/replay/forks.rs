@@ -113,3 +113,28 @@ fn approvals_are_inherited_and_what_is_live_needs_its_own() {
         assert_eq!((child.output.status, asked_anew > 2), (0, at == parent.step("write", "log")), "at {at}");
     }
 }
+
+#[test]
+fn a_message_that_no_signature_covers_is_not_sent_again() {
+    use verbatim_format::frame::{Frame, MAGIC, kind};
+    use verbatim_format::{Answer, Call, Declaration, Op, Opening, Origin, Role};
+
+    let lab = Lab::new("");
+    let recording = lab.home().record(Some(&lab.path("whole.vbj")), Opening::new("cut", Origin::Confined)).unwrap();
+    let (writer, grants) = (&recording.writer, Default::default());
+    let harness = Declaration::outside("harness", Role::Harness, Origin::Confined);
+    let harness = writer.declare(Declaration { grants: Some(&grants), ..harness }).unwrap();
+    let run = writer.begin(None, harness, &Call::new(Op::Run).data("{}")).unwrap();
+    let listen = writer.begin(Some(run), harness, &Call::new(Op::Listen)).unwrap();
+    writer.commit().unwrap();
+    let message = json!([{"op": "say", "text": "steered"}]).to_string();
+    writer.finish(listen, &Answer { numbers: vec![1], ..Answer::ok(message) }).unwrap();
+    writer.commit().unwrap();
+
+    let whole = lab.read("whole.vbj");
+    let last = Frame::split(&whole[MAGIC.len()..]).last().filter(|frame| frame.kind == kind::CHECKPOINT).unwrap();
+    lab.write("cut.vbj", &whole[..whole.len() - last.size()]);
+    let said =
+        |journal| lab.run(&["fork", journal, "--at", "1", "--spec", "spec.toml"]).exits(0).stdout.contains("steered");
+    assert_eq!([said("whole.vbj"), said("cut.vbj")], [true, false]);
+}

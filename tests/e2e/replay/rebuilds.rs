@@ -142,3 +142,37 @@ fn a_build_that_no_longer_hangs_differs_from_the_one_that_did() {
         .exits(1)
         .says("other result");
 }
+
+#[test]
+fn a_build_that_would_have_met_another_world_diverges() {
+    let server = Upstream::start(|_, _, out| {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        out.json(200, "", "{}");
+    });
+    let lab = Lab::new(&format!("{FOLDERS}\n{}\nlimits = {{ time = '10m' }}", server.grant()));
+    let sleep = |ms: u64| json!({"op": "sleep", "ms": ms, "quiet": true});
+    let race = |ms: u64| json!({"op": "http-race", "url": server.url, "ms": ms});
+    let (get, read) = (
+        json!({"op": "http", "url": server.url, "quiet": true}),
+        json!({"op": "read", "on": "/notes", "path": "a.txt"}),
+    );
+    let open = |name| json!({"op": "open", "on": "/out", "path": name, "flags": ["create", "write"], "as": name});
+    let [log, data] = ["log", "data"].map(|name| json!({"op": "write", "on": name, "text": name, "quiet": true}));
+    let sync = json!({"op": "sync", "on": "log", "quiet": true});
+    for (recorded, harmless, changed) in [
+        (json!([race(60_000)]), json!([sleep(300_000), race(60_000)]), json!([sleep(300_000), race(50)])),
+        (json!([get, read]), json!([get, sleep(1), read]), json!([read, get])),
+        (json!([read]), json!([sleep(599_000), read]), json!([sleep(601_000), read])),
+        (
+            json!([open("log"), open("data"), log, sync, data]),
+            json!([open("log"), open("data"), sync, log, sync, data, sync]),
+            json!([open("log"), open("data"), data, log, sync]),
+        ),
+    ] {
+        let journal = lab.probe(recorded).journal;
+        for (script, status) in [(harmless, 0), (changed, 1)] {
+            let replay = lab.run(&["replay", &journal, "--with", &format!("probe={}", lab.rebuild("probe", &script))]);
+            assert_eq!(replay.status, status, "{script}\n{}", replay.stdout);
+        }
+    }
+}

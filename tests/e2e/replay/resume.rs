@@ -117,3 +117,94 @@ fn a_session_that_ends_after_any_step_repeats_nothing_that_it_began() {
     }
     assert!(resumed >= 12, "{resumed}");
 }
+
+/// Kills a session once the server has seen a request with the word `hang`.
+fn crashed(rest: &str, calls: impl Fn(&dyn Fn(&str) -> Value) -> Value) -> (Lab, Upstream) {
+    let (sender, arrived) = mpsc::channel();
+    let server = Upstream::start(move |_, request, out| match request.text() == "hang" && sender.send(()).is_ok() {
+        true => out.wait_for_hang_up(),
+        false => out.json(200, "", "{}"),
+    });
+    let lab = Lab::new(&format!("{FOLDERS}\n{}\n{}", server.grant(), rest.replace("GRANT", &server.grant())));
+    let post = |word: &str| json!({"op": "http", "method": "POST", "url": server.url, "text": word});
+    let script =
+        json!([{"op": "call", "calls": calls(&post)}, {"op": "call", "calls": [probe_call(json!([post("next")]))]}]);
+    let mut child = lab
+        .command(&["run", "spec.toml", &script.to_string(), "-o", "crashed.vbj"])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    arrived.recv().unwrap();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    (lab, server)
+}
+
+fn texts(server: &Upstream) -> Vec<String> {
+    server.requests().iter().map(|request| request.text()).collect()
+}
+
+#[test]
+fn a_session_that_cannot_be_followed_to_its_end_never_goes_live_and_its_stump_cannot_be_resumed() {
+    let (lab, server) = crashed("", |post| {
+        json!([probe_call(json!([post("one"), {"op": "compute", "count": 1_000_000}, post("two"), post("hang")]))])
+    });
+    let spec = String::from_utf8(lab.read("spec.toml")).unwrap();
+    let other_build = spec.replace("probe.wasm", &lab.rebuild("probe", &json!([{"op": "wall-clock"}])));
+    for other in [
+        other_build,
+        spec.replace("tools.probe", "tools.renamed"),
+        format!("{spec}approve = ['call']"),
+        format!("{spec}limits = {{ fuel = 2000000 }}"),
+    ] {
+        lab.write("other.toml", &other);
+        let stump = lab.new_journal();
+        lab.run_without_terminal(&["resume", "crashed.vbj", "--spec", "other.toml", "--unknown", "fail", "-o", &stump])
+            .exits(2)
+            .says("does not do what the journal shows")
+            .says("recorded in");
+        lab.run(&["resume", &stump, "--spec", "spec.toml", "--unknown", "fail"])
+            .exits(2)
+            .says("from the parent instead");
+        assert_eq!(texts(&server), ["one", "two", "hang"], "{other}");
+    }
+
+    let resumed = lab.record(&["resume", "crashed.vbj", "--spec", "spec.toml", "--unknown", "fail"]);
+    let bytes = lab.read(&resumed.journal);
+    for end in (bytes.len() - 6000..bytes.len()).step_by(400) {
+        lab.write("cut.vbj", &bytes[..end]);
+        lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail"]);
+        assert!(texts(&server)[3..].iter().all(|text| text == "next"), "cut at {end}");
+    }
+}
+
+#[test]
+fn no_parallel_call_goes_live_while_another_may_still_diverge() {
+    let (lab, server) = crashed("[tools.idle]\ncomponent = './probe.wasm'\nGRANT", |post| {
+        let idle = json!([{"op": "sleep", "ms": 1500}, post("late")]).to_string();
+        json!([{"name": "idle__run", "arguments": {"script": idle}}, probe_call(json!([post("hang")]))])
+    });
+    let slow_to_diverge =
+        lab.rebuild("probe", &json!([{"op": "compute", "count": 1_000_000_000}, {"op": "random-u64"}]));
+    let spec = String::from_utf8(lab.read("spec.toml")).unwrap();
+    lab.write("other.toml", spec.replace("'probe.wasm", &format!("'{slow_to_diverge}")));
+    let before = texts(&server);
+    lab.run(&["resume", "crashed.vbj", "--spec", "other.toml", "--unknown", "fail"]).exits(2).says("probe: other call");
+    assert_eq!(texts(&server), before);
+}
+
+#[test]
+fn a_file_that_was_open_is_not_taken_for_another_at_its_old_path() {
+    for (moved_to, expected) in [("log", "OLD"), ("log.1", "")] {
+        let (lab, _server) = crashed("", |post| {
+            json!([probe_call(json!([
+                {"op": "open", "on": "/out", "path": "log", "flags": ["create", "write"], "as": "old"},
+                {"op": "rename", "on": "/out", "path": "log", "to-path": moved_to},
+                {"op": "append", "on": "/out", "path": "log"},
+                post("hang"),
+                {"op": "write", "on": "old", "text": "OLD"},
+            ]))])
+        });
+        lab.record(&["resume", "crashed.vbj", "--spec", "spec.toml", "--unknown", "fail"]);
+        assert_eq!(lab.read("out/log"), expected.as_bytes());
+    }
+}

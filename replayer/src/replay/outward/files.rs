@@ -45,7 +45,9 @@ impl Moment {
             }
             Op::File { handle, action: FileAction::Close } => drop(self.files_by_handle.remove(handle)),
             Op::Store(action) if action.changes() => self.store_changes += 1,
-            op if op.is_change() || matches!(op, Op::Tool | Op::Listen) => self.era += 1,
+            // Whoever gets a request may change files too, at any time before they answer.
+            Op::Response { .. } if !numbers.is_empty() => self.era += 1,
+            op if super::is_deed(op) => self.era += 1,
             _ => {}
         }
     }

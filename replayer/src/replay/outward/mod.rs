@@ -8,8 +8,8 @@ mod timing;
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use verbatim_format::{Answer, Body, Call, FileAction, Op, Step};
-use verbatim_recorder::gate::{Alarm, Line};
+use verbatim_format::{Answer, Body, Call, FileAction, Op, Status, Step};
+use verbatim_recorder::gate::{Alarm, Line, Stop};
 use verbatim_recorder::live::environment;
 
 use self::files::{Knowledge, Moment};
@@ -31,6 +31,8 @@ pub(super) struct Outward {
 struct Deed {
     step: u64,
     write: Option<Write>,
+    /// The file, if the deed is to sync one.
+    synced: Option<u64>,
 }
 
 /// Writes match as a stream of bytes for each file, however they are cut up.
@@ -59,9 +61,12 @@ impl Outward {
                 Op::File { action: FileAction::Write { .. }, .. } if size == 0 => {}
                 Op::File { handle, action: FileAction::Write { offset } } => {
                     let write = Write { file: moment.file(handle), offset, data, done: 0 };
-                    line.deeds.push_back(Deed { step: number, write: Some(write) });
+                    line.deeds.push_back(Deed { step: number, write: Some(write), synced: None });
                 }
-                _ if is_deed(&op) => line.deeds.push_back(Deed { step: number, write: None }),
+                Op::File { handle, action: FileAction::Sync } => {
+                    line.deeds.push_back(Deed { step: number, write: None, synced: Some(moment.file(handle)) });
+                }
+                _ if is_deed(&op) => line.deeds.push_back(Deed { step: number, write: None, synced: None }),
                 _ if step.outcome.is_none() => {}
                 Op::File { .. } | Op::Store(_) => line.knowledge.learn(&moment, &call, &step, &journal),
                 Op::Random { .. } => line.random.extend(line.execution.answer(&step)?.data),
@@ -85,6 +90,9 @@ impl Outward {
             .map(|call| Call { op: without_handles(&call.op), ..call });
         self.execution.compare(number, &recorded, &replayed)?;
         self.timing.pass(number);
+        if let Op::Http { request } = call.op {
+            self.timing.send(request, step.intent.at);
+        }
         self.execution.answer(&step)
     }
 
@@ -103,7 +111,7 @@ impl Outward {
                     Err(self.execution.extra(&piece(offset, rest)))
                 };
             };
-            let (journal, Deed { step, write: Some(write) }) =
+            let (journal, Deed { step, write: Some(write), .. }) =
                 (&self.execution.journal.clone(), &mut self.deeds[position])
             else {
                 unreachable!()
@@ -132,7 +140,7 @@ impl Outward {
             return execution.answer(step).map(Some);
         }
         Ok(match &call.op {
-            Op::Print { .. } | Op::Abandon { .. } | Op::File { action: FileAction::Close, .. } => {
+            Op::Print { .. } | Op::Abandon { .. } | Op::File { action: FileAction::Close | FileAction::Sync, .. } => {
                 Some(Answer::default())
             }
             Op::Environment => Some(environment(&execution.component, &execution.grants)),
@@ -142,9 +150,6 @@ impl Outward {
             }
             Op::Random { length } => (*length <= self.random.len() as u64)
                 .then(|| Answer::ok(self.random.drain(..*length as usize).collect::<Vec<_>>())),
-            Op::File { action: FileAction::Sync, .. } => {
-                Some(self.knowledge.answer(&self.moment, call, &execution.journal)?.unwrap_or_default())
-            }
             Op::File { .. } | Op::Store(_) => self.knowledge.answer(&self.moment, call, &execution.journal)?,
             op => self.timing.answer(op, next_deed, &execution.journal)?,
         })
@@ -157,9 +162,19 @@ impl Line for Outward {
             Op::File { handle, action: FileAction::Write { offset } } => {
                 self.write(self.moment.file(handle), offset, &call)?
             }
+            // A build may sync more, but not less.
+            Op::File { handle, action: FileAction::Sync }
+                if self.deeds.front().is_some_and(|deed| deed.synced == Some(self.moment.file(handle))) =>
+            {
+                self.do_deed(&call)?
+            }
             _ if is_deed(&call.op) => self.do_deed(&call)?,
             _ => self.ask(&call)?.ok_or_else(|| self.execution.extra(&call))?,
         };
+        let limits = &self.execution.grants.limits;
+        if self.timing.added_milliseconds() > limits.time {
+            return Ok(Stop::Time.answer(Status::Incomplete, limits));
+        }
         self.moment.follow(&call, call.data.len() as u64, &answer.numbers);
         Ok(answer)
     }

@@ -54,14 +54,16 @@ impl Race {
         self.answer.numbers.iter().any(|position| matches!(self.waits.get(*position as usize), Some(Wait::Until(_))))
     }
 
-    /// Whether these waits would have had the same outcome.
-    fn decides(&self, waits: &[Wait]) -> bool {
+    /// Whether these waits would have had the same outcome, with their requests sent `lag` later.
+    fn decides(&self, waits: &[Wait], lag: u64) -> bool {
         let has_requests = waits.iter().any(|wait| !matches!(wait, Wait::Until(_)));
         let agrees = |(position, pair): (u64, (&Wait, &Wait))| match pair {
             (Wait::Until(then), Wait::Until(now)) if self.answer.numbers.contains(&position) => {
                 *now <= then.saturating_add(MILLISECOND) || !has_requests && waits.len() == 1
             }
-            (Wait::Until(then), Wait::Until(now)) => now.saturating_add(MILLISECOND) >= self.ended.min(*then),
+            (Wait::Until(then), Wait::Until(now)) => {
+                now.saturating_add(MILLISECOND) >= self.ended.min(*then).saturating_add(lag)
+            }
             (then, now) => then == now,
         };
         self.waits.len() == waits.len() && (0..).zip(self.waits.iter().zip(waits)).all(agrees)
@@ -89,6 +91,10 @@ pub(super) struct Timing {
     arrivals: HashMap<u32, VecDeque<Arrival>>,
     /// The component has been told that what arrived up to this step is ready.
     promised: u64,
+    /// How much later than the recorded build this one sent each request.
+    lags: HashMap<u32, u64>,
+    /// What it has slept beyond the record.
+    added: u64,
 }
 
 impl Timing {
@@ -119,6 +125,21 @@ impl Timing {
             }
             _ => {}
         }
+    }
+
+    /// The recorded build sent this request `at` microseconds into the session.
+    pub fn send(&mut self, request: u32, at: u64) {
+        let then = at.saturating_sub(self.began).saturating_mul(1000);
+        self.lags.insert(request, self.monotonic.now.unwrap_or_default().saturating_sub(then));
+    }
+
+    fn lag(&self, wait: &Wait) -> u64 {
+        let (Wait::Response(request) | Wait::Receive(request)) = wait else { return 0 };
+        self.lags.get(request).copied().unwrap_or_default()
+    }
+
+    pub fn added_milliseconds(&self) -> u64 {
+        self.added / MILLISECOND
     }
 
     /// Time has reached this step.
@@ -178,11 +199,14 @@ impl Timing {
     fn poll(&mut self, waits: &[Wait], block: bool, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
         let first_arrival =
             waits.iter().filter_map(|wait| Some(self.next_arrival(wait)?.step)).min().unwrap_or(u64::MAX);
-        let is_due = |race: &mut Race| race.step < next_deed.min(first_arrival) && race.decides(waits);
+        let lag = waits.iter().map(|wait| self.lag(wait)).max().unwrap_or_default();
+        let is_due = |race: &mut Race| race.step < next_deed.min(first_arrival) && race.decides(waits, lag);
+        let mut recorded_end = 0;
         let answer = match self.races.pop_front_if(is_due) {
             Some(race) if block && race.answer.is_ok() && race.answer.numbers.is_empty() => self.decide(waits, block),
             Some(race) => {
                 self.pass(race.step);
+                recorded_end = race.ended;
                 Some(journal.read_answer(&race.answer)?)
             }
             None => self.decide(waits, block),
@@ -191,7 +215,11 @@ impl Timing {
             answer.iter().flat_map(|answer| &answer.numbers).filter_map(|position| waits.get(*position as usize))
         {
             match wait {
-                Wait::Until(when) => self.monotonic.advance(*when),
+                Wait::Until(when) => {
+                    let since = self.monotonic.now.unwrap_or_default().max(recorded_end);
+                    self.added = self.added.saturating_add(when.saturating_sub(since));
+                    self.monotonic.advance(*when);
+                }
                 request => {
                     self.promised = self.promised.max(self.next_arrival(request).map_or(0, |arrival| arrival.step))
                 }
@@ -208,9 +236,9 @@ impl Timing {
         let until = if block && !has_requests && first_timer < u64::MAX { now.max(first_timer) } else { now };
         let is_ready = |wait: &Wait| match wait {
             Wait::Until(when) => *when <= until,
-            request => self
-                .next_arrival(request)
-                .is_some_and(|arrival| arrival.step <= self.promised || arrival.seen <= first_timer),
+            request => self.next_arrival(request).is_some_and(|arrival| {
+                arrival.step <= self.promised || arrival.seen.saturating_add(self.lag(request)) <= first_timer
+            }),
         };
         let ready: Vec<_> = (0..).zip(waits).filter(|(_, wait)| is_ready(wait)).map(|(position, _)| position).collect();
         (!block || !ready.is_empty()).then(|| Answer::numbers(ready))
