@@ -180,7 +180,7 @@ fn a_session_that_cannot_be_followed_to_its_end_never_goes_live_and_its_stump_ca
 #[test]
 fn no_parallel_call_goes_live_while_another_may_still_diverge() {
     let (lab, server) = crashed("[tools.idle]\ncomponent = './probe.wasm'\nGRANT", |post| {
-        let idle = json!([{"op": "sleep", "ms": 1500}, post("late")]).to_string();
+        let idle = json!([{"op": "sleep", "ms": 500}, post("late")]).to_string();
         json!([{"name": "idle__run", "arguments": {"script": idle}}, probe_call(json!([post("hang")]))])
     });
     let slow_to_diverge =
