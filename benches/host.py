@@ -29,21 +29,23 @@ def probe(bench: Bench, script: Script, journal: str = "last.vbj") -> Usage:
     return bench.measure([bench.verbatim, "call", "spec.toml", "probe.run", arguments, "-o", journal])
 
 
-def bare(bench: Bench, script: Script) -> float:
-    return median_of(5, lambda: float(bench.measure([bench.example("bare_call"), PROBE, json.dumps(script)]).stdout))
-
-
 def compute(bench: Bench) -> Iterator[Row]:
+    """The runs take turns and the fastest of each counts, since a shared machine's speed drifts by more than the target."""
     script: Script = [{"op": "compute", "count": bench.scaled(500_000_000)}]
-    baseline = bare(bench, script)
-    ours = median_of(5, lambda: probe(bench, script).seconds)
-    basis = f"1.05× bare wasmtime with the same settings ({baseline:.3g} s)"
-    yield Row("a compute-bound `call`, process start included", ours, "s", at_most=1.05 * baseline, basis=basis)
-
-    probe(bench, [*script, {"op": "sleep", "ms": 2000}])
-    ours = median_of(5, lambda: bench.measure([bench.verbatim, "replay", "last.vbj"]).seconds)
+    probe(bench, [*script, {"op": "sleep", "ms": 2000}], "waiting.vbj")
+    runs = [
+        (
+            float(bench.measure([bench.example("bare_call"), PROBE, json.dumps(script)]).stdout),
+            probe(bench, script).seconds,
+            bench.measure([bench.verbatim, "replay", "waiting.vbj"]).seconds,
+        )
+        for _ in range(9 if bench.scale <= 1 else 5)
+    ]
+    bare, called, replayed = map(min, zip(*runs, strict=True))
+    basis = f"1.05× bare wasmtime with the same settings ({bare:.3g} s)"
+    yield Row("a compute-bound `call`, process start included", called, "s", at_most=1.05 * bare, basis=basis)
     basis = "1.2× the same compute on bare wasmtime"
-    yield Row("`replay` of that call and a wait of 2 s", ours, "s", at_most=1.2 * baseline, basis=basis)
+    yield Row("`replay` of that call and a wait of 2 s", replayed, "s", at_most=1.2 * bare, basis=basis)
 
 
 def batch(bench: Bench) -> Iterator[Row]:

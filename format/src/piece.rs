@@ -17,7 +17,7 @@ const PADDED: u8 = 2;
 
 thread_local! {
     static THOROUGH: RefCell<Compressor<'static>> = compressor(&[CParameter::CompressionLevel(1)]);
-    static QUICK: RefCell<Compressor<'static>> = compressor(&[CParameter::CompressionLevel(-1), CParameter::MinMatch(4)]);
+    static QUICK: RefCell<Compressor<'static>> = compressor(&[CParameter::CompressionLevel(-1), CParameter::MinMatch(5)]);
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
     static SALTS: RefCell<Vec<u8>> = RefCell::default();
 }

@@ -62,10 +62,11 @@ impl Exchange {
         scrubber: &Scrubber,
     ) -> Result<Self, WriteError> {
         let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let call = Call::new(Op::Exchange)
-            .target(scrubber.scrub(format!("{} {}", request.method, request.url).as_bytes()))
-            .detail(scrubber.scrub(&encode_headers(headers.filter(|(name, _)| is_kept(name)))))
-            .data(scrubber.scrub(&request.body));
+        let (target, headers) =
+            (format!("{} {}", request.method, request.url), encode_headers(headers.filter(|(name, _)| is_kept(name))));
+        let [target, detail, data] =
+            [target.as_bytes(), &headers, &request.body].map(|part| scrubber.scrub_if_needed(part));
+        let call = Call { op: Op::Exchange, target, detail, data };
         let step = writer.begin(parent, component, &call)?;
         commit(writer).await?;
         let (writer, stream) = (writer.clone(), scrubber.stream());

@@ -1,5 +1,6 @@
 //! Takes the values of secrets out of bytes before a component or the journal sees them.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -49,6 +50,11 @@ impl Scrubber {
         let mut scrubbed = stream.push(bytes);
         scrubbed.extend(stream.finish());
         scrubbed
+    }
+
+    /// Copies nothing unless there is a secret.
+    pub fn scrub_if_needed<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.touches(bytes, 0..bytes.len()) { self.scrub(bytes).into() } else { bytes.into() }
     }
 
     pub fn scrub_text(&self, text: &str) -> String {

@@ -31,16 +31,31 @@ pub struct Outline {
     pub is_proven: bool,
 }
 
+/// Microseconds in six bytes, which last for eight years. The records have the exact value of any later time.
+#[derive(Clone, Copy, Default)]
+struct Time([u16; 3]);
+
+impl Time {
+    fn new(at: u64) -> Self {
+        Self([0, 16, 32].map(|shift| (at.min((1 << 48) - 1) >> shift) as u16))
+    }
+
+    fn get(self) -> u64 {
+        self.0.iter().rfold(0, |at, part| at << 16 | u64::from(*part))
+    }
+}
+
 /// Step numbers and positions in `additions` count from 1, with 0 for none.
 struct Entry {
-    began: u64,
-    ended: u64,
+    began: Time,
+    ended: Time,
     intent_frame: u32,
     last_addition: u32,
     parent: u32,
     last_child: u32,
     previous_sibling: u32,
-    component: u32,
+    /// From 0, so that the last of [`MAX_COMPONENTS`](crate::frame::MAX_COMPONENTS) fits.
+    component: u16,
     kind: Kind,
     status: Option<Status>,
     is_executed: bool,
@@ -101,14 +116,14 @@ impl Index {
                     if parent == 0 { &mut self.last_root } else { &mut self.steps[parent as usize - 1].last_child };
                 let previous_sibling = std::mem::replace(last, intent.step as u32);
                 self.steps.push(Entry {
-                    began: intent.at,
-                    ended: 0,
+                    began: Time::new(intent.at),
+                    ended: Time::default(),
                     intent_frame: frame,
                     last_addition: 0,
                     parent,
                     last_child: 0,
                     previous_sibling,
-                    component: intent.component,
+                    component: (intent.component - 1) as u16,
                     kind: intent.call.op.kind(),
                     status: None,
                     is_executed: false,
@@ -121,7 +136,7 @@ impl Index {
             }
             Record::Outcome(outcome) => {
                 let entry = self.add_to(outcome.step, frame);
-                entry.ended = outcome.at;
+                entry.ended = Time::new(outcome.at);
                 entry.status = Some(outcome.answer.status);
                 entry.is_executed = outcome.answer.fuel.is_some();
             }
@@ -167,11 +182,11 @@ impl Index {
         Some(Outline {
             step,
             parent: (entry.parent > 0).then_some(entry.parent.into()),
-            component: entry.component,
+            component: u32::from(entry.component) + 1,
             kind: entry.kind,
             status: entry.status,
-            began: entry.began,
-            ended: entry.status.map(|_| entry.ended),
+            began: entry.began.get(),
+            ended: entry.status.map(|_| entry.ended.get()),
             has_children: entry.last_child > 0,
             is_executed: entry.is_executed,
             is_routine: entry.is_routine,

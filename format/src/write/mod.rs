@@ -171,13 +171,13 @@ impl Writer {
     }
 
     /// Records an intent and gives its step number. It is durable only after [`Self::commit`].
-    pub fn begin(&self, parent: Option<u64>, component: u32, call: &Call) -> Result<u64, WriteError> {
+    pub fn begin(&self, parent: Option<u64>, component: u32, call: &Call<impl AsRef<[u8]>>) -> Result<u64, WriteError> {
         let store = if call.op == Op::Exchange { Self::store_label } else { Self::store };
         let call = Call {
             op: call.op.clone(),
-            target: store(self, &call.target, Layout::Fine)?,
-            detail: store(self, &call.detail, Layout::of_detail(&call.op))?,
-            data: self.store(&call.data, Layout::of_request(&call.op))?,
+            target: store(self, call.target.as_ref(), Layout::Fine)?,
+            detail: store(self, call.detail.as_ref(), Layout::of_detail(&call.op))?,
+            data: self.store(call.data.as_ref(), Layout::of_request(&call.op))?,
         };
         self.begin_stored(parent, component, call, false)
     }

@@ -82,10 +82,11 @@ impl Recent {
         for stretch in &mut stretches {
             stretch.source.get_or_insert(body.start + stretch.offset as u64);
         }
-        if let Some(index) = supersedes {
-            self.bodies.remove(index);
-        }
-        self.bodies.push_front(Remembered { bytes: bytes.to_vec(), start: body.start, depth, stretches });
+        // Fresh memory for each turn's whole history would cost more than all the rest.
+        let mut kept = supersedes.and_then(|index| self.bodies.remove(index)).map(|old| old.bytes).unwrap_or_default();
+        kept.clear();
+        kept.extend_from_slice(bytes);
+        self.bodies.push_front(Remembered { bytes: kept, start: body.start, depth, stretches });
         self.bodies.truncate(MAX_REMEMBERED);
         while self.bodies.len() > 2
             && self.bodies.iter().map(|body| body.bytes.len()).sum::<usize>() > MAX_REMEMBERED_BYTES

@@ -162,7 +162,8 @@ pub(crate) fn exit_answer(status: u8) -> Answer {
 
 /// Does not wait for work that is left over, such as a read of standard input, which cannot be cancelled.
 pub fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // Handing a call from one worker to another adds more delay than the work itself.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let value = runtime.block_on(work);
     runtime.shutdown_background();
     Ok(value)

@@ -3,7 +3,7 @@
 //! Short windows of every request are indexed first, up to a fixed number, and whatever is read then streams past
 //! that index. So reads of any size are searched in full; only large requests are sampled.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use base64::Engine;
@@ -17,25 +17,21 @@ use super::Progress;
 use super::case::{Effect, shown};
 use super::report::{Encoding, Flow, FlowEnd};
 use super::tally::MAX_TARGET;
+use super::windows::{Sighting, Windows};
 
 const WINDOW: usize = 16;
 /// Enough for what looks like a token or password, which seldom matches by chance.
 const TOKEN_WINDOW: usize = 10;
 const TOKEN_MASK: u128 = (1 << (8 * TOKEN_WINDOW)) - 1;
 const MAX_WINDOWS: usize = 200_000;
-const MAX_REQUESTS_A_WINDOW: usize = 16;
 const MAX_FLOWS: usize = 1000;
 const SLICE: u64 = 1 << 20;
-const FILTER_BITS: u32 = 23;
 /// These say nothing about what was read.
 const ROUTINE_HEADERS: [&str; 5] = ["accept", "accept-encoding", "content-length", "content-type", "user-agent"];
 
 #[derive(Default)]
 pub(super) struct Flows {
-    /// The steps of the requests that hold each window.
-    windows: HashMap<u128, Vec<(u64, Encoding)>>,
-    /// Turns nearly every window away before the map is asked.
-    filter: Vec<u64>,
+    windows: Windows,
     last_request: u64,
     /// The end of the last read, with its instance and handle, since a file comes in several reads.
     carried: (Option<(Option<u64>, u32)>, u128),
@@ -48,41 +44,21 @@ impl Flows {
     pub fn of_requests(journal: &Journal, steps: u64, progress: Progress) -> ControlFlow<(), Self> {
         let is_request =
             |step: &u64| journal.outline(*step).is_some_and(|step| matches!(step.kind, Kind::Http | Kind::Dns));
-        let requests: Vec<_> = (1..=steps).filter(is_request).collect();
-        let mut flows = Self { filter: vec![0; 1 << (FILTER_BITS - 6)], ..Self::default() };
+        let requests = || (1..=steps).filter(is_request);
+        let (mut sightings, mut last_request) = (Vec::new(), 0);
         // A request's head and its body each have a share, so that a large body cannot hide a URL.
-        let share = (MAX_WINDOWS / 2 / requests.len().max(1)).max(4);
-        for step in requests.into_iter().filter_map(|step| journal.step(step).ok()) {
+        let share = (MAX_WINDOWS / 2 / requests().count().max(1)).max(1);
+        for step in requests().filter_map(|step| journal.step(step).ok()) {
             progress(0, steps)?;
             let (number, body) = (step.intent.step, step.intent.call.data);
-            flows.last_request = number;
-            flows.index(number, &head_of(journal, &step), share);
+            last_request = number;
+            sample(&mut sightings, number, &head_of(journal, &step), share);
             for slice in slices(journal, body) {
                 progress(0, steps)?;
-                flows.index(number, &slice, share.div_ceil(body.span.div_ceil(SLICE) as usize));
+                sample(&mut sightings, number, &slice, share.div_ceil(body.span.div_ceil(SLICE) as usize));
             }
         }
-        ControlFlow::Continue(flows)
-    }
-
-    fn index(&mut self, step: u64, text: &[u8], share: usize) {
-        let forms = forms_of(text);
-        let stride = forms.iter().map(|(_, bytes)| bytes.len()).sum::<usize>().div_ceil(share).max(1);
-        for (encoding, bytes) in &forms {
-            let long = bytes.windows(WINDOW).step_by(stride).filter(|window| is_varied(window));
-            let tokens = bytes.windows(TOKEN_WINDOW).step_by(stride).filter(|window| is_token(window));
-            for window in long.chain(tokens) {
-                let key = window.iter().fold(0, |key, byte| key << 8 | u128::from(*byte));
-                let (word, bit) = filter_place(key);
-                self.filter[word] |= bit;
-                let requests = self.windows.entry(key).or_insert_with(|| Vec::with_capacity(1));
-                if requests.last().is_none_or(|(last, _)| *last != step) {
-                    // The latest request stays, since it is the one that most reads come before.
-                    requests.truncate(MAX_REQUESTS_A_WINDOW - 1);
-                    requests.push((step, *encoding));
-                }
-            }
-        }
+        ControlFlow::Continue(Self { windows: Windows::of(sightings), last_request, ..Self::default() })
     }
 
     /// Looks for what a step read in the requests after it.
@@ -101,14 +77,10 @@ impl Flows {
             for byte in slice {
                 window = window << 8 | u128::from(byte);
                 for key in [window, window & TOKEN_MASK] {
-                    let (word, bit) = filter_place(key);
-                    if self.filter[word] & bit == 0 {
-                        continue;
-                    }
-                    for (request, encoding) in self.windows.get(&key).into_iter().flatten() {
-                        let known = requests.entry(*request).or_insert(*encoding);
-                        *known = (*known).max(*encoding);
-                    }
+                    self.windows.requests(key, |request, encoding| {
+                        let known = requests.entry(request).or_insert(encoding);
+                        *known = (*known).max(encoding);
+                    });
                 }
             }
         }
@@ -158,10 +130,16 @@ fn slices(journal: &Journal, body: Body) -> impl Iterator<Item = Vec<u8>> {
     (0..body.span).step_by(SLICE as usize).filter_map(move |offset| journal.read_window(body, offset, SLICE).ok())
 }
 
-fn filter_place(key: u128) -> (usize, u64) {
-    let folded = (key as u64) ^ ((key >> 64) as u64).wrapping_mul(0xff51_afd7_ed55_8ccd);
-    let position = folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS);
-    ((position >> 6) as usize, 1 << (position & 63))
+/// Takes about `share` windows, evenly from each form of the text.
+fn sample(sightings: &mut Vec<Sighting>, step: u64, text: &[u8], share: usize) {
+    let forms = forms_of(text);
+    let stride = forms.iter().map(|(_, bytes)| bytes.len()).sum::<usize>().div_ceil(share).max(1);
+    for (encoding, bytes) in &forms {
+        let long = bytes.windows(WINDOW).step_by(stride).filter(|window| is_varied(window));
+        let tokens = bytes.windows(TOKEN_WINDOW).step_by(stride).filter(|window| is_token(window));
+        let keys = long.chain(tokens).map(|window| window.iter().fold(0, |key, byte| key << 8 | u128::from(*byte)));
+        sightings.extend(keys.map(|key| Sighting::new(key, step, *encoding)));
+    }
 }
 
 /// Rules out padding, indentation and ruled lines.

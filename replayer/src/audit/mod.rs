@@ -21,6 +21,7 @@ mod suggest;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::ops::ControlFlow;
 

@@ -53,17 +53,17 @@ fn quiet(op: &str) -> Value {
 #[test]
 fn harmless_rebuilds_match() {
     let bench = Bench::new();
-    let changes: [&dyn Fn(&mut Vec<Value>); 4] = [
-        &|script| {
+    let changes: [fn(&mut Vec<Value>); 4] = [
+        |script| {
             let noise = ["wall-clock", "monotonic-clock", "stderr", "environment", "sleep", "busy-wait"].map(quiet);
             [CLOCK, WRITE, READ].into_iter().for_each(|at| drop(script.splice(at..at, noise.clone())));
         },
-        &|script| [READ, GET, WRITE, POST].into_iter().for_each(|at| script[at]["chunk"] = 777.into()),
-        &|script| {
+        |script| [READ, GET, WRITE, POST].into_iter().for_each(|at| script[at]["chunk"] = 777.into()),
+        |script| {
             [READ, GET, WRITE].into_iter().for_each(|at| script[at]["chunk"] = 100_000.into());
             [GET, POST].into_iter().for_each(|at| script[at]["blocking"] = false.into());
         },
-        &|script| {
+        |script| {
             script[READ]["op"] = "read".into();
             script.insert(
                 READ,
