@@ -44,6 +44,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let mut spec = arguments.session.load_spec(&arguments.spec)?.without_harness();
     let (component, label) = arguments.function.split_once('.').unwrap_or((&arguments.function, ""));
     let names: Vec<_> = spec.tools.iter().map(|tool| tool.name.clone()).collect();
+    ensure!(!names.is_empty(), "the spec has no tool; add a [tools.{component}] table");
     spec.tools.retain(|tool| tool.name == component);
     ensure!(!spec.tools.is_empty(), "the spec has no tool `{component}`; it has: {}", names.join(", "));
     let prepared = arguments.session.prepare(spec)?;

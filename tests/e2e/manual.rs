@@ -47,6 +47,7 @@ fn every_command_in_a_console_block_parses() {
     let world = World::new();
     for (_, page) in pages() {
         for block in blocks(&page, "console").map(|block| block.replace("\\\n", " ")) {
+            assert!(block.starts_with("$ "), "{block}");
             let lines = block.lines().filter_map(|line| line.strip_prefix("$ "));
             lines
                 .filter(|line| line.starts_with("verbatim ") && !line.contains('$'))

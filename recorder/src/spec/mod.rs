@@ -115,7 +115,11 @@ impl Spec {
 }
 
 fn mistake(text: &str, offset: usize, problem: &str) -> anyhow::Error {
-    anyhow!("line {}: {problem}", text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1)
+    let before = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    let is_pasted = text.lines().nth(before).is_some_and(|line| line.contains(['\u{a0}', '“', '”', '‘', '’']));
+    let hint =
+        if is_pasted { "; the line has a no-break space or a curly quote, as pasted text often does" } else { "" };
+    anyhow!("line {}: {problem}{hint}", before + 1)
 }
 
 struct Reader<'a> {

@@ -116,3 +116,14 @@ fn a_spec_as_an_editor_saves_it_works_from_any_folder() {
         lab.record(&["call", "à côté/spec.toml", "files.read", &json!({"path": "/notes/a.txt"}).to_string()]);
     assert_eq!(recorded.output.exits(0).stdout, "trouvé\n");
 }
+
+#[test]
+fn what_pasting_leaves_behind_is_named() {
+    for line in ["stores =\u{a0}['s']", "stores = [“s”]"] {
+        Lab::new(line)
+            .run(&["call", "spec.toml", "probe.run"])
+            .exits(2)
+            .says("line 5")
+            .says("no-break space or a curly quote");
+    }
+}
