@@ -13,10 +13,27 @@ use verbatim_format::frame::MAGIC;
 use verbatim_format::ledger::{Checkpoint, LedgerError};
 use verbatim_format::redact::{self, Spot};
 use verbatim_format::text::{count, inert_line};
+use verbatim_format::view::Filter;
 use verbatim_format::{Home, Journal, KeyError, PublicKey, Trust, WitnessKey, key_lines};
 
 use crate::exit::Exit;
 use crate::output;
+
+#[derive(clap::Args)]
+pub struct FilterArguments {
+    /// Text or terms, all of which must hold for one step
+    #[arg(allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// Terms that were not quoted as one argument. Apart, so that a flag after them is still a flag.
+    #[arg(hide = true)]
+    more: Vec<String>,
+}
+
+impl FilterArguments {
+    pub fn parse(&self) -> Result<Filter> {
+        Ok(Filter::parse(&self.filter.iter().chain(&self.more).cloned().collect::<Vec<_>>().join(" "))?)
+    }
+}
 
 #[derive(clap::Args)]
 pub struct TrustArguments {
@@ -88,6 +105,11 @@ fn read_all_keys<K: FromStr<Err = KeyError> + Clone>(given: &[String]) -> Result
 /// `given` is a key, or a file with one key a line.
 pub fn read_keys<K: FromStr<Err = KeyError>>(given: &str) -> Result<Vec<K>> {
     if !Path::new(given).exists() {
+        // A key has a `+`, and is not shown, since it might be a private one.
+        ensure!(
+            given.contains('+'),
+            "there is no file {given}; name a file of keys, or give a key as `verbatim key show` prints it"
+        );
         return Ok(vec![given.trim().parse().context("the key is not a file, and cannot be used as a key")?]);
     }
     let keys = key_lines(&read_small(given.as_ref())?)
@@ -253,5 +275,9 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
     let is_journal =
         path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC;
     ensure!(!is_journal, "{} is a journal, and a journal is never overwritten; name another file", path.display());
+    let home = Home::from_environment()?;
+    let mut own = home.key_files().into_iter().chain([home.root().into()]).filter_map(|own| own.canonicalize().ok());
+    let is_own = path.canonicalize().is_ok_and(|real| own.any(|own| real.starts_with(own)));
+    ensure!(!is_own, "{} is the signing key or part of Verbatim's home; name another file", path.display());
     Ok(())
 }

@@ -6,6 +6,8 @@ mod exit;
 mod journals;
 mod output;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 

@@ -84,7 +84,7 @@ fn read_everything(journal: &Journal) {
         check(matcher.matches(&mut view, &outline));
     }
     check(view.summary());
-    check(journal.signed_prefix(1));
+    check(journal.signed_prefix(1, 1));
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -93,7 +93,9 @@ impl Engine {
             return Ok(component);
         }
         let _progress = (self.on_compile)(name);
-        let component = Component::from_binary(engine, code).map_err(plain).context("it is not a valid component")?;
+        let component = Component::from_binary(engine, code)
+            .map_err(plain)
+            .context("it is not a valid component, or it uses a feature that Verbatim does not support")?;
         if let (Some(path), Ok(compiled)) = (cached, component.serialize()) {
             let _ = os::replace(&path, &compiled);
         }

@@ -50,9 +50,10 @@ pub async fn cosign(
         let (status, answer) = answer.map_err(|_| NetError::new("timeout", "it gave no answer in 30 seconds"))??;
         old = match (status, answer.trim().parse()) {
             (200, _) => return checkpoint.add_cosignature(key, &answer).map_err(WitnessError::Answer),
-            (409, Ok(seen)) => seen,
+            (409, Ok(seen)) if seen != old => seen,
             (403 | 404, _) => return Err(WitnessError::Stranger { status, origin: checkpoint.origin.clone() }),
-            (422, _) if old > 0 => {
+            // Two roots for one size are a 409; a proof that does not fit is a 422.
+            (409, Ok(_)) | (422, _) if old > 0 => {
                 let cause = format!("the witness has cosigned another history for the ledger's first {old} entries");
                 return Err(LedgerError::Conflict(cause).into());
             }

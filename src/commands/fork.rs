@@ -18,7 +18,7 @@ use crate::{journals, output};
 /// Steps before STEP are answered from the journal, and no effect of theirs is made again. The code, the model and
 /// the grants come from SPEC alone. The user's later messages are sent again.
 #[derive(clap::Args)]
-#[command(after_help = "Example: verbatim fork incident.vbj --at 12 --spec verbatim.toml --result 'No such file'")]
+#[command(after_help = "Example: verbatim fork run.vbj --at 12 --spec verbatim.toml --result 'No such file'")]
 pub struct Arguments {
     journal: PathBuf,
     /// The first step that is live

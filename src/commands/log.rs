@@ -3,12 +3,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use verbatim_format::text::{count, inert, inert_json, inert_line};
-use verbatim_format::view::{self, Content, Description, Filter, Matcher, Time, Tree, View};
+use verbatim_format::view::{self, Content, Description, Matcher, Time, Tree, View};
 use verbatim_format::{Home, Kind, Origin, Report, Status, Verdict};
 
 use super::verify;
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
+use crate::journals::{self, FilterArguments, TrustArguments};
 use crate::output;
 
 const LETTERS: usize = 100;
@@ -29,9 +29,8 @@ Example: verbatim log last 'kind:http,file -outcome:ok'")]
 pub struct Arguments {
     #[arg(value_name = "JOURNAL")]
     journal: PathBuf,
-    /// Show only the steps that match
-    #[arg(allow_hyphen_values = true)]
-    filter: Option<String>,
+    #[command(flatten)]
+    filter: FilterArguments,
     /// Also show routine steps, such as clock readings and polls. JSON always has them
     #[arg(long)]
     all: bool,
@@ -46,7 +45,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let filter = Filter::parse(arguments.filter.as_deref().unwrap_or_default())?;
+    let filter = arguments.filter.parse()?;
     let home = Home::from_environment()?;
     let (trust, path) = (arguments.trust.trust(&home)?, home.find_journal(&arguments.journal)?);
     let journal = journals::load(&path)?;

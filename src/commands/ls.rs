@@ -8,6 +8,7 @@ use verbatim_format::view::{self, Filter, Summary};
 use verbatim_format::{EndReason, Home};
 
 use crate::exit::Exit;
+use crate::journals::FilterArguments;
 use crate::output;
 
 const USUAL_ROWS: usize = 20;
@@ -20,9 +21,8 @@ The filter is that of `verbatim log`. A session is listed if one of its steps ma
 
 Example: verbatim ls 'since:2d outcome:denied'")]
 pub struct Arguments {
-    /// List only the sessions that match
-    #[arg(allow_hyphen_values = true)]
-    filter: Option<String>,
+    #[command(flatten)]
+    filter: FilterArguments,
     /// List at most this many [default: 20, or all with --json]
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<usize>,
@@ -35,7 +35,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let filter = Filter::parse(arguments.filter.as_deref().unwrap_or_default())?;
+    let filter = arguments.filter.parse()?;
     let Listing { mut sessions, .. } = list(&Home::from_environment()?, &filter, Source::Catalogue)?;
     let limit = arguments.limit.unwrap_or(if arguments.all || arguments.json { usize::MAX } else { USUAL_ROWS });
     if !catalogue::is_about_sessions(&filter) {

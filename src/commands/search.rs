@@ -10,7 +10,7 @@ use verbatim_format::{Home, SessionId, Trust, Verdict};
 
 use super::{log, ls};
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
+use crate::journals::{self, FilterArguments, TrustArguments};
 use crate::output;
 
 /// An agent resends its history, so one phrase can be in every later step.
@@ -24,9 +24,8 @@ Exit status: 0 found; 1 nothing found; 3 nothing found, but a journal could not 
 
 Example: verbatim search 'host:example.com outcome:denied'")]
 pub struct Arguments {
-    /// Text or terms, all of which must hold for one step
-    #[arg(allow_hyphen_values = true)]
-    filter: String,
+    #[command(flatten)]
+    filter: FilterArguments,
     /// Read every journal, instead of trusting the catalogue to say which cannot match
     #[arg(long)]
     verify: bool,
@@ -50,7 +49,7 @@ struct Hit<'a> {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let filter = Filter::parse(&arguments.filter)?;
+    let filter = arguments.filter.parse()?;
     ensure!(!filter.is_empty(), "give something to search for, such as a word or host:example.com");
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;

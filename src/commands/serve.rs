@@ -13,7 +13,7 @@ use crate::sessions::SessionArguments;
 /// Inside `verbatim record` it writes to that journal; inside `verbatim replay` it answers from the journal and runs
 /// no component.
 #[derive(clap::Args)]
-#[command(after_help = "Example: verbatim serve /work/agent.toml --approve files:write")]
+#[command(after_help = "Example: verbatim serve /srv/agent.toml --approve files:write")]
 pub struct Arguments {
     /// The spec. It needs no [model]
     spec: PathBuf,

@@ -175,3 +175,11 @@ fn what_is_erased_cannot_be_said_not_to_match() {
     std::fs::rename(world.path("copy.vbj"), world.path("gamma.vbj")).unwrap();
     world.run(&["search", "host:absent.example"]).exits(3).says("part of it is erased");
 }
+
+#[test]
+fn terms_need_not_be_quoted_as_one() {
+    let (world, _) = three_sessions();
+    for command in ["ls", "search"] {
+        assert_eq!(names(world.run(&[command, "kind:http", "outcome:denied", "--json"]).exits(0).json_lines()), "beta");
+    }
+}

@@ -198,6 +198,7 @@ fn a_witness_is_believed_only_with_a_good_cosignature() {
     ask(&[(404, "")]).exits(2).says("does not know this ledger");
     ask(&[(409, "3\n")]).exits(1).says("has seen 3 entries");
     ask(&[(409, "1\n"), (422, "")]).exits(1).says("another history");
+    ask(&[(409, "2\n"), (409, "2\n")]).exits(1).says("another history");
     assert!(!world.run(&["ledger", "checkpoint"]).exits(0).stdout.contains("witness.example"));
 }
 

@@ -84,6 +84,8 @@ impl Failure {
         let advice = match cause {
             Cause::Down => "; the storage does not answer, so check AWS_ENDPOINT_URL and run this again",
             Cause::Forbidden => "; check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they are allowed",
+            _ if root.contains("NoSuchBucket") => "; create the bucket, or correct its name",
+            _ if root.contains("region") || root.contains("PermanentRedirect") => "; set AWS_REGION to the bucket's",
             Cause::Missing | Cause::Taken | Cause::Other => "",
         };
         Self { cause, message: format!("{what}: {}{advice}", root.trim_end_matches(':')) }

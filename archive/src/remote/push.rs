@@ -91,7 +91,10 @@ impl Pusher<'_> {
             is_new = self.bucket.upload(&key, path, &notes)?;
             stored = self.bucket.find(&key)?;
         }
-        let stored = stored.with_context(|| format!("the storage took {url}, and does not have it"))?;
+        let stored = stored.with_context(|| match is_new {
+            true => format!("the storage took {url}, and does not have it"),
+            false => format!("someone else was writing {url} at the same time; run this again"),
+        })?;
         let outcome = match (self.receipts.are_equal(self.bucket, &stored, path)?, is_new) {
             (true, true) => Outcome::Copied,
             (true, false) => Outcome::Present,

@@ -97,7 +97,9 @@ impl<R: Read + Seek> Scanner<R> {
             self.checker.skip_magic();
         } else if !MAGIC.starts_with(&self.buffer) {
             let is_torn = self.buffer.iter().zip(MAGIC).all(|(found, expected)| *found == 0 || *found == expected);
-            self.checker.stop(ProblemKind::Magic, "it does not begin as a Verbatim journal does");
+            let cause = "it does not begin as a Verbatim journal does; it may be another kind of file, a Git LFS \
+                         pointer, or a journal whose line ends were converted";
+            self.checker.stop(ProblemKind::Magic, cause);
             if !is_torn {
                 self.checker.condemn();
             }

@@ -60,6 +60,8 @@ pub struct Finding {
 #[derive(Clone, Debug, Serialize)]
 pub struct Survey {
     pub verdict: SurveyVerdict,
+    /// Elsewhere in reports, `origin` is how a session was recorded.
+    #[serde(rename = "name")]
     pub origin: Option<String>,
     pub entries: u64,
     /// The entries that the given checkpoint covers.

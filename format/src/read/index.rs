@@ -163,12 +163,6 @@ impl Index {
         self.addition(entry.last_addition).map_or(entry.intent_frame, |addition| addition.frame).into()
     }
 
-    /// The last frame of the steps up to `step`, leaving out those that were still under way when the next began.
-    pub fn last_frame_through(&self, step: u64) -> u64 {
-        let own = self.entry(step).map_or(u64::MAX, |entry| self.last_frame(entry));
-        own.max(self.entry(step.saturating_add(1)).map_or(0, |next| u64::from(next.intent_frame) - 1))
-    }
-
     pub fn end(&self) -> u64 {
         self.pages.last().map_or(0, |page| page.offset + page.length as u64)
     }

@@ -241,14 +241,8 @@ impl Journal {
         Ok(())
     }
 
-    /// What a fork carries that inherits all of `step` and of every earlier step.
-    pub fn signed_prefix(&self, step: u64) -> Result<(Parent, Vec<u8>), ReadError> {
-        let frame = self.index.read().unwrap().last_frame_through(step);
-        self.signed_prefix_through(frame, step)
-    }
-
     /// The frames up to the first checkpoint that covers `frame`, and the notes for what is erased in them.
-    pub fn signed_prefix_through(&self, frame: u64, step: u64) -> Result<(Parent, Vec<u8>), ReadError> {
+    pub fn signed_prefix(&self, frame: u64, step: u64) -> Result<(Parent, Vec<u8>), ReadError> {
         let findings = self.findings.read().unwrap().clone();
         let start = findings.start.filter(|_| findings.proven.frame > 0);
         let start = start.ok_or_else(|| ReadError::Malformed("nothing in it is signed".into()))?;

@@ -22,6 +22,8 @@ pub struct EventSplitter {
     has_data: bool,
     after_carriage_return: bool,
     past_first_line: bool,
+    /// The milliseconds that the server last asked a client to wait before it connects again.
+    pub retry: Option<u64>,
 }
 
 impl EventSplitter {
@@ -72,6 +74,7 @@ impl EventSplitter {
         match field {
             "event" => self.event.name = value.to_owned(),
             "id" => self.event.id = Some(value.to_owned()),
+            "retry" => self.retry = value.parse().ok().or(self.retry),
             "data" => {
                 if self.has_data {
                     self.event.data.push('\n');

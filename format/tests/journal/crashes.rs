@@ -92,7 +92,7 @@ fn make_calls(writer: &Writer, disk: &SimulatedDisk, rng: &mut Rng) -> Result<()
 }
 
 fn opening(parent: Option<&Journal>) -> Opening {
-    let parent = parent.map(|parent| parent.signed_prefix(u64::MAX).unwrap());
+    let parent = parent.map(|parent| parent.signed_prefix(u64::MAX, u64::MAX).unwrap());
     Opening { parent, ..Opening::new("crashes", Origin::Confined) }
 }
 

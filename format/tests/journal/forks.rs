@@ -5,7 +5,10 @@ use crate::support::*;
 /// Forks `parent` at its first step, reusing that step's bodies.
 fn fork(scratch: &Scratch, parent: &str, name: &str) -> Vec<u8> {
     let parent = Journal::load(&scratch.path(parent)).unwrap();
-    let opening = Opening { parent: Some(parent.signed_prefix(1).unwrap()), ..Opening::new("fork", Origin::Confined) };
+    let opening = Opening {
+        parent: Some(parent.signed_prefix(parent.frames_of(1)[1], 1).unwrap()),
+        ..Opening::new("fork", Origin::Confined)
+    };
     let writer = scratch.writer(name, opening, key());
     let step = writer.begin_stored(None, 1, parent.step(1).unwrap().intent.call, true).unwrap();
     writer.finish(step, &Answer::ok("no")).unwrap();

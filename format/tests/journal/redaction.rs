@@ -97,7 +97,7 @@ fn text_is_erased_in_a_forks_parent_and_the_copy_can_be_forked() {
     }
     writer.seal(EndReason::Completed).unwrap();
     let fork = |parent: &str, name| {
-        let parent = Some(Journal::load(&scratch.path(parent)).unwrap().signed_prefix(1).unwrap());
+        let parent = Some(Journal::load(&scratch.path(parent)).unwrap().signed_prefix(u64::MAX, 1).unwrap());
         let writer = scratch.writer(name, Opening { parent, ..Opening::new("fork", Origin::Confined) }, key());
         call(&writer, None, Call::new(Op::Tool).target("kept"), "hunter2");
         writer.seal(EndReason::Completed).unwrap();

@@ -1,4 +1,4 @@
-//! When a model call is tried again, by the rules of the providers' own SDKs.
+//! When a model call is tried again, by the rules of OpenAI's SDK.
 
 use std::time::{Duration, SystemTime};
 

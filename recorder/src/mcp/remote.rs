@@ -124,13 +124,15 @@ struct Posted<'a> {
     message: Message<'a>,
     waiting: HashMap<String, &'a str>,
     last_event: Option<String>,
+    /// Before the stream is asked for again.
+    pause: Duration,
 }
 
 impl<'a> Posted<'a> {
     fn new(line: &'a [u8]) -> Self {
         let requests = Message::split(line).0.into_iter().filter(Message::is_request);
         let waiting = requests.filter_map(|one| Some((one.key(Message::ID)?, one.raw(Message::ID)?))).collect();
-        Self { message: Message::new(line), waiting, last_event: None }
+        Self { message: Message::new(line), waiting, last_event: None, pause: RECONNECT }
     }
 }
 
@@ -177,7 +179,7 @@ impl Bridge {
             let Some(last_event) = posted.last_event.clone().filter(|_| !posted.waiting.is_empty()) else {
                 return read;
             };
-            tokio::time::sleep(RECONNECT).await;
+            tokio::time::sleep(posted.pause).await;
             response = self.send(Method::GET, &Message::new(b""), Some(&last_event)).await?;
             ensure!(is_event_stream(&response), "the MCP server broke off its answer, and would not resume it");
         }
@@ -190,7 +192,7 @@ impl Bridge {
             && is_event_stream(&response)
         {
             let _ = self.read_events(response, &mut posted).await;
-            tokio::time::sleep(RECONNECT).await;
+            tokio::time::sleep(posted.pause).await;
         }
     }
 
@@ -208,6 +210,7 @@ impl Bridge {
                     self.deliver(event.data.as_bytes(), posted);
                 }
             }
+            posted.pause = splitter.retry.map_or(posted.pause, |asked| Duration::from_millis(asked).max(RECONNECT));
         }
         Ok(())
     }
@@ -231,6 +234,7 @@ impl Bridge {
             let hint = match status {
                 300..=399 => "; redirects are not followed, so give --url the final address",
                 401 | 403 => "; pass its credential with --header",
+                404 => "; check --url or, if it has answered before, connect again, since it has ended the session",
                 _ => "",
             };
             bail!("the MCP server answered with status {status}{hint}");

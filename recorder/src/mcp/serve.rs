@@ -145,7 +145,9 @@ fn answer(session: &Session, request: &Message, id: &str, caller: Option<Caller>
         |field: &str, value: Value| format!(r#"{{"jsonrpc":"2.0","id":{id},"{field}":{value}}}"#).into_bytes();
     let (method, version) = (request.method().unwrap_or_default(), request.get(Message::VERSION));
     if let Some(requested) = version.filter(|version| !WITHOUT_HANDSHAKE.iter().any(|known| *version == known)) {
-        let supported = [&WITHOUT_HANDSHAKE[..], &WITH_HANDSHAKE].concat();
+        let mut supported = [&WITHOUT_HANDSHAKE[..], &WITH_HANDSHAKE].concat();
+        // An older revision is spoken only after `initialize`.
+        supported.retain(|known| requested != known);
         let data = json!({"requested": requested, "supported": supported});
         return Ok(respond(
             "error",

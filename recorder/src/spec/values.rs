@@ -185,6 +185,9 @@ impl FromStr for LimitChanges {
 
     fn from_str(text: &str) -> Checked<Self> {
         let (name, value) = text.split_once('=').ok_or("write NAME=VALUE, such as memory=2GiB")?;
+        if name == "journal" {
+            return Err("a replay writes no journal; the limits are memory, time, fuel, handles and body".into());
+        }
         let value = value.parse::<i64>().map_or_else(|_| value.into(), toml::Value::Integer);
         let table = toml::Table::from_iter([(name.into(), value)]);
         table.try_into().map_err(|error: toml::de::Error| error.message().into())

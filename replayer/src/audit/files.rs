@@ -205,7 +205,7 @@ fn judge_place(case: &mut Case, action: &FileAction, place: &Place, is_fact: boo
     // To add or remove a name changes the folder that holds it. A link needs the same right at both ends.
     let changes_a_name = matches!(action, MakeFolder | RemoveFolder | Remove | Rename { .. } | Link { .. } | Symlink);
     let judged = if changes_a_name && has_happened { parent(&place.real) } else { &place.real };
-    if has_happened {
+    if has_happened && *action != Sync {
         case.reached(if is_change { Access::Write } else { Access::Read }, &place.real);
     }
     let allowed = match folder_for(&case.grants.folders, judged, is_change) {

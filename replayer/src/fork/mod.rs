@@ -33,7 +33,7 @@ impl Plan {
         opening.settings.extend(foreign.map(|engine| (PARENT_ENGINE.into(), engine.clone())));
         opening.settings.insert(PARENT_DEEDS.into(), self.deeds_to_inherit().to_string());
         let step = self.cut.unwrap_or(self.proven_steps + 1);
-        opening.parent = Some(self.journal.signed_prefix_through(self.last_inherited_frame(), step)?);
+        opening.parent = Some(self.journal.signed_prefix(self.last_inherited_frame(), step)?);
         Ok(opening)
     }
 

@@ -111,6 +111,9 @@ impl Replay<'_> {
         let lineage = |step| std::iter::successors(journal.outline(step), |below| journal.outline(below.parent?));
         let steps = match self.options.step.map(|step| lineage(step).find(is_instance)) {
             Some(Some(instance)) => instance.step..=instance.step,
+            Some(None) if self.options.step.and_then(|step| journal.outline(step)).is_none() => {
+                return self.report.doubt(format!("it has no such step: its steps are 1 to {}", journal.step_count()));
+            }
             Some(None) => return self.report.doubt("that step is not part of a run or tool call"),
             None => 1..=journal.step_count(),
         };

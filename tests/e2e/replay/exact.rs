@@ -183,6 +183,10 @@ fn a_batch_reports_in_order_and_as_junit_and_one_step_can_be_run_alone() {
     lab.write("all/deeper/c.vbj", "");
     let kept = lab.probe(json!([])).journal;
     lab.run(&["replay", "--junit", &kept, "all"]).exits(2).says("a journal is never overwritten");
+    for own in ["key", "ledger/entries"].map(|name| lab.home().root().join(name)) {
+        lab.run(&["replay", "--junit", own.to_str().unwrap(), "all"]).exits(2).says("Verbatim's home");
+    }
+    lab.run(&["replay", "all", "--limit", "journal=1"]).exits(2).says("writes no journal");
     let output = lab.run(&["replay", "all", "--json", "--junit", "replay.xml"]).exits(1);
     assert_eq!(
         output.json_lines().iter().map(|report| &report["verdict"]).collect::<Vec<_>>(),
@@ -199,5 +203,5 @@ fn a_batch_reports_in_order_and_as_junit_and_one_step_can_be_run_alone() {
 
     let step = recorded.step("write", "/x").to_string();
     assert_eq!(lab.run(&["replay", &diverging, "--step", &step, "--json"]).exits(0).json()["executed"], 1);
-    lab.run(&["replay", &diverging, "--step", "999"]).exits(3);
+    lab.run(&["replay", &diverging, "--step", "999"]).exits(3).says("its steps are 1 to");
 }

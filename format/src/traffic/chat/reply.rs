@@ -69,7 +69,7 @@ impl Assembler for Completion {
             Some("content_filter") => StopReason::Refusal,
             _ if !message["refusal"].text().is_empty() => StopReason::Refusal,
             Some("tool_calls" | "function_call") => StopReason::ToolCalls,
-            Some("stop" | "") | None => StopReason::End,
+            Some("stop" | "eos" | "") | None => StopReason::End,
             Some(_) => StopReason::Other,
         };
         let closed = self.finish_reason.is_some() && matches!(stop, StopReason::End | StopReason::ToolCalls);

@@ -73,6 +73,12 @@ fn only_lone_surrogates_are_replaced() {
 }
 
 #[test]
+fn a_servers_wish_for_a_pause_is_kept_even_from_an_event_with_no_data() {
+    let mut splitter = EventSplitter::new();
+    assert_eq!((splitter.push(b"retry: 5000\n\nretry: soon\n\n"), splitter.retry), (Vec::new(), Some(5000)));
+}
+
+#[test]
 fn events_follow_the_standards_framing() {
     let event = |name: &str, data: &str, id: Option<&str>| Event {
         name: name.into(),

@@ -91,9 +91,8 @@ fn why_unfinished(stop: StopReason, text: &str, calls: &[ToolCall]) -> Option<&'
         StopReason::Length if calls.is_empty() => Some("[The reply was cut at the model's token limit.]"),
         StopReason::Length => Some("[The reply was cut at the model's token limit. Its tool calls were not run.]"),
         StopReason::Refusal => Some("[The model refused to answer.]"),
-        StopReason::Other if !calls.is_empty() => {
-            Some("[The model stopped for an unknown reason. Its tool calls were not run.]")
-        }
+        StopReason::Other if calls.is_empty() => Some("[The model stopped before it had finished.]"),
+        StopReason::Other => Some("[The model stopped before it had finished. Its tool calls were not run.]"),
         _ if calls.is_empty() && text.trim().is_empty() => Some("[The model gave an empty reply.]"),
         _ => None,
     }
@@ -153,6 +152,13 @@ mod tests {
         assert_eq!(roles, [Role::System, Role::User, Role::Assistant, Role::User]);
         assert!(matches!(&messages[2].blocks[0], Block::Opaque(text) if text == "thought"));
         assert!(matches!(&messages[3].blocks[1], Block::ToolResult(result) if result.id == "b"));
+    }
+
+    #[test]
+    fn an_unfinished_text_is_not_passed_off_as_an_answer() {
+        for stop in [StopReason::Length, StopReason::Refusal, StopReason::Other] {
+            assert!(play("{}", vec![(stop, vec![Block::Text("So".into())])]).0.unwrap().starts_with("So\n\n[The "));
+        }
     }
 
     #[test]

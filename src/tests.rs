@@ -1,0 +1,43 @@
+//! Commands in the help and the docs that need a terminal, a server or the user's own files. Other tests run their like.
+
+use std::path::Path;
+
+use clap::{Command, CommandFactory};
+
+use crate::Arguments;
+
+/// Gives the number of commands.
+fn assert_all_parse(text: &str) -> usize {
+    let text = text.replace("\\\n", " ");
+    let commands: Vec<_> = text.lines().filter_map(|line| Some(&line[line.find("verbatim ")?..])).collect();
+    for line in &commands {
+        let words = shlex::split(line).unwrap_or_else(|| panic!("{line}"));
+        let own = words.iter().take_while(|word| !["|", ">", "<", "&&", "||", "2>"].contains(&word.as_str()));
+        Arguments::command().try_get_matches_from(own).unwrap_or_else(|error| panic!("{line}\n{error}"));
+    }
+    commands.len()
+}
+
+#[test]
+fn every_command_in_a_console_block_parses() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut parsed = 0;
+    for path in docs.chain([root.join("README.md")]).filter(|path| path.is_file()) {
+        for block in std::fs::read_to_string(path).unwrap().split("```console\n").skip(1) {
+            parsed += assert_all_parse(block.split("```").next().unwrap());
+        }
+    }
+    assert!(parsed > 20, "{parsed}");
+}
+
+#[test]
+fn every_help_has_examples_that_parse() {
+    fn check(command: &Command) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples = help.split_once("Example").or(help.split_once("Start with")).unwrap_or_default().1;
+        assert!(assert_all_parse(examples) > 0, "{} has no example", command.get_name());
+        command.get_subcommands().for_each(check);
+    }
+    check(&Arguments::command());
+}
