@@ -77,30 +77,36 @@ impl Scrubber {
     }
 }
 
-/// Encoders disagree about which signs they escape, and about the case of hex digits, but each is consistent.
+/// Encoders disagree about which signs they escape, and about the case of hex digits.
 fn escaped_spellings(value: &str) -> Vec<String> {
-    /// Any further kinds of sign are taken to be escaped as the last of these is.
-    const MAX_KINDS: usize = 6;
-    let is_sign = |letter: char| !letter.is_ascii_alphanumeric() && !"-._".contains(letter);
-    let kinds: BTreeSet<_> = value.chars().filter(|letter| is_sign(*letter)).collect();
-    let in_json = |letter: char| if matches!(letter, '"' | '\\') { format!("\\{letter}") } else { letter.into() };
-    let mut spellings = Vec::new();
-    for choice in 0..1 << kinds.len().min(MAX_KINDS) {
-        let is_escaped =
-            |letter| is_sign(letter) && choice >> kinds.range(..letter).count().min(MAX_KINDS - 1) & 1 == 1;
-        for case in [str::to_ascii_uppercase, str::to_ascii_lowercase] {
-            let (mut url, mut json) = (String::new(), String::new());
-            for letter in value.chars() {
-                if is_escaped(letter) {
-                    url.extend(letter.to_string().bytes().map(|byte| case(&format!("%{byte:02x}"))));
-                    let units = letter.encode_utf16(&mut [0; 2]).to_vec();
-                    json.extend(units.iter().map(|unit| format!("\\u{}", case(&format!("{unit:04x}")))));
-                } else {
-                    url.push(letter);
-                    json += &in_json(letter);
+    /// What each of the common URL encoders leaves alone, besides `-._`.
+    const KEPT_IN_URLS: [&str; 7] = ["", "~", "~/", "*", "~*!'()", "~$&+=:@", "~*!'();,/?:@&=+$#"];
+    /// What each of the common JSON encoders writes as `\u00XX`.
+    const ESCAPED_IN_JSON: [&str; 4] = ["", "<>&", "<>&='", "<>&'+\"`"];
+    let mut spellings = vec![value.to_owned()];
+    for case in [str::to_ascii_uppercase, str::to_ascii_lowercase] {
+        for kept in KEPT_IN_URLS {
+            let spell = |byte: u8| match char::from(byte) {
+                letter if letter.is_ascii_alphanumeric() || "-._".contains(letter) || kept.contains(letter) => {
+                    letter.into()
                 }
-            }
-            spellings.extend([url.replace("%20", "+"), url, json.replace('/', "\\/"), json]);
+                _ => case(&format!("%{byte:02x}")),
+            };
+            let url: String = value.bytes().map(spell).collect();
+            spellings.extend([url.replace("%20", "+"), url]);
+        }
+        for (escaped, is_all_ascii) in ESCAPED_IN_JSON.into_iter().flat_map(|signs| [(signs, false), (signs, true)]) {
+            let spell = |letter: char| match letter {
+                _ if escaped.contains(letter) || is_all_ascii && !letter.is_ascii() => letter
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{}", case(&format!("{unit:04x}"))))
+                    .collect(),
+                '"' | '\\' => format!("\\{letter}"),
+                _ => letter.into(),
+            };
+            let json: String = value.chars().map(spell).collect();
+            spellings.extend([json.replace('/', "\\/"), json]);
         }
     }
     spellings
@@ -197,10 +203,16 @@ mod tests {
 
     #[test]
     fn a_secret_is_found_whichever_signs_are_escaped() {
-        let scrubber = Scrubber::new([("wJalr/K7+bPx z=", "[A]")]);
-        for echo in
-            [r"wJalr/K7+bPx z\u003d", r"wJalr\/K7\u002BbPx z=", "wJalr%2fK7%2bbPx%20z%3d", "wJalr/K7%2BbPx+z%3D"]
-        {
+        let scrubber = Scrubber::new([("wJalr/K7+bPx z=", "[A]"), ("aB3!#$%&(/x~é", "[A]")]);
+        for echo in [
+            r"wJalr/K7+bPx z\u003d",
+            r"wJalr\/K7\u002BbPx z=",
+            "wJalr%2fK7%2bbPx%20z%3d",
+            "wJalr/K7%2BbPx+z%3D",
+            "aB3%21%23%24%25%26%28/x~%C3%A9",
+            "aB3!%23%24%25%26(%2Fx~%C3%A9",
+            r"aB3!#$%&(/x~\u00e9",
+        ] {
             assert_eq!(scrubber.scrub_text(echo), "[A]");
         }
     }

@@ -23,7 +23,7 @@ impl Live {
     }
 
     /// Any other effect, which is in the new journal already. `data` is the body of the answer's data there.
-    /// With `is_resumed`, an open file must still be the same file when it is next changed.
+    /// With `is_resumed`, an open file must still be the same file when it is next used.
     pub fn inherit(&mut self, call: &Call, answer: &Answer, data: Body, is_resumed: bool) -> Result<()> {
         match &call.op {
             Op::Folders => self.files.inherit(call, None, answer, is_resumed),

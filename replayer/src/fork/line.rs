@@ -45,7 +45,9 @@ pub(super) fn run(job: Job, heir: &Arc<Heir>, recorded: u64, straggler: Option<S
         }
     }
     if let (Some(refusal), Some(step)) = (job.refusal(), heir.plan.first_to_follow(recorded)) {
-        return Err(execution.missing(step, refusal));
+        ensure!(Stop::of(refusal) == Some(Stop::Interrupted), execution.missing(step, refusal));
+        straggler.into_iter().for_each(Straggler::arrive);
+        return job.run();
     }
     let heir = heir.clone();
     job.run_through(|live| Box::new(Forking { heir, execution, remaining, received_whole, straggler, live }))
@@ -159,7 +161,7 @@ impl Line for Forking {
         let (heir, session, parent) = (self.heir.clone(), self.live.session().clone(), Some(self.live.caller().step));
         let (heir, mut is_all_inherited) = (&heir, true);
         let mut jobs: Vec<Box<dyn FnOnce() -> Result<Answer> + Send>> = Vec::new();
-        let mut running = 0;
+        let (mut running, mut copies) = (0, Vec::new());
         for call in calls {
             let step = self.follow(&call)?;
             let is_whole = step.as_ref().is_some_and(|step| heir.plan.is_inherited_whole(step.intent.step));
@@ -167,10 +169,8 @@ impl Line for Forking {
             jobs.push(match step {
                 Some(step) if is_whole => {
                     let answer = self.execution.answer(&step)?;
-                    let own = heir.begin(&step, parent)?;
-                    let straggler = heir.muster.expect();
-                    ensure!(running < MAX_PARALLEL_TOOLS, TOO_MANY);
-                    Box::new(move || heir.finish(&step, own).map(|()| straggler.arrive()).map(|()| answer))
+                    copies.push((heir.begin(&step, parent)?, step));
+                    Box::new(|| Ok(answer))
                 }
                 Some(step) => {
                     let straggler = heir.plan.first_to_follow(step.intent.step).map(|_| heir.muster.expect());
@@ -186,7 +186,11 @@ impl Line for Forking {
                 }
             });
         }
+        self.live.untimed(|| copies.iter().try_for_each(|(own, step)| heir.finish(step, *own)))?;
         if !is_all_inherited {
+            if let Some(step) = self.remaining.front().filter(|step| heir.plan.must_reach(**step)) {
+                return Err(self.execution.missing(*step, &Answer::error("a shorter batch", "it is not among them")));
+            }
             self.remaining.clear();
         }
         self.live.untimed(|| in_parallel(jobs))

@@ -101,8 +101,8 @@ impl Plan {
     pub fn resume(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
         let plan = Self::new(journal, checked)?;
         let root = plan.root.intent.step;
-        plan.check_caught_up()?;
         ensure!(!plan.is_settled(root), "the session ran to its end; `verbatim fork` goes on from one of its steps");
+        plan.check_caught_up()?;
         let is_progress =
             |step: &u64| plan.is_settled(*step) && plan.journal.outline(*step).is_some_and(|step| !step.is_routine);
         ensure!(
@@ -114,21 +114,27 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Going on from a fork that lacks some of its parent's deeds would do those again.
+    /// Until a fork has gone live with all of its parent's deeds, the parent knows more about them than it does.
     fn check_caught_up(&self) -> Result<()> {
         let start = self.journal.start().context(NOT_BEGUN)?;
         let (Some(parent), Some(due)) = (start.parent, start.settings.get(PARENT_DEEDS)) else { return Ok(()) };
-        let is_inherited = |deed: &Outline| self.journal.step(deed.step).is_ok_and(|step| step.intent.inherited);
+        let (mut inherited, mut has_gone_live) = (0, false);
+        for outline in (1..=self.proven_steps).filter_map(|step| self.journal.outline(step)) {
+            if has_consequences(&outline) || matches!(outline.kind, Kind::User | Kind::Tool) {
+                let step = self.journal.step(outline.step)?;
+                // A tool call that is being followed is the fork's own step too.
+                let is_followed =
+                    outline.kind == Kind::Tool && !step.answer().is_some_and(|answer| answer.has_code(SUPPLIED));
+                inherited += usize::from(step.intent.inherited && has_consequences(&outline));
+                has_gone_live |= !step.intent.inherited && !is_followed;
+            }
+        }
         ensure!(
-            self.deeds().filter(is_inherited).count() >= due.parse()?,
-            "it stopped before it had caught up with its parent; go on from the parent instead, session {}",
+            has_gone_live && inherited >= due.parse()?,
+            "it stopped before it had gone live; go on from the parent instead, session {}",
             parent.session
         );
         Ok(())
-    }
-
-    fn deeds(&self) -> impl Iterator<Item = Outline> {
-        (1..=self.proven_steps).filter_map(|step| self.journal.outline(step)).filter(has_consequences)
     }
 
     pub(super) fn deeds_to_inherit(&self) -> usize {
@@ -136,7 +142,11 @@ impl Plan {
             let is_reached = self.is_before_cut(*step) || parent.is_some_and(|call| self.is_inherited_whole(call));
             is_reached && self.is_settled(*step) || self.choices.get(step) == Some(&Choice::Fail)
         };
-        self.deeds().filter(is_inherited).count()
+        (1..=self.proven_steps)
+            .filter_map(|step| self.journal.outline(step))
+            .filter(has_consequences)
+            .filter(is_inherited)
+            .count()
     }
 
     /// The new session is not this one carried on unless it comes to the step.

@@ -156,11 +156,14 @@ fn a_build_that_would_have_met_another_world_diverges() {
         json!({"op": "http", "url": server.url, "quiet": true}),
         json!({"op": "read", "on": "/notes", "path": "a.txt"}),
     );
+    let patient = |ms: u64| json!({"op": "http", "url": server.url, "quiet": true, "timeout-ms": ms});
+    let clock = quiet("monotonic-clock");
     let open = |name| json!({"op": "open", "on": "/out", "path": name, "flags": ["create", "write"], "as": name});
     let [log, data] = ["log", "data"].map(|name| json!({"op": "write", "on": name, "text": name, "quiet": true}));
     let sync = json!({"op": "sync", "on": "log", "quiet": true});
     for (recorded, harmless, changed) in [
         (json!([race(60_000)]), json!([sleep(300_000), race(60_000)]), json!([sleep(300_000), race(50)])),
+        (json!([get, clock]), json!([patient(60_000), clock]), json!([patient(50), clock])),
         (json!([get, read]), json!([get, sleep(1), read]), json!([read, get])),
         (json!([read]), json!([sleep(599_000), read]), json!([sleep(601_000), read])),
         (
@@ -174,5 +177,14 @@ fn a_build_that_would_have_met_another_world_diverges() {
             let replay = lab.run(&["replay", &journal, "--with", &format!("probe={}", lab.rebuild("probe", &script))]);
             assert_eq!(replay.status, status, "{script}\n{}", replay.stdout);
         }
+    }
+
+    // A fork's copy of a response was made in no time.
+    let parent = lab.probe(json!([sleep(1), race(60_000), read]));
+    let at = parent.step("read", "a.txt").to_string();
+    let fork = lab.record(&["fork", &parent.journal, "--at", &at, "--spec", "spec.toml"]).journal;
+    for (ms, status) in [(60_000, 0), (50, 1)] {
+        let build = lab.rebuild("probe", &json!([sleep(1), race(ms), read]));
+        lab.run(&["replay", &fork, "--with", &format!("probe={build}")]).exits(status);
     }
 }

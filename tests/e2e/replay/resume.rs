@@ -208,3 +208,17 @@ fn a_file_that_was_open_is_not_taken_for_another_at_its_old_path() {
         assert_eq!(lab.read("out/log"), expected.as_bytes());
     }
 }
+
+#[test]
+fn a_harness_that_splits_a_batch_does_not_get_its_finished_calls_made_again() {
+    let batch = std::cell::OnceCell::new();
+    let (lab, server) = crashed("", |post| {
+        let calls = [json!([{"op": "sleep", "ms": 50}, post("hang")]), json!([post("done")])].map(probe_call);
+        json!(batch.get_or_init(|| calls))
+    });
+    let split = batch.get().unwrap().each_ref().map(|call| json!({"op": "call", "calls": [call]}));
+    lab.write("puppet.wasm", lab.read(&lab.rebuild("puppet", &json!(split))));
+    let before = texts(&server);
+    lab.run(&["resume", "crashed.vbj", "--spec", "spec.toml", "--unknown", "fail"]).exits(2).says("a shorter batch");
+    assert_eq!(texts(&server), before);
+}

@@ -97,7 +97,8 @@ impl Session {
         let (before, was_busy) = (std::mem::replace(&mut self.checks, self.opened.checks()), self.is_busy());
         let has_progressed = progress(&before) != progress(&self.checks);
         let has_news = self.labels.collect() | self.detail.collect() | self.collect_findings() | self.collect_replay();
-        if has_progressed || has_news || self.awaited.is_some() {
+        // A small journal can be checked whole before the first tick, which then sees no progress.
+        if has_progressed || has_news || self.awaited.is_some() || self.timeline.focus().is_none() {
             self.keep_up();
         }
         self.want_detail();

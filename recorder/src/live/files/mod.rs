@@ -62,7 +62,7 @@ impl Files {
                 self.handles.extend((1..).zip(paths.iter().map(|path| Handle::new(path, OpenMode::default(), None))));
             }
             Some((_, FileAction::Open { opened, mode })) if answer.is_ok() => {
-                let identity = answer.numbers.get(1).copied().filter(|_| is_resumed && mode.write);
+                let identity = answer.numbers.get(1).copied().filter(|_| is_resumed);
                 let handle = Handle::new(&String::from_utf8_lossy(&call.target), *mode, None);
                 self.handles.insert(*opened, Handle { identity, ..handle });
             }

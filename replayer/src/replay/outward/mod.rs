@@ -31,8 +31,8 @@ pub(super) struct Outward {
 struct Deed {
     step: u64,
     write: Option<Write>,
-    /// The file, if the deed is to sync one.
-    synced: Option<u64>,
+    /// The path, if the deed is to sync a file.
+    synced: Option<Vec<u8>>,
 }
 
 /// Writes match as a stream of bytes for each file, however they are cut up.
@@ -63,8 +63,8 @@ impl Outward {
                     let write = Write { file: moment.file(handle), offset, data, done: 0 };
                     line.deeds.push_back(Deed { step: number, write: Some(write), synced: None });
                 }
-                Op::File { handle, action: FileAction::Sync } => {
-                    line.deeds.push_back(Deed { step: number, write: None, synced: Some(moment.file(handle)) });
+                Op::File { action: FileAction::Sync, .. } => {
+                    line.deeds.push_back(Deed { step: number, write: None, synced: Some(call.target.clone()) });
                 }
                 _ if is_deed(&op) => line.deeds.push_back(Deed { step: number, write: None, synced: None }),
                 _ if step.outcome.is_none() => {}
@@ -91,7 +91,7 @@ impl Outward {
         self.execution.compare(number, &recorded, &replayed)?;
         self.timing.pass(number);
         if let Op::Http { request } = call.op {
-            self.timing.send(request, step.intent.at);
+            self.timing.send(request, &step.intent);
         }
         self.execution.answer(&step)
     }
@@ -163,8 +163,8 @@ impl Line for Outward {
                 self.write(self.moment.file(handle), offset, &call)?
             }
             // A build may sync more, but not less.
-            Op::File { handle, action: FileAction::Sync }
-                if self.deeds.front().is_some_and(|deed| deed.synced == Some(self.moment.file(handle))) =>
+            Op::File { action: FileAction::Sync, .. }
+                if self.deeds.front().is_some_and(|deed| deed.synced.as_ref() == Some(&call.target)) =>
             {
                 self.do_deed(&call)?
             }

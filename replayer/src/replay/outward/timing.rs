@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use anyhow::Result;
-use verbatim_format::{Answer, Body, Journal, Op, Step, Wait};
+use verbatim_format::{Answer, Body, Intent, Journal, Op, Step, Wait};
 use verbatim_recorder::live::bytes_answer;
 
 use crate::replay::Execution;
@@ -17,7 +17,7 @@ struct Clock {
     /// Steps and their readings.
     readings: VecDeque<(u64, u64)>,
     now: Option<u64>,
-    /// What it reads if the record never does.
+    /// What it reads before the record does.
     start: u64,
     repeats: u64,
 }
@@ -54,15 +54,16 @@ impl Race {
         self.answer.numbers.iter().any(|position| matches!(self.waits.get(*position as usize), Some(Wait::Until(_))))
     }
 
-    /// Whether these waits would have had the same outcome, with their requests sent `lag` later.
-    fn decides(&self, waits: &[Wait], lag: u64) -> bool {
+    /// Whether these waits would have had the same outcome, with their requests sent `lag` later after `added` sleep.
+    fn decides(&self, waits: &[Wait], lag: u64, added: u64) -> bool {
         let has_requests = waits.iter().any(|wait| !matches!(wait, Wait::Until(_)));
         let agrees = |(position, pair): (u64, (&Wait, &Wait))| match pair {
             (Wait::Until(then), Wait::Until(now)) if self.answer.numbers.contains(&position) => {
                 *now <= then.saturating_add(MILLISECOND) || !has_requests && waits.len() == 1
             }
             (Wait::Until(then), Wait::Until(now)) => {
-                now.saturating_add(MILLISECOND) >= self.ended.min(*then).saturating_add(lag)
+                now.saturating_add(MILLISECOND)
+                    >= self.ended.saturating_add(lag).min(then.saturating_add(lag.min(added)))
             }
             (then, now) => then == now,
         };
@@ -91,7 +92,7 @@ pub(super) struct Timing {
     arrivals: HashMap<u32, VecDeque<Arrival>>,
     /// The component has been told that what arrived up to this step is ready.
     promised: u64,
-    /// How much later than the recorded build this one sent each request.
+    /// How much later than the recorded build this one sent each request that has more to come.
     lags: HashMap<u32, u64>,
     /// What it has slept beyond the record.
     added: u64,
@@ -108,14 +109,13 @@ impl Timing {
         let Some(outcome) = &recorded.outcome else { return };
         let (step, answer) = (recorded.intent.step, outcome.answer.clone());
         let (ended, size) = (outcome.at.saturating_sub(self.began).saturating_mul(1000), journal.size(answer.data));
+        // An inherited step has the time at which it was copied, which says nothing of how long it took.
+        let ended = if recorded.intent.inherited { u64::MAX } else { ended };
         let is_news = size > 0 || !answer.numbers.is_empty() || !answer.is_ok();
         match &recorded.intent.call.op {
             Op::Clock { wall } => {
                 let clock = if *wall { &mut self.wall } else { &mut self.monotonic };
-                if let Some(reading) = answer.numbers.first() {
-                    clock.start = if clock.readings.is_empty() { *reading } else { clock.start };
-                    clock.readings.push_back((step, *reading));
-                }
+                clock.readings.extend(answer.numbers.first().map(|reading| (step, *reading)));
             }
             Op::Poll { waits, .. } => self.races.push_back(Race { step, waits: waits.clone(), answer, ended }),
             op @ (Op::Response { request } | Op::Receive { request, .. }) if is_news => {
@@ -127,10 +127,11 @@ impl Timing {
         }
     }
 
-    /// The recorded build sent this request `at` microseconds into the session.
-    pub fn send(&mut self, request: u32, at: u64) {
-        let then = at.saturating_sub(self.began).saturating_mul(1000);
-        self.lags.insert(request, self.monotonic.now.unwrap_or_default().saturating_sub(then));
+    /// Notes how much later than `recorded` the request is sent.
+    pub fn send(&mut self, request: u32, recorded: &Intent) {
+        let then = recorded.at.saturating_sub(self.began).saturating_mul(1000);
+        let by_clock = self.monotonic.now.unwrap_or_default().saturating_sub(then);
+        self.lags.insert(request, if recorded.inherited { self.added } else { by_clock });
     }
 
     fn lag(&self, wait: &Wait) -> u64 {
@@ -165,9 +166,12 @@ impl Timing {
 
     pub fn answer(&mut self, op: &Op, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
         let horizon = self.horizon(next_deed);
+        // A reading from after a response would start a timer too late.
+        let awaited = self.lags.keys().filter_map(|request| Some(self.arrivals.get(request)?.front()?.step));
+        let present = awaited.filter(|step| *step > self.promised).fold(horizon, u64::min);
         Ok(match *op {
-            Op::Clock { wall: true } => Some(Answer::numbers([self.wall.read(horizon)])),
-            Op::Clock { wall: false } => Some(Answer::numbers([self.monotonic.read(horizon)])),
+            Op::Clock { wall: true } => Some(Answer::numbers([self.wall.read(present)])),
+            Op::Clock { wall: false } => Some(Answer::numbers([self.monotonic.read(present)])),
             Op::Poll { ref waits, block } => self.poll(waits, block, next_deed, journal)?,
             Op::Response { request } => Some(self.take(request, 0, horizon, journal)?.unwrap_or_default()),
             Op::Receive { request, length, block: true } => self.take(request, length, u64::MAX, journal)?,
@@ -192,6 +196,9 @@ impl Timing {
         let step = arrival.step;
         self.promised = self.promised.max(step);
         arrivals.pop_front_if(|arrival| arrival.taken >= arrival.size);
+        if arrivals.is_empty() {
+            self.lags.remove(&request);
+        }
         while self.races.pop_front_if(|race| race.step < step).is_some() {}
         Ok(Some(answer))
     }
@@ -200,23 +207,24 @@ impl Timing {
         let first_arrival =
             waits.iter().filter_map(|wait| Some(self.next_arrival(wait)?.step)).min().unwrap_or(u64::MAX);
         let lag = waits.iter().map(|wait| self.lag(wait)).max().unwrap_or_default();
-        let is_due = |race: &mut Race| race.step < next_deed.min(first_arrival) && race.decides(waits, lag);
-        let mut recorded_end = 0;
+        let is_due = |race: &mut Race| race.step < next_deed.min(first_arrival) && race.decides(waits, lag, self.added);
+        let mut recorded_waits = Vec::new();
         let answer = match self.races.pop_front_if(is_due) {
             Some(race) if block && race.answer.is_ok() && race.answer.numbers.is_empty() => self.decide(waits, block),
             Some(race) => {
                 self.pass(race.step);
-                recorded_end = race.ended;
+                recorded_waits = race.waits;
                 Some(journal.read_answer(&race.answer)?)
             }
             None => self.decide(waits, block),
         };
-        for wait in
-            answer.iter().flat_map(|answer| &answer.numbers).filter_map(|position| waits.get(*position as usize))
+        let ready = answer.iter().flat_map(|answer| &answer.numbers).map(|position| *position as usize);
+        for (wait, recorded) in ready.filter_map(|position| Some((waits.get(position)?, recorded_waits.get(position))))
         {
             match wait {
                 Wait::Until(when) => {
-                    let since = self.monotonic.now.unwrap_or_default().max(recorded_end);
+                    let then = if let Some(Wait::Until(then)) = recorded { *then } else { 0 };
+                    let since = self.monotonic.now.unwrap_or_default().max(then);
                     self.added = self.added.saturating_add(when.saturating_sub(since));
                     self.monotonic.advance(*when);
                 }
