@@ -146,6 +146,7 @@ def test_a_race_replays_identically_every_time_whichever_side_won(verbatim, buil
     copies.mkdir()
     for winner, journal in won_by.items():
         verbatim.prove(journal)
+        verbatim("replay", journal, "--with", f"tool={built / language}.wasm")
         for number in range(REPLAYS):
             shutil.copy(verbatim.folder / journal, copies / f"{winner}-{number}.vbj")
     with machine():
