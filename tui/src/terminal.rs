@@ -17,7 +17,7 @@ use crate::state::App;
 use crate::views;
 
 /// Workers usually finish within this, and then no placeholder flashes.
-const PATIENCE: Duration = Duration::from_millis(4);
+const PATIENCE: Duration = Duration::from_millis(2);
 const BUSY_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_INTERVAL: Duration = Duration::from_millis(50);
 

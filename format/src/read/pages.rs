@@ -93,7 +93,7 @@ pub(super) struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { pages: Recent::new(6 << 20), pieces: Recent::new(6 << 20), bodies: Vec::new() }
+        Self { pages: Recent::new(4 << 20), pieces: Recent::new(4 << 20), bodies: Vec::new() }
     }
 }
 

@@ -32,9 +32,10 @@ fn hash(window: u128) -> u64 {
     (window as u64 ^ high ^ high >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+/// Three bits of one word, so that one look at memory decides.
 fn filter_place(hash: u64) -> (usize, u64) {
-    let position = hash >> (64 - FILTER_BITS);
-    ((position >> 6) as usize, 1 << (position & 63))
+    let bit = |which: u32| 1 << (hash >> (64 - FILTER_BITS - 6 * which) & 63);
+    ((hash >> (64 - FILTER_BITS + 6)) as usize, bit(0) | bit(1) | bit(2))
 }
 
 impl Windows {
@@ -42,8 +43,8 @@ impl Windows {
         sorted.sort_unstable();
         sorted.dedup_by_key(|sighting| (sighting.hash, sighting.step));
         let mut filter = vec![0; 1 << (FILTER_BITS - 6)];
-        for (word, bit) in sorted.iter().map(|sighting| filter_place(sighting.hash)) {
-            filter[word] |= bit;
+        for (word, bits) in sorted.iter().map(|sighting| filter_place(sighting.hash)) {
+            filter[word] |= bits;
         }
         Self { sorted, filter }
     }
@@ -52,8 +53,8 @@ impl Windows {
     #[inline]
     pub fn requests(&self, window: u128, mut found: impl FnMut(u64, Encoding)) {
         let hash = hash(window);
-        let (word, bit) = filter_place(hash);
-        if self.filter[word] & bit == 0 {
+        let (word, bits) = filter_place(hash);
+        if self.filter[word] & bits != bits {
             return;
         }
         let rest = &self.sorted[self.sorted.partition_point(|sighting| sighting.hash < hash)..];
