@@ -188,7 +188,8 @@ impl Line for Forking {
         }
         self.live.untimed(|| copies.iter().try_for_each(|(own, step)| heir.finish(step, *own)))?;
         if !is_all_inherited {
-            if let Some(step) = self.remaining.front().filter(|step| heir.plan.must_reach(**step)) {
+            let has_past = |step: &&u64| heir.plan.must_reach(**step) || heir.plan.first_to_follow(**step).is_some();
+            if let Some(step) = self.remaining.iter().find(has_past) {
                 return Err(self.execution.missing(*step, &Answer::error("a shorter batch", "it is not among them")));
             }
             self.remaining.clear();

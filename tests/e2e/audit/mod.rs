@@ -55,6 +55,10 @@ fn the_report_tells_reach_use_and_flows() {
     let text = world.run(&["audit", "a.vbj"]).exits(0).stdout;
     let root = world.path("").canonicalize().unwrap();
     let lines = text.lines().filter(|line| !line.starts_with("  session"));
+    // A response takes a step for each part in which it arrives, so the numbers after the first request vary.
+    let is_later =
+        |line: &str| ["env LOG", "GET http", "secret TOKEN h", "store write"].iter().any(|what| line.contains(what));
+    let lines = lines.map(|line| if is_later(line) { line.split(" (step").next().unwrap() } else { line });
     insta::assert_snapshot!(lines.collect::<Vec<_>>().join("\n").replace(root.to_str().unwrap(), "…"));
 }
 

@@ -213,7 +213,7 @@ fn a_file_that_was_open_is_not_taken_for_another_at_its_old_path() {
 fn a_harness_that_splits_a_batch_does_not_get_its_finished_calls_made_again() {
     let batch = std::cell::OnceCell::new();
     let (lab, server) = crashed("", |post| {
-        let calls = [json!([{"op": "sleep", "ms": 50}, post("hang")]), json!([post("done")])].map(probe_call);
+        let calls = [json!([{"op": "sleep", "ms": 5000}]), json!([post("done"), post("hang")])].map(probe_call);
         json!(batch.get_or_init(|| calls))
     });
     let split = batch.get().unwrap().each_ref().map(|call| json!({"op": "call", "calls": [call]}));

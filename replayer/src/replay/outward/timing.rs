@@ -62,8 +62,8 @@ impl Race {
                 *now <= then.saturating_add(MILLISECOND) || !has_requests && waits.len() == 1
             }
             (Wait::Until(then), Wait::Until(now)) => {
-                now.saturating_add(MILLISECOND)
-                    >= self.ended.saturating_add(lag).min(then.saturating_add(lag.min(added)))
+                *now >= self.ended.saturating_add(lag)
+                    || now.saturating_add(MILLISECOND) >= then.saturating_add(lag.min(added))
             }
             (then, now) => then == now,
         };
