@@ -54,7 +54,7 @@ impl Scrubber {
 
     /// Copies nothing unless there is a secret.
     pub fn scrub_if_needed<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.touches(bytes, 0..bytes.len()) { self.scrub(bytes).into() } else { bytes.into() }
+        if self.finds_any(bytes) { self.scrub(bytes).into() } else { bytes.into() }
     }
 
     pub fn scrub_text(&self, text: &str) -> String {
@@ -64,6 +64,10 @@ impl Scrubber {
     /// How far a secret can reach beyond any one of its bytes.
     pub fn reach(&self) -> usize {
         self.0.as_ref().map_or(0, |patterns| patterns.finder.max_pattern_len())
+    }
+
+    pub fn finds_any(&self, bytes: &[u8]) -> bool {
+        self.touches(bytes, 0..bytes.len())
     }
 
     /// Whether any byte in `range` is part of a secret or, if it is empty, whether it lies inside one.

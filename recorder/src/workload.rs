@@ -49,8 +49,9 @@ impl Workload {
     pub fn load_with(spec: Spec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let reserved = Reserved::check(&spec, engine.home())?;
         let stores = Stores::of(&spec, engine.home());
-        let key = spec.model.as_ref().and_then(|model| model.key.as_ref());
-        let key = key.map(|key| read_secret(key, variable)).transpose().context("cannot read the `key` of [model]")?;
+        let key_source = spec.model.as_ref().and_then(|model| model.key.as_ref());
+        let key =
+            key_source.map(|key| read_secret(key, variable)).transpose().context("cannot read the `key` of [model]")?;
         let member = |part: Part| {
             let name = part.name.clone();
             Member::load(part, engine, variable).with_context(|| format!("cannot load `{name}`"))
@@ -66,16 +67,16 @@ impl Workload {
         let secrets = harness.iter().chain(&tools).flat_map(|member| &member.secrets);
         let swaps = secrets.map(|secret| (secret.value.as_str(), secret.placeholder.as_str()));
         // A part that this session leaves out need not have its secret, but a granted file may hold it all the same.
-        let others: Vec<_> = spec.secrets.iter().filter_map(|source| read_secret(source, variable).ok()).collect();
+        let granted = harness.iter().chain(&tools).flat_map(|member| &member.grants.secrets);
+        let read: Vec<_> = granted.map(|grant| &grant.source).chain(key_source).collect();
+        let unread = spec.secrets.iter().filter(|source| !read.contains(source));
+        let others: Vec<_> = unread.filter_map(|source| read_secret(source, variable).ok()).collect();
         let swaps = swaps.chain(key.as_deref().map(|key| (key, "[the model's key]")));
         let scrubber = Scrubber::new(swaps.chain(others.iter().map(|value| (value.as_str(), "[a secret]"))));
         let model_url = spec.model.as_ref().map(|model| &model.grant.url);
         let written = harness.iter().chain(&tools).flat_map(|member| member.grants.env.values());
         ensure!(
-            written
-                .chain([&spec.settings])
-                .chain(model_url)
-                .all(|text| !scrubber.touches(text.as_bytes(), 0..text.len())),
+            written.chain([&spec.settings]).chain(model_url).all(|text| !scrubber.finds_any(text.as_bytes())),
             "the spec holds the value of a secret in `env`, [harness] or the model's `url`; remove it, and name it \
              under `secrets` or `key`"
         );

@@ -126,9 +126,9 @@ impl Forking {
 impl Line for Forking {
     fn effect(&mut self, call: Call) -> Result<Answer> {
         let Some(step) = self.follow(&call)? else {
-            let supplied = self.supply(&call)?;
+            let Some(supplied) = self.supply(&call)? else { return self.go_live(call) };
             self.leave_record();
-            return supplied.map_or_else(|| self.go_live(call), Ok);
+            return Ok(supplied);
         };
         let (heir, number, parent) = (self.heir.clone(), step.intent.step, Some(self.live.caller().step));
         match (&call.op, heir.plan.is_settled(number), heir.plan.choices.get(&number)) {

@@ -9,7 +9,7 @@ use verbatim_format::{Answer, Journal, Kind, Op, Origin, Outline, Report, Status
 use verbatim_recorder::gate::Stop;
 use verbatim_recorder::live::reply_answer;
 
-use crate::replay::{SUPPLIED, call_line};
+use crate::replay::{SUPPLIED, call_line, effects_of};
 
 /// A setting of the new journal: how many steps with consequences it has once it has caught up with its parent.
 pub(super) const PARENT_DEEDS: &str = "parent_deeds";
@@ -114,12 +114,16 @@ impl Plan {
         Ok(plan)
     }
 
+    fn signed_steps(&self) -> impl Iterator<Item = Outline> {
+        (1..=self.proven_steps).filter_map(|step| self.journal.outline(step))
+    }
+
     /// Until a fork has gone live with all of its parent's deeds, the parent knows more about them than it does.
     fn check_caught_up(&self) -> Result<()> {
         let start = self.journal.start().context(NOT_BEGUN)?;
         let (Some(parent), Some(due)) = (start.parent, start.settings.get(PARENT_DEEDS)) else { return Ok(()) };
         let (mut inherited, mut has_gone_live) = (0, false);
-        for outline in (1..=self.proven_steps).filter_map(|step| self.journal.outline(step)) {
+        for outline in self.signed_steps() {
             if has_consequences(&outline) || matches!(outline.kind, Kind::User | Kind::Tool) {
                 let step = self.journal.step(outline.step)?;
                 // A tool call that is being followed is the fork's own step too.
@@ -142,11 +146,7 @@ impl Plan {
             let is_reached = self.is_before_cut(*step) || parent.is_some_and(|call| self.is_inherited_whole(call));
             is_reached && self.is_settled(*step) || self.choices.get(step) == Some(&Choice::Fail)
         };
-        (1..=self.proven_steps)
-            .filter_map(|step| self.journal.outline(step))
-            .filter(has_consequences)
-            .filter(is_inherited)
-            .count()
+        self.signed_steps().filter(has_consequences).filter(is_inherited).count()
     }
 
     /// The new session is not this one carried on unless it comes to the step.
@@ -157,9 +157,7 @@ impl Plan {
 
     /// The first effect of a run or tool call, if the new session must reach it.
     pub(super) fn first_to_follow(&self, instance: u64) -> Option<u64> {
-        let mut effects = self.journal.children(Some(instance)).into_iter();
-        let is_effect = |step: &u64| self.journal.outline(*step).is_some_and(|step| step.kind != Kind::Approval);
-        effects.find(is_effect).filter(|step| self.must_reach(*step))
+        effects_of(&self.journal, instance).next().filter(|step| self.must_reach(*step))
     }
 
     fn was_interrupted(&self, outline: &Outline) -> bool {
@@ -186,9 +184,7 @@ impl Plan {
 
     /// Each needs a [`Choice`] before the plan is run.
     pub fn unknown_calls(&self) -> Result<Vec<UnknownCall>> {
-        let steps = (1..=self.proven_steps)
-            .filter(|step| self.is_before_cut(*step))
-            .filter_map(|step| self.journal.outline(step));
+        let steps = self.signed_steps().filter(|outline| self.is_before_cut(outline.step));
         let may_have_happened = |step: &Outline| !(step.is_proven && step.status == Some(Status::Denied));
         let unknown =
             steps.filter(|step| has_consequences(step) && !self.is_settled(step.step) && may_have_happened(step));

@@ -151,7 +151,7 @@ impl Replayer {
 /// A parameter that is named as a credential only signs the call, as a header would.
 fn has_credential_in_address(path: &str, scrubber: &Scrubber) -> bool {
     let is_signature = |part: &str| part.split_once('=').is_some_and(|(name, _)| secrets::names_a_secret(name));
-    path.split(['?', '&']).any(|part| !is_signature(part) && scrubber.scrub_text(part) != part)
+    path.split(['?', '&']).any(|part| !is_signature(part) && scrubber.finds_any(part.as_bytes()))
 }
 
 impl Backend for Replayer {

@@ -36,6 +36,12 @@ pub(crate) struct Execution {
     has_rung: Arc<AtomicBool>,
 }
 
+/// What a run or tool call itself did, in order.
+pub(crate) fn effects_of(journal: &Arc<Journal>, instance: u64) -> impl Iterator<Item = u64> + use<> {
+    let (children, journal) = (journal.children(Some(instance)).into_iter(), journal.clone());
+    children.filter(move |child| journal.outline(*child).is_some_and(|child| child.kind != Kind::Approval))
+}
+
 /// An effect that no instance can have made.
 pub(super) fn stray(journal: &Journal, step: u64, component: &str) -> anyhow::Error {
     let call = journal.step(step).and_then(|step| journal.read_call(&step.intent.call));
@@ -65,11 +71,8 @@ impl Execution {
         })
     }
 
-    /// What the instance itself did, in order.
     pub fn effects(&self) -> impl Iterator<Item = u64> + use<> {
-        let journal = self.journal.clone();
-        let children = journal.children(Some(self.step.intent.step)).into_iter();
-        children.filter(move |child| journal.outline(*child).is_some_and(|child| child.kind != Kind::Approval))
+        effects_of(&self.journal, self.step.intent.step)
     }
 
     pub(super) fn replay(mut self, program: &Program, is_replaced: bool, options: &Options) -> Result<()> {

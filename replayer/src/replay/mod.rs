@@ -19,7 +19,7 @@ use verbatim_recorder::Engine;
 use verbatim_recorder::engine::{Program, read_component};
 
 pub(crate) use self::compare::{as_asked, body, call_line, without_handles};
-pub(crate) use self::execution::{Execution, PARENT_ENGINE};
+pub(crate) use self::execution::{Execution, PARENT_ENGINE, effects_of};
 pub use self::report::{Comparison, Divergence, DivergenceKind, Report, Verdict};
 
 /// The code of an answer that a person gave a fork, in place of making the call.

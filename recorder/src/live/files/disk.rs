@@ -128,7 +128,7 @@ impl Disk {
                 return Ok(self.real_path(node).unwrap_or_default().join(path).components().collect());
             };
             let real = self.real_path(folder).unwrap_or_default().join(name);
-            let link = now(self.view().readlink_at(folder.resource(), name.into())).ok().filter(|_| follows);
+            let link = if follows { now(self.view().readlink_at(folder.resource(), name.into())).ok() } else { None };
             self.close(folder);
             let Some(link) = link else { return Ok(real) };
             path.replace_range(path.len() - name.len().., &link);

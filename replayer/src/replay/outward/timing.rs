@@ -166,12 +166,14 @@ impl Timing {
 
     pub fn answer(&mut self, op: &Op, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
         let horizon = self.horizon(next_deed);
-        // A reading from after a response would start a timer too late.
-        let awaited = self.lags.keys().filter_map(|request| Some(self.arrivals.get(request)?.front()?.step));
-        let present = awaited.filter(|step| *step > self.promised).fold(horizon, u64::min);
         Ok(match *op {
-            Op::Clock { wall: true } => Some(Answer::numbers([self.wall.read(present)])),
-            Op::Clock { wall: false } => Some(Answer::numbers([self.monotonic.read(present)])),
+            Op::Clock { wall } => {
+                // A reading from after a response would start a timer too late.
+                let awaited = self.lags.keys().filter_map(|request| Some(self.arrivals.get(request)?.front()?.step));
+                let present = awaited.filter(|step| *step > self.promised).fold(horizon, u64::min);
+                let clock = if wall { &mut self.wall } else { &mut self.monotonic };
+                Some(Answer::numbers([clock.read(present)]))
+            }
             Op::Poll { ref waits, block } => self.poll(waits, block, next_deed, journal)?,
             Op::Response { request } => Some(self.take(request, 0, horizon, journal)?.unwrap_or_default()),
             Op::Receive { request, length, block: true } => self.take(request, length, u64::MAX, journal)?,
