@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::{Command, CommandFactory};
+use walkdir::WalkDir;
 
 use crate::Arguments;
 
@@ -21,9 +22,10 @@ fn assert_all_parse(text: &str) -> usize {
 #[test]
 fn every_command_in_a_console_block_parses() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let entries = ["README.md", "CHANGELOG.md", "docs"].into_iter().flat_map(|name| WalkDir::new(root.join(name)));
+    let paths = entries.map(|entry| entry.unwrap().into_path());
     let mut parsed = 0;
-    for path in docs.chain([root.join("README.md")]).filter(|path| path.is_file()) {
+    for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
         for block in std::fs::read_to_string(path).unwrap().split("```console\n").skip(1) {
             parsed += assert_all_parse(block.split("```").next().unwrap());
         }

@@ -3,13 +3,27 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use walkdir::WalkDir;
+
 use crate::support::{Output, World};
 
+/// The path and text of every page of the manual.
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let paths = docs.chain([root.join("README.md")]).filter(|path| path.extension().is_some_and(|end| end == "md"));
-    paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+    let entries = ["README.md", "CHANGELOG.md", "docs"].into_iter().flat_map(|name| WalkDir::new(root.join(name)));
+    entries
+        .map(|entry| entry.unwrap().into_path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+        .collect()
+}
+
+/// The anchors that GitHub gives to a page's headings. A `#` in a code block starts no heading.
+fn anchors(page: &str) -> Vec<String> {
+    let prose = page.split("```").step_by(2);
+    let headings = prose.flat_map(str::lines).filter(|line| line.starts_with('#'));
+    let is_dropped = |character: char| !character.is_alphanumeric() && !" -_".contains(character);
+    headings.map(|heading| heading.replace(is_dropped, "").trim().to_lowercase().replace(' ', "-")).collect()
 }
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
@@ -33,13 +47,22 @@ fn every_sh_block_runs() {
 }
 
 #[test]
-fn every_link_leads_to_a_file() {
+fn every_link_leads_to_a_file_and_a_heading() {
+    let mut anchors_checked = 0;
     for (path, page) in pages() {
-        let targets = page.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        for target in targets.filter(|target| !target.contains("://")) {
-            assert!(path.parent().unwrap().join(target).exists(), "{}: {target}", path.display());
+        let links = page.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.parent().unwrap().join(file) };
+            assert!(target.exists(), "{}: {link} leads to no file", path.display());
+            if !anchor.is_empty() {
+                let found = anchors(&std::fs::read_to_string(target).unwrap());
+                assert!(found.iter().any(|name| name == anchor), "{}: {link} is not among {found:?}", path.display());
+                anchors_checked += 1;
+            }
         }
     }
+    assert!(anchors_checked > 20, "{anchors_checked}");
 }
 
 #[test]

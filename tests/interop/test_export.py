@@ -165,7 +165,7 @@ def test_a_collector_gets_what_a_file_would_and_its_refusals_are_told(verbatim, 
 
 
 def test_the_documented_queries_answer_as_the_catalogue_does(verbatim, monkeypatch):
-    page = (ROOT / "docs/investigating.md").read_text()
+    page = (ROOT / "docs/investigate/searching.md").read_text()
     for commands in re.findall(r"```sh\n(.*?)```", page, re.DOTALL):
         subprocess.run(["bash", "-ec", commands], cwd=verbatim.folder, env=verbatim.env, check=True)
     monkeypatch.chdir(verbatim.folder)

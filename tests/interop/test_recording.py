@@ -101,7 +101,7 @@ def test_the_documented_suite_records_once_then_replays_and_notices_a_change(ver
         ROOT / "examples" / name, verbatim.folder / name, ignore=shutil.ignore_patterns("journals")
     )
     link_node_modules(folder)
-    assert (folder / suite).read_text() in (ROOT / "docs/recording.md").read_text()
+    assert (folder / suite).read_text() in (ROOT / "docs/test/programs.md").read_text()
 
     def run(env):
         done = subprocess.run(

@@ -303,7 +303,8 @@ def test_wrong_credentials_and_names_are_explained(storage):
 
 
 def test_the_commands_of_the_documented_manifests_work_as_ordinary_processes(storage):
-    pod, job = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/fleet.md").read_text(), re.DOTALL))
+    page = (ROOT / "docs/verify/fleet.md").read_text()
+    pod, job = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
     fleet, recorder, worker = storage.machine(), storage.machine(), storage.machine()
     (worker.folder / "fleet.pub").write_text(fleet("key", "show").stdout)
 

@@ -1,4 +1,4 @@
-"""Follows docs/tutorials.md: runs each command after a `$`, and looks for the lines that the page shows under it."""
+"""Follows docs/confine/tutorials.md: runs each command after a `$`, and looks for the lines shown under it."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import pytest
 from conftest import ROOT, TOOLS
 from scripted import following, serving
 
-PAGE = (ROOT / "docs/tutorials.md").read_text()
+PAGE = (ROOT / "docs/confine/tutorials.md").read_text()
 EXAMPLES = ["tool-rust", "tool-python", "tool-javascript", "harness-python"]
 TOOLCHAINS = [TOOLS / "wasm-rust/bin", TOOLS / "jco/node_modules/.bin", Path(sys.executable).parent]
 
