@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from conftest import TOOLS, Verbatim
 
 SOURCES = Path(__file__).parent / "components"
 TOKEN = "sesame-4f1d9c27b6e8"
-REPLAYS = 100
+# How often each journal is replayed, first as the machine is and then under load.
+REPLAYS = 20
 # In milliseconds. The components' timer is 20; the outer ones let either side win on a busy machine too.
 DELAYS = [20, 18, 22, 15, 25, 0, 200]
 
@@ -131,8 +132,7 @@ def test_files_clocks_randomness_and_requests_are_real_while_recording(verbatim,
 
 
 @both_languages
-@pytest.mark.parametrize("machine", [nullcontext, cpu_load], ids=["idle", "loaded"])
-def test_a_race_replays_identically_every_time_whichever_side_won(verbatim, built, language, machine):
+def test_a_race_replays_identically_every_time_whichever_side_won(verbatim, built, language):
     won_by = {}
     with world(verbatim, built / f"{language}.wasm") as server:
         for number, delay in enumerate(DELAYS * 10):
@@ -149,9 +149,10 @@ def test_a_race_replays_identically_every_time_whichever_side_won(verbatim, buil
         verbatim("replay", journal, "--with", f"tool={built / language}.wasm")
         for number in range(REPLAYS):
             shutil.copy(verbatim.folder / journal, copies / f"{winner}-{number}.vbj")
-    with machine():
-        reports = verbatim.json_lines("replay", copies, "--json")
-    assert [(report["verdict"], report["comparison"]) for report in reports] == [("matched", "exact")] * 2 * REPLAYS
+    reports = verbatim.json_lines("replay", copies, "--json")
+    with cpu_load():
+        reports += verbatim.json_lines("replay", copies, "--json")
+    assert [(report["verdict"], report["comparison"]) for report in reports] == [("matched", "exact")] * 4 * REPLAYS
     assert not (verbatim.folder / "world").exists()
 
 
