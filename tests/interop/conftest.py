@@ -11,13 +11,17 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("VERBATIM_TOOLS", Path.home() / ".cache/verbatim-tools"))
+BINARY = Path(os.environ.get("VERBATIM_BIN", ROOT / "target/debug/verbatim")).resolve()
+# Linux picks ports from 32768 up for those who ask for any, so these are never taken by chance.
+PORTS = range(20000, 32768)
+RESERVATIONS = []
 
 
 class Verbatim:
     """The binary, run in a scratch folder with an empty home."""
 
     def __init__(self, folder):
-        self.binary = Path(os.environ.get("VERBATIM_BIN", ROOT / "target/debug/verbatim")).resolve()
+        self.binary = BINARY
         self.folder = folder / "work"
         self.folder.mkdir()
         self.env = {
@@ -57,9 +61,20 @@ def verbatim(tmp_path):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A TCP port that no other test gets, in any process, even while its server is stopped."""
+    for port in PORTS:
+        # The UDP port of the same number is held until the process ends, as the sign that the number is taken.
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            reservation.close()
+        else:
+            RESERVATIONS.append(reservation)
+            return port
+    raise RuntimeError("no port is free")
 
 
 class LlamaServer:

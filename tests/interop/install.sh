@@ -20,7 +20,6 @@ need_conda witness bin/pip python=3.12 pip
 locked witness "$VERBATIM_TOOLS/witness/bin/pip" install --quiet --disable-pip-version-check --root-user-action ignore \
     aics-witness==0.1.0 >&2
 
-
 need_conda seaweedfs bin/weed seaweedfs
 command -v chromium >/dev/null || need_debian chromium
 need_debian iproute2

@@ -1,7 +1,7 @@
 """Verbatim reads recorded model traffic as the providers' own Python SDKs do.
 
 VERBATIM_CORPUS names a folder whose wire/*.json files are lists of exchanges. Each response goes to the real SDK
-through a mock transport, and to the `traffic_view` example of verbatim-format.
+through a mock transport, and to the `traffic_view` example.
 """
 
 import json
@@ -13,6 +13,7 @@ import anthropic
 import httpx2
 import openai
 import pytest
+from conftest import BINARY
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 CORPUS = os.environ.get("VERBATIM_CORPUS")
@@ -37,9 +38,8 @@ STOPS = {
 
 @pytest.fixture(scope="module")
 def view():
-    build = ["cargo", "build", "-p", "verbatim-format", "--example", "traffic_view", "--message-format=json"]
-    output = subprocess.check_output(build, cwd=Path(__file__).parents[2])
-    [program] = filter(None, (json.loads(line).get("executable") for line in output.splitlines()))
+    program = BINARY.parent / "examples/traffic_view"
+    assert program.exists(), f"{program} is missing: `cargo test --workspace --no-run` builds it"
     return lambda exchange: json.loads(subprocess.check_output([program], input=json.dumps(exchange).encode()))
 
 
