@@ -73,3 +73,10 @@ install_debian() {
 need_jco() {
     need_node jco @bytecodealliance/jco@1.42.0 @bytecodealliance/componentize-js@0.23.0
 }
+
+# What .ci/lint needs beyond tests/interop/install.sh. Call it from the root of the checkout.
+need_linters() {
+    need_node lint eslint@10.17.0 @eslint/js@10.0.1 globals@17.15.1 typescript@7.1.2 @types/node@20.19.43
+    need_conda shellcheck bin/shellcheck shellcheck=0.11.0
+    need_python --requirement <(grep '^pyte' benches/requirements.txt)
+}
