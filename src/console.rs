@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
 
 use verbatim_format::text::inert;
-use verbatim_format::traffic::Delta;
-use verbatim_format::view::gist;
-use verbatim_recorder::session::{Event, User};
+use verbatim_inspect::view::gist;
+use verbatim_providers::Delta;
+use verbatim_recorder::component::session::{Event, User};
 
 use crate::output;
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use verbatim_format::Verdict;
-use verbatim_replayer::replay;
+use verbatim_replayer::component;
 
 /// Ordered so that the greatest of several is the one to exit with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,12 +38,12 @@ impl From<Verdict> for Exit {
     }
 }
 
-impl From<replay::Verdict> for Exit {
-    fn from(verdict: replay::Verdict) -> Self {
+impl From<component::Verdict> for Exit {
+    fn from(verdict: component::Verdict) -> Self {
         match verdict {
-            replay::Verdict::Matched => Self::Yes,
-            replay::Verdict::Diverged | replay::Verdict::Broken => Self::No,
-            replay::Verdict::Incomplete => Self::Unproven,
+            component::Verdict::Matched => Self::Yes,
+            component::Verdict::Diverged | component::Verdict::Broken => Self::No,
+            component::Verdict::Incomplete => Self::Unproven,
         }
     }
 }

@@ -11,10 +11,10 @@ use tempfile::TempPath;
 use verbatim_archive::remote::{self, Bucket, Object, Shard};
 use verbatim_format::frame::MAGIC;
 use verbatim_format::ledger::{Checkpoint, LedgerError};
-use verbatim_format::redact::{self, Spot};
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::view::Filter;
 use verbatim_format::{Home, Journal, KeyError, PublicKey, Trust, WitnessKey, key_lines};
+use verbatim_inspect::redact::{self, Spot};
+use verbatim_inspect::view::Filter;
 
 use crate::exit::Exit;
 use crate::output;

@@ -20,7 +20,7 @@ use anyhow::Context;
 use verbatim_format::{Home, Journal};
 use verbatim_recorder::Engine;
 use verbatim_recorder::spec::LimitChanges;
-use verbatim_replayer::replay;
+use verbatim_replayer::component;
 
 /// What `verbatim replay` does, for one journal.
 ///
@@ -100,10 +100,10 @@ impl Replay {
         let report =
             self.replay().map_err(|error| Error(verbatim_format::text::inert(&format!("{error:#}")).into()))?;
         let verdict = match report.verdict {
-            replay::Verdict::Matched => Verdict::Matched,
-            replay::Verdict::Diverged => Verdict::Diverged,
-            replay::Verdict::Broken => Verdict::Broken,
-            replay::Verdict::Incomplete => Verdict::Incomplete,
+            component::Verdict::Matched => Verdict::Matched,
+            component::Verdict::Diverged => Verdict::Diverged,
+            component::Verdict::Broken => Verdict::Broken,
+            component::Verdict::Incomplete => Verdict::Incomplete,
         };
         Ok(Report {
             verdict,
@@ -125,16 +125,16 @@ impl Replay {
         }
     }
 
-    fn replay(&self) -> anyhow::Result<replay::Report> {
+    fn replay(&self) -> anyhow::Result<component::Report> {
         let journal =
             Arc::new(Journal::load(&self.journal).with_context(|| format!("cannot read {}", self.journal.display()))?);
         let home = self.home.as_deref().map_or_else(Home::from_environment, |folder| Ok(Home::at(folder)))?;
-        let (engine, mut options) = (Engine::new(&home)?, replay::Options::default());
+        let (engine, mut options) = (Engine::new(&home)?, component::Options::default());
         for limit in &self.limits {
             options.ceiling = limit.parse::<LimitChanges>().map_err(anyhow::Error::msg)?.apply(options.ceiling);
         }
         self.replacements.iter().try_for_each(|(name, path)| options.replace(&engine, name, path))?;
-        Ok(replay::replay(&engine, &journal, &journal.report(&home.trust()?), &options, |_| {}))
+        Ok(component::replay(&engine, &journal, &journal.report(&home.trust()?), &options, |_| {}))
     }
 }
 

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish};
+use verbatim_egress::net::Client;
 use verbatim_format::text::inert_line;
 use verbatim_format::{Answer, EndReason, Home, Opening, Origin};
 use verbatim_recorder::approvals::{Approvals, Consent};
-use verbatim_recorder::gate::Stop;
-use verbatim_recorder::net::Client;
+use verbatim_recorder::component::engine;
+use verbatim_recorder::component::handler::Stop;
+use verbatim_recorder::component::session::User;
 use verbatim_recorder::os::Signals;
-use verbatim_recorder::session::User;
-use verbatim_recorder::{Engine, Session, Spec, Surroundings, Workload, engine};
+use verbatim_recorder::{Engine, Services, Session, Spec, Workload};
 
 use crate::exit::Exit;
 use crate::output;
@@ -73,9 +74,9 @@ impl Prepared<'_> {
     ) -> Result<(PathBuf, Answer)> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let approvals = Arc::new(Approvals::on_terminal(self.arguments.consents.clone()));
-        let surroundings =
-            Surroundings { user, approvals, client: self.client.into(), ..Surroundings::new(runtime.handle().clone()) };
-        let (mut signals, interrupt) = (Signals::catch()?, surroundings.interrupt.clone());
+        let services =
+            Services { user, approvals, client: self.client.into(), ..Services::new(runtime.handle().clone()) };
+        let (mut signals, interrupt) = (Signals::catch()?, services.interrupt.clone());
         runtime.spawn(async move {
             signals.next().await;
             interrupt.cancel();
@@ -85,7 +86,7 @@ impl Prepared<'_> {
 
         let recording = self.home.record(self.arguments.output.as_deref(), self.opening)?;
         let answer =
-            Session::open(self.workload, recording.writer.clone(), surroundings).and_then(|session| work(&session));
+            Session::open(self.workload, recording.writer.clone(), services).and_then(|session| work(&session));
         let sealed = recording.seal(match &answer {
             Ok(answer) if answer.is_ok() => EndReason::Completed,
             Ok(answer) if Stop::of(answer) == Some(Stop::Interrupted) => EndReason::Interrupted,

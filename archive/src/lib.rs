@@ -5,3 +5,4 @@ pub mod export;
 pub mod import;
 pub mod remote;
 pub mod search;
+pub mod witness;

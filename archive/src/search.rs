@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use verbatim_format::view::{Content, Filter, Matcher, View, gist};
 use verbatim_format::{Journal, ReadError};
+use verbatim_inspect::view::{Content, Filter, Matcher, View, gist};
 
 /// Bytes shown on each side of a match.
 const CONTEXT: usize = 48;

@@ -29,9 +29,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let content: Vec<_> = (0..bytes).map(|_| random.alphanumeric() as u8).collect();
         let post = Call::new(Op::Http { request: 1 }).target("POST https://api.example/").data(&content[..bytes / 10]);
         let open = FileAction::Open { opened: 2, mode: OpenMode { read: true, ..OpenMode::default() } };
-        effect(file(1, open), Some((FactKind::RealPath, &format!("/srv/notes/{number}"))), Answer::numbers([6]))?;
+        effect(
+            file(1, open),
+            Some((FactKind::RealPath, &format!("/srv/notes/{number}"))),
+            Answer::typed(FileType::RegularFile),
+        )?;
         effect(file(2, FileAction::Read { offset: 0, length: bytes as u64 }), None, Answer::ok(content))?;
-        effect(post, Some((FactKind::Address, "192.0.2.1:443")), Answer::numbers([200]))?;
+        effect(post, Some((FactKind::Address, "192.0.2.1:443")), Answer::http(200))?;
         writer.finish(instance, &Answer { fuel: Some(1), ..Answer::default() })?;
     }
     Ok(recording.seal(EndReason::Completed)?)

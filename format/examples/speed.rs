@@ -107,7 +107,7 @@ fn greedy(path: &Path) -> Result<Value> {
         writer.begin(None, 1, &Call::new(Op::Say).data("x").detail(detail))?;
     }
     for step in 1..=100 {
-        writer.finish(step, &Answer::numbers(vec![0; 1 << 16]))?;
+        writer.finish(step, &Answer::ready(vec![0; 1 << 16]))?;
     }
     writer.seal(EndReason::Completed)?;
     let (mut redacted, mut pieces) = (MAGIC.to_vec(), Vec::new());

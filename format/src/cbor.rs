@@ -20,7 +20,8 @@ const FALSE: u8 = 0xf4;
 const TRUE: u8 = 0xf5;
 const NULL: u8 = 0xf6;
 
-pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
+/// The value that these bytes hold, or None unless they are exactly one value of that type.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
     let mut reader = Reader { bytes, depth: 0, keys: Vec::with_capacity(16) };
     T::deserialize(&mut reader).ok().filter(|_| reader.bytes.is_empty())
 }

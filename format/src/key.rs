@@ -11,6 +11,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::Digest;
 use crate::ledger::{Proof, TreeHead};
+use crate::text::without_bom;
 
 const ED25519: u8 = 1;
 const ED25519_COSIGNATURE: u8 = 4;
@@ -36,7 +37,7 @@ pub enum KeyError {
 
 /// The lines of a key file or list that are neither blank nor comments, with their numbers.
 pub fn key_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    let lines = (1..).zip(without_bom(text).lines().map(str::trim));
     lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 

@@ -2,8 +2,10 @@
 //!
 //! This crate is internal to Verbatim: its Rust API may change in any release. The file format does not.
 
-mod cbor;
+pub mod cbor;
 mod check;
+pub mod copy;
+mod error;
 pub mod frame;
 mod home;
 pub mod http;
@@ -13,15 +15,13 @@ pub mod ledger;
 pub mod os;
 pub mod piece;
 mod read;
-pub mod redact;
 pub mod text;
-pub mod traffic;
 pub mod trailer;
-pub mod view;
 mod vocabulary;
 mod write;
 
 pub use check::{Erasure, Place, Problem, ProblemKind, Report, Verdict, verify, verify_bytes};
+pub use error::{ErrorKind, UserError};
 pub use home::{Home, HomeError, Recording};
 pub use key::{KeyError, PublicKey, SigningKey, Trust, WitnessKey, key_lines};
 pub use read::{Extent, Journal, Outline, ReadError, Step};

@@ -61,6 +61,16 @@ pub fn shorten(text: &str, letters: usize) -> Cow<'_, str> {
     }
 }
 
+/// Text without the byte-order mark that some editors put at the start of a file.
+pub fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+/// The same for bytes that need not be valid UTF-8.
+pub fn bytes_without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
 /// `1 step`, `2 steps`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -5,8 +5,8 @@
 use std::sync::LazyLock;
 
 use verbatim_format::frame::{Chain, Checkpoint, Frame, HEADER_LEN, MAGIC, kind, parse_header};
-use verbatim_format::view::{Filter, Matcher, Tree, View};
 use verbatim_format::{Journal, ReadError, SigningKey, Verdict, verify_bytes};
+use verbatim_inspect::view::{Filter, Matcher, Tree, View};
 
 static KEY: LazyLock<SigningKey> = LazyLock::new(verbatim_fuzz::key);
 static FILTER: LazyLock<Filter> = LazyLock::new(|| Filter::parse("-host:a.example -path:/x -tool:y bug").unwrap());

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 use verbatim_format::ledger::{Checkpoint, Entry, Proof};
-use verbatim_format::view::{Filter, Time};
 use verbatim_format::{PublicKey, SigningKey, Trust, WitnessKey, key_lines, text};
+use verbatim_inspect::view::{Filter, Time};
 
 static TRUST: LazyLock<Trust> = LazyLock::new(verbatim_fuzz::trust);
 static SIGNED: LazyLock<Checkpoint> = LazyLock::new(|| include_str!("../seeds/text/checkpoint").parse().unwrap());

@@ -3,7 +3,7 @@
 #![no_main]
 
 use verbatim_format::http::Head;
-use verbatim_format::traffic::*;
+use verbatim_providers::*;
 
 const STREAM: &str = "text/event-stream";
 

@@ -9,7 +9,7 @@ fn main() -> Result<()> {
     let [_, path, script] = &std::env::args().collect::<Vec<_>>()[..] else {
         bail!("usage: bare_call PROBE.wasm SCRIPT")
     };
-    let engine = Engine::new(&verbatim_recorder::engine::config())?;
+    let engine = Engine::new(&verbatim_recorder::component::engine::config())?;
     let (component, mut linker) = (Component::from_file(&engine, path)?, Linker::new(&engine));
     linker.define_unknown_imports_as_traps(&component)?;
 

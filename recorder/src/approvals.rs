@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Mutex;
 
 use verbatim_format::text::{inert, shorten};
-use verbatim_format::{Answer, Gate};
+use verbatim_format::{Answer, Code, Gate};
 
 use crate::os;
 
@@ -33,7 +33,7 @@ impl FromStr for Consent {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (component, name) = text.split_once(':').map_or((None, text), |(component, gate)| (Some(component), gate));
-        match Gate::ALL.into_iter().find(|gate| gate.name() == name) {
+        match Gate::ALL.into_iter().find(|gate| gate.into_str() == name) {
             None if name != "all" => Err("write GATE or COMPONENT:GATE, with load, call, write, http or all".into()),
             gate => Ok(Self { component: component.map(Into::into), gate }),
         }
@@ -76,7 +76,7 @@ impl Approvals {
     /// The answer's detail says who decided.
     pub(crate) fn decide(&self, component: &str, gate: Gate, question: &str) -> Answer {
         let approved = |by: &str| Answer { detail: by.into(), ..Answer::default() };
-        let refused = |by: &str, why: String| Answer { detail: by.into(), ..Answer::denied("not-approved", why) };
+        let refused = |by: &str, why: String| Answer { detail: by.into(), ..Answer::denied(Code::NotApproved, why) };
         let covers = |consent: &Consent| {
             consent.component.as_deref().is_none_or(|name| name == component)
                 && consent.gate.is_none_or(|own| own == gate)
@@ -96,7 +96,7 @@ impl Approvals {
             }
             Some(Decision::No) => refused("user", "the user did not approve it".into()),
             None => {
-                let flag = format!("--approve {component}:{}", gate.name());
+                let flag = format!("--approve {component}:{}", gate.into_str());
                 refused(
                     "no terminal",
                     format!("it needs approval, and there is no terminal to ask on; `{flag}` gives it"),
@@ -111,7 +111,7 @@ fn ask_terminal(component: &str, gate: Gate, question: &str) -> io::Result<Decis
     let question = inert(question);
     // The bar keeps the component's words from passing for the host's.
     let quoted: String = question.lines().map(|line| format!("  | {line}\n")).collect();
-    write!(&terminal, "\nApproval needed ({}):\n{quoted}", gate.name())?;
+    write!(&terminal, "\nApproval needed ({}):\n{quoted}", gate.into_str())?;
     // A body can push the start off the screen, and end with an imitation of it.
     if question.lines().count() > 4 || question.len() > 300 {
         let start: Vec<_> = question.lines().take(2).map(|line| shorten(line, 120)).collect();
@@ -119,7 +119,7 @@ fn ask_terminal(component: &str, gate: Gate, question: &str) -> io::Result<Decis
     }
     loop {
         os::discard_typed_ahead(&terminal)?;
-        write!(&terminal, "Allow? [y] once, [a] always for {component}:{} in this session, [n] no: ", gate.name())?;
+        write!(&terminal, "Allow? [y] once, [a] always for {component}:{} in this session, [n] no: ", gate.into_str())?;
         let mut reply = String::new();
         BufReader::new(&terminal).read_line(&mut reply)?;
         match reply.trim().to_lowercase().as_str() {

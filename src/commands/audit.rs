@@ -2,10 +2,14 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use verbatim_audit::{
+    BaseComponent, BaseModel, BaseSpec, ComponentReport, Finding, Flow, Listing, Report, Suggestion, Use, Verdict,
+};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust};
 use verbatim_recorder::Spec;
-use verbatim_replayer::audit::{self, ComponentReport, Finding, Flow, Listing, Report, Suggestion, Use, Verdict};
+use verbatim_recorder::component::builtin;
+use verbatim_recorder::spec::Source;
 
 use crate::exit::Exit;
 use crate::journals::{self, JournalArguments, TrustArguments};
@@ -52,7 +56,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         if arguments.suggest {
             suggestion.add(&journal, &report);
             if report.verdict != Verdict::Held {
-                let headline = output::headline(report.verdict.name(), path);
+                let headline = output::headline(report.verdict.into_str(), path);
                 output::note(format!("{headline}: the spec may not allow all that it did; audit it to see why"));
             }
         } else if arguments.json {
@@ -67,7 +71,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         Ok(report.verdict.into())
     });
     if arguments.suggest {
-        let Some(text) = suggestion.to_toml(spec.as_ref()) else {
+        let Some(text) = suggestion.to_toml(spec.as_ref().map(base_spec).as_ref(), builtin::name_of) else {
             output::note("error: there is nothing to suggest, since no confined component ran in these sessions");
             return Ok(exit.max(Exit::CouldNotRun));
         };
@@ -77,6 +81,23 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         output::print(text)?;
     }
     Ok(exit)
+}
+
+fn base_spec(spec: &Spec) -> BaseSpec {
+    let components = spec.harness.iter().chain(&spec.tools).map(|component| {
+        let source = match &component.source {
+            Source::Builtin(builtin) => builtin.name.into(),
+            Source::File(path) => path.to_string_lossy().into(),
+        };
+        let wit = component.wit.as_ref().map(|path| path.to_string_lossy().into());
+        (component.name.clone(), BaseComponent { source, wit })
+    });
+    let model = spec.model.as_ref().map(|model| BaseModel {
+        key: model.key.clone(),
+        retries: model.retries,
+        timeout: model.timeout,
+    });
+    BaseSpec { name: spec.name.clone(), settings: spec.settings.clone(), model, components: components.collect() }
 }
 
 impl From<Verdict> for Exit {
@@ -96,18 +117,18 @@ pub fn check(journal: &Journal, trust: &Trust, spec: Option<&[(String, Grants)]>
         progress.set_position((size as f64 * done as f64 / steps.max(1) as f64) as u64);
         ControlFlow::Continue(())
     };
-    audit::audit_with_progress(journal, trust, spec, advance).expect("nothing cancels it")
+    verbatim_audit::audit_with_progress(journal, trust, spec, advance).expect("nothing cancels it")
 }
 
 pub fn describe(path: &Path, report: &Report) -> String {
-    let mut lines = vec![output::headline(report.verdict.name(), path)];
+    let mut lines = vec![output::headline(report.verdict.into_str(), path)];
     if let (Some(session), Some(origin)) = (report.session, report.origin) {
         let (steps, refusals) = (count(report.steps, "step"), count(report.refusals(), "refusal"));
-        lines.push(format!("  session {session}, {}, {steps}, {refusals}", origin.name()));
+        lines.push(format!("  session {session}, {}, {steps}, {refusals}", origin.into_str()));
     }
     lines.extend(report.doubts.iter().map(|doubt| format!("  cannot be proven: {}", inert_line(doubt))));
     if report.integrity != verbatim_format::Verdict::Intact {
-        lines.push(format!("  `verbatim verify` says {}, and gives the details", report.integrity.name()));
+        lines.push(format!("  `verbatim verify` says {}, and gives the details", report.integrity.into_str()));
     }
     for component in &report.components {
         lines.push(String::new());
@@ -128,12 +149,12 @@ fn describe_component(report: &Report, component: &ComponentReport, lines: &mut 
     let what = match component.role {
         Role::Harness => "harness".into(),
         Role::Tool if is_confined => format!("tool, {}", count(component.calls, "call")),
-        Role::Tool => format!("{} tool", component.origin.name()),
-        Role::Process => format!("{} process", component.origin.name()),
-        Role::Server => format!("{} server", component.origin.name()),
+        Role::Tool => format!("{} tool", component.origin.into_str()),
+        Role::Process => format!("{} process", component.origin.into_str()),
+        Role::Server => format!("{} server", component.origin.into_str()),
     };
     let what = if component.inherited { format!("{what}, before the fork") } else { what };
-    lines.push(format!("  {} ({what}): {}", inert_line(&component.name), component.verdict.name()));
+    lines.push(format!("  {} ({what}): {}", inert_line(&component.name), component.verdict.into_str()));
 
     let grants =
         |component: &ComponentReport| component.reach.iter().map(|reach| reach.grant.clone()).collect::<Vec<_>>();
@@ -174,7 +195,7 @@ fn describe_steps(first: u64, count: u64) -> String {
 }
 
 fn describe_use(used: &Use) -> String {
-    format!("{} {} ({})", used.access.name(), used.target, describe_steps(used.first_step, used.count))
+    format!("{} {} ({})", used.access.into_str(), used.target, describe_steps(used.first_step, used.count))
 }
 
 fn describe_finding(Finding { first_step, count, target, reason }: &Finding) -> String {
@@ -188,7 +209,7 @@ fn describe_finding(Finding { first_step, count, target, reason }: &Finding) -> 
 fn describe_flow(Flow { from, to, encoding, refused }: &Flow) -> String {
     let source = format!("{} read {} (step {})", from.component, from.target, from.step);
     let verb = if *refused { "tried to send" } else { "sent" };
-    let sink = format!("{} {verb} some of it {}: {} (step {})", to.component, encoding.name(), to.target, to.step);
+    let sink = format!("{} {verb} some of it {}: {} (step {})", to.component, encoding.into_str(), to.target, to.step);
     format!(
         "    {}\n      {}{}",
         inert_line(&source),

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use verbatim_format::Answer;
-use verbatim_format::traffic::ToolCall;
-use verbatim_recorder::session::{Event, User};
+use verbatim_format::text::without_bom;
+use verbatim_providers::ToolCall;
+use verbatim_recorder::component::session::{Event, User};
 
 use crate::console::Console;
 use crate::exit::Exit;
@@ -58,11 +59,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         "-" => io::read_to_string(io::stdin()).context("cannot read the arguments from standard input")?,
         _ => arguments.json,
     };
-    let call = ToolCall {
-        id: "call".into(),
-        name: function.tool_name(component),
-        arguments: json.trim_start_matches('\u{feff}').into(),
-    };
+    let call =
+        ToolCall { id: "call".into(), name: function.tool_name(component), arguments: without_bom(&json).into() };
     let user = Arc::new(Refusals(Console::new(Vec::new(), false)));
     let (journal, answer) = prepared.record(user, |session| session.call_tool(None, call))?;
     conclude(&journal, &answer)

@@ -3,11 +3,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use verbatim_egress::net::Client;
 use verbatim_format::Home;
 use verbatim_recorder::Spec;
 use verbatim_recorder::demo::{self, InProcessNetwork};
-use verbatim_recorder::net::Client;
-use verbatim_replayer::replay;
+use verbatim_replayer::component;
 
 use super::{audit, verify, view};
 use crate::console::Console;
@@ -47,7 +47,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let (journal, trust) = (Arc::new(journals::load(&path)?), home.trust()?);
     let checked = journal.report(&trust);
     output::print(format!("\nIs it genuine? (verbatim verify)\n{}", verify::describe(&path, &checked)))?;
-    let replayed = replay::replay(&sessions::engine(&home)?, &journal, &checked, &Default::default(), |_| {});
+    let replayed = component::replay(&sessions::engine(&home)?, &journal, &checked, &Default::default(), |_| {});
     output::print(format!("\nDoes it happen again? (verbatim replay)\n{}", replayed.describe(&path)))?;
     let audited = audit::check(&journal, &trust, None);
     output::print(format!("\nDid the grants hold? (verbatim audit)\n{}", audit::describe(&path, &audited)))?;

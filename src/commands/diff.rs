@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Verdict};
-use verbatim_replayer::diff::{Change, Part, diff};
+use verbatim_inspect::diff::{Change, Part, diff};
 
 use crate::exit::Exit;
 use crate::journals::{self, TrustArguments};
@@ -57,8 +57,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
     output::print(verdict)?;
     for (name, (path, report)) in ["A", "B"].into_iter().zip(sides) {
-        let origin = report.origin.map(|origin| format!(", {}", origin.name())).unwrap_or_default();
-        output::print(format!("  {name}: {} ({}{origin})", inert_line(&path), report.verdict.name()))?;
+        let origin = report.origin.map(|origin| format!(", {}", origin.into_str())).unwrap_or_default();
+        output::print(format!("  {name}: {} ({}{origin})", inert_line(&path), report.verdict.into_str()))?;
     }
     if let Some((first, rest)) = found.changes.split_first() {
         output::print(format!("\nThey part at\n{}", describe(first)))?;

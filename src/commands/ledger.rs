@@ -2,11 +2,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish};
+use verbatim_archive::witness::{self, WitnessError};
+use verbatim_egress::net::Client;
 use verbatim_format::ledger::{Checkpoint, LedgerError, State, Survey, SurveyVerdict};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Trust, Verdict, WitnessKey};
-use verbatim_recorder::net::Client;
-use verbatim_recorder::witness::{self, WitnessError};
 
 use crate::exit::Exit;
 use crate::journals::{self, CheckpointArguments, TrustArguments};

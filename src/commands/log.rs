@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use verbatim_format::text::{count, inert, inert_json, inert_line};
-use verbatim_format::view::{self, Content, Description, Matcher, Time, Tree, View};
 use verbatim_format::{Home, Kind, Origin, Report, Status, Verdict};
+use verbatim_inspect::view::{self, Content, Description, Matcher, Time, Tree, View};
 
 use super::verify;
 use crate::exit::Exit;
@@ -148,12 +148,12 @@ pub fn line(step: &Description, origin: Option<Origin>) -> String {
         let sizes = [(sent, "out"), (step.response_bytes, "back")].into_iter().filter(|(size, _)| *size > 0);
         results.extend(sizes.map(|(size, way)| format!("{} {way}", view::byte_size(size))));
     }
-    results.extend(origin.map(|origin| origin.name().to_owned()));
+    results.extend(origin.map(|origin| origin.into_str().to_owned()));
     results.extend(step.inherited.then(|| "inherited".into()));
     results.extend(step.erased.then(|| "partly erased".into()));
     // The mark goes first, where no recorded text can stand.
     let proof = if step.proven { "" } else { "UNPROVEN " };
-    format!("{proof}{} {}  [{}]", view::kind_name(step.kind), step.headline(LETTERS), results.join(", "))
+    format!("{proof}{} {}  [{}]", step.kind.into_str(), step.headline(LETTERS), results.join(", "))
 }
 
 /// The lines beneath a step's own.

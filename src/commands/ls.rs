@@ -4,8 +4,8 @@ use anyhow::Result;
 use verbatim_archive::catalogue::{self, Listing, Session, Source};
 use verbatim_archive::search;
 use verbatim_format::text::{count, inert_json, inert_line};
-use verbatim_format::view::{self, Filter, Summary};
 use verbatim_format::{EndReason, Home};
+use verbatim_inspect::view::{self, Filter, Summary};
 
 use crate::exit::Exit;
 use crate::journals::FilterArguments;
@@ -96,7 +96,7 @@ fn cells(summary: &Summary) -> [String; 9] {
         summary.session.to_string()[..ID_LETTERS].into(),
         summary.time.to_seconds(),
         view::gist(&summary.name, 24),
-        summary.origin.name().into(),
+        summary.origin.into_str().into(),
         match summary.end {
             Some(EndReason::Completed) => view::duration(summary.duration_us),
             Some(EndReason::Failed) => "failed".into(),

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use verbatim_format::redact::{self, Added, Spot};
 use verbatim_format::text::inert_line;
-use verbatim_format::view::byte_size;
 use verbatim_format::{Home, Report};
+use verbatim_inspect::redact::{self, Added, Spot};
+use verbatim_inspect::view::byte_size;
 
 use super::verify;
 use crate::exit::Exit;

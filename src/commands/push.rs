@@ -61,7 +61,11 @@ pub fn report(action: &'static str, is_json: bool, work: impl FnOnce(Listener) -
     let counts = counts.into_inner().unwrap();
     if !counts.is_empty() {
         output::note(
-            counts.iter().map(|(outcome, count)| format!("{count} {}", outcome.name())).collect::<Vec<_>>().join(", "),
+            counts
+                .iter()
+                .map(|(outcome, count)| format!("{count} {}", outcome.into_str()))
+                .collect::<Vec<_>>()
+                .join(", "),
         );
     }
     let exits = counts.keys().map(|outcome| match outcome {
@@ -74,7 +78,7 @@ pub fn report(action: &'static str, is_json: bool, work: impl FnOnce(Listener) -
 
 fn describe(transfer: &Transfer) -> String {
     let name = transfer.object.as_deref().or(transfer.file.as_deref()).unwrap_or_default();
-    let verdict = transfer.verdict.filter(|verdict| *verdict != Verdict::Intact).map(Verdict::name);
+    let verdict = transfer.verdict.filter(|verdict| *verdict != Verdict::Intact).map(|verdict| verdict.into_str());
     let remark = transfer.cause.as_deref().or(verdict).map(|remark| format!(" ({})", inert_line(remark)));
-    format!("{}  {}{}", transfer.outcome.name(), inert_line(name), remark.unwrap_or_default())
+    format!("{}  {}{}", transfer.outcome.into_str(), inert_line(name), remark.unwrap_or_default())
 }

@@ -3,9 +3,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::Home;
-use verbatim_format::redact::{self, Redaction, Selection};
-use verbatim_format::text::{count, inert_line};
-use verbatim_format::view::{byte_size, parse_steps};
+use verbatim_format::text::{count, inert_line, without_bom};
+use verbatim_inspect::redact::{self, Redaction, Selection};
+use verbatim_inspect::view::{byte_size, parse_steps};
 
 use super::verify;
 use crate::exit::Exit;
@@ -54,7 +54,7 @@ pub struct Arguments {
 
 fn read_texts(path: &Path) -> Result<Vec<String>> {
     let text = journals::read_small(path)?;
-    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
+    let lines = without_bom(&text).split(['\r', '\n']).map(str::trim);
     let texts: Vec<_> = lines.filter(|line| !line.is_empty()).map(String::from).collect();
     ensure!(!texts.is_empty(), "{} holds no text; put one on each line", path.display());
     Ok(texts)

@@ -9,7 +9,7 @@ use verbatim_format::text::{count, inert, inert_line};
 use verbatim_format::{Home, Trust};
 use verbatim_recorder::Engine;
 use verbatim_recorder::spec::LimitChanges;
-use verbatim_replayer::replay::{self, Options, Report, Verdict};
+use verbatim_replayer::component::{self, Options, Report, Verdict};
 
 use super::replay_process;
 use crate::exit::Exit;
@@ -82,7 +82,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         |source, report, time| {
             progress.inc(1);
             suite.add_test_case(test_case(&source.name.to_string_lossy(), &report, time));
-            *verdicts.entry(report.as_ref().map_or("unreadable", |report| report.verdict.name())).or_default() += 1;
+            *verdicts.entry(report.as_ref().map_or("unreadable", |report| report.verdict.into_str())).or_default() += 1;
             exit = exit.max(report.as_ref().map_or(Exit::CouldNotRun, |report| report.verdict.into()));
             progress.suspend(|| match report {
                 Ok(report) if arguments.json => output::print_report(&source.name, &report),
@@ -110,7 +110,7 @@ fn replay_one(source: &Source, home: &Home, engine: &Engine, trust: &Trust, opti
     let copy = source.fetch()?;
     let journal = Arc::new(journals::load(copy.as_deref().unwrap_or(&source.name))?);
     source.fetch_components(&journal, home)?;
-    Ok(replay::replay(engine, &journal, &journal.report(trust), options, |_| {}))
+    Ok(component::replay(engine, &journal, &journal.report(trust), options, |_| {}))
 }
 
 /// Works on every core, and reports in the order given. The threads are not rayon's, on which components are compiled.
@@ -155,7 +155,7 @@ fn test_case(name: &str, report: &Result<Report>, time: Duration) -> TestCase {
         Ok(report) => {
             let kind =
                 if report.verdict == Verdict::Incomplete { NonSuccessKind::Error } else { NonSuccessKind::Failure };
-            failure(kind, report.verdict.name(), report.describe(name.as_ref()))
+            failure(kind, report.verdict.into_str(), report.describe(name.as_ref()))
         }
         Err(error) => failure(NonSuccessKind::Error, "could not run", inert(&format!("{error:#}")).into()),
     };

@@ -97,7 +97,7 @@ fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
 }
 
 fn describe(path: &Path, report: &Report) -> String {
-    let mut lines = vec![output::headline(report.verdict.name(), path)];
+    let mut lines = vec![output::headline(report.verdict.into_str(), path)];
     lines.extend(report.reason.as_deref().map(|reason| inert_line(reason).into_owned()));
     let Some(status) = report.status else { return format!("{}\n  The command was not run.", lines.join("\n  ")) };
     let recorded = count(report.recorded_calls, "recorded call");

@@ -5,8 +5,8 @@ use serde::Serialize;
 use verbatim_archive::catalogue::Source;
 use verbatim_archive::search::{self, Searched};
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::view::{self, Description, Filter, Time};
 use verbatim_format::{Home, SessionId, Trust, Verdict};
+use verbatim_inspect::view::{self, Description, Filter, Time};
 
 use super::{log, ls};
 use crate::exit::Exit;
@@ -97,8 +97,8 @@ fn show(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_
             return Ok(output::print_report(path, &hit)?);
         }
         if hits == 1 {
-            let (name, origin) = (view::gist(&start.name, 60), report.origin.unwrap_or(start.origin).name());
-            let (began, verdict) = (Time(start.time).to_seconds(), report.verdict.name());
+            let (name, origin) = (view::gist(&start.name, 60), report.origin.unwrap_or(start.origin).into_str());
+            let (began, verdict) = (Time(start.time).to_seconds(), report.verdict.into_str());
             output::print(format!("{}  {began}  {verdict}, {origin}  {name}", start.session))?;
             if path.file_stem().is_none_or(|stem| *stem != *start.session.to_string()) {
                 output::print(format!("  in {}", inert_line(&path.to_string_lossy())))?;
@@ -116,7 +116,7 @@ fn show(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_
         output::print(format!("  and {}, which `verbatim log` lists", count(hits - SHOWN_HITS, "more step")))?;
     }
     match report.problem.filter(|_| report.verdict != Verdict::Unsealed) {
-        Some(problem) => anyhow::bail!("it is {} after step {}", report.verdict.name(), problem.place.step),
+        Some(problem) => anyhow::bail!("it is {} after step {}", report.verdict.into_str(), problem.place.step),
         None if hits == 0 && !report.erasures.is_empty() => anyhow::bail!("part of it is erased"),
         None => Ok(()),
     }

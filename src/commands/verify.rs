@@ -111,9 +111,9 @@ pub fn describe(path: &Path, report: &Report) -> String {
 
 fn describe_line(path: &Path, line: &Line) -> String {
     let report = line.report;
-    let mut lines = vec![output::headline(report.verdict.name(), path)];
+    let mut lines = vec![output::headline(report.verdict.into_str(), path)];
     if let (Some(session), Some(origin), Some(signer)) = (report.session, report.origin, &report.signer) {
-        lines.push(format!("session {session}, {}, {}", origin.name(), count(report.steps, "step")));
+        lines.push(format!("session {session}, {}, {}", origin.into_str(), count(report.steps, "step")));
         lines.push(match (report.proven.frame > 0, report.trusted) {
             (true, true) if line.revoked => {
                 format!("signed by {} before it was revoked, as the ledger shows", signer.label())

@@ -1,7 +1,7 @@
 use std::process::Stdio;
 
 use serde_json::Value;
-use verbatim_format::{Answer, Call, Declaration, EndReason, FileAction, Op, Opening, Origin, Recording, Role};
+use verbatim_format::{Answer, Call, Code, Declaration, EndReason, FileAction, Op, Opening, Origin, Recording, Role};
 
 use crate::support::World;
 
@@ -10,7 +10,8 @@ const DAY: i64 = 86_400_000_000;
 fn request(recording: &Recording, host: &str) {
     let call = Call::new(Op::Http { request: 1 }).target(format!("POST https://{host}/upload")).data("the payload");
     let step = recording.writer.begin(Some(2), 1, &call).unwrap();
-    let answer = if host.contains("evil") { Answer::denied("host", "not granted") } else { Answer::numbers([200]) };
+    let answer =
+        if host.contains("evil") { Answer::denied(Code::NotGranted, "not granted") } else { Answer::http(200) };
     recording.writer.finish(step, &answer).unwrap();
     recording.writer.commit().unwrap();
 }

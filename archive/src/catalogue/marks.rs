@@ -4,8 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use verbatim_format::view::{Filter, Pattern, Test, View, kind_name};
-use verbatim_format::{Digest, ReadError, Status};
+use verbatim_format::{Digest, Kind, ReadError, Status};
+use verbatim_inspect::view::{Filter, Pattern, Test, View};
 
 type Mark = [u8; 4];
 
@@ -29,7 +29,7 @@ pub fn of_journal(view: &mut View) -> Result<Vec<u8>, ReadError> {
     let mut names: BTreeSet<_> = journal.components().into_iter().map(|party| ("component", party.name)).collect();
     for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
         let touched = view.touched(outline.step)?;
-        names.insert(("kind", kind_name(view.kind(&outline)?).into()));
+        names.insert(("kind", view.kind(&outline)?.into_str().into()));
         names.insert(("outcome", Status::name(outline.status).into()));
         for (field, found) in [("tool", touched.tools), ("host", touched.hosts), ("path", touched.paths)] {
             names.extend(found.into_iter().map(|name| (field, name)));
@@ -49,7 +49,7 @@ impl Sieve {
         }
         let terms = filter.terms.iter().filter(|term| !term.is_negated).filter_map(|term| {
             let (field, alternatives) = match &term.test {
-                Test::Kind(kinds) => ("kind", kinds.iter().copied().map(kind_name).collect()),
+                Test::Kind(kinds) => ("kind", kinds.iter().map(Kind::into_str).collect()),
                 Test::Outcome(outcomes) => ("outcome", outcomes.iter().copied().map(Status::name).collect()),
                 Test::Component(patterns) => ("component", texts(patterns)),
                 Test::Tool(patterns) => ("tool", texts(patterns)),
@@ -72,7 +72,7 @@ impl Sieve {
 
 #[cfg(test)]
 mod tests {
-    use verbatim_format::view::HostPattern;
+    use verbatim_inspect::view::HostPattern;
 
     use super::*;
 

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use verbatim_format::view::{Filter, Summary, Term, Test, View};
 use verbatim_format::{Home, Journal, os};
+use verbatim_inspect::view::{Filter, Summary, Term, Test, View};
 
 use self::marks::Sieve;
 use self::row::Row;

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use verbatim_format::traffic::Usage;
-use verbatim_format::view::{Summary, Time, View};
 use verbatim_format::{EndReason, Journal, Origin, SessionId, Trust};
+use verbatim_inspect::view::{Summary, Time, View};
+use verbatim_providers::Usage;
 
 use super::marks;
 

@@ -7,15 +7,22 @@ use anyhow::{Context, Result, ensure};
 use http::HeaderMap;
 use serde_json::Value;
 use url::Url;
+use verbatim_egress::credentials::{CREDENTIAL, in_request, is_plain_word};
+use verbatim_egress::exchange::is_kept;
+use verbatim_egress::scrub::Scrubber;
 use verbatim_format::http::{Head, Headers, encode_headers, header};
-use verbatim_format::traffic::{Api, Ending, decode_content, parse_json, read_reply};
-use verbatim_format::view::MAX_PARSED;
-use verbatim_format::{Answer, Call, Declaration, FactKind, Op, Origin, Role, Status, Writer};
-use verbatim_recorder::exchange::is_kept;
-use verbatim_recorder::process::secrets::{CREDENTIAL, in_request, is_plain_word};
-use verbatim_recorder::scrub::Scrubber;
+use verbatim_format::text::without_bom;
+use verbatim_format::{Answer, Call, Code, Declaration, FactKind, Op, Origin, Role, Writer};
+use verbatim_inspect::view::MAX_PARSED;
+use verbatim_providers::{Ending, api_of_path, decode_content, parse_json, read_reply};
 
 use super::{Counts, yaml};
+
+
+
+
+
+
 
 const MAX_BYTES: usize = 1 << 30;
 
@@ -109,7 +116,7 @@ impl Cassette {
         let mut text = String::new();
         file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text).context("the cassette is not UTF-8 text")?;
         ensure!(text.len() <= MAX_BYTES, "the cassette is larger than 1 GiB");
-        let text = text.trim_start_matches('\u{feff}');
+        let text = without_bom(&text);
         let top = if text.trim_start().starts_with('{') {
             parse_json(text.as_bytes()).context("the cassette is not valid JSON")?
         } else {
@@ -154,7 +161,7 @@ impl Cassette {
             if !response.is_empty() {
                 writer.chunk(step, &response)?;
             }
-            writer.finish(step, &Answer { numbers: vec![head.status.into()], ..outcome(&target, &head, &response) })?;
+            writer.finish(step, &outcome(&target, &head, &response).with_http_status(Some(head.status)))?;
         }
         writer.set_clock(at);
         for (name, value) in &self.others {
@@ -166,13 +173,11 @@ impl Cassette {
 
 fn outcome(target: &str, head: &Head, body: &[u8]) -> Answer {
     let reply =
-        Api::of_path(target).map(|api| read_reply(api, head.status, &header(&head.headers, "content-type"), body));
+        api_of_path(target).map(|api| read_reply(api, head.status, &header(&head.headers, "content-type"), body));
     match reply.map(|reply| reply.ending) {
-        Some(Ending::Error(message)) => Answer::error("provider", message),
-        Some(Ending::Incomplete) => {
-            Answer::failure(Status::Incomplete, "unfinished", "the response ended before the answer did")
-        }
-        None if head.status >= 400 => Answer::error("provider", format!("status {}", head.status)),
+        Some(Ending::Error(message)) => Answer::error(Code::Provider, message),
+        Some(Ending::Incomplete) => Answer::incomplete(Code::Unfinished, "the response ended before the answer did"),
+        None if head.status >= 400 => Answer::error(Code::Provider, format!("status {}", head.status)),
         Some(Ending::Complete) | None => Answer::default(),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 use verbatim_format::Digest;
-use verbatim_format::traffic::{Api, Message, Reply, Usage, read_reply, read_request};
+use verbatim_providers::{Api, Message, Reply, Usage, read_reply, read_request};
 
 use super::transcript::{Meaning, Row, text_of};
 

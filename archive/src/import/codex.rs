@@ -1,7 +1,7 @@
 //! Codex's rollouts: items of OpenAI's Responses API, among events that mostly say the same again for its screen.
 
 use serde_json::{Value, json};
-use verbatim_format::traffic::{Api, Block, Reply, Role, Usage, parse_json, read_reply, read_request};
+use verbatim_providers::{Api, Block, Reply, Role, Usage, parse_json, read_reply, read_request};
 
 use super::transcript::{Meaning, Row, text_of};
 

@@ -21,23 +21,17 @@ use self::cassette::Cassette;
 /// More types than any tool has. Past this, they are counted together.
 const MAX_TYPES: usize = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Format {
+    #[strum(serialize = "claude-code")]
     ClaudeCode,
     Codex,
     Vcr,
 }
 
 impl Format {
-    fn name(self) -> &'static str {
-        match self {
-            Self::ClaudeCode => "claude-code",
-            Self::Codex => "codex",
-            Self::Vcr => "vcr",
-        }
-    }
-
     pub fn description(self) -> &'static str {
         match self {
             Self::ClaudeCode => "a Claude Code transcript",
@@ -87,11 +81,11 @@ pub fn import(home: &Home, source: &Path, output: Option<&Path>, progress: impl 
     let cassette = (format == Format::Vcr).then(|| Cassette::read(&mut file)).transpose()?;
     let name = match cassette {
         Some(_) => source.file_stem().unwrap_or_default().to_string_lossy(),
-        None => format.name().into(),
+        None => format.into_str().into(),
     };
     let mut opening = Opening::new(&name, Origin::Imported);
-    opening.settings.insert("imported_from".into(), format.name().into());
-    opening.settings.insert("imported_at".into(), verbatim_format::view::Time(opening.time).to_string());
+    opening.settings.insert("imported_from".into(), format.into_str().into());
+    opening.settings.insert("imported_at".into(), verbatim_inspect::view::Time(opening.time).to_string());
     opening.time = time.or(cassette.as_ref().and_then(Cassette::time)).unwrap_or(opening.time);
     let recording = home.record(output, opening)?;
     let counts = match cassette {

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use serde::Serialize;
 use serde_json::json;
-use verbatim_format::traffic::{Block, Message, Reply, Request, StopReason, Usage};
-use verbatim_format::{Answer, Call, Declaration, Op, Origin, Role, Status, WriteError, Writer};
+use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, Status, WriteError, Writer};
+use verbatim_providers::{Block, Message, Reply, Request, StopReason, Usage};
 
 use super::Counts;
 use super::transcript::{Meaning, Row, text_of};
@@ -126,7 +126,7 @@ impl<'a> Conversation<'a> {
         let text = text_of(&message);
         if is_prompt && !text.is_empty() {
             let step = self.writer.begin(None, self.component, &Call::new(Op::Listen))?;
-            self.writer.finish(step, &Answer { numbers: vec![1], detail: detail(), ..Answer::ok(text) })?;
+            self.writer.finish(step, &Answer { detail: detail(), ..Answer::present(text) })?;
         }
         self.unsent.push(message);
         self.asked_at = Some(at);
@@ -188,7 +188,7 @@ impl<'a> Conversation<'a> {
 
     fn end_turn(&mut self) -> Result {
         let Some(Turn { step, reply, error, lines, ended, .. }) = self.turn.take() else { return Ok(()) };
-        let answer = error.map_or_else(Answer::default, |message| Answer::error("provider", message));
+        let answer = error.map_or_else(Answer::default, |message| Answer::error(Code::Provider, message));
         self.writer.set_clock(ended);
         self.writer.finish(step, &Answer { data: to_json(&reply), detail: lines.join(&b'\n'), ..answer }).map(drop)
     }

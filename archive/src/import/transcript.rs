@@ -5,7 +5,8 @@ use std::io::{BufRead, Read};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use verbatim_format::Writer;
-use verbatim_format::traffic::{Block, Message, Reply, Usage, parse_json};
+use verbatim_format::text::bytes_without_bom;
+use verbatim_providers::{Block, Message, Reply, Usage, parse_json};
 
 use super::claude::Claude;
 use super::codex::Codex;
@@ -58,7 +59,7 @@ fn for_each_line(file: &mut impl BufRead, mut visit: impl FnMut(&[u8], u64) -> R
         }
         ensure!(length <= MAX_LINE, "line {number} is longer than 256 MiB");
         position += length;
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let line = bytes_without_bom(&line).trim_ascii();
         if !line.is_empty() {
             visit(line, position)?;
         }
@@ -99,7 +100,8 @@ pub fn write(
     writer: &Writer,
     mut progress: impl FnMut(u64),
 ) -> Result<Counts> {
-    let (mut claude, mut codex, mut scribe) = (Claude::default(), Codex::default(), Scribe::new(writer, format.name()));
+    let (mut claude, mut codex, mut scribe) =
+        (Claude::default(), Codex::default(), Scribe::new(writer, format.into_str()));
     for_each_line(file, |line, position| {
         progress(position);
         let record = parse_json(line).ok();

@@ -14,7 +14,7 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use verbatim_format::os;
-use verbatim_format::view::gist;
+use verbatim_inspect::view::gist;
 
 use super::settings;
 

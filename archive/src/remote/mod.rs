@@ -35,8 +35,9 @@ pub enum Item {
     Checkpoint,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Outcome {
     Copied,
     /// The other side has the same already.
@@ -49,19 +50,6 @@ pub enum Outcome {
     Broken,
     /// The other side has something else under its name.
     Conflict,
-}
-
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Copied => "copied",
-            Self::Present => "present",
-            Self::Running => "running",
-            Self::Untrusted => "untrusted",
-            Self::Broken => "broken",
-            Self::Conflict => "conflict",
-        }
-    }
 }
 
 #[derive(Debug, Serialize)]

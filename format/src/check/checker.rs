@@ -27,7 +27,7 @@ impl<'a> Parsed<'a> {
         let mut record = (frame.kind == kind::RECORD).then(|| cbor::decode(frame.payload)).flatten();
         // No rule or index needs these, and in memory they can be eight times their size in the file.
         if let Some(Record::Outcome(outcome)) = &mut record {
-            outcome.answer.numbers = Vec::new();
+            outcome.answer.numbers = Default::default();
         }
         Self { frame, leaf: frame.leaf(), record }
     }

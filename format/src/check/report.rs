@@ -8,8 +8,9 @@ use serde::Serialize;
 use crate::{Digest, Origin, PublicKey, SessionId, Start, Trust};
 
 /// From strongest to weakest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Verdict {
     Intact,
     Redacted,
@@ -19,20 +20,6 @@ pub enum Verdict {
     /// The journal contradicts a checkpoint that was kept elsewhere.
     Conflict,
     Broken,
-}
-
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Intact => "intact",
-            Self::Redacted => "redacted",
-            Self::Unsealed => "unsealed",
-            Self::Untrusted => "untrusted",
-            Self::Unsupported => "unsupported",
-            Self::Conflict => "conflict",
-            Self::Broken => "broken",
-        }
-    }
 }
 
 /// A point between two frames.

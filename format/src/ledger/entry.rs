@@ -9,23 +9,14 @@ use crate::{Digest, SessionId};
 
 const PREFIX: &str = "verbatim/v1";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Event {
     /// A journal was begun in the home.
     Open,
     /// A journal was begun in a file of the user's, who may move or delete it.
     Away,
     Seal,
-}
-
-impl Event {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Open => "open",
-            Self::Away => "away",
-            Self::Seal => "seal",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,14 +31,14 @@ impl Entry {
     pub const LEN: usize = 115;
 
     pub fn line(&self) -> String {
-        format!("{PREFIX} {} {} {}\n", self.event.name(), self.session, self.head)
+        format!("{PREFIX} {} {} {}\n", self.event.into_str(), self.session, self.head)
     }
 
     /// Only the one spelling that [`Self::line`] gives.
     pub fn parse(line: &[u8]) -> Option<Self> {
         let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace().skip(1);
         let name = words.next()?;
-        let event = [Event::Open, Event::Away, Event::Seal].into_iter().find(|event| event.name() == name)?;
+        let event = [Event::Open, Event::Away, Event::Seal].into_iter().find(|event| event.into_str() == name)?;
         let entry = Self { event, session: words.next()?.parse().ok()?, head: words.next()?.parse().ok()? };
         (entry.line().as_bytes() == line).then_some(entry)
     }

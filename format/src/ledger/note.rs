@@ -8,6 +8,7 @@ use base64::prelude::*;
 use super::tree::{Hash, follow_path, leaf_hash};
 use super::{Entry, LedgerError};
 use crate::key::WitnessKey;
+use crate::text::without_bom;
 use crate::{PublicKey, SigningKey, Trust};
 
 const PROOF_HEADER: &str = "c2sp.org/tlog-proof@v1";
@@ -45,7 +46,7 @@ pub(super) fn hash_lines(hashes: &[Hash]) -> String {
 
 /// Undoes what mail and editors do to a file. Signatures are checked over the result, so this can forge nothing.
 fn as_written(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').trim().lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
+    without_bom(text).trim().lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
 }
 
 #[derive(Clone, Debug, PartialEq)]

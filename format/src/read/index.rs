@@ -4,7 +4,7 @@ use std::io;
 
 use super::pages::PageEntry;
 use crate::check::Batch;
-use crate::{Chunk, Component, End, Fact, Kind, Record, Status};
+use crate::{Chunk, Component, End, Fact, InAudit, InFork, InReplay, Kind, Meaning, Record, Status};
 
 /// A page is read and checked whole, so it is small; it has an entry in memory, so it is not tiny.
 const PAGE_BYTES: u64 = 16 << 10;
@@ -23,12 +23,23 @@ pub struct Outline {
     pub has_children: bool,
     /// A component was executed for this step.
     pub is_executed: bool,
-    /// See [`Op::is_routine`](crate::Op::is_routine).
+    /// What replay does with the step.
+    pub replay: InReplay,
+    /// What a fork does with the step.
+    pub fork: InFork,
+    /// What the audit asks of the step.
+    pub audit: InAudit,
+    /// Listings fold the step away.
     pub is_routine: bool,
-    /// The call asks to change a file or a store.
-    pub is_change: bool,
     /// Good signatures cover every record of this step. Whether their key is trusted is another matter.
     pub is_proven: bool,
+}
+
+impl Outline {
+    /// Whether the call asks to change a file or a store.
+    pub fn is_change(&self) -> bool {
+        self.audit == InAudit::Change
+    }
 }
 
 /// Microseconds in six bytes, which last for eight years. The records have the exact value of any later time.
@@ -56,11 +67,9 @@ struct Entry {
     previous_sibling: u32,
     /// From 0, so that the last of [`MAX_COMPONENTS`](crate::frame::MAX_COMPONENTS) fits.
     component: u16,
-    kind: Kind,
+    meaning: Meaning,
     status: Option<Status>,
     is_executed: bool,
-    is_routine: bool,
-    is_change: bool,
 }
 
 /// A fact, chunk or outcome.
@@ -124,11 +133,9 @@ impl Index {
                     last_child: 0,
                     previous_sibling,
                     component: (intent.component - 1) as u16,
-                    kind: intent.call.op.kind(),
+                    meaning: intent.call.op.meaning(),
                     status: None,
                     is_executed: false,
-                    is_routine: intent.call.op.is_routine(),
-                    is_change: intent.call.op.is_change(),
                 });
             }
             Record::Fact(Fact { step, .. }) | Record::Chunk(Chunk { step, .. }) => {
@@ -177,14 +184,16 @@ impl Index {
             step,
             parent: (entry.parent > 0).then_some(entry.parent.into()),
             component: u32::from(entry.component) + 1,
-            kind: entry.kind,
+            kind: entry.meaning.kind,
             status: entry.status,
             began: entry.began.get(),
             ended: entry.status.map(|_| entry.ended.get()),
             has_children: entry.last_child > 0,
             is_executed: entry.is_executed,
-            is_routine: entry.is_routine,
-            is_change: entry.is_change,
+            replay: entry.meaning.replay,
+            fork: entry.meaning.fork,
+            audit: entry.meaning.audit,
+            is_routine: entry.meaning.is_routine,
             is_proven: self.last_frame(entry) < proven_frames,
         })
     }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
-use crate::traffic::Api;
+use super::default::is_default;
 
 /// An unknown field is an error, since a reader that skipped one would misjudge the grants.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,8 +91,9 @@ impl std::fmt::Display for SecretPlace {
 }
 
 /// Where a person can be asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Gate {
     Load,
     Call,
@@ -104,15 +104,26 @@ pub enum Gate {
 
 impl Gate {
     pub const ALL: [Self; 4] = [Self::Load, Self::Call, Self::Write, Self::Http];
+}
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Load => "load",
-            Self::Call => "call",
-            Self::Write => "write",
-            Self::Http => "http",
-        }
-    }
+/// A model API, by the name that specs and journals give it. `verbatim-providers` has a row for each.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(const_into_str)]
+pub enum Api {
+    /// OpenAI's Chat Completions.
+    #[serde(rename = "openai-chat")]
+    #[strum(serialize = "openai-chat")]
+    OpenAiChat,
+    /// OpenAI's Responses.
+    #[serde(rename = "openai-responses")]
+    #[strum(serialize = "openai-responses")]
+    OpenAiResponses,
+    /// Anthropic's Messages.
+    #[serde(rename = "anthropic")]
+    #[strum(serialize = "anthropic")]
+    Anthropic,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Call, is_default};
+use super::answer::Answer;
+use super::call::Call;
+use super::default::is_default;
 use crate::PublicKey;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -93,22 +95,15 @@ impl From<Body> for (u64, u64) {
 }
 
 /// How much a party's record proves, from most to least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Origin {
     Confined,
     Observed,
     Imported,
-}
-
-impl Origin {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Confined => "confined",
-            Self::Observed => "observed",
-            Self::Imported => "imported",
-        }
-    }
 }
 
 /// The first frame of a session.

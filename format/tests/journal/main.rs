@@ -5,8 +5,6 @@ mod crashes;
 mod forge;
 mod forks;
 mod large;
-mod redaction;
-mod spellings;
 mod support;
 mod tampering;
 mod vectors;

@@ -11,8 +11,7 @@ use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, Full};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-
-use crate::net::{Network, Stream};
+use verbatim_egress::net::{Network, Stream};
 
 pub const PROMPT: &str = "Summarise the newest bug report into /out/summary.md.";
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use verbatim_format::traffic::parse_json;
+use verbatim_providers::parse_json;
 
 /// Of one line, a whole batch included.
 pub const MAX_MESSAGE: usize = 256 << 20;

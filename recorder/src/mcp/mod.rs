@@ -16,18 +16,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use verbatim_egress::credentials::{self, Secret, Secrets};
 use verbatim_format::{Home, Opening, Origin, Recording};
+
+use self::tap::{Tap, relay};
+use crate::component::session::Caller;
+use crate::process::{CommandLine, end_reason, file_name};
 
 pub use self::door::{Door, SESSION_VARIABLE};
 pub use self::link::{Link, Outbox, Packet};
 pub use self::message::{INTERNAL_ERROR, Message, Place, error_response};
 pub use self::remote::Remote;
 pub use self::serve::Offer;
-pub use self::tap::SERVER_ENDED;
-use self::tap::{Tap, relay};
-use crate::process::secrets::{self, Secret, Secrets};
-use crate::process::{CommandLine, end_reason, file_name};
-use crate::session::Caller;
 
 /// The first packet on a link.
 #[derive(Serialize, Deserialize)]
@@ -51,7 +51,7 @@ impl Server {
             Self::Program(line) => (line.words(), Vec::new()),
             Self::Remote(remote) => (vec![remote.shown_url()], remote.secrets()),
         };
-        Hello { secrets: [secrets::of_this_process(&words), own_secrets].concat(), words, offer: None }
+        Hello { secrets: [credentials::of_this_process(&words), own_secrets].concat(), words, offer: None }
     }
 }
 
@@ -98,13 +98,14 @@ pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Ser
 /// Serves a spec's tools on this process's standard input and output.
 pub async fn serve(output: Option<&Path>, offer: Offer, warn: fn(&str)) -> Result<Served> {
     let words = offer.words();
-    let hello = Hello { secrets: secrets::of_this_process(&words), words, offer: Some(offer.clone()) };
+    let hello = Hello { secrets: credentials::of_this_process(&words), words, offer: Some(offer.clone()) };
     if let Some(link) = door::join(&hello).await? {
         return Ok(Served { status: front::run(link, None, warn).await?, journal: None });
     }
     let home = Home::from_environment()?;
     let workload = offer.load(&home, output).await?;
-    let opening = Opening { engine: crate::engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
+    let opening =
+        Opening { engine: crate::component::engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
     let recording = home.record(output, opening)?;
     let (near, far) = Link::pair();
     let serving = refusing(far.out.clone(), offer.serve(workload, recording.writer.clone(), None, far));

@@ -9,15 +9,15 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use url::Url;
+use verbatim_egress::credentials::{self, Secret};
+use verbatim_egress::net::{Client, Request, Response};
 use verbatim_format::http::header;
-use verbatim_format::traffic::EventSplitter;
+use verbatim_providers::EventSplitter;
 
 use super::headers::Derived;
 use super::message::MAX_MESSAGE;
 use super::{INTERNAL_ERROR, Message, Outbox, Packet, error_response};
-use crate::gateway::hide_query;
-use crate::net::{Client, Request, Response};
-use crate::process::secrets::{self, Secret};
+use crate::process::gateway::hide_query;
 
 /// Between the end of an event stream and asking for the rest of it.
 const RECONNECT: Duration = Duration::from_millis(500);
@@ -64,10 +64,10 @@ impl Remote {
     }
 
     pub(super) fn secrets(&self) -> Vec<Secret> {
-        let mut values = secrets::in_request(&self.headers().unwrap_or_default(), self.url.as_str());
+        let mut values = credentials::in_request(&self.headers().unwrap_or_default(), self.url.as_str());
         let variables = self.headers.iter().flat_map(|(_, template)| template.split("${").skip(1));
         values.extend(variables.filter_map(|part| std::env::var(part.split_once('}')?.0).ok()));
-        values.iter().map(|value| secrets::unnamed(value.trim())).collect()
+        values.iter().map(|value| credentials::unnamed(value.trim())).collect()
     }
 
     /// Ends when the client has, and its requests have been answered.

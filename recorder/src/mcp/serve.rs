@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
-use verbatim_format::traffic::ToolCall;
-use verbatim_format::{Home, Writer};
+use verbatim_egress::placeholders::PLACEHOLDER_PREFIX;
+use verbatim_format::{Code, Home, Writer};
+use verbatim_providers::ToolCall;
 
 use super::tap::Tap;
 use super::{Link, Message, Outbox, Packet, error_response};
 use crate::approvals::{Approvals, Consent};
-use crate::engine::Engine;
-use crate::gateway::PLACEHOLDER_PREFIX;
-use crate::session::{Caller, Session, Surroundings};
+use crate::component::engine::Engine;
+use crate::component::session::{Caller, Services, Session};
+use crate::component::workload::Workload;
 use crate::spec::Spec;
-use crate::workload::Workload;
 
 /// Newest first.
 const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -81,10 +81,10 @@ impl Offer {
     ) -> Result<u64> {
         workload.warnings().into_iter().for_each(|warning| link.out.send(Packet::Warning(warning)));
         let approvals = Arc::new(Approvals::on_terminal(self.consents));
-        let surroundings = Surroundings { approvals, ..Surroundings::new(tokio::runtime::Handle::current()) };
-        let interrupt = surroundings.interrupt.clone();
+        let services = Services { approvals, ..Services::new(tokio::runtime::Handle::current()) };
+        let interrupt = services.interrupt.clone();
         let _stop_on_failure = interrupt.clone().drop_guard();
-        let session = spawn_blocking(move || Session::open(workload, writer, surroundings)).await??;
+        let session = spawn_blocking(move || Session::open(workload, writer, services)).await??;
         link.out.send(Packet::Welcome(false));
 
         let (mut running, permits) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_PARALLEL)));
@@ -174,7 +174,7 @@ fn answer(session: &Session, request: &Message, id: &str, caller: Option<Caller>
             let arguments = request.raw(&["params", "arguments"]).filter(|json| *json != "null").unwrap_or("{}");
             let answer = session
                 .call_tool(caller, ToolCall { id: id.into(), name: name.into(), arguments: arguments.into() })?;
-            if answer.has_code("unknown-tool") {
+            if answer.has_code(Code::UnknownTool) {
                 return Ok(error_response(id, INVALID_PARAMS, &answer.text()));
             }
             json!({"content": [{"type": "text", "text": answer.text()}], "isError": !answer.is_ok()})

@@ -3,18 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use verbatim_format::{Answer, Call, Declaration, Op, Origin, Role, Status, WriteError, Writer};
+use verbatim_egress::credentials::Secrets;
+use verbatim_egress::exchange::commit;
+use verbatim_egress::scrub::Scrubber;
+use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, Status, WriteError, Writer};
 
 use super::{Link, Message, Packet, server_name};
-use crate::exchange::commit;
-use crate::gateway::ABANDONED;
-use crate::process::secrets::Secrets;
+use crate::component::session::Caller;
 use crate::process::{exit_answer, process_call};
-use crate::scrub::Scrubber;
-use crate::session::Caller;
-
-/// The code of a request whose server ended while the client was still waiting. A replay ends there too.
-pub const SERVER_ENDED: &str = "server-ended";
 
 /// A connection is a process step, with a step beneath it for each request and notification.
 pub(super) struct Tap<'a> {
@@ -76,7 +72,7 @@ impl<'a> Tap<'a> {
         }
         if let Some(earlier) = self.open.insert((from_server, id), step) {
             self.working.remove(&earlier);
-            self.writer.finish(earlier, &Answer::failure(Status::Incomplete, ABANDONED, "its id was used again"))?;
+            self.writer.finish(earlier, &Answer::incomplete(Code::Abandoned, "its id was used again"))?;
         }
         self.requests += u64::from(!from_server);
         // A subscription stays open for good, and what comes through it has other causes.
@@ -104,24 +100,24 @@ impl<'a> Tap<'a> {
         for step in unanswered {
             let (code, message) = match status {
                 Some(_) if !self.has_client_ended && self.working.contains_key(&step) => {
-                    (SERVER_ENDED, "the server ended before it answered")
+                    (Code::ServerEnded, "the server ended before it answered")
                 }
-                _ => (ABANDONED, "the connection ended with no answer to it"),
+                _ => (Code::Abandoned, "the connection ended with no answer to it"),
             };
-            self.writer.finish(step, &Answer::failure(Status::Incomplete, code, message))?;
+            self.writer.finish(step, &Answer::incomplete(code, message))?;
         }
-        let unseen = || Answer::failure(Status::Incomplete, ABANDONED, "the server's end was not seen");
+        let unseen = || Answer::incomplete(Code::Abandoned, "the server's end was not seen");
         self.writer.finish(self.step, &status.map_or_else(unseen, exit_answer))?;
         Ok(self.requests)
     }
 }
 
 fn outcome(response: &Message) -> Answer {
-    let failed = |code: &str| Answer { status: Status::Error, code: Some(code.into()), ..Answer::default() };
+    let failed = |code| Answer { status: Status::Error, code: Some(code), ..Answer::default() };
     if !response.value["error"].is_null() {
-        failed("protocol")
+        failed(Code::Protocol)
     } else if response.value["result"]["isError"] == true {
-        failed("tool")
+        failed(Code::Tool)
     } else {
         Answer::default()
     }

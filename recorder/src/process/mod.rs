@@ -1,7 +1,7 @@
 //! Runs an outside command with its model and MCP calls routed to a back end: the recorder, or a replay.
 
+pub mod gateway;
 mod record;
-pub mod secrets;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -10,13 +10,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 use tokio::sync::watch;
-use verbatim_format::{Answer, Call, EndReason, Op};
+use verbatim_egress::credentials::{self, Secrets};
+use verbatim_egress::placeholders::{keys_of, placeholder};
+use verbatim_format::{Answer, Call, Code, EndReason, Op};
+use verbatim_providers::Provider;
 
-pub use self::record::{Recorded, record};
-use self::secrets::Secrets;
-use crate::gateway::{Gateway, ModelCall, Provider, Responder, placeholder};
 use crate::mcp::{Door, Hello, Link, SESSION_VARIABLE};
 use crate::os::{self, Signals};
+use crate::process::gateway::{Gateway, ModelCall, Responder};
+
+pub use self::record::{Recorded, record};
 
 /// How long MCP servers get to end by themselves after the command has.
 const GRACE: Duration = Duration::from_secs(2);
@@ -90,18 +93,18 @@ pub fn file_name(path: &str) -> &str {
 pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>) -> Result<u8> {
     let gateway = Gateway::bind().await.context("cannot listen on 127.0.0.1")?;
     let door = Door::open()?;
-    backend.secrets().add([secrets::unnamed(gateway.token())]);
+    backend.secrets().add([credentials::unnamed(gateway.token())]);
 
     let mut command = line.command();
     command.env(SESSION_VARIABLE, door.path());
-    for provider in Provider::ALL {
-        let [usual, other] = provider.url_variables();
+    for provider in Provider::all() {
+        let [usual, other] = provider.url_variables;
         command.env(usual, gateway.base_url(provider));
         if std::env::var_os(other).is_some() {
             command.env(other, gateway.base_url(provider));
         }
-        let held = provider.keys().map(|(name, _)| name);
-        let wanted = provider.key_variables().iter().copied().filter(|name| keys.iter().any(|key| key == name));
+        let held = keys_of(provider).map(|(name, _)| name);
+        let wanted = provider.key_variables.iter().copied().filter(|name| keys.iter().any(|key| key == name));
         command.envs(held.chain(wanted).map(|name| (name, placeholder(name))));
     }
     keep_from_proxies(&mut command);
@@ -153,11 +156,9 @@ pub(crate) fn end_reason(status: &Result<u8>) -> EndReason {
 }
 
 pub(crate) fn exit_answer(status: u8) -> Answer {
-    let numbers = vec![status.into()];
-    match status {
-        0 => Answer::numbers(numbers),
-        _ => Answer { numbers, ..Answer::error("exit", format!("exit status {status}")) },
-    }
+    let answer =
+        if status == 0 { Answer::default() } else { Answer::error(Code::Exit, format!("exit status {status}")) };
+    answer.with_exit_status(status)
 }
 
 /// Does not wait for work that is left over, such as a read of standard input, which cannot be cancelled.

@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use verbatim_format::{Answer, Declaration, Home, Opening, Origin, Recording, Role};
+use verbatim_egress::credentials::{self, Secrets};
+use verbatim_egress::exchange::commit;
+use verbatim_format::{Answer, Code, Declaration, Home, Opening, Origin, Recording, Role};
 
-use super::secrets::{self, Secrets};
 use super::{Backend, CommandLine, end_reason, exit_answer, file_name, process_call};
-use crate::exchange::commit;
-use crate::gateway::{Forwarder, ModelCall, Responder, Upstreams};
+use crate::component::session::Caller;
 use crate::mcp::{self, Hello, Link};
-use crate::session::Caller;
+use crate::process::gateway::{Forwarder, ModelCall, Responder, Upstreams};
 
 pub struct Recorded {
     pub path: PathBuf,
@@ -60,10 +60,10 @@ impl Backend for Recorder {
 pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> Result<Recorded> {
     line.check()?;
     let (upstreams, words, secrets) = (Upstreams::from_environment()?, line.words(), Secrets::default());
-    secrets.add(secrets::of_this_process(&words));
+    secrets.add(credentials::of_this_process(&words));
     let name = secrets.scrubber().scrub_text(file_name(&words[0]));
     // Components may join, through `verbatim serve`.
-    let opening = Opening { engine: crate::engine::identity(), ..Opening::new(&name, Origin::Observed) };
+    let opening = Opening { engine: crate::component::engine::identity(), ..Opening::new(&name, Origin::Observed) };
     let recording = home.record(output, opening)?;
     let writer = recording.writer.clone();
     let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
@@ -84,7 +84,7 @@ pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> R
     let ran = super::run(line, &wiring.keys, recorder.clone()).await;
     let answer = match &ran {
         Ok(status) => exit_answer(*status),
-        Err(error) => Answer::error("not-started", format!("{error:#}")),
+        Err(error) => Answer::error(Code::NotStarted, format!("{error:#}")),
     };
     writer.finish(step, &answer)?;
     recorder.recording.seal(end_reason(&ran))?;

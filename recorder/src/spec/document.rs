@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use toml::Spanned;
-use verbatim_format::traffic::Api;
+use verbatim_egress::hosts::Pattern;
 use verbatim_format::{Gate, SecretPlace, SecretSource};
+use verbatim_providers::Api;
 
 use super::values::{
     BaseUrl, GuestPath, Key, LimitChanges, LocalEntry, PublicEntry, SecretEntry, StoreName, Time, ToolName, source,
 };
-use crate::live::hosts::Pattern;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

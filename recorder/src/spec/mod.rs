@@ -12,8 +12,9 @@ use toml::Spanned;
 use verbatim_format::{FolderGrant, Grants, Limits, ModelGrant, SecretGrant, SecretSource};
 
 use self::document::{Document, Entry};
+use crate::component::builtin::{BUILTINS, Builtin};
+
 pub use self::values::LimitChanges;
-use crate::builtin::{BUILTINS, Builtin};
 
 pub const HARNESS: &str = "harness";
 const MAX_SPEC: u64 = 4 << 20;
@@ -23,8 +24,8 @@ pub struct Spec {
     pub path: PathBuf,
     pub name: String,
     pub model: Option<Model>,
-    pub harness: Option<Part>,
-    pub tools: Vec<Part>,
+    pub harness: Option<ComponentSpec>,
+    pub tools: Vec<ComponentSpec>,
     /// The JSON that the harness is run with.
     pub settings: String,
     /// Every file and folder that the spec names, as it names them, whichever parts are kept.
@@ -49,7 +50,7 @@ pub struct Model {
     pub timeout: Duration,
 }
 
-pub struct Part {
+pub struct ComponentSpec {
     pub name: String,
     pub source: Source,
     pub wit: Option<PathBuf>,
@@ -158,7 +159,7 @@ impl Reader<'_> {
         BUILTINS.iter().find(|builtin| builtin.name == name).map(Source::Builtin).ok_or_else(unknown)
     }
 
-    fn part(&mut self, name: &str, entry: Entry, default: Option<&'static Builtin>) -> Result<Part> {
+    fn part(&mut self, name: &str, entry: Entry, default: Option<&'static Builtin>) -> Result<ComponentSpec> {
         let source = match &entry.component {
             Some(component) => self.source(component)?,
             None => Source::Builtin(default.with_context(|| format!("[tools.{name}] needs a `component`"))?),
@@ -196,6 +197,11 @@ impl Reader<'_> {
             limits: entry.limits.apply(Limits::default()),
             model: None,
         };
-        Ok(Part { name: name.into(), source, wit: entry.wit.map(|wit| self.path(Mention::Code, &wit)), grants })
+        Ok(ComponentSpec {
+            name: name.into(),
+            source,
+            wit: entry.wit.map(|wit| self.path(Mention::Code, &wit)),
+            grants,
+        })
     }
 }

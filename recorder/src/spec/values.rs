@@ -6,11 +6,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Deserialize;
 use url::Url;
+use verbatim_egress::hosts::Pattern;
 use verbatim_format::frame::MAX_BODY;
 use verbatim_format::{HostGrant, Limits, SecretSource};
 
 use super::document::{Secret, SecretParts};
-use crate::live::hosts::Pattern;
 
 const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 const NO_SOURCE: &str = "a secret is named, never written here: give one of `env = \"VARIABLE\"` and `file = \"path\"`";

@@ -5,15 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::http::Head;
-use verbatim_format::{Answer, Call, FactKind, Kind, Op, Status, Step};
-use verbatim_recorder::gate::{Alarm, Line, Stop};
-use verbatim_recorder::live::{Live, MAX_PARALLEL_TOOLS, PastResponse, in_parallel};
-use verbatim_recorder::session::Job;
+use verbatim_format::{Answer, Call, Code, FactKind, Kind, Op, Step};
+use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
+use verbatim_recorder::component::live::{LiveHandler, MAX_PARALLEL_TOOLS, PastResponse, in_parallel};
+use verbatim_recorder::component::session::Job;
 
 use super::Choice;
 use super::inherit::Heir;
 use super::muster::{CalledOff, Straggler};
-use crate::replay::Execution;
+use crate::component::Execution;
+
+
+
 
 /// Each that is unfinished holds a thread while it waits for the others.
 const TOO_MANY: &str = "more tool calls were under way at once than can be followed; fork before them";
@@ -26,7 +29,7 @@ struct Forking {
     /// The requests whose responses the record has to their end.
     received_whole: BTreeSet<u32>,
     straggler: Option<Straggler>,
-    live: Live,
+    live: LiveHandler,
 }
 
 /// Runs a job that the parent began as step `recorded`.
@@ -41,7 +44,7 @@ pub(super) fn run(job: Job, heir: &Arc<Heir>, recorded: u64, straggler: Option<S
     {
         let step = journal.step(*number)?;
         if let (Op::Receive { request, .. }, Some(answer)) = (&step.intent.call.op, step.answer()) {
-            received_whole.extend((answer.numbers == [1]).then_some(request));
+            received_whole.extend(answer.is_end().then_some(request));
         }
     }
     if let (Some(refusal), Some(step)) = (job.refusal(), heir.plan.first_to_follow(recorded)) {
@@ -59,11 +62,7 @@ fn unless_called_off(answer: Result<Answer>) -> Result<Answer> {
 }
 
 fn unknown_outcome() -> Answer {
-    Answer::failure(
-        Status::Incomplete,
-        "unknown-outcome",
-        "the session was cut off here; this may or may not have happened",
-    )
+    Answer::incomplete(Code::UnknownOutcome, "the session was cut off here; this may or may not have happened")
 }
 
 impl Forking {
@@ -102,7 +101,7 @@ impl Forking {
         let end = match step.answer().filter(|_| plan.is_settled(step.intent.step)) {
             Some(answer) if !answer.is_ok() => journal.read_answer(answer)?,
             _ if self.received_whole.contains(&request) => Answer::default(),
-            Some(_) => Answer::error("cut", "the journal holds no more of this response"),
+            Some(_) => Answer::error(Code::Cut, "the journal holds no more of this response"),
             None => unknown_outcome(),
         };
         let response =
@@ -123,7 +122,7 @@ impl Forking {
     }
 }
 
-impl Line for Forking {
+impl EffectHandler for Forking {
     fn effect(&mut self, call: Call) -> Result<Answer> {
         let Some(step) = self.follow(&call)? else {
             let Some(supplied) = self.supply(&call)? else { return self.go_live(call) };
@@ -190,14 +189,16 @@ impl Line for Forking {
         if !is_all_inherited {
             let has_past = |step: &&u64| heir.plan.must_reach(**step) || heir.plan.first_to_follow(**step).is_some();
             if let Some(step) = self.remaining.iter().find(has_past) {
-                return Err(self.execution.missing(*step, &Answer::error("a shorter batch", "it is not among them")));
+                return Err(self
+                    .execution
+                    .missing(*step, &Answer::error(Code::from("a shorter batch"), "it is not among them")));
             }
             self.remaining.clear();
         }
         self.live.untimed(|| in_parallel(jobs))
     }
 
-    fn alarm(&self) -> Alarm {
+    fn alarm(&self) -> StopCheck {
         self.live.alarm()
     }
 

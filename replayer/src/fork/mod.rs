@@ -12,12 +12,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::{Answer, Kind, Op, Opening, ReadError};
-use verbatim_recorder::{Session, engine};
+use verbatim_recorder::Session;
+use verbatim_recorder::component::engine;
 
 use self::inherit::Heir;
 use self::plan::PARENT_DEEDS;
+use crate::component::{Divergence, PARENT_ENGINE, as_asked};
+
 pub use self::plan::{Choice, Plan, Supplied, UnknownCall};
-use crate::replay::{Divergence, PARENT_ENGINE, as_asked};
 
 impl Plan {
     /// Whether the session has a harness, and is not one tool call.

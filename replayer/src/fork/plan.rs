@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use verbatim_format::traffic::{Block, Reply, StopReason};
-use verbatim_format::{Answer, Journal, Kind, Op, Origin, Outline, Report, Status, Step, Verdict};
-use verbatim_recorder::gate::Stop;
-use verbatim_recorder::live::reply_answer;
+use verbatim_format::{Answer, Code, InFork, Journal, Kind, Op, Origin, Outline, Report, Status, Step, Verdict};
+use verbatim_providers::{Block, Reply, StopReason};
+use verbatim_recorder::component::handler::Stop;
+use verbatim_recorder::component::live::reply_answer;
 
-use crate::replay::{SUPPLIED, call_line, effects_of};
+use crate::component::{call_line, effects_of};
 
 /// A setting of the new journal: how many steps with consequences it has once it has caught up with its parent.
 pub(super) const PARENT_DEEDS: &str = "parent_deeds";
@@ -49,7 +49,7 @@ pub enum Choice {
 
 /// Its outcome tells the world's state, and making it twice is not making it once.
 fn has_consequences(outline: &Outline) -> bool {
-    outline.is_change || matches!(outline.kind, Kind::Model | Kind::Http)
+    outline.fork == InFork::Unrepeatable
 }
 
 impl Plan {
@@ -57,7 +57,7 @@ impl Plan {
         ensure!(
             !matches!(checked.verdict, Verdict::Broken | Verdict::Conflict | Verdict::Unsupported),
             "the journal is {}; `verbatim verify` says why",
-            checked.verdict.name()
+            checked.verdict.into_str()
         );
         let is_instance =
             |step: &u64| journal.outline(*step).is_some_and(|top| matches!(top.kind, Kind::Run | Kind::Tool));
@@ -128,7 +128,7 @@ impl Plan {
                 let step = self.journal.step(outline.step)?;
                 // A tool call that is being followed is the fork's own step too.
                 let is_followed =
-                    outline.kind == Kind::Tool && !step.answer().is_some_and(|answer| answer.has_code(SUPPLIED));
+                    outline.kind == Kind::Tool && !step.answer().is_some_and(|answer| answer.has_code(Code::Supplied));
                 inherited += usize::from(step.intent.inherited && has_consequences(&outline));
                 has_gone_live |= !step.intent.inherited && !is_followed;
             }
@@ -221,7 +221,7 @@ impl Plan {
         {
             let later = self.journal.step(later.step)?;
             if later.intent.call.op == (Op::Response { request })
-                && later.answer().is_some_and(|answer| !answer.numbers.is_empty())
+                && later.answer().is_some_and(|answer| answer.http_status().is_some())
             {
                 return Ok(true);
             }
@@ -238,7 +238,7 @@ impl Plan {
         for number in line.filter(|step| *step >= first && self.is_settled(*step)) {
             let step = self.journal.step(number)?;
             if let Some(answer) =
-                step.answer().filter(|answer| step.intent.call.op == Op::Listen && answer.numbers == [1])
+                step.answer().filter(|answer| step.intent.call.op == Op::Listen && answer.is_present())
             {
                 let answer = self
                     .journal
@@ -273,16 +273,16 @@ impl Supplied {
     fn answer(self, op: &Op) -> Result<Answer> {
         let answer = match (self, op) {
             (Self::Result(text), Op::Tool) => Answer::ok(text),
-            (Self::Result(text), Op::Listen) => Answer { numbers: vec![1], ..Answer::ok(text) },
+            (Self::Result(text), Op::Listen) => Answer::present(text),
             (Self::Result(text), Op::Model) => {
                 reply_answer(&Reply { blocks: vec![Block::Text(text)], stop: StopReason::End, ..Reply::default() })
             }
-            (Self::Error(text), Op::Tool | Op::Model) => Answer::error(SUPPLIED, text),
+            (Self::Error(text), Op::Tool | Op::Model) => Answer::error(Code::Supplied, text),
             (Self::Result(_), _) => {
                 bail!("only a tool call, a model call or a user's message can be given another result")
             }
             (Self::Error(_), _) => bail!("only a tool call or a model call can be made to fail"),
         };
-        Ok(Answer { code: Some(SUPPLIED.into()), ..answer })
+        Ok(Answer { code: Some(Code::Supplied), ..answer })
     }
 }

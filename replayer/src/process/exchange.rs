@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use verbatim_format::http::Head;
-use verbatim_format::{Answer, FactKind, Journal, ReadError};
-use verbatim_recorder::gateway::{ABANDONED, CUT, Responder};
+use verbatim_format::{Answer, Code, FactKind, Journal, ReadError};
+use verbatim_recorder::process::gateway::Responder;
 
 /// A command that gave up on a call gets the time that it took then, and this much more, to give up again.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ impl Response {
     }
 
     pub async fn send(self, path: &str, out: Responder) {
-        let was_abandoned = self.answer.as_ref().is_some_and(|answer| answer.has_code(ABANDONED));
+        let was_abandoned = self.answer.as_ref().is_some_and(|answer| answer.has_code(Code::Abandoned));
         match (self.head, &self.answer) {
             (Some(head), _) => {
                 out.head(for_replay(head)).await;
@@ -47,7 +47,7 @@ impl Response {
         }
         if was_abandoned {
             out.while_wanted(tokio::time::sleep(self.took + PATIENCE)).await;
-        } else if self.answer.is_some_and(|answer| !answer.has_code(CUT)) {
+        } else if self.answer.is_some_and(|answer| !answer.has_code(Code::Cut)) {
             out.end().await;
         }
     }

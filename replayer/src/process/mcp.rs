@@ -3,11 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 
 use serde_json::Value;
-use verbatim_format::{Kind, ReadError};
-use verbatim_recorder::mcp::{
-    INTERNAL_ERROR, Message, Outbox, Packet, Place, SERVER_ENDED, error_response, server_name,
-};
-use verbatim_recorder::scrub::Scrubber;
+use verbatim_egress::scrub::Scrubber;
+use verbatim_format::{Answer, Code, Kind, ReadError};
+use verbatim_recorder::mcp::{INTERNAL_ERROR, Message, Outbox, Packet, Place, error_response, server_name};
 
 use super::miss::Miss;
 use super::script::{identity, is_timing};
@@ -133,10 +131,10 @@ impl Connection {
         let Some(answer) = step.answer() else {
             return Ok(Some(error_response(id, INTERNAL_ERROR, "verbatim: the recording stopped before the answer")));
         };
-        if answer.has_code(SERVER_ENDED) {
+        if answer.has_code(Code::ServerEnded) {
             let process = journal.step(step.intent.parent.unwrap_or_default())?;
             after.push_back(Action::End(
-                process.answer().and_then(|end| end.numbers.first()).map_or(1, |status| *status as u8),
+                process.answer().and_then(Answer::exit_status).map_or(1, |status| status as u8),
             ));
         }
         let response = journal.read(answer.data)?;

@@ -5,8 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 use verbatim_format::text::inert_line;
-
-use crate::json_diff::{Difference, differences};
+use verbatim_inspect::json_diff::{Difference, differences};
 
 /// Of one miss: so many are looked for, and so many shown to people.
 const MAX_DIFFERENCES: usize = 64;

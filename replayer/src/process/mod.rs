@@ -12,20 +12,22 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use serde::Serialize;
+use verbatim_egress::credentials::{self, Secrets};
+use verbatim_egress::scrub::Scrubber;
 use verbatim_format::Journal;
-use verbatim_recorder::gateway::{ModelCall, Provider, Responder, Wiring};
+use verbatim_providers::Provider;
 use verbatim_recorder::mcp::{Hello, Link, Packet};
-use verbatim_recorder::process::secrets::{self, Secrets};
+use verbatim_recorder::process::gateway::{ModelCall, ProviderSettings, Responder};
 use verbatim_recorder::process::{self, Backend, CommandLine};
-use verbatim_recorder::scrub::Scrubber;
 
 use self::exchange::Response;
+use self::script::Script;
+use self::tape::{Route, Tape};
+
 pub use self::miss::{Cause, Miss};
 pub use self::rules::{PRESETS, Rules};
-use self::script::Script;
 pub use self::tape::Unused;
-use self::tape::{Route, Tape};
-pub use crate::replay::Verdict;
+pub use crate::component::Verdict;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -54,7 +56,7 @@ struct State {
 }
 
 struct Replayer {
-    wiring: Option<Wiring>,
+    wiring: Option<ProviderSettings>,
     secrets: Secrets,
     state: Mutex<State>,
 }
@@ -123,10 +125,10 @@ pub async fn replay(
 impl Replayer {
     async fn run(self: Arc<Self>, line: &CommandLine) -> Result<u8> {
         line.check()?;
-        self.secrets.add(secrets::of_this_process(&line.words()));
+        self.secrets.add(credentials::of_this_process(&line.words()));
         let keys = match &self.wiring {
             Some(wiring) => wiring.keys.clone(),
-            None => Provider::ALL.map(|provider| provider.key_variables()[0].into()).into(),
+            None => Provider::all().map(|provider| provider.key_variables[0].into()).collect(),
         };
         process::run(line, &keys, self).await
     }
@@ -150,7 +152,7 @@ impl Replayer {
 
 /// A parameter that is named as a credential only signs the call, as a header would.
 fn has_credential_in_address(path: &str, scrubber: &Scrubber) -> bool {
-    let is_signature = |part: &str| part.split_once('=').is_some_and(|(name, _)| secrets::names_a_secret(name));
+    let is_signature = |part: &str| part.split_once('=').is_some_and(|(name, _)| credentials::names_a_secret(name));
     path.split(['?', '&']).any(|part| !is_signature(part) && scrubber.finds_any(part.as_bytes()))
 }
 

@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 use serde_json::Value;
+use verbatim_format::text::without_bom;
+use verbatim_inspect::json_diff::is_plain_key_letter;
 
 use super::document;
-use crate::json_diff::is_plain_key_letter;
 
 /// Each is a name and the text of a rules file.
 pub const PRESETS: &[(&str, &str)] = &[("claude-code", include_str!("presets/claude-code.ignore"))];
@@ -51,7 +52,7 @@ impl Rules {
 
     /// One rule a line; lines that start with `#` are comments.
     pub fn add_lines(&mut self, text: &str) -> Result<()> {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = (1..).zip(without_bom(text).lines().map(str::trim));
         let mut rules = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         rules.try_for_each(|(number, line)| self.add(line).with_context(|| format!("line {number}")))
     }
@@ -165,7 +166,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::json_diff::differences;
+    use verbatim_inspect::json_diff::differences;
 
     fn applied(lines: &str, value: Value) -> Value {
         let mut rules = Rules::default();

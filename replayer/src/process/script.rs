@@ -4,9 +4,9 @@ use std::collections::{HashMap, VecDeque};
 
 use serde_json::{Value, json};
 use verbatim_format::{Journal, Kind, Op, Origin, Outline, ReadError, Step};
-use verbatim_recorder::gateway::Wiring;
 use verbatim_recorder::mcp::server_name;
 use verbatim_recorder::process::file_name;
+use verbatim_recorder::process::gateway::ProviderSettings;
 
 use super::document;
 use super::tape::{Route, Tape};
@@ -27,7 +27,7 @@ pub(super) struct Server {
 #[derive(Default)]
 pub(super) struct Script {
     /// None if the journal was not made by `record`.
-    pub wiring: Option<Wiring>,
+    pub wiring: Option<ProviderSettings>,
     pub status: Option<u64>,
     pub servers: Vec<Server>,
     pub by_identity: HashMap<blake3::Hash, usize>,
@@ -92,7 +92,7 @@ impl Script {
         match call.op {
             Op::Exchange => tape.add(outline.step, Route::Http(target()?), call.data),
             Op::Process if outline.parent.is_none() && !call.detail.is_empty() => {
-                self.status = step.answer().and_then(|answer| answer.numbers.first().copied());
+                self.status = step.answer().and_then(|answer| answer.exit_status());
                 self.wiring = serde_json::from_slice(&journal.read(call.detail)?).ok();
             }
             Op::Mcp { from_server } => {

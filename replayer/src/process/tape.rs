@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
+use verbatim_egress::scrub::Scrubber;
 use verbatim_format::{Body, Journal, ReadError};
-use verbatim_recorder::gateway::MAX_REQUEST;
-use verbatim_recorder::scrub::Scrubber;
+use verbatim_inspect::json_diff::Difference;
+use verbatim_recorder::process::gateway::MAX_REQUEST;
 
 use super::document;
 use super::miss::{Cause, Miss};
 use super::rules::Rules;
-use crate::json_diff::Difference;
 
 /// So many misses are explained, and so many unused calls listed. The rest are counted.
 const MAX_LISTED: usize = 20;

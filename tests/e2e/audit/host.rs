@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use verbatim_recorder::approvals::Approvals;
-use verbatim_recorder::session::User;
-use verbatim_recorder::{Session, Surroundings, Workload};
+use verbatim_recorder::component::session::User;
+use verbatim_recorder::{Services, Session, Workload};
 
 use crate::support::World;
 use crate::support::in_process::{self, Imaginary};
@@ -41,7 +41,7 @@ fn record<T>(world: &World, journal: &str, workload: Workload, prompt: &Value, a
         Imaginary::new(|name| vec![if name.ends_with(".corp") { [10, 0, 0, 1] } else { [192, 0, 2, 1] }.into()]);
     let user = Arc::new(Prompt(Some(prompt.to_string()).into()));
     let approvals = Approvals::new(vec!["approved:all".parse().unwrap()], Box::new(|_, _, _| None)).into();
-    in_process::record(world, journal, workload, network, |usual| Surroundings { user, approvals, ..usual }, act)
+    in_process::record(world, journal, workload, network, |usual| Services { user, approvals, ..usual }, act)
 }
 
 /// Calls the first tool, which is a probe, and gives its answer. Only a tool named `approved` gets approvals.

@@ -128,7 +128,7 @@ fn a_message_that_no_signature_covers_is_not_sent_again() {
     let listen = writer.begin(Some(run), harness, &Call::new(Op::Listen)).unwrap();
     writer.commit().unwrap();
     let message = json!([{"op": "say", "text": "steered"}]).to_string();
-    writer.finish(listen, &Answer { numbers: vec![1], ..Answer::ok(message) }).unwrap();
+    writer.finish(listen, &Answer::present(message)).unwrap();
     writer.commit().unwrap();
 
     let whole = lab.read("whole.vbj");

@@ -8,10 +8,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use verbatim_format::traffic::ToolCall;
+use verbatim_egress::net::{Client, Network, Stream};
 use verbatim_format::{EndReason, Home, Opening, Origin};
-use verbatim_recorder::net::{Client, Network, Stream};
-use verbatim_recorder::{Engine, Session, Spec, Surroundings, Workload, engine};
+use verbatim_providers::ToolCall;
+use verbatim_recorder::component::engine;
+use verbatim_recorder::{Engine, Services, Session, Spec, Workload};
 
 use super::World;
 
@@ -66,15 +67,14 @@ pub fn record<T>(
     journal: &str,
     workload: Workload,
     network: Arc<Imaginary>,
-    adjust: impl FnOnce(Surroundings) -> Surroundings,
+    adjust: impl FnOnce(Services) -> Services,
     act: impl FnOnce(&Session) -> T,
 ) -> T {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let opening = Opening { engine: engine::identity(), ..Opening::new("in process", Origin::Confined) };
     let recording = world.home().record(Some(&world.path(journal)), opening).unwrap();
-    let surroundings =
-        Surroundings { client: Client::new(network).into(), ..Surroundings::new(runtime.handle().clone()) };
-    let result = act(&Session::open(workload.into(), recording.writer.clone(), adjust(surroundings)).unwrap());
+    let services = Services { client: Client::new(network).into(), ..Services::new(runtime.handle().clone()) };
+    let result = act(&Session::open(workload.into(), recording.writer.clone(), adjust(services)).unwrap());
     recording.seal(EndReason::Completed).unwrap();
     result
 }

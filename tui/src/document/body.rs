@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use verbatim_format::traffic::decode_content;
-use verbatim_format::view::byte_size;
 use verbatim_format::{Body, Journal, ReadError};
+use verbatim_inspect::view::byte_size;
+use verbatim_providers::decode_content;
 
 use super::source::Source;
 use super::{Document, Form, json};

@@ -1,8 +1,8 @@
 //! Formats JSON token by token, so that repeated keys and the spelling of numbers stay as they were recorded.
 
 use serde::de::IgnoredAny;
-use verbatim_format::traffic::parse_json;
-use verbatim_format::view::byte_size;
+use verbatim_inspect::view::byte_size;
+use verbatim_providers::parse_json;
 
 const MIN_BASE64: usize = 1024;
 const BASE64_SHOWN: usize = 32;

@@ -11,12 +11,13 @@ use std::ops::Range;
 
 use verbatim_format::ReadError;
 use verbatim_format::text::inert;
-use verbatim_format::view::Phrase;
+use verbatim_inspect::view::Phrase;
 
-pub use self::rows::Marks;
 use self::source::Source;
 use crate::keys::Way;
 use crate::styled::{Line, Tone};
+
+pub use self::rows::Marks;
 
 const LABEL_WIDTH: usize = 10;
 const SEARCH_WINDOW: u64 = 1 << 20;

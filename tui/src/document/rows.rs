@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use verbatim_format::ReadError;
 use verbatim_format::text::inert_line;
-use verbatim_format::view::Phrase;
+use verbatim_inspect::view::Phrase;
 
 use super::{Block, Document, Form, Position};
 use crate::keys::Action;

@@ -1,8 +1,8 @@
 //! One call: how it went and why, then what was sent and what came back.
 
-use verbatim_format::traffic::Api;
-use verbatim_format::view::{Description, View, duration, kind_name, token_counts};
 use verbatim_format::{FactKind, Kind, Op, ReadError, Status, Step};
+use verbatim_inspect::view::{Description, View, duration, token_counts};
+use verbatim_providers::api_of_path;
 
 use super::{conversation, grants};
 use crate::document::Document;
@@ -11,13 +11,15 @@ use crate::state::checks::{Checks, Opened};
 use crate::state::labels::outcome_tone;
 use crate::styled::{Line, Tone};
 
+
+
 pub fn call(opened: &Opened, view: &mut View, number: u64, is_raw: bool) -> Result<Document, ReadError> {
     let checks = opened.checks();
     let step = opened.journal.step(number)?;
     let description = if is_raw { view.describe_briefly(number)? } else { view.describe(number)? };
     let mut document = Document::default();
     particulars(&mut document, &description, &checks);
-    let is_attempt = description.kind == Kind::Exchange && Api::of_path(&description.target).is_some();
+    let is_attempt = description.kind == Kind::Exchange && api_of_path(&description.target).is_some();
     if let Some(audit) = checks.standing_audit().filter(|_| number == 1 && !is_raw) {
         grants::overview(&mut document, audit);
     }
@@ -46,7 +48,7 @@ fn particulars(document: &mut Document, step: &Description, checks: &Checks) {
         Kind::Tool | Kind::Model | Kind::Process | Kind::Load | Kind::Unrecognised => &step.target,
         _ => &format!("{} {}", step.action, step.target),
     };
-    document.item(Line::of(Tone::Accent, format!("{:9} ", kind_name(step.kind))), Tone::Strong, what);
+    document.item(Line::of(Tone::Accent, format!("{:9} ", step.kind.into_str())), Tone::Strong, what);
     let outcome = match (step.outcome, step.duration_us) {
         (None, _) if checks.expects_more() => "none yet".into(),
         (None, _) => "unknown: the journal ends before it, so the call may or may not have happened".into(),
@@ -72,7 +74,7 @@ fn particulars(document: &mut Document, step: &Description, checks: &Checks) {
     if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
         document.field("tokens", Tone::Plain, &token_counts(usage));
     }
-    let by = format!("{} ({}), {} UTC", step.component, step.origin.name(), step.began.to_seconds());
+    let by = format!("{} ({}), {} UTC", step.component, step.origin.into_str(), step.began.to_seconds());
     document.field("by", Tone::Plain, &by);
     if step.inherited {
         document.field("inherited", Tone::Warning, "taken from the parent session, and not made again");
@@ -154,7 +156,7 @@ fn raw_bodies(document: &mut Document, opened: &Opened, step: &Step) -> Result<(
     document.field("operation", Tone::Plain, &serde_json::to_string(&call.op).unwrap_or_default());
     if let Some(answer) = step.answer() {
         if !answer.numbers.is_empty() {
-            document.field("numbers", Tone::Plain, &format!("{:?}", answer.numbers));
+            document.field("numbers", Tone::Plain, &answer.numbers.to_string());
         }
         answer.fuel.iter().for_each(|fuel| document.field("fuel", Tone::Plain, &fuel.to_string()));
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use similar::{ChangeTag, TextDiff};
 use verbatim_format::text::count;
-use verbatim_format::view::byte_size;
 use verbatim_format::{FileAction, FolderGrant, Journal, Kind, Op, Origin, ReadError, Step};
+use verbatim_inspect::view::byte_size;
 
 use super::contents::{Content, History, may_have_changed};
 use crate::document::Document;
@@ -79,7 +79,7 @@ impl Changes {
             if matches!(outline.kind, Kind::File | Kind::Store) {
                 for (place, _) in self.places(journal, &journal.step(outline.step)?)? {
                     let (step, hash) = (outline.step as u32, self.hash(&place));
-                    self.touches.push(Touch { step, hash, is_change: outline.is_change });
+                    self.touches.push(Touch { step, hash, is_change: outline.is_change() });
                 }
             }
             self.scanned += 1;
@@ -124,7 +124,7 @@ impl Changes {
                 "Only confined components' changes are recorded. A party that is not confined may have made more.";
             document.say(Tone::Warning, words);
         }
-        let is_change = |step| journal.outline(step).is_some_and(|outline| outline.is_change);
+        let is_change = |step| journal.outline(step).is_some_and(|outline| outline.is_change());
         let through = (1..=through).rev().find(|step| is_change(*step)).unwrap_or(0);
         self.scan(journal, through, is_stale)?;
         let touches = self.touches.partition_point(|touch| u64::from(touch.step) <= through);

@@ -1,6 +1,6 @@
 //! Works out what a file or a key held, from the reads and writes of it that a journal has.
 
-use verbatim_format::{Body, FileAction, Journal, Op, ReadError, Status, Step, StoreAction};
+use verbatim_format::{Body, Code, FileAction, Journal, Op, ReadError, Status, Step, StoreAction};
 
 /// Larger contents are not followed.
 const MAX_CONTENT: u64 = 256 << 10;
@@ -68,12 +68,12 @@ impl History {
             if may_have_changed(step) {
                 self.is_in_doubt = true;
                 self.change(Content::Unknown);
-            } else if is_lookup && step.answer().is_some_and(|answer| answer.has_code("no-entry")) {
+            } else if is_lookup && step.answer().is_some_and(|answer| answer.has_code(Code::NoEntry)) {
                 self.now = Content::Absent;
             }
             return Ok(());
         };
-        let is_yes = answer.numbers.first() == Some(&1);
+        let is_yes = answer.is_present();
         let whole = |body| Ok::<_, ReadError>(read_small(journal, body)?.map_or(Content::Unknown, Content::Bytes));
         if !call.data.is_empty() {
             self.written = call.data;
@@ -84,7 +84,7 @@ impl History {
             Op::Store(StoreAction::Set) => self.change(whole(call.data)?),
             Op::Store(StoreAction::Delete) => self.change(Content::Absent),
             Op::Store(StoreAction::Increment { .. }) => {
-                let number = answer.numbers.first().map(|number| number.to_string().into_bytes());
+                let number = answer.incremented_value().map(|number| number.to_string().into_bytes());
                 self.change(number.map_or(Content::Unknown, Content::Bytes));
             }
             Op::File { action: FileAction::Read { offset, .. }, .. } => {

@@ -1,8 +1,8 @@
 //! What the model had seen, and answered, by a step.
 
 use verbatim_format::ReadError;
-use verbatim_format::traffic::{Block, Message, Opaque, OpaqueKind, Role};
-use verbatim_format::view::{View, byte_size};
+use verbatim_inspect::view::{View, byte_size};
+use verbatim_providers::{Block, Message, Opaque, OpaqueKind, Role};
 
 use crate::document::Document;
 use crate::styled::{Line, Tone};

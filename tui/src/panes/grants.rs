@@ -1,7 +1,7 @@
 //! What the audit found, as far as it had happened by a step.
 
+use verbatim_audit::{ComponentReport, Decision, Finding, Flow, FlowEnd, Listing, Report, Verdict};
 use verbatim_format::text::shorten;
-use verbatim_replayer::audit::{ComponentReport, Decision, Finding, Flow, FlowEnd, Listing, Report, Verdict};
 
 use crate::document::Document;
 use crate::keys::{Action, Tab, Way};
@@ -86,7 +86,7 @@ fn flow(document: &mut Document, flow: &Flow) {
 }
 
 fn fate(flow: &Flow) -> String {
-    if flow.refused { "refused".into() } else { format!("sent {}", flow.encoding.name()) }
+    if flow.refused { "refused".into() } else { format!("sent {}", flow.encoding.into_str()) }
 }
 
 /// The rule for a step, and the flows that begin or end at it.
@@ -97,7 +97,7 @@ pub fn this_step(document: &mut Document, audit: &Report, step: u64) {
             Decision::Unproven => Tone::Warning,
             Decision::Refused | Decision::Violated => Tone::Bad,
         };
-        document.field("rule", tone, &format!("{}: {}", ruling.decision.name(), ruling.rule));
+        document.field("rule", tone, &format!("{}: {}", ruling.decision.into_str(), ruling.rule));
     }
     for flow in audit.flows_at(step) {
         let (words, FlowEnd { step: other, component, target }) = if flow.to.step == step {
@@ -116,8 +116,8 @@ pub fn this_step(document: &mut Document, audit: &Report, step: u64) {
 
 fn component(document: &mut Document, audit: &Report, party: &ComponentReport, step: u64) {
     document.gap();
-    let verdict = Line::of(verdict_tone(party.verdict), format!("{:9} ", party.verdict.name()));
-    document.item(verdict, Tone::Strong, &format!("{} ({})", party.name, party.origin.name()));
+    let verdict = Line::of(verdict_tone(party.verdict), format!("{:9} ", party.verdict.into_str()));
+    document.item(verdict, Tone::Strong, &format!("{} ({})", party.name, party.origin.into_str()));
     for reach in &party.reach {
         match reach.first_step.filter(|first| *first <= step) {
             Some(first) => document.field("reach", Tone::Plain, &format!("{}; used from step {first}", reach.grant)),
@@ -156,7 +156,7 @@ fn component(document: &mut Document, audit: &Report, party: &ComponentReport, s
         document.field(
             "used",
             Tone::Plain,
-            &format!("step {}: {} {}", used.first_step, used.access.name(), used.target),
+            &format!("step {}: {} {}", used.first_step, used.access.into_str(), used.target),
         );
     }
     remainder(document, "used", &party.used, so_far);

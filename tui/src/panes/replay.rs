@@ -1,7 +1,7 @@
 //! How a replay ended, with the two sides of a divergence next to each other.
 
 use verbatim_format::text::count;
-use verbatim_replayer::replay::{Report, Verdict};
+use verbatim_replayer::component::{Report, Verdict};
 
 use crate::document::Document;
 use crate::styled::{Line, Tone};
@@ -13,10 +13,10 @@ pub fn replay(scope: &str, report: &Report) -> Document {
         Verdict::Diverged | Verdict::Broken => Tone::Bad,
     };
     let mut document = Document::default();
-    document.item(Line::of(tone, format!("{:9} ", report.verdict.name())), Tone::Strong, scope);
+    document.item(Line::of(tone, format!("{:9} ", report.verdict.into_str())), Tone::Strong, scope);
     report.reason.iter().for_each(|reason| document.field("why", Tone::Plain, reason));
     if let Some(divergence) = &report.divergence {
-        let place = format!("step {}, by {}: {}", divergence.step, divergence.component, divergence.kind.name());
+        let place = format!("step {}, by {}: {}", divergence.step, divergence.component, divergence.kind.into_str());
         document.field("at", Tone::Plain, &place);
         document.link(divergence.step);
         let between = |sign| Line::of(Tone::Faint, format!(" {sign} "));

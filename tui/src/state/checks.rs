@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
-use verbatim_format::view::{View, is_noise};
 use verbatim_format::{Journal, Kind, Op, ReadError, Report, Trust, Verdict};
-use verbatim_replayer::audit;
+use verbatim_inspect::view::{View, is_noise};
 
 use super::tree::{Entry, Tree};
 use crate::MAX_PARSED;
@@ -28,7 +27,7 @@ pub struct Checks {
     pub is_live: bool,
     /// Why nothing that was found earlier can be relied on any more.
     pub failure: Option<String>,
-    pub audit: Option<Arc<audit::Report>>,
+    pub audit: Option<Arc<verbatim_audit::Report>>,
     /// While `audit` is missing or older than `report`.
     pub audited_percent: Option<u64>,
     /// Grows whenever more is indexed, or a report arrives.
@@ -37,7 +36,7 @@ pub struct Checks {
 
 impl Checks {
     /// An older audit of a growing journal still stands, since it cannot have said `held`.
-    pub fn standing_audit(&self) -> Option<&audit::Report> {
+    pub fn standing_audit(&self) -> Option<&verbatim_audit::Report> {
         let report = self.report.as_ref().filter(|_| self.failure.is_none())?;
         self.audit.as_deref().filter(|audit| audit.integrity == report.verdict)
     }
@@ -174,7 +173,7 @@ impl Opened {
                 continue;
             };
             let began = Instant::now();
-            let audit = audit::audit_with_progress(&self.journal, &self.trust, None, |done, all| {
+            let audit = verbatim_audit::audit_with_progress(&self.journal, &self.trust, None, |done, all| {
                 if done % 1024 == 0 {
                     self.checks.lock().unwrap().audited_percent = Some(done * 100 / all.max(1));
                 }

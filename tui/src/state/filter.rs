@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use verbatim_format::view::{Filter, Matcher, View};
+use verbatim_inspect::view::{Filter, Matcher, View};
 
 use super::checks::Opened;
 use super::tree::mark;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use verbatim_audit::Decision;
 use verbatim_format::text::count;
-use verbatim_format::view::{Filter, FilterError, Phrase};
-use verbatim_replayer::audit::Decision;
+use verbatim_inspect::view::{Filter, FilterError, Phrase};
 
 use super::checks::Opened;
 use super::filter::{self, Selection};

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use verbatim_format::view::{Description, byte_size, gist, kind_name};
 use verbatim_format::{Kind, Status};
+use verbatim_inspect::view::{Description, byte_size, gist};
 
 use super::checks::Opened;
 use crate::styled::{Line, Tone};
@@ -116,7 +116,7 @@ impl Label {
         let answer = step.answer(LETTERS);
         let headline = if answer.is_empty() { step.headline(LETTERS) } else { answer };
         let tone = if matches!(step.kind, Kind::Model | Kind::Tool | Kind::User) { Tone::Accent } else { Tone::Faint };
-        let mut words = Line::of(tone, kind_name(step.kind)).and(Tone::Plain, format!(" {headline}"));
+        let mut words = Line::of(tone, step.kind.into_str()).and(Tone::Plain, format!(" {headline}"));
         if matches!(step.action.as_str(), "read" | "write")
             && step.kind == Kind::File
             && step.outcome == Some(Status::Ok)

@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 
-use verbatim_format::view::{Summary, Time, View, claimed_time};
 use verbatim_format::{Home, Journal, Trust, Verdict};
-use verbatim_replayer::audit;
+use verbatim_inspect::view::{Summary, Time, View, claimed_time};
 
 use super::prompt::{Prompt, Purpose, Typed};
 use crate::MAX_PARSED;
@@ -25,7 +24,7 @@ pub struct Entry {
 pub struct Findings {
     pub summary: Option<Summary>,
     pub verify: Verdict,
-    pub audit: audit::Verdict,
+    pub audit: verbatim_audit::Verdict,
 }
 
 enum Question {
@@ -69,7 +68,7 @@ fn read(path: &Path, trust: &Trust, is_stale: impl Fn() -> bool) -> Option<Resul
         Err(error) => return Some(Err(format!("cannot read {}: {error}", path.display()))),
     };
     let progress = |_, _| if is_stale() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
-    let report = audit::audit_with_progress(&journal, trust, None, progress)?;
+    let report = verbatim_audit::audit_with_progress(&journal, trust, None, progress)?;
     let summary = View::with_limit(&journal, MAX_PARSED).summary().map_err(|error| error.to_string());
     Some(summary.map(|summary| Findings { summary, verify: report.integrity, audit: report.verdict }))
 }
@@ -78,9 +77,11 @@ impl Entry {
     fn holds(&self, word: &str) -> bool {
         let Some(Ok(Findings { summary, verify, audit })) = &self.findings else { return false };
         let about = summary.as_ref().map(|Summary { session, time, name, origin, prompt, .. }| {
-            format!("{session} {} {name} {} {}", time.to_seconds(), origin.name(), prompt.as_deref().unwrap_or(""))
+            format!("{session} {} {name} {} {}", time.to_seconds(), origin.into_str(), prompt.as_deref().unwrap_or(""))
         });
-        format!("{} {} {}", about.unwrap_or_default(), verify.name(), audit.name()).to_lowercase().contains(word)
+        format!("{} {} {}", about.unwrap_or_default(), verify.into_str(), audit.into_str())
+            .to_lowercase()
+            .contains(word)
     }
 }
 

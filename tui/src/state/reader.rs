@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use verbatim_format::ReadError;
-use verbatim_format::view::Phrase;
+use verbatim_inspect::view::Phrase;
 
 use crate::document::{Document, Marks, Position};
 use crate::keys::Way;

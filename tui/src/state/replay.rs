@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use verbatim_format::text::count;
 use verbatim_format::{Home, Kind, Outline};
 use verbatim_recorder::Engine;
-use verbatim_replayer::replay::{self, Options, Report, Verdict};
+use verbatim_replayer::component::{self, Options, Report, Verdict};
 
 use super::checks::Opened;
 use super::session::Session;
@@ -41,7 +41,9 @@ impl Replay {
             let mut engine = None;
             while let Some((checked, options)) = desk.next() {
                 let report = engine.get_or_insert_with(|| Engine::new(&home)).as_ref().map(|engine| {
-                    replay::replay(engine, &opened.journal, &checked, &options, |step| desk.answer(News::Matched(step)))
+                    component::replay(engine, &opened.journal, &checked, &options, |step| {
+                        desk.answer(News::Matched(step))
+                    })
                 });
                 desk.answer(News::Done(report.map(Box::new).map_err(|error| format!("{error:#}"))));
             }

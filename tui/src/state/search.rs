@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use verbatim_format::view::{Filter, Matcher, Phrase, Term, Test, View};
 use verbatim_format::{Kind, Outline, ReadError};
+use verbatim_inspect::view::{Filter, Matcher, Phrase, Term, Test, View};
 
 use super::checks::Opened;
 use super::detail::Subject;

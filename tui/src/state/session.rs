@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use verbatim_format::view::byte_size;
 use verbatim_format::{Home, Trust};
+use verbatim_inspect::view::byte_size;
 
 use super::checks::{Checks, Opened};
 use super::detail::{Detail, Subject};

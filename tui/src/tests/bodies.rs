@@ -1,4 +1,5 @@
 use verbatim_format::*;
+use verbatim_inspect::redact;
 
 use super::incident::*;
 use super::*;
@@ -10,7 +11,7 @@ fn recorded_text_is_visible_and_inert_on_screen_and_in_the_clipboard() {
     let home = Recorder::new(Origin::Observed);
     let recorder = home.beside(1, HOSTILE, Origin::Confined);
     let call = Call::new(Op::Tool).target(HOSTILE).data(HOSTILE);
-    recorder.step(None, FILES, call, Answer::error(HOSTILE, format!("{HOSTILE}\nrule      allowed")));
+    recorder.step(None, FILES, call, Answer::error(HOSTILE.into(), format!("{HOSTILE}\nrule      allowed")));
     let mut viewer = Viewer::at(&home, &recorder.seal().path, (200, 30));
     assert!(viewer.screen().matches(SHOWN).count() >= 6, "{}", viewer.screen());
     let copied = viewer.press("y").app.take_copied().unwrap();
@@ -47,7 +48,7 @@ fn a_streamed_body_is_read_across_its_chunks() {
     [b"5 \xe2".as_slice(), b"\x82\xac", &[b'.'; 60]]
         .iter()
         .for_each(|chunk| recorder.writer.chunk(step, chunk).unwrap());
-    recorder.finish(step, 1, Answer::numbers([200]));
+    recorder.finish(step, 1, Answer::http(200));
     Viewer::wide(&recorder.seal()).shows("│ 5 €....").press("x").shows("│ 5 €....");
 }
 

@@ -45,7 +45,7 @@ fn a_partial_read_is_not_taken_for_the_earlier_content() {
 fn a_refused_write_is_no_change_and_one_with_no_outcome_is_in_doubt() {
     let text = changes(|recorder, tool| {
         let write = |path| file(3, FileAction::Write { offset: None }, path).data("more");
-        recorder.step(Some(tool), FILES, write("/archive/a"), Answer::denied("read-only", "no"));
+        recorder.step(Some(tool), FILES, write("/archive/a"), Answer::denied(Code::ReadOnly, "no"));
         recorder.begin(Some(tool), FILES, write("/notes/b"));
     });
     assert!(!text.contains("/archive/a") && text.contains("in doubt  file /notes/b"), "{text}");
@@ -55,7 +55,7 @@ fn a_refused_write_is_no_change_and_one_with_no_outcome_is_in_doubt() {
 fn a_key_is_compared_with_what_was_last_read_from_it() {
     let text = changes(|recorder, tool| {
         let store = |action| Call::new(Op::Store(action)).target("cache").detail("seen");
-        recorder.step(Some(tool), FILES, store(StoreAction::Get), Answer { numbers: vec![1], ..Answer::ok("16") });
+        recorder.step(Some(tool), FILES, store(StoreAction::Get), Answer::present("16"));
         recorder.step(Some(tool), FILES, store(StoreAction::Set).data("17"), Answer::default());
     });
     assert!(text.contains("written   key cache/seen") && text.contains("│ - 16\n│ + 17\n"), "{text}");

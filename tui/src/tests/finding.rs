@@ -17,7 +17,7 @@ fn a_violation_is_found_though_its_step_succeeded() {
     let recorder = Recorder::new(Origin::Confined);
     let tool = recorder.begin(None, FETCH, Call::new(Op::Tool).target("fetch.get"));
     let get = Call::new(Op::Http { request: 1 }).target("GET https://evil.example/");
-    let step = recorder.step(Some(tool), FETCH, get, Answer::numbers([200]));
+    let step = recorder.step(Some(tool), FETCH, get, Answer::http(200));
     recorder.finish(tool, 1, executed(""));
     let recorder = recorder.seal();
     Viewer::new(&recorder)

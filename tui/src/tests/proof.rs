@@ -93,7 +93,7 @@ fn a_journal_is_followed_while_it_is_written() {
         Some(tool),
         FETCH,
         Call::new(Op::Dns).target("evil.example"),
-        Answer::denied("not-granted", "no"),
+        Answer::denied(Code::NotGranted, "no"),
     );
     viewer.wait_for("denied (not-granted)").is_at(refused).press("k");
     recorder.finish(tool, 1, executed("the answer"));

@@ -8,7 +8,7 @@ use super::*;
 fn a_divergence_is_marked_and_shown_side_by_side() {
     let (recorder, code) = (
         Recorder::new(Origin::Confined),
-        verbatim_recorder::builtin::BUILTINS.iter().find(|each| each.name.ends_with("files")).unwrap().code,
+        verbatim_recorder::component::builtin::BUILTINS.iter().find(|each| each.name.ends_with("files")).unwrap().code,
     );
     let declaration = Declaration::outside("real", Role::Tool, Origin::Confined);
     let declaration =
@@ -16,7 +16,7 @@ fn a_divergence_is_marked_and_shown_side_by_side() {
     let real = recorder.writer.declare(declaration).unwrap();
     // The journal claims that the real component looked at the clock, which it does not.
     let tool = recorder.begin(None, real, Call::new(Op::Tool).target("real.read").data(r#"{"path":"/a"}"#));
-    let clock = recorder.step(Some(tool), real, Call::new(Op::Clock { wall: true }), Answer::numbers([0]));
+    let clock = recorder.step(Some(tool), real, Call::new(Op::Clock { wall: true }), Answer::clock(0));
     recorder.finish(tool, 1, executed("text"));
     let recorder = recorder.seal();
     assert_snapshot!("divergence", Viewer::new(&recorder).press("r").is_at(clock).shows("2≠").hides("1=").screen());

@@ -1,8 +1,8 @@
 //! The lines above a session: what it is, who signed it, and how far it can be believed.
 
 use verbatim_format::text::{count, shorten};
-use verbatim_format::view::Time;
 use verbatim_format::{Origin, Report, Verdict};
+use verbatim_inspect::view::Time;
 
 use super::paint::verdict_tone;
 use crate::panes;
@@ -21,8 +21,10 @@ pub fn lines(session: &Session, width: usize) -> Vec<Line> {
 
     let (mut name, mut about) = (journal.path().to_string_lossy().into_owned(), Line::default());
     if let Some((start, origin)) = journal.start().zip(so_far.origin) {
-        about
-            .push(if origin == Origin::Confined { Tone::Plain } else { Tone::Warning }, format!("  {}", origin.name()));
+        about.push(
+            if origin == Origin::Confined { Tone::Plain } else { Tone::Warning },
+            format!("  {}", origin.into_str()),
+        );
         about.push(Tone::Plain, format!("  {}", count(tree.steps(), "step")));
         let id = format!("  {:.8}  {} UTC ", start.session, Time(start.time).to_seconds());
         about.push(Tone::Faint, if width >= 76 { &id } else { " " });
@@ -53,9 +55,9 @@ fn verdicts(checks: &Checks) -> (Line, Line) {
             Line::of(Tone::Plain, "waiting"),
         );
     };
-    let verify = Line::of(verdict_tone(report.verdict), report.verdict.name());
+    let verify = Line::of(verdict_tone(report.verdict), report.verdict.into_str());
     let audit = match checks.standing_audit() {
-        Some(audit) => Line::of(panes::verdict_tone(audit.verdict), audit.verdict.name()),
+        Some(audit) => Line::of(panes::verdict_tone(audit.verdict), audit.verdict.into_str()),
         None => Line::of(Tone::Plain, format!("working {}%", checks.audited_percent.unwrap_or(0))),
     };
     (verify.and(Tone::Accent, if checks.is_live { ", live" } else { "" }), audit)

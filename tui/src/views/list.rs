@@ -2,7 +2,7 @@
 
 use ratatui::layout::{Constraint, Layout, Rect};
 use verbatim_format::text::count;
-use verbatim_format::view::{Summary, gist};
+use verbatim_inspect::view::{Summary, gist};
 
 use super::paint::{Painter, hints, verdict_tone};
 use crate::keys::{Action, Way};
@@ -94,7 +94,7 @@ fn cells(entry: &Entry, width: usize) -> [Line; 9] {
                 let plain = [
                     if width >= WIDE { &time } else { &time[time.len() - 14..time.len() - 3] },
                     name,
-                    origin.name(),
+                    origin.into_str(),
                     &gist(prompt.as_deref().unwrap_or_default(), width),
                     &short(model_calls + tool_calls),
                     &short(usage.input_tokens.saturating_add(usage.output_tokens)),
@@ -102,10 +102,10 @@ fn cells(entry: &Entry, width: usize) -> [Line; 9] {
                 cells.iter_mut().zip(plain).for_each(|(cell, text)| *cell = Line::of(Tone::Plain, text));
                 cells[6] = Line::of(if *refusals > 0 { Tone::Bad } else { Tone::Faint }, short(*refusals));
             }
-            cells[7] = Line::of(verdict_tone(*verify), verify.name());
-            cells[8] = Line::of(panes::verdict_tone(*audit), audit.name());
+            cells[7] = Line::of(verdict_tone(*verify), verify.into_str());
+            cells[8] = Line::of(panes::verdict_tone(*audit), audit.into_str());
             // With no column of its own, a violation must not hide behind `intact`.
-            if width < WIDE && *audit == verbatim_replayer::audit::Verdict::Violated {
+            if width < WIDE && *audit == verbatim_audit::Verdict::Violated {
                 cells[7] = cells[8].clone();
             }
         }
@@ -118,9 +118,9 @@ fn particulars(entry: &Entry) -> [Line; 2] {
     match &entry.findings {
         Some(Ok(Findings { summary: Some(summary), verify, audit })) => [
             Line::of(Tone::Faint, " verify ")
-                .and(verdict_tone(*verify), verify.name())
+                .and(verdict_tone(*verify), verify.into_str())
                 .and(Tone::Faint, "  audit ")
-                .and(panes::verdict_tone(*audit), audit.name())
+                .and(panes::verdict_tone(*audit), audit.into_str())
                 .and(Tone::Faint, format!("  {:.8}  {}  ", summary.session, count(summary.steps, "step")))
                 .and(Tone::Strong, &summary.name),
             Line::of(Tone::Plain, format!(" {}", gist(summary.prompt.as_deref().unwrap_or_default(), 500))),

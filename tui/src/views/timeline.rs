@@ -1,8 +1,8 @@
 //! The timeline's rows around the focus.
 
 use ratatui::layout::Rect;
-use verbatim_format::view::{duration, kind_name};
 use verbatim_format::{Kind, Outline, Status};
+use verbatim_inspect::view::duration;
 
 use super::paint::{Painter, rule};
 use crate::keys::Way;
@@ -121,7 +121,7 @@ impl Columns<'_> {
         let is_focused = timeline.focus() == Some(step);
         let words = labels
             .get(step)
-            .map_or_else(|| Line::of(Tone::Faint, kind_name(outline.kind)), |label| label.words.clone());
+            .map_or_else(|| Line::of(Tone::Faint, outline.kind.into_str()), |label| label.words.clone());
         let is_context = timeline.selection.as_ref().is_some_and(|selection| !selection.has(step));
         let line = Line::of(Tone::Faint, format!("{}{step:>1$}", if is_focused { ">" } else { " " }, self.digits))
             .then(replay.mark(outline))
@@ -140,7 +140,7 @@ impl Columns<'_> {
         let audit = session.checks.audit.as_ref();
         let decision = audit.and_then(|audit| audit.ruling(step)).map(|ruling| ruling.decision);
         let mut line = Line::of(Tone::Plain, " ");
-        if decision == Some(verbatim_replayer::audit::Decision::Violated) {
+        if decision == Some(verbatim_audit::Decision::Violated) {
             line.push(Tone::Bad, "VIOLATION ");
         } else if session.timeline.is_folded(step) && self.tree.has(step, mark::HOLDS_REFUSAL) {
             line.push(Tone::Bad, "(refusal within) ");

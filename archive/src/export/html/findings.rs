@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use maud::{Markup, html};
-use verbatim_replayer::audit::{self, ComponentReport, Flow, Listing, Report};
+use verbatim_audit::{ComponentReport, Flow, Listing, Report};
 
 use super::{recorded, step_link};
 
@@ -17,7 +17,7 @@ pub struct Finding {
     text: Markup,
 }
 
-type Part = fn(&ComponentReport) -> &Listing<audit::Finding>;
+type Part = fn(&ComponentReport) -> &Listing<verbatim_audit::Finding>;
 
 fn listed(report: &Report, label: &'static str, tone: &'static str, part: Part) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -47,7 +47,7 @@ fn listed(report: &Report, label: &'static str, tone: &'static str, part: Part) 
 fn flow(Flow { from, to, encoding, refused }: &Flow) -> Finding {
     let text = html! {
         b { (recorded(&from.component)) } " read " code { (recorded(&from.target)) } " at " (step_link(from.step)) ", and "
-        b { (recorded(&to.component)) } @if *refused { " tried to send" } @else { " sent" } " some of it (" (encoding.name()) ")"
+        b { (recorded(&to.component)) } @if *refused { " tried to send" } @else { " sent" } " some of it (" (encoding.into_str()) ")"
         " at " (step_link(to.step)) ": " code { (recorded(&to.target)) }
         p.reason { @if *refused { "The request was refused. " } "This is a heuristic: the bytes match, which proves no cause." }
     };

@@ -1,9 +1,9 @@
 //! What each party could reach, beside what it did.
 
 use maud::{Markup, html};
+use verbatim_audit::{ComponentReport, Report};
 use verbatim_format::text::count;
 use verbatim_format::{Origin, Role};
-use verbatim_replayer::audit::{ComponentReport, Report};
 
 use super::{audit_tone, recorded};
 
@@ -31,8 +31,8 @@ fn party(report: &Report, component: &ComponentReport) -> Markup {
     html! {
         article.party {
             h3 {
-                (recorded(&component.name)) " " span.aside { (component.origin.name()) " " (role) } " "
-                span class={ "tag " (audit_tone(component.verdict)) } { (component.verdict.name()) }
+                (recorded(&component.name)) " " span.aside { (component.origin.into_str()) " " (role) } " "
+                span class={ "tag " (audit_tone(component.verdict)) } { (component.verdict.into_str()) }
             }
             div {
                 h4 { "Could reach" }
@@ -54,7 +54,7 @@ fn party(report: &Report, component: &ComponentReport) -> Markup {
                 h4 { @if is_confined { "Reached" } @else { "Named in its calls" } }
                 ul {
                     @for used in uses.iter().take(MAX_USES) {
-                        li { (used.access.name()) " " code { (recorded(&used.target)) } @if used.count > 1 { " " span.aside { "×" (used.count) } } }
+                        li { (used.access.into_str()) " " code { (recorded(&used.target)) } @if used.count > 1 { " " span.aside { "×" (used.count) } } }
                     }
                     @if uses.len() > MAX_USES { li.aside { "and at least " (uses.len() - MAX_USES) " more" } }
                     @if uses.is_empty() { li { "Nothing." } }

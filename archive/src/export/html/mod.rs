@@ -11,9 +11,8 @@ use std::fs::File;
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use verbatim_format::text::{count, inert, inert_line, shorten};
-use verbatim_format::view::{self, Summary, View};
 use verbatim_format::{EndReason, Journal, Origin, Report, Verdict};
-use verbatim_replayer::audit;
+use verbatim_inspect::view::{self, Summary, View};
 
 const STYLE: &str = include_str!("report.css");
 /// A second line of defence, should any markup get through.
@@ -28,16 +27,21 @@ fn step_link(step: u64) -> Markup {
     html! { a href={ "#step-" (step) } { "step\u{a0}" (step) } }
 }
 
-fn audit_tone(verdict: audit::Verdict) -> &'static str {
+fn audit_tone(verdict: verbatim_audit::Verdict) -> &'static str {
     match verdict {
-        audit::Verdict::Held => "good",
-        audit::Verdict::Unproven => "unsure",
-        audit::Verdict::Violated | audit::Verdict::Broken => "bad",
+        verbatim_audit::Verdict::Held => "good",
+        verbatim_audit::Verdict::Unproven => "unsure",
+        verbatim_audit::Verdict::Violated | verbatim_audit::Verdict::Broken => "bad",
     }
 }
 
 /// `spec` names the file that the audit was made against, if not the journal's own grants.
-pub fn report(journal: &Journal, integrity: &Report, audit: &audit::Report, spec: Option<&str>) -> Result<String> {
+pub fn report(
+    journal: &Journal,
+    integrity: &Report,
+    audit: &verbatim_audit::Report,
+    spec: Option<&str>,
+) -> Result<String> {
     let summary = View::new(journal).summary().ok().flatten();
     let name = journal.start().map_or("an unreadable journal".into(), |start| start.name);
     let findings = findings::of(audit);
@@ -98,7 +102,7 @@ fn overview(summary: &Summary) -> Markup {
     }
 }
 
-fn verdicts(integrity: &Report, audit: &audit::Report, spec: Option<&str>) -> Markup {
+fn verdicts(integrity: &Report, audit: &verbatim_audit::Report, spec: Option<&str>) -> Markup {
     let (tone, meaning) = match integrity.verdict {
         Verdict::Intact => {
             ("good", "It is complete and unchanged, and signed by a key that the report's maker trusts.")
@@ -115,16 +119,16 @@ fn verdicts(integrity: &Report, audit: &audit::Report, spec: Option<&str>) -> Ma
         Verdict::Broken => ("bad", "It was changed or damaged."),
     };
     let judgement = match audit.verdict {
-        audit::Verdict::Held => "Every recorded effect was within the grants.",
-        audit::Verdict::Unproven => "The journal cannot prove that the grants held.",
-        audit::Verdict::Violated => "Something went beyond the grants.",
-        audit::Verdict::Broken => "A broken journal cannot be audited.",
+        verbatim_audit::Verdict::Held => "Every recorded effect was within the grants.",
+        verbatim_audit::Verdict::Unproven => "The journal cannot prove that the grants held.",
+        verbatim_audit::Verdict::Violated => "Something went beyond the grants.",
+        verbatim_audit::Verdict::Broken => "A broken journal cannot be audited.",
     };
     html! {
         section.verdicts id="verdicts" {
             div class={ "card " (tone) } {
                 h2 { "Is the journal genuine?" }
-                p.verdict id="verify" { (integrity.verdict.name()) }
+                p.verdict id="verify" { (integrity.verdict.into_str()) }
                 p { (meaning) }
                 @if let Some(problem) = &integrity.problem {
                     p { "At byte " (problem.place.offset) ": " (recorded(&problem.cause)) "." }
@@ -141,7 +145,7 @@ fn verdicts(integrity: &Report, audit: &audit::Report, spec: Option<&str>) -> Ma
             }
             div class={ "card " (audit_tone(audit.verdict)) } {
                 h2 { "Did the grants hold?" }
-                p.verdict id="audit" { (audit.verdict.name()) }
+                p.verdict id="audit" { (audit.verdict.into_str()) }
                 p { (judgement) }
                 @if audit.refusals() > 0 { p { "The host refused " (count(audit.refusals(), "attempt")) "." } }
                 @if let Some(spec) = spec { p { "Judged against " (recorded(spec)) "." } }
@@ -149,7 +153,7 @@ fn verdicts(integrity: &Report, audit: &audit::Report, spec: Option<&str>) -> Ma
             @if let Some(origin) = integrity.origin {
                 div.card {
                     h2 { "How much does it show?" }
-                    p.verdict id="origin" { (origin.name()) }
+                    p.verdict id="origin" { (origin.into_str()) }
                     p {
                         @match origin {
                             Origin::Confined => "Everything that the components did.",

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use maud::{Markup, html};
+use verbatim_audit::Report;
 use verbatim_format::text::{count, inert, shorten};
-use verbatim_format::traffic::Block;
-use verbatim_format::view::{self, Description, Tree, View};
 use verbatim_format::{Body, Journal, Kind, Outline, ReadError, Status, Step};
-use verbatim_replayer::audit::Report;
+use verbatim_inspect::view::{self, Description, Tree, View};
+use verbatim_providers::Block;
 
 use super::recorded;
 
@@ -74,7 +74,7 @@ fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length:
                 span.number { (step.step) }
                 span.what style={ "--depth:" (depth.min(MAX_DEPTH)) } {
                     @if !step.proven { span.tag.bad { "unproven" } " " }
-                    b { (view::kind_name(step.kind)) } " " bdi { (step.headline(120)) }
+                    b { (step.kind.into_str()) } " " bdi { (step.headline(120)) }
                 }
                 span.outcome { (step.result()) }
                 span.took { (step.duration_us.map(view::duration).unwrap_or_default()) }
@@ -88,7 +88,7 @@ fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length:
                     @if step.erased { ", partly erased" }
                 }
                 @if let Some(message) = &step.message { dt { "Cause" } dd { (recorded(message)) } }
-                @if let Some(ruling) = ruling { dt { "Audit" } dd { (ruling.decision.name()) ": " (recorded(&ruling.rule)) } }
+                @if let Some(ruling) = ruling { dt { "Audit" } dd { (ruling.decision.into_str()) ": " (recorded(&ruling.rule)) } }
                 @if let Some(path) = &step.facts.real_path { dt { "On the host" } dd { code { (recorded(path)) } } }
                 @for secret in &step.facts.secrets { dt { "Secret sent" } dd { (recorded(secret)) } }
                 @if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use url::Url;
+use verbatim_egress::net::{Client, NetError, Request};
 use verbatim_format::http::{Head, header as value_of};
-use verbatim_format::traffic::parse_json;
-use verbatim_format::view::gist;
-use verbatim_recorder::net::{Client, NetError, Request};
+use verbatim_inspect::view::gist;
+use verbatim_providers::parse_json;
 
 const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
 const ATTEMPTS: u32 = 4;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use verbatim_format::text::shorten;
-use verbatim_format::traffic::{Block, Message, Opaque, OpaqueKind, Role, parse_json};
+use verbatim_providers::{Block, Message, Opaque, OpaqueKind, Role, parse_json};
 
 /// Of one text. Back ends drop or refuse spans that are much larger.
 pub const MAX_LETTERS: usize = 64 << 10;

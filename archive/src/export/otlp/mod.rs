@@ -8,12 +8,13 @@ mod steps;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use verbatim_format::text::inert_json;
-use verbatim_format::view::{self, View};
 use verbatim_format::{Journal, Kind, Report};
+use verbatim_inspect::view::{self, View};
 
-pub use self::collector::Collector;
 use self::span::{Attributes, Span};
 use self::steps::Tracer;
+
+pub use self::collector::Collector;
 
 /// Well under what collectors take in one request.
 const BATCH_BYTES: usize = 1 << 20;
@@ -28,8 +29,8 @@ pub fn trace(
     let start = journal.start().context("it does not begin as a journal does")?;
     let mut resource = Attributes::default();
     resource.add("service.name", &*start.name);
-    resource.add("verbatim.verdict", report.verdict.name());
-    resource.add("verbatim.origin", report.origin.unwrap_or(start.origin).name());
+    resource.add("verbatim.verdict", report.verdict.into_str());
+    resource.add("verbatim.origin", report.origin.unwrap_or(start.origin).into_str());
     resource.add("verbatim.signer", start.signer.to_string());
     let envelope = |spans: Vec<Value>| {
         let scope = json!({"name": "verbatim", "version": env!("CARGO_PKG_VERSION")});

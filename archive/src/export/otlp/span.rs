@@ -1,8 +1,8 @@
 //! OTLP's JSON differs from protobuf's usual one: ids are hex, and enumerations are numbers.
 
 use serde_json::{Value, json};
-use verbatim_format::view::Time;
 use verbatim_format::{Digest, Hex, SessionId};
+use verbatim_inspect::view::Time;
 
 const INTERNAL: u8 = 1;
 const CLIENT: u8 = 3;

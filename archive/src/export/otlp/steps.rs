@@ -2,9 +2,9 @@
 
 use url::{Position, Url};
 use verbatim_format::text::shorten;
-use verbatim_format::traffic::{Api, StopReason, parse_json};
-use verbatim_format::view::{Description, Sub, Time, View, kind_name};
 use verbatim_format::{EndReason, Kind, Op, ReadError, Start, Status, Step, http};
+use verbatim_inspect::view::{Description, Sub, Time, View};
+use verbatim_providers::{Api, StopReason, api_of_path, parse_json};
 
 use super::messages::{self, MAX_LETTERS};
 use super::span::{Attributes, Span};
@@ -76,7 +76,7 @@ impl<'a> Tracer<'a> {
                 .status
                 .filter(|status| *status >= 400)
                 .map(|status| status.to_string())
-                .or(step.code.clone())
+                .or(step.code.clone().map(String::from))
                 .unwrap_or(kind.clone());
             *message = step.message.clone().filter(|_| self.is_full).unwrap_or_default();
         }
@@ -85,7 +85,7 @@ impl<'a> Tracer<'a> {
             Kind::Tool => self.tool(&mut span, &step, &recorded)?,
             Kind::Http | Kind::Exchange => self.request(&mut span, &step),
             kind => {
-                span.name = format!("{} {}", kind_name(kind), shorten(&step.action, 100));
+                span.name = format!("{} {}", kind.into_str(), shorten(&step.action, 100));
                 // What a person is asked to approve quotes the call's content.
                 span.attributes
                     .add("verbatim.target", (self.is_full || kind != Kind::Approval).then_some(&*step.target));
@@ -130,7 +130,7 @@ impl<'a> Tracer<'a> {
         let host = url.and_then(Url::host_str).unwrap_or_default();
         let known = PROVIDERS.iter().find(|(ending, _)| host.ends_with(ending)).map(|(_, name)| *name);
         let source = self.start.settings.get("imported_from").map(String::as_str);
-        known.unwrap_or(match (url.and_then(|url| Api::of_path(url.as_str())), source) {
+        known.unwrap_or(match (url.and_then(|url| api_of_path(url.as_str())), source) {
             (Some(Api::Anthropic), _) | (None, Some("claude-code")) => "anthropic",
             (Some(_), _) | (None, Some("codex")) => "openai",
             (None, _) => "unknown",

@@ -1,0 +1,78 @@
+//! Asks a C2SP witness to cosign a checkpoint. Recording never comes here, so no witness can hold it up.
+
+use std::time::Duration;
+
+use http::{HeaderMap, Method};
+use url::Url;
+use verbatim_format::ledger::{Checkpoint, History, LedgerError};
+use verbatim_format::text::{inert_line, shorten};
+use verbatim_format::{Code, WitnessKey};
+
+use verbatim_egress::net::{Client, NetError, Request};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER: usize = 1 << 20;
+/// One to learn what the witness has seen, one to ask, and one in case another process came between.
+const ATTEMPTS: usize = 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WitnessError {
+    #[error("the witness's URL is not an http or https one; give the part before /add-checkpoint")]
+    Url,
+    #[error("the witness cannot be reached: {0}; try again later")]
+    Net(#[from] NetError),
+    #[error(
+        "the witness does not know this ledger (status {status}); give its operator the origin {origin} and the key that `verbatim key show` prints"
+    )]
+    Stranger { status: u16, origin: String },
+    #[error("the witness answered with status {0}: {1}")]
+    Refused(u16, String),
+    #[error("the witness's answer is unusable: {0}; check its key")]
+    Answer(LedgerError),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+}
+
+/// Adds the witness's cosignature, checked, to the checkpoint. `prefix` is its submission prefix.
+pub async fn cosign(
+    client: &Client,
+    prefix: &str,
+    key: &WitnessKey,
+    history: &History,
+    checkpoint: &mut Checkpoint,
+) -> Result<(), WitnessError> {
+    let mut url =
+        Url::parse(prefix).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(WitnessError::Url)?;
+    url.path_segments_mut().map_err(|()| WitnessError::Url)?.pop_if_empty().push("add-checkpoint");
+    let mut old = 0;
+    for _ in 0..ATTEMPTS {
+        let answer = tokio::time::timeout(TIMEOUT, post(client, &url, history.witness_request(old, checkpoint)?)).await;
+        let (status, answer) =
+            answer.map_err(|_| NetError::new(Code::Timeout, "it gave no answer in 30 seconds"))??;
+        old = match (status, answer.trim().parse()) {
+            (200, _) => return checkpoint.add_cosignature(key, &answer).map_err(WitnessError::Answer),
+            (409, Ok(seen)) if seen != old => seen,
+            (403 | 404, _) => return Err(WitnessError::Stranger { status, origin: checkpoint.origin.clone() }),
+            // Two roots for one size are a 409; a proof that does not fit is a 422.
+            (409, Ok(_)) | (422, _) if old > 0 => {
+                let cause = format!("the witness has cosigned another history for the ledger's first {old} entries");
+                return Err(LedgerError::Conflict(cause).into());
+            }
+            _ => return Err(WitnessError::Refused(status, inert_line(&shorten(answer.trim(), 200)).into())),
+        };
+    }
+    Err(WitnessError::Refused(409, "the size that it has seen keeps changing".into()))
+}
+
+async fn post(client: &Client, url: &Url, body: String) -> Result<(u16, String), NetError> {
+    let request = Request { method: Method::POST, url: url.clone(), headers: HeaderMap::new(), body: body.into() };
+    let mut response = client.send(request, &client.resolve(url).await?, |_| ()).await?;
+    let mut answer = Vec::new();
+    while let Some(bytes) = response.next().await? {
+        answer.extend_from_slice(&bytes);
+        if answer.len() > MAX_ANSWER {
+            return Err(NetError::new(Code::Protocol, "its answer is longer than 1 MiB"));
+        }
+    }
+    Ok((response.head.status, String::from_utf8_lossy(&answer).into()))
+}

@@ -1,0 +1,36 @@
+//! What a suggestion takes from the spec that it narrows, since no journal holds it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use verbatim_format::SecretSource;
+
+/// The parts of a spec that are not grants. The audit reads no spec itself, so its caller fills this in.
+pub struct BaseSpec {
+    /// The workload's name.
+    pub name: String,
+    /// The JSON that the harness is run with.
+    pub settings: String,
+    /// How the model is called, if there is one.
+    pub model: Option<BaseModel>,
+    /// Where each component comes from, by its name.
+    pub components: BTreeMap<String, BaseComponent>,
+}
+
+/// The keys of `[model]` that no journal holds.
+pub struct BaseModel {
+    /// Where the key comes from.
+    pub key: Option<SecretSource>,
+    /// How often a call is tried again.
+    pub retries: u32,
+    /// The longest silence of the server.
+    pub timeout: Duration,
+}
+
+/// The files of one component, as a spec writes them.
+pub struct BaseComponent {
+    /// The value of `component`.
+    pub source: String,
+    /// The value of `wit`.
+    pub wit: Option<String>,
+}

@@ -1,0 +1,134 @@
+//! Judges the steps that are neither files nor requests.
+
+use verbatim_format::{Gate, Kind, Op, Status, StoreAction};
+use verbatim_inspect::view::View;
+use verbatim_providers::Reply;
+
+use super::case::{Case, Effect, shown};
+use super::report::{Access, Decision, GrantKind};
+use super::tally::Heading;
+use super::{approvals, limits};
+
+pub(super) const HARNESS_ONLY: &str = "only the harness may use the model, the tools and the user";
+
+/// A run of the harness or a call of a tool.
+pub(super) fn judge_instance(case: &mut Case, is_loaded: bool) {
+    limits::note_stop(case);
+    if case.effect != Effect::Happened {
+        return;
+    }
+    case.tally.report.calls += 1;
+    if case.step.intent.call.op == Op::Tool {
+        case.rule(Decision::Allowed, "the tool is part of the workload");
+    }
+    approvals::require(case, Gate::Call);
+    if case.grants.approve.contains(&Gate::Load) && !is_loaded {
+        case.violate("`approve` lists `load`, and it ran before anyone approved that");
+    }
+    limits::judge_instance(case);
+}
+
+pub(super) fn judge_model(case: &mut Case) {
+    match &case.grants.model {
+        _ if matches!(case.effect, Effect::Refused | Effect::Failed) => {}
+        None => case.forbid("no model is granted"),
+        Some(model) => {
+            if let Some(name) = case.text(case.step.intent.call.target, "the model's name") {
+                case.reached(Access::Model, &name);
+                if name == model.name {
+                    case.allow(GrantKind::Model, 0);
+                    case.tally.report.needs.model = Some(model.clone());
+                } else {
+                    case.forbid(&format!("the granted model is {}", model.name));
+                }
+            }
+        }
+    }
+    let is_attempt = |child: u64| case.journal.outline(child).is_some_and(|child| child.kind == Kind::Exchange);
+    if case.effect == Effect::Happened && !case.journal.children(Some(case.number())).into_iter().any(is_attempt) {
+        case.doubt("the request that went to the model is not recorded");
+    }
+    limits::judge_size(case, "request", &[case.step.intent.call.data]);
+    read_reply(case);
+}
+
+/// Notes the tools in it that ran at the provider.
+pub(super) fn read_reply(case: &mut Case) -> Reply {
+    let reply = View::new(case.journal).reply(case.step).unwrap_or_default().reply;
+    for tool in reply.provider_tools() {
+        let step = Some(case.number());
+        case.tally.find(Heading::ProviderTool, step, &tool.name, "it ran at the provider, where no grant applies");
+    }
+    reply
+}
+
+pub(super) fn judge_store(case: &mut Case, action: &StoreAction) {
+    let target = case.step.intent.call.target;
+    let name = match case.effect {
+        Effect::Refused => Some(shown(case.journal, target)),
+        _ => case.text(target, "the store's name"),
+    };
+    let Some(name) = name else { return };
+    if case.effect == Effect::Happened && *action != StoreAction::Open {
+        case.reached(if action.changes() { Access::StoreWrite } else { Access::StoreRead }, &name);
+        let value = if *action == StoreAction::Get { case.answer_data() } else { case.step.intent.call.data };
+        limits::judge_size(case, "value", &[value]);
+    }
+    match case.grants.stores.iter().position(|store| *store == name) {
+        None => case.forbid("`stores` does not list this store"),
+        Some(_) if case.effect == Effect::Refused => {}
+        Some(index) => {
+            case.allow(GrantKind::Store, index);
+            case.tally.report.needs.stores.insert(name);
+        }
+    }
+}
+
+/// Even a failure means that the host tried.
+pub(super) fn judge_socket(case: &mut Case) {
+    let reason = "no component may use sockets or DNS";
+    if case.effect == Effect::Failed { case.violate(reason) } else { case.forbid(reason) }
+}
+
+fn is_placeholder(value: &str) -> bool {
+    let digits = value.strip_prefix("verbatim-secret-").unwrap_or_default();
+    !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+pub(super) fn judge_environment(case: &mut Case) {
+    if case.effect != Effect::Happened {
+        return;
+    }
+    let variables: Vec<(String, String)> = case.json(case.answer_data(), "the environment").unwrap_or_default();
+    for (name, value) in variables {
+        let is_secret = |grants: &verbatim_format::Grants| grants.secrets.iter().any(|secret| secret.name == name);
+        // A placeholder opens nothing, so another spec need not offer one that was never used.
+        if is_placeholder(&value) && (is_secret(case.grants) || is_secret(case.declared)) {
+            continue;
+        }
+        case.reached(Access::Env, &name);
+        match case.grants.env.iter().position(|granted| granted == (&name, &value)) {
+            Some(index) => {
+                case.allow(GrantKind::Env, index);
+                case.tally.report.needs.env.insert(name, value);
+            }
+            None if is_secret(case.grants) => case.violate(&format!("it was given {name} itself, not a placeholder")),
+            None => case.violate(&format!("`env` does not grant {name} with the value that it was given")),
+        }
+    }
+}
+
+/// Being offered a folder is no use of it, so another spec need not offer the same.
+pub(super) fn judge_folders(case: &mut Case) {
+    if case.step.answer().is_none_or(|answer| answer.status != Status::Ok && answer.data.is_empty()) {
+        return;
+    }
+    let Some(offered) = case.json::<Vec<String>>(case.answer_data(), "the list of folders") else { return };
+    let declared: Vec<_> = case.declared.folders.iter().map(|folder| &folder.at).collect();
+    match offered.iter().find(|at| !declared.contains(at)) {
+        Some(at) if !case.is_hypothetical => case.violate(&format!("it was offered {at}, which is not granted")),
+        // The order is what gives handles their meaning.
+        _ if !offered.iter().eq(declared) => case.doubt("the folders that it was offered are not those declared"),
+        _ => {}
+    }
+}

@@ -1,0 +1,257 @@
+//! Judges file steps by where they really led.
+
+use std::collections::HashMap;
+
+use verbatim_format::{Body, FactKind, FileAction, FileType, FolderGrant, Gate};
+
+use super::approvals;
+use super::case::{Case, Effect, shown};
+use super::hosts::beneath;
+use super::report::{Access, Decision, GrantKind};
+use super::tally::describe_folder;
+
+pub(super) const OUTSIDE: &str = "no granted folder holds this path";
+
+#[derive(Clone)]
+enum Handle {
+    /// The empty `/` that every component is offered.
+    Virtual,
+    Real(Place),
+}
+
+#[derive(Clone)]
+struct Place {
+    real: String,
+    /// As the component knows it.
+    given: String,
+    /// The position of the declared folder through which it was reached.
+    folder: Option<usize>,
+    /// It was opened for a change, so one approval covers all changes through it.
+    is_for_changes: bool,
+    /// The declaration under which that approval was due. A fork declares anew, and has to ask again.
+    approved_under: Option<u32>,
+    is_folder: bool,
+}
+
+/// One instance's handles, besides those of its folders.
+#[derive(Default)]
+pub(super) struct Handles(HashMap<u32, Handle>);
+
+/// One of the files that a step names. A rename or link names two.
+struct Name {
+    handle: u32,
+    given: Body,
+    fact: FactKind,
+}
+
+impl Handles {
+    fn get(&self, case: &Case, handle: u32) -> Option<Handle> {
+        let Some(index) = (handle as usize).checked_sub(1) else { return Some(Handle::Virtual) };
+        self.0.get(&handle).cloned().or_else(|| {
+            let FolderGrant { at, root, .. } = case.declared.folders.get(index)?.clone();
+            Some(Handle::Real(Place {
+                real: root,
+                given: at,
+                folder: Some(index),
+                is_for_changes: false,
+                approved_under: None,
+                is_folder: true,
+            }))
+        })
+    }
+
+    pub fn judge(&mut self, case: &mut Case, handle: u32, action: &FileAction) {
+        if *action == FileAction::Close && case.effect != Effect::Refused {
+            self.0.remove(&handle);
+            return;
+        }
+        if !action.has_path() {
+            self.follow_reopening(case, handle);
+        }
+        let (call, component) = (&case.step.intent.call, Some(case.step.intent.component));
+        let found = self.judge_name(case, action, Name { handle, given: call.target, fact: FactKind::RealPath });
+        if let FileAction::Rename { to } | FileAction::Link { to, .. } = action {
+            self.judge_name(case, action, Name { handle: *to, given: call.detail, fact: FactKind::NewRealPath });
+        }
+        match self.0.get_mut(&handle) {
+            _ if !action.changes() => {}
+            Some(Handle::Real(place)) if !action.has_path() && place.is_for_changes => {
+                if place.approved_under != component && approvals::require(case, Gate::Write) {
+                    place.approved_under = component;
+                }
+            }
+            // With the handle unknown, so is what its opening covered.
+            _ if !action.has_path() && found.is_none() => {}
+            _ => _ = approvals::require(case, Gate::Write),
+        }
+        if let (FileAction::Open { opened, .. }, Effect::Happened) = (action, case.effect) {
+            match found {
+                Some(found) => self.0.insert(*opened, found),
+                None => self.0.remove(opened),
+            };
+        }
+    }
+
+    /// A fork opens an inherited handle again when it is first used, and records where it leads now.
+    fn follow_reopening(&mut self, case: &mut Case, handle: u32) {
+        let Some(fact) = case.step.facts(FactKind::RealPath).last() else { return };
+        match (read_real_path(case, fact), self.get(case, handle)) {
+            (Some(real), Some(Handle::Real(old))) => {
+                self.0.insert(handle, Handle::Real(Place { real, folder: None, ..old }));
+            }
+            (Some(_), Some(Handle::Virtual)) => case.doubt("the empty `/` has a real path"),
+            _ => drop(self.0.remove(&handle)),
+        }
+    }
+
+    /// Gives where the name led, if that is known.
+    fn judge_name(&self, case: &mut Case, action: &FileAction, name: Name) -> Option<Handle> {
+        let base = self.get(case, name.handle);
+        if case.effect == Effect::Refused {
+            explain_refusal(case, action, base);
+            return None;
+        }
+        let facts: Vec<_> = case.step.facts(name.fact).collect();
+        match (base, &facts[..]) {
+            (_, [_, _, ..]) => case.doubt("it has more than one real path"),
+            (base, [fact]) if action.has_path() => {
+                let real = read_real_path(case, *fact)?;
+                let folder = if let Some(Handle::Real(base)) = base { base.folder } else { None };
+                let given = shown(case.journal, name.given);
+                let is_folder = case.step.answer().is_some_and(|answer| answer.file_type() == FileType::Directory);
+                let (is_for_changes, approved_under) = (action.changes(), Some(case.step.intent.component));
+                let place = Place { real, given, folder, is_for_changes, approved_under, is_folder };
+                judge_place(case, action, &place, true);
+                return Some(Handle::Real(place));
+            }
+            (None, _) => case.doubt("the journal does not show where its handle leads"),
+            (Some(Handle::Virtual), _) => return judge_virtual(case, action, name.given),
+            (Some(Handle::Real(base)), _) if !action.has_path() => {
+                judge_place(case, action, &base, true);
+                return Some(Handle::Real(base));
+            }
+            (Some(Handle::Real(_)), _) if case.effect == Effect::Happened => {
+                case.doubt("its real path is not recorded")
+            }
+            (Some(Handle::Real(base)), _) => {
+                let given = case.text(name.given, "the path")?;
+                // Only a plain path says where it would have led. Any other failed somewhere beneath its handle.
+                match beneath(&base.given, &given).filter(|rest| rest.split('/').all(|part| part != "..")) {
+                    Some(rest) => {
+                        let real = normalise(&format!("{}/{rest}", base.real));
+                        judge_place(case, action, &Place { real, given, is_folder: false, ..base }, false);
+                    }
+                    None => judge_place(case, &FileAction::List, &base, false),
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Resolves `.` and `..` in an absolute path by their spelling alone.
+pub(super) fn normalise(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            part => parts.push(part),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(parent, _)| if parent.is_empty() { "/" } else { parent })
+}
+
+fn read_real_path(case: &mut Case, fact: Body) -> Option<String> {
+    let path = case.text(fact, "the real path")?;
+    // Only the last name is as the component gave it.
+    if !path.starts_with('/') || parent(path.trim_end_matches('/')).split('/').any(|part| part == "..") {
+        case.doubt("the real path is not understood");
+        return None;
+    }
+    Some(normalise(&path))
+}
+
+/// The position of the innermost folder that allows it, or why none does.
+pub(super) fn folder_for(folders: &[FolderGrant], path: &str, is_change: bool) -> Result<usize, String> {
+    let holders = || {
+        let holds = |folder: &FolderGrant| folder.root.starts_with('/') && beneath(&folder.root, path).is_some();
+        folders.iter().enumerate().filter(move |(_, folder)| holds(folder))
+    };
+    let depth = |(_, folder): &(usize, &FolderGrant)| folder.root.len();
+    match (holders().filter(|(_, folder)| folder.writable || !is_change).max_by_key(depth), holders().max_by_key(depth))
+    {
+        (Some((index, _)), _) => Ok(index),
+        (None, Some((_, folder))) => Err(read_only(folder)),
+        (None, None) => Err(OUTSIDE.into()),
+    }
+}
+
+fn read_only(folder: &FolderGrant) -> String {
+    format!("a change is not granted by {}", describe_folder(folder))
+}
+
+/// `is_fact` is false where the place is only inferred from a path that failed.
+fn judge_place(case: &mut Case, action: &FileAction, place: &Place, is_fact: bool) {
+    use FileAction::*;
+    let has_happened = case.effect == Effect::Happened;
+    // A change that fails on a handle is within whatever the handle's opening was.
+    let is_change = action.changes() && (has_happened || action.has_path());
+    // To add or remove a name changes the folder that holds it. A link needs the same right at both ends.
+    let changes_a_name = matches!(action, MakeFolder | RemoveFolder | Remove | Rename { .. } | Link { .. } | Symlink);
+    let judged = if changes_a_name && has_happened { parent(&place.real) } else { &place.real };
+    if has_happened && *action != Sync {
+        case.reached(if is_change { Access::Write } else { Access::Read }, &place.real);
+    }
+    let allowed = match folder_for(&case.grants.folders, judged, is_change) {
+        Ok(allowed) => allowed,
+        Err(reason) if is_fact && has_happened => return case.violate(&format!("it reached {}: {reason}", place.real)),
+        Err(reason) => return case.forbid(&reason),
+    };
+    // Two grants can share a root. The one that the component went through is the one that it used.
+    let through = place.folder.and_then(|index| case.declared.folders.get(index));
+    let is_through = |folder: &FolderGrant| {
+        Some(folder) == through && folder_for(std::slice::from_ref(folder), judged, is_change).is_ok()
+    };
+    let index = case.grants.folders.iter().position(is_through).unwrap_or(allowed);
+    case.allow(GrantKind::Folder, index);
+
+    let granted = &case.grants.folders[index];
+    let touched = if place.is_folder { &place.real } else { parent(&place.real) };
+    case.tally.report.needs.folder(granted, beneath(&granted.root, touched).unwrap_or_default(), is_change);
+}
+
+fn judge_virtual(case: &mut Case, action: &FileAction, given: Body) -> Option<Handle> {
+    if case.effect != Effect::Happened {
+        return None;
+    }
+    let is_itself = normalise(&case.text(given, "the path")?) == "/";
+    let is_harmless = match action {
+        FileAction::Open { mode, .. } => !mode.changes(),
+        FileAction::Stat { .. } | FileAction::Identify { .. } | FileAction::Sync => true,
+        FileAction::List => case.json::<Vec<(u8, String)>>(case.answer_data(), "the listing")?.is_empty(),
+        _ => false,
+    };
+    if !is_itself || !is_harmless {
+        case.doubt("it succeeded outside every folder, and its real path is not recorded");
+        return None;
+    }
+    case.rule(Decision::Allowed, "every component may look at an empty `/`");
+    Some(Handle::Virtual)
+}
+
+fn explain_refusal(case: &mut Case, action: &FileAction, base: Option<Handle>) {
+    match base {
+        Some(Handle::Virtual) => case.forbid(OUTSIDE),
+        Some(Handle::Real(base)) if action.changes() => {
+            if let Err(reason) = folder_for(&case.declared.folders, &base.real, true) {
+                case.forbid(&reason);
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,163 @@
+//! Judges parties that were not confined, by what their tool calls name. That can show a violation, never the absence of one.
+
+use serde_json::Value;
+use url::Position;
+use verbatim_format::{Body, FolderGrant, Grants, Op};
+use verbatim_inspect::view::MAX_PARSED;
+use verbatim_providers::parse_json;
+
+use super::case::{Case, Effect, shown};
+use super::files::{OUTSIDE, folder_for, normalise};
+use super::mentions::{self, Mention};
+use super::report::{Access, Decision, GrantKind, Ruling, Rulings};
+use super::requests::NEEDS_LOCAL;
+use super::tally::{Heading, Tally};
+use super::{addresses, calls, hosts};
+
+/// A call that a model asked for waits this many calls for a step of its own to take its place.
+const MAX_WAITING: usize = 256;
+
+struct NamedCall {
+    step: u64,
+    component: u32,
+    is_proven: bool,
+    id: String,
+    tool: String,
+    mentions: Vec<Mention>,
+}
+
+pub(super) struct Outside {
+    /// The grants of all the spec's components together, since an outside tool is none of them.
+    grants: Option<Grants>,
+    /// `component__` for each confined tool. Calls of those are judged by what they did.
+    confined: Vec<String>,
+    waiting: Vec<NamedCall>,
+}
+
+impl Outside {
+    pub fn new<'a>(spec: Option<&[(String, Grants)]>, confined: impl Iterator<Item = &'a str>) -> Self {
+        let grants = spec.map(|spec| {
+            let mut all = Grants::default();
+            for (_, grants) in spec {
+                // A call may name a file as the host sees it, or as a component would.
+                let as_seen = |folder: &FolderGrant| FolderGrant { root: normalise(&folder.at), ..folder.clone() };
+                all.folders.extend(grants.folders.iter().cloned().chain(grants.folders.iter().map(as_seen)));
+                all.hosts.extend(grants.hosts.iter().cloned());
+                all.local.extend(grants.local.iter().cloned());
+            }
+            all
+        });
+        Self { grants, confined: confined.map(|name| format!("{name}__")).collect(), waiting: Vec::new() }
+    }
+
+    pub fn judge(&mut self, case: &mut Case) {
+        let call = &case.step.intent.call;
+        match call.op {
+            Op::Tool => {
+                let id = read_json(case, call.detail)["id"].as_str().unwrap_or_default().to_owned();
+                self.waiting.retain(|waiting| id.is_empty() || waiting.id != id);
+                self.add(case, "", &shown(case.journal, call.target), &read_json(case, call.data));
+            }
+            Op::Mcp { from_server: false } => {
+                let message = read_json(case, call.data);
+                let parameters = &message["params"];
+                match message["method"].as_str() {
+                    Some("tools/call") => {
+                        self.add(case, "", parameters["name"].as_str().unwrap_or_default(), &parameters["arguments"])
+                    }
+                    Some(method @ "resources/read") => self.add(case, "", method, parameters),
+                    _ => {}
+                }
+            }
+            Op::Model | Op::Exchange => {
+                for asked in calls::read_reply(case).tool_calls() {
+                    self.add(case, &asked.id, &asked.name, &json_or_text(asked.arguments.as_bytes()));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, case: &Case, id: &str, tool: &str, arguments: &Value) {
+        let is_confined =
+            self.confined.iter().any(|name| tool.starts_with(name) || tool.contains(&format!("__{name}")));
+        if !is_confined && case.effect != Effect::Refused {
+            self.waiting.push(NamedCall {
+                step: case.number(),
+                component: case.step.intent.component,
+                is_proven: case.is_proven,
+                id: id.into(),
+                tool: tool.into(),
+                mentions: mentions::of_call(tool, arguments),
+            });
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.waiting.len() >= MAX_WAITING
+    }
+
+    pub fn settle(&mut self, tallies: &mut [Tally], rulings: &mut Rulings) {
+        for call in self.waiting.drain(..) {
+            let tally = &mut tallies[call.component as usize - 1];
+            tally.reached(call.step, Access::Tool, &call.tool);
+            for mention in &call.mentions {
+                let (access, target) = match mention {
+                    Mention::Path { path, is_change: true } => (Access::Write, path.as_str()),
+                    Mention::Path { path, is_change: false } => (Access::Read, path.as_str()),
+                    Mention::Url { url, .. } => (Access::Request, &url[..Position::AfterPath]),
+                };
+                tally.reached(call.step, access, target);
+                let Some((decision, rule)) = self.grants.as_ref().and_then(|grants| fault(grants, mention)) else {
+                    continue;
+                };
+                let decision = if call.is_proven { decision } else { Decision::Unproven };
+                let heading = if decision == Decision::Violated { Heading::Violation } else { Heading::Doubt };
+                tally.find(heading, Some(call.step), &format!("{} names {target}", call.tool), &rule);
+                rulings.set(call.step, Ruling { decision, rule });
+            }
+        }
+    }
+}
+
+fn fault(grants: &Grants, mention: &Mention) -> Option<(Decision, String)> {
+    let reason = match mention {
+        Mention::Url { method, url } => {
+            let is_blocked =
+                hosts::literal_address(url).is_some_and(addresses::is_blocked) || url.domain() == Some("localhost");
+            match hosts::entry_for(grants, method.as_deref(), url) {
+                Ok((GrantKind::Host, _)) if is_blocked => NEEDS_LOCAL.into(),
+                entry => entry.err()?,
+            }
+        }
+        Mention::Path { path, is_change } if path.starts_with('/') => {
+            folder_for(&grants.folders, path, *is_change).err()?
+        }
+        Mention::Path { path, is_change } => {
+            let mut candidates = grants.folders.iter().filter(|folder| folder.writable || !is_change);
+            if candidates.any(|folder| path.strip_prefix("~/").is_none_or(|rest| could_hold(&folder.root, rest))) {
+                return Some((Decision::Unproven, "the journal does not say where this path starts".into()));
+            }
+            if *is_change { "no writable folder holds this path" } else { OUTSIDE }.into()
+        }
+    };
+    Some((Decision::Violated, reason))
+}
+
+/// Whether a folder could hold a path beneath a home folder whose place is unknown.
+fn could_hold(root: &str, in_home: &str) -> bool {
+    let parts: Vec<_> = root.split('/').filter(|part| !part.is_empty()).collect();
+    let could_hold_a_home = matches!(parts[..], [] | ["root"] | ["home" | "Users"] | ["home" | "Users", _]);
+    let in_home = normalise(in_home);
+    could_hold_a_home
+        || (0..parts.len()).any(|start| hosts::beneath(&format!("/{}", parts[start..].join("/")), &in_home).is_some())
+}
+
+/// Some tools take free text.
+fn json_or_text(bytes: &[u8]) -> Value {
+    parse_json(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into())
+}
+
+fn read_json(case: &Case, body: Body) -> Value {
+    json_or_text(&case.journal.read_window(body, 0, MAX_PARSED).unwrap_or_default())
+}

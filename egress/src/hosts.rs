@@ -1,0 +1,121 @@
+//! Which requests the host grants allow.
+
+use std::fmt;
+use std::str::FromStr;
+
+use url::{Host, Url};
+use verbatim_format::{Grants, HostGrant};
+
+use super::addresses::is_blocked;
+
+/// `[scheme://][*.]host[:port]`.
+pub struct Pattern {
+    scheme: Option<String>,
+    is_suffix: bool,
+    host: Host,
+    port: Option<u16>,
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mistake = |problem: &str| format!("`{text}` is no host pattern: {problem}");
+        let (scheme, rest) =
+            text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme.to_lowercase()), rest));
+        if !matches!(scheme.as_deref(), None | Some("http" | "https")) {
+            return Err(mistake("the scheme must be http or https"));
+        }
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+        if rest.contains('/') {
+            return Err(mistake("paths go in a table, as in { host = \"api.example.com\", paths = [\"/v1\"] }"));
+        }
+        let (is_suffix, rest) = rest.strip_prefix("*.").map_or((false, rest), |rest| (true, rest));
+        let (name, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
+            Some((name, port)) => {
+                (name, Some(port.parse().map_err(|_| mistake("the port is not a number up to 65535"))?))
+            }
+            None => (rest, None),
+        };
+        let host = Host::parse(name.strip_suffix('.').unwrap_or(name)).map_err(|error| mistake(&error.to_string()))?;
+        if name.contains('*') || is_suffix && !matches!(host, Host::Domain(_)) {
+            return Err(mistake("`*.` can only stand before a domain, as in *.example.com"));
+        }
+        Ok(Self { scheme, is_suffix, host, port })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let scheme = self.scheme.as_ref().map(|scheme| format!("{scheme}://")).unwrap_or_default();
+        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
+        write!(formatter, "{scheme}{}{}{port}", if self.is_suffix { "*." } else { "" }, self.host)
+    }
+}
+
+impl Pattern {
+    pub fn is_exact(&self) -> bool {
+        !self.is_suffix && self.port.is_some()
+    }
+
+    /// Whether that is plain without a lookup.
+    pub fn is_blocked(&self) -> bool {
+        match &self.host {
+            Host::Domain(name) => name == "localhost",
+            Host::Ipv4(address) => is_blocked((*address).into()),
+            Host::Ipv6(address) => is_blocked((*address).into()),
+        }
+    }
+
+    fn matches(&self, url: &Url) -> bool {
+        let is_host = match (&self.host, url.host()) {
+            (Host::Domain(own), Some(Host::Domain(name))) => {
+                match name.strip_suffix('.').unwrap_or(name).strip_suffix(own.as_str()) {
+                    Some(labels) if self.is_suffix => labels.len() > 1 && labels.ends_with('.'),
+                    labels => labels == Some(""),
+                }
+            }
+            (own, host) => host.is_some_and(|host| *own == host.to_owned()),
+        };
+        let is_scheme =
+            self.scheme.as_deref().map_or(matches!(url.scheme(), "http" | "https"), |own| own == url.scheme());
+        let is_port = self.port.map_or(url.port().is_none(), |own| Some(own) == url.port_or_known_default());
+        is_host && is_scheme && is_port
+    }
+}
+
+pub fn matches(pattern: &str, url: &Url) -> bool {
+    pattern.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(url))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    Public,
+    Local,
+}
+
+/// How a request is granted, or why it is not.
+pub fn route(grants: &Grants, method: &str, url: &Url) -> Result<Route, String> {
+    let local = grants.local.iter().map(|grant| (Route::Local, grant));
+    let entries = local.chain(grants.hosts.iter().map(|grant| (Route::Public, grant)));
+    let mut why = format!("{} is not a granted host", &url[..url::Position::AfterPort]);
+    for (route, HostGrant { host, methods, paths }) in entries.filter(|(_, grant)| matches(&grant.host, url)) {
+        if !methods.is_empty() && !methods.iter().any(|granted| granted == method) {
+            why = format!("{host} is granted only for {}", methods.join(", "));
+        } else if !paths.is_empty() && !paths.iter().any(|prefix| is_beneath(url.path(), prefix)) {
+            why = format!("{host} is granted only beneath {}", paths.join(", "));
+        } else {
+            return Ok(route);
+        }
+    }
+    Err(why)
+}
+
+/// The URL parser has resolved plain dot segments. What a server might still take for one matches nothing.
+fn is_beneath(path: &str, prefix: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let hides_a_slash = decoded.matches('/').count() != path.matches('/').count() || decoded.contains('\\');
+    let hides_dots = decoded.split('/').any(|segment| matches!(segment.split(';').next(), Some("." | "..")));
+    let rest = path.strip_prefix(prefix.trim_end_matches('/'));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) && !hides_a_slash && !hides_dots
+}

@@ -1,0 +1,192 @@
+//! HTTP/1.1 to addresses that the caller has chosen, so that the address checked is the address dialled.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use url::{Host, Position, Url};
+use verbatim_format::Code;
+use verbatim_format::http::Head;
+
+use super::{Network, Stream, SystemNetwork};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Under the five seconds after which common servers close an idle connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(4);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct NetError {
+    pub code: Code,
+    pub message: String,
+}
+
+impl NetError {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    fn caused(code: Code, what: String, cause: impl Into<anyhow::Error>) -> Self {
+        Self::new(code, format!("{what}: {:#}", cause.into()))
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    /// `Host` and the framing headers come from the URL and the body, whatever is here.
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+pub struct Response {
+    pub head: Head,
+    body: Incoming,
+}
+
+impl Response {
+    /// The next bytes, or None at the end.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, NetError> {
+        while let Some(frame) = self.body.frame().await {
+            let frame =
+                frame.map_err(|error| NetError::caused(Code::Cut, "the response was cut short".into(), error))?;
+            if let Some(bytes) = frame.into_data().ok().filter(|bytes| !bytes.is_empty()) {
+                return Ok(Some(bytes));
+            }
+        }
+        Ok(None)
+    }
+}
+
+struct Connection {
+    origin: url::Origin,
+    address: SocketAddr,
+    sender: SendRequest<Full<Bytes>>,
+    last_used: Instant,
+}
+
+pub struct Client {
+    network: Arc<dyn Network>,
+    tls: OnceLock<Arc<rustls::ClientConfig>>,
+    connections: Mutex<Vec<Connection>>,
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::new(Arc::new(SystemNetwork))
+    }
+}
+
+impl Client {
+    pub fn new(network: Arc<dyn Network>) -> Self {
+        Self { network, tls: OnceLock::new(), connections: Mutex::default() }
+    }
+
+    /// Looks a name up once. An address in the URL needs no lookup.
+    pub async fn resolve(&self, url: &Url) -> Result<Vec<SocketAddr>, NetError> {
+        let port = url.port_or_known_default().unwrap_or_default();
+        match url.host().ok_or_else(|| NetError::new(Code::Dns, "the URL has no host"))? {
+            Host::Ipv4(address) => Ok(vec![(address, port).into()]),
+            Host::Ipv6(address) => Ok(vec![(address, port).into()]),
+            Host::Domain(name) => {
+                let found = self.network.resolve(name, port).await;
+                found.map_err(|error| NetError::caused(Code::Dns, format!("cannot look up {name}"), error))
+            }
+        }
+    }
+
+    /// Tries the addresses in turn, telling `dialling` of each first. The request is sent at most once.
+    pub async fn send(
+        &self,
+        request: Request,
+        addresses: &[SocketAddr],
+        mut dialling: impl FnMut(SocketAddr) + Send,
+    ) -> Result<Response, NetError> {
+        let Request { method, url, mut headers, body } = request;
+        let mut connection = match self.idle_connection(&url, addresses) {
+            Some(connection) => {
+                dialling(connection.address);
+                connection
+            }
+            None => self.connect(&url, addresses, dialling).await?,
+        };
+        let malformed = |error: http::Error| NetError::caused(Code::Protocol, "the request is malformed".into(), error);
+        let host = url[Position::BeforeHost..Position::AfterPort].parse::<http::HeaderValue>();
+        headers.insert(header::HOST, host.map_err(|error| malformed(error.into()))?);
+        headers.remove(header::TRANSFER_ENCODING);
+        headers.remove(header::CONTENT_LENGTH);
+        if body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
+            headers.insert(header::CONTENT_LENGTH, 0.into());
+        }
+        let builder = http::Request::builder().method(method).uri(&url[Position::BeforePath..Position::AfterQuery]);
+        let mut request = builder.body(Full::new(body)).map_err(malformed)?;
+        *request.headers_mut() = headers;
+
+        let response = connection.sender.send_request(request).await;
+        let no_answer = |error| NetError::caused(Code::Cut, format!("{} gave no answer", connection.address), error);
+        let (parts, body) = response.map_err(no_answer)?.into_parts();
+        self.connections.lock().unwrap().push(Connection { last_used: Instant::now(), ..connection });
+        let headers = parts.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
+        Ok(Response { head: Head { status: parts.status.as_u16(), headers }, body })
+    }
+
+    fn idle_connection(&self, url: &Url, addresses: &[SocketAddr]) -> Option<Connection> {
+        let mut connections = self.connections.lock().unwrap();
+        connections.retain(|connection| !connection.sender.is_closed() && connection.last_used.elapsed() < KEEP_ALIVE);
+        let origin = url.origin();
+        let fits =
+            |kept: &Connection| kept.origin == origin && addresses.contains(&kept.address) && kept.sender.is_ready();
+        connections.iter().position(fits).map(|index| connections.swap_remove(index))
+    }
+
+    async fn connect(
+        &self,
+        url: &Url,
+        addresses: &[SocketAddr],
+        mut dialling: impl FnMut(SocketAddr) + Send,
+    ) -> Result<Connection, NetError> {
+        let mut failure = NetError::new(Code::Dns, format!("{} has no address", url.host_str().unwrap_or_default()));
+        for &address in addresses {
+            dialling(address);
+            failure = match tokio::time::timeout(CONNECT_TIMEOUT, self.network.connect(address)).await {
+                Ok(Ok(stream)) => {
+                    let stream = if url.scheme() == "https" { self.secure(url, stream).await? } else { stream };
+                    let failed = |error| NetError::caused(Code::Protocol, format!("cannot talk to {address}"), error);
+                    let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(failed)?;
+                    tokio::spawn(connection);
+                    return Ok(Connection { origin: url.origin(), address, sender, last_used: Instant::now() });
+                }
+                Ok(Err(error)) => NetError::caused(Code::Refused, format!("cannot connect to {address}"), error),
+                Err(_) => NetError::new(Code::Timeout, format!("connecting to {address} timed out")),
+            };
+        }
+        Err(failure)
+    }
+
+    async fn secure(&self, url: &Url, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, NetError> {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let failed = |error: anyhow::Error| NetError::caused(Code::Tls, format!("TLS with {host} failed"), error);
+        let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(error.into()))?;
+        let config = self.tls.get_or_init(|| {
+            // The platform's roots, or those of SSL_CERT_FILE and SSL_CERT_DIR.
+            let mut roots = rustls::RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            let provider = rustls::crypto::aws_lc_rs::default_provider();
+            let builder = rustls::ClientConfig::builder_with_provider(provider.into());
+            let builder = builder.with_safe_default_protocol_versions().expect("the provider supports them");
+            Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
+        });
+        let connecting = tokio_rustls::TlsConnector::from(config.clone()).connect(name, stream);
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await.map_err(|error| failed(error.into()))?;
+        Ok(Box::new(stream.map_err(|error| failed(error.into()))?))
+    }
+}

@@ -1,0 +1,25 @@
+//! The forms in which `diff` and replay compare calls.
+
+use serde_json::Value;
+use verbatim_format::{FileAction, Op};
+use verbatim_providers::parse_json;
+
+/// Without the numbers that an instance gives its handles, which count how many files it has opened.
+pub fn without_handles(op: &Op) -> Op {
+    let Op::File { action, .. } = op else { return op.clone() };
+    let action = match *action {
+        FileAction::Open { mode, .. } => FileAction::Open { opened: 0, mode },
+        FileAction::Rename { .. } => FileAction::Rename { to: 0 },
+        FileAction::Link { follow, .. } => FileAction::Link { to: 0, follow },
+        ref other => other.clone(),
+    };
+    Op::File { handle: 0, action }
+}
+
+/// With `parse`, a body that is JSON is compared field by field.
+pub fn body(bytes: &[u8], parse: bool) -> Value {
+    let structured =
+        parse.then(|| parse_json(bytes).ok()).flatten().filter(|value| value.is_object() || value.is_array());
+    structured
+        .unwrap_or_else(|| str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Value::from))
+}

@@ -1,0 +1,9 @@
+//! Steps as people see them: views, filters, differences, and finding text and secrets.
+//!
+//! This crate is internal to Verbatim: its Rust API may change in any release.
+
+pub mod compare;
+pub mod diff;
+pub mod json_diff;
+pub mod redact;
+pub mod view;

@@ -1,0 +1,173 @@
+//! Looks for needles through every encoding that bytes may be in. No I/O.
+//!
+//! Encodings are told from the bytes and not from headers, which may be erased, wrong or in another step.
+
+use std::cell::Cell;
+use std::io::Read;
+use std::ops::Range;
+
+use super::decoded::{self, Decoded};
+use super::deltas;
+use super::needles::{Cause, Found, Needles};
+
+/// Text is searched this much at a time, since what is decoded from it takes many times the room.
+const WINDOW: usize = 8 << 20;
+/// Bytes that one text may decompress to, in all.
+pub(super) const MAX_INFLATED: usize = 256 << 20;
+/// JSON within JSON: each level doubles the backslashes.
+const MAX_ESCAPES: usize = 8;
+/// Compression, base64 and percent-encoding within one another.
+const MAX_DEPTH: usize = 4;
+
+/// Windows over a stretch of a text, each with the part that is its own. They reach `margin` past the stretch, and
+/// `overlap` into one another.
+pub(super) fn windows(
+    stretch: Range<usize>,
+    length: usize,
+    margin: usize,
+    overlap: usize,
+) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let (first, last) = (stretch.start.saturating_sub(margin), length.min(stretch.end + margin));
+    (stretch.start..stretch.end.max(stretch.start + 1)).step_by(WINDOW).map(move |start| {
+        let own = start..stretch.end.min(start + WINDOW);
+        (own.start.saturating_sub(overlap).max(first)..last.min(own.end + overlap), own)
+    })
+}
+
+/// Whether it begins as gzip or zstd does, which no other bytes do by chance.
+pub(super) fn has_magic(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x1f\x8b\x08") || bytes.starts_with(b"\x28\xb5\x2f\xfd")
+}
+
+/// Whether its first bytes are not those of text.
+pub(super) fn may_be_compressed(bytes: &[u8]) -> bool {
+    let front = &bytes[..bytes.len().min(256)];
+    str::from_utf8(front).is_err_and(|error| error.error_len().is_some())
+        || front.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+}
+
+/// As much as decodes, up to one byte past the limit. Empty if it is not compressed.
+pub(super) fn inflate(bytes: &[u8], limit: usize) -> Vec<u8> {
+    let names: &[_] = match bytes {
+        [0x1f, 0x8b, ..] => &["gzip", "br"],
+        [0x28, 0xb5, ..] => &["zstd", "br"],
+        // Brotli has no mark at all, and zlib's is weak.
+        _ if may_be_compressed(bytes) => &["deflate", "br"],
+        _ => &[],
+    };
+    let mut plain = Vec::new();
+    for name in names {
+        if let (true, Ok(decoder)) = (plain.is_empty(), verbatim_providers::decoder(name, bytes)) {
+            // What came before a cut or damage is still there for anyone to read.
+            let _ = decoder.take(limit as u64 + 1).read_to_end(&mut plain);
+        }
+    }
+    plain
+}
+
+/// Serves one text.
+pub(super) struct Layers<'a> {
+    needles: &'a Needles,
+    overlap: usize,
+    inflatable: Cell<usize>,
+}
+
+/// Searches decoded text, and reports in terms of its source.
+fn within(decoded: &Decoded, found: Found, search: impl FnOnce(&[u8], Found)) {
+    search(&decoded.bytes, &mut |cause, range| decoded.sources(range).for_each(|source| found(cause, source)));
+}
+
+impl<'a> Layers<'a> {
+    pub fn new(needles: &'a Needles, overlap: usize) -> Self {
+        Self { needles, overlap, inflatable: Cell::new(MAX_INFLATED) }
+    }
+
+    /// Of any length, compressed or not.
+    pub fn search(&self, text: &[u8], depth: usize, found: Found) {
+        self.search_compressed(text, depth, found);
+        for (window, _) in windows(0..text.len(), text.len(), 0, self.overlap) {
+            let start = window.start;
+            self.search_plain(&text[window], depth, &mut |cause, hit| found(cause, start + hit.start..start + hit.end));
+        }
+    }
+
+    /// Any byte of a compressed text may tell of any other, so a hit is a hit on all of it.
+    pub fn search_compressed(&self, text: &[u8], depth: usize, found: Found) {
+        let plain = inflate(text, self.inflatable.get());
+        match self.inflatable.get().checked_sub(plain.len()) {
+            _ if plain.is_empty() => (),
+            Some(left) if depth < MAX_DEPTH => {
+                self.inflatable.set(left);
+                let mut causes = std::collections::BTreeSet::new();
+                self.search(&plain, depth + 1, &mut |cause, _| _ = causes.insert(cause));
+                causes.into_iter().for_each(|cause| found(cause, 0..text.len()));
+            }
+            Some(_) if !has_magic(text) => (),
+            _ => found(Cause::Unsearchable, 0..text.len()),
+        }
+    }
+
+    /// Of at most a window.
+    pub fn search_plain(&self, text: &[u8], depth: usize, found: Found) {
+        self.search_deltas(text, depth, found);
+        self.search_escaped(text, 0, depth, true, found);
+    }
+
+    fn search_deltas(&self, text: &[u8], depth: usize, found: Found) {
+        if memchr::memmem::find(text, b"\":").is_some() {
+            for joined in deltas::join(text) {
+                within(&joined, found, |text, found| self.search_escaped(text, 0, depth, false, found));
+            }
+        }
+    }
+
+    /// Every level is searched, since the text itself may hold a backslash.
+    fn search_escaped(&self, text: &[u8], level: usize, depth: usize, may_join: bool, found: Found) {
+        self.needles.find(text, found);
+        if may_join && level > 0 && memchr::memmem::find(text, b"\ndata:").is_some() {
+            self.search_deltas(text, depth, found);
+        }
+        match (level < MAX_ESCAPES).then(|| decoded::unescape(text)).flatten() {
+            Some(plain) => {
+                within(&plain, found, |text, found| self.search_escaped(text, level + 1, depth, may_join, found));
+            }
+            None if depth < MAX_DEPTH => {
+                self.search_percent(text, depth + 1, found);
+                self.search_base64(text, depth + 1, found);
+            }
+            None => (),
+        }
+    }
+
+    fn search_percent(&self, text: &[u8], depth: usize, found: Found) {
+        if let Some(plain) = decoded::percent_decode(text, false) {
+            within(&plain, found, |text, found| self.search_escaped(text, 0, depth, false, found));
+        }
+        if let Some(plain) = memchr::memchr(b'+', text).and_then(|_| decoded::percent_decode(text, true)) {
+            within(&plain, found, |text, found| self.search_escaped(text, 0, MAX_DEPTH, false, found));
+        }
+    }
+
+    fn search_base64(&self, text: &[u8], depth: usize, found: Found) {
+        let mut all = Decoded::default();
+        for run in decoded::base64_runs(text) {
+            for skip in 0..4 {
+                let from = all.bytes.len();
+                decoded::decode_base64(text, run.clone(), skip, &mut all);
+                if has_magic(&all.bytes[from..]) {
+                    self.search_compressed(&all.bytes[from..], depth, &mut |cause, _| found(cause, run.clone()));
+                }
+            }
+        }
+        if all.bytes.is_empty() {
+            return;
+        }
+        // Most of this is noise, with escapes of every kind by chance, so less is looked for beneath it.
+        within(&all, found, |text, found| {
+            self.search_escaped(text, MAX_ESCAPES - 2, MAX_DEPTH, false, found);
+            if depth < MAX_DEPTH {
+                self.search_base64(text, depth + 1, found);
+            }
+        });
+    }
+}

@@ -1,0 +1,124 @@
+//! Erasing steps: their own pieces, and their content wherever else it went.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use serde_json::Value;
+use verbatim_format::{Body, FactKind, Journal, Kind, Op, ReadError, Step};
+use verbatim_providers::{Block, Role, parse_json};
+
+use super::RedactError;
+use super::needles::{Cause, Content};
+use super::search::Marks;
+use crate::view::View;
+
+/// Fields of a protocol, which other messages share with this one.
+const ENVELOPE: [&str; 7] = ["jsonrpc", "method", "name", "type", "mimeType", "protocolVersion", "_meta"];
+
+/// The named steps and all that lie beneath them.
+fn with_descendants(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<BTreeSet<u64>, RedactError> {
+    let (count, mut pending, mut steps) = (journal.step_count(), Vec::new(), BTreeSet::new());
+    for range in ranges {
+        if !(1..=count).contains(range.start()) {
+            return Err(RedactError::NoStep { step: *range.start(), count });
+        }
+        pending.extend(*range.start()..=count.min(*range.end()));
+    }
+    while let Some(step) = pending.pop() {
+        if steps.insert(step) {
+            pending.extend(journal.children(Some(step)));
+        }
+    }
+    Ok(steps)
+}
+
+pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<(Marks, Content), RedactError> {
+    let (mut marks, mut content, mut view) = (Marks::default(), Content::default(), View::new(journal));
+    for number in with_descendants(journal, ranges)? {
+        let step = journal.step(number)?;
+        for body in own_bodies(&view, &step)? {
+            // What it copies is the history that it resends, which belongs to earlier steps.
+            let mut from = 0;
+            for (offset, source) in journal.copies(body)?.into_iter().chain([(body.span, Default::default())]) {
+                let own = Body { start: body.start + from, span: offset - from };
+                journal.extents(own)?.iter().for_each(|extent| marks.add(extent, Cause::Step));
+                from = offset + source.span;
+            }
+        }
+        gather(&mut view, &step, &mut content)?;
+    }
+    Ok((marks, content))
+}
+
+/// Model calls share their URL, headers and address, and without the URL none of them could be read as one.
+fn own_bodies(view: &View, step: &Step) -> Result<Vec<Body>, RedactError> {
+    let call = &step.intent.call;
+    if call.op == Op::Exchange && matches!(view.journal().read(call.target), Err(ReadError::Erased)) {
+        return Err(RedactError::NoAddress(step.intent.step));
+    }
+    let is_model_call = view.api(step)?.is_some();
+    let labels = [call.target, call.detail].into_iter().filter(|_| !is_model_call);
+    let facts = step.facts.iter().filter(|fact| !(is_model_call && fact.kind == FactKind::Address));
+    let answer = step.answer().into_iter().flat_map(|answer| [answer.detail, answer.message]);
+    let contents = [call.data].into_iter().chain(answer).chain(View::response_parts(step));
+    Ok(labels.chain(facts.map(|fact| fact.value)).chain(contents).collect())
+}
+
+fn gather(view: &mut View, step: &Step, content: &mut Content) -> Result<(), ReadError> {
+    let (op, outline) = (&step.intent.call.op, view.journal().outline(step.intent.step));
+    match view.kind(&outline.ok_or(ReadError::NoStep(step.intent.step))?)? {
+        Kind::Model => {
+            add_blocks(&view.reply(step)?.reply.blocks, content);
+            // What an outside process newly tells the model has no step of its own.
+            let news = if *op == Op::Exchange { view.news(step)? } else { None };
+            let messages = news.iter().flat_map(|news| &news.messages).filter(|message| message.role != Role::System);
+            messages.for_each(|message| add_blocks(&message.blocks, content));
+        }
+        // An attempt says what its model step says, and a run's settings are no news.
+        Kind::Exchange | Kind::Run => (),
+        _ if op.meaning().is_routine => (),
+        _ => {
+            for body in [view.request_body(step)?, view.response_body(step)?] {
+                match (op, parse_json(&body)) {
+                    (Op::Mcp { .. }, Ok(message)) => add_strings(&message, &ENVELOPE, content),
+                    _ => add_text(&body, content),
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add_blocks(blocks: &[Block], content: &mut Content) {
+    for block in blocks {
+        match block {
+            Block::Text(text) => add_text(text.as_bytes(), content),
+            Block::ToolCall(call) => add_text(call.arguments.as_bytes(), content),
+            Block::ToolResult(result) => add_text(result.content.as_bytes(), content),
+            Block::Opaque(item) => {
+                add_strings(&parse_json(item.as_bytes()).unwrap_or_default()["item"], &ENVELOPE, content);
+            }
+        }
+    }
+}
+
+/// JSON is often written again in another way, so its strings count alone too.
+fn add_text(text: &[u8], content: &mut Content) {
+    content.add(text);
+    add_strings(&parse_json(text).unwrap_or_default(), &[], content);
+}
+
+fn add_strings(value: &Value, skipped: &[&str], content: &mut Content) {
+    match value {
+        Value::String(text) => content.add(text.as_bytes()),
+        Value::Array(items) => items.iter().for_each(|item| add_strings(item, skipped, content)),
+        Value::Object(fields) => {
+            for (key, field) in fields.iter().filter(|(key, _)| !skipped.contains(&key.as_str())) {
+                // These hold the user's own data, whatever its fields are called.
+                let is_data = matches!(key.as_str(), "arguments" | "structuredContent" | "input");
+                add_strings(field, if is_data { &[] } else { skipped }, content);
+            }
+        }
+        _ => (),
+    }
+}

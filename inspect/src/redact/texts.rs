@@ -1,0 +1,184 @@
+//! Every text in a journal: the bodies of its own session and of its ancestors, and the streams that they make up.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+use verbatim_format::frame::kind;
+use verbatim_format::{Body, Code, FileAction, Journal, Op, ReadError, Record, SessionId, Start, cbor};
+
+/// Which body of which step.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Location {
+    /// Only for the session that this one forked from, or an earlier one.
+    pub ancestor: Option<SessionId>,
+    /// None for a component's code or grants, and for bytes that no record names.
+    pub step: Option<u64>,
+    pub component: Option<String>,
+    pub part: &'static str,
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let part = self.part.replace('_', " ");
+        match (self.step, &self.component) {
+            (Some(step), _) => write!(formatter, "step {step}, {part}")?,
+            (None, Some(component)) => write!(formatter, "{part} of {component}")?,
+            (None, None) => formatter.write_str(&part)?,
+        }
+        self.ancestor.map_or(Ok(()), |session| write!(formatter, ", in the parent session {session}"))
+    }
+}
+
+pub(super) enum Item<'a> {
+    /// A body. If it is only a part of a stream, it is not worth reading alone.
+    Body { location: Location, body: Body, is_whole: bool },
+    /// Bodies that were given already, which make one text in this order.
+    Stream(&'a [Body]),
+    /// Text that lies in a record, and so cannot be erased.
+    Fixed { what: &'static str, text: &'a str },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Channel {
+    Response,
+    Read(u32),
+    Write(u32),
+    Receive(u32),
+    Print { error: bool },
+    Say,
+}
+
+/// A step, and something that flows within it.
+type StreamKey = (u64, Channel);
+
+#[derive(Default)]
+struct Session {
+    ancestor: Option<SessionId>,
+    /// The number of the first frame that is not this session's.
+    end: u64,
+    components: Vec<String>,
+    /// For each step that is under way: its component, and the stream that its result goes on.
+    open: HashMap<u64, (u32, Option<StreamKey>)>,
+    streams: BTreeMap<StreamKey, Vec<Body>>,
+}
+
+type Visit<'a, E> = &'a mut dyn FnMut(Item) -> Result<(), E>;
+
+impl Session {
+    fn locate(&self, step: Option<u64>, component: u32, part: &'static str) -> Location {
+        let component = self.components.get((component as usize).wrapping_sub(1)).cloned();
+        Location { ancestor: self.ancestor, step, component, part }
+    }
+
+    fn extend(&mut self, key: Option<StreamKey>, body: Body) {
+        if let Some(key) = key.filter(|_| !body.is_empty()) {
+            self.streams.entry(key).or_default().push(body);
+        }
+    }
+
+    fn take<E>(&mut self, record: &Record, visit: Visit<E>) -> Result<(), E> {
+        let component_of = |session: &Self, step| session.open.get(&step).map_or(0, |(component, _)| *component);
+        let (step, component, parts) = match record {
+            Record::Component(component) => {
+                visit(Item::Fixed { what: "component_name", text: &component.name })?;
+                self.components.push(component.name.clone());
+                (None, component.id, ["code", "grants", ""])
+            }
+            Record::Intent(intent) => {
+                let (sent, received) = channels(&intent.call.op);
+                let key = |channel| (intent.parent.unwrap_or(0), channel);
+                self.extend(sent.map(key), intent.call.data);
+                self.open.insert(intent.step, (intent.component, received.map(key)));
+                (Some(intent.step), intent.component, ["target", "request_detail", "request"])
+            }
+            Record::Fact(fact) => (Some(fact.step), component_of(self, fact.step), ["fact", "", ""]),
+            Record::Chunk(chunk) => {
+                self.extend(Some((chunk.step, Channel::Response)), chunk.data);
+                (Some(chunk.step), component_of(self, chunk.step), ["response", "", ""])
+            }
+            Record::Outcome(outcome) => {
+                visit(Item::Fixed {
+                    what: "failure_code",
+                    text: &outcome.answer.code.as_ref().map(Code::to_string).unwrap_or_default(),
+                })?;
+                let (component, key) = self.open.remove(&outcome.step).unwrap_or_default();
+                let chunks = Some((outcome.step, Channel::Response)).filter(|key| self.streams.contains_key(key));
+                self.extend(key.or(chunks), outcome.answer.data);
+                (Some(outcome.step), component, ["response", "response_detail", "message"])
+            }
+            Record::End(_) => return Ok(()),
+        };
+        for (body, part) in record.bodies().into_iter().zip(parts).filter(|(body, _)| !body.is_empty()) {
+            let is_whole = !matches!(record, Record::Chunk(_));
+            visit(Item::Body { location: self.locate(step, component, part), body, is_whole })?;
+        }
+        match record {
+            Record::Outcome(outcome) => self.end_streams(outcome.step..outcome.step + 1, visit),
+            _ => Ok(()),
+        }
+    }
+
+    fn end_streams<E>(&mut self, steps: std::ops::Range<u64>, visit: Visit<E>) -> Result<(), E> {
+        let keys = (steps.start, Channel::Response)..(steps.end, Channel::Response);
+        for ((_, channel), bodies) in self.streams.extract_if(keys, |_, _| true) {
+            if bodies.len() > 1 || channel == Channel::Response {
+                visit(Item::Stream(&bodies))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The streams that a call's data and its answer's data go on.
+fn channels(op: &Op) -> (Option<Channel>, Option<Channel>) {
+    match *op {
+        Op::File { handle, action: FileAction::Read { .. } } => (None, Some(Channel::Read(handle))),
+        Op::File { handle, action: FileAction::Write { .. } } => (Some(Channel::Write(handle)), None),
+        Op::Receive { request, .. } => (None, Some(Channel::Receive(request))),
+        Op::Print { error } => (Some(Channel::Print { error }), None),
+        Op::Say => (Some(Channel::Say), None),
+        _ => (None, None),
+    }
+}
+
+/// Visits the texts of the first `frames` frames, and gives the length of their run. `progress` hears of file bytes.
+pub(super) fn for_each<E: From<ReadError>>(
+    journal: &Journal,
+    frames: u64,
+    progress: &mut dyn FnMut(u64),
+    visit: Visit<E>,
+) -> Result<u64, E> {
+    let (mut sessions, mut next_end, mut run, mut done) = (Vec::<Session>::new(), u64::MAX, 0, 0);
+    journal.for_each_frame(|number, frame| {
+        done += frame.size() as u64;
+        progress(done);
+        if number >= frames {
+            return Ok(());
+        }
+        while let Some(mut parent) = sessions.pop_if(|session| session.end <= number) {
+            parent.end_streams(0..u64::MAX, visit)?;
+        }
+        let unreadable = || ReadError::Malformed(format!("frame {number} is not understood"));
+        match (frame.kind, sessions.last_mut()) {
+            (kind::START, outer) => {
+                let start: Start = cbor::decode(frame.payload).ok_or_else(unreadable)?;
+                visit(Item::Fixed { what: "session_name", text: &start.name })?;
+                visit(Item::Fixed { what: "key_name", text: start.signer.name() })?;
+                for text in start.settings.values() {
+                    visit(Item::Fixed { what: "session_settings", text })?;
+                }
+                let ancestor = outer.map(|_| start.session);
+                sessions.push(Session { ancestor, end: next_end, ..Session::default() });
+                next_end = start.parent.map_or(0, |parent| parent.frames.saturating_add(number + 1));
+            }
+            (kind::RECORD, Some(session)) => {
+                session.take(&cbor::decode(frame.payload).ok_or_else(unreadable)?, visit)?;
+            }
+            (kind::PIECE | kind::ERASED | kind::COPY, _) => run += frame.leaf().map_or(0, |leaf| u64::from(leaf.span)),
+            _ => (),
+        }
+        Ok::<_, E>(())
+    })?;
+    sessions.iter_mut().try_for_each(|session| session.end_streams(0..u64::MAX, visit))?;
+    Ok(run)
+}

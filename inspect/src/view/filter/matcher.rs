@@ -1,0 +1,108 @@
+//! Tests a filter against the steps of one journal.
+
+use verbatim_format::{Outline, ReadError, Step};
+use verbatim_providers::Block;
+
+use super::{Filter, Phrase, Term, Test};
+use crate::view::bodies::whole_bodies;
+use crate::view::find::Finder;
+use crate::view::{MAX_PARSED, Time, Touched, View};
+
+const WINDOW: u64 = 1 << 20;
+
+/// It remembers where it has looked, so it serves one journal.
+pub struct Matcher {
+    /// The cheapest first, each with a finder for each of its phrases.
+    terms: Vec<(Term, Vec<Finder>)>,
+}
+
+impl Matcher {
+    pub fn new(filter: &Filter) -> Self {
+        let mut terms = filter.terms.clone();
+        terms.sort_by_key(|term| match term.test {
+            Test::Text(_) => 2,
+            Test::Tool(_) | Test::Host(_) | Test::Path(_) => 1,
+            _ => 0,
+        });
+        let finders = |term: &Term| match &term.test {
+            Test::Text(phrases) => phrases.iter().map(|_| Finder::default()).collect(),
+            _ => Vec::new(),
+        };
+        Self { terms: terms.into_iter().map(|term| (term.clone(), finders(&term))).collect() }
+    }
+
+    pub fn matches(&mut self, view: &mut View, outline: &Outline) -> Result<bool, ReadError> {
+        let journal = view.journal();
+        let began = || Time(journal.start().map_or(0, |start| start.time)).after(outline.began);
+        let mut touched: Option<Touched> = None;
+        for (term, finders) in &mut self.terms {
+            let holds = match &term.test {
+                Test::Kind(kinds) => kinds.contains(&view.kind(outline)?),
+                Test::Outcome(outcomes) => outcomes.contains(&outline.status),
+                Test::Step(ranges) => ranges.iter().any(|range| range.contains(&outline.step)),
+                Test::Since(time) => began() >= *time,
+                Test::Until(time) => began() <= *time,
+                Test::Component(patterns) => journal
+                    .component(outline.component)
+                    .is_some_and(|party| patterns.iter().any(|pattern| pattern.matches(&party.name))),
+                Test::Name(patterns) => {
+                    journal.start().is_some_and(|start| patterns.iter().any(|pattern| pattern.matches(&start.name)))
+                }
+                Test::Tool(_) | Test::Host(_) | Test::Path(_) => {
+                    let known = touched.take().map_or_else(|| view.touched(outline.step), Ok)?;
+                    term.test.holds_for(touched.insert(known)) == Some(true)
+                }
+                Test::Text(phrases) => {
+                    let step = journal.step(outline.step)?;
+                    let mut is_found = false;
+                    for (phrase, finder) in phrases.iter().zip(finders) {
+                        is_found = is_found || holds_text(view, &step, phrase, finder)?;
+                    }
+                    is_found
+                }
+            };
+            if holds == term.is_negated {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn holds_text(view: &View, step: &Step, phrase: &Phrase, finder: &mut Finder) -> Result<bool, ReadError> {
+    let (journal, regex) = (view.journal(), phrase.regex());
+    for body in whole_bodies(step) {
+        if finder.has_match(journal, body, regex, phrase.reach())? {
+            return Ok(true);
+        }
+    }
+    let mut window = Vec::new();
+    for chunk in &step.chunks {
+        for offset in (0..chunk.data.span).step_by(WINDOW as usize) {
+            window.drain(..window.len().saturating_sub(phrase.reach() as usize));
+            window.extend(journal.read_window(chunk.data, offset, WINDOW)?);
+            if regex.is_match(&window) {
+                return Ok(true);
+            }
+        }
+    }
+    if step.intent.call.data.span <= MAX_PARSED
+        && !view.request_encoding(step)?.is_empty()
+        && regex.is_match(&view.request_body(step)?)
+    {
+        return Ok(true);
+    }
+    if View::response_span(step) <= MAX_PARSED
+        && !view.response_encoding(step)?.is_empty()
+        && regex.is_match(&view.response_body(step)?)
+    {
+        return Ok(true);
+    }
+    // A stream spreads a word over several events.
+    let blocks = if view.api(step)?.is_some() { view.reply(step)?.reply.blocks } else { Vec::new() };
+    Ok(blocks.iter().any(|block| match block {
+        Block::Text(text) | Block::Opaque(text) => regex.is_match(text.as_bytes()),
+        Block::ToolCall(call) => regex.is_match(call.name.as_bytes()) || regex.is_match(call.arguments.as_bytes()),
+        Block::ToolResult(result) => regex.is_match(result.content.as_bytes()),
+    }))
+}

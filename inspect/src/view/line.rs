@@ -1,0 +1,121 @@
+//! Steps as lines of a listing: their order, and their words.
+
+use verbatim_format::{Journal, Kind, Outline, Status, text};
+use verbatim_providers::Usage;
+
+use super::{Description, Sub};
+
+/// Every step with its depth, each before the steps beneath it.
+pub struct Tree<'a> {
+    journal: &'a Journal,
+    levels: Vec<std::vec::IntoIter<u64>>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(journal: &'a Journal) -> Self {
+        Self { journal, levels: vec![journal.children(None).into_iter()] }
+    }
+}
+
+impl Iterator for Tree<'_> {
+    type Item = (Outline, usize);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let Some(step) = self.levels.last_mut()?.next() else {
+                self.levels.pop();
+                continue;
+            };
+            let (outline, depth) = (self.journal.outline(step)?, self.levels.len() - 1);
+            if outline.has_children {
+                self.levels.push(self.journal.children(Some(step)).into_iter());
+            }
+            return Some((outline, depth));
+        }
+    }
+}
+
+/// `850µs`, `12ms`, `3.4s`, `2m05s`, `1h02m`.
+pub fn duration(microseconds: u64) -> String {
+    let seconds = microseconds / 1_000_000;
+    match microseconds {
+        0..1_000 => format!("{microseconds}µs"),
+        1_000..1_000_000 => format!("{}ms", microseconds / 1_000),
+        1_000_000..60_000_000 => format!("{seconds}.{}s", microseconds / 100_000 % 10),
+        60_000_000..3_600_000_000 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// `512 B`, `1.5 KiB`.
+pub fn byte_size(bytes: u64) -> String {
+    match bytes.checked_ilog(1024).unwrap_or(0).min(3) {
+        0 => format!("{bytes} B"),
+        power => {
+            format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), ["KiB", "MiB", "GiB"][power as usize - 1])
+        }
+    }
+}
+
+/// `120 in, 14 out`.
+pub fn token_counts(usage: Usage) -> String {
+    let part = |count, name| if count == 0 { String::new() } else { format!(" ({count} {name})") };
+    let (cached, reasoning) = (part(usage.cached_tokens, "cached"), part(usage.reasoning_tokens, "reasoning"));
+    format!("{} in{cached}, {} out{reasoning}", usage.input_tokens, usage.output_tokens)
+}
+
+/// The start of a text on one line, inert.
+pub fn gist(whole: &str, letters: usize) -> String {
+    let start = text::shorten(whole.trim_start(), letters);
+    let lines: Vec<_> = start.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    text::inert_line(&lines.join(" ")).into()
+}
+
+impl Description {
+    /// What was done, in the words that follow the kind. Inert.
+    pub fn headline(&self, letters: usize) -> String {
+        let target = text::inert_line(&text::shorten(&self.target, letters)).into_owned();
+        let (action, excerpt) = (gist(&self.action, 40), gist(&self.excerpt, letters));
+        let words = match self.kind {
+            Kind::Run => vec![gist(&self.component, letters)],
+            Kind::User if self.action == "say" => vec!["is told:".into(), excerpt],
+            Kind::User if self.outcome.is_none() => vec!["is awaited".into()],
+            Kind::User if excerpt.is_empty() => vec!["has finished".into()],
+            Kind::User => vec!["asks:".into(), excerpt],
+            Kind::Model => vec![target, self.answer(letters)],
+            Kind::Tool | Kind::Process => vec![target, excerpt],
+            Kind::Load | Kind::Socket | Kind::Dns | Kind::Unrecognised => vec![target],
+            _ => vec![action, target, excerpt],
+        };
+        words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// What the model asked for or said. Inert.
+    pub fn answer(&self, letters: usize) -> String {
+        let Some(model) = &self.model else { return String::new() };
+        let names: Vec<_> = model.tool_calls.iter().map(|call| call.name.as_str()).collect();
+        match (names.is_empty(), model.text.is_empty()) {
+            (false, _) => format!("→ {}", gist(&names.join(", "), letters)),
+            (true, false) => format!("→ “{}”", gist(&model.text, letters)),
+            (true, true) => String::new(),
+        }
+    }
+
+    /// The outcome, with the status and the kind of failure. Inert.
+    pub fn result(&self) -> String {
+        let mut words = vec![Status::name(self.outcome).to_owned()];
+        words.extend(self.status.map(|status| status.to_string()));
+        words.extend(self.code.as_ref().map(|code| format!("({})", gist(&code.to_string(), 40))));
+        words.join(" ")
+    }
+}
+
+impl Sub {
+    /// The tool and its arguments. Inert.
+    pub fn headline(&self, letters: usize) -> String {
+        if self.target.is_empty() {
+            return format!("result of the earlier call {}", gist(&self.id, letters));
+        }
+        format!("{} {}", gist(&self.target, letters), gist(&self.arguments.to_string(), letters))
+    }
+}

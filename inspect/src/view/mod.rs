@@ -1,0 +1,65 @@
+//! What a journal means to a reader: one description of a step, which every listing, screen and export shares.
+//!
+//! Recorded text is passed on as it is. Whoever shows it makes it inert.
+
+mod bodies;
+mod conversation;
+mod description;
+mod filter;
+mod find;
+mod line;
+mod model;
+mod reported;
+mod requests;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod touched;
+
+pub use bodies::{Bodies, Content};
+pub use conversation::{Conversation, Turn};
+pub use description::{Description, Facts, Time, is_noise};
+pub use filter::{Filter, FilterError, HostPattern, Matcher, Pattern, Phrase, Term, Test, parse_steps};
+pub use line::{Tree, byte_size, duration, gist, token_counts};
+pub use model::{ModelAnswer, ModelCall, ProviderCall, RequestedCall};
+pub use reported::Sub;
+pub use requests::News;
+pub use summary::{Summary, claimed_time};
+pub use touched::Touched;
+
+use verbatim_format::Journal;
+
+/// Bodies that are larger are not parsed or decoded; they can still be read and searched as bytes.
+pub const MAX_PARSED: u64 = 128 << 20;
+
+/// Reads steps in any order. It remembers what it has read, so that going through them in order takes linear time.
+pub struct View<'a> {
+    journal: &'a Journal,
+    max_parsed: u64,
+    requests: requests::Requests,
+    reported: reported::Reported,
+    erased: find::Finder,
+    has_erasures: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn new(journal: &'a Journal) -> Self {
+        Self::with_limit(journal, MAX_PARSED)
+    }
+
+    /// For a reader with little memory: model traffic and arguments larger than `max_parsed` are not parsed.
+    pub fn with_limit(journal: &'a Journal, max_parsed: u64) -> Self {
+        Self {
+            journal,
+            max_parsed,
+            requests: Default::default(),
+            reported: Default::default(),
+            erased: Default::default(),
+            has_erasures: false,
+        }
+    }
+
+    pub fn journal(&self) -> &'a Journal {
+        self.journal
+    }
+}

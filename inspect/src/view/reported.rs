@@ -1,0 +1,174 @@
+//! Tools that ran inside an outside process. The only trace of them is what that process told the model.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::Serialize;
+use serde_json::Value;
+use verbatim_format::{Digest, Kind, ReadError, Status};
+use verbatim_providers::{Block, ToolResult};
+
+use super::description::serialize_outcome;
+use super::model::arguments_value;
+use super::{News, View};
+
+/// A tool call that appears only inside model traffic. It hangs under the step whose reply asked for it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Sub {
+    /// Always `tool`.
+    pub kind: Kind,
+    /// Always true: this is the agent's word, and nothing that Verbatim saw happen.
+    pub reported: bool,
+    pub id: String,
+    /// The tool. Empty if only the result was recorded.
+    pub target: String,
+    pub arguments: Value,
+    /// Unknown if no result was ever sent to the model.
+    #[serde(serialize_with = "serialize_outcome")]
+    pub outcome: Option<Status>,
+    pub result: Option<String>,
+    /// The step whose request first held the result.
+    pub result_step: Option<u64>,
+}
+
+/// A step, and a position among the calls of its reply or the results of its request.
+type Place = (u64, usize);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Waiting,
+    /// It has a step of its own.
+    Recorded,
+    Answered(Place),
+}
+
+/// Which result answers which call. It holds places and no text.
+#[derive(Default)]
+pub(super) struct Reported {
+    scanned: u64,
+    /// Exchanges that had no outcome when they were scanned.
+    unfinished: Vec<u64>,
+    calls: BTreeMap<Place, Fate>,
+    by_id: HashMap<String, Place>,
+    by_arguments: HashMap<Digest, Vec<(Place, String)>>,
+    /// Results whose call is not in the journal.
+    orphans: BTreeMap<u64, Vec<usize>>,
+    /// So that a request that is sent again adds nothing.
+    seen: HashSet<(Digest, u64)>,
+}
+
+fn results(news: Option<News>) -> Vec<ToolResult> {
+    let blocks = news.into_iter().flat_map(|news| news.messages).flat_map(|message| message.blocks);
+    blocks.filter_map(|block| if let Block::ToolResult(result) = block { Some(result) } else { None }).collect()
+}
+
+fn fingerprint(arguments: &str) -> Digest {
+    let mut value = arguments_value(arguments);
+    value.sort_all_objects();
+    Digest::of(value.to_string().as_bytes())
+}
+
+impl View<'_> {
+    fn scan_next(&mut self) -> Result<bool, ReadError> {
+        let number = self.reported.scanned + 1;
+        let Some(outline) = self.journal.outline(number) else { return Ok(false) };
+        match (outline.kind, self.kind(&outline)?) {
+            (Kind::Exchange, Kind::Model) => self.scan_exchange(number)?,
+            (_, Kind::Tool) if !self.reported.by_id.is_empty() => self.scan_tool(number)?,
+            _ => {}
+        }
+        self.reported.scanned = number;
+        Ok(true)
+    }
+
+    fn scan_exchange(&mut self, number: u64) -> Result<(), ReadError> {
+        let step = self.journal.step(number)?;
+        let (results, reply) = (results(self.news(&step)?), self.reply(&step)?.reply);
+        let reported = &mut self.reported;
+        reported.unfinished.extend(step.outcome.is_none().then_some(number));
+        let mut is_first = HashMap::new();
+        for (position, result) in results.iter().enumerate() {
+            let key = (Digest::of(format!("{}\n{}", result.id, result.content).as_bytes()), step.intent.call.data.span);
+            if !*is_first.entry(key).or_insert_with(|| reported.seen.insert(key)) {
+                continue;
+            }
+            match reported.by_id.get(&result.id).and_then(|call| reported.calls.get_mut(call)) {
+                Some(fate @ Fate::Waiting) => *fate = Fate::Answered((number, position)),
+                Some(_) => {}
+                None if reported.seen.insert((key.0, 0)) => reported.orphans.entry(number).or_default().push(position),
+                None => {}
+            }
+        }
+        for (position, call) in reply.tool_calls().into_iter().enumerate() {
+            let place = (number, position);
+            reported.calls.insert(place, Fate::Waiting);
+            reported.by_id.insert(call.id.clone(), place);
+            reported.by_arguments.entry(fingerprint(&call.arguments)).or_default().push((place, call.name.clone()));
+        }
+        Ok(())
+    }
+
+    /// Clients put a prefix of their own before a server's name for a tool.
+    fn scan_tool(&mut self, number: u64) -> Result<(), ReadError> {
+        let step = self.journal.step(number)?;
+        let (target, arguments) = (self.label(step.intent.call.target)?, fingerprint(&self.tool_arguments(&step)?));
+        let function = target.rsplit([' ', '.']).next().unwrap_or_default();
+        let Reported { calls, by_arguments, .. } = &mut self.reported;
+        if let Some(candidates) = by_arguments.get_mut(&arguments) {
+            candidates.retain(|(place, _)| calls[place] == Fate::Waiting);
+            if let Some((place, _)) = candidates.iter().find(|(_, name)| name.ends_with(function)) {
+                calls.insert(*place, Fate::Recorded);
+            }
+        }
+        Ok(())
+    }
+
+    /// Of an outside process's model call. This reads on until each call's result is found.
+    pub(super) fn subs(&mut self, number: u64) -> Result<Vec<Sub>, ReadError> {
+        // In a growing journal, a reply that has come since may hold calls that later results answer.
+        let has_finished = |step: &u64| self.journal.outline(*step).is_some_and(|outline| outline.status.is_some());
+        if self.reported.unfinished.iter().any(has_finished) {
+            self.reported = Reported::default();
+        }
+        let own = (number, 0)..(number + 1, 0);
+        let is_open = |reported: &Reported| {
+            reported.scanned < number || reported.calls.range(own.clone()).any(|(_, fate)| *fate == Fate::Waiting)
+        };
+        while is_open(&self.reported) && self.scan_next()? {}
+
+        let mut subs = Vec::new();
+        let mut read: HashMap<u64, Vec<ToolResult>> = HashMap::new();
+        let mut add = |view: &mut Self, id: &str, target: &str, arguments, answer: Option<Place>| {
+            let mut result = None;
+            if let Some((step, position)) = answer {
+                if let std::collections::hash_map::Entry::Vacant(entry) = read.entry(step) {
+                    entry.insert(results(view.news(&view.journal.step(step)?)?));
+                }
+                result = read[&step].get(position).cloned();
+            }
+            subs.push(Sub {
+                kind: Kind::Tool,
+                reported: true,
+                id: result.as_ref().map_or(id, |result| &result.id).into(),
+                target: target.into(),
+                arguments,
+                outcome: result.as_ref().map(|result| if result.is_error { Status::Error } else { Status::Ok }),
+                result: result.map(|result| result.content),
+                result_step: answer.map(|(step, _)| step),
+            });
+            Ok::<_, ReadError>(())
+        };
+        for position in self.reported.orphans.get(&number).cloned().unwrap_or_default() {
+            add(self, "", "", Value::Null, Some((number, position)))?;
+        }
+        let reply = self.reply(&self.journal.step(number)?)?.reply;
+        for (position, call) in reply.tool_calls().into_iter().enumerate() {
+            let answer = match self.reported.calls.get(&(number, position)) {
+                Some(Fate::Recorded) => continue,
+                Some(Fate::Answered(place)) => Some(*place),
+                Some(Fate::Waiting) | None => None,
+            };
+            add(self, &call.id, &call.name, arguments_value(&call.arguments), answer)?;
+        }
+        Ok(subs)
+    }
+}

@@ -1,0 +1,99 @@
+//! A session in one line.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde::Serialize;
+use verbatim_format::frame::{Frame, MAGIC};
+use verbatim_format::{EndReason, Kind, Op, Origin, ReadError, SessionId, Start, Status, text};
+use verbatim_providers::{Block, Role, Usage};
+
+use super::{Time, View};
+
+const MAX_PROMPT_LETTERS: usize = 500;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Summary {
+    pub session: SessionId,
+    pub time: Time,
+    pub duration_us: u64,
+    pub name: String,
+    /// The weakest of the parties' origins.
+    pub origin: Origin,
+    /// The start of the first thing that the user asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    pub steps: u64,
+    pub model_calls: u64,
+    /// Those that the agent only reports included.
+    pub tool_calls: u64,
+    pub usage: Usage,
+    /// Steps that were denied. An approval that was declined counts with the step that it decided.
+    pub refusals: u64,
+    /// None if the session has not ended, or its end is lost.
+    pub end: Option<EndReason>,
+}
+
+/// When a file says that its session began. Nothing is checked, so this is only for putting journals in order.
+pub fn claimed_time(path: &Path) -> Option<Time> {
+    let mut bytes = Vec::with_capacity(4096);
+    path.is_file().then(|| std::fs::File::open(path).ok())??.take(4096).read_to_end(&mut bytes).ok()?;
+    let first = Frame::split(bytes.strip_prefix(&MAGIC)?).next()?;
+    verbatim_format::cbor::decode::<Start>(first.payload).map(|start| Time(start.time))
+}
+
+impl View<'_> {
+    /// Of the steps that are indexed so far. None if the journal has no readable start.
+    pub fn summary(&mut self) -> Result<Option<Summary>, ReadError> {
+        let journal = self.journal;
+        let Some(start) = journal.start() else { return Ok(None) };
+        let mut summary = Summary {
+            session: start.session,
+            time: Time(start.time),
+            duration_us: journal.end().map_or(0, |end| end.at),
+            name: start.name,
+            origin: journal.components().iter().map(|party| party.origin).fold(start.origin, Origin::max),
+            prompt: None,
+            steps: journal.step_count(),
+            model_calls: 0,
+            tool_calls: 0,
+            usage: Usage::default(),
+            refusals: 0,
+            end: journal.end().map(|end| end.reason),
+        };
+        for outline in (1..=summary.steps).filter_map(|step| journal.outline(step)) {
+            summary.duration_us = summary.duration_us.max(outline.ended.unwrap_or(outline.began));
+            summary.refusals += u64::from(outline.status == Some(Status::Denied) && outline.kind != Kind::Approval);
+            let kind = self.kind(&outline)?;
+            if summary.prompt.is_none() && matches!(kind, Kind::User | Kind::Model) {
+                summary.prompt =
+                    self.prompt(outline.step)?.map(|prompt| text::shorten(&prompt, MAX_PROMPT_LETTERS).into());
+            }
+            summary.tool_calls += u64::from(kind == Kind::Tool);
+            if kind == Kind::Model {
+                summary.model_calls += 1;
+                let usage = self.reply(&journal.step(outline.step)?)?.reply.usage.unwrap_or_default();
+                summary.usage = summary.usage.combine(usage, u64::saturating_add);
+                if outline.kind == Kind::Exchange {
+                    summary.tool_calls += self.subs(outline.step)?.len() as u64;
+                }
+            }
+        }
+        Ok(Some(summary))
+    }
+
+    /// What the user asked at a step of kind `user` or `model`. Agents put their own notes before the user's words.
+    pub fn prompt(&mut self, number: u64) -> Result<Option<String>, ReadError> {
+        let step = self.journal.step(number)?;
+        let prompt = match step.intent.call.op {
+            Op::Listen => step.answer().map(|answer| self.label(answer.data)).transpose()?,
+            Op::Model | Op::Exchange => {
+                let messages = self.news(&step)?.into_iter().flat_map(|news| news.messages);
+                let blocks = messages.filter(|message| message.role == Role::User).flat_map(|message| message.blocks);
+                blocks.filter_map(|block| if let Block::Text(text) = block { Some(text) } else { None }).next_back()
+            }
+            _ => None,
+        };
+        Ok(prompt.filter(|prompt| !prompt.is_empty()))
+    }
+}

@@ -1,0 +1,107 @@
+//! The tools, hosts and paths that a step names: what `tool:`, `host:` and `path:` test, and what a catalogue keeps.
+
+use serde_json::Value;
+use verbatim_format::{FileAction, Kind, Op, ReadError};
+
+use super::View;
+use super::model::arguments_value;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Touched {
+    /// The tool that this step calls or is an effect of, and those that its agent reports.
+    pub tools: Vec<String>,
+    /// `host:port`, or a bare name, in lower case.
+    pub hosts: Vec<String>,
+    /// As the component saw them, and as the host did.
+    pub paths: Vec<String>,
+}
+
+impl Touched {
+    fn add_url(&mut self, text: &str) {
+        if let Ok(url) = url::Url::parse(text)
+            && let Some(host) = url.host_str()
+        {
+            let port = url.port_or_known_default().map(|port| format!(":{port}")).unwrap_or_default();
+            self.hosts.push(format!("{}{port}", host.trim_end_matches('.').to_lowercase()));
+        }
+    }
+
+    /// Every word of a shell command that could be a URL or a path.
+    fn add_command(&mut self, command: &str) {
+        for word in command.split(|letter: char| letter.is_whitespace() || "'\"`;|&()<>".contains(letter)) {
+            match word.find("://") {
+                Some(scheme_end) => self.add_url(&word[word[..scheme_end].rfind('=').map_or(0, |at| at + 1)..]),
+                None => {
+                    self.paths.extend(word.split(['=', '@']).filter(|part| part.contains(['/', '.'])).map(String::from))
+                }
+            }
+        }
+    }
+
+    /// Arguments have no schema here, so they go by the names that tools commonly give them.
+    fn add_arguments(&mut self, name: &str, value: &Value) {
+        let is_named = |endings: &[&str]| {
+            let name = name.to_ascii_lowercase();
+            endings.iter().any(|ending| name.trim_end_matches('s').ends_with(ending))
+        };
+        match value {
+            Value::Object(fields) => fields.iter().for_each(|(name, value)| self.add_arguments(name, value)),
+            Value::Array(items) => items.iter().for_each(|item| self.add_arguments(name, item)),
+            Value::String(text) if text.starts_with("*** Begin Patch") => {
+                let marks = text.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(": "));
+                self.paths.extend(marks.map(|(_, path)| path.trim().to_owned()));
+            }
+            Value::String(text) if is_named(&["command", "cmd"]) => self.add_command(text),
+            Value::String(text) if is_named(&["url", "uri"]) => self.add_url(text),
+            Value::String(text) if is_named(&["path", "file", "filename", "dir", "directory", "folder", "cwd"]) => {
+                self.paths.push(text.clone());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl View<'_> {
+    pub fn touched(&mut self, number: u64) -> Result<Touched, ReadError> {
+        let outline = self.journal.outline(number).ok_or(ReadError::NoStep(number))?;
+        let (step, kind) = (self.journal.step(number)?, self.kind(&outline)?);
+        let (call, facts) = (&step.intent.call, self.facts(&step)?);
+        let mut touched = Touched::default();
+        touched.paths.extend(facts.real_path.into_iter().chain(facts.new_real_path));
+        touched.hosts.extend(facts.addresses);
+        let target = || Ok::<_, ReadError>(self.action_and_target(&step, kind)?.1);
+        match &call.op {
+            Op::File { action, .. } => {
+                touched.paths.push(self.label(call.target)?);
+                if matches!(action, FileAction::Rename { .. } | FileAction::Link { .. } | FileAction::Symlink) {
+                    touched.paths.push(self.label(call.detail)?);
+                }
+            }
+            Op::Http { .. } | Op::Exchange => touched.add_url(&target()?),
+            Op::Socket | Op::Dns => {
+                touched
+                    .hosts
+                    .extend(target()?.rsplit(' ').next().map(|name| name.trim_end_matches('.').to_lowercase()));
+            }
+            _ if kind == Kind::Tool => {
+                touched.tools.push(target()?);
+                touched.add_arguments("", &arguments_value(&self.tool_arguments(&step)?));
+            }
+            _ => {}
+        }
+        if kind == Kind::Model && call.op == Op::Exchange {
+            for sub in self.subs(number)? {
+                touched.add_arguments("", &sub.arguments);
+                touched.tools.extend(Some(sub.target).filter(|name| !name.is_empty()));
+            }
+        }
+        // An effect lies directly beneath its tool call, and an approval beneath the effect.
+        let ancestors = std::iter::successors(Some(outline), |outline| self.journal.outline(outline.parent?));
+        for ancestor in ancestors.skip(1).take(2) {
+            if self.kind(&ancestor)? == Kind::Tool {
+                touched.tools.push(self.action_and_target(&self.journal.step(ancestor.step)?, Kind::Tool)?.1);
+            }
+        }
+        Ok(touched)
+    }
+}

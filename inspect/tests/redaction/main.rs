@@ -1,0 +1,5 @@
+//! What `redact` promises, tested through the crate's public functions.
+
+mod copies;
+mod spellings;
+mod support;

@@ -1,0 +1,93 @@
+use serde_json::{Value, json};
+
+use super::API;
+use crate::json::{Lenient, Object, parse_object};
+use crate::request::{encode_tools, opaque_item, read_content, read_part, read_role, read_tool_result, role_name};
+use crate::{Block, Message, Request, Role, ToolCall};
+
+/// The API requires a limit. Thinking counts towards it, so its budget is added.
+const DEFAULT_MAX_TOKENS: u64 = 8192;
+
+pub fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
+    let thinking_budget = body.get("thinking").map_or(0, |thinking| thinking["budget_tokens"].count());
+    body.entry("max_tokens").or_insert(DEFAULT_MAX_TOKENS.saturating_add(thinking_budget).into());
+    encode_tools(
+        &request.tools,
+        body,
+        |tool, schema| json!({"name": tool.name, "description": tool.description, "input_schema": schema}),
+    )?;
+    let (mut system, mut messages) = (Vec::new(), Vec::new());
+    for message in &request.messages {
+        let mut content = Vec::new();
+        for block in &message.blocks {
+            content.extend(encode_block(block)?);
+        }
+        if message.role == Role::User {
+            // The API wants tool results before anything else.
+            content.sort_by_key(|block| block["type"] != "tool_result");
+        }
+        if message.role == Role::System {
+            system.extend(content);
+        } else if !content.is_empty() {
+            messages.push(json!({"role": role_name(message.role), "content": content}));
+        }
+    }
+    if !system.is_empty() && body.insert("system".into(), system.into()).is_some() {
+        return Err("the option `system` would replace the system message; remove it from the options".into());
+    }
+    body.insert("messages".into(), messages.into());
+    Ok(())
+}
+
+fn encode_block(block: &Block) -> Result<Option<Value>, String> {
+    Ok(match block {
+        // The API refuses a text block that is blank.
+        Block::Text(text) if text.trim().is_empty() => None,
+        Block::Text(text) => Some(json!({"type": "text", "text": text})),
+        Block::ToolCall(ToolCall { id, name, arguments }) => {
+            // Only an object is accepted, and the model should still see what it wrote.
+            let input = parse_object(arguments).map_or_else(|| json!({"invalid_json": arguments}), Value::Object);
+            Some(json!({"type": "tool_use", "id": id, "name": name, "input": input}))
+        }
+        Block::ToolResult(result) => Some(
+            json!({"type": "tool_result", "tool_use_id": result.id, "content": result.content, "is_error": result.is_error}),
+        ),
+        // The API does not take back a block that it marked as cut short.
+        Block::Opaque(block) => opaque_item(API, block)?.filter(|item| !item["type"].text().starts_with("incomplete_")),
+    })
+}
+
+pub fn read(body: &Value) -> Result<Vec<Message>, String> {
+    let mut messages = Vec::new();
+    let system = read_content(API, &body["system"]);
+    if !system.is_empty() {
+        messages.push(Message { role: Role::System, blocks: system });
+    }
+    for message in body["messages"].as_array().ok_or("the request has no list of messages")? {
+        let blocks = match &message["content"] {
+            Value::Array(blocks) => blocks.iter().flat_map(read_block).collect(),
+            text => read_content(API, text),
+        };
+        messages.push(Message { role: read_role(&message["role"]), blocks });
+    }
+    Ok(messages)
+}
+
+fn read_block(block: &Value) -> Vec<Block> {
+    match block["type"].text() {
+        "tool_use" => vec![Block::ToolCall(read_call(block))],
+        "tool_result" => {
+            let is_error = block["is_error"] == true || block["status"] == "failed";
+            read_tool_result(API, &block["tool_use_id"], &block["content"], is_error)
+        }
+        _ => read_part(API, block).into_iter().collect(),
+    }
+}
+
+pub fn read_call(block: &Value) -> ToolCall {
+    ToolCall {
+        id: block["id"].text().into(),
+        name: block["name"].text().into(),
+        arguments: block["input"].text_or_json(),
+    }
+}

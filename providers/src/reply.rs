@@ -1,0 +1,245 @@
+//! Replies, streamed or not, as one neutral view.
+
+use std::mem::take;
+
+use serde_json::Value;
+
+use super::api::error_message;
+use super::json::{Lenient, parse_json, parse_object};
+use super::{Api, Block, Event, EventSplitter, Opaque, OpaqueKind, ProviderTool, Reply, StopReason, ToolCall};
+use super::{anthropic, chat, responses};
+
+/// How much of a body that is not understood goes into an error message.
+const EXCERPT_BYTES: usize = 500;
+
+/// New text for live display.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Delta {
+    Text(String),
+    Reasoning(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The provider finished its answer. [`Reply::stop`] says why.
+    Complete,
+    /// The bytes stop before the answer does.
+    Incomplete,
+    /// The provider's own message, without the status; or why the bytes are no reply.
+    Error(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReplyView {
+    /// All that arrived, but for tool calls that were cut short.
+    pub reply: Reply,
+    pub ending: Ending,
+}
+
+/// One API's way of putting a reply together.
+pub(super) trait Assembler: Send + Sync {
+    /// Takes one event of a stream, and gives the ending if it is the last.
+    fn event(&mut self, kind: &str, event: &Value, deltas: &mut Vec<Delta>) -> Option<Ending>;
+
+    /// Takes a reply that was not streamed. Gives nothing if the body is no reply of this API.
+    fn body(&mut self, body: &Value) -> Option<Ending>;
+
+    /// The ending of a stream that stopped between events, with or without OpenAI's `[DONE]`.
+    fn ending_at_close(&self, _saw_done: bool) -> Ending {
+        Ending::Incomplete
+    }
+
+    fn finish(self: Box<Self>) -> Reply;
+}
+
+/// Reads a decoded response body as it arrives. How the bytes are split makes no difference.
+pub struct ReplyReader {
+    api: Api,
+    succeeded: bool,
+    streamed: bool,
+    splitter: EventSplitter,
+    body: Vec<u8>,
+    assembler: Box<dyn Assembler>,
+    ending: Option<Ending>,
+}
+
+pub fn read_reply(api: Api, status: u16, content_type: &str, body: &[u8]) -> ReplyView {
+    let mut reader = ReplyReader::new(api, status, content_type);
+    // In pieces, so that a long stream's events are not all held at once.
+    for piece in body.chunks(64 * 1024) {
+        reader.push(piece);
+    }
+    reader.finish()
+}
+
+impl ReplyReader {
+    pub fn new(api: Api, status: u16, content_type: &str) -> Self {
+        let assembler: Box<dyn Assembler> = match api {
+            Api::OpenAiChat => Box::<chat::reply::Completion>::default(),
+            Api::OpenAiResponses => Box::<responses::reply::Response>::default(),
+            Api::Anthropic => Box::<anthropic::reply::Answer>::default(),
+        };
+        let succeeded = (200..300).contains(&status);
+        let streamed = succeeded && content_type.trim_start().to_ascii_lowercase().starts_with("text/event-stream");
+        Self { api, succeeded, streamed, splitter: EventSplitter::new(), body: Vec::new(), assembler, ending: None }
+    }
+
+    /// A reply that is not streamed gives no deltas: its text comes from [`finish`](Self::finish).
+    pub fn push(&mut self, bytes: &[u8]) -> Vec<Delta> {
+        let mut deltas = Vec::new();
+        if !self.streamed {
+            self.body.extend_from_slice(bytes);
+        } else if self.ending.is_none() {
+            for event in self.splitter.push(bytes) {
+                if self.ending.is_none() {
+                    self.ending = self.read_event(&event, &mut deltas);
+                }
+            }
+        }
+        deltas.retain(|(Delta::Text(text) | Delta::Reasoning(text))| !text.is_empty());
+        deltas
+    }
+
+    /// Whether the stream's last event was seen, which may be an error. Only HTTP can tell where other bodies end.
+    pub fn is_complete(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    pub fn finish(mut self) -> ReplyView {
+        let ending = if self.streamed { self.end_stream() } else { self.end_body() };
+        let mut reply = self.assembler.finish();
+        if ending != Ending::Complete {
+            reply.stop = StopReason::Other;
+        } else if reply.stop == StopReason::End && !reply.tool_calls().is_empty() {
+            reply.stop = StopReason::ToolCalls;
+        }
+        ReplyView { reply, ending }
+    }
+
+    fn read_event(&mut self, event: &Event, deltas: &mut Vec<Delta>) -> Option<Ending> {
+        let data = event.data.trim();
+        if data == "[DONE]" {
+            return Some(self.assembler.ending_at_close(true));
+        }
+        match parse_json(data.as_bytes()) {
+            Ok(value) if event.name == "error" || is_error(&value) => Some(failure(data.as_bytes())),
+            Ok(value) => self.assembler.event(value["type"].as_str().unwrap_or(&event.name), &value, deltas),
+            Err(_) if event.name == "error" => Some(failure(data.as_bytes())),
+            Err(_) if data.is_empty() || !carries_content(&event.name) => None,
+            // Passing over it would leave a hole in the text, or in a tool call's arguments.
+            Err(error) => Some(Ending::Error(format!("an event of the reply is not JSON: {error}"))),
+        }
+    }
+
+    fn end_stream(&mut self) -> Ending {
+        if let Some(ending) = self.ending.take() {
+            return ending;
+        }
+        if let Some(last) = take(&mut self.splitter).finish() {
+            if last.data.trim() != "[DONE]" && parse_object(&last.data).is_none() {
+                return Ending::Incomplete;
+            }
+            if let Some(ending) = self.read_event(&last, &mut Vec::new()) {
+                return ending;
+            }
+        }
+        self.assembler.ending_at_close(false)
+    }
+
+    fn end_body(&mut self) -> Ending {
+        let body = take(&mut self.body);
+        if !self.succeeded {
+            return failure(&body);
+        }
+        let understood = match parse_json(&body) {
+            Ok(value) => {
+                let ending = self.assembler.body(&value);
+                if is_error(&value) { Some(failure(&body)) } else { ending }
+            }
+            Err(error) if error.is_eof() => Some(Ending::Incomplete),
+            // The SDKs read the stream that they asked for whatever its label, so servers get away with a wrong one.
+            Err(_) if !EventSplitter::new().push(&body).is_empty() => {
+                self.streamed = true;
+                self.push(&body);
+                Some(self.end_stream())
+            }
+            Err(_) => None,
+        };
+        understood.unwrap_or_else(|| {
+            Ending::Error(format!("the body is not a reply of the {} API: {}", self.api.into_str(), excerpt(&body)))
+        })
+    }
+}
+
+fn carries_content(event_name: &str) -> bool {
+    event_name.is_empty() || ["message", "content_block", "response."].iter().any(|start| event_name.starts_with(start))
+}
+
+fn is_error(value: &Value) -> bool {
+    let error = &value["error"];
+    value["type"] == "error" || !error.text().is_empty() || error.as_object().is_some_and(|fields| !fields.is_empty())
+}
+
+fn failure(body: &[u8]) -> Ending {
+    let message = parse_json(body).ok().and_then(|value| error_message(&value)).unwrap_or_else(|| excerpt(body));
+    Ending::Error(if message.is_empty() { "the provider gave no reason".into() } else { message })
+}
+
+fn excerpt(body: &[u8]) -> String {
+    let body = body.trim_ascii();
+    let text = String::from_utf8_lossy(&body[..body.len().min(EXCERPT_BYTES)]);
+    if body.len() > EXCERPT_BYTES { format!("{text}…") } else { text.into_owned() }
+}
+
+/// A call is whole if the provider `closed` it, or if its arguments are a JSON object, to which nothing can be added.
+pub(super) fn whole_call(mut call: ToolCall, closed: bool) -> Option<Block> {
+    if !closed && parse_object(&call.arguments).is_none() {
+        return None;
+    }
+    if call.arguments.trim().is_empty() {
+        call.arguments = "{}".into();
+    }
+    Some(Block::ToolCall(call))
+}
+
+impl Reply {
+    /// The text blocks run together, a refusal's among them.
+    pub fn text(&self) -> String {
+        let texts = self.blocks.iter().filter_map(|block| match block {
+            Block::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+
+    /// The readable reasoning, with a blank line between blocks.
+    pub fn reasoning(&self) -> String {
+        let readable = self.opaques().filter(|opaque| opaque.kind == OpaqueKind::Reasoning && !opaque.text.is_empty());
+        readable.map(|opaque| opaque.text).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// The calls that the client is asked to run.
+    pub fn tool_calls(&self) -> Vec<&ToolCall> {
+        let calls = self.blocks.iter().filter_map(|block| match block {
+            Block::ToolCall(call) => Some(call),
+            _ => None,
+        });
+        calls.collect()
+    }
+
+    /// The tools that ran at the provider, beyond any grant.
+    pub fn provider_tools(&self) -> Vec<ProviderTool> {
+        let tools = self.opaques().filter_map(|opaque| match opaque.kind {
+            OpaqueKind::ProviderTool { name } => Some(ProviderTool { name, text: opaque.text }),
+            _ => None,
+        });
+        tools.collect()
+    }
+
+    fn opaques(&self) -> impl Iterator<Item = Opaque> {
+        self.blocks.iter().filter_map(|block| match block {
+            Block::Opaque(text) => Opaque::parse(text),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! An instance's time, and its share of the journal.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use verbatim_format::{Answer, Call, Limits, Op};
+
+use crate::component::handler::{Stop, StopCheck};
+
+/// About what the records of a step take, without its bodies.
+const STEP_SIZE: usize = 128;
+
+pub(super) struct Budget {
+    deadline: Arc<Mutex<Instant>>,
+    interrupt: CancellationToken,
+    journal_left: u64,
+    last_model_request: Vec<u8>,
+}
+
+fn overdue(deadline: &Mutex<Instant>, interrupt: &CancellationToken) -> Option<Stop> {
+    if interrupt.is_cancelled() {
+        return Some(Stop::Interrupted);
+    }
+    (Instant::now() >= *deadline.lock().unwrap()).then_some(Stop::Time)
+}
+
+impl Budget {
+    pub fn new(limits: &Limits, interrupt: CancellationToken) -> Self {
+        let deadline = Arc::new(Mutex::new(Instant::now() + Duration::from_millis(limits.time)));
+        Self { deadline, interrupt, journal_left: limits.journal, last_model_request: Vec::new() }
+    }
+
+    pub fn alarm(&self) -> StopCheck {
+        let (deadline, interrupt) = (self.deadline.clone(), self.interrupt.clone());
+        Box::new(move || overdue(&deadline, &interrupt))
+    }
+
+    pub fn admit(&mut self, call: &Call) -> Result<(), Stop> {
+        overdue(&self.deadline, &self.interrupt).map_or(Ok(()), Err)?;
+        let mut size = STEP_SIZE + call.target.len() + call.detail.len() + call.data.len();
+        match &call.op {
+            // The journal stores a resent history once.
+            Op::Model => {
+                let blocks = call.data.chunks(1024).zip(self.last_model_request.chunks(1024));
+                size -= blocks.take_while(|(new, old)| new == old).map(|(new, _)| new.len()).sum::<usize>();
+                self.last_model_request.clone_from(&call.data);
+            }
+            Op::Poll { waits, .. } => size += 16 * waits.len(),
+            _ => {}
+        }
+        self.journal_left = self.journal_left.checked_sub(size as u64).ok_or(Stop::Journal)?;
+        Ok(())
+    }
+
+    pub fn count(&mut self, answer: &Answer) {
+        let size = answer.data.len() + answer.detail.len() + answer.message.len();
+        self.journal_left = self.journal_left.saturating_sub(size as u64);
+    }
+
+    pub fn pause<T>(&self, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let done = work();
+        *self.deadline.lock().unwrap() += began.elapsed();
+        done
+    }
+
+    pub fn wait<T>(&self, runtime: &Handle, event: impl Future<Output = T>) -> Result<T, Stop> {
+        let deadline = (*self.deadline.lock().unwrap()).into();
+        let in_time = async { tokio::time::timeout_at(deadline, event).await.map_err(|_| Stop::Time) };
+        runtime.block_on(self.interrupt.run_until_cancelled(in_time)).unwrap_or(Err(Stop::Interrupted))
+    }
+}

@@ -1,0 +1,287 @@
+//! File effects as system calls. Every path is resolved by wasmtime-wasi, which keeps it beneath its folder.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use futures_util::FutureExt;
+use verbatim_format::{Answer, Code, FileAction, FileHash, FileStat, FileTime, FileType, NewTime, OpenMode, Via};
+use wasmtime::component::{Resource, ResourceTable};
+use wasmtime_wasi::filesystem::{Descriptor, Dir, WasiFilesystemCtx, WasiFilesystemCtxView};
+use wasmtime_wasi::p2::FsResult;
+use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
+use wasmtime_wasi::p2::bindings::filesystem::types::{
+    DescriptorFlags, DescriptorStat, DescriptorType, ErrorCode, HostDescriptor, HostDirectoryEntryStream,
+    MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
+};
+
+use crate::component::live::{Failure, Outcome, as_json};
+use crate::os;
+
+const MAX_LINKS: usize = 40;
+
+/// An open file or folder.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Node {
+    entry: u32,
+    /// Its grant is.
+    pub is_writable: bool,
+}
+
+impl Node {
+    fn resource(self) -> Resource<Descriptor> {
+        Resource::new_borrow(self.entry)
+    }
+}
+
+pub(super) struct Disk {
+    context: WasiFilesystemCtx,
+    table: ResourceTable,
+}
+
+impl Default for Disk {
+    fn default() -> Self {
+        let mut context = wasmtime_wasi::WasiCtx::builder().allow_blocking_current_thread(true).build();
+        Self { context: context.filesystem().clone(), table: ResourceTable::new() }
+    }
+}
+
+fn failure(code: ErrorCode) -> Failure {
+    match code {
+        // Rights are checked before, so this is how wasmtime-wasi says that a path escapes.
+        ErrorCode::NotPermitted => Answer::denied(Code::Outside, "the path leads out of the granted folder").into(),
+        code => Answer::error(code.name().into(), code.name().replace('-', " ")).into(),
+    }
+}
+
+fn io_failure(error: io::Error) -> Failure {
+    Answer::error(ErrorCode::from(&error).name().into(), error.to_string()).into()
+}
+
+fn now<T>(work: impl Future<Output = FsResult<T>>) -> Outcome<T> {
+    let done = work.now_or_never().expect("file calls block instead of waiting");
+    done.map_err(|error| failure(error.downcast().unwrap_or(ErrorCode::Io)))
+}
+
+/// Whether it looks at, or sets the times of, what a symbolic link leads to.
+pub(super) fn is_followed(action: &FileAction) -> bool {
+    use FileAction::{Identify, SetTimes, Stat};
+    matches!(action, Stat { via } | Identify { via } | SetTimes { via, .. } if *via == Via::FollowedPath)
+}
+
+fn path_flags(follow: bool) -> PathFlags {
+    if follow { PathFlags::SYMLINK_FOLLOW } else { PathFlags::empty() }
+}
+
+fn timestamp(time: NewTime) -> NewTimestamp {
+    match time {
+        NewTime::Keep => NewTimestamp::NoChange,
+        NewTime::Now => NewTimestamp::Now,
+        NewTime::At { seconds, nanoseconds } => NewTimestamp::Timestamp(Datetime { seconds, nanoseconds }),
+    }
+}
+
+fn file_type(kind: DescriptorType) -> FileType {
+    (kind as u64).into()
+}
+
+fn stat_answer(stat: DescriptorStat) -> Answer {
+    let time = |time: Option<Datetime>| {
+        time.map(|Datetime { seconds, nanoseconds }| FileTime { seconds, nanoseconds }).unwrap_or_default()
+    };
+    Answer::stat(FileStat {
+        file_type: file_type(stat.type_),
+        links: stat.link_count,
+        size: stat.size,
+        accessed: time(stat.data_access_timestamp),
+        modified: time(stat.data_modification_timestamp),
+        changed: time(stat.status_change_timestamp),
+    })
+}
+
+fn identity_answer(hash: MetadataHashValue) -> Answer {
+    Answer::identified(FileHash { lower: hash.lower, upper: hash.upper })
+}
+
+fn done((): ()) -> Answer {
+    Answer::default()
+}
+
+impl Disk {
+    fn view(&mut self) -> WasiFilesystemCtxView<'_> {
+        WasiFilesystemCtxView { ctx: &mut self.context, table: &mut self.table }
+    }
+
+    pub fn add(&mut self, folder: Dir) -> Node {
+        let is_writable = !folder.perms.write_not_permitted();
+        Node { entry: self.table.push(Descriptor::Dir(folder)).expect("a spec has few folders").rep(), is_writable }
+    }
+
+    pub fn close(&mut self, node: Node) {
+        let _ = self.table.delete(Resource::<Descriptor>::new_own(node.entry));
+    }
+
+    fn file(&self, node: Node) -> &File {
+        match self.table.get(&node.resource()).expect("a node is open until it is closed") {
+            Descriptor::File(file) => &file.file,
+            Descriptor::Dir(folder) => &folder.dir,
+        }
+    }
+
+    pub fn real_path(&self, node: Node) -> io::Result<PathBuf> {
+        os::real_path(self.file(node))
+    }
+
+    /// For a person to read: where a path leads as things stand, even through a link to what does not exist yet.
+    pub fn expected_path(&mut self, node: Node, path: &str, follows: bool) -> Outcome<PathBuf> {
+        let mut path = path.to_owned();
+        for _ in 0..MAX_LINKS {
+            let Some((folder, name)) = self.open_parent(node, &path)? else {
+                return Ok(self.real_path(node).unwrap_or_default().join(path).components().collect());
+            };
+            let real = self.real_path(folder).unwrap_or_default().join(name);
+            let link = if follows { now(self.view().readlink_at(folder.resource(), name.into())).ok() } else { None };
+            self.close(folder);
+            let Some(link) = link else { return Ok(real) };
+            path.replace_range(path.len() - name.len().., &link);
+        }
+        Err(failure(ErrorCode::Loop))
+    }
+
+    /// Opening a pipe or a device could block for ever, beyond any limit.
+    fn check_type(&mut self, folder: Node, path: &str, follow: bool) -> Outcome<()> {
+        let found = now(self.view().stat_at(folder.resource(), path_flags(follow), path.into()));
+        use DescriptorType::{Directory, RegularFile, SymbolicLink};
+        if found.is_ok_and(|found| !matches!(found.type_, RegularFile | Directory | SymbolicLink)) {
+            return Err(Answer::error(Code::Unsupported, "only files and folders can be opened").into());
+        }
+        Ok(())
+    }
+
+    pub fn open(&mut self, folder: Node, path: &str, mode: OpenMode) -> Outcome<Node> {
+        self.check_type(folder, path, mode.follow)?;
+        let (mut open, mut rights) = (OpenFlags::empty(), DescriptorFlags::empty());
+        let wanted = [(mode.create, OpenFlags::CREATE), (mode.truncate, OpenFlags::TRUNCATE)];
+        for (is_set, flag) in
+            wanted.into_iter().chain([(mode.exclusive, OpenFlags::EXCLUSIVE), (mode.directory, OpenFlags::DIRECTORY)])
+        {
+            open |= if is_set { flag } else { OpenFlags::empty() };
+        }
+        for (is_set, flag) in [(mode.read, DescriptorFlags::READ), (mode.write, DescriptorFlags::WRITE)] {
+            rights |= if is_set { flag } else { DescriptorFlags::empty() };
+        }
+        let opened = now(self.view().open_at(folder.resource(), path_flags(mode.follow), path.into(), open, rights))?;
+        Ok(Node { entry: opened.rep(), ..folder })
+    }
+
+    /// The folder that holds a path's last name, and that name. None if the path does not end in a name.
+    fn open_parent<'a>(&mut self, folder: Node, path: &'a str) -> Outcome<Option<(Node, &'a str)>> {
+        let (parent, name) = path.split_at(path.trim_end_matches('/').rfind('/').map_or(0, |slash| slash + 1));
+        if matches!(name.trim_end_matches('/'), "" | "." | "..") {
+            return Ok(None);
+        }
+        Ok(Some((self.open_folder(folder, if parent.is_empty() { "." } else { parent })?, name)))
+    }
+
+    fn open_folder(&mut self, within: Node, path: &str) -> Outcome<Node> {
+        self.open(within, path, OpenMode { read: true, directory: true, follow: true, ..OpenMode::default() })
+    }
+
+    /// The nearest folder that an action can start from, and what is left of the path. The caller closes a new node.
+    pub fn locate<'a>(&mut self, folder: Node, path: &'a str, action: &FileAction) -> Outcome<(Node, &'a str)> {
+        let looks =
+            matches!(action, FileAction::Stat { .. } | FileAction::Identify { .. } | FileAction::SetTimes { .. });
+        // A path that can only be a folder's follows a symbolic link, whatever the flags say.
+        if matches!(path.trim_end_matches('/').rsplit('/').next(), Some("." | "..")) || looks && path.ends_with('/') {
+            return Ok((self.open_folder(folder, path)?, "."));
+        }
+        let within = if is_followed(action) { None } else { self.open_parent(folder, path)? };
+        Ok(within.unwrap_or((folder, path)))
+    }
+
+    /// The answer to opening it.
+    pub fn describe(&mut self, node: Node) -> Outcome {
+        let kind = now(self.view().get_type(node.resource()))?;
+        Ok(Answer::opened(file_type(kind), now(self.view().metadata_hash(node.resource()))?.lower))
+    }
+
+    pub fn read(&self, node: Node, offset: u64, length: usize) -> Outcome<Vec<u8>> {
+        os::read_at(self.file(node), offset, length).map_err(io_failure)
+    }
+
+    /// Also of a file that is open only for writing.
+    pub fn read_anew(&self, node: Node, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        os::read_at(&os::reopen(self.file(node))?, offset, length)
+    }
+
+    /// Sorted, since the system's order differs from one machine to the next. Names that are not UTF-8 are left out.
+    fn list(&mut self, node: Node) -> Outcome {
+        let (mut view, mut entries) = (self.view(), Vec::new());
+        let listing = now(view.read_directory(node.resource()))?;
+        loop {
+            match now(view.read_directory_entry(Resource::new_borrow(listing.rep()))) {
+                Ok(Some(entry)) => entries.push((file_type(entry.type_), entry.name)),
+                Ok(None) => break,
+                Err(_) => {}
+            }
+        }
+        let _ = HostDirectoryEntryStream::drop(&mut view, listing);
+        entries.sort_by(|one, other| one.1.cmp(&other.1));
+        Ok(as_json(&entries))
+    }
+
+    pub fn act_on_handle(&mut self, node: Node, action: &FileAction, data: &[u8]) -> Outcome {
+        let this = node.resource();
+        match *action {
+            FileAction::List => self.list(node),
+            FileAction::Write { offset } => os::write_at(self.file(node), offset, data).map(done).map_err(io_failure),
+            FileAction::Resize { size } => now(self.view().set_size(this, size)).map(done),
+            FileAction::Sync => now(self.view().sync(this)).map(done),
+            FileAction::Stat { .. } => now(self.view().stat(this)).map(stat_answer),
+            FileAction::Identify { .. } => now(self.view().metadata_hash(this)).map(identity_answer),
+            FileAction::SetTimes { accessed, modified, .. } => {
+                now(self.view().set_times(this, timestamp(accessed), timestamp(modified))).map(done)
+            }
+            _ => unreachable!("{action:?} takes a path"),
+        }
+    }
+
+    /// `to` is the new name of a rename or link; `points_to` is what a symbolic link will hold.
+    pub fn act_on_path(
+        &mut self,
+        folder: Node,
+        path: &str,
+        action: &FileAction,
+        to: Option<(Node, &str)>,
+        points_to: &str,
+    ) -> Outcome {
+        if matches!(action, FileAction::SetTimes { .. }) {
+            self.check_type(folder, path, is_followed(action))?;
+        }
+        let (mut view, this, path) = (self.view(), folder.resource(), path.to_owned());
+        let flags = |via| path_flags(via == Via::FollowedPath);
+        match (action, to) {
+            (&FileAction::Stat { via }, _) => now(view.stat_at(this, flags(via), path)).map(stat_answer),
+            (&FileAction::Identify { via }, _) => {
+                now(view.metadata_hash_at(this, flags(via), path)).map(identity_answer)
+            }
+            (&FileAction::SetTimes { via, accessed, modified }, _) => {
+                now(view.set_times_at(this, flags(via), path, timestamp(accessed), timestamp(modified))).map(done)
+            }
+            (FileAction::MakeFolder, _) => now(view.create_directory_at(this, path)).map(done),
+            (FileAction::RemoveFolder, _) => {
+                now(view.remove_directory_at(this, path.trim_end_matches('/').into())).map(done)
+            }
+            (FileAction::Remove, _) => now(view.unlink_file_at(this, path)).map(done),
+            (FileAction::Symlink, _) => now(view.symlink_at(this, points_to.into(), path)).map(done),
+            (FileAction::ReadLink, _) => now(view.readlink_at(this, path)).map(Answer::ok),
+            (FileAction::Rename { .. }, Some((to, name))) => {
+                now(view.rename_at(this, path, to.resource(), name.into())).map(done)
+            }
+            (&FileAction::Link { follow, .. }, Some((to, name))) => {
+                now(view.link_at(this, path_flags(follow), path, to.resource(), name.into())).map(done)
+            }
+            _ => unreachable!("{action:?} takes no path"),
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! The line of a live instance: intent, grant, approval, commit, the deed, outcome, in that order.
+
+mod budget;
+pub(crate) mod files;
+mod http;
+mod model;
+mod past;
+mod retry;
+pub(crate) mod secrets;
+pub(crate) mod stores;
+mod transfer;
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Instant, SystemTime};
+
+use anyhow::Result;
+use verbatim_format::{Answer, Call, Code, Gate, Grants, Op, Role, Status, WriteError, Writer};
+
+use self::budget::Budget;
+use self::transfer::Transfer;
+use crate::component::handler::{EffectHandler, Stop, StopCheck};
+use crate::component::session::{Caller, DeclaredComponent, Job, Session};
+use crate::component::workload::LoadedComponent;
+
+pub use self::model::reply_answer;
+pub use self::past::PastResponse;
+pub use self::secrets::environment;
+
+pub const MAX_PARALLEL_TOOLS: usize = 16;
+const MAX_EXCERPT: usize = 8 << 10;
+
+pub struct LiveHandler {
+    session: Session,
+    seat: usize,
+    /// The run or tool call.
+    step: u64,
+    budget: Budget,
+    clock: Clock,
+    files: files::Files,
+    transfers: BTreeMap<u32, Transfer>,
+}
+
+/// The monotonic clock: a moment, and what it read then.
+#[derive(Clone, Copy)]
+struct Clock(Instant, u64);
+
+impl Clock {
+    fn now(self) -> u64 {
+        self.1.saturating_add(self.0.elapsed().as_nanos() as u64)
+    }
+}
+
+/// Why an effect goes no further.
+pub(crate) enum Failure {
+    /// The component is told, and goes on.
+    Answer(Box<Answer>),
+    Journal(WriteError),
+}
+
+pub(crate) type Outcome<T = Answer> = Result<T, Failure>;
+
+impl From<Answer> for Failure {
+    fn from(answer: Answer) -> Self {
+        Self::Answer(answer.into())
+    }
+}
+
+impl From<WriteError> for Failure {
+    fn from(error: WriteError) -> Self {
+        Self::Journal(error)
+    }
+}
+
+impl Failure {
+    pub fn split<T>(outcome: Outcome<T>) -> Result<Result<T, Answer>, WriteError> {
+        match outcome {
+            Ok(value) => Ok(Ok(value)),
+            Err(Self::Answer(answer)) => Ok(Err(*answer)),
+            Err(Self::Journal(error)) => Err(error),
+        }
+    }
+}
+
+/// Bytes as a question shows them.
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_EXCERPT)]);
+    match bytes.len().saturating_sub(MAX_EXCERPT) {
+        0 => shown.into(),
+        more => format!("{shown}\n[and {more} more bytes, which `verbatim view last` shows]"),
+    }
+}
+
+fn as_json(value: &impl serde::Serialize) -> Answer {
+    Answer::ok(serde_json::to_vec(value).expect("plain data"))
+}
+
+/// Runs jobs at the same time, and gives their answers in order.
+pub fn in_parallel(jobs: Vec<impl FnOnce() -> Result<Answer> + Send>) -> Result<Vec<Answer>> {
+    let (threads, answers) = (jobs.len().min(MAX_PARALLEL_TOOLS), Mutex::new(BTreeMap::new()));
+    let jobs = Mutex::new(jobs.into_iter().enumerate());
+    let next = || jobs.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while let Some((position, job)) = next() {
+                    let answer = job();
+                    answers.lock().unwrap().insert(position, answer);
+                }
+            });
+        }
+    });
+    answers.into_inner().unwrap().into_values().collect()
+}
+
+impl LiveHandler {
+    pub(crate) fn new(session: Session, seat: usize, step: u64) -> Self {
+        let budget = Budget::new(&session.seat(seat).1.reach.limits, session.services().interrupt.clone());
+        let (files, transfers) = Default::default();
+        Self { session, seat, step, budget, clock: Clock(Instant::now(), 0), files, transfers }
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    pub fn caller(&self) -> Caller {
+        Caller { step: self.step, component: self.seat().id }
+    }
+
+    fn seat(&self) -> &DeclaredComponent {
+        self.session.seat(self.seat).0
+    }
+
+    fn member(&self) -> &LoadedComponent {
+        self.session.seat(self.seat).1
+    }
+
+    fn reach(&self) -> &Grants {
+        &self.member().reach
+    }
+
+    fn writer(&self) -> &Writer {
+        self.session.writer()
+    }
+
+    fn stopped(&self, stop: Stop, status: Status) -> Failure {
+        stop.answer(status, &self.reach().limits).into()
+    }
+
+    /// Checks what every effect needs. An instance that is past a limit is refused on the record, which ends it.
+    fn admit(&mut self, call: &Call) -> Outcome<()> {
+        self.budget.admit(call).map_err(|stop| self.stopped(stop, Status::Denied))?;
+        let is_for_harness = matches!(call.op, Op::Model | Op::Tool | Op::ListTools | Op::Listen | Op::Say);
+        if is_for_harness && self.seat().role != Role::Harness {
+            return Err(
+                Answer::denied(Code::NotHarness, "only the harness can call the model, tools or the user").into()
+            );
+        }
+        Ok(())
+    }
+
+    fn approve(&self, step: u64, gate: Gate, question: impl FnOnce() -> String) -> Outcome<()> {
+        if !self.reach().approve.contains(&gate) {
+            return Ok(());
+        }
+        let name = &self.member().name;
+        let question = format!("{name} wants to {}", question());
+        self.untimed(|| self.session.approve(Caller { step, ..self.caller() }, name, gate, question))
+    }
+
+    /// Work whose time is not the component's own.
+    pub fn untimed<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.budget.pause(work)
+    }
+
+    fn perform(&mut self, step: u64, call: &Call) -> Outcome {
+        self.admit(call)?;
+        Ok(match &call.op {
+            Op::File { handle, action } => self.file(step, *handle, action, call)?,
+            Op::Folders => self.offer_folders(),
+            Op::Http { request } => self.send(step, *request, call)?,
+            Op::Response { request } => self.response(*request),
+            Op::Receive { request, length, block } => self.receive(*request, *length, *block)?,
+            Op::Poll { waits, block } => self.poll(waits, *block)?,
+            Op::Store(action) => self.store(action, call)?,
+            Op::Model => self.untimed(|| self.ask_model(step, call))?,
+            Op::ListTools => as_json(&self.session.tools()),
+            Op::Listen => self.listen()?,
+            Op::Say => {
+                self.writer().commit()?;
+                self.untimed(|| self.session.services().user.say(&String::from_utf8_lossy(&call.data)));
+                Answer::default()
+            }
+            Op::Environment => environment(&self.member().name, self.reach()),
+            Op::Clock { wall: false } => Answer::clock(self.clock.now()),
+            Op::Clock { wall: true } => {
+                Answer::clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64)
+            }
+            Op::Random { length } => {
+                let mut bytes = vec![0; *length as usize];
+                getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
+                Answer::ok(bytes)
+            }
+            Op::Print { .. } | Op::Abandon { .. } => Answer::default(),
+            Op::Socket => Answer::denied(Code::NotGranted, "components have no sockets; they can use wasi:http"),
+            Op::Dns => Answer::denied(Code::NotGranted, "components cannot look up names; they can use wasi:http"),
+            op => unreachable!("no adapter makes {op:?}"),
+        })
+    }
+
+    fn listen(&self) -> Outcome {
+        let services = self.session.services();
+        let user = services.user.clone();
+        match self.untimed(|| services.attend(move || user.listen())) {
+            Some(Some(text)) => Ok(Answer::present(self.session.workload().scrubber.scrub(text.as_bytes()))),
+            Some(None) => Ok(Answer::absent()),
+            None => Err(self.stopped(Stop::Interrupted, Status::Incomplete)),
+        }
+    }
+
+    /// Records a tool call's intent and settles whether it may run.
+    pub fn begin_tool<'a>(&mut self, session: &'a Session, call: Call) -> Result<Job<'a>> {
+        let Err(refusal) = Failure::split(self.admit(&call))? else {
+            return self.untimed(|| session.begin_tool(Some(self.caller()), call));
+        };
+        let name = crate::component::tools::requested_name(&call);
+        let call = call.target(name);
+        session.notice_refusal(&self.member().name, &call, &refusal);
+        session.settled(self.writer().begin(Some(self.step), self.seat().id, &call)?, refusal)
+    }
+}
+
+impl EffectHandler for LiveHandler {
+    fn effect(&mut self, mut call: Call) -> Result<Answer> {
+        if let (Op::Model, Some(model)) = (&call.op, &self.reach().model) {
+            call.target = model.name.clone().into_bytes();
+        }
+        let step = self.writer().begin(Some(self.step), self.seat().id, &call)?;
+        let outcome = Failure::split(self.perform(step, &call))?;
+        if let (Op::Http { .. }, Ok(_)) = (&call.op, &outcome) {
+            return Ok(Answer::default());
+        }
+        let answer = outcome.unwrap_or_else(|failure| failure);
+        let data = self.writer().finish(step, &answer)?;
+        self.budget.count(&answer);
+        self.session.notice_refusal(&self.member().name, &call, &answer);
+        self.follow_transfer(&call.op, &answer, data)?;
+        Ok(answer)
+    }
+
+    fn tools(&mut self, calls: Vec<Call>) -> Result<Vec<Answer>> {
+        let session = self.session.clone();
+        let jobs = calls.into_iter().map(|call| self.begin_tool(&session, call).map(|job| || job.run()));
+        let jobs = jobs.collect::<Result<Vec<_>>>()?;
+        self.untimed(|| in_parallel(jobs))
+    }
+
+    fn alarm(&self) -> StopCheck {
+        self.budget.alarm()
+    }
+
+    fn end(mut self: Box<Self>, answer: &Answer) -> Result<()> {
+        self.end_transfers(Stop::of(answer))?;
+        Ok(self.writer().finish(self.step, answer).map(drop)?)
+    }
+}

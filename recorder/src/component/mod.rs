@@ -1,0 +1,11 @@
+//! Runs WebAssembly components under their grants, and records what they do.
+
+pub mod builtin;
+pub mod engine;
+pub mod handler;
+pub mod live;
+mod reserved;
+pub(crate) mod sandbox;
+pub mod session;
+pub mod tools;
+pub mod workload;

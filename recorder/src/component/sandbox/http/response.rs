@@ -1,0 +1,164 @@
+//! Reading a response. The request passes from future to response to body; whichever holds it last ends it.
+
+use verbatim_format::http::{Headers, decode_headers};
+use verbatim_format::{Call, Op};
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::{Fields, Phase, error_code};
+use crate::component::sandbox::Guest;
+use crate::component::sandbox::bindings::wasi::http::types::{
+    ErrorCode, HostFutureIncomingResponse, HostFutureTrailers, HostIncomingBody, HostIncomingResponse,
+};
+use crate::component::sandbox::io::{Failure, Input, Pollable, Transfer};
+
+pub struct FutureResponse(pub(super) Option<u32>);
+
+pub struct IncomingResponse {
+    status: u16,
+    headers: Headers,
+    request: Option<u32>,
+}
+
+pub struct IncomingBody {
+    request: u32,
+    has_stream: bool,
+}
+
+/// Trailers are not recorded, so there are never any.
+pub struct FutureTrailers {
+    is_taken: bool,
+}
+
+/// Not yet; taken before; or the value.
+type Awaited<T> = Result<Option<Result<Result<T, ErrorCode>, ()>>>;
+
+impl Guest {
+    fn renew_deadline(&mut self, request: u32) -> Result<()> {
+        let timeout = self.requests.requests.get(&request).and_then(|request| request.options.between_bytes);
+        self.set_deadline(request, timeout)
+    }
+
+    pub(in crate::component::sandbox) fn receive(
+        &mut self,
+        request: u32,
+        length: u64,
+        block: bool,
+    ) -> Result<Transfer<Vec<u8>>> {
+        match self.phase(request) {
+            Some(Phase::Open) => {}
+            Some(Phase::Over(error)) => return Ok(Err(error.take().map(Failure::Http))),
+            Some(Phase::Unsent { .. }) | None => return Ok(Err(None)),
+        }
+        let has_deadline = self.requests.requests[&request].deadline.is_some();
+        if block && has_deadline {
+            self.wait(&[Pollable::Receive(request)], true)?;
+        }
+        let answer = self.effect(Call::new(Op::Receive { request, length, block: block && !has_deadline }))?;
+        if !answer.is_ok() || answer.is_end() {
+            self.end_request(request, (!answer.is_ok()).then(|| error_code(&answer)));
+        } else if answer.data.is_empty() {
+            self.check_deadline(request)?;
+        } else {
+            self.renew_deadline(request)?;
+        }
+        let is_over = matches!(self.phase(request), Some(Phase::Over(_)));
+        if answer.data.is_empty() && is_over { self.receive(request, length, block) } else { Ok(Ok(answer.data)) }
+    }
+
+    fn response(&mut self, request: u32) -> Result<Option<Result<IncomingResponse, ErrorCode>>> {
+        self.send_if_complete(request, true)?;
+        if matches!(self.phase(request), Some(Phase::Open)) {
+            let answer = self.effect(Call::new(Op::Response { request }))?;
+            if !answer.is_ok() {
+                self.end_request(request, Some(error_code(&answer)));
+            } else if let Some(status) = answer.http_status() {
+                self.renew_deadline(request)?;
+                let headers = decode_headers(&answer.detail);
+                return Ok(Some(Ok(IncomingResponse { status: status as u16, headers, request: Some(request) })));
+            } else {
+                self.check_deadline(request)?;
+            }
+        }
+        let Some(Phase::Over(error)) = self.phase(request) else { return Ok(None) };
+        let error = error.take().unwrap_or(ErrorCode::HttpProtocolError);
+        self.abandon(request)?;
+        Ok(Some(Err(error)))
+    }
+}
+
+impl HostFutureIncomingResponse for Guest {
+    fn subscribe(&mut self, this: Resource<FutureResponse>) -> Result<Resource<Pollable>> {
+        self.push(self.table.get(&this)?.0.map_or(Pollable::Ready, Pollable::Response))
+    }
+
+    fn get(&mut self, this: Resource<FutureResponse>) -> Awaited<Resource<IncomingResponse>> {
+        let Some(request) = self.table.get(&this)?.0 else { return Ok(Some(Err(()))) };
+        let Some(response) = self.response(request)? else { return Ok(None) };
+        self.table.get_mut(&this)?.0 = None;
+        Ok(Some(Ok(match response {
+            Ok(response) => Ok(self.push(response)?),
+            Err(error) => Err(error),
+        })))
+    }
+
+    fn drop(&mut self, this: Resource<FutureResponse>) -> Result<()> {
+        self.table.delete(this)?.0.map_or(Ok(()), |request| self.abandon(request))
+    }
+}
+
+impl HostIncomingResponse for Guest {
+    fn status(&mut self, this: Resource<IncomingResponse>) -> Result<u16> {
+        Ok(self.table.get(&this)?.status)
+    }
+
+    fn headers(&mut self, this: Resource<IncomingResponse>) -> Result<Resource<Fields>> {
+        self.push(Fields::immutable(self.table.get(&this)?.headers.clone()))
+    }
+
+    fn consume(&mut self, this: Resource<IncomingResponse>) -> Result<Result<Resource<IncomingBody>, ()>> {
+        let Some(request) = self.table.get_mut(&this)?.request.take() else { return Ok(Err(())) };
+        self.push(IncomingBody { request, has_stream: false }).map(Ok)
+    }
+
+    fn drop(&mut self, this: Resource<IncomingResponse>) -> Result<()> {
+        self.table.delete(this)?.request.map_or(Ok(()), |request| self.abandon(request))
+    }
+}
+
+impl HostIncomingBody for Guest {
+    fn stream(&mut self, this: Resource<IncomingBody>) -> Result<Result<Resource<Input>, ()>> {
+        let body = self.table.get_mut(&this)?;
+        let request = body.request;
+        if std::mem::replace(&mut body.has_stream, true) {
+            Ok(Err(()))
+        } else {
+            self.push(Input::Body { request }).map(Ok)
+        }
+    }
+
+    fn finish(&mut self, this: Resource<IncomingBody>) -> Result<Resource<FutureTrailers>> {
+        HostIncomingBody::drop(self, this)?;
+        self.push(FutureTrailers { is_taken: false })
+    }
+
+    fn drop(&mut self, this: Resource<IncomingBody>) -> Result<()> {
+        let request = self.table.delete(this)?.request;
+        self.abandon(request)
+    }
+}
+
+impl HostFutureTrailers for Guest {
+    fn subscribe(&mut self, _: Resource<FutureTrailers>) -> Result<Resource<Pollable>> {
+        self.push(Pollable::Ready)
+    }
+
+    fn get(&mut self, this: Resource<FutureTrailers>) -> Awaited<Option<Resource<Fields>>> {
+        let was_taken = std::mem::replace(&mut self.table.get_mut(&this)?.is_taken, true);
+        Ok(Some(if was_taken { Err(()) } else { Ok(Ok(None)) }))
+    }
+
+    fn drop(&mut self, this: Resource<FutureTrailers>) -> Result<()> {
+        self.discard(this)
+    }
+}

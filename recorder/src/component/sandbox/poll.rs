@@ -1,0 +1,65 @@
+//! `wasi:io/poll`. Which of several things is ready first is an input like any other.
+
+use verbatim_format::{Call, Op, Wait};
+use wasmtime::component::Resource;
+use wasmtime::{Result, ensure};
+
+use super::Guest;
+use super::bindings::wasi::io::poll;
+use super::io::Pollable;
+use crate::component::handler::Stop;
+
+/// Keeps the record of one poll within a frame.
+const MAX_POLLED: usize = 16 << 10;
+
+impl Guest {
+    /// Gives the positions of those that are ready, in order.
+    pub(super) fn wait(&mut self, pollables: &[Pollable], block: bool) -> Result<Vec<u32>> {
+        let (mut ready, mut waits, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, pollable) in (0..).zip(pollables) {
+            let own = match *pollable {
+                Pollable::Ready => Vec::new(),
+                Pollable::Until(when) => vec![Wait::Until(when)],
+                Pollable::Response(request) => self.waits_for(request, Wait::Response(request))?,
+                Pollable::Receive(request) => self.waits_for(request, Wait::Receive(request))?,
+            };
+            if own.is_empty() {
+                ready.push(position);
+            }
+            owners.extend(own.iter().map(|_| position));
+            waits.extend(own);
+        }
+        if !waits.is_empty() {
+            let answer = self.effect(Call::new(Op::Poll { waits, block: block && ready.is_empty() }))?;
+            ready.extend(answer.ready_positions().iter().filter_map(|wait| owners.get(usize::try_from(*wait).ok()?)));
+            ready.sort_unstable();
+            ready.dedup();
+        }
+        Ok(ready)
+    }
+}
+
+impl poll::Host for Guest {
+    fn poll(&mut self, pollables: Vec<Resource<Pollable>>) -> Result<Vec<u32>> {
+        ensure!(!pollables.is_empty(), "it polled an empty list");
+        if pollables.len() > MAX_POLLED {
+            return Err(Stop::Handles.into());
+        }
+        let pollables = pollables.iter().map(|pollable| Ok(*self.table.get(pollable)?)).collect::<Result<Vec<_>>>()?;
+        self.wait(&pollables, true)
+    }
+}
+
+impl poll::HostPollable for Guest {
+    fn ready(&mut self, pollable: Resource<Pollable>) -> Result<bool> {
+        Ok(!self.wait(&[*self.table.get(&pollable)?], false)?.is_empty())
+    }
+
+    fn block(&mut self, pollable: Resource<Pollable>) -> Result<()> {
+        self.wait(&[*self.table.get(&pollable)?], true).map(drop)
+    }
+
+    fn drop(&mut self, pollable: Resource<Pollable>) -> Result<()> {
+        self.discard(pollable)
+    }
+}

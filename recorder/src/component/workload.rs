@@ -1,0 +1,168 @@
+//! A spec made ready to run: its components compiled, its secrets read and its grants found safe.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use verbatim_egress::scrub::{MIN_SECRET_LEN, Scrubber};
+use verbatim_format::{Grants, Home, MAX_EMBEDDED, SecretSource};
+use verbatim_providers::Tool;
+
+use crate::component::engine::{Engine, Program, read_component};
+use crate::component::live::secrets::{Secret, placeholder};
+use crate::component::live::stores::Stores;
+use crate::component::reserved::Reserved;
+use crate::component::tools::Descriptions;
+use crate::spec::{self, ComponentSpec, Source, Spec};
+
+pub struct Workload {
+    pub name: String,
+    pub harness: Option<LoadedComponent>,
+    pub tools: Vec<LoadedComponent>,
+    pub(crate) settings: String,
+    pub(crate) model: Option<(spec::Model, Option<String>)>,
+    pub(crate) scrubber: Scrubber,
+    pub(crate) stores: Stores,
+    reserved: Reserved,
+}
+
+pub struct LoadedComponent {
+    pub name: String,
+    pub program: Arc<Program>,
+    /// What the journal declares.
+    pub grants: Grants,
+    /// What the gate enforces. Only a test of the audit makes the two differ.
+    pub reach: Grants,
+    /// Empty if it is too large to travel in a journal.
+    pub(crate) code: Cow<'static, [u8]>,
+    pub(crate) secrets: Vec<Secret>,
+    descriptions: Descriptions,
+}
+
+impl Workload {
+    pub fn load(spec: Spec, engine: &Engine) -> Result<Self> {
+        Self::load_with(spec, engine, &|name| std::env::var(name).ok())
+    }
+
+    /// Takes the variables that hold secrets from `variable`.
+    pub fn load_with(spec: Spec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        let reserved = Reserved::check(&spec, engine.home())?;
+        let stores = Stores::of(&spec, engine.home());
+        let key_source = spec.model.as_ref().and_then(|model| model.key.as_ref());
+        let key =
+            key_source.map(|key| read_secret(key, variable)).transpose().context("cannot read the `key` of [model]")?;
+        let member = |part: ComponentSpec| {
+            let name = part.name.clone();
+            LoadedComponent::load(part, engine, variable).with_context(|| format!("cannot load `{name}`"))
+        };
+        let harness = spec.harness.map(member).transpose()?;
+        ensure!(
+            harness.iter().all(|harness| harness.program.functions.harness_entry().is_some()),
+            "the [harness] component does not export `run: func(settings: string) -> result<_, string>`; \
+             if it is a tool, put it under [tools.NAME]"
+        );
+        let tools = spec.tools.into_iter().map(member).collect::<Result<Vec<_>>>()?;
+
+        let secrets = harness.iter().chain(&tools).flat_map(|member| &member.secrets);
+        let swaps = secrets.map(|secret| (secret.value.as_str(), secret.placeholder.as_str()));
+        // A part that this session leaves out need not have its secret, but a granted file may hold it all the same.
+        let granted = harness.iter().chain(&tools).flat_map(|member| &member.grants.secrets);
+        let read: Vec<_> = granted.map(|grant| &grant.source).chain(key_source).collect();
+        let unread = spec.secrets.iter().filter(|source| !read.contains(source));
+        let others: Vec<_> = unread.filter_map(|source| read_secret(source, variable).ok()).collect();
+        let swaps = swaps.chain(key.as_deref().map(|key| (key, "[the model's key]")));
+        let scrubber = Scrubber::new(swaps.chain(others.iter().map(|value| (value.as_str(), "[a secret]"))));
+        let model_url = spec.model.as_ref().map(|model| &model.grant.url);
+        let written = harness.iter().chain(&tools).flat_map(|member| member.grants.env.values());
+        ensure!(
+            written.chain([&spec.settings]).chain(model_url).all(|text| !scrubber.finds_any(text.as_bytes())),
+            "the spec holds the value of a secret in `env`, [harness] or the model's `url`; remove it, and name it \
+             under `secrets` or `key`"
+        );
+        let model = spec.model.map(|model| (model, key));
+        Ok(Self { name: spec.name, harness, tools, settings: spec.settings, model, scrubber, stores, reserved })
+    }
+
+    /// Fails if a component could reach a journal at this path.
+    pub fn check_journal_path(&self, path: &Path) -> Result<()> {
+        self.reserved.check_journal(path)
+    }
+
+    pub(crate) fn grants_folder_within(&self, path: &Path) -> bool {
+        self.reserved.has_folder_within(path)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = |member: &LoadedComponent| match &member.program.functions {
+            functions if !functions.skipped.is_empty() => Some(format!(
+                "`{}` exports functions that take or give resources, which cannot be tools: {}",
+                member.name,
+                functions.skipped.join(", ")
+            )),
+            functions if functions.callable.is_empty() => Some(format!("`{}` exports no function", member.name)),
+            _ => None,
+        };
+        self.tools.iter().filter_map(warning).collect()
+    }
+
+    pub fn scrubber(&self) -> &Scrubber {
+        &self.scrubber
+    }
+}
+
+impl LoadedComponent {
+    fn load(part: ComponentSpec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        let ComponentSpec { name, source, wit, grants } = part;
+        let secrets = grants.secrets.iter().map(|grant| {
+            let value = read_secret(&grant.source, variable)
+                .with_context(|| format!("cannot read the secret {}", grant.name))?;
+            ensure!(
+                value.len() >= MIN_SECRET_LEN,
+                "the secret {} is under 8 bytes, too short to be kept out of the record",
+                grant.name
+            );
+            Ok(Secret { name: grant.name.clone(), placeholder: placeholder(&name, &grant.name), value })
+        });
+        let secrets = secrets.collect::<Result<_>>()?;
+        let descriptions = match (wit, &source) {
+            (Some(path), _) => Descriptions::read(&path)?,
+            (None, Source::Builtin(builtin)) if let Some(wit) = builtin.wit => Descriptions::parse(builtin.name, wit)?,
+            (None, _) => Descriptions::default(),
+        };
+        let code = match &source {
+            Source::Builtin(builtin) => Cow::Borrowed(builtin.code),
+            Source::File(path) => Cow::Owned(read_component(path)?),
+        };
+        let program = engine.load(&name, &code)?;
+        let code = keep(engine.home(), &program, code)?;
+        Ok(Self { name, program, reach: grants.clone(), grants, code, secrets, descriptions })
+    }
+
+    pub(crate) fn tools(&self) -> impl Iterator<Item = Tool> {
+        self.program.functions.callable.iter().map(|function| function.as_tool(&self.name, &self.descriptions))
+    }
+}
+
+fn keep(home: &Home, program: &Program, code: Cow<'static, [u8]>) -> Result<Cow<'static, [u8]>> {
+    if code.len() <= MAX_EMBEDDED {
+        return Ok(code);
+    }
+    home.keep_component(&program.digest, &code)?;
+    Ok(Cow::default())
+}
+
+fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
+    let (value, place) = match source {
+        // It may be the value itself, pasted in the wrong place.
+        SecretSource::Env(name) if name.contains(char::is_lowercase) => {
+            (variable(name).unwrap_or_default(), "the variable that `env` names".into())
+        }
+        SecretSource::Env(name) => (variable(name).unwrap_or_default(), format!("the variable {name}")),
+        SecretSource::File(path) => (crate::read_text(path.as_ref())?, format!("the file {path}")),
+    };
+    let value = value.trim();
+    ensure!(!value.is_empty(), "{place} is not set or is empty; put the value there");
+    ensure!(!value.contains(char::is_control), "{place} holds more than one line; it must hold the value alone");
+    Ok(value.into())
+}

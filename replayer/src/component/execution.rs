@@ -1,0 +1,241 @@
+//! One recorded run or tool call: its steps, the limits that it is run under again, and how it must end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use verbatim_format::{Answer, Call, Code, Component, Grants, Journal, Kind, Limits, Op, Status, Step};
+use verbatim_recorder::component::engine::{self, Program};
+use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
+
+use super::compare::{answer_differences, answer_line, as_asked, call_differences, call_line, name};
+use super::outward::Outward;
+use super::report::AtStep;
+use super::tape::Tape;
+use super::{Divergence, DivergenceKind, Options};
+
+/// A fork has this setting when the fuel of its inherited steps was counted by another engine.
+pub(crate) const PARENT_ENGINE: &str = "parent_engine";
+
+pub(crate) struct Execution {
+    pub journal: Arc<Journal>,
+    pub step: Step,
+    pub component: String,
+    pub grants: Grants,
+    pub is_same_engine: bool,
+    /// The latest recorded step that was matched.
+    pub reached: u64,
+    /// Whether the recorded code is run.
+    is_exact: bool,
+    /// The recorded stop that running out of fuel stands for.
+    fuel_stands_for: Option<Stop>,
+    /// The stops that would come from the user's limits, and not from the journal's.
+    lowered: Vec<Stop>,
+    alarm: Option<(Instant, Arc<AtomicBool>)>,
+    has_rung: Arc<AtomicBool>,
+}
+
+/// What a run or tool call itself did, in order.
+pub(crate) fn effects_of(journal: &Arc<Journal>, instance: u64) -> impl Iterator<Item = u64> + use<> {
+    let (children, journal) = (journal.children(Some(instance)).into_iter(), journal.clone());
+    children.filter(move |child| journal.outline(*child).is_some_and(|child| child.kind != Kind::Approval))
+}
+
+/// An effect that no instance can have made.
+pub(super) fn stray(journal: &Journal, step: u64, component: &str) -> anyhow::Error {
+    let call = journal.step(step).and_then(|step| journal.read_call(&step.intent.call));
+    call.map_or_else(Into::into, |call| {
+        let (recorded, replayed) = (call_line(&call), "no execution is recorded that could make it".into());
+        let (component, kind) = (component.into(), DivergenceKind::MissingCall);
+        Divergence { step, component, kind, recorded, replayed, differences: Vec::new(), reached: step }.into()
+    })
+}
+
+impl Execution {
+    pub fn new(journal: &Arc<Journal>, step: Step, component: &Component) -> Result<Self> {
+        let start = journal.start().context("the journal has no start")?;
+        let is_foreign = step.intent.inherited && start.settings.contains_key(PARENT_ENGINE);
+        Ok(Self {
+            journal: journal.clone(),
+            reached: step.intent.step,
+            step,
+            component: component.name.clone(),
+            grants: journal.read_grants(component)?.context("its component has no grants")?,
+            is_same_engine: start.engine == engine::identity() && !is_foreign,
+            is_exact: true,
+            fuel_stands_for: None,
+            lowered: Vec::new(),
+            alarm: None,
+            has_rung: Arc::default(),
+        })
+    }
+
+    pub fn effects(&self) -> impl Iterator<Item = u64> + use<> {
+        effects_of(&self.journal, self.step.intent.step)
+    }
+
+    pub(super) fn replay(mut self, program: &Program, is_replaced: bool, options: &Options) -> Result<()> {
+        self.is_exact = !is_replaced;
+        let call = self.journal.read_call(&self.step.intent.call)?;
+        let target = String::from_utf8_lossy(&call.target);
+        let label = target.strip_prefix(&self.component).and_then(|rest| rest.strip_prefix('.')).unwrap_or(&target);
+        let invocation = match call.op {
+            Op::Run => program.functions.harness_entry().map(|entry| Ok(entry.with_settings(&call.data))),
+            _ => program.functions.find(label).map(|function| function.with_json(&call.data)),
+        };
+        let invocation = match invocation {
+            Some(Ok(invocation)) => invocation,
+            Some(Err(mistake)) => return self.conclude(&Answer::error(Code::BadArguments, mistake), None),
+            None => {
+                return self
+                    .conclude(&Answer::error(Code::UnknownTool, "this build does not export the function"), None);
+            }
+        };
+        let limits = self.limits(&options.ceiling)?;
+        self.alarm = Some((Instant::now() + Duration::from_millis(options.ceiling.time), options.cancel.clone()));
+        let line: Box<dyn EffectHandler> =
+            if is_replaced { Box::new(Outward::new(self)?) } else { Box::new(Tape::new(self)) };
+        verbatim_recorder::execute(program, invocation, &limits, line).map(drop)
+    }
+
+    /// A stop that came by the clock is found again by the fuel that had been used.
+    fn limits(&mut self, ceiling: &Limits) -> Result<Limits> {
+        let mut limits = self.grants.limits;
+        let last = self.effects().last().map(|last| self.journal.step(last)).transpose()?;
+        let last_stops = last.is_some_and(|last| {
+            last.answer().is_some_and(|answer| Stop::of_caller(&last.intent.call.op, answer).is_some())
+        });
+        let (stop, fuel) = self.step.answer().map(|answer| (Stop::of(answer), answer.fuel.unwrap_or_default())).unzip();
+        if let (Some(stop @ (Stop::Time | Stop::Interrupted | Stop::Journal)), Some(fuel)) = (stop.flatten(), fuel)
+            && !(self.is_exact && last_stops)
+        {
+            let is_comparable = self.is_exact && self.is_same_engine;
+            limits.fuel = if is_comparable { fuel } else { fuel.saturating_mul(2).saturating_add(100_000_000) };
+            self.fuel_stands_for = Some(stop);
+        }
+        let bounded = [
+            (Stop::Memory, &mut limits.memory, ceiling.memory),
+            (Stop::Fuel, &mut limits.fuel, ceiling.fuel),
+            (Stop::Handles, &mut limits.handles, ceiling.handles),
+            (Stop::Body, &mut limits.body, ceiling.body),
+        ];
+        for (stop, limit, most) in bounded.into_iter().filter(|(_, limit, most)| **limit > *most) {
+            *limit = most;
+            self.lowered.push(stop);
+        }
+        Ok(limits)
+    }
+
+    /// `is_used_up` says whether the record has no more for the instance.
+    pub(super) fn alarm(&self, is_used_up: Arc<AtomicBool>) -> StopCheck {
+        let (alarm, has_rung, has_no_end) = (self.alarm.clone(), self.has_rung.clone(), self.step.outcome.is_none());
+        Box::new(move || {
+            let (deadline, cancel) = alarm.as_ref()?;
+            let is_over = cancel.load(Ordering::Relaxed) || has_no_end && is_used_up.load(Ordering::Relaxed);
+            let stop = if is_over { Stop::Interrupted } else { (Instant::now() >= *deadline).then_some(Stop::Time)? };
+            has_rung.store(true, Ordering::Relaxed);
+            Some(stop)
+        })
+    }
+
+    fn diverged(&self, step: u64, kind: DivergenceKind, recorded: String, replayed: String) -> Divergence {
+        let (component, reached) = (self.component.clone(), self.reached.max(step));
+        Divergence { step, component, kind, recorded, replayed, differences: Vec::new(), reached }
+    }
+
+    pub fn recorded_call(&self, step: &Step) -> Result<Call> {
+        Ok(as_asked(self.journal.read_call(&step.intent.call).context(AtStep(step.intent.step))?))
+    }
+
+    pub fn compare(&mut self, step: u64, recorded: &Call, replayed: &Call) -> Result<()> {
+        if recorded == replayed {
+            self.reached = self.reached.max(step);
+            return Ok(());
+        }
+        let [was, is] = [recorded, replayed].map(call_line);
+        if name(recorded) != name(replayed) {
+            return Err(self.diverged(step, DivergenceKind::OtherCall, was, is).into());
+        }
+        let differences = call_differences(recorded, replayed);
+        Err(Divergence { differences, ..self.diverged(step, DivergenceKind::OtherArguments, was, is) }.into())
+    }
+
+    /// What the component was told.
+    pub fn answer(&self, step: &Step) -> Result<Answer> {
+        let op = &step.intent.call.op;
+        match step.answer() {
+            answer
+                if matches!(op, Op::Http { .. })
+                    && answer.is_none_or(|answer| Stop::of_caller(op, answer).is_none()) =>
+            {
+                Ok(Answer::default())
+            }
+            Some(answer) => self.journal.read_answer(answer).context(AtStep(step.intent.step)),
+            None => bail!("step {} has no outcome", step.intent.step),
+        }
+    }
+
+    /// A call that the journal has no answer for.
+    pub fn extra(&self, call: &Call) -> anyhow::Error {
+        if self.step.outcome.is_none() {
+            return anyhow!("the record of it stops before its end");
+        }
+        if self.is_exact && !self.is_same_engine && self.fuel_stands_for.is_some() {
+            return anyhow!("{UNKNOWN_STOP}");
+        }
+        let recorded = if self.is_exact { "no further call" } else { "nothing that answers this" };
+        self.diverged(self.step.intent.step, DivergenceKind::ExtraCall, recorded.into(), call_line(call)).into()
+    }
+
+    /// The instance ended with `answer` before it made a recorded call.
+    pub fn missing(&self, step: u64, answer: &Answer) -> anyhow::Error {
+        let call = self.journal.step(step).map_err(Into::into).and_then(|step| self.recorded_call(&step));
+        let diverged = |call| self.diverged(step, DivergenceKind::MissingCall, call_line(&call), answer_line(answer));
+        call.map_or_else(|error| error, |call| diverged(call).into())
+    }
+
+    /// `unmade` is the first recorded call that had to be made, and was not.
+    pub(super) fn conclude(&self, replayed: &Answer, unmade: Option<u64>) -> Result<()> {
+        let (stop, has_rung) = (Stop::of(replayed), self.has_rung.load(Ordering::Relaxed));
+        if let Some(stop) = stop.filter(|stop| self.lowered.contains(stop) || has_rung && *stop == Stop::Time) {
+            bail!("it needs more than this replay allows; `--limit {}=…` raises that", stop.into_str());
+        }
+        if has_rung && self.step.outcome.is_some() {
+            bail!("the replay was cancelled");
+        }
+        if let Some(step) = unmade.filter(|_| !has_rung) {
+            return Err(self.missing(step, replayed));
+        }
+        let recorded =
+            self.journal.read_answer(self.step.answer().context("the record of it stops before its end")?)?;
+        match self.fuel_stands_for {
+            Some(_) if stop == Some(Stop::Fuel) => return Ok(()),
+            Some(_) if self.is_exact && !self.is_same_engine => bail!("{UNKNOWN_STOP}"),
+            _ => {}
+        }
+        self.compare_endings(&recorded, replayed)
+    }
+
+    fn compare_endings(&self, recorded: &Answer, replayed: &Answer) -> Result<()> {
+        // Of the host's words only the kind of a trap counts, and only as one engine words it.
+        let essence = |answer: &Answer| {
+            let is_worded_alike = answer.has_code(Code::Trap) && self.is_same_engine;
+            let first_line = answer.message.split(|byte| *byte == b'\n').next().filter(|_| is_worded_alike);
+            Answer { message: first_line.unwrap_or_default().into(), fuel: None, ..answer.clone() }
+        };
+        let (step, was, is) = (self.step.intent.step, essence(recorded), essence(replayed));
+        if was != is {
+            let found = self.diverged(step, DivergenceKind::OtherResult, answer_line(recorded), answer_line(replayed));
+            return Err(Divergence { differences: answer_differences(&was, &is), ..found }.into());
+        }
+        let has_returned = recorded.status == Status::Ok || recorded.has_code(Code::Failed);
+        if self.is_exact && self.is_same_engine && has_returned && recorded.fuel != replayed.fuel {
+            let [was, is] = [recorded, replayed].map(|answer| format!("{} fuel", answer.fuel.unwrap_or_default()));
+            return Err(self.diverged(step, DivergenceKind::OtherFuel, was, is).into());
+        }
+        Ok(())
+    }
+}
+
+const UNKNOWN_STOP: &str = "it was stopped by the clock under another engine, at a point that this one cannot find";

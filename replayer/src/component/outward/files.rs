@@ -1,0 +1,145 @@
+//! What the record shows of files and stores, kept apart by what had been changed at the time.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use anyhow::Result;
+use verbatim_format::{Answer, Body, Call, FileAction, Journal, Op, Step};
+use verbatim_inspect::compare::without_handles;
+
+/// No read is longer.
+const MAX_READ: u64 = 1 << 20;
+
+/// Counts changes. The recorded build and the new one see the same wherever their counts agree.
+#[derive(Default)]
+pub(super) struct Moment {
+    /// Events after which anything may be different.
+    era: u64,
+    file_changes: u64,
+    store_changes: u64,
+    /// Changes to each file, with every byte written as one.
+    versions: HashMap<u64, u64>,
+    files_by_handle: HashMap<u32, u64>,
+    files_by_path: HashMap<Vec<u8>, u64>,
+}
+
+impl Moment {
+    pub fn file(&self, handle: u32) -> u64 {
+        self.files_by_handle.get(&handle).copied().unwrap_or_default()
+    }
+
+    pub fn follow<B>(&mut self, call: &Call, data_size: u64, answer: Option<&Answer<B>>) {
+        match &call.op {
+            Op::File { action: FileAction::Open { opened, mode }, .. } => {
+                let file = answer.and_then(Answer::opened_identity).unwrap_or_default();
+                self.files_by_handle.insert(*opened, file);
+                self.files_by_path.insert(call.target.clone(), file);
+                if mode.changes() {
+                    self.file_changes += 1;
+                    *self.versions.entry(file).or_default() += 1;
+                }
+            }
+            Op::File { handle, action: FileAction::Write { .. } } => {
+                *self.versions.entry(self.file(*handle)).or_default() += data_size
+            }
+            Op::File { handle, action: FileAction::Close } => drop(self.files_by_handle.remove(handle)),
+            Op::Store(action) if action.changes() => self.store_changes += 1,
+            // Whoever gets a request may change files too, at any time before they answer.
+            Op::Response { .. } if answer.and_then(Answer::http_status).is_some() => self.era += 1,
+            op if super::is_deed(op) => self.era += 1,
+            _ => {}
+        }
+    }
+
+    fn version(&self, file: u64) -> u64 {
+        self.versions.get(&file).copied().unwrap_or_default()
+    }
+
+    fn content(&self, handle: u32) -> Content {
+        (self.era, self.file(handle), self.version(self.file(handle)))
+    }
+
+    fn question(&self, call: &Call) -> Question {
+        let changes = match call.op {
+            Op::Store(_) => [self.store_changes, 0],
+            _ => [self.file_changes, self.files_by_path.get(&call.target).map_or(0, |file| self.version(*file))],
+        };
+        (self.era, changes, format!("{:?}", without_handles(&call.op)), call.target.clone(), call.detail.clone())
+    }
+}
+
+/// Era, file and version.
+type Content = (u64, u64, u64);
+type Question = (u64, [u64; 2], String, Vec<u8>, Vec<u8>);
+
+#[derive(Clone)]
+struct Stretch {
+    answer: Answer<Body>,
+    size: u64,
+}
+
+/// What was answered more than once is given out in order, and then the last again.
+#[derive(Default)]
+pub(super) struct Knowledge {
+    answers: HashMap<Question, VecDeque<Answer<Body>>>,
+    contents: HashMap<Content, BTreeMap<u64, VecDeque<Stretch>>>,
+}
+
+fn next<T: Clone>(queue: &mut VecDeque<T>) -> Option<T> {
+    if queue.len() > 1 { queue.pop_front() } else { queue.front().cloned() }
+}
+
+impl Knowledge {
+    pub fn learn(&mut self, moment: &Moment, call: &Call, step: &Step, journal: &Journal) {
+        let Some(answer) = step.answer().cloned() else { return };
+        match call.op {
+            Op::File { action: FileAction::Close, .. } => {}
+            Op::File { handle, action: FileAction::Read { offset, .. } } => {
+                let stretch = Stretch { size: journal.size(answer.data), answer };
+                self.contents.entry(moment.content(handle)).or_default().entry(offset).or_default().push_back(stretch);
+            }
+            _ => self.answers.entry(moment.question(call)).or_default().push_back(answer),
+        }
+    }
+
+    pub fn answer(&mut self, moment: &Moment, call: &Call, journal: &Journal) -> Result<Option<Answer>> {
+        if let Op::File { handle, action: FileAction::Read { offset, length } } = call.op {
+            let Some(stretches) = self.contents.get_mut(&moment.content(handle)) else { return Ok(None) };
+            return read(stretches, offset, length, journal);
+        }
+        let answer = self.answers.get_mut(&moment.question(call)).and_then(next);
+        Ok(answer.map(|answer| journal.read_answer(&answer)).transpose()?)
+    }
+}
+
+/// The host never cuts a read short, so one that the journal can fill only in part has no answer.
+fn read(
+    stretches: &mut BTreeMap<u64, VecDeque<Stretch>>,
+    offset: u64,
+    length: u64,
+    journal: &Journal,
+) -> Result<Option<Answer>> {
+    let mut bytes = Vec::new();
+    while (bytes.len() as u64) < length {
+        let position = offset.saturating_add(bytes.len() as u64);
+        let tells_of_position = |(start, queue): &(&u64, &mut VecDeque<Stretch>)| {
+            let (Stretch { answer, size }, within) = (&queue[0], position - **start);
+            within < *size || answer.is_end() && (*size > 0 || within == 0) || !answer.is_ok() && within == 0
+        };
+        let mut nearby = stretches.range_mut(position.saturating_sub(MAX_READ)..=position).rev();
+        let Some((start, queue)) = nearby.find(tells_of_position) else { return Ok(None) };
+        let (Stretch { answer, size }, within) = (queue[0].clone(), position - start);
+        let taken = size.saturating_sub(within).min(length - bytes.len() as u64);
+        let is_used_up = within + taken >= size;
+        if is_used_up && (taken > 0 || within == 0) {
+            next(queue);
+        }
+        if !answer.is_ok() {
+            return Ok(Some(journal.read_answer(&answer)?));
+        }
+        bytes.extend(journal.read_part(answer.data, within, taken)?);
+        if is_used_up && answer.is_end() {
+            return Ok(Some(Answer::bytes(bytes, true)));
+        }
+    }
+    Ok(Some(Answer::ok(bytes)))
+}

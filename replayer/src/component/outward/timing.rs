@@ -1,0 +1,260 @@
+//! Clocks, waits and responses for a changed build, which may look more or less often than the recorded one did.
+
+use std::collections::{HashMap, VecDeque};
+
+use anyhow::Result;
+use verbatim_format::{Answer, Body, Intent, Journal, Op, Step, Wait};
+
+use crate::component::Execution;
+
+const MILLISECOND: u64 = 1_000_000;
+/// A clock that is read this often with no news from the record begins to move, so that busy waits end.
+const PATIENCE: u64 = 1000;
+
+#[derive(Default)]
+struct Clock {
+    /// Steps and their readings.
+    readings: VecDeque<(u64, u64)>,
+    now: Option<u64>,
+    /// What it reads before the record does.
+    start: u64,
+    repeats: u64,
+}
+
+impl Clock {
+    fn advance(&mut self, to: u64) {
+        (self.now, self.repeats) = (self.now.max(Some(to)), 0);
+    }
+
+    /// The next reading from before step `horizon`, or the last again.
+    fn read(&mut self, horizon: u64) -> u64 {
+        match self.readings.pop_front_if(|(step, _)| *step < horizon) {
+            Some((_, reading)) => self.advance(reading),
+            None => self.repeats += 1,
+        }
+        let now = self.now.get_or_insert(self.start);
+        if self.repeats > PATIENCE {
+            *now = now.saturating_add(MILLISECOND);
+        }
+        *now
+    }
+}
+
+struct Race {
+    step: u64,
+    waits: Vec<Wait>,
+    answer: Answer<Body>,
+    /// On the monotonic clock.
+    ended: u64,
+}
+
+impl Race {
+    fn is_won_by_a_timer(&self) -> bool {
+        self.answer
+            .ready_positions()
+            .iter()
+            .any(|position| matches!(self.waits.get(*position as usize), Some(Wait::Until(_))))
+    }
+
+    /// Whether these waits would have had the same outcome, with their requests sent `lag` later after `added` sleep.
+    fn decides(&self, waits: &[Wait], lag: u64, added: u64) -> bool {
+        let has_requests = waits.iter().any(|wait| !matches!(wait, Wait::Until(_)));
+        let agrees = |(position, pair): (u64, (&Wait, &Wait))| match pair {
+            (Wait::Until(then), Wait::Until(now)) if self.answer.ready_positions().contains(&position) => {
+                *now <= then.saturating_add(MILLISECOND) || !has_requests && waits.len() == 1
+            }
+            (Wait::Until(then), Wait::Until(now)) => {
+                *now >= self.ended.saturating_add(lag)
+                    || now.saturating_add(MILLISECOND) >= then.saturating_add(lag.min(added))
+            }
+            (then, now) => then == now,
+        };
+        self.waits.len() == waits.len() && (0..).zip(self.waits.iter().zip(waits)).all(agrees)
+    }
+}
+
+/// A response's head, some of its bytes, or its end.
+struct Arrival {
+    step: u64,
+    /// It was there by then, on the monotonic clock.
+    seen: u64,
+    is_head: bool,
+    answer: Answer<Body>,
+    size: u64,
+    taken: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Timing {
+    /// Microseconds into the session.
+    began: u64,
+    wall: Clock,
+    monotonic: Clock,
+    races: VecDeque<Race>,
+    arrivals: HashMap<u32, VecDeque<Arrival>>,
+    /// The component has been told that what arrived up to this step is ready.
+    promised: u64,
+    /// How much later than the recorded build this one sent each request that has more to come.
+    lags: HashMap<u32, u64>,
+    /// What it has slept beyond the record.
+    added: u64,
+}
+
+impl Timing {
+    pub fn new(execution: &Execution) -> Self {
+        let (began, session) = (execution.step.intent.at, execution.journal.start().map_or(0, |start| start.time));
+        let wall = Clock { start: began.saturating_add_signed(session).saturating_mul(1000), ..Clock::default() };
+        Self { began, wall, ..Self::default() }
+    }
+
+    pub fn learn(&mut self, recorded: &Step, journal: &Journal) {
+        let Some(outcome) = &recorded.outcome else { return };
+        let (step, answer) = (recorded.intent.step, outcome.answer.clone());
+        let (ended, size) = (outcome.at.saturating_sub(self.began).saturating_mul(1000), journal.size(answer.data));
+        // An inherited step has the time at which it was copied, which says nothing of how long it took.
+        let ended = if recorded.intent.inherited { u64::MAX } else { ended };
+        let is_news = size > 0 || !answer.numbers.is_empty() || !answer.is_ok();
+        match &recorded.intent.call.op {
+            Op::Clock { wall } => {
+                let clock = if *wall { &mut self.wall } else { &mut self.monotonic };
+                clock.readings.extend(answer.clock_reading().map(|reading| (step, reading)));
+            }
+            Op::Poll { waits, .. } => self.races.push_back(Race { step, waits: waits.clone(), answer, ended }),
+            op @ (Op::Response { request } | Op::Receive { request, .. }) if is_news => {
+                let arrival =
+                    Arrival { step, seen: ended, is_head: matches!(op, Op::Response { .. }), answer, size, taken: 0 };
+                self.arrivals.entry(*request).or_default().push_back(arrival);
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes how much later than `recorded` the request is sent.
+    pub fn send(&mut self, request: u32, recorded: &Intent) {
+        let then = recorded.at.saturating_sub(self.began).saturating_mul(1000);
+        let by_clock = self.monotonic.now.unwrap_or_default().saturating_sub(then);
+        self.lags.insert(request, if recorded.inherited { self.added } else { by_clock });
+    }
+
+    fn lag(&self, wait: &Wait) -> u64 {
+        let (Wait::Response(request) | Wait::Receive(request)) = wait else { return 0 };
+        self.lags.get(request).copied().unwrap_or_default()
+    }
+
+    pub fn added_milliseconds(&self) -> u64 {
+        self.added / MILLISECOND
+    }
+
+    /// Time has reached this step.
+    pub fn pass(&mut self, step: u64) {
+        for clock in [&mut self.wall, &mut self.monotonic] {
+            while let Some((_, reading)) = clock.readings.pop_front_if(|(own, _)| *own < step) {
+                clock.advance(reading);
+            }
+        }
+        while self.races.pop_front_if(|race| race.step <= step).is_some() {}
+    }
+
+    /// The first step that cannot have happened yet: a deed that is not done, or a timer that was not waited for.
+    fn horizon(&self, next_deed: u64) -> u64 {
+        let mut races = self.races.iter().take_while(|race| race.step < next_deed);
+        races.find(|race| race.is_won_by_a_timer()).map_or(next_deed, |race| race.step)
+    }
+
+    fn next_arrival(&self, wait: &Wait) -> Option<&Arrival> {
+        let (Wait::Response(request) | Wait::Receive(request)) = wait else { return None };
+        self.arrivals.get(request)?.front()
+    }
+
+    pub fn answer(&mut self, op: &Op, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
+        let horizon = self.horizon(next_deed);
+        Ok(match *op {
+            Op::Clock { wall } => {
+                // A reading from after a response would start a timer too late.
+                let awaited = self.lags.keys().filter_map(|request| Some(self.arrivals.get(request)?.front()?.step));
+                let present = awaited.filter(|step| *step > self.promised).fold(horizon, u64::min);
+                let clock = if wall { &mut self.wall } else { &mut self.monotonic };
+                Some(Answer::clock(clock.read(present)))
+            }
+            Op::Poll { ref waits, block } => self.poll(waits, block, next_deed, journal)?,
+            Op::Response { request } => Some(self.take(request, 0, horizon, journal)?.unwrap_or_default()),
+            Op::Receive { request, length, block: true } => self.take(request, length, u64::MAX, journal)?,
+            Op::Receive { request, length, block: false } => {
+                Some(self.take(request, length, horizon, journal)?.unwrap_or_default())
+            }
+            _ => None,
+        })
+    }
+
+    fn take(&mut self, request: u32, length: u64, horizon: u64, journal: &Journal) -> Result<Option<Answer>> {
+        let Some(arrivals) = self.arrivals.get_mut(&request) else { return Ok(None) };
+        let is_there = |arrival: &&mut Arrival| arrival.step < horizon || arrival.step <= self.promised;
+        let Some(arrival) = arrivals.front_mut().filter(is_there) else { return Ok(None) };
+        let answer = if arrival.is_head || !arrival.answer.is_ok() {
+            journal.read_answer(&arrival.answer)?
+        } else {
+            let bytes = journal.read_part(arrival.answer.data, arrival.taken, length)?;
+            arrival.taken += bytes.len() as u64;
+            Answer::bytes(bytes, arrival.taken >= arrival.size && arrival.answer.is_end())
+        };
+        let step = arrival.step;
+        self.promised = self.promised.max(step);
+        arrivals.pop_front_if(|arrival| arrival.taken >= arrival.size);
+        if arrivals.is_empty() {
+            self.lags.remove(&request);
+        }
+        while self.races.pop_front_if(|race| race.step < step).is_some() {}
+        Ok(Some(answer))
+    }
+
+    fn poll(&mut self, waits: &[Wait], block: bool, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
+        let first_arrival =
+            waits.iter().filter_map(|wait| Some(self.next_arrival(wait)?.step)).min().unwrap_or(u64::MAX);
+        let lag = waits.iter().map(|wait| self.lag(wait)).max().unwrap_or_default();
+        let is_due = |race: &mut Race| race.step < next_deed.min(first_arrival) && race.decides(waits, lag, self.added);
+        let mut recorded_waits = Vec::new();
+        let answer = match self.races.pop_front_if(is_due) {
+            Some(race) if block && race.answer.is_ok() && race.answer.ready_positions().is_empty() => {
+                self.decide(waits, block)
+            }
+            Some(race) => {
+                self.pass(race.step);
+                recorded_waits = race.waits;
+                Some(journal.read_answer(&race.answer)?)
+            }
+            None => self.decide(waits, block),
+        };
+        let ready = answer.iter().flat_map(Answer::ready_positions).map(|position| *position as usize);
+        for (wait, recorded) in ready.filter_map(|position| Some((waits.get(position)?, recorded_waits.get(position))))
+        {
+            match wait {
+                Wait::Until(when) => {
+                    let then = if let Some(Wait::Until(then)) = recorded { *then } else { 0 };
+                    let since = self.monotonic.now.unwrap_or_default().max(then);
+                    self.added = self.added.saturating_add(when.saturating_sub(since));
+                    self.monotonic.advance(*when);
+                }
+                request => {
+                    self.promised = self.promised.max(self.next_arrival(request).map_or(0, |arrival| arrival.step))
+                }
+            }
+        }
+        Ok(answer)
+    }
+
+    /// A wait that the recorded build did not make. None if the journal does not say how it would have ended.
+    fn decide(&mut self, waits: &[Wait], block: bool) -> Option<Answer> {
+        let now = self.monotonic.read(0);
+        let timers = waits.iter().filter_map(|wait| if let Wait::Until(when) = wait { Some(*when) } else { None });
+        let (first_timer, has_requests) = (timers.clone().min().unwrap_or(u64::MAX), timers.count() < waits.len());
+        let until = if block && !has_requests && first_timer < u64::MAX { now.max(first_timer) } else { now };
+        let is_ready = |wait: &Wait| match wait {
+            Wait::Until(when) => *when <= until,
+            request => self.next_arrival(request).is_some_and(|arrival| {
+                arrival.step <= self.promised || arrival.seen.saturating_add(self.lag(request)) <= first_timer
+            }),
+        };
+        let ready: Vec<_> = (0..).zip(waits).filter(|(_, wait)| is_ready(wait)).map(|(position, _)| position).collect();
+        (!block || !ready.is_empty()).then(|| Answer::ready(ready))
+    }
+}

@@ -1,0 +1,169 @@
+//! What a replay found.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::Serialize;
+use verbatim_format::text::{count, inert_line};
+use verbatim_format::{Origin, ReadError, SessionId};
+use verbatim_inspect::json_diff::Difference;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Verdict {
+    Matched,
+    Incomplete,
+    Diverged,
+    Broken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Comparison {
+    /// Every effect, in order.
+    Exact,
+    /// For a replacement: model and tool calls, requests, writes and results.
+    Outward,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum DivergenceKind {
+    #[strum(serialize = "other call")]
+    OtherCall,
+    #[strum(serialize = "other arguments")]
+    OtherArguments,
+    #[strum(serialize = "extra call")]
+    ExtraCall,
+    #[strum(serialize = "missing call")]
+    MissingCall,
+    #[strum(serialize = "other result")]
+    OtherResult,
+    #[strum(serialize = "other fuel")]
+    OtherFuel,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Divergence {
+    /// The recorded step that differs; the run or tool call itself for an extra call, a result or fuel.
+    pub step: u64,
+    pub component: String,
+    pub kind: DivergenceKind,
+    /// Each side in one line.
+    pub recorded: String,
+    pub replayed: String,
+    pub differences: Vec<Difference>,
+    /// The last step that had happened by then, which tells the first of several divergences.
+    #[serde(skip)]
+    pub(super) reached: u64,
+}
+
+impl std::error::Error for Divergence {}
+
+impl fmt::Display for Divergence {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "step {}, {}: {}", self.step, inert_line(&self.component), self.kind.into_str())?;
+        write!(formatter, "\n  recorded: {}\n  replayed: {}", inert_line(&self.recorded), inert_line(&self.replayed))?;
+        self.differences
+            .iter()
+            .try_for_each(|difference| write!(formatter, "\n  {}", difference.to_string().replace('\n', "\n  ")))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    pub session: Option<SessionId>,
+    pub origin: Option<Origin>,
+    pub trusted: bool,
+    pub comparison: Comparison,
+    /// Fuel is compared only for the recorded code under the recording's engine.
+    pub fuel_compared: bool,
+    /// Runs and tool calls.
+    pub executed: u64,
+    /// Why it is incomplete or broken.
+    pub reason: Option<String>,
+    pub divergence: Option<Divergence>,
+}
+
+/// Says of an error which step was being read.
+#[derive(Debug)]
+pub(super) struct AtStep(pub u64);
+
+impl fmt::Display for AtStep {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "at step {}", self.0)
+    }
+}
+
+impl Report {
+    pub(super) fn new(checked: &verbatim_format::Report) -> Self {
+        Self {
+            verdict: Verdict::Matched,
+            session: checked.session,
+            origin: checked.origin,
+            trusted: checked.trusted,
+            comparison: Comparison::Exact,
+            fuel_compared: true,
+            executed: 0,
+            reason: None,
+            divergence: None,
+        }
+    }
+
+    pub(super) fn doubt(&mut self, reason: impl Into<String>) {
+        if self.verdict == Verdict::Matched {
+            (self.verdict, self.reason) = (Verdict::Incomplete, Some(reason.into()));
+        }
+    }
+
+    pub(super) fn break_down(&mut self, reason: &str) {
+        (self.verdict, self.reason, self.divergence) = (Verdict::Broken, Some(reason.into()), None);
+    }
+
+    pub(super) fn is_decided_before(&self, step: u64) -> bool {
+        self.verdict == Verdict::Broken || self.divergence.as_ref().is_some_and(|first| first.reached < step)
+    }
+
+    /// Whatever kept a step from matching. What is not a divergence leaves the question open.
+    pub(super) fn take(&mut self, step: u64, error: anyhow::Error) {
+        match error.downcast::<Divergence>() {
+            Ok(found) if self.divergence.as_ref().is_some_and(|first| first.reached < found.reached) => {}
+            Ok(found) => (self.verdict, self.reason, self.divergence) = (Verdict::Diverged, None, Some(found)),
+            Err(error) => match error.downcast_ref() {
+                Some(changed @ ReadError::Changed) => self.break_down(&changed.to_string()),
+                Some(ReadError::Erased) => {
+                    let step = error.downcast_ref().map_or(step, |AtStep(step)| *step);
+                    self.doubt(format!("some of step {step} was erased, and the replay cannot go past it"));
+                }
+                _ => self.doubt(format!("step {step} cannot be replayed to its end: {error:#}")),
+            },
+        }
+    }
+
+    /// For people. Recorded text in it is inert.
+    pub fn describe(&self, journal: &Path) -> String {
+        let name = journal.to_string_lossy();
+        let mut lines = vec![format!("{}  {}", self.verdict.into_str(), inert_line(&name))];
+        lines.extend(self.reason.as_deref().map(|reason| inert_line(reason).into_owned()));
+        if let Some(divergence) = &self.divergence {
+            lines.extend(divergence.to_string().lines().map(String::from));
+            let quoted = shlex::try_quote(&name).unwrap_or_default();
+            lines.push(format!("see it with: verbatim view {} --step {}", inert_line(&quoted), divergence.step));
+        }
+        if self.executed > 0 {
+            let how = match self.comparison {
+                Comparison::Exact if self.fuel_compared => "compared exactly, with fuel",
+                Comparison::Exact => "compared exactly, but not by fuel: another engine recorded it",
+                Comparison::Outward => "replacements compared outwardly, all else exactly",
+            };
+            lines.push(format!("{} executed again; {how}", count(self.executed, "instance")));
+        }
+        if !self.trusted && self.verdict != Verdict::Broken {
+            lines.push("the journal's signer is not trusted".into());
+        }
+        lines.join("\n  ")
+    }
+}
