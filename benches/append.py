@@ -15,7 +15,7 @@ SINK = "agent-governance-toolkit's FileAuditSink"
 
 def write_bodies(bench: Bench) -> bytes:
     """Cuts of this project's prose and code, which compress as an agent's files do."""
-    paths = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("format/src/**/*.rs")])
+    paths = sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("format/src/**/*.rs")])
     text = "".join(path.read_text() for path in paths).encode("ascii", "ignore")
     bodies = b"".join(text[start : start + BODY] for start in random.Random(0).sample(range(len(text) - BODY), 2000))
     (bench.folder / "bodies").write_bytes(bodies)

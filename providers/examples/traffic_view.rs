@@ -8,8 +8,6 @@ use serde::Deserialize;
 use serde_json::json;
 use verbatim_providers::{Ending, Message, ReplyReader, Request, Role, api_of_path, encode_request, read_request};
 
-
-
 #[derive(Deserialize)]
 struct Exchange {
     path: String,

@@ -54,7 +54,7 @@ fn json_has_one_object_a_step_with_the_documented_fields() {
     assert_eq!((&model["sub"][0]["target"], &model["sub"][0]["outcome"]), (&json!("ls"), &json!("unknown")));
     assert_eq!((&steps[3]["bodies"]["request"], &steps[3]["request_bytes"]), (&json!({"base64": "//4="}), &json!(2)));
 
-    let manual = include_str!("../../docs/viewing.md");
+    let manual = include_str!("../../docs/reference/json.md");
     for object in [model, &model["sub"][0], &model["usage"], &model["facts"], &model["bodies"]] {
         for field in object.as_object().unwrap().keys() {
             assert!(manual.contains(&format!("`{field}`")), "{field} is not documented");

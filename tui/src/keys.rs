@@ -1,4 +1,4 @@
-//! The one table of keys. Dispatch, the hints, the help screen and `docs/viewing.md` all come from it.
+//! The one table of keys. Dispatch, the hints, the help screen and `docs/reference/viewer-keys.md` all come from it.
 
 use std::fmt;
 
@@ -204,7 +204,11 @@ mod tests {
                 table += &format!("|{group}| {} | {} |\n", keys.join(" "), binding.help);
             }
         }
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/viewing.md")).unwrap();
-        assert!(manual.contains(&format!("{table}\n")), "docs/viewing.md should have this table:\n{table}");
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/viewer-keys.md")).unwrap();
+        assert!(
+            manual.contains(&format!("{table}\n")),
+            "docs/reference/viewer-keys.md should have this table:\n{table}"
+        );
     }
 }

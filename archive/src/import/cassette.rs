@@ -18,12 +18,6 @@ use verbatim_providers::{Ending, api_of_path, decode_content, parse_json, read_r
 
 use super::{Counts, yaml};
 
-
-
-
-
-
-
 const MAX_BYTES: usize = 1 << 30;
 
 pub struct Cassette {

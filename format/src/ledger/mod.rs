@@ -1,4 +1,4 @@
-//! The home's list of every opening and seal, as a transparency log. `docs/trust.md` specifies the files.
+//! The home's list of every opening and seal, as a transparency log. `docs/reference/ledger-format.md` specifies the files.
 //!
 //! Recording only appends a line. The tree is worked out when someone asks for a checkpoint or a proof.
 

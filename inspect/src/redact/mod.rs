@@ -1,4 +1,4 @@
-//! Copies to hand over: with text erased, or with every component inside. `docs/redaction.md` says what is found.
+//! Copies to hand over: with text erased, or with every component inside. `docs/reference/redaction.md` says what is found.
 
 mod decoded;
 mod deltas;

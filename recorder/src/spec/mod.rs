@@ -1,4 +1,4 @@
-//! The spec: which components a workload has, and what each is granted. `docs/spec.md` describes the file.
+//! The spec: which components a workload has, and what each is granted. `docs/reference/spec.md` describes the file.
 
 mod document;
 mod values;

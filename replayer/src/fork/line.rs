@@ -15,9 +15,6 @@ use super::inherit::Heir;
 use super::muster::{CalledOff, Straggler};
 use crate::component::Execution;
 
-
-
-
 /// Each that is unfinished holds a thread while it waits for the others.
 const TOO_MANY: &str = "more tool calls were under way at once than can be followed; fork before them";
 

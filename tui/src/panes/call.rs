@@ -11,8 +11,6 @@ use crate::state::checks::{Checks, Opened};
 use crate::state::labels::outcome_tone;
 use crate::styled::{Line, Tone};
 
-
-
 pub fn call(opened: &Opened, view: &mut View, number: u64, is_raw: bool) -> Result<Document, ReadError> {
     let checks = opened.checks();
     let step = opened.journal.step(number)?;

@@ -53,7 +53,7 @@ fn an_adapter_can_reach_nothing_but_its_line() {
         "wasmtime_wasi",
         "crate::component::live",
     ];
-    let folders = ["src/sandbox", "src/sandbox/http"].map(|name| folder(name).read_dir().unwrap());
+    let folders = ["src/component/sandbox", "src/component/sandbox/http"].map(|name| folder(name).read_dir().unwrap());
     let paths = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let sources: Vec<_> =
         paths.filter(|path| path.extension().is_some_and(|end| end == "rs") && !path.ends_with("tests.rs")).collect();

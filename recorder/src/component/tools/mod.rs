@@ -1,4 +1,4 @@
-//! A component's exported functions as tools that take and give JSON. `docs/components.md` has the mapping.
+//! A component's exported functions as tools that take and give JSON. `docs/reference/components.md` has the mapping.
 
 mod descriptions;
 mod from_json;

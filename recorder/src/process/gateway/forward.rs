@@ -14,9 +14,6 @@ use verbatim_providers::{Api, Ending, ReplyReader, api_of_path};
 use super::decoder::Decoder;
 use super::{ModelCall, Responder, Upstreams};
 
-
-
-
 /// What a reader of the journal will take as one stream.
 const MAX_RESPONSE: usize = 1 << 30;
 

@@ -14,8 +14,6 @@ use verbatim_egress::credentials::{CREDENTIAL, names_a_secret};
 use verbatim_format::http::Head;
 use verbatim_providers::{Provider, api_of_path, decode_content, error_body};
 
-
-
 pub use self::forward::Forwarder;
 pub use self::provider::{ProviderSettings, Upstreams};
 pub use self::server::Gateway;
