@@ -1,4 +1,4 @@
-//! The person at a session. Answers go to stdout, and what happens on the way to stderr.
+//! Connects a session to its user. The agent's answers go to stdout, and its progress goes to stderr.
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
@@ -11,18 +11,20 @@ use verbatim_recorder::component::session::{Event, User};
 
 use crate::output;
 
-const GIST: usize = 140;
+/// The most characters of a call or a cause that a progress line shows.
+const SUMMARY_LENGTH: usize = 140;
 
+/// The user of a session, at the command line.
 pub struct Console {
     messages: Mutex<VecDeque<String>>,
     /// Whether to ask for more once the messages are used up.
     is_conversation: bool,
-    stream: Mutex<Stream>,
+    stream: Mutex<StreamedReply>,
 }
 
-/// The reply that was last shown as it came.
+/// The model's latest reply, which is shown piece by piece as it arrives.
 #[derive(Default)]
-struct Stream {
+struct StreamedReply {
     text: String,
     is_line_open: bool,
     is_reasoning: bool,
@@ -35,7 +37,7 @@ impl Console {
     }
 }
 
-impl Stream {
+impl StreamedReply {
     fn show(&mut self, delta: Delta) {
         if self.has_ended {
             *self = Self::default();
@@ -80,7 +82,7 @@ impl User for Console {
     }
 
     fn notice(&self, event: Event) {
-        let line = |bytes: &[u8]| gist(&String::from_utf8_lossy(bytes), GIST);
+        let line = |bytes: &[u8]| gist(&String::from_utf8_lossy(bytes), SUMMARY_LENGTH);
         match event {
             Event::Streamed(delta) if io::stderr().is_terminal() => self.stream.lock().unwrap().show(delta),
             Event::Streamed(_) => {}
@@ -90,14 +92,18 @@ impl User for Console {
                 stream.has_ended = true;
             }
             Event::Retrying { cause, delay } => {
-                output::note(format!("  trying again in {:.1} s: {}", delay.as_secs_f32(), gist(cause, GIST)));
+                output::note(format!(
+                    "  trying again in {:.1} s: {}",
+                    delay.as_secs_f32(),
+                    gist(cause, SUMMARY_LENGTH)
+                ));
             }
             Event::Calling(call) => output::note(format!("  → {} {}", line(&call.target), line(&call.data))),
             Event::Refused { component, call, answer } => {
                 output::note(format!(
                     "  refused: {component}: {}: {}",
                     line(&call.target),
-                    gist(&answer.text(), 2 * GIST)
+                    gist(&answer.text(), 2 * SUMMARY_LENGTH)
                 ));
             }
         }

@@ -67,7 +67,7 @@ pub struct Report {
     text: String,
 }
 
-/// The replay could not be run: a file is missing, or a replacement is no component.
+/// The replay could not be run: a file is missing, or a replacement is not a component.
 #[derive(Debug)]
 pub struct Error(String);
 
@@ -129,7 +129,8 @@ impl Replay {
         let journal =
             Arc::new(Journal::load(&self.journal).with_context(|| format!("cannot read {}", self.journal.display()))?);
         let home = self.home.as_deref().map_or_else(Home::from_environment, |folder| Ok(Home::at(folder)))?;
-        let (engine, mut options) = (Engine::new(&home)?, component::Options::default());
+        let engine = Engine::new(&home)?;
+        let mut options = component::Options::default();
         for limit in &self.limits {
             options.ceiling = limit.parse::<LimitChanges>().map_err(anyhow::Error::msg)?.apply(options.ceiling);
         }

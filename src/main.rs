@@ -1,10 +1,15 @@
 //! The command line. Commands parse arguments and print; the work is in the other crates.
 
+mod arguments;
 mod commands;
 mod console;
+mod error;
 mod exit;
+mod files;
 mod journals;
+mod keys;
 mod output;
+mod secrets;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -30,5 +35,5 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    Arguments::parse().command.run().unwrap_or_else(|error| output::report_error(&error)).into()
+    Arguments::parse().command.run().unwrap_or_else(|error| error::report(&error)).into()
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_egress::net::Client;
 use verbatim_format::text::inert_line;
-use verbatim_format::{Answer, EndReason, Home, Opening, Origin};
+use verbatim_format::{Answer, EndReason, ErrorKind, Home, Opening, Origin, UserError};
 use verbatim_recorder::approvals::{Approvals, Consent};
 use verbatim_recorder::component::engine;
 use verbatim_recorder::component::handler::Stop;
@@ -17,7 +17,7 @@ use verbatim_recorder::os::Signals;
 use verbatim_recorder::{Engine, Services, Session, Spec, Workload};
 
 use crate::exit::Exit;
-use crate::output;
+use crate::{error, output};
 
 #[derive(clap::Args, Default)]
 pub struct SessionArguments {
@@ -29,7 +29,7 @@ pub struct SessionArguments {
     pub consents: Vec<Consent>,
 }
 
-/// Shows that a component is being compiled, which can take many seconds the first time.
+/// Makes an engine that shows a spinner while it compiles a component, which can take many seconds.
 pub fn engine(home: &Home) -> Result<Engine> {
     Ok(Engine::new(home)?.on_compile(Box::new(|name| {
         let message = format!("Compiling {}; next time it comes from the cache", inert_line(name));
@@ -40,7 +40,7 @@ pub fn engine(home: &Home) -> Result<Engine> {
 }
 
 /// A session that is ready to be recorded.
-pub struct Prepared<'a> {
+pub struct PreparedSession<'a> {
     home: Home,
     arguments: &'a SessionArguments,
     pub workload: Arc<Workload>,
@@ -49,15 +49,17 @@ pub struct Prepared<'a> {
 }
 
 impl SessionArguments {
-    pub fn prepare(&self, spec: Spec) -> Result<Prepared<'_>> {
+    /// Loads the components of a spec and prints its warnings. Nothing is recorded yet.
+    pub fn prepare(&self, spec: Spec) -> Result<PreparedSession<'_>> {
         let home = Home::from_environment()?;
         let workload = Workload::load(spec, &engine(&home)?)?;
         self.output.iter().try_for_each(|path| workload.check_journal_path(path))?;
         workload.warnings().iter().for_each(|warning| output::note(format!("warning: {}", inert_line(warning))));
         let opening = Opening { engine: engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
-        Ok(Prepared { home, arguments: self, workload: workload.into(), opening, client: Client::default() })
+        Ok(PreparedSession { home, arguments: self, workload: workload.into(), opening, client: Client::default() })
     }
 
+    /// Loads a spec, and checks each `--approve` against it.
     pub fn load_spec(&self, path: &Path) -> Result<Spec> {
         let spec = Spec::load(path)?;
         Consent::check_all(&self.consents, &spec)?;
@@ -65,8 +67,8 @@ impl SessionArguments {
     }
 }
 
-impl Prepared<'_> {
-    /// Seals the journal however the work ends, and gives its path with the answer.
+impl PreparedSession<'_> {
+    /// Records `work`, and returns the journal's path with the answer. The journal is sealed however the work ends.
     pub fn record(
         self,
         user: Arc<dyn User>,
@@ -76,11 +78,12 @@ impl Prepared<'_> {
         let approvals = Arc::new(Approvals::on_terminal(self.arguments.consents.clone()));
         let services =
             Services { user, approvals, client: self.client.into(), ..Services::new(runtime.handle().clone()) };
-        let (mut signals, interrupt) = (Signals::catch()?, services.interrupt.clone());
+        let mut signals = Signals::catch()?;
+        let interrupt = services.interrupt.clone();
         runtime.spawn(async move {
             signals.next().await;
             interrupt.cancel();
-            // A second signal is from someone who will not wait for the seal.
+            // A second signal means that the user does not want to wait for the seal.
             std::process::exit(signals.next().await.into());
         });
 
@@ -99,15 +102,18 @@ impl Prepared<'_> {
     }
 }
 
-/// Says how a session ended and where it is.
-pub fn conclude(journal: &Path, answer: &Answer) -> Exit {
-    if !answer.is_ok() {
-        output::note(format!("error: {}", answer.text()));
-    }
+/// Reports the failure of a session, if it failed, and says where its journal is.
+pub fn report_end(journal: &Path, answer: &Answer) -> Exit {
+    let exit = if answer.is_ok() {
+        Exit::Yes
+    } else {
+        error::report(&UserError::plain(answer.text()).of_kind(ErrorKind::Failed).into())
+    };
     note_journal(journal);
-    if answer.is_ok() { Exit::Yes } else { Exit::No }
+    exit
 }
 
-fn note_journal(path: &Path) {
+/// Says where a session was recorded.
+pub fn note_journal(path: &Path) {
     output::note(format!("verbatim: recorded in {}", inert_line(&path.to_string_lossy())));
 }

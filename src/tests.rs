@@ -1,4 +1,5 @@
-//! Commands in the help and the docs that need a terminal, a server or the user's own files. Other tests run their like.
+//! Checks that the example commands in the help and the docs parse. They cannot be run here, because they need a
+//! terminal, a server or the user's own files; the end-to-end tests run similar commands.
 
 use std::path::Path;
 
@@ -7,14 +8,14 @@ use walkdir::WalkDir;
 
 use crate::Arguments;
 
-/// Gives the number of commands.
+/// Parses every `verbatim` command in a text, and returns how many there were.
 fn assert_all_parse(text: &str) -> usize {
     let text = text.replace("\\\n", " ");
     let commands: Vec<_> = text.lines().filter_map(|line| Some(&line[line.find("verbatim ")?..])).collect();
     for line in &commands {
         let words = shlex::split(line).unwrap_or_else(|| panic!("{line}"));
-        let own = words.iter().take_while(|word| !["|", ">", "<", "&&", "||", "2>"].contains(&word.as_str()));
-        Arguments::command().try_get_matches_from(own).unwrap_or_else(|error| panic!("{line}\n{error}"));
+        let arguments = words.iter().take_while(|word| !["|", ">", "<", "&&", "||", "2>"].contains(&word.as_str()));
+        Arguments::command().try_get_matches_from(arguments).unwrap_or_else(|error| panic!("{line}\n{error}"));
     }
     commands.len()
 }

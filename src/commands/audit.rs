@@ -6,16 +6,17 @@ use verbatim_audit::{
     BaseComponent, BaseModel, BaseSpec, ComponentReport, Finding, Flow, Listing, Report, Suggestion, Use, Verdict,
 };
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust};
+use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust, UserError};
 use verbatim_recorder::Spec;
 use verbatim_recorder::component::builtin;
 use verbatim_recorder::spec::Source;
 
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::{self, JournalArguments, TrustArguments};
-use crate::output;
+use crate::journals::{self, JournalArguments};
+use crate::{error, output};
 
-/// Of each list. `--json` has the rest.
+/// The most items that are shown from each list. `--json` has the rest.
 const MAX_SHOWN: usize = 20;
 
 /// Check every recorded effect against the grants
@@ -72,8 +73,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     });
     if arguments.suggest {
         let Some(text) = suggestion.to_toml(spec.as_ref().map(base_spec).as_ref(), builtin::name_of) else {
-            output::note("error: there is nothing to suggest, since no confined component ran in these sessions");
-            return Ok(exit.max(Exit::CouldNotRun));
+            let cause = "there is nothing to suggest, since no confined component ran in these sessions";
+            return Ok(exit.max(error::report(&UserError::plain(cause).into())));
         };
         for conflict in suggestion.conflicts() {
             output::note(format!("warning: the sessions differ in {}; the first is used", inert_line(&conflict)));
@@ -83,6 +84,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(exit)
 }
 
+/// The parts of a spec that `--suggest` copies unchanged.
 fn base_spec(spec: &Spec) -> BaseSpec {
     let components = spec.harness.iter().chain(&spec.tools).map(|component| {
         let source = match &component.source {
@@ -100,16 +102,7 @@ fn base_spec(spec: &Spec) -> BaseSpec {
     BaseSpec { name: spec.name.clone(), settings: spec.settings.clone(), model, components: components.collect() }
 }
 
-impl From<Verdict> for Exit {
-    fn from(verdict: Verdict) -> Self {
-        match verdict {
-            Verdict::Held => Self::Yes,
-            Verdict::Violated | Verdict::Broken => Self::No,
-            Verdict::Unproven => Self::Unproven,
-        }
-    }
-}
-
+/// Audits a journal against its own grants or those of a spec, and shows a progress bar.
 pub fn check(journal: &Journal, trust: &Trust, spec: Option<&[(String, Grants)]>) -> Report {
     let size = journal.progress().1;
     let progress = output::byte_progress("Auditing", size);
@@ -123,7 +116,8 @@ pub fn check(journal: &Journal, trust: &Trust, spec: Option<&[(String, Grants)]>
 pub fn describe(path: &Path, report: &Report) -> String {
     let mut lines = vec![output::headline(report.verdict.into_str(), path)];
     if let (Some(session), Some(origin)) = (report.session, report.origin) {
-        let (steps, refusals) = (count(report.steps, "step"), count(report.refusals(), "refusal"));
+        let steps = count(report.steps, "step");
+        let refusals = count(report.refusals(), "refusal");
         lines.push(format!("  session {session}, {}, {steps}, {refusals}", origin.into_str()));
     }
     lines.extend(report.doubts.iter().map(|doubt| format!("  cannot be proven: {}", inert_line(doubt))));
@@ -146,33 +140,33 @@ pub fn describe(path: &Path, report: &Report) -> String {
 
 fn describe_component(report: &Report, component: &ComponentReport, lines: &mut Vec<String>) {
     let is_confined = component.origin == Origin::Confined;
-    let what = match component.role {
+    let role = match component.role {
         Role::Harness => "harness".into(),
         Role::Tool if is_confined => format!("tool, {}", count(component.calls, "call")),
         Role::Tool => format!("{} tool", component.origin.into_str()),
         Role::Process => format!("{} process", component.origin.into_str()),
         Role::Server => format!("{} server", component.origin.into_str()),
     };
-    let what = if component.inherited { format!("{what}, before the fork") } else { what };
-    lines.push(format!("  {} ({what}): {}", inert_line(&component.name), component.verdict.into_str()));
+    let role = if component.inherited { format!("{role}, before the fork") } else { role };
+    lines.push(format!("  {} ({role}): {}", inert_line(&component.name), component.verdict.into_str()));
 
     let grants =
         |component: &ComponentReport| component.reach.iter().map(|reach| reach.grant.clone()).collect::<Vec<_>>();
-    let mut reach = grants(component);
-    if reach.is_empty() && component.grants.is_some() {
-        reach.push("nothing".into());
+    let mut enforced = grants(component);
+    if enforced.is_empty() && component.grants.is_some() {
+        enforced.push("nothing".into());
     }
     let tools = component.through_tools.iter().filter_map(|id| report.component(*id));
-    let borrowed = tools.flat_map(|tool| grants(tool).into_iter().map(|grant| format!("{}: {grant}", tool.name)));
+    let through_tools = tools.flat_map(|tool| grants(tool).into_iter().map(|grant| format!("{}: {grant}", tool.name)));
     let sections = [
-        ("violated", listed(&component.violations, describe_finding)),
-        ("unproven", listed(&component.doubts, describe_finding)),
-        ("could reach", reach),
-        ("through tools", borrowed.collect()),
-        (if is_confined { "reached" } else { "named" }, listed(&component.used, describe_use)),
-        ("refused", listed(&component.refusals, describe_finding)),
-        ("stopped", listed(&component.stops, describe_finding)),
-        ("beyond grants", listed(&component.provider_tools, describe_finding)),
+        ("violated", list_rows(&component.violations, describe_finding)),
+        ("unproven", list_rows(&component.doubts, describe_finding)),
+        ("could reach", enforced),
+        ("through tools", through_tools.collect()),
+        (if is_confined { "reached" } else { "named" }, list_rows(&component.used, describe_use)),
+        ("refused", list_rows(&component.refusals, describe_finding)),
+        ("stopped", list_rows(&component.stops, describe_finding)),
+        ("beyond grants", list_rows(&component.provider_tools, describe_finding)),
         ("never used", component.unused().map(|reach| reach.grant.clone()).collect()),
     ];
     for (label, rows) in sections {
@@ -181,11 +175,11 @@ fn describe_component(report: &Report, component: &ComponentReport, lines: &mut 
     }
 }
 
-fn listed<T>(listing: &Listing<T>, describe: impl Fn(&T) -> String) -> Vec<String> {
+fn list_rows<T>(listing: &Listing<T>, describe: impl Fn(&T) -> String) -> Vec<String> {
     let mut rows: Vec<_> = listing.items.iter().take(MAX_SHOWN).map(describe).collect();
     if listing.items.len() > MAX_SHOWN {
-        let least = if listing.unlisted > 0 { "over " } else { "" };
-        rows.push(format!("and {least}{} more: see --json", listing.items.len() - MAX_SHOWN));
+        let qualifier = if listing.unlisted > 0 { "over " } else { "" };
+        rows.push(format!("and {qualifier}{} more: see --json", listing.items.len() - MAX_SHOWN));
     }
     rows
 }

@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use verbatim_format::Answer;
 use verbatim_format::text::without_bom;
+use verbatim_format::{Answer, UserError};
 use verbatim_providers::ToolCall;
 use verbatim_recorder::component::session::{Event, User};
 
@@ -30,10 +30,10 @@ pub struct Arguments {
     session: SessionArguments,
 }
 
-/// Tells of refusals, but not of the one call that was asked for.
-struct Refusals(Console);
+/// A console that reports only refusals, since the user already knows which call is being made.
+struct RefusalConsole(Console);
 
-impl User for Refusals {
+impl User for RefusalConsole {
     fn notice(&self, event: Event) {
         if matches!(event, Event::Refused { .. }) {
             self.0.notice(event);
@@ -45,15 +45,21 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let mut spec = arguments.session.load_spec(&arguments.spec)?.without_harness();
     let (component, label) = arguments.function.split_once('.').unwrap_or((&arguments.function, ""));
     let names: Vec<_> = spec.tools.iter().map(|tool| tool.name.clone()).collect();
-    ensure!(!names.is_empty(), "the spec has no tool; add a [tools.{component}] table");
+    ensure!(!names.is_empty(), UserError::new("the spec has no tool", format!("add a [tools.{component}] table")));
     spec.tools.retain(|tool| tool.name == component);
-    ensure!(!spec.tools.is_empty(), "the spec has no tool `{component}`; it has: {}", names.join(", "));
+    ensure!(
+        !spec.tools.is_empty(),
+        UserError::new(format!("the spec has no tool `{component}`"), format!("it has: {}", names.join(", ")))
+    );
     let prepared = arguments.session.prepare(spec)?;
     let functions = &prepared.workload.tools[0].program.functions;
     let Some(function) = functions.find(label) else {
         let signatures: String =
             functions.callable.iter().map(|function| format!("\n  {component}.{}", function.signature())).collect();
-        bail!("there is no function `{}`; there are:{signatures}", arguments.function);
+        bail!(UserError::new(
+            format!("there is no function `{}`", arguments.function),
+            format!("there are:{signatures}")
+        ));
     };
     let json = match arguments.json.as_str() {
         "-" => io::read_to_string(io::stdin()).context("cannot read the arguments from standard input")?,
@@ -61,17 +67,17 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     };
     let call =
         ToolCall { id: "call".into(), name: function.tool_name(component), arguments: without_bom(&json).into() };
-    let user = Arc::new(Refusals(Console::new(Vec::new(), false)));
+    let user = Arc::new(RefusalConsole(Console::new(Vec::new(), false)));
     let (journal, answer) = prepared.record(user, |session| session.call_tool(None, call))?;
-    conclude(&journal, &answer)
+    print_result(&journal, &answer)
 }
 
-/// A pipe gets the result's own bytes; a terminal gets them made inert.
-pub fn conclude(journal: &Path, answer: &Answer) -> Result<Exit> {
+/// Prints a tool's result and how the session ended. Control characters are escaped only for a terminal.
+pub fn print_result(journal: &Path, answer: &Answer) -> Result<Exit> {
     if answer.is_ok() && !answer.data.is_empty() {
         let text = answer.text();
         let line = text.strip_suffix('\n').unwrap_or(&text);
         if io::stdout().is_terminal() { output::print(line) } else { writeln!(io::stdout(), "{line}") }?;
     }
-    Ok(sessions::conclude(journal, answer))
+    Ok(sessions::report_end(journal, answer))
 }

@@ -13,7 +13,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    // By way of memory, because the generator panics at a closed pipe.
+    // The script is built in memory, because the generator panics if it writes to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut crate::Arguments::command(), "verbatim", &mut script);
     io::stdout().write_all(&script)?;

@@ -38,13 +38,14 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let console = Arc::new(Console::new(vec![demo::PROMPT.into()], false));
     let (path, answer) = prepared.record(console, |session| session.begin_run()?.run())?;
     if !answer.is_ok() {
-        return Ok(sessions::conclude(&path, &answer));
+        return Ok(sessions::report_end(&path, &answer));
     }
-    // From here on there is only the journal.
+    // The session's files are removed, to show that the checks below need only the journal.
     folder.close()?;
 
     let home = Home::from_environment()?;
-    let (journal, trust) = (Arc::new(journals::load(&path)?), home.trust()?);
+    let journal = Arc::new(journals::load(&path)?);
+    let trust = home.trust()?;
     let checked = journal.report(&trust);
     output::print(format!("\nIs it genuine? (verbatim verify)\n{}", verify::describe(&path, &checked)))?;
     let replayed = component::replay(&sessions::engine(&home)?, &journal, &checked, &Default::default(), |_| {});

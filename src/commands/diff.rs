@@ -6,9 +6,9 @@ use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Verdict};
 use verbatim_inspect::diff::{Change, Part, diff};
 
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
-use crate::output;
+use crate::{journals, output};
 
 /// Align two sessions, and show where they part and what differs after
 ///
@@ -31,10 +31,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;
     let paths = [home.find_journal(&arguments.a)?, home.find_journal(&arguments.b)?];
-    let [a, b] = [journals::load(&paths[0])?, journals::load(&paths[1])?];
+    let a = journals::load(&paths[0])?;
+    let b = journals::load(&paths[1])?;
     let checked = [a.report(&trust), b.report(&trust)];
     let found = diff(&a, &b).context("cannot compare the journals")?;
-    let is_whole = checked
+    let is_complete = checked
         .iter()
         .all(|report| report.sealed && report.problem.is_none() && (report.trusted || !arguments.trust.is_given()));
     let (verdict, exit) = if checked.iter().any(|report| matches!(report.verdict, Verdict::Broken | Verdict::Conflict))
@@ -42,7 +43,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         ("broken", Exit::No)
     } else if !found.changes.is_empty() {
         ("different", Exit::No)
-    } else if found.has_erasures || !is_whole {
+    } else if found.has_erasures || !is_complete {
         ("incomplete", Exit::Unproven)
     } else {
         ("same", Exit::Yes)
@@ -72,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 
 fn describe(change: &Change) -> String {
     let part = if change.part == Part::Call { "call" } else { "result" };
-    let place = match (change.a, change.b) {
+    let steps = match (change.a, change.b) {
         (Some(a), Some(b)) => format!("~ A {a}, B {b}, the {part} of"),
         (Some(a), None) => format!("- only A {a}:"),
         (None, b) => format!("+ only B {}:", b.unwrap_or_default()),
@@ -81,5 +82,5 @@ fn describe(change: &Change) -> String {
         let [a, b] = [&field.a, &field.b].map(|side| inert_line(side.as_deref().unwrap_or("(nothing)")));
         format!("\n      {}\n        A: {a}\n        B: {b}", inert_line(&field.path))
     });
-    format!("  {place} {}{}", change.summary, fields.collect::<String>())
+    format!("  {steps} {}{}", change.summary, fields.collect::<String>())
 }

@@ -10,9 +10,9 @@ use verbatim_format::{Home, Verdict, os};
 use verbatim_recorder::Spec;
 
 use super::{audit, verify};
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
-use crate::output;
+use crate::{error, files, journals, output, secrets};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -60,13 +60,14 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let grants = arguments.spec.as_deref().map(Spec::load).transpose()?.map(|spec| spec.grants());
     let collector = arguments.endpoint.as_deref().map(Collector::new).transpose()?;
     let home = Home::from_environment()?;
-    let (trust, path) = (arguments.trust.trust(&home)?, home.find_journal(&arguments.journal)?);
+    let trust = arguments.trust.trust(&home)?;
+    let path = home.find_journal(&arguments.journal)?;
     let journal = journals::load(&path)?;
     let report = journal.report(&trust);
     if report.verdict != Verdict::Intact {
         output::note(verify::describe(&path, &report));
     }
-    let exit = match journals::warn_of_secrets(&journal) {
+    let exit = match secrets::warn_of_secrets(&journal) {
         _ if report.verdict == Verdict::Broken => Exit::No,
         scanned => scanned.map(|_| Exit::Yes)?,
     };
@@ -86,13 +87,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     };
     Ok(export()
         .with_context(|| format!("cannot export {}", path.display()))
-        .map_or_else(|error| exit.max(output::report_error(&error)), |()| exit))
+        .map_or_else(|error| exit.max(error::report(&error)), |()| exit))
 }
 
-/// A new file is owner-only, as the journal is. An earlier export is replaced.
+/// Opens the file to write, or stdout. Only its owner can read a new file, and an earlier export is replaced.
 fn destination(path: Option<&Path>) -> Result<Box<dyn Write>> {
     let Some(path) = path else { return Ok(Box::new(io::stdout())) };
-    journals::check_replaceable(path)?;
+    files::check_replaceable(path)?;
     let file = if path.exists() { File::create(path) } else { os::create_private_file(path) };
     Ok(Box::new(file.with_context(|| format!("cannot write {}", path.display()))?))
 }

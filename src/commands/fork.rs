@@ -31,23 +31,23 @@ pub struct Arguments {
     #[arg(long, value_name = "TEXT", conflicts_with = "result")]
     error: Option<String>,
     #[command(flatten)]
-    onward: OnwardArguments,
+    continuation: ContinuationArguments,
 }
 
 #[derive(clap::Args)]
-pub struct OnwardArguments {
+pub struct ContinuationArguments {
     /// The spec to go on with
     #[arg(long)]
     spec: PathBuf,
     /// What to do, without asking, about each call that may or may not have happened
     #[arg(long, value_name = "CHOICE")]
-    unknown: Option<Unknown>,
+    unknown: Option<UnknownCallChoice>,
     #[command(flatten)]
     session: SessionArguments,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Unknown {
+enum UnknownCallChoice {
     /// Make the call again
     Retry,
     /// Tell the component that it failed
@@ -55,12 +55,13 @@ enum Unknown {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (journal, checked) = open(&arguments.journal)?;
+    let (journal, checked) = load_parent(&arguments.journal)?;
     let supplied = arguments.result.map(Supplied::Result).or(arguments.error.map(Supplied::Error));
-    arguments.onward.go_on(Plan::fork(journal, &checked, arguments.at, supplied)?, false)
+    arguments.continuation.run_plan(Plan::fork(journal, &checked, arguments.at, supplied)?, false)
 }
 
-pub fn open(name: &Path) -> Result<(Arc<Journal>, Report)> {
+/// Loads and verifies the journal to continue from, and warns if its signer is not trusted.
+pub fn load_parent(name: &Path) -> Result<(Arc<Journal>, Report)> {
     let home = Home::from_environment()?;
     let journal = journals::load(&home.find_journal(name)?)?;
     let checked = journal.report(&home.trust()?);
@@ -72,15 +73,17 @@ pub fn open(name: &Path) -> Result<(Arc<Journal>, Report)> {
     Ok((journal.into(), checked))
 }
 
-impl OnwardArguments {
-    pub fn go_on(self, mut plan: Plan, may_converse: bool) -> Result<Exit> {
-        let (spec, is_run) = (self.session.load_spec(&self.spec)?, plan.is_run());
+impl ContinuationArguments {
+    /// Settles the calls whose outcome is unknown, then runs the plan and records it in a new journal.
+    pub fn run_plan(self, mut plan: Plan, may_converse: bool) -> Result<Exit> {
+        let spec = self.session.load_spec(&self.spec)?;
+        let is_run = plan.is_run();
         let mut prepared = self.session.prepare(if is_run { spec } else { spec.without_harness() })?;
         let unknown = plan.unknown_calls()?;
         for call in &unknown {
             let choice = match self.unknown {
-                Some(Unknown::Retry) => Choice::Retry,
-                Some(Unknown::Fail) => Choice::Fail,
+                Some(UnknownCallChoice::Retry) => Choice::Retry,
+                Some(UnknownCallChoice::Fail) => Choice::Fail,
                 None if io::stdin().is_terminal() => ask(call)?,
                 None => bail!(
                     "the journal does not say whether these calls happened:{}\n\
@@ -93,7 +96,7 @@ impl OnwardArguments {
         prepared.opening = plan.opening(prepared.opening)?;
         let console = Console::new(plan.later_messages()?, may_converse && io::stdin().is_terminal());
         let (journal, answer) = prepared.record(Arc::new(console), |session| plan.run(session))?;
-        if is_run { Ok(sessions::conclude(&journal, &answer)) } else { call::conclude(&journal, &answer) }
+        if is_run { Ok(sessions::report_end(&journal, &answer)) } else { call::print_result(&journal, &answer) }
     }
 }
 

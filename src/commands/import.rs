@@ -2,11 +2,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use verbatim_archive::import::{self, Imported};
-use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
+use verbatim_format::{Home, UserError};
 
 use crate::exit::Exit;
-use crate::output;
+use crate::{error, output};
 
 const SHOWN_TYPES: usize = 6;
 
@@ -30,8 +30,12 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { files, output: journal, json } = arguments;
-    ensure!(journal.is_none() || files.len() == 1, "-o names one journal; import one file, or leave -o out");
-    let (home, mut exit) = (Home::from_environment()?, Exit::Yes);
+    ensure!(
+        journal.is_none() || files.len() == 1,
+        UserError::new("-o names one journal", "import one file, or leave -o out")
+    );
+    let home = Home::from_environment()?;
+    let mut exit = Exit::Yes;
     for file in &files {
         let progress = output::byte_progress("Importing", file.metadata().map_or(0, |metadata| metadata.len()));
         let imported = import::import(&home, file, journal.as_deref(), |done| progress.set_position(done));
@@ -39,14 +43,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         match imported.with_context(|| format!("cannot import {}", file.display())) {
             Ok(imported) if json => output::print_report(&imported.journal, &imported)?,
             Ok(imported) => output::print(describe(file, &imported))?,
-            Err(error) => exit = output::report_error(&error),
+            Err(error) => exit = exit.max(error::report(&error)),
         }
     }
     Ok(exit)
 }
 
 fn describe(file: &Path, imported: &Imported) -> String {
-    let (counts, file) = (&imported.counts, file.to_string_lossy());
+    let counts = &imported.counts;
+    let file = file.to_string_lossy();
     let mut lines = vec![
         output::headline("imported", &imported.journal),
         format!("session {}", imported.session),

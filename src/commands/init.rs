@@ -2,6 +2,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use verbatim_format::UserError;
 use verbatim_format::os::folder_of;
 
 use crate::exit::Exit;
@@ -16,9 +17,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { spec }: Arguments) -> Result<Exit> {
-    let (folder, name) = (folder_of(&spec), spec.display());
+    let folder = folder_of(&spec);
+    let name = spec.display();
     if spec.symlink_metadata().is_ok() {
-        bail!("{name} exists already; name another file");
+        bail!(UserError::new(format!("{name} exists already"), "name another file"));
     }
     for path in ["notes", "out"].map(|granted| folder.join(granted)) {
         std::fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use verbatim_format::Home;
+use verbatim_format::{Home, UserError};
 
 use crate::exit::Exit;
-use crate::{journals, output};
+use crate::{files, keys, output};
 
 /// Show or change the key that signs this home's journals, and the keys that it trusts
 #[derive(clap::Args)]
@@ -50,14 +50,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     match arguments.action {
         Action::Show => output::print(home.signing_key()?.public().to_string())?,
         Action::List => {
-            let (own, trust) = (home.own_key()?, home.trust()?);
+            let own = home.own_key()?;
+            let trust = home.trust()?;
             for key in trust.keys().iter().chain(trust.only_revoked()) {
                 let role = if own.as_ref() == Some(key) { "signing" } else { "trusted" };
                 output::print(format!("{}  {key}", if trust.trusts(key) { role } else { "revoked" }))?;
             }
         }
         Action::Trust { key } => {
-            for key in journals::read_keys(&key)? {
+            for key in keys::read_keys(&key)? {
                 let when = if home.trust_key(&key)? { "now" } else { "already" };
                 output::note(format!("{} is {when} trusted", key.label()));
             }
@@ -73,15 +74,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             });
         }
         Action::Revoke { key, checkpoint } => {
-            let [key] = &journals::read_keys(&key)?[..] else {
-                bail!("{key} holds several keys; revoke one at a time")
+            let [key] = &keys::read_keys(&key)?[..] else {
+                bail!(UserError::new(format!("{key} holds several keys"), "revoke one at a time"))
             };
-            let kept = checkpoint.map(|path| journals::read_signed(&path, "a checkpoint")).transpose()?;
-            let kept = match home.revoke_key(key, kept.as_ref())?.size {
+            let checkpoint = checkpoint.map(|path| files::read_signed(&path, "a checkpoint")).transpose()?;
+            let consequence = match home.revoke_key(key, checkpoint.as_ref())?.size {
                 0 => "None of its journals is trusted.".into(),
                 size => format!("Its journals are trusted only if sealed in the ledger's first {size} entries."),
             };
-            output::note(format!("{} is revoked. {kept}", key.label()));
+            output::note(format!("{} is revoked. {consequence}", key.label()));
         }
     }
     Ok(Exit::Yes)

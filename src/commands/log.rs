@@ -7,11 +7,12 @@ use verbatim_format::{Home, Kind, Origin, Report, Status, Verdict};
 use verbatim_inspect::view::{self, Content, Description, Matcher, Time, Tree, View};
 
 use super::verify;
+use crate::arguments::{FilterArguments, TrustArguments};
 use crate::exit::Exit;
-use crate::journals::{self, FilterArguments, TrustArguments};
-use crate::output;
+use crate::{error, journals, output};
 
-const LETTERS: usize = 100;
+/// The most characters of recorded text that the line of a step shows.
+const HEADLINE_LENGTH: usize = 100;
 const MAX_INDENT: usize = 16;
 
 /// List the steps of a session
@@ -47,10 +48,11 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let filter = arguments.filter.parse()?;
     let home = Home::from_environment()?;
-    let (trust, path) = (arguments.trust.trust(&home)?, home.find_journal(&arguments.journal)?);
+    let trust = arguments.trust.trust(&home)?;
+    let path = home.find_journal(&arguments.journal)?;
     let journal = journals::load(&path)?;
     let report = journal.report(&trust);
-    let mut listing = Listing {
+    let mut printer = StepPrinter {
         view: View::new(&journal),
         matcher: Matcher::new(&filter),
         is_full: arguments.full,
@@ -59,35 +61,37 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let verdict = verify::describe(&path, &report);
     let listed = if arguments.json {
         output::note(verdict);
-        listing.json()
+        printer.print_json()
     } else {
-        listing.heading(&verdict, &report).and_then(|()| listing.tree(arguments.all || filter.is_selective()))
+        printer
+            .print_heading(&verdict, &report)
+            .and_then(|()| printer.print_tree(arguments.all || filter.is_selective()))
     };
     let listed =
-        listed.and_then(|()| Ok(listing.out.flush()?)).with_context(|| format!("cannot list {}", path.display()));
+        listed.and_then(|()| Ok(printer.out.flush()?)).with_context(|| format!("cannot list {}", path.display()));
     if report.verdict == Verdict::Broken {
         if let Err(error) = listed {
-            output::report_error(&error);
+            error::report(&error);
         }
         return Ok(Exit::No);
     }
     listed.map(|()| Exit::Yes)
 }
 
-struct Listing<'a, W> {
+struct StepPrinter<'a, W> {
     view: View<'a>,
     matcher: Matcher,
     is_full: bool,
     out: W,
 }
 
-impl<W: Write> Listing<'_, W> {
+impl<W: Write> StepPrinter<'_, W> {
     fn describe(&mut self, step: u64) -> Result<Description> {
         let bodies = self.is_full.then(|| self.view.bodies(step)).transpose()?;
         Ok(Description { bodies, ..self.view.describe(step)? })
     }
 
-    fn json(&mut self) -> Result<()> {
+    fn print_json(&mut self) -> Result<()> {
         let journal = self.view.journal();
         for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
             if self.matcher.matches(&mut self.view, &outline)? {
@@ -98,7 +102,7 @@ impl<W: Write> Listing<'_, W> {
         Ok(())
     }
 
-    fn heading(&mut self, verdict: &str, report: &Report) -> Result<()> {
+    fn print_heading(&mut self, verdict: &str, report: &Report) -> Result<()> {
         writeln!(self.out, "{}", inert(verdict))?;
         if let Some(start) = self.view.journal().start() {
             writeln!(self.out, "  {}, began {} UTC", inert_line(&start.name), Time(start.time).to_seconds())?;
@@ -106,24 +110,25 @@ impl<W: Write> Listing<'_, W> {
         Ok(if report.steps > 0 { writeln!(self.out) } else { Ok(()) }?)
     }
 
-    fn tree(&mut self, shows_noise: bool) -> Result<()> {
+    fn print_tree(&mut self, shows_routine_steps: bool) -> Result<()> {
         let journal = self.view.journal();
         let width = journal.step_count().to_string().len();
-        let parties = journal.components();
-        let is_mixed = parties.iter().any(|party| party.origin != parties[0].origin);
-        let (mut shown, mut folded) = (0, 0);
+        let components = journal.components();
+        let has_mixed_origins = components.iter().any(|component| component.origin != components[0].origin);
+        let mut shown = 0;
+        let mut folded = 0;
         for (outline, depth) in Tree::new(journal) {
             if !self.matcher.matches(&mut self.view, &outline)? {
                 continue;
             }
-            if !shows_noise && view::is_noise(journal, &outline) {
+            if !shows_routine_steps && view::is_noise(journal, &outline) {
                 folded += 1;
                 continue;
             }
             shown += 1;
             let step = self.describe(outline.step)?;
             let indent = "  ".repeat(depth.min(MAX_INDENT));
-            let line = line(&step, is_mixed.then_some(step.origin));
+            let line = step_line(&step, has_mixed_origins.then_some(step.origin));
             writeln!(self.out, "{:>width$}  {indent}{line}", step.step)?;
             for note in notes(&step) {
                 writeln!(self.out, "{:width$}  {indent}  {note}", "")?;
@@ -138,7 +143,8 @@ impl<W: Write> Listing<'_, W> {
     }
 }
 
-pub fn line(step: &Description, origin: Option<Origin>) -> String {
+/// Describes a step in one line, with its origin if one is given.
+pub fn step_line(step: &Description, origin: Option<Origin>) -> String {
     let mut results = vec![step.result()];
     results.extend(step.duration_us.map(view::duration));
     if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
@@ -146,27 +152,31 @@ pub fn line(step: &Description, origin: Option<Origin>) -> String {
     } else if matches!(step.kind, Kind::File | Kind::Http | Kind::Store | Kind::Tool) {
         let sent = if step.kind == Kind::Tool { 0 } else { step.request_bytes };
         let sizes = [(sent, "out"), (step.response_bytes, "back")].into_iter().filter(|(size, _)| *size > 0);
-        results.extend(sizes.map(|(size, way)| format!("{} {way}", view::byte_size(size))));
+        results.extend(sizes.map(|(size, direction)| format!("{} {direction}", view::byte_size(size))));
     }
     results.extend(origin.map(|origin| origin.into_str().to_owned()));
     results.extend(step.inherited.then(|| "inherited".into()));
     results.extend(step.erased.then(|| "partly erased".into()));
-    // The mark goes first, where no recorded text can stand.
+    // The mark starts the line, so that recorded text cannot imitate or hide it.
     let proof = if step.proven { "" } else { "UNPROVEN " };
-    format!("{proof}{} {}  [{}]", step.kind.into_str(), step.headline(LETTERS), results.join(", "))
+    format!("{proof}{} {}  [{}]", step.kind.into_str(), step.headline(HEADLINE_LENGTH), results.join(", "))
 }
 
-/// The lines beneath a step's own.
+/// The lines that are printed beneath a step.
 fn notes(step: &Description) -> Vec<String> {
     let mut notes = Vec::new();
-    notes.extend(step.message.iter().map(|message| format!("! {}", view::gist(message, 3 * LETTERS))));
+    notes.extend(step.message.iter().map(|message| format!("! {}", view::gist(message, 3 * HEADLINE_LENGTH))));
     notes.extend(step.facts.secrets.iter().map(|secret| format!("+ sent the secret {}", inert_line(secret))));
     for tool in step.model.iter().flat_map(|model| &model.provider_tools) {
-        let (name, text) = (view::gist(&tool.name, LETTERS), view::gist(&tool.text, LETTERS));
+        let (name, text) = (view::gist(&tool.name, HEADLINE_LENGTH), view::gist(&tool.text, HEADLINE_LENGTH));
         notes.push(format!("+ tool {name} {text}  [ran at the provider, beyond the grants]"));
     }
     for sub in &step.sub {
-        notes.push(format!("+ tool {}  [{}, reported by the agent]", sub.headline(LETTERS), Status::name(sub.outcome)));
+        notes.push(format!(
+            "+ tool {}  [{}, reported by the agent]",
+            sub.headline(HEADLINE_LENGTH),
+            Status::name(sub.outcome)
+        ));
     }
     for (name, content) in step.bodies.iter().flat_map(|bodies| bodies.named()) {
         let (text, form) = match content {

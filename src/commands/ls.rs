@@ -7,12 +7,12 @@ use verbatim_format::text::{count, inert_json, inert_line};
 use verbatim_format::{EndReason, Home};
 use verbatim_inspect::view::{self, Filter, Summary};
 
+use crate::arguments::FilterArguments;
 use crate::exit::Exit;
-use crate::journals::FilterArguments;
-use crate::output;
+use crate::{error, output};
 
-const USUAL_ROWS: usize = 20;
-const ID_LETTERS: usize = 12;
+const DEFAULT_ROWS: usize = 20;
+const SHORT_ID_LENGTH: usize = 12;
 
 /// List the sessions of this home, newest first
 #[derive(clap::Args)]
@@ -37,19 +37,19 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let filter = arguments.filter.parse()?;
     let Listing { mut sessions, .. } = list(&Home::from_environment()?, &filter, Source::Catalogue)?;
-    let limit = arguments.limit.unwrap_or(if arguments.all || arguments.json { usize::MAX } else { USUAL_ROWS });
+    let limit = arguments.limit.unwrap_or(if arguments.all || arguments.json { usize::MAX } else { DEFAULT_ROWS });
     if !catalogue::is_about_sessions(&filter) {
-        sessions = confirm(sessions, &filter, limit.saturating_add(1));
+        sessions = keep_matching(sessions, &filter, limit.saturating_add(1));
     }
     let has_more = sessions.len() > limit;
     sessions.truncate(limit);
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     if arguments.json {
         for Session { path, summary } in &sessions {
-            writeln!(out, "{}", inert_json(&output::About::new(path, summary)))?;
+            writeln!(out, "{}", inert_json(&output::JournalReport::new(path, summary)))?;
         }
     } else if !sessions.is_empty() {
-        table(&mut out, &sessions)?;
+        write_table(&mut out, &sessions)?;
     } else if !has_more {
         output::note(if filter.is_empty() { "no sessions yet; try `verbatim demo`" } else { "no session matches" });
     }
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Yes)
 }
 
-/// With progress, and a note of what is left out.
+/// Lists the home's sessions with a progress bar, and notes the journals that are unreadable or have moved.
 pub fn list(home: &Home, filter: &Filter, source: Source) -> Result<Listing> {
     let progress = output::count_progress("Reading journals");
     let listing = catalogue::list(home, filter, source, |done, total| {
@@ -75,17 +75,18 @@ pub fn list(home: &Home, filter: &Filter, source: Source) -> Result<Listing> {
     Ok(listing)
 }
 
+/// Says how many journals are no longer where they were written.
 pub fn note_moved(journals: u64) {
     if journals > 0 {
         output::note(format!("left out: {} written with -o and since moved or removed", count(journals, "journal")));
     }
 }
 
-fn confirm(candidates: Vec<Session>, filter: &Filter, wanted: usize) -> Vec<Session> {
+/// Keeps the first `wanted` sessions in which a step really matches. The catalogue can only rule sessions out.
+fn keep_matching(candidates: Vec<Session>, filter: &Filter, wanted: usize) -> Vec<Session> {
     let paths: Vec<_> = candidates.iter().map(|session| session.path.clone()).collect();
     let confirmed = candidates.into_iter().zip(search::each(&paths, filter)).filter_map(|(session, searched)| {
-        let searched =
-            searched.map_err(|error| output::report_error(&error.context(session.path.display().to_string())));
+        let searched = searched.map_err(|error| error::report(&error.context(session.path.display().to_string())));
         searched.is_ok_and(|searched| searched.has_hits()).then_some(session)
     });
     confirmed.take(wanted).collect()
@@ -93,7 +94,7 @@ fn confirm(candidates: Vec<Session>, filter: &Filter, wanted: usize) -> Vec<Sess
 
 fn cells(summary: &Summary) -> [String; 9] {
     [
-        summary.session.to_string()[..ID_LETTERS].into(),
+        summary.session.to_string()[..SHORT_ID_LENGTH].into(),
         summary.time.to_seconds(),
         view::gist(&summary.name, 24),
         summary.origin.into_str().into(),
@@ -110,7 +111,7 @@ fn cells(summary: &Summary) -> [String; 9] {
     ]
 }
 
-fn table(out: &mut impl Write, sessions: &[Session]) -> io::Result<()> {
+fn write_table(out: &mut impl Write, sessions: &[Session]) -> io::Result<()> {
     let heading = ["SESSION", "BEGAN (UTC)", "NAME", "ORIGIN", "TOOK", "MODEL", "TOOLS", "TOKENS", "REFUSED"];
     let rows: Vec<_> = std::iter::once(heading.map(String::from))
         .chain(sessions.iter().map(|session| cells(&session.summary)))

@@ -7,7 +7,7 @@ use verbatim_recorder::mcp::{self, Remote, Served, Server};
 use verbatim_recorder::process::{CommandLine, block_on};
 
 use crate::exit::Exit;
-use crate::output;
+use crate::{output, sessions};
 
 /// Stand in front of an MCP server, and record what passes
 ///
@@ -38,17 +38,18 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         None => Server::Program(CommandLine(arguments.server)),
     };
     let path = arguments.output.as_deref();
-    Ok(conclude(block_on(mcp::stand_in_front(path, server))??, path))
+    Ok(report_end(block_on(mcp::stand_in_front(path, server))??, path))
 }
 
-pub fn conclude(served: Served, wanted: Option<&Path>) -> Exit {
-    let shown = |path: &Path| inert_line(&path.to_string_lossy()).into_owned();
-    match (&served.journal, wanted) {
-        (Some(path), _) => output::note(format!("verbatim: recorded in {}", shown(path))),
-        (None, Some(path)) => {
-            output::note(format!("verbatim: joined the enclosing session; {} was not written", shown(path)))
-        }
+/// Says where the calls were recorded. `requested` is the file that `-o` named.
+pub fn report_end(served: Served, requested: Option<&Path>) -> Exit {
+    match (&served.journal, requested) {
+        (Some(path), _) => sessions::note_journal(path),
+        (None, Some(path)) => output::note(format!(
+            "verbatim: joined the enclosing session; {} was not written",
+            inert_line(&path.to_string_lossy())
+        )),
         (None, None) => {}
     }
-    Exit::Passed(served.status)
+    Exit::Forwarded(served.status)
 }

@@ -1,4 +1,4 @@
-//! One file a command. Each has `Arguments`, whose doc comment is its help, and `run`.
+//! Each command has its own file, with `Arguments`, whose doc comment is its help, and `run`.
 
 mod audit;
 mod call;
@@ -21,6 +21,7 @@ mod push;
 mod record;
 mod redact;
 mod replay;
+mod replay_junit;
 mod replay_process;
 mod resume;
 mod run;

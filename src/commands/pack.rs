@@ -7,9 +7,9 @@ use verbatim_inspect::redact::{self, Added, Spot};
 use verbatim_inspect::view::byte_size;
 
 use super::verify;
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
-use crate::output;
+use crate::{journals, output, secrets};
 
 /// Write a copy of a journal with all its components inside, so that it replays on another machine
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Arguments {
 }
 
 #[derive(serde::Serialize)]
-struct Line {
+struct PackReport {
     #[serde(flatten)]
     report: Report,
     added: Vec<Added>,
@@ -41,16 +41,18 @@ struct Line {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
-    let (trust, path, copy) = (arguments.trust.trust(&home)?, home.find_journal(&arguments.journal)?, arguments.output);
+    let trust = arguments.trust.trust(&home)?;
+    let path = home.find_journal(&arguments.journal)?;
+    let copy = arguments.output;
     let (report, added) = redact::pack(&journals::load(&path)?, &copy, &trust, |digest| home.component(digest))
         .with_context(|| format!("cannot pack {}", path.display()))?;
     if !added.is_empty() && !report.erasures.is_empty() {
         output::note("warning: the added components were not searched for what was erased; redact this copy again");
     }
     // The copy is scanned, since a component can hold a secret too.
-    let likely_secrets = journals::warn_of_secrets(&journals::load(&copy)?)?;
+    let likely_secrets = secrets::warn_of_secrets(&journals::load(&copy)?)?;
     if arguments.json {
-        output::print_report(&copy, &Line { report, added, likely_secrets })?;
+        output::print_report(&copy, &PackReport { report, added, likely_secrets })?;
         return Ok(Exit::Yes);
     }
     for Added { component, bytes, .. } in &added {

@@ -3,8 +3,8 @@ use verbatim_archive::remote::{Bucket, Puller};
 use verbatim_format::Home;
 
 use super::push;
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::TrustArguments;
 
 /// Copy journals, their components and ledger checkpoints from S3-compatible storage into this home
 #[derive(clap::Args)]
@@ -27,8 +27,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (home, bucket) = (Home::from_environment()?, Bucket::open(&arguments.url)?);
+    let home = Home::from_environment()?;
+    let bucket = Bucket::open(&arguments.url)?;
     let trust = arguments.trust.trust(&home)?;
     let puller = Puller { bucket: &bucket, home: &home, trust: &trust, insists: arguments.trust.is_given() };
-    push::report("Pulling", arguments.json, |listener| puller.pull(&arguments.sessions, listener))
+    push::report_transfers("Pulling", arguments.json, |listener| puller.pull(&arguments.sessions, listener))
 }

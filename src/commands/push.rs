@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 use verbatim_archive::remote::{self, Bucket, Item, Listener, Outcome, Transfer};
 use verbatim_format::text::inert_line;
-use verbatim_format::{Home, Verdict};
+use verbatim_format::{Home, UserError, Verdict};
 
 use crate::exit::Exit;
-use crate::{journals, output};
+use crate::{error, journals, output};
 
 /// Copy journals, their components and a ledger checkpoint to S3-compatible storage
 #[derive(clap::Args)]
@@ -29,24 +29,33 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (home, bucket) = (Home::from_environment()?, Bucket::open(&arguments.url)?);
+    let home = Home::from_environment()?;
+    let bucket = Bucket::open(&arguments.url)?;
     let mut paths =
         arguments.journals.iter().map(|name| journals::find(&home, name)).collect::<Result<Vec<_>>>()?.concat();
     if arguments.journals.is_empty() {
         let gone: Vec<_>;
         (paths, gone) = home.journals()?.into_iter().partition(|path| path.exists());
         super::ls::note_moved(gone.len() as u64);
-        ensure!(!paths.is_empty() || !gone.is_empty(), "nothing has been recorded yet; try `verbatim demo`");
+        ensure!(
+            !paths.is_empty() || !gone.is_empty(),
+            UserError::new("nothing has been recorded yet", "try `verbatim demo`")
+        );
     }
-    // Two names for one file would share the notes of one upload.
+    // Each file is pushed once, because two uploads of one file would share their saved progress.
     let mut seen = HashSet::new();
     paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-    report("Pushing", arguments.json, |listener| remote::push(&bucket, &home, &paths, listener))
+    report_transfers("Pushing", arguments.json, |listener| remote::push(&bucket, &home, &paths, listener))
 }
 
-/// Prints the transfers as they end, and then their sum.
-pub fn report(action: &'static str, is_json: bool, work: impl FnOnce(Listener) -> Result<()>) -> Result<Exit> {
-    let (progress, counts) = (output::count_progress(action), Mutex::new(BTreeMap::<_, u64>::new()));
+/// Prints each transfer as it ends, and then how many had each outcome.
+pub fn report_transfers(
+    action: &'static str,
+    is_json: bool,
+    work: impl FnOnce(Listener) -> Result<()>,
+) -> Result<Exit> {
+    let progress = output::count_progress(action);
+    let counts = Mutex::new(BTreeMap::<_, u64>::new());
     let done = work(&|transfer, total| {
         *counts.lock().unwrap().entry(transfer.outcome).or_default() += 1;
         progress.set_length(total as u64);
@@ -73,7 +82,7 @@ pub fn report(action: &'static str, is_json: bool, work: impl FnOnce(Listener) -
         Outcome::Untrusted => Exit::Unproven,
         Outcome::Broken | Outcome::Conflict => Exit::No,
     });
-    Ok(exits.fold(done.map_or_else(|error| output::report_error(&error), |()| Exit::Yes), Exit::max))
+    Ok(exits.fold(done.map_or_else(|error| error::report(&error), |()| Exit::Yes), Exit::max))
 }
 
 fn describe(transfer: &Transfer) -> String {

@@ -30,10 +30,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    record(arguments.output.as_deref(), &CommandLine(arguments.command)).map(Exit::Passed)
+    record(arguments.output.as_deref(), &CommandLine(arguments.command)).map(Exit::Forwarded)
 }
 
-/// Gives the command's exit status.
+/// Records a command, and returns its exit status.
 pub fn record(path: Option<&Path>, line: &CommandLine) -> Result<u8> {
     let recorded = process::block_on(process::record(&Home::from_environment()?, path, line))??;
     let calls = [count(recorded.model_calls, "model call"), count(recorded.mcp_calls, "MCP request")].join(" and ");

@@ -2,15 +2,15 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line, without_bom};
+use verbatim_format::{Home, UserError};
 use verbatim_inspect::redact::{self, Redaction, Selection};
 use verbatim_inspect::view::{byte_size, parse_steps};
 
 use super::verify;
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
-use crate::output;
+use crate::{files, journals, output, secrets};
 
 /// Write a copy of a journal with text or steps erased. Its signatures still check
 #[derive(clap::Args)]
@@ -53,10 +53,10 @@ pub struct Arguments {
 }
 
 fn read_texts(path: &Path) -> Result<Vec<String>> {
-    let text = journals::read_small(path)?;
+    let text = files::read_small(path)?;
     let lines = without_bom(&text).split(['\r', '\n']).map(str::trim);
     let texts: Vec<_> = lines.filter(|line| !line.is_empty()).map(String::from).collect();
-    ensure!(!texts.is_empty(), "{} holds no text; put one on each line", path.display());
+    ensure!(!texts.is_empty(), UserError::new(format!("{} holds no text", path.display()), "put one on each line"));
     Ok(texts)
 }
 
@@ -67,7 +67,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let path = home.find_journal(&arguments.journal)?;
     let journal = journals::load(&path)?;
-    let (key, trust) = (home.signing_key()?, arguments.trust.trust(&home)?);
+    let key = home.signing_key()?;
+    let trust = arguments.trust.trust(&home)?;
     let progress = output::byte_progress("Searching", journal.progress().1);
     let redaction =
         redact::redact(&journal, &selection, &copy, (&key, &trust), move |done| progress.set_position(done))
@@ -98,6 +99,6 @@ fn describe(copy: &Path, redaction: &Redaction) -> String {
             format!("Erased {} in {}, and any later copy of it:", byte_size(bytes), count(erased.len() as u64, "place"))
         }
     }];
-    lines.extend(erased.iter().map(|spot| format!("{:>9}  {}", byte_size(spot.bytes), journals::describe_spot(spot))));
+    lines.extend(erased.iter().map(|spot| format!("{:>9}  {}", byte_size(spot.bytes), secrets::describe_spot(spot))));
     format!("{}\n{}", lines.join("\n  "), verify::describe(copy, &redaction.report))
 }

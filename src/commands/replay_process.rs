@@ -4,16 +4,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
+use verbatim_format::{Home, UserError};
 use verbatim_recorder::process::{CommandLine, block_on};
 use verbatim_replayer::process::{self, PRESETS, Report, Rules, Verdict};
 
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
-use crate::output;
+use crate::{files, journals, output};
 
-/// Later ones mostly follow from the first.
+/// The most missed calls that are shown. Later misses mostly follow from the first.
 const SHOWN_MISSES: usize = 3;
 const RAN_AGAIN: &str =
     "Only model and MCP calls came from the journal. Tools inside the command's own process ran for real.";
@@ -50,7 +50,7 @@ impl Arguments {
             rules.add_lines(text)?;
         }
         for path in &self.ignore_file {
-            let text = std::fs::read_to_string(path).with_context(journals::cannot_read(path))?;
+            let text = std::fs::read_to_string(path).with_context(files::cannot_read(path))?;
             rules.add_lines(&text).with_context(|| format!("in {}", path.display()))?;
         }
         self.ignore.iter().try_for_each(|rule| rules.add(rule))?;
@@ -60,8 +60,9 @@ impl Arguments {
 
 pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json: bool) -> Result<Exit> {
     let [name] = names else { bail!("a command is replayed against one journal, but {} were named", names.len()) };
-    let (rules, line) = (arguments.rules()?, CommandLine(arguments.command));
-    if arguments.record_if_missing && !name.try_exists().with_context(journals::cannot_read(name))? {
+    let rules = arguments.rules()?;
+    let line = CommandLine(arguments.command);
+    if arguments.record_if_missing && !name.try_exists().with_context(files::cannot_read(name))? {
         return record(name, &line);
     }
     let home = Home::from_environment()?;
@@ -72,20 +73,23 @@ pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json
     if json {
         output::print_report(&path, &report)?;
     } else {
-        // Standard output is the command's.
+        // The report goes to stderr, because the replayed command writes to stdout.
         output::note(describe(&path, &report));
     }
     Ok(match report.verdict {
-        Verdict::Matched => Exit::Passed(report.status.unwrap_or_default()),
+        Verdict::Matched => Exit::Forwarded(report.status.unwrap_or_default()),
         verdict => verdict.into(),
     })
 }
 
+/// Records the journal that `--record-if-missing` did not find.
 fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
     ensure!(
         std::env::var_os("CI").is_none_or(|value| value.is_empty()),
-        "{} does not exist, and nothing is recorded while CI is set; record it on your own machine and commit it",
-        path.display()
+        UserError::new(
+            format!("{} does not exist, and nothing is recorded while CI is set", path.display()),
+            "record it on your own machine and commit it"
+        )
     );
     let folder = verbatim_format::os::folder_of(path);
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
@@ -93,7 +97,7 @@ fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
     if status != 0 {
         output::note("The command failed, and the next run will replay that. Remove the journal to record again.");
     }
-    Ok(Exit::Passed(status))
+    Ok(Exit::Forwarded(status))
 }
 
 fn describe(path: &Path, report: &Report) -> String {
@@ -117,8 +121,8 @@ fn describe(path: &Path, report: &Report) -> String {
         unlisted.iter().filter(|(more, _)| *more > 0).map(|(more, noun)| format!("and {}", count(*more, noun))),
     );
     lines.extend(report.ignore.iter().map(|rule| format!("ignoring {}", inert_line(rule))));
-    if let Some(then) = report.recorded_status.filter(|then| *then != u64::from(status)) {
-        lines.push(format!("the command exited with {status}, and with {then} when it was recorded"));
+    if let Some(earlier) = report.recorded_status.filter(|earlier| *earlier != u64::from(status)) {
+        lines.push(format!("the command exited with {status}, and with {earlier} when it was recorded"));
     }
     if !report.trusted {
         lines.push("the journal's signer is not trusted".into());

@@ -2,10 +2,10 @@ use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use verbatim_format::Home;
+use verbatim_format::{Home, UserError};
 use verbatim_replayer::fork::Plan;
 
-use super::fork::{self, OnwardArguments};
+use super::fork::{self, ContinuationArguments};
 use crate::exit::Exit;
 
 /// Carry a crashed or interrupted session on, into a new journal
@@ -16,15 +16,18 @@ use crate::exit::Exit;
 pub struct Arguments {
     journal: PathBuf,
     #[command(flatten)]
-    onward: OnwardArguments,
+    continuation: ContinuationArguments,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    // Held to the end, so that the session is not carried on twice at once either.
     let path = Home::from_environment()?.find_journal(&arguments.journal)?;
+    // The lock is held until the command ends, so that two commands cannot resume one session at once.
     let file = File::open(&path)?;
     let is_free = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-    ensure!(is_free, "{} is still being recorded or resumed; stop that first", path.display());
-    let (journal, checked) = fork::open(&path)?;
-    arguments.onward.go_on(Plan::resume(journal, &checked)?, true)
+    ensure!(
+        is_free,
+        UserError::new(format!("{} is still being recorded or resumed", path.display()), "stop that first")
+    );
+    let (journal, checked) = fork::load_parent(&path)?;
+    arguments.continuation.run_plan(Plan::resume(journal, &checked)?, true)
 }

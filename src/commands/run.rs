@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use verbatim_format::UserError;
 
 use crate::console::Console;
 use crate::exit::Exit;
@@ -34,10 +35,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         }
         None => {
             let prompt = io::read_to_string(io::stdin()).context("cannot read the prompt from standard input")?;
-            ensure!(!prompt.trim().is_empty(), "there is no prompt; give one after the spec, or on standard input");
+            ensure!(
+                !prompt.trim().is_empty(),
+                UserError::new("there is no prompt", "give one after the spec, or on standard input")
+            );
             Console::new(vec![prompt.trim_end().into()], false)
         }
     };
     let (journal, answer) = prepared.record(Arc::new(console), |session| session.begin_run()?.run())?;
-    Ok(sessions::conclude(&journal, &answer))
+    Ok(sessions::report_end(&journal, &answer))
 }

@@ -5,15 +5,15 @@ use serde::Serialize;
 use verbatim_archive::catalogue::Source;
 use verbatim_archive::search::{self, Searched};
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Home, SessionId, Trust, Verdict};
+use verbatim_format::{ErrorKind, Home, SessionId, Trust, Verdict};
 use verbatim_inspect::view::{self, Description, Filter, Time};
 
 use super::{log, ls};
+use crate::arguments::{FilterArguments, TrustArguments};
 use crate::exit::Exit;
-use crate::journals::{self, FilterArguments, TrustArguments};
-use crate::output;
+use crate::{error, journals, output};
 
-/// An agent resends its history, so one phrase can be in every later step.
+/// The most hits that are shown for one session. An agent resends its history, so one phrase can be in every later step.
 const SHOWN_HITS: u64 = 8;
 
 /// Find the steps that match a filter, in every session of this home
@@ -31,7 +31,7 @@ pub struct Arguments {
     verify: bool,
     /// Search this journal or folder instead of the home. May be repeated
     #[arg(long = "in", value_name = "JOURNAL")]
-    places: Vec<PathBuf>,
+    journals: Vec<PathBuf>,
     /// Print one JSON object a step
     #[arg(long)]
     json: bool,
@@ -53,11 +53,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     ensure!(!filter.is_empty(), "give something to search for, such as a word or host:example.com");
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;
-    let (paths, mut is_thorough): (Vec<_>, _) = if arguments.places.is_empty() {
+    let (paths, mut is_complete): (Vec<_>, _) = if arguments.journals.is_empty() {
         let listing = ls::list(&home, &filter, if arguments.verify { Source::Journals } else { Source::Catalogue })?;
         (listing.sessions.into_iter().map(|session| session.path).collect(), listing.unreadable.is_empty())
     } else {
-        (arguments.places.iter().map(|place| journals::find(&home, place)).collect::<Result<Vec<_>>>()?.concat(), true)
+        (arguments.journals.iter().map(|name| journals::find(&home, name)).collect::<Result<Vec<_>>>()?.concat(), true)
     };
     let progress = output::count_progress("Searching");
     progress.set_length(paths.len() as u64);
@@ -65,13 +65,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     for (path, searched) in paths.iter().zip(search::each(&paths, &filter)) {
         let shown = searched.and_then(|searched| {
             is_found |= searched.has_hits();
-            progress.suspend(|| show(path, searched, &filter, &trust, arguments.json))
+            progress.suspend(|| print_hits(path, searched, &filter, &trust, arguments.json))
         });
         match shown.with_context(|| format!("cannot search all of {}", path.display())) {
-            Err(error) if output::is_closed_pipe(&error) => return Err(error),
+            Err(error) if error::to_user_error(&error).kind == ErrorKind::ClosedPipe => return Err(error),
             Err(error) => {
-                progress.suspend(|| output::report_error(&error));
-                is_thorough = false;
+                progress.suspend(|| error::report(&error));
+                is_complete = false;
             }
             Ok(()) => {}
         }
@@ -82,13 +82,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         return Ok(Exit::Yes);
     }
     output::note("no step matches");
-    Ok(if is_thorough { Exit::No } else { Exit::Unproven })
+    Ok(if is_complete { Exit::No } else { Exit::Unproven })
 }
 
-fn show(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_json: bool) -> Result<()> {
+/// Prints the hits in one journal. It fails if part of the journal could not be searched.
+fn print_hits(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_json: bool) -> Result<()> {
     let report = searched.journal.report(trust);
     let start = searched.journal.start().context("it does not begin as a journal does")?;
-    let (width, mut hits) = (report.steps.to_string().len(), 0);
+    let width = report.steps.to_string().len();
+    let mut hits = 0;
     searched.for_each_hit(|view, step| {
         hits += 1;
         if is_json {
@@ -97,15 +99,17 @@ fn show(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_
             return Ok(output::print_report(path, &hit)?);
         }
         if hits == 1 {
-            let (name, origin) = (view::gist(&start.name, 60), report.origin.unwrap_or(start.origin).into_str());
-            let (began, verdict) = (Time(start.time).to_seconds(), report.verdict.into_str());
+            let name = view::gist(&start.name, 60);
+            let origin = report.origin.unwrap_or(start.origin).into_str();
+            let began = Time(start.time).to_seconds();
+            let verdict = report.verdict.into_str();
             output::print(format!("{}  {began}  {verdict}, {origin}  {name}", start.session))?;
             if path.file_stem().is_none_or(|stem| *stem != *start.session.to_string()) {
                 output::print(format!("  in {}", inert_line(&path.to_string_lossy())))?;
             }
         }
         if hits <= SHOWN_HITS {
-            output::print(format!("  {step:>width$}  {}", log::line(&view.describe(step)?, None)))?;
+            output::print(format!("  {step:>width$}  {}", log::step_line(&view.describe(step)?, None)))?;
             if let Some(excerpt) = search::excerpt(view, step, filter)? {
                 output::print(format!("  {:width$}    {excerpt}", ""))?;
             }

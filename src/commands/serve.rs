@@ -22,7 +22,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (offer, path) = (Offer::new(&arguments.spec, arguments.session.consents)?, arguments.session.output.as_deref());
+    let offer = Offer::new(&arguments.spec, arguments.session.consents)?;
+    let path = arguments.session.output.as_deref();
     let served = block_on(mcp::serve(path, offer, |text| output::note(format!("warning: {text}"))))??;
-    Ok(super::mcp::conclude(served, path))
+    Ok(super::mcp::report_end(served, path))
 }

@@ -2,11 +2,12 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use verbatim_format::{Home, Trust};
+use verbatim_format::{Home, Trust, UserError};
 use verbatim_tui::App;
 
+use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::journals::{self, TrustArguments};
+use crate::files;
 
 /// Step through a session in the terminal
 #[derive(clap::Args)]
@@ -38,14 +39,14 @@ pub fn open(path: &Path) -> Result<Exit> {
 
 fn show(home: Home, trust: Trust, path: Option<&Path>, step: Option<u64>) -> Result<Exit> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-    let instead = match (path, step) {
+    let next_step: String = match (path, step) {
         (None, _) => "`verbatim ls` lists the sessions, and `verbatim log JOURNAL` prints one".into(),
         (Some(_), None) => "`verbatim log JOURNAL` prints the steps".into(),
         (Some(_), Some(step)) => format!("`verbatim log JOURNAL step:{step} --full` prints that step"),
     };
-    ensure!(io::stdout().is_terminal() && !is_dumb, "view needs a terminal; {instead}");
+    ensure!(io::stdout().is_terminal() && !is_dumb, UserError::new("view needs a terminal", next_step));
     let app = match path {
-        Some(path) => App::of_journal(home, trust, path, step).with_context(journals::cannot_read(path))?,
+        Some(path) => App::of_journal(home, trust, path, step).with_context(files::cannot_read(path))?,
         None => App::of_home(home, trust),
     };
     verbatim_tui::run(app)?;

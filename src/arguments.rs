@@ -1,0 +1,74 @@
+//! Groups of arguments that several commands take: filters, trusted keys and checkpoints.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use verbatim_format::ledger::Checkpoint;
+use verbatim_format::{Home, PublicKey, Trust, WitnessKey};
+use verbatim_inspect::view::Filter;
+
+use crate::files::read_signed;
+use crate::keys::read_all_keys;
+
+#[derive(clap::Args)]
+pub struct FilterArguments {
+    /// Text or terms, all of which must hold for one step
+    #[arg(allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// Terms that were not quoted as one argument. They are kept apart so that a flag after them is still a flag.
+    #[arg(hide = true)]
+    more: Vec<String>,
+}
+
+impl FilterArguments {
+    pub fn parse(&self) -> Result<Filter> {
+        Ok(Filter::parse(&self.filter.iter().chain(&self.more).cloned().collect::<Vec<_>>().join(" "))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct TrustArguments {
+    /// Trust only this key, as `verbatim key show` prints it, or the keys in this file. May be repeated
+    #[arg(long = "key", value_name = "KEY")]
+    keys: Vec<String>,
+}
+
+impl TrustArguments {
+    pub fn is_given(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// The keys that were named, or else those that the home trusts.
+    pub fn trust(&self, home: &Home) -> Result<Trust> {
+        if !self.is_given() {
+            return Ok(home.trust()?);
+        }
+        Ok(home.trust_only(read_all_keys::<PublicKey>(&self.keys)?)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CheckpointArguments {
+    /// Also check history against this checkpoint of the ledger, which was kept elsewhere
+    #[arg(long, value_name = "FILE", group = "signed")]
+    checkpoint: Option<PathBuf>,
+    /// Insist that this witness, or those in this file, cosigned the checkpoint. May be repeated
+    #[arg(long = "witness", value_name = "KEY", requires = "signed")]
+    witnesses: Vec<String>,
+}
+
+impl CheckpointArguments {
+    pub fn witnesses(&self) -> Result<Vec<WitnessKey>> {
+        read_all_keys(&self.witnesses)
+    }
+
+    /// Reads the checkpoint, if one was named, and checks its signatures.
+    pub fn checkpoint(&self, trust: &Trust) -> Result<Option<Checkpoint>> {
+        let Some(path) = &self.checkpoint else { return Ok(None) };
+        let checkpoint: Checkpoint = read_signed(path, "a checkpoint")?;
+        checkpoint
+            .authenticate(trust, &self.witnesses()?)
+            .with_context(|| format!("cannot rely on {}", path.display()))?;
+        Ok(Some(checkpoint))
+    }
+}
