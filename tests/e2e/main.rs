@@ -1,4 +1,4 @@
-//! End-to-end tests, through the binary. They are one program, since each would take long to link.
+//! End-to-end tests, through the binary. They form one test program, because each program takes long to link.
 
 mod audit;
 mod catalogue;
@@ -9,6 +9,7 @@ mod keys;
 mod ledger;
 mod log;
 mod manual;
+mod outputs;
 mod process;
 mod redact;
 mod replay;

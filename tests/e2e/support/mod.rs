@@ -11,6 +11,12 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use verbatim_format::Home;
 
+/// The binary under test. An absolute path in `VERBATIM_BIN` selects another build, such as the last release.
+pub fn binary() -> PathBuf {
+    std::env::var_os("VERBATIM_BIN").map_or_else(|| env!("CARGO_BIN_EXE_verbatim").into(), PathBuf::from)
+}
+
+/// A working folder and a home, which are removed when the test ends.
 pub struct World {
     root: tempfile::TempDir,
     environment: Vec<(String, String)>,
@@ -32,7 +38,7 @@ impl Output {
         }
     }
 
-    /// Of a command whose output went elsewhere.
+    /// The result of a command whose output was not captured.
     pub fn of_status(status: i32) -> Self {
         Self { status, stdout: String::new(), stderr: String::new() }
     }
@@ -76,7 +82,7 @@ impl World {
         Home::at(&self.root.path().join("home"))
     }
 
-    /// Relative to the folder in which commands run.
+    /// The path of a file in the folder in which commands run.
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.path().join("work").join(name)
     }
@@ -90,18 +96,19 @@ impl World {
         std::fs::read(self.path(name)).unwrap()
     }
 
-    /// The binary, with nothing of the caller's environment but `PATH`.
+    /// A command that runs the binary, with nothing of the caller's environment but `PATH`.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_verbatim"));
+        let mut command = Command::new(binary());
         command.args(arguments).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("HOME", self.root.path());
         command.env("VERBATIM_HOME", self.home().root()).envs(self.environment.iter().cloned());
         command
     }
 
-    /// In a session of its own, so that it cannot ask on the terminal of whoever runs the tests.
+    /// Runs the binary under `setsid`, so that it cannot prompt on the terminal of whoever runs the tests.
     pub fn run_without_terminal(&self, arguments: &[&str]) -> Output {
-        let (inner, mut outer) = (self.command(arguments), Command::new("setsid"));
+        let inner = self.command(arguments);
+        let mut outer = Command::new("setsid");
         outer.arg("--wait").arg(inner.get_program()).args(arguments).current_dir(self.path("")).stdin(Stdio::null());
         Output::of(outer.env_clear().envs(inner.get_envs().map(|(name, value)| (name, value.unwrap()))))
     }
