@@ -10,10 +10,12 @@ fn main() -> Result<()> {
         bail!("usage: bare_call PROBE.wasm SCRIPT")
     };
     let engine = Engine::new(&verbatim_recorder::component::engine::config())?;
-    let (component, mut linker) = (Component::from_file(&engine, path)?, Linker::new(&engine));
+    let component = Component::from_file(&engine, path)?;
+    let mut linker = Linker::new(&engine);
     linker.define_unknown_imports_as_traps(&component)?;
 
-    let (began, mut store) = (std::time::Instant::now(), Store::new(&engine, ()));
+    let began = std::time::Instant::now();
+    let mut store = Store::new(&engine, ());
     store.set_fuel(u64::MAX)?;
     let instance = linker.instantiate(&mut store, &component)?;
     let run = instance.get_typed_func::<(&str,), (Result<String, String>,)>(&mut store, "run")?;

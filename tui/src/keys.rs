@@ -4,7 +4,7 @@ use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
-    Letter(char),
+    Char(char),
     Control(char),
     Up,
     Down,
@@ -24,9 +24,9 @@ pub enum Key {
 impl fmt::Display for Key {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Letter(' ') => write!(formatter, "Space"),
-            Self::Letter(letter) => write!(formatter, "{letter}"),
-            Self::Control(letter) => write!(formatter, "^{}", letter.to_ascii_uppercase()),
+            Self::Char(' ') => write!(formatter, "Space"),
+            Self::Char(character) => write!(formatter, "{character}"),
+            Self::Control(character) => write!(formatter, "^{}", character.to_ascii_uppercase()),
             Self::Up => write!(formatter, "↑"),
             Self::Down => write!(formatter, "↓"),
             Self::Left => write!(formatter, "←"),
@@ -40,7 +40,7 @@ impl fmt::Display for Key {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Direction {
     Forward,
     Back,
 }
@@ -56,16 +56,16 @@ pub enum Tab {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    Line(Way),
-    Page(Way),
-    Edge(Way),
-    /// Moves in the timeline, whichever pane has the keys.
-    Step(Way),
-    /// Moves in the detail pane, whichever pane has the keys.
-    Scroll(Way),
-    Refusal(Way),
-    Failure(Way),
-    Match(Way),
+    Line(Direction),
+    Page(Direction),
+    Edge(Direction),
+    /// Moves in the timeline, whichever pane is active.
+    Step(Direction),
+    /// Moves in the detail pane, whichever pane is active.
+    Scroll(Direction),
+    Refusal(Direction),
+    Failure(Direction),
+    Match(Direction),
     Fold,
     Unfold,
     Routine,
@@ -100,69 +100,69 @@ const fn bind(keys: &'static [Key], action: Action, help: &'static str) -> Bindi
     Binding { keys, action, help }
 }
 
-use Key::{Control, Letter};
-use Way::{Back, Forward};
+use Direction::{Back, Forward};
+use Key::{Char, Control};
 
 pub const GROUPS: &[(&str, &[Binding])] = &[
     (
         "Find",
         &[
-            bind(&[Letter('d')], Action::Refusal(Forward), "next refusal or violation"),
-            bind(&[Letter('D')], Action::Refusal(Back), "previous refusal or violation"),
-            bind(&[Letter('e')], Action::Failure(Forward), "next failure or refusal"),
-            bind(&[Letter('E')], Action::Failure(Back), "previous failure or refusal"),
-            bind(&[Letter('/')], Action::Search, "search whole bodies"),
-            bind(&[Letter('n')], Action::Match(Forward), "next match"),
-            bind(&[Letter('N')], Action::Match(Back), "previous match"),
-            bind(&[Letter('f')], Action::Filter, "filter the timeline"),
-            bind(&[Letter(':')], Action::GoTo, "go to a step by number"),
-            bind(&[Letter('o')], Action::FollowLink, "follow the marked link"),
-            bind(&[Letter('O')], Action::NextLink, "mark the next link"),
-            bind(&[Letter('b'), Key::Backspace], Action::Return, "back from a jump"),
+            bind(&[Char('d')], Action::Refusal(Forward), "next refusal or violation"),
+            bind(&[Char('D')], Action::Refusal(Back), "previous refusal or violation"),
+            bind(&[Char('e')], Action::Failure(Forward), "next failure or refusal"),
+            bind(&[Char('E')], Action::Failure(Back), "previous failure or refusal"),
+            bind(&[Char('/')], Action::Search, "search whole bodies"),
+            bind(&[Char('n')], Action::Match(Forward), "next match"),
+            bind(&[Char('N')], Action::Match(Back), "previous match"),
+            bind(&[Char('f')], Action::Filter, "filter the timeline"),
+            bind(&[Char(':')], Action::GoTo, "go to a step by number"),
+            bind(&[Char('o')], Action::FollowLink, "follow the marked link"),
+            bind(&[Char('O')], Action::NextLink, "mark the next link"),
+            bind(&[Char('b'), Key::Backspace], Action::Return, "back from a jump"),
         ],
     ),
     (
         "Move",
         &[
-            bind(&[Letter('j'), Key::Down], Action::Line(Forward), "down"),
-            bind(&[Letter('k'), Key::Up], Action::Line(Back), "up"),
-            bind(&[Letter(' '), Key::PageDown, Control('d')], Action::Page(Forward), "page down"),
+            bind(&[Char('j'), Key::Down], Action::Line(Forward), "down"),
+            bind(&[Char('k'), Key::Up], Action::Line(Back), "up"),
+            bind(&[Char(' '), Key::PageDown, Control('d')], Action::Page(Forward), "page down"),
             bind(&[Key::PageUp, Control('u')], Action::Page(Back), "page up"),
-            bind(&[Letter('g'), Key::Home], Action::Edge(Back), "start"),
-            bind(&[Letter('G'), Key::End], Action::Edge(Forward), "end, and follow a live session"),
-            bind(&[Letter(']')], Action::Step(Forward), "next step, from either pane"),
-            bind(&[Letter('[')], Action::Step(Back), "previous step, from either pane"),
-            bind(&[Letter('J')], Action::Scroll(Forward), "detail down, from either pane"),
-            bind(&[Letter('K')], Action::Scroll(Back), "detail up, from either pane"),
-            bind(&[Letter('h'), Key::Left], Action::Fold, "fold, or go up a level"),
-            bind(&[Letter('l'), Key::Right], Action::Unfold, "unfold, or go to the detail"),
+            bind(&[Char('g'), Key::Home], Action::Edge(Back), "start"),
+            bind(&[Char('G'), Key::End], Action::Edge(Forward), "end, and follow a live session"),
+            bind(&[Char(']')], Action::Step(Forward), "next step, from either pane"),
+            bind(&[Char('[')], Action::Step(Back), "previous step, from either pane"),
+            bind(&[Char('J')], Action::Scroll(Forward), "detail down, from either pane"),
+            bind(&[Char('K')], Action::Scroll(Back), "detail up, from either pane"),
+            bind(&[Char('h'), Key::Left], Action::Fold, "fold, or go up a level"),
+            bind(&[Char('l'), Key::Right], Action::Unfold, "unfold, or go to the detail"),
         ],
     ),
     (
         "Show",
         &[
-            bind(&[Letter('1')], Action::Show(Tab::Call), "the call and its result"),
-            bind(&[Letter('2')], Action::Show(Tab::Conversation), "the conversation so far"),
-            bind(&[Letter('3')], Action::Show(Tab::Grants), "grants, use and refusals so far"),
-            bind(&[Letter('4')], Action::Show(Tab::Changes), "files and keys changed so far"),
-            bind(&[Letter('5')], Action::Show(Tab::Replay), "the last replay"),
-            bind(&[Letter('x')], Action::Raw, "raw bytes, on or off"),
-            bind(&[Letter('.')], Action::Routine, "routine steps, on or off"),
+            bind(&[Char('1')], Action::Show(Tab::Call), "the call and its result"),
+            bind(&[Char('2')], Action::Show(Tab::Conversation), "the conversation so far"),
+            bind(&[Char('3')], Action::Show(Tab::Grants), "grants, use and refusals so far"),
+            bind(&[Char('4')], Action::Show(Tab::Changes), "files and keys changed so far"),
+            bind(&[Char('5')], Action::Show(Tab::Replay), "the last replay"),
+            bind(&[Char('x')], Action::Raw, "raw bytes, on or off"),
+            bind(&[Char('.')], Action::Routine, "routine steps, on or off"),
             bind(&[Key::Enter], Action::Open, "open the session or the detail"),
             bind(&[Key::Tab], Action::OtherPane, "the other pane"),
-            bind(&[Letter('z')], Action::Zoom, "one pane on the whole screen"),
+            bind(&[Char('z')], Action::Zoom, "one pane on the whole screen"),
         ],
     ),
     (
         "Do",
         &[
-            bind(&[Letter('r')], Action::ReplayCall, "replay this tool call"),
-            bind(&[Letter('R')], Action::ReplaySession, "replay the whole session"),
-            bind(&[Letter('y')], Action::CopyPane, "copy the detail pane"),
-            bind(&[Letter('Y')], Action::CopyBody, "copy the first body on screen"),
-            bind(&[Letter('?')], Action::Help, "help"),
+            bind(&[Char('r')], Action::ReplayCall, "replay this tool call"),
+            bind(&[Char('R')], Action::ReplaySession, "replay the whole session"),
+            bind(&[Char('y')], Action::CopyPane, "copy the detail pane"),
+            bind(&[Char('Y')], Action::CopyBody, "copy the first body on screen"),
+            bind(&[Char('?')], Action::Help, "help"),
             bind(&[Key::Escape], Action::Cancel, "leave a pane, search or filter"),
-            bind(&[Letter('q')], Action::Close, "close this screen"),
+            bind(&[Char('q')], Action::Close, "close this screen"),
             bind(&[Control('c')], Action::Quit, "quit"),
         ],
     ),
@@ -177,7 +177,7 @@ impl Action {
         bindings().find(|binding| binding.keys.contains(&key)).map(|binding| binding.action)
     }
 
-    /// The key to name in a hint.
+    /// Returns the key that a hint names for this action.
     pub fn key(self) -> Key {
         bindings().find(|binding| binding.action == self).expect("every action has a key").keys[0]
     }

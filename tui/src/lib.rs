@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to Verbatim: its Rust API may change in any release.
 
+#![warn(missing_docs)]
+
 mod document;
 mod keys;
 mod panes;
@@ -16,5 +18,6 @@ mod worker;
 pub use state::App;
 pub use terminal::run;
 
-/// Larger bodies are shown as they are, a window at a time. Parsing one takes several times its size in memory.
+/// The size of the largest body that is parsed, since parsing takes several times that much memory. A larger body is
+/// shown unformatted, a window at a time.
 const MAX_PARSED: u64 = 8 << 20;

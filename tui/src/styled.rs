@@ -1,9 +1,9 @@
-//! Lines of text with a meaning for each part. All text enters through [`Line::push`], which makes it inert.
+//! Lines of styled text. All text enters through [`Line::push`], which escapes what a terminal would act on.
 
 use unicode_width::UnicodeWidthChar;
 use verbatim_format::text::inert_line;
 
-/// A tone only ever repeats what the words say.
+/// The style of a span. It never carries meaning that the words do not, so the viewer works without colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tone {
     #[default]
@@ -25,9 +25,9 @@ pub struct Line {
     spans: Vec<(Tone, String)>,
 }
 
-/// Never less than a terminal takes: a variation selector may widen the letter before it.
-pub fn letter_width(letter: char) -> usize {
-    if letter == '\u{fe0f}' { 1 } else { letter.width().unwrap_or(0) }
+/// Returns a character's width, erring on the wide side: a variation selector may widen the character before it.
+pub fn char_width(character: char) -> usize {
+    if character == '\u{fe0f}' { 1 } else { character.width().unwrap_or(0) }
 }
 
 impl Line {
@@ -60,7 +60,7 @@ impl Line {
     }
 
     pub fn width(&self) -> usize {
-        self.spans.iter().flat_map(|(_, text)| text.chars()).map(letter_width).sum()
+        self.spans.iter().flat_map(|(_, text)| text.chars()).map(char_width).sum()
     }
 
     pub fn in_tone(mut self, tone: Tone) -> Self {
@@ -68,7 +68,7 @@ impl Line {
         self
     }
 
-    /// Exactly `width` columns: padded, or cut with an ellipsis.
+    /// Pads the line, or cuts it with an ellipsis, to exactly `width` columns.
     pub fn fit(self, width: usize) -> Self {
         if let Some(spare) = width.checked_sub(self.width()) {
             return self.and(Tone::Plain, " ".repeat(spare));
@@ -76,7 +76,7 @@ impl Line {
         let Some(mut room) = width.checked_sub(1) else { return Self::default() };
         let mut cut = Self::default();
         for (tone, text) in self.spans {
-            let overflows = |(_, letter): &(usize, char)| match room.checked_sub(letter_width(*letter)) {
+            let overflows = |(_, character): &(usize, char)| match room.checked_sub(char_width(*character)) {
                 Some(left) => {
                     room = left;
                     false
@@ -93,7 +93,7 @@ impl Line {
         cut
     }
 
-    /// `right` keeps its place at the end, and this line takes what is left.
+    /// Puts `right` at the right edge, and fits this line into the remaining width.
     pub fn spread(self, right: Line, width: usize) -> Self {
         self.fit(width.saturating_sub(right.width())).then(right).fit(width)
     }

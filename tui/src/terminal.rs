@@ -1,4 +1,4 @@
-//! The loop between a real terminal and the state.
+//! The event loop, which connects a real terminal to the viewer's state.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::Arc;
@@ -11,32 +11,33 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::crossterm::{cursor, execute, terminal};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use verbatim_format::UserError;
 
 use crate::keys::Key;
 use crate::state::App;
 use crate::views;
 
-/// Workers usually finish within this, and then no placeholder flashes.
-const PATIENCE: Duration = Duration::from_millis(2);
+/// How long a frame waits for the workers. They usually finish in this time, so that no placeholder flashes.
+const WORKER_WAIT: Duration = Duration::from_millis(2);
 const BUSY_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_INTERVAL: Duration = Duration::from_millis(50);
 
-static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_RAW: AtomicBool = AtomicBool::new(false);
 
-/// Holds the terminal, and gives it back when dropped or when any thread panics.
+/// Keeps the terminal in raw mode, and restores it when dropped or when any thread panics.
 struct Screen;
 
 impl Screen {
     fn take() -> io::Result<Self> {
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore_terminal();
             report_panic(panic);
         }));
         terminal::enable_raw_mode()?;
-        IS_TAKEN.store(true, Ordering::SeqCst);
+        IS_RAW.store(true, Ordering::SeqCst);
         let screen = Self;
-        watch_for_the_end()?;
+        exit_on_signal_or_hangup()?;
         execute!(io::stdout(), terminal::EnterAlternateScreen, event::EnableBracketedPaste)?;
         Ok(screen)
     }
@@ -44,12 +45,13 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        give_back();
+        restore_terminal();
     }
 }
 
-/// On its own thread, because crossterm never returns from reading a terminal that has hung up.
-fn watch_for_the_end() -> io::Result<()> {
+/// Exits on a signal or a hang-up. This needs its own thread, because crossterm never returns from reading a terminal
+/// that has hung up.
+fn exit_on_signal_or_hangup() -> io::Result<()> {
     let caught = Arc::new(AtomicUsize::new(0));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_usize(signal, caught.clone(), signal as usize)?;
@@ -58,14 +60,14 @@ fn watch_for_the_end() -> io::Result<()> {
         while caught.load(Ordering::SeqCst) == 0 && io::stdout().is_terminal() {
             std::thread::sleep(2 * IDLE_INTERVAL);
         }
-        give_back();
+        restore_terminal();
         std::process::exit(128 + caught.load(Ordering::SeqCst).max(1) as i32);
     });
     Ok(())
 }
 
-fn give_back() {
-    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+fn restore_terminal() {
+    if IS_RAW.swap(false, Ordering::SeqCst) {
         let _ = execute!(io::stdout(), event::DisableBracketedPaste, terminal::LeaveAlternateScreen, cursor::Show);
         let _ = terminal::disable_raw_mode();
     }
@@ -76,18 +78,19 @@ pub fn run(mut app: App) -> io::Result<()> {
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let _screen = Screen::take()?;
     let mut terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout())))?;
-    let (mut is_outdated, began) = (true, Instant::now());
+    let mut is_outdated = true;
+    let began = Instant::now();
     while !app.is_done {
         is_outdated |= app.tick();
-        if !IS_TAKEN.load(Ordering::SeqCst) {
-            return Err(io::Error::other("the viewer failed; `verbatim log` shows the same steps"));
+        if !IS_RAW.load(Ordering::SeqCst) {
+            return Err(io::Error::other(UserError::new("the viewer failed", "`verbatim log` shows the same steps")));
         }
         if std::mem::take(&mut is_outdated) {
             // The first pass only finds out what is on screen, and sets the workers reading it.
             terminal.autoresize()?;
             views::draw(&mut app, &mut terminal.get_frame(), has_colour);
             terminal.current_buffer_mut().reset();
-            let deadline = Instant::now() + PATIENCE;
+            let deadline = Instant::now() + WORKER_WAIT;
             while app.is_busy() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_micros(200));
                 app.tick();
@@ -103,15 +106,15 @@ pub fn run(mut app: App) -> io::Result<()> {
                 // Pasted text is never taken for commands.
                 Event::Paste(text) if app.is_typing() => {
                     text.chars()
-                        .filter(|letter| !letter.is_control())
+                        .filter(|character| !character.is_control())
                         .take(8192)
-                        .for_each(|letter| app.press(Key::Letter(letter)));
+                        .for_each(|character| app.press(Key::Char(character)));
                 }
                 _ => {}
             }
         }
         if let Some(text) = app.take_copied() {
-            // OSC 52, which the user's own terminal carries out, however many hops away.
+            // OSC 52 asks the user's own terminal to set its clipboard, which also works over SSH.
             let writer = terminal.backend_mut();
             write!(writer, "\x1b]52;c;{}\x07", base64::engine::general_purpose::STANDARD.encode(text))?;
             writer.flush()?;
@@ -120,12 +123,12 @@ pub fn run(mut app: App) -> io::Result<()> {
     Ok(())
 }
 
-/// A terminal sends Alt and a key just as it sends Escape and then that key, typed quickly.
+/// Translates a key event. Alt with a key becomes Escape and then the key, since a terminal sends both alike.
 fn keys(event: KeyEvent) -> impl Iterator<Item = Key> {
     let key = match event.code {
         _ if event.kind == KeyEventKind::Release => None,
-        KeyCode::Char(letter) if event.modifiers.contains(KeyModifiers::CONTROL) => Some(Key::Control(letter)),
-        KeyCode::Char(letter) => Some(Key::Letter(letter)),
+        KeyCode::Char(character) if event.modifiers.contains(KeyModifiers::CONTROL) => Some(Key::Control(character)),
+        KeyCode::Char(character) => Some(Key::Char(character)),
         KeyCode::Up => Some(Key::Up),
         KeyCode::Down => Some(Key::Down),
         KeyCode::Left => Some(Key::Left),
@@ -141,7 +144,7 @@ fn keys(event: KeyEvent) -> impl Iterator<Item = Key> {
         KeyCode::Delete => Some(Key::Delete),
         _ => None,
     };
-    let is_escaped = event.modifiers.contains(KeyModifiers::ALT) && matches!(key, Some(Key::Letter(_)));
+    let is_escaped = event.modifiers.contains(KeyModifiers::ALT) && matches!(key, Some(Key::Char(_)));
     is_escaped.then_some(Key::Escape).into_iter().chain(key)
 }
 
@@ -174,7 +177,8 @@ mod tests {
         assert!(String::from_utf8_lossy(&output).contains("\x1b[?1049h"));
         let mut parser = vt100::Parser::default();
         parser.process(&output);
-        let (screen, text) = (parser.screen(), parser.screen().contents());
+        let screen = parser.screen();
+        let text = parser.screen().contents();
         assert!(
             !screen.alternate_screen() && text.contains("a worker's fault") && text.contains("raw mode: false"),
             "{text}"

@@ -1,24 +1,27 @@
-//! The one way out of a component. Behind it is either the world, on the record, or a record.
+//! Handles a component's effects: performs and records them live, or answers them from a journal in replay.
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use strum::IntoEnumIterator;
 use verbatim_format::{Answer, Call, Code, Limits, Op, Status};
 
-/// The effects of one instance, in order. A refusal is an answer; an error ends the instance with no outcome.
+/// Answers the effects of one instance, in order. A refusal is an answer; an error ends the instance with no outcome.
 pub trait EffectHandler: Send {
-    /// [`Op::Http`] is answered at once, with nothing: the component learns more only by asking.
+    /// Answers one effect. [`Op::Http`] gets an empty answer at once, and the component asks for the response with
+    /// later effects.
     fn effect(&mut self, call: Call) -> Result<Answer>;
 
-    /// Tool calls that run at the same time.
+    /// Answers tool calls that run at the same time, in the order of `calls`.
     fn tools(&mut self, calls: Vec<Call>) -> Result<Vec<Answer>>;
 
-    /// Is asked while the instance computes.
+    /// Returns the check that runs at intervals while the instance computes.
     fn alarm(&self) -> StopCheck;
 
+    /// Takes the instance's own answer, once it has ended.
     fn end(self: Box<Self>, answer: &Answer) -> Result<()>;
 }
 
+/// Says whether a running instance must stop now, and why.
 pub type StopCheck = Box<dyn Fn() -> Option<Stop>>;
 
 /// Why the host ends an instance. A limit has the name that a spec gives it.
@@ -26,16 +29,24 @@ pub type StopCheck = Box<dyn Fn() -> Option<Stop>>;
 #[strum(serialize_all = "snake_case", const_into_str)]
 #[error("{}", self.code())]
 pub enum Stop {
+    /// It ran past its time limit.
     Time,
+    /// Its memories and tables grew past their limit.
     Memory,
+    /// It used all its fuel.
     Fuel,
+    /// It held too many resources at once.
     Handles,
+    /// It passed or asked for too large a body.
     Body,
+    /// It used up its share of the journal.
     Journal,
+    /// The session was interrupted.
     Interrupted,
 }
 
 impl Stop {
+    /// Returns the code that a journal stores for this stop.
     pub fn code(self) -> Code {
         match self {
             Self::Time => Code::TimeLimit,
@@ -48,15 +59,18 @@ impl Stop {
         }
     }
 
+    /// Returns the stop that an answer reports, if any.
     pub fn of<B>(answer: &Answer<B>) -> Option<Self> {
         Self::iter().find(|stop| answer.has_code(stop.code()))
     }
 
-    /// The stop that an answer brings on whoever made the call. Tools and requests that began end on their own.
+    /// Returns the stop that an answer imposes on the caller. A tool call or request that was stopped after it began
+    /// does not stop its caller.
     pub fn of_caller<B>(op: &Op, answer: &Answer<B>) -> Option<Self> {
         Self::of(answer).filter(|_| answer.status == Status::Denied || !matches!(op, Op::Tool | Op::Http { .. }))
     }
 
+    /// Builds the answer that reports this stop and names the limit.
     pub fn answer(self, status: Status, limits: &Limits) -> Answer {
         let limit = match self {
             Self::Interrupted => return Answer::failure(status, self.code(), "the session was interrupted"),

@@ -14,12 +14,12 @@ use super::values::{
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Document {
+pub(super) struct SpecFile {
     pub name: Option<String>,
     pub model: Option<Model>,
-    pub harness: Option<Entry>,
+    pub harness: Option<ComponentTable>,
     #[serde(default)]
-    pub tools: BTreeMap<ToolName, Entry>,
+    pub tools: BTreeMap<ToolName, ComponentTable>,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +35,7 @@ pub(super) struct Model {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as [tools.NAME]")]
-pub(super) struct Entry {
+pub(super) struct ComponentTable {
     pub component: Option<Spanned<String>>,
     pub wit: Option<String>,
     pub folders: Vec<Spanned<Folder>>,
@@ -51,8 +51,8 @@ pub(super) struct Entry {
     pub options: Option<Spanned<toml::Table>>,
 }
 
-impl Entry {
-    /// Where it has a key that only a harness takes.
+impl ComponentTable {
+    /// Returns the offset of a key that only a harness may have, if the entry has one.
     pub fn harness_key(&self) -> Option<usize> {
         let span = self.system.as_ref().map(Spanned::span).or(self.max_steps.as_ref().map(Spanned::span));
         Some(span.or(self.options.as_ref().map(Spanned::span))?.start)
@@ -78,7 +78,7 @@ pub(super) struct Secret {
     query: Option<String>,
 }
 
-/// With the hosts that it may be sent to.
+/// A secret's source, the hosts that it may be sent to, and where it goes in a request.
 pub(super) type SecretParts = (SecretSource, Vec<String>, SecretPlace);
 
 impl Secret {

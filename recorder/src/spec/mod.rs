@@ -11,59 +11,78 @@ use serde_json::json;
 use toml::Spanned;
 use verbatim_format::{FolderGrant, Grants, Limits, ModelGrant, SecretGrant, SecretSource};
 
-use self::document::{Document, Entry};
+use self::document::{ComponentTable, SpecFile};
 use crate::component::builtin::{BUILTINS, Builtin};
 
 pub use self::values::LimitChanges;
 
+/// The name of the harness component, which no tool may take.
 pub const HARNESS: &str = "harness";
 const MAX_SPEC: u64 = 4 << 20;
 
+/// A parsed and validated spec file.
 pub struct Spec {
-    /// The real path.
+    /// The real path of the spec file.
     pub path: PathBuf,
+    /// The workload's name, which defaults to the file's stem.
     pub name: String,
+    /// The model that the harness may call.
     pub model: Option<Model>,
+    /// The component that runs the agent's loop. A session that only calls tools has none.
     pub harness: Option<ComponentSpec>,
+    /// The tool components, in order of name.
     pub tools: Vec<ComponentSpec>,
     /// The JSON that the harness is run with.
     pub settings: String,
-    /// Every file and folder that the spec names, as it names them, whichever parts are kept.
-    pub(crate) mentioned: Vec<(Mention, PathBuf)>,
-    /// Where every secret and key is, whichever parts are kept.
+    /// Every path that the spec names, unresolved. It includes those of a harness that was removed.
+    pub(crate) named_paths: Vec<(PathRole, PathBuf)>,
+    /// The source of every secret and key. It includes those of a harness that was removed.
     pub(crate) secrets: Vec<SecretSource>,
 }
 
+/// What a path in the spec is used for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mention {
+pub(crate) enum PathRole {
     Spec,
     Code,
     Secret,
     Folder,
 }
 
+/// The `[model]` table: which model to call, and how.
 pub struct Model {
+    /// The model's API, URL and name.
     pub grant: ModelGrant,
+    /// Where the API key is read from.
     pub key: Option<SecretSource>,
+    /// How many times a failed call is tried again.
     pub retries: u32,
-    /// The longest silence of the server.
+    /// How long the server may send nothing before the call fails.
     pub timeout: Duration,
 }
 
+/// The harness or one tool, as the spec declares it.
 pub struct ComponentSpec {
+    /// The name of its table in the spec.
     pub name: String,
+    /// Where its code comes from.
     pub source: Source,
+    /// The WIT file or folder that describes its functions.
     pub wit: Option<PathBuf>,
+    /// What it may access.
     pub grants: Grants,
 }
 
+/// Where a component's code comes from.
 pub enum Source {
+    /// It ships inside the binary.
     Builtin(&'static Builtin),
+    /// It is in this file.
     File(PathBuf),
 }
 
 impl Spec {
-    /// Reads only the spec: what it names need not exist.
+    /// Reads and validates a spec. The files that it names need not exist.
     pub fn load(path: &Path) -> Result<Self> {
         let missing = || format!("cannot read the spec {} (`verbatim init` writes one)", path.display());
         ensure!(path.metadata().with_context(missing)?.len() <= MAX_SPEC, "the spec {} is over 4 MiB", path.display());
@@ -73,11 +92,12 @@ impl Spec {
 
     fn parse(given: &Path, text: &str) -> Result<Self> {
         // The line itself is not quoted: it might hold a key that was pasted there.
-        let document: Document = toml::from_str(text)
-            .map_err(|error| mistake(text, error.span().unwrap_or_default().start, error.message()))?;
-        let (named, path) = (std::path::absolute(given)?, given.canonicalize()?);
+        let document: SpecFile = toml::from_str(text)
+            .map_err(|error| error_at(text, error.span().unwrap_or_default().start, error.message()))?;
+        let named = std::path::absolute(given)?;
+        let path = given.canonicalize()?;
         let folder = verbatim_format::os::folder_of(&path).to_owned();
-        let mut reader = Reader { text, folder, mentioned: vec![(Mention::Spec, named)], secrets: Vec::new() };
+        let mut reader = SpecReader { text, folder, named_paths: vec![(PathRole::Spec, named)], secrets: Vec::new() };
         let model = document.model.map(|model| Model {
             grant: ModelGrant { api: model.api, url: model.url.0, name: model.name },
             key: model.key.map(|key| reader.secret_source(key.0)),
@@ -89,33 +109,38 @@ impl Spec {
         let mut settings =
             json!({"system": harness.system, "max_steps": harness.max_steps, "options": harness.options});
         settings.as_object_mut().into_iter().for_each(|settings| settings.retain(|_, value| !value.is_null()));
-        let mut harness = reader.part(HARNESS, harness, Some(&BUILTINS[0]))?;
+        let mut harness = reader.component(HARNESS, harness, Some(&BUILTINS[0]))?;
         harness.grants.model = model.as_ref().map(|model| model.grant.clone());
 
         let mut tools = Vec::new();
         for (name, entry) in document.tools {
             if let Some(offset) = entry.harness_key() {
-                return Err(mistake(text, offset, "this key belongs under [harness]"));
+                return Err(error_at(text, offset, "this key belongs under [harness]"));
             }
-            tools.push(reader.part(&name.0, entry, None)?);
+            tools.push(reader.component(&name.0, entry, None)?);
         }
         let name = document.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
-        let (settings, Reader { mentioned, secrets, .. }) = (settings.to_string(), reader);
-        Ok(Self { path, name, model, harness: Some(harness), tools, settings, mentioned, secrets })
+        let settings = settings.to_string();
+        let SpecReader { named_paths, secrets, .. } = reader;
+        Ok(Self { path, name, model, harness: Some(harness), tools, settings, named_paths, secrets })
     }
 
-    /// By component name.
+    /// Returns each component's name and grants.
     pub fn grants(&self) -> Vec<(String, Grants)> {
-        self.harness.iter().chain(&self.tools).map(|part| (part.name.clone(), part.grants.clone())).collect()
+        self.harness
+            .iter()
+            .chain(&self.tools)
+            .map(|component| (component.name.clone(), component.grants.clone()))
+            .collect()
     }
 
-    /// For sessions that only call tools, and so need no model or key.
+    /// Removes the harness and the model, for a session that only calls tools and so needs no key.
     pub fn without_harness(self) -> Self {
         Self { model: None, harness: None, ..self }
     }
 }
 
-fn mistake(text: &str, offset: usize, problem: &str) -> anyhow::Error {
+fn error_at(text: &str, offset: usize, problem: &str) -> anyhow::Error {
     let before = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
     let is_pasted = text.lines().nth(before).is_some_and(|line| line.contains(['\u{a0}', '“', '”', '‘', '’']));
     let hint =
@@ -123,26 +148,26 @@ fn mistake(text: &str, offset: usize, problem: &str) -> anyhow::Error {
     anyhow!("line {}: {problem}{hint}", before + 1)
 }
 
-struct Reader<'a> {
+struct SpecReader<'a> {
     text: &'a str,
     folder: PathBuf,
-    mentioned: Vec<(Mention, PathBuf)>,
+    named_paths: Vec<(PathRole, PathBuf)>,
     secrets: Vec<SecretSource>,
 }
 
-impl Reader<'_> {
-    fn path(&mut self, mention: Mention, given: &str) -> PathBuf {
+impl SpecReader<'_> {
+    fn path(&mut self, role: PathRole, given: &str) -> PathBuf {
         let path = match (given.strip_prefix("~/"), std::env::home_dir()) {
             (Some(rest), Some(home)) => home.join(rest),
             _ => self.folder.join(given),
         };
-        self.mentioned.push((mention, path.clone()));
+        self.named_paths.push((role, path.clone()));
         path.canonicalize().unwrap_or_else(|_| path.components().collect())
     }
 
     fn secret_source(&mut self, source: SecretSource) -> SecretSource {
         let source = match source {
-            SecretSource::File(path) => SecretSource::File(self.path(Mention::Secret, &path).to_string_lossy().into()),
+            SecretSource::File(path) => SecretSource::File(self.path(PathRole::Secret, &path).to_string_lossy().into()),
             variable => variable,
         };
         self.secrets.push(source.clone());
@@ -152,36 +177,43 @@ impl Reader<'_> {
     fn source(&mut self, component: &Spanned<String>) -> Result<Source> {
         let name = component.get_ref();
         if !name.starts_with("builtin:") {
-            return Ok(Source::File(self.path(Mention::Code, name)));
+            return Ok(Source::File(self.path(PathRole::Code, name)));
         }
         let names = BUILTINS.each_ref().map(|builtin| builtin.name).join(", ");
-        let unknown = || mistake(self.text, component.span().start, &format!("there is no {name}; there are {names}"));
+        let unknown = || error_at(self.text, component.span().start, &format!("there is no {name}; there are {names}"));
         BUILTINS.iter().find(|builtin| builtin.name == name).map(Source::Builtin).ok_or_else(unknown)
     }
 
-    fn part(&mut self, name: &str, entry: Entry, default: Option<&'static Builtin>) -> Result<ComponentSpec> {
+    fn component(
+        &mut self,
+        name: &str,
+        entry: ComponentTable,
+        default: Option<&'static Builtin>,
+    ) -> Result<ComponentSpec> {
         let source = match &entry.component {
             Some(component) => self.source(component)?,
             None => Source::Builtin(default.with_context(|| format!("[tools.{name}] needs a `component`"))?),
         };
         let mut folders: Vec<FolderGrant> = Vec::new();
         for folder in entry.folders {
-            let (offset, folder) = (folder.span().start, folder.into_inner());
+            let offset = folder.span().start;
+            let folder = folder.into_inner();
             if folders.iter().any(|earlier| earlier.at == folder.at.0) {
-                return Err(mistake(self.text, offset, &format!("two folders are at {}", folder.at.0)));
+                return Err(error_at(self.text, offset, &format!("two folders are at {}", folder.at.0)));
             }
-            let root = self.path(Mention::Folder, &folder.path).into_os_string().into_string();
-            let root = root.map_err(|_| mistake(self.text, offset, "the folder's real path is not UTF-8"))?;
+            let root = self.path(PathRole::Folder, &folder.path).into_os_string().into_string();
+            let root = root.map_err(|_| error_at(self.text, offset, "the folder's real path is not UTF-8"))?;
             folders.push(FolderGrant { at: folder.at.0, root, writable: folder.writable });
         }
         let mut secrets = Vec::new();
         for (name, secret) in entry.secrets {
-            let (offset, secret) = (secret.span().start, secret.into_inner());
+            let offset = secret.span().start;
+            let secret = secret.into_inner();
             if entry.env.contains_key(&name) {
-                return Err(mistake(self.text, offset, &format!("{name} is both a secret and in `env`")));
+                return Err(error_at(self.text, offset, &format!("{name} is both a secret and in `env`")));
             }
             if name.is_empty() || name.contains(|letter: char| letter.is_whitespace() || letter == '=') {
-                return Err(mistake(self.text, offset, "a secret is named as a variable is, with no space or `=`"));
+                return Err(error_at(self.text, offset, "a secret is named as a variable is, with no space or `=`"));
             }
             let (source, hosts, place) = secret.0;
             secrets.push(SecretGrant { name, source: self.secret_source(source), hosts, place });
@@ -200,7 +232,7 @@ impl Reader<'_> {
         Ok(ComponentSpec {
             name: name.into(),
             source,
-            wit: entry.wit.map(|wit| self.path(Mention::Code, &wit)),
+            wit: entry.wit.map(|wit| self.path(PathRole::Code, &wit)),
             grants,
         })
     }

@@ -15,7 +15,7 @@ use super::document::{Secret, SecretParts};
 const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 const NO_SOURCE: &str = "a secret is named, never written here: give one of `env = \"VARIABLE\"` and `file = \"path\"`";
 
-/// A type that is read as `$raw` and then passed through `$check`.
+/// Defines types that are read as `$raw` and then validated by `$check`.
 macro_rules! checked {
     ($($(#[$attribute:meta])* $name:ident($inner:ty) = $check:ident($raw:ty);)*) => {$(
         $(#[$attribute])*
@@ -95,7 +95,7 @@ fn size(value: toml::Value) -> Checked<u64> {
     bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "write a size such as \"256MiB\"".into())
 }
 
-/// Takes any value, so that no message repeats a key that was pasted here by mistake.
+/// Accepts a value of any type, so that no type error repeats a key that was pasted here by mistake.
 fn key(value: toml::Value) -> Checked<SecretSource> {
     let part = |name| value.get(name).and_then(toml::Value::as_str).map(str::to_owned);
     require(value.as_table().is_some_and(|table| table.len() == 1), NO_SOURCE)?;
@@ -148,13 +148,14 @@ fn method(name: &str) -> Checked<String> {
     Ok(method.map_err(|_| format!("`{name}` is no HTTP method"))?.to_string())
 }
 
-/// Spelled as a request's path will be.
+/// Normalises a path prefix in the same way as a request's path.
 fn path_prefix(prefix: &str) -> Checked<String> {
     let is_plain = prefix.starts_with('/') && !prefix.contains(['?', '#', '*']);
     require(is_plain, "a path is a plain prefix such as \"/repos\"")?;
     Ok(Url::parse(&format!("http://host{prefix}")).map_err(|error| error.to_string())?.path().to_owned())
 }
 
+/// The limits that a spec or a command line sets. The others keep their values.
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table of limits")]
 pub struct LimitChanges {
@@ -167,6 +168,7 @@ pub struct LimitChanges {
 }
 
 impl LimitChanges {
+    /// Returns `limits` with these changes made.
     pub fn apply(&self, limits: Limits) -> Limits {
         Limits {
             memory: self.memory.map_or(limits.memory, |size| size.0),
@@ -179,7 +181,7 @@ impl LimitChanges {
     }
 }
 
-/// `NAME=VALUE`, as on a command line.
+/// Parses `NAME=VALUE`, as given on a command line.
 impl FromStr for LimitChanges {
     type Err = String;
 

@@ -6,13 +6,13 @@ use verbatim_format::{Body, Journal, ReadError};
 use verbatim_inspect::view::byte_size;
 use verbatim_providers::decode_content;
 
-use super::source::Source;
+use super::source::BlockBytes;
 use super::{Document, Form, json};
 use crate::MAX_PARSED;
 use crate::keys::Action;
 use crate::styled::{Line, Tone};
 
-const SNIFFED: u64 = 4096;
+const SNIFF_SIZE: u64 = 4096;
 const SIGNATURES: [(&[u8], &str); 8] = [
     (b"\x89PNG", "a PNG image"),
     (b"\xff\xd8\xff", "a JPEG image"),
@@ -24,9 +24,9 @@ const SIGNATURES: [(&[u8], &str); 8] = [
     (b"\x7fELF", "an ELF program"),
 ];
 
-/// None for text, which may have a few stray bytes.
-fn binary_type(source: &Source) -> Result<Option<&'static str>, ReadError> {
-    let start = source.read(0..SNIFFED)?;
+/// Names the type of a binary body. Returns `None` for text, even if it has a few invalid bytes.
+fn binary_type(source: &BlockBytes) -> Result<Option<&'static str>, ReadError> {
+    let start = source.read(0..SNIFF_SIZE)?;
     let stray: usize = start.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
     let known = SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature));
     Ok((start.contains(&0) || stray * 10 > start.len()).then(|| known.map_or("binary data", |(_, name)| name)))
@@ -37,20 +37,25 @@ fn bar() -> Line {
 }
 
 impl Document {
-    /// Recorded text, with JSON formatted and long base64 left out.
+    /// Adds recorded text, with JSON formatted and long base64 left out.
     pub fn quote(&mut self, tone: Tone, text: &str) {
         let (text, is_json) = json::readable(text);
         if !text.is_empty() {
-            self.push(bar(), tone, if is_json { Form::Json } else { Form::Body }, Source::Memory(text.into_bytes()));
+            self.push(
+                bar(),
+                tone,
+                if is_json { Form::Json } else { Form::Body },
+                BlockBytes::Memory(text.into_bytes()),
+            );
         }
     }
 
-    /// One line of a diff.
+    /// Adds one line of a diff.
     pub fn quote_line(&mut self, sign: &str, tone: Tone, text: &str) {
         self.item(bar().and(tone, sign), tone, text);
     }
 
-    /// Under a heading, unless it is empty. `encoding` is HTTP's content encoding.
+    /// Adds a body under a heading, unless it is empty. `encoding` is its HTTP content encoding.
     pub fn body(
         &mut self,
         name: &str,
@@ -58,7 +63,7 @@ impl Document {
         parts: &[Body],
         encoding: &str,
     ) -> Result<(), ReadError> {
-        let mut source = Source::stored(journal, parts);
+        let mut source = BlockBytes::stored(journal, parts);
         if source.size() == 0 {
             return Ok(());
         }
@@ -74,25 +79,25 @@ impl Document {
                 about = format!("{}, sent as {about} of {encoding}", byte_size(plain.len() as u64));
                 bytes = plain.into_owned();
             }
-            source = Source::Memory(bytes);
+            source = BlockBytes::Memory(bytes);
         } else {
             about += ", too large to format";
         }
         self.body_heading(name, &about);
         match (binary_type(&source)?, source) {
-            (Some(kind), _) => self.say(Tone::Faint, &format!("{kind}; {} shows the bytes", Action::Raw.key())),
-            (None, Source::Memory(bytes)) => match String::from_utf8(bytes) {
+            (Some(kind), _) => self.paragraph(Tone::Faint, &format!("{kind}; {} shows the bytes", Action::Raw.key())),
+            (None, BlockBytes::Memory(bytes)) => match String::from_utf8(bytes) {
                 Ok(text) => self.quote(Tone::Plain, &text),
-                Err(error) => self.push(bar(), Tone::Plain, Form::Body, Source::Memory(error.into_bytes())),
+                Err(error) => self.push(bar(), Tone::Plain, Form::Body, BlockBytes::Memory(error.into_bytes())),
             },
             (None, stored) => self.push(bar(), Tone::Plain, Form::Body, stored),
         }
         Ok(())
     }
 
-    /// Exactly as it was recorded.
+    /// Adds a body exactly as it was recorded.
     pub fn raw_body(&mut self, name: &str, journal: &Arc<Journal>, parts: &[Body]) -> Result<(), ReadError> {
-        let source = Source::stored(journal, parts);
+        let source = BlockBytes::stored(journal, parts);
         if source.size() > 0 {
             self.body_heading(name, &byte_size(source.size()));
             self.push(bar(), Tone::Plain, binary_type(&source)?.map_or(Form::Body, |_| Form::Hex), source);

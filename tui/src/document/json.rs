@@ -7,7 +7,7 @@ use verbatim_providers::parse_json;
 const MIN_BASE64: usize = 1024;
 const BASE64_SHOWN: usize = 32;
 
-/// A text as it is best read, and whether that is as JSON. A JSON string is read as the text in it.
+/// Returns the most readable form of a text, and whether that form is JSON. A JSON string is unquoted.
 pub fn readable(text: &str) -> (String, bool) {
     let is_json = || serde_json::from_str::<IgnoredAny>(text).is_ok();
     let formatted = match text.trim_start().bytes().next() {
@@ -25,9 +25,11 @@ fn unquote(token: &str) -> Option<String> {
     parse_json(token.as_bytes()).ok()?.as_str().map(String::from)
 }
 
-/// None if the nesting would blow it up.
+/// Indents JSON. Returns `None` if deep nesting would make the result too large.
 fn format(json: &str) -> Option<String> {
-    let (mut shown, mut rest, mut depth) = (String::new(), json.trim(), 0);
+    let mut shown = String::new();
+    let mut rest = json.trim();
+    let mut depth = 0;
     let new_line = |shown: &mut String, depth: usize| shown.extend(["\n", &"  ".repeat(depth)]);
     while let Some(first) = rest.chars().next() {
         let mut length = first.len_utf8();
@@ -76,10 +78,12 @@ fn format(json: &str) -> Option<String> {
     Some(shown)
 }
 
-/// What stands before a run, such as `data:image/png;base64,`, stays and tells its type.
+/// Shortens long runs of base64. A prefix such as `data:image/png;base64,` is kept, since it names the type.
 fn without_base64(text: &str) -> String {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
-    let (mut shown, mut copied, mut start) = (String::new(), 0, 0);
+    let mut shown = String::new();
+    let mut copied = 0;
+    let mut start = 0;
     for run in text.as_bytes().split(|byte| !is_base64(byte)) {
         if run.len() >= MIN_BASE64 && run.iter().any(u8::is_ascii_uppercase) && run.iter().any(u8::is_ascii_lowercase) {
             shown.push_str(&text[copied..start + BASE64_SHOWN]);

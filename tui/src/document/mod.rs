@@ -1,4 +1,4 @@
-//! What a detail pane shows. A document is laid out only where it is looked at, so its size does not matter.
+//! The content of a detail pane. Only the visible rows are laid out, so a document can be of any size.
 
 mod body;
 mod json;
@@ -13,11 +13,11 @@ use verbatim_format::ReadError;
 use verbatim_format::text::inert;
 use verbatim_inspect::view::Phrase;
 
-use self::source::Source;
-use crate::keys::Way;
+use self::source::BlockBytes;
+use crate::keys::Direction;
 use crate::styled::{Line, Tone};
 
-pub use self::rows::Marks;
+pub use self::rows::Highlights;
 
 const LABEL_WIDTH: usize = 10;
 const SEARCH_WINDOW: u64 = 1 << 20;
@@ -25,7 +25,7 @@ const SEARCH_WINDOW: u64 = 1 << 20;
 #[derive(Default)]
 pub struct Document {
     blocks: Vec<Block>,
-    /// Where to begin reading.
+    /// The position at which the document opens.
     pub anchor: Position,
     /// Blocks that lead to a step.
     pub links: Vec<(Position, u64)>,
@@ -34,23 +34,23 @@ pub struct Document {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub block: usize,
-    /// In bytes, or in rows for two texts side by side.
+    /// The offset within the block: in bytes, or in rows for two texts side by side.
     pub offset: u64,
 }
 
 struct Block {
-    /// What stands before the first row.
-    lead: Line,
+    /// The text in front of the first row.
+    prefix: Line,
     tone: Tone,
     form: Form,
-    source: Source,
+    source: BlockBytes,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
-    /// Our own words. Further rows are indented.
-    Words,
-    /// Recorded text. Every row stands behind a bar, so that none can pass for ours.
+    /// The viewer's own text. Rows after the first are indented.
+    Prose,
+    /// Recorded text. Every row begins with a bar, so that none can be mistaken for the viewer's own.
     Body,
     Json,
     Hex,
@@ -61,7 +61,7 @@ enum Form {
 impl Document {
     pub fn of(tone: Tone, text: &str) -> Self {
         let mut document = Self::default();
-        document.say(tone, text);
+        document.paragraph(tone, text);
         document
     }
 
@@ -69,16 +69,16 @@ impl Document {
         Position { block: self.blocks.len(), offset: 0 }
     }
 
-    fn push(&mut self, lead: Line, tone: Tone, form: Form, source: Source) {
-        self.blocks.push(Block { lead, tone, form, source });
+    fn push(&mut self, prefix: Line, tone: Tone, form: Form, source: BlockBytes) {
+        self.blocks.push(Block { prefix, tone, form, source });
     }
 
-    /// One paragraph, whatever line breaks the text has.
-    pub fn item(&mut self, lead: Line, tone: Tone, text: &str) {
-        self.push(lead, tone, Form::Words, Source::Memory(text.replace('\n', "\\n").into_bytes()));
+    /// Adds one paragraph. Line breaks in the text are shown as `\n`.
+    pub fn item(&mut self, prefix: Line, tone: Tone, text: &str) {
+        self.push(prefix, tone, Form::Prose, BlockBytes::Memory(text.replace('\n', "\\n").into_bytes()));
     }
 
-    pub fn say(&mut self, tone: Tone, text: &str) {
+    pub fn paragraph(&mut self, tone: Tone, text: &str) {
         self.item(Line::default(), tone, text);
     }
 
@@ -88,13 +88,13 @@ impl Document {
 
     pub fn gap(&mut self) {
         if !self.blocks.is_empty() {
-            self.say(Tone::Plain, "");
+            self.paragraph(Tone::Plain, "");
         }
     }
 
     pub fn heading(&mut self, text: &str) {
         self.gap();
-        self.say(Tone::Strong, text);
+        self.paragraph(Tone::Strong, text);
     }
 
     /// Makes the last block lead to a step.
@@ -103,21 +103,21 @@ impl Document {
     }
 
     pub fn pair(&mut self, sign: Line, tone: Tone, left: &str, right: &str) {
-        self.push(sign, tone, Form::Pair(left.len() as u64), Source::Memory([left, right].concat().into_bytes()));
+        self.push(sign, tone, Form::Pair(left.len() as u64), BlockBytes::Memory([left, right].concat().into_bytes()));
     }
 
-    /// How much lies before a position, in hundredths.
+    /// Returns the percentage of the document that lies before a position.
     pub fn percent(&self, position: Position) -> u64 {
         let size = |blocks: &[Block]| blocks.iter().map(|block| block.source.size() + 20).sum::<u64>();
         (size(&self.blocks[..position.block]) + position.offset) * 100 / size(&self.blocks).max(1)
     }
 
-    /// The first match that begins at or after `from`, or the last that begins before it.
+    /// Finds the first match at or after `from`, or when going back, the last match before it.
     pub fn find(
         &self,
         phrase: &Phrase,
         from: Position,
-        way: Way,
+        direction: Direction,
         is_stale: &dyn Fn() -> bool,
     ) -> Result<Option<Position>, ReadError> {
         let windows = self.blocks.iter().enumerate().flat_map(|(index, block)| {
@@ -125,9 +125,9 @@ impl Document {
             starts.map(move |start| (index, start..start + SEARCH_WINDOW))
         });
         let at = |block, offset| Position { block, offset };
-        let windows: Vec<(usize, Range<u64>)> = match way {
-            Way::Forward => windows.filter(|(block, range)| at(*block, range.end) > from).collect(),
-            Way::Back => windows.filter(|(block, range)| at(*block, range.start) < from).rev().collect(),
+        let windows: Vec<(usize, Range<u64>)> = match direction {
+            Direction::Forward => windows.filter(|(block, range)| at(*block, range.end) > from).collect(),
+            Direction::Back => windows.filter(|(block, range)| at(*block, range.start) < from).rev().collect(),
         };
         for (block, range) in windows.into_iter().take_while(|_| !is_stale()) {
             let bytes = self.blocks[block].source.read(range.start..range.end + phrase.reach())?;
@@ -135,9 +135,9 @@ impl Document {
             let starts = phrase.regex().find_iter(&bytes).map(|found| range.start + found.start() as u64);
             let mut hits =
                 starts.filter(|start| *start < range.end).map(|start| at(block, if is_pair { 0 } else { start }));
-            let hit = match way {
-                Way::Forward => hits.find(|hit| *hit >= from),
-                Way::Back => hits.take_while(|hit| *hit < from).last(),
+            let hit = match direction {
+                Direction::Forward => hits.find(|hit| *hit >= from),
+                Direction::Back => hits.take_while(|hit| *hit < from).last(),
             };
             if hit.is_some() {
                 return Ok(hit);
@@ -146,12 +146,12 @@ impl Document {
         Ok(None)
     }
 
-    /// The first body within these blocks.
+    /// Finds the first body within these blocks.
     pub fn first_body(&self, blocks: Range<usize>) -> Option<usize> {
         blocks.into_iter().find(|index| self.blocks.get(*index).is_some_and(|block| block.form.is_body()))
     }
 
-    /// Inert and unwrapped, with whether it was cut at `limit` bytes.
+    /// Returns the blocks' text, escaped and unwrapped, and whether it was cut at `limit` bytes.
     pub fn text(&self, blocks: Range<usize>, limit: usize) -> Result<(String, bool), ReadError> {
         let mut text = String::new();
         for block in &self.blocks[blocks] {
@@ -161,9 +161,9 @@ impl Document {
             text += &match block.form {
                 Form::Pair(second) => {
                     let (left, right) = bytes.split_at(bytes.len().min(second as usize));
-                    format!("{}{}{}", shown(left), block.lead.text(), shown(right))
+                    format!("{}{}{}", shown(left), block.prefix.text(), shown(right))
                 }
-                Form::Words => block.lead.text() + &shown(&bytes),
+                Form::Prose => block.prefix.text() + &shown(&bytes),
                 Form::Hex => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
                 Form::Body | Form::Json => shown(&bytes),
             };

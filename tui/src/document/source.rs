@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use verbatim_format::{Body, Journal, ReadError};
 
-pub enum Source {
+pub enum BlockBytes {
     Memory(Vec<u8>),
-    /// Each part with the offsets that it covers.
+    /// Bodies in the journal, each with the range of offsets that it covers.
     Stored(Arc<Journal>, Vec<(Range<u64>, Body)>),
 }
 
-impl Source {
+impl BlockBytes {
     pub fn stored(journal: &Arc<Journal>, parts: &[Body]) -> Self {
         let mut end = 0;
         let placed = parts.iter().map(|part| {
@@ -30,7 +30,7 @@ impl Source {
         }
     }
 
-    /// As much of the range as there is.
+    /// Reads the part of the range that exists.
     pub fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>, ReadError> {
         let end = range.end.min(self.size());
         let start = range.start.min(end);
@@ -48,7 +48,7 @@ impl Source {
     }
 }
 
-/// Erased bytes are filled in, so that offsets hold.
+/// Reads part of a body. Erased bytes are replaced by as many bytes of a marker, so that offsets stay valid.
 fn read_exactly(journal: &Journal, body: Body, from: u64, length: u64, into: &mut Vec<u8>) -> Result<(), ReadError> {
     const MARK: &[u8] = b"[erased]";
     for extent in journal.extents(Body { start: body.start + from, span: length })? {

@@ -2,12 +2,18 @@ use super::json::readable;
 use super::*;
 
 fn all_rows(document: &Document, width: usize) -> Vec<String> {
-    document.rows(Position::default(), usize::MAX, width, &Marks::default()).unwrap().0.iter().map(Line::text).collect()
+    document
+        .rows(Position::default(), usize::MAX, width, &Highlights::default())
+        .unwrap()
+        .0
+        .iter()
+        .map(Line::text)
+        .collect()
 }
 
 fn of_bytes(bytes: &[u8]) -> Document {
     let mut document = Document::default();
-    document.push(Line::default(), Tone::Plain, Form::Body, Source::Memory(bytes.into()));
+    document.push(Line::default(), Tone::Plain, Form::Body, BlockBytes::Memory(bytes.into()));
     document
 }
 
@@ -28,11 +34,13 @@ fn rows_fit_lose_nothing_and_are_the_same_going_back() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let bytes: Vec<u8> = (0..random.usize(..150)).flat_map(|_| random.choice(atoms).unwrap().to_vec()).collect();
-        let (document, width) = (of_bytes(&bytes), random.usize(8..50));
-        let (mut starts, mut at) = (Vec::new(), Position::default());
+        let document = of_bytes(&bytes);
+        let width = random.usize(8..50);
+        let mut starts = Vec::new();
+        let mut at = Position::default();
         while at < document.end() {
             starts.push(at);
-            let (rows, next) = document.rows(at, 1, width, &Marks::default()).unwrap();
+            let (rows, next) = document.rows(at, 1, width, &Highlights::default()).unwrap();
             assert!(rows[0].width() <= width, "seed {seed}");
             at = next;
         }
@@ -54,13 +62,17 @@ fn a_match_is_found_across_search_windows_either_way() {
     let mut bytes = vec![b'.'; 3 << 20];
     let starts = [5, (1 << 20) - 3, (3 << 20) - 6];
     starts.iter().for_each(|start| bytes[*start..start + 6].copy_from_slice(b"Needle"));
-    let (document, phrase) = (of_bytes(&bytes), Phrase::new("needle").unwrap());
-    let find = |offset, way| {
-        document.find(&phrase, Position { block: 0, offset }, way, &|| false).unwrap().map(|hit| hit.offset as usize)
+    let document = of_bytes(&bytes);
+    let phrase = Phrase::new("needle").unwrap();
+    let find = |offset, direction| {
+        document
+            .find(&phrase, Position { block: 0, offset }, direction, &|| false)
+            .unwrap()
+            .map(|hit| hit.offset as usize)
     };
-    assert_eq!([0, 6, 1 << 20].map(|from| find(from, Way::Forward)), starts.map(Some));
-    assert_eq!([6, 1 << 20, 3 << 20].map(|from| find(from, Way::Back)), starts.map(Some));
-    assert_eq!((find(5, Way::Back), find((3 << 20) - 5, Way::Forward)), (None, None));
+    assert_eq!([0, 6, 1 << 20].map(|from| find(from, Direction::Forward)), starts.map(Some));
+    assert_eq!([6, 1 << 20, 3 << 20].map(|from| find(from, Direction::Back)), starts.map(Some));
+    assert_eq!((find(5, Direction::Back), find((3 << 20) - 5, Direction::Forward)), (None, None));
 }
 
 #[test]

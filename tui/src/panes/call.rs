@@ -1,4 +1,4 @@
-//! One call: how it went and why, then what was sent and what came back.
+//! The Call pane: a call's outcome and the reason for it, then what was sent and what came back.
 
 use verbatim_format::{FactKind, Kind, Op, ReadError, Status, Step};
 use verbatim_inspect::view::{Description, View, duration, token_counts};
@@ -7,32 +7,32 @@ use verbatim_providers::api_of_path;
 use super::{conversation, grants};
 use crate::document::Document;
 use crate::keys::Action;
-use crate::state::checks::{Checks, Opened};
+use crate::state::checks::{Checks, OpenJournal};
 use crate::state::labels::outcome_tone;
 use crate::styled::{Line, Tone};
 
-pub fn call(opened: &Opened, view: &mut View, number: u64, is_raw: bool) -> Result<Document, ReadError> {
-    let checks = opened.checks();
-    let step = opened.journal.step(number)?;
+pub fn call(open_journal: &OpenJournal, view: &mut View, number: u64, is_raw: bool) -> Result<Document, ReadError> {
+    let checks = open_journal.checks();
+    let step = open_journal.journal.step(number)?;
     let description = if is_raw { view.describe_briefly(number)? } else { view.describe(number)? };
     let mut document = Document::default();
-    particulars(&mut document, &description, &checks);
+    summary_fields(&mut document, &description, &checks);
     let is_attempt = description.kind == Kind::Exchange && api_of_path(&description.target).is_some();
-    if let Some(audit) = checks.standing_audit().filter(|_| number == 1 && !is_raw) {
+    if let Some(audit) = checks.current_audit().filter(|_| number == 1 && !is_raw) {
         grants::overview(&mut document, audit);
     }
     if is_raw {
-        raw_bodies(&mut document, opened, &step)?;
+        raw_bodies(&mut document, open_journal, &step)?;
     } else if description.kind == Kind::Model || is_attempt {
-        model_call(&mut document, opened, view, &step, &description)?;
+        model_call(&mut document, open_journal, view, &step, &description)?;
     } else {
-        request(&mut document, opened, view, &step)?;
-        response(&mut document, opened, view, &step)?;
+        request(&mut document, open_journal, view, &step)?;
+        response(&mut document, open_journal, view, &step)?;
     }
     Ok(document)
 }
 
-fn particulars(document: &mut Document, step: &Description, checks: &Checks) {
+fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) {
     if !step.proven {
         let yet = if checks.expects_more() { " yet" } else { "" };
         document.item(
@@ -57,7 +57,7 @@ fn particulars(document: &mut Document, step: &Description, checks: &Checks) {
     if let Some(message) = &step.message {
         document.field("message", Tone::Plain, message);
     }
-    if let Some(audit) = checks.standing_audit() {
+    if let Some(audit) = checks.current_audit() {
         grants::this_step(document, audit, step.step);
     }
     let facts = &step.facts;
@@ -82,8 +82,8 @@ fn particulars(document: &mut Document, step: &Description, checks: &Checks) {
     }
 }
 
-/// What a call's detail and data are, and its answer's data.
-fn names(op: &Op) -> [&'static str; 3] {
+/// Returns the headings for a call's detail, its data, and its answer's data.
+fn body_headings(op: &Op) -> [&'static str; 3] {
     match op {
         Op::Http { .. } | Op::Exchange | Op::Model | Op::Mcp { .. } => ["Request headers", "Request", "Response"],
         Op::Tool | Op::Process => ["Called as", "Arguments", "Result"],
@@ -95,18 +95,20 @@ fn names(op: &Op) -> [&'static str; 3] {
     }
 }
 
-fn request(document: &mut Document, opened: &Opened, view: &View, step: &Step) -> Result<(), ReadError> {
-    let (call, [detail, data, _]) = (&step.intent.call, names(&step.intent.call.op));
+fn request(document: &mut Document, open_journal: &OpenJournal, view: &View, step: &Step) -> Result<(), ReadError> {
+    let call = &step.intent.call;
+    let [detail, data, _] = body_headings(&step.intent.call.op);
     if !matches!(call.op, Op::Tool | Op::Store(_)) {
-        document.body(detail, &opened.journal, &[call.detail], "")?;
+        document.body(detail, &open_journal.journal, &[call.detail], "")?;
     }
-    document.body(data, &opened.journal, &[call.data], &view.request_encoding(step)?)
+    document.body(data, &open_journal.journal, &[call.data], &view.request_encoding(step)?)
 }
 
-fn response(document: &mut Document, opened: &Opened, view: &View, step: &Step) -> Result<(), ReadError> {
-    let (journal, op) = (&opened.journal, &step.intent.call.op);
+fn response(document: &mut Document, open_journal: &OpenJournal, view: &View, step: &Step) -> Result<(), ReadError> {
+    let journal = &open_journal.journal;
+    let op = &step.intent.call.op;
     document.body("Response head", journal, step.facts(FactKind::Head).last().as_slice(), "")?;
-    document.body(names(op)[2], journal, &View::response_parts(step), &view.response_encoding(step)?)?;
+    document.body(body_headings(op)[2], journal, &View::response_parts(step), &view.response_encoding(step)?)?;
     let detail = match op {
         Op::Approval { .. } => "Decided by",
         Op::Response { .. } => "Response headers",
@@ -117,7 +119,7 @@ fn response(document: &mut Document, opened: &Opened, view: &View, step: &Step) 
 
 fn model_call(
     document: &mut Document,
-    opened: &Opened,
+    open_journal: &OpenJournal,
     view: &mut View,
     step: &Step,
     description: &Description,
@@ -127,11 +129,11 @@ fn model_call(
             document.heading("New since the model's last answer");
             news.messages.iter().for_each(|message| conversation::message(document, message, ""));
         }
-        None => request(document, opened, view, step)?,
+        None => request(document, open_journal, view, step)?,
     }
     let reply = view.reply(step)?.reply;
     if reply.blocks.is_empty() {
-        response(document, opened, view, step)?;
+        response(document, open_journal, view, step)?;
     } else {
         document.heading("Answer");
         reply.blocks.iter().for_each(|block| conversation::block(document, block, "assistant", ""));
@@ -144,13 +146,15 @@ fn model_call(
         document.quote(Tone::Plain, sub.result.as_deref().unwrap_or_default());
     }
     document.gap();
-    document.say(Tone::Faint, &format!("{} shows the whole request and response as recorded.", Action::Raw.key()));
+    document
+        .paragraph(Tone::Faint, &format!("{} shows the whole request and response as recorded.", Action::Raw.key()));
     Ok(())
 }
 
-fn raw_bodies(document: &mut Document, opened: &Opened, step: &Step) -> Result<(), ReadError> {
-    let (journal, call) = (&opened.journal, &step.intent.call);
-    let [detail, data, result] = names(&call.op);
+fn raw_bodies(document: &mut Document, open_journal: &OpenJournal, step: &Step) -> Result<(), ReadError> {
+    let journal = &open_journal.journal;
+    let call = &step.intent.call;
+    let [detail, data, result] = body_headings(&call.op);
     document.field("operation", Tone::Plain, &serde_json::to_string(&call.op).unwrap_or_default());
     if let Some(answer) = step.answer() {
         if !answer.numbers.is_empty() {

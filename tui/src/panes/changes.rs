@@ -18,68 +18,71 @@ const MAX_SHOWN: usize = 50;
 const MAX_NAME: u64 = 4096;
 const DIFF_TIME: Duration = Duration::from_millis(50);
 
-/// It remembers which steps touched what, in twelve bytes for each, so that moving the focus reads little.
+/// Builds the Changes pane. It indexes each access to a file or key in twelve bytes, so that moving the focus reads
+/// little.
 #[derive(Default)]
 pub struct Changes {
     scanned: u64,
-    touches: Vec<Touch>,
+    accesses: Vec<Access>,
     folders: HashMap<u32, Vec<FolderGrant>>,
     hasher: RandomState,
 }
 
-struct Touch {
+struct Access {
     step: u32,
-    /// Of the place. Places that share one are told apart when their steps are read.
+    /// The hash of the target. Targets with the same hash are told apart when their steps are read.
     hash: u32,
     is_change: bool,
 }
 
-/// A file by its path on the host, so that components which see it under different names agree.
+/// A file or a store key. A file is identified by its host path, since components may see it under different names.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Place {
+enum ChangeTarget {
     File(PathBuf),
     Key(String, String),
 }
 
 struct Changed {
-    place: Place,
-    /// As the last component to change it knew it.
+    target: ChangeTarget,
+    /// The name used by the component that changed it last.
     name: String,
     step: u64,
     is_proven: bool,
 }
 
 impl Changes {
-    /// What a step names: its target, and the new name of a rename or link.
-    fn places(&mut self, journal: &Journal, step: &Step) -> Result<Vec<(Place, String)>, ReadError> {
-        let (call, id) = (&step.intent.call, step.intent.component);
+    /// Returns the targets that a step names, including the new name of a rename or link.
+    fn targets(&mut self, journal: &Journal, step: &Step) -> Result<Vec<(ChangeTarget, String)>, ReadError> {
+        let call = &step.intent.call;
+        let id = step.intent.component;
         let target = journal.read_text(call.target, MAX_NAME)?;
         let detail = || journal.read_text(call.detail, MAX_NAME);
         let names = match &call.op {
             Op::Store(_) => {
-                return Ok(vec![(Place::Key(target.clone(), detail()?), format!("{target}/{}", detail()?))]);
+                return Ok(vec![(ChangeTarget::Key(target.clone(), detail()?), format!("{target}/{}", detail()?))]);
             }
             Op::File { action: FileAction::Rename { .. } | FileAction::Link { .. }, .. } => vec![target, detail()?],
             _ => vec![target],
         };
         let folders = self.folders.entry(id).or_insert_with(|| {
-            let grants = journal.component(id).and_then(|party| journal.read_grants(&party).ok()?);
+            let grants = journal.component(id).and_then(|component| journal.read_grants(&component).ok()?);
             grants.map(|grants| grants.folders).unwrap_or_default()
         });
-        Ok(names.into_iter().map(|name| (Place::File(on_host(folders, &name)), name)).collect())
+        Ok(names.into_iter().map(|name| (ChangeTarget::File(on_host(folders, &name)), name)).collect())
     }
 
-    fn hash(&self, place: &Place) -> u32 {
-        self.hasher.hash_one(place) as u32
+    fn hash(&self, target: &ChangeTarget) -> u32 {
+        self.hasher.hash_one(target) as u32
     }
 
     fn scan(&mut self, journal: &Journal, through: u64, is_stale: &dyn Fn() -> bool) -> Result<(), ReadError> {
         while self.scanned < through && !is_stale() {
             let Some(outline) = journal.outline(self.scanned + 1) else { break };
             if matches!(outline.kind, Kind::File | Kind::Store) {
-                for (place, _) in self.places(journal, &journal.step(outline.step)?)? {
-                    let (step, hash) = (outline.step as u32, self.hash(&place));
-                    self.touches.push(Touch { step, hash, is_change: outline.is_change() });
+                for (target, _) in self.targets(journal, &journal.step(outline.step)?)? {
+                    let step = outline.step as u32;
+                    let hash = self.hash(&target);
+                    self.accesses.push(Access { step, hash, is_change: outline.is_change() });
                 }
             }
             self.scanned += 1;
@@ -87,24 +90,24 @@ impl Changes {
         Ok(())
     }
 
-    /// The places that were changed last, newest first. One more than is shown, if there are more.
+    /// Returns the targets that were changed last, newest first. If there are too many to show, it returns one extra.
     fn latest(
         &mut self,
         journal: &Journal,
-        touches: usize,
+        accesses: usize,
         is_stale: &dyn Fn() -> bool,
     ) -> Result<Vec<Changed>, ReadError> {
         let mut changed: Vec<Changed> = Vec::new();
-        for position in (0..touches).rev().take_while(|_| !is_stale()) {
+        for position in (0..accesses).rev().take_while(|_| !is_stale()) {
             if changed.len() > MAX_SHOWN {
                 break;
             }
-            let Touch { step: number, is_change: true, .. } = self.touches[position] else { continue };
+            let Access { step: number, is_change: true, .. } = self.accesses[position] else { continue };
             let is_proven = journal.outline(number.into()).is_some_and(|outline| outline.is_proven);
             let step = journal.step(number.into())?;
-            for (place, name) in self.places(journal, &step)?.into_iter().rev().filter(|_| may_have_changed(&step)) {
-                if changed.iter().all(|known| known.place != place) {
-                    changed.push(Changed { place, name, step: number.into(), is_proven });
+            for (target, name) in self.targets(journal, &step)?.into_iter().rev().filter(|_| may_have_changed(&step)) {
+                if changed.iter().all(|known| known.target != target) {
+                    changed.push(Changed { target, name, step: number.into(), is_proven });
                 }
             }
         }
@@ -119,31 +122,31 @@ impl Changes {
     ) -> Result<Document, ReadError> {
         let through = last_effect(journal, focus);
         let mut document = Document::default();
-        if journal.components().iter().any(|party| party.origin != Origin::Confined) {
+        if journal.components().iter().any(|component| component.origin != Origin::Confined) {
             let words =
                 "Only confined components' changes are recorded. A party that is not confined may have made more.";
-            document.say(Tone::Warning, words);
+            document.paragraph(Tone::Warning, words);
         }
         let is_change = |step| journal.outline(step).is_some_and(|outline| outline.is_change());
         let through = (1..=through).rev().find(|step| is_change(*step)).unwrap_or(0);
         self.scan(journal, through, is_stale)?;
-        let touches = self.touches.partition_point(|touch| u64::from(touch.step) <= through);
-        let changed = self.latest(journal, touches, is_stale)?;
+        let accesses = self.accesses.partition_point(|access| u64::from(access.step) <= through);
+        let changed = self.latest(journal, accesses, is_stale)?;
 
         let mut histories: HashMap<_, _> =
-            changed.iter().map(|each| (each.place.clone(), History::default())).collect();
-        let mut hashes: Vec<_> = histories.keys().map(|place| self.hash(place)).collect();
+            changed.iter().map(|each| (each.target.clone(), History::default())).collect();
+        let mut hashes: Vec<_> = histories.keys().map(|target| self.hash(target)).collect();
         hashes.sort_unstable();
-        let relevant = self.touches[..touches].iter().filter(|touch| hashes.binary_search(&touch.hash).is_ok());
-        let mut steps: Vec<_> = relevant.map(|touch| touch.step).collect();
+        let relevant = self.accesses[..accesses].iter().filter(|access| hashes.binary_search(&access.hash).is_ok());
+        let mut steps: Vec<_> = relevant.map(|access| access.step).collect();
         steps.dedup();
         for number in steps.into_iter().take_while(|_| !is_stale()) {
             let step = journal.step(number.into())?;
-            let places = self.places(journal, &step)?;
-            let source = histories.get_mut(&places[0].0);
-            let moved = source.as_ref().filter(|_| places.len() > 1).map(|source| source.now.clone());
+            let targets = self.targets(journal, &step)?;
+            let source = histories.get_mut(&targets[0].0);
+            let moved = source.as_ref().filter(|_| targets.len() > 1).map(|source| source.now.clone());
             source.map(|history| history.apply(journal, &step)).transpose()?;
-            if let Some(history) = places.get(1).and_then(|(place, _)| histories.get_mut(place))
+            if let Some(history) = targets.get(1).and_then(|(target, _)| histories.get_mut(target))
                 && may_have_changed(&step)
             {
                 let is_done = step.answer().is_some_and(|answer| answer.is_ok());
@@ -153,26 +156,29 @@ impl Changes {
         }
 
         for each in changed.iter().take(MAX_SHOWN) {
-            describe(&mut document, journal, each, &histories[&each.place])?;
+            describe(&mut document, journal, each, &histories[&each.target])?;
         }
         if changed.is_empty() {
             document.gap();
-            document.say(Tone::Faint, "No change to a file or a store is recorded by this step.");
+            document.paragraph(Tone::Faint, "No change to a file or a store is recorded by this step.");
         } else if changed.len() > MAX_SHOWN {
             document.gap();
-            document.say(Tone::Faint, &format!("These are the last {MAX_SHOWN}. Earlier steps show earlier changes."));
+            document.paragraph(
+                Tone::Faint,
+                &format!("These are the last {MAX_SHOWN}. Earlier steps show earlier changes."),
+            );
         }
         Ok(document)
     }
 }
 
-/// At a tool call, its own effects count as made.
+/// Returns the last step whose changes are shown. For a tool call, that is its last effect.
 fn last_effect(journal: &Journal, step: u64) -> u64 {
     let is_tool = journal.outline(step).is_some_and(|outline| outline.kind == Kind::Tool);
     is_tool.then(|| journal.children(Some(step)).pop()).flatten().unwrap_or(step)
 }
 
-/// By spelling alone: symbolic links are not followed.
+/// Maps a component's path to the host's by its text alone, without following symbolic links.
 fn on_host(folders: &[FolderGrant], name: &str) -> PathBuf {
     let mut path = PathBuf::new();
     for part in Path::new(name).components() {
@@ -185,15 +191,16 @@ fn on_host(folders: &[FolderGrant], name: &str) -> PathBuf {
 }
 
 fn describe(document: &mut Document, journal: &Journal, changed: &Changed, history: &History) -> Result<(), ReadError> {
-    let (before, now) = (history.before.as_ref().unwrap_or(&Content::Unknown), &history.now);
+    let before = history.before.as_ref().unwrap_or(&Content::Unknown);
+    let now = &history.now;
     let verb = match (before, now) {
         (_, Content::Unknown) if history.is_in_doubt => "in doubt",
         (_, Content::Absent) => "removed",
         (Content::Absent, _) => "created",
         _ => "written",
     };
-    let noun = match (&changed.place, now) {
-        (Place::Key(..), _) => "key",
+    let noun = match (&changed.target, now) {
+        (ChangeTarget::Key(..), _) => "key",
         (_, Content::Folder) => "folder",
         _ => "file",
     };
@@ -209,20 +216,23 @@ fn describe(document: &mut Document, journal: &Journal, changed: &Changed, histo
     };
     match (text(before), text(now), now) {
         (Some(_), Some(_), Content::Bytes(_)) if before == now => {
-            document.say(Tone::Faint, "The content is as it was.")
+            document.paragraph(Tone::Faint, "The content is as it was.")
         }
         (Some(before), Some(now), _) => diff(document, &before, &now),
         (None, Some(now), Content::Bytes(_)) => {
-            document.say(Tone::Faint, "The journal does not hold the earlier text. It now holds:");
+            document.paragraph(Tone::Faint, "The journal does not hold the earlier text. It now holds:");
             now.lines().for_each(|line| document.quote_line("", Tone::Plain, line));
         }
         (_, _, Content::Bytes(bytes)) => {
-            document
-                .say(Tone::Faint, &format!("It now holds {} that are not text.", count(bytes.len() as u64, "byte")));
+            document.paragraph(
+                Tone::Faint,
+                &format!("It now holds {} that are not text.", count(bytes.len() as u64, "byte")),
+            );
         }
         (_, _, Content::Unknown) if !history.written.is_empty() => {
             let size = byte_size(journal.size(history.written));
-            document.say(Tone::Faint, &format!("The whole content is not known. The last write, of {size}, began:"));
+            document
+                .paragraph(Tone::Faint, &format!("The whole content is not known. The last write, of {size}, began:"));
             document.quote(Tone::Plain, &journal.read_text(history.written, 1024)?);
         }
         _ => {}
@@ -236,7 +246,7 @@ fn diff(document: &mut Document, before: &str, now: &str) {
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&before, &now);
     for group in diff.grouped_ops(3) {
         if !before.is_empty() && !now.is_empty() {
-            document.say(Tone::Faint, &format!("from line {}", group[0].new_range().start + 1));
+            document.paragraph(Tone::Faint, &format!("from line {}", group[0].new_range().start + 1));
         }
         for change in group.iter().flat_map(|operation| diff.iter_changes(operation)) {
             let (sign, tone) = match change.tag() {

@@ -2,7 +2,7 @@
 
 use verbatim_format::{Body, Code, FileAction, Journal, Op, ReadError, Status, Step, StoreAction};
 
-/// Larger contents are not followed.
+/// The size of the largest content that is tracked.
 const MAX_CONTENT: u64 = 256 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,14 +16,14 @@ pub enum Content {
 
 #[derive(Default)]
 pub struct History {
-    /// Before the first change. None while there has been none.
+    /// The content before the first change, or `None` while there has been no change.
     pub before: Option<Content>,
     pub now: Content,
     /// The last thing written.
     pub written: Body,
-    /// A change has an outcome that leaves open whether it happened.
+    /// Whether the outcome of some change leaves it unknown if it happened.
     pub is_in_doubt: bool,
-    /// What has been read in order from the start, short of the end.
+    /// The bytes read so far, in order from the start, while the end has not been reached.
     read: Vec<u8>,
 }
 
@@ -52,14 +52,14 @@ impl History {
         self.read.clear();
     }
 
-    /// `edit` gives None if it cannot tell the result.
+    /// Changes the content with `edit`, which returns `None` if it cannot tell the result.
     fn edit(&mut self, edit: impl FnOnce(Vec<u8>) -> Option<Vec<u8>>) {
         self.before.get_or_insert_with(|| self.now.clone());
         let edited = if let Content::Bytes(bytes) = std::mem::take(&mut self.now) { edit(bytes) } else { None };
         self.change(edited.map_or(Content::Unknown, Content::Bytes));
     }
 
-    /// For a step whose target this is.
+    /// Updates the history with a step that acted on this file or key.
     pub fn apply(&mut self, journal: &Journal, step: &Step) -> Result<(), ReadError> {
         let call = &step.intent.call;
         let Some(answer) = step.answer().filter(|answer| answer.is_ok()) else {
@@ -121,7 +121,8 @@ impl History {
                 }
             }
             FileAction::Write { offset } => self.edit(|mut bytes| {
-                let (data, start) = (data?, offset.unwrap_or(bytes.len() as u64));
+                let data = data?;
+                let start = offset.unwrap_or(bytes.len() as u64);
                 let end = start.checked_add(data.len() as u64).filter(|end| *end <= MAX_CONTENT)? as usize;
                 bytes.resize(bytes.len().max(end), 0);
                 bytes[start as usize..end].copy_from_slice(&data);

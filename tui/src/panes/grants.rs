@@ -4,7 +4,7 @@ use verbatim_audit::{ComponentReport, Decision, Finding, Flow, FlowEnd, Listing,
 use verbatim_format::text::shorten;
 
 use crate::document::Document;
-use crate::keys::{Action, Tab, Way};
+use crate::keys::{Action, Direction, Tab};
 use crate::state::checks::Checks;
 use crate::styled::{Line, Tone};
 
@@ -22,7 +22,7 @@ pub fn grants(checks: &Checks, step: u64) -> Document {
     if let Some(failure) = &checks.failure {
         return Document::of(Tone::Bad, failure);
     }
-    let Some(audit) = checks.standing_audit() else {
+    let Some(audit) = checks.current_audit() else {
         return Document::of(Tone::Faint, "The audit is still being worked out.");
     };
     let mut document = Document::default();
@@ -41,18 +41,19 @@ pub fn grants(checks: &Checks, step: u64) -> Document {
             document.field("", Tone::Faint, "more flows were found than are listed");
         }
     }
-    // Whoever is asked about comes first.
-    let mut parties: Vec<_> = audit.components.iter().collect();
-    parties.sort_by_key(|party| (std::cmp::Reverse(party.verdict), party.refusals.count == 0));
-    parties.into_iter().for_each(|party| component(&mut document, audit, party, step));
+    // Components with a bad verdict or a refusal come first, since the user is most likely looking for them.
+    let mut components: Vec<_> = audit.components.iter().collect();
+    components.sort_by_key(|audited| (std::cmp::Reverse(audited.verdict), audited.refusals.count == 0));
+    components.into_iter().for_each(|audited| component(&mut document, audit, audited, step));
     document
 }
 
-/// For the first step, where a session opens: what to look at.
+/// Adds the session's main findings. They are shown at the first step, where a session opens.
 pub fn overview(document: &mut Document, audit: &Report) {
     let violations =
-        audit.components.iter().flat_map(|party| party.violations.items.iter().map(|each| ("violated", each)));
-    let refusals = audit.components.iter().flat_map(|party| party.refusals.items.iter().map(|each| ("refused", each)));
+        audit.components.iter().flat_map(|audited| audited.violations.items.iter().map(|each| ("violated", each)));
+    let refusals =
+        audit.components.iter().flat_map(|audited| audited.refusals.items.iter().map(|each| ("refused", each)));
     let mut findings: Vec<_> =
         violations.chain(refusals).filter(|(_, finding)| finding.first_step != Some(1)).collect();
     findings.sort_by_key(|(label, finding)| (*label == "refused", finding.first_step));
@@ -73,23 +74,28 @@ pub fn overview(document: &mut Document, audit: &Report) {
         document.field(
             "",
             Tone::Faint,
-            &format!("and more: press {}, then {}", Action::Edge(Way::Forward).key(), Action::Show(Tab::Grants).key()),
+            &format!(
+                "and more: press {}, then {}",
+                Action::Edge(Direction::Forward).key(),
+                Action::Show(Tab::Grants).key()
+            ),
         );
     }
 }
 
 fn flow(document: &mut Document, flow: &Flow) {
     let Flow { from, to, .. } = flow;
-    let words = format!("{} (step {}) → {} (step {}); {}", from.target, from.step, to.target, to.step, fate(flow));
+    let words =
+        format!("{} (step {}) → {} (step {}); {}", from.target, from.step, to.target, to.step, flow_outcome(flow));
     document.field("flow", Tone::Warning, &words);
     document.link(from.step);
 }
 
-fn fate(flow: &Flow) -> String {
+fn flow_outcome(flow: &Flow) -> String {
     if flow.refused { "refused".into() } else { format!("sent {}", flow.encoding.into_str()) }
 }
 
-/// The rule for a step, and the flows that begin or end at it.
+/// Adds the rule for a step, and the flows that begin or end at it.
 pub fn this_step(document: &mut Document, audit: &Report, step: u64) {
     if let Some(ruling) = audit.ruling(step) {
         let tone = match ruling.decision {
@@ -108,36 +114,37 @@ pub fn this_step(document: &mut Document, audit: &Report, step: u64) {
         document.field(
             "flow",
             Tone::Warning,
-            &format!("{words} step {other} by {component}: {target} ({})", fate(flow)),
+            &format!("{words} step {other} by {component}: {target} ({})", flow_outcome(flow)),
         );
         document.link(*other);
     }
 }
 
-fn component(document: &mut Document, audit: &Report, party: &ComponentReport, step: u64) {
+fn component(document: &mut Document, audit: &Report, audited: &ComponentReport, step: u64) {
     document.gap();
-    let verdict = Line::of(verdict_tone(party.verdict), format!("{:9} ", party.verdict.into_str()));
-    document.item(verdict, Tone::Strong, &format!("{} ({})", party.name, party.origin.into_str()));
-    for reach in &party.reach {
+    let verdict = Line::of(verdict_tone(audited.verdict), format!("{:9} ", audited.verdict.into_str()));
+    document.item(verdict, Tone::Strong, &format!("{} ({})", audited.name, audited.origin.into_str()));
+    for reach in &audited.reach {
         match reach.first_step.filter(|first| *first <= step) {
             Some(first) => document.field("reach", Tone::Plain, &format!("{}; used from step {first}", reach.grant)),
             None => document.field("reach", Tone::Faint, &format!("{}; unused so far", reach.grant)),
         }
     }
-    let tools: Vec<_> = party.through_tools.iter().filter_map(|id| Some(audit.component(*id)?.name.as_str())).collect();
+    let tools: Vec<_> =
+        audited.through_tools.iter().filter_map(|id| Some(audit.component(*id)?.name.as_str())).collect();
     if !tools.is_empty() {
         document.field("reach", Tone::Plain, &format!("that of its tools: {}", tools.join(", ")));
-    } else if party.grants.is_none() {
+    } else if audited.grants.is_none() {
         document.field("reach", Tone::Warning, "not confined: whatever its user can reach");
-    } else if party.reach.is_empty() {
+    } else if audited.reach.is_empty() {
         document.field("reach", Tone::Plain, "nothing");
     }
     for (label, tone, listing) in [
-        ("violated", Tone::Bad, &party.violations),
-        ("refused", Tone::Bad, &party.refusals),
-        ("unproven", Tone::Warning, &party.doubts),
-        ("stopped", Tone::Warning, &party.stops),
-        ("provider", Tone::Warning, &party.provider_tools),
+        ("violated", Tone::Bad, &audited.violations),
+        ("refused", Tone::Bad, &audited.refusals),
+        ("unproven", Tone::Warning, &audited.doubts),
+        ("stopped", Tone::Warning, &audited.stops),
+        ("provider", Tone::Warning, &audited.provider_tools),
     ] {
         let so_far = listing.items.iter().filter(|finding| finding.first_step.is_none_or(|first| first <= step));
         for Finding { first_step, target, reason, .. } in so_far.clone() {
@@ -151,18 +158,19 @@ fn component(document: &mut Document, audit: &Report, party: &ComponentReport, s
         }
         remainder(document, label, listing, so_far.count());
     }
-    let so_far = party.used_by(step).count();
-    for used in party.used_by(step) {
+    let so_far = audited.used_by(step).count();
+    for used in audited.used_by(step) {
         document.field(
             "used",
             Tone::Plain,
             &format!("step {}: {} {}", used.first_step, used.access.into_str(), used.target),
         );
     }
-    remainder(document, "used", &party.used, so_far);
+    remainder(document, "used", &audited.used, so_far);
 }
 
-/// So that a quiet pane early in a session is not taken for a quiet session.
+/// Counts the items that are not shown, so that an empty pane early in a session is not mistaken for an uneventful
+/// session.
 fn remainder<T>(document: &mut Document, label: &str, listing: &Listing<T>, shown: usize) {
     if let later @ 1.. = listing.items.len() - shown {
         document.field(label, Tone::Faint, &format!("{later} more after this step"));

@@ -1,4 +1,4 @@
-//! One file a pane. Each writes a document about the focused step.
+//! The detail panes, one in each file. Each builds a document about the focused step.
 
 mod call;
 mod changes;

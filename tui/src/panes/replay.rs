@@ -16,8 +16,8 @@ pub fn replay(scope: &str, report: &Report) -> Document {
     document.item(Line::of(tone, format!("{:9} ", report.verdict.into_str())), Tone::Strong, scope);
     report.reason.iter().for_each(|reason| document.field("why", Tone::Plain, reason));
     if let Some(divergence) = &report.divergence {
-        let place = format!("step {}, by {}: {}", divergence.step, divergence.component, divergence.kind.into_str());
-        document.field("at", Tone::Plain, &place);
+        let location = format!("step {}, by {}: {}", divergence.step, divergence.component, divergence.kind.into_str());
+        document.field("at", Tone::Plain, &location);
         document.link(divergence.step);
         let between = |sign| Line::of(Tone::Faint, format!(" {sign} "));
         document.gap();

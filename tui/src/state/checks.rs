@@ -11,43 +11,44 @@ use std::time::{Duration, Instant};
 use verbatim_format::{Journal, Kind, Op, ReadError, Report, Trust, Verdict};
 use verbatim_inspect::view::{View, is_noise};
 
-use super::tree::{Entry, Tree};
+use super::tree::{Tree, TreeEntry};
 use crate::MAX_PARSED;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
-/// Steps added under one lock, which drawing may have to wait for.
+/// The most steps that are added under one lock, since drawing may have to wait for it.
 const BATCH: usize = 4096;
 
 #[derive(Clone, Default)]
 pub struct Checks {
-    /// None until the end of the file has been reached.
+    /// The verifier's report, once it has reached the end of the file.
     pub report: Option<Arc<Report>>,
     pub checked_percent: u64,
-    /// A recorder holds the file.
+    /// Whether a recorder is still writing the file.
     pub is_live: bool,
-    /// Why nothing that was found earlier can be relied on any more.
+    /// The error, if any, that makes all earlier results unreliable.
     pub failure: Option<String>,
     pub audit: Option<Arc<verbatim_audit::Report>>,
-    /// While `audit` is missing or older than `report`.
+    /// The audit's progress, while `audit` is missing or older than `report`.
     pub audited_percent: Option<u64>,
     /// Grows whenever more is indexed, or a report arrives.
     pub revision: u64,
 }
 
 impl Checks {
-    /// An older audit of a growing journal still stands, since it cannot have said `held`.
-    pub fn standing_audit(&self) -> Option<&verbatim_audit::Report> {
+    /// Returns the audit if it still applies. An older audit of a growing journal does, since it cannot have said
+    /// `held`.
+    pub fn current_audit(&self) -> Option<&verbatim_audit::Report> {
         let report = self.report.as_ref().filter(|_| self.failure.is_none())?;
         self.audit.as_deref().filter(|audit| audit.integrity == report.verdict)
     }
 
-    /// A step with no outcome may still get one.
+    /// Whether a step with no outcome may still get one.
     pub fn expects_more(&self) -> bool {
         self.is_live || self.report.is_none()
     }
 }
 
-pub struct Opened {
+pub struct OpenJournal {
     pub journal: Arc<Journal>,
     pub trust: Trust,
     tree: RwLock<Tree>,
@@ -55,15 +56,17 @@ pub struct Opened {
     is_closed: AtomicBool,
 }
 
-impl Opened {
+impl OpenJournal {
     pub fn open(path: &Path, trust: Trust) -> io::Result<Arc<Self>> {
-        let (journal, file) = (Arc::new(Journal::open(path)?), File::open(path)?);
+        let journal = Arc::new(Journal::open(path)?);
+        let file = File::open(path)?;
         let checks = Mutex::new(Checks { audited_percent: Some(0), ..Checks::default() });
-        let opened = Arc::new(Self { journal, trust, tree: RwLock::default(), checks, is_closed: false.into() });
-        let (follower, auditor) = (opened.clone(), opened.clone());
+        let open_journal = Arc::new(Self { journal, trust, tree: RwLock::default(), checks, is_closed: false.into() });
+        let follower = open_journal.clone();
+        let auditor = open_journal.clone();
         std::thread::spawn(move || follower.follow(&file).unwrap_or_else(|error| follower.fail(&error)));
         std::thread::spawn(move || auditor.keep_auditing());
-        Ok(opened)
+        Ok(open_journal)
     }
 
     pub fn close(&self) {
@@ -86,7 +89,7 @@ impl Opened {
         self.checks.lock().unwrap().clone()
     }
 
-    /// Words for an error. One that shows the file to have changed also withdraws the verdicts.
+    /// Returns an error's message. If the error shows that the file has changed, this also withdraws the verdicts.
     pub fn explain(&self, error: &ReadError) -> String {
         if matches!(error, ReadError::Changed | ReadError::Io(_)) {
             self.fail(error);
@@ -103,10 +106,13 @@ impl Opened {
     }
 
     fn follow(&self, file: &File) -> Result<(), ReadError> {
-        let (mut unfinished, mut indexed, mut sealed_at) = (Vec::new(), 0, None);
+        let mut unfinished = Vec::new();
+        let mut indexed = 0;
+        let mut sealed_at = None;
         while !self.is_closed() {
-            // Asked first, so that a recorder which has just finished is not taken for one that crashed.
-            let is_live = self.journal.start().is_some() && is_held(file);
+            // The lock is tested before reading, so that a recorder which has just finished does not seem to have
+            // crashed.
+            let is_live = self.journal.start().is_some() && is_locked(file);
             let has_more = self.journal.advance()?;
             let report = (!has_more).then(|| self.journal.report(&self.trust));
             let (done, size) = self.journal.progress();
@@ -136,14 +142,15 @@ impl Opened {
     }
 
     fn grow_tree(&self, unfinished: &mut Vec<u64>) {
-        let (journal, view) = (&*self.journal, self.view());
+        let journal = &*self.journal;
+        let view = self.view();
         let entry = |step| {
             let outline = journal.outline(step)?;
             // The step's own row tells why its target cannot be read.
             let kind = view.kind(&outline).unwrap_or(outline.kind);
-            Some(Entry { outline, kind, is_routine: is_noise(journal, &outline) || kind == Kind::Unrecognised })
+            Some(TreeEntry { outline, kind, is_routine: is_noise(journal, &outline) || kind == Kind::Unrecognised })
         };
-        let is_listening = |entry: &Entry| {
+        let is_listening = |entry: &TreeEntry| {
             let step = (entry.kind == Kind::User).then(|| journal.step(entry.outline.step).ok()).flatten();
             step.is_some_and(|step| step.intent.call.op == Op::Listen)
         };
@@ -190,8 +197,9 @@ impl Opened {
     }
 }
 
-/// A recorder locks its journal before it writes the start, so once there is one, asking cannot get in its way.
-fn is_held(file: &File) -> bool {
+/// Whether a recorder has the file locked. Call this only once the journal has a start: a recorder takes its lock
+/// before it writes that, so the test cannot get in its way.
+fn is_locked(file: &File) -> bool {
     let attempt = file.try_lock_shared().map(|()| file.unlock());
     matches!(attempt, Err(TryLockError::WouldBlock))
 }

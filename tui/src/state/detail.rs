@@ -2,72 +2,73 @@
 
 use std::sync::Arc;
 
-use super::checks::Opened;
-use super::reader::Reader;
+use super::checks::OpenJournal;
+use super::viewport::Viewport;
 use crate::document::Document;
 use crate::keys::Tab;
 use crate::panes::{self, Changes};
 use crate::styled::Tone;
-use crate::worker::{Desk, Worker};
+use crate::worker::{Worker, WorkerContext};
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Subject {
+pub struct DetailRequest {
     pub step: u64,
     pub tab: Tab,
     pub is_raw: bool,
 }
 
 pub struct Detail {
-    worker: Worker<Subject, Document>,
-    /// With the revision of the journal at the time.
-    asked: Option<(Subject, u64)>,
-    /// None while it is being read: an earlier step's document is never shown in its place.
-    pub reader: Option<Reader>,
+    worker: Worker<DetailRequest, Document>,
+    /// The last request, with the journal's revision at that time.
+    asked: Option<(DetailRequest, u64)>,
+    /// This is `None` while the document is being built, so that an earlier step's is never shown in its place.
+    pub viewport: Option<Viewport>,
 }
 
 impl Detail {
-    pub fn new(opened: Arc<Opened>) -> Self {
-        let worker = Worker::spawn(move |mut desk: Desk<Subject, Document>| {
-            let (mut view, mut changes) = (opened.view(), Changes::default());
-            while let Some(Subject { step, tab, is_raw }) = desk.next() {
+    pub fn new(open_journal: Arc<OpenJournal>) -> Self {
+        let worker = Worker::spawn(move |mut context: WorkerContext<DetailRequest, Document>| {
+            let mut view = open_journal.view();
+            let mut changes = Changes::default();
+            while let Some(DetailRequest { step, tab, is_raw }) = context.next() {
                 let written = match tab {
                     Tab::Conversation => panes::conversation(&view, step),
-                    Tab::Grants => Ok(panes::grants(&opened.checks(), step)),
-                    Tab::Changes => changes.document(&opened.journal, step, &|| desk.is_stale()),
-                    Tab::Call | Tab::Replay => panes::call(&opened, &mut view, step, is_raw),
+                    Tab::Grants => Ok(panes::grants(&open_journal.checks(), step)),
+                    Tab::Changes => changes.document(&open_journal.journal, step, &|| context.is_stale()),
+                    Tab::Call | Tab::Replay => panes::call(&open_journal, &mut view, step, is_raw),
                 };
-                desk.answer(written.unwrap_or_else(|error| Document::of(Tone::Bad, &opened.explain(&error))));
+                context.answer(written.unwrap_or_else(|error| Document::of(Tone::Bad, &open_journal.explain(&error))));
             }
         });
-        Self { worker, asked: None, reader: None }
+        Self { worker, asked: None, viewport: None }
     }
 
-    pub fn want(&mut self, subject: Subject, revision: u64) {
-        let is_same = self.asked.is_some_and(|(asked, _)| asked == subject);
+    pub fn want(&mut self, detail_request: DetailRequest, revision: u64) {
+        let is_same = self.asked.is_some_and(|(asked, _)| asked == detail_request);
         if !is_same {
-            self.reader = None;
+            self.viewport = None;
         }
-        // A refresh waits its turn, or a growing journal would cancel every one.
-        if !is_same || (self.asked != Some((subject, revision)) && !self.worker.is_busy()) {
-            self.asked = Some((subject, revision));
-            self.worker.ask(subject);
+        // A refresh waits until the worker is idle. Otherwise a growing journal would cancel every refresh.
+        if !is_same || (self.asked != Some((detail_request, revision)) && !self.worker.is_busy()) {
+            self.asked = Some((detail_request, revision));
+            self.worker.ask(detail_request);
         }
     }
 
     /// Shows a document that was written elsewhere.
-    pub fn put(&mut self, subject: Subject, revision: u64, document: Arc<Document>) -> &mut Reader {
+    pub fn put(&mut self, detail_request: DetailRequest, revision: u64, document: Arc<Document>) -> &mut Viewport {
         self.worker.cancel();
-        self.asked = Some((subject, revision));
-        self.reader.take_if(|reader| !Arc::ptr_eq(&reader.document, &document));
-        self.reader.get_or_insert_with(|| Reader::new(document))
+        self.asked = Some((detail_request, revision));
+        self.viewport.take_if(|viewport| !Arc::ptr_eq(&viewport.document, &document));
+        self.viewport.get_or_insert_with(|| Viewport::new(document))
     }
 
-    /// Whether a document came.
+    /// Takes the worker's document, and returns whether there was one.
     pub fn collect(&mut self) -> bool {
         let Some(document) = self.worker.answers().pop().map(Arc::new) else { return false };
-        match &mut self.reader {
-            Some(reader) => reader.refresh(document),
-            None => self.reader = Some(Reader::new(document)),
+        match &mut self.viewport {
+            Some(viewport) => viewport.refresh(document),
+            None => self.viewport = Some(Viewport::new(document)),
         }
         true
     }

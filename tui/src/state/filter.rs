@@ -5,31 +5,31 @@ use std::time::{Duration, Instant};
 
 use verbatim_inspect::view::{Filter, Matcher, View};
 
-use super::checks::Opened;
+use super::checks::OpenJournal;
 use super::tree::mark;
-use crate::worker::{Desk, Worker};
+use crate::worker::{Worker, WorkerContext};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(40);
 
 #[derive(Clone, PartialEq)]
-pub struct Question {
+pub struct FilterRequest {
     pub text: String,
     pub shows_routine: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum Visibility {
     #[default]
     Hidden,
     /// Shown only because a match lies beneath it.
-    Above,
+    Ancestor,
     Matched,
 }
 
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// By step.
-    places: Vec<Place>,
+    /// The visibility of each step, indexed by its number.
+    visibilities: Vec<Visibility>,
     pub matches: u64,
     pub first: Option<u64>,
     pub tested: u64,
@@ -38,22 +38,22 @@ pub struct Selection {
 }
 
 impl Selection {
-    fn place(&self, step: u64) -> Place {
-        self.places.get(step as usize).copied().unwrap_or_default()
+    fn visibility(&self, step: u64) -> Visibility {
+        self.visibilities.get(step as usize).copied().unwrap_or_default()
     }
 
     pub fn shows(&self, step: u64) -> bool {
-        self.place(step) != Place::Hidden
+        self.visibility(step) != Visibility::Hidden
     }
 
     pub fn has(&self, step: u64) -> bool {
-        self.place(step) == Place::Matched
+        self.visibility(step) == Visibility::Matched
     }
 }
 
-/// Asked the same question again, it goes on from where it was.
-struct Pass {
-    question: Question,
+/// The progress of one filter. If the same request comes again, the run continues where it stopped.
+struct FilterRun {
+    request: FilterRequest,
     matcher: Matcher,
     hides_routine: bool,
     selection: Selection,
@@ -61,59 +61,62 @@ struct Pass {
     unfinished: Vec<u64>,
 }
 
-pub fn spawn(opened: Arc<Opened>) -> Worker<(Question, Filter), Selection> {
-    Worker::spawn(move |mut desk: Desk<(Question, Filter), Selection>| {
-        let (mut view, mut kept) = (opened.view(), None::<Pass>);
-        while let Some((question, filter)) = desk.next() {
-            kept.take_if(|pass| pass.question != question);
-            let pass = kept.get_or_insert_with(|| Pass {
-                hides_routine: !question.shows_routine && !filter.is_selective(),
-                question,
+pub fn spawn(open_journal: Arc<OpenJournal>) -> Worker<(FilterRequest, Filter), Selection> {
+    Worker::spawn(move |mut context: WorkerContext<(FilterRequest, Filter), Selection>| {
+        let mut view = open_journal.view();
+        let mut kept = None::<FilterRun>;
+        while let Some((request, filter)) = context.next() {
+            kept.take_if(|run| run.request != request);
+            let run = kept.get_or_insert_with(|| FilterRun {
+                hides_routine: !request.shows_routine && !filter.is_selective(),
+                request,
                 matcher: Matcher::new(&filter),
                 selection: Selection::default(),
                 unfinished: Vec::new(),
             });
-            let (steps, mut reported) = (opened.tree().steps(), Instant::now());
-            pass.selection.places.resize(steps as usize + 1, Place::Hidden);
-            for step in std::mem::take(&mut pass.unfinished) {
-                pass.test(&opened, &mut view, step);
+            let steps = open_journal.tree().steps();
+            let mut reported = Instant::now();
+            run.selection.visibilities.resize(steps as usize + 1, Visibility::Hidden);
+            for step in std::mem::take(&mut run.unfinished) {
+                run.test(&open_journal, &mut view, step);
             }
-            while pass.selection.tested < steps && !desk.is_stale() {
-                pass.selection.tested += 1;
-                pass.test(&opened, &mut view, pass.selection.tested);
+            while run.selection.tested < steps && !context.is_stale() {
+                run.selection.tested += 1;
+                run.test(&open_journal, &mut view, run.selection.tested);
                 if reported.elapsed() > REPORT_INTERVAL {
-                    desk.answer(pass.selection.clone());
+                    context.answer(run.selection.clone());
                     reported = Instant::now();
                 }
             }
-            desk.answer(pass.selection.clone());
+            context.answer(run.selection.clone());
         }
     })
 }
 
-impl Pass {
-    fn test(&mut self, opened: &Opened, view: &mut View, step: u64) {
-        let Some(outline) = opened.journal.outline(step) else { return };
+impl FilterRun {
+    fn test(&mut self, open_journal: &OpenJournal, view: &mut View, step: u64) {
+        let Some(outline) = open_journal.journal.outline(step) else { return };
         self.unfinished.extend(outline.status.is_none().then_some(step));
         let selection = &mut self.selection;
-        let is_hidden = self.hides_routine && opened.tree().has(step, mark::ROUTINE);
+        let is_hidden = self.hides_routine && open_journal.tree().has(step, mark::ROUTINE);
         let is_match = !is_hidden
             && self.matcher.matches(view, &outline).unwrap_or_else(|error| {
-                opened.explain(&error);
+                open_journal.explain(&error);
                 selection.unreadable += 1;
                 true
             });
         if selection.has(step) {
             selection.matches -= 1;
-            selection.places[step as usize] = if outline.has_children { Place::Above } else { Place::Hidden };
+            selection.visibilities[step as usize] =
+                if outline.has_children { Visibility::Ancestor } else { Visibility::Hidden };
         }
         if is_match {
             selection.matches += 1;
             selection.first.get_or_insert(step);
-            selection.places[step as usize] = Place::Matched;
-            for ancestor in opened.tree().ancestors(step) {
+            selection.visibilities[step as usize] = Visibility::Matched;
+            for ancestor in open_journal.tree().ancestors(step) {
                 if !selection.shows(ancestor) {
-                    selection.places[ancestor as usize] = Place::Above;
+                    selection.visibilities[ancestor as usize] = Visibility::Ancestor;
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The words of the rows on screen. They are read in the background, so no step is too large to scroll past.
+//! The labels of the visible rows. They are read in the background, so that a large step cannot stall scrolling.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::sync::Arc;
 use verbatim_format::{Kind, Status};
 use verbatim_inspect::view::{Description, byte_size, gist};
 
-use super::checks::Opened;
+use super::checks::OpenJournal;
 use crate::styled::{Line, Tone};
-use crate::worker::{Desk, Worker};
+use crate::worker::{Worker, WorkerContext};
 
-const LETTERS: usize = 160;
+const LABEL_LENGTH: usize = 160;
 const MAX_NOTES: usize = 8;
 const MAX_KEPT: usize = 4096;
 
@@ -18,7 +18,7 @@ pub struct Label {
     pub words: Line,
     /// An HTTP status or exit status.
     pub status: Option<u64>,
-    /// Tools that only model traffic tells of, each with its outcome.
+    /// Tool calls that are known only from model traffic, each with its outcome.
     pub notes: Vec<(Line, Line)>,
     /// The revision of the journal that it was read at, if more of the journal could change it.
     provisional: Option<u64>,
@@ -26,32 +26,40 @@ pub struct Label {
 
 /// Parsing model traffic can take long, so every row gets a brief label from a thread that does none.
 pub struct Labels {
-    brief: Shelf,
-    full: Shelf,
+    brief: LabelCache,
+    full: LabelCache,
 }
 
-struct Shelf {
+enum LabelDetail {
+    Brief,
+    Full,
+}
+
+struct LabelCache {
     worker: Worker<Vec<u64>, (u64, Label)>,
     asked: Vec<u64>,
     labels: HashMap<u64, Label>,
 }
 
 impl Labels {
-    pub fn new(opened: &Arc<Opened>) -> Self {
-        Self { brief: Shelf::new(opened.clone(), false), full: Shelf::new(opened.clone(), true) }
+    pub fn new(open_journal: &Arc<OpenJournal>) -> Self {
+        Self {
+            brief: LabelCache::new(open_journal.clone(), LabelDetail::Brief),
+            full: LabelCache::new(open_journal.clone(), LabelDetail::Full),
+        }
     }
 
     pub fn get(&self, step: u64) -> Option<&Label> {
         self.full.labels.get(&step).or(self.brief.labels.get(&step))
     }
 
-    /// `turns` are those of the steps that are model calls.
+    /// Requests the labels of `steps`. `turns` lists those among them that are model calls.
     pub fn want(&mut self, steps: &[u64], turns: &[u64], revision: u64) {
         self.brief.want(steps, revision);
         self.full.want(turns, revision);
     }
 
-    /// Whether any came.
+    /// Takes the labels that have arrived, and returns whether there were any.
     pub fn collect(&mut self) -> bool {
         self.brief.collect() | self.full.collect()
     }
@@ -61,21 +69,25 @@ impl Labels {
     }
 }
 
-impl Shelf {
-    fn new(opened: Arc<Opened>, is_full: bool) -> Self {
-        let worker = Worker::spawn(move |mut desk: Desk<Vec<u64>, (u64, Label)>| {
-            let mut view = opened.view();
-            while let Some(steps) = desk.next() {
-                for step in steps.into_iter().take_while(|_| !desk.is_stale()) {
-                    let revision = opened.checks().revision;
-                    let label = match if is_full { view.describe(step) } else { view.describe_briefly(step) } {
+impl LabelCache {
+    fn new(open_journal: Arc<OpenJournal>, detail: LabelDetail) -> Self {
+        let worker = Worker::spawn(move |mut context: WorkerContext<Vec<u64>, (u64, Label)>| {
+            let mut view = open_journal.view();
+            while let Some(steps) = context.next() {
+                for step in steps.into_iter().take_while(|_| !context.is_stale()) {
+                    let revision = open_journal.checks().revision;
+                    let described = match detail {
+                        LabelDetail::Brief => view.describe_briefly(step),
+                        LabelDetail::Full => view.describe(step),
+                    };
+                    let label = match described {
                         Ok(description) => Label::of(&description, revision),
                         Err(error) => {
-                            let words = Line::of(Tone::Bad, format!("unreadable: {}", opened.explain(&error)));
+                            let words = Line::of(Tone::Bad, format!("unreadable: {}", open_journal.explain(&error)));
                             Label { words, status: None, notes: Vec::new(), provisional: None }
                         }
                     };
-                    desk.answer((step, label));
+                    context.answer((step, label));
                 }
             }
         });
@@ -113,8 +125,8 @@ pub fn outcome_tone(status: Option<Status>) -> Tone {
 
 impl Label {
     fn of(step: &Description, revision: u64) -> Self {
-        let answer = step.answer(LETTERS);
-        let headline = if answer.is_empty() { step.headline(LETTERS) } else { answer };
+        let answer = step.answer(LABEL_LENGTH);
+        let headline = if answer.is_empty() { step.headline(LABEL_LENGTH) } else { answer };
         let tone = if matches!(step.kind, Kind::Model | Kind::Tool | Kind::User) { Tone::Accent } else { Tone::Faint };
         let mut words = Line::of(tone, step.kind.into_str()).and(Tone::Plain, format!(" {headline}"));
         if matches!(step.action.as_str(), "read" | "write")
@@ -126,12 +138,12 @@ impl Label {
 
         let tool = |words: String| Line::of(Tone::Accent, "tool ").and(Tone::Plain, words);
         let at_provider = step.model.iter().flat_map(|model| &model.provider_tools).map(|used| {
-            let words = format!("{} {}", gist(&used.name, LETTERS), gist(&used.text, LETTERS));
+            let words = format!("{} {}", gist(&used.name, LABEL_LENGTH), gist(&used.text, LABEL_LENGTH));
             (tool(words), Line::of(Tone::Warning, "beyond the grants"))
         });
         let reported = step.sub.iter().map(|sub| {
             let outcome = Line::of(Tone::Faint, "reported ").and(outcome_tone(sub.outcome), Status::name(sub.outcome));
-            (tool(sub.headline(LETTERS)), outcome)
+            (tool(sub.headline(LABEL_LENGTH)), outcome)
         });
         let mut notes: Vec<_> = at_provider.chain(reported).collect();
         if notes.len() > MAX_NOTES {

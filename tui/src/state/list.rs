@@ -7,41 +7,41 @@ use std::path::{Path, PathBuf};
 use verbatim_format::{Home, Journal, Trust, Verdict};
 use verbatim_inspect::view::{Summary, Time, View, claimed_time};
 
-use super::prompt::{Prompt, Purpose, Typed};
+use super::prompt::{Prompt, PromptEvent, Purpose};
 use crate::MAX_PARSED;
-use crate::keys::{Action, Key, Way};
-use crate::worker::{Desk, Worker};
+use crate::keys::{Action, Direction, Key};
+use crate::worker::{Worker, WorkerContext};
 
-pub struct Entry {
+pub struct ListEntry {
     pub path: PathBuf,
-    /// Only for putting the entries in order.
+    /// The time that the journal claims. It is unverified, so it is used only for sorting.
     time: Option<Time>,
     size: u64,
-    /// None until it has been read.
-    pub findings: Option<Result<Findings, String>>,
+    /// This is `None` until the journal has been read.
+    pub checked: Option<Result<CheckedJournal, String>>,
 }
 
-pub struct Findings {
+pub struct CheckedJournal {
     pub summary: Option<Summary>,
     pub verify: Verdict,
     pub audit: verbatim_audit::Verdict,
 }
 
-enum Question {
+enum ListRequest {
     List,
     Read(Vec<(usize, PathBuf)>),
 }
 
-enum Answer {
-    Listed(Result<Vec<Entry>, String>),
-    Read(usize, Result<Findings, String>),
+enum ListUpdate {
+    Listed(Result<Vec<ListEntry>, String>),
+    Read(usize, Result<CheckedJournal, String>),
 }
 
 pub struct List {
-    worker: Worker<Question, Answer>,
+    worker: Worker<ListRequest, ListUpdate>,
     asked: Vec<usize>,
-    /// Newest first. None until the home has been listed.
-    pub entries: Option<Vec<Entry>>,
+    /// The sessions, newest first, once the home has been listed.
+    pub entries: Option<Vec<ListEntry>>,
     /// Positions in `entries`.
     pub shown: Vec<usize>,
     pub cursor: usize,
@@ -51,18 +51,18 @@ pub struct List {
     pub error: Option<String>,
 }
 
-fn list(home: &Home) -> Result<Vec<Entry>, String> {
+fn list(home: &Home) -> Result<Vec<ListEntry>, String> {
     let entry = |path: PathBuf| {
         let size = path.metadata().map_or(0, |metadata| metadata.len());
-        Entry { time: claimed_time(&path), size, path: path.read_link().unwrap_or(path), findings: None }
+        ListEntry { time: claimed_time(&path), size, path: path.read_link().unwrap_or(path), checked: None }
     };
     let mut entries: Vec<_> = home.journals().map_err(|error| error.to_string())?.into_iter().map(entry).collect();
     entries.sort_by_key(|entry| Reverse(entry.time));
     Ok(entries)
 }
 
-/// None if it is no longer wanted.
-fn read(path: &Path, trust: &Trust, is_stale: impl Fn() -> bool) -> Option<Result<Findings, String>> {
+/// Verifies, audits and summarises a journal. Returns `None` if the request was cancelled.
+fn read(path: &Path, trust: &Trust, is_stale: impl Fn() -> bool) -> Option<Result<CheckedJournal, String>> {
     let journal = match Journal::open(path) {
         Ok(journal) => journal,
         Err(error) => return Some(Err(format!("cannot read {}: {error}", path.display()))),
@@ -70,12 +70,12 @@ fn read(path: &Path, trust: &Trust, is_stale: impl Fn() -> bool) -> Option<Resul
     let progress = |_, _| if is_stale() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
     let report = verbatim_audit::audit_with_progress(&journal, trust, None, progress)?;
     let summary = View::with_limit(&journal, MAX_PARSED).summary().map_err(|error| error.to_string());
-    Some(summary.map(|summary| Findings { summary, verify: report.integrity, audit: report.verdict }))
+    Some(summary.map(|summary| CheckedJournal { summary, verify: report.integrity, audit: report.verdict }))
 }
 
-impl Entry {
-    fn holds(&self, word: &str) -> bool {
-        let Some(Ok(Findings { summary, verify, audit })) = &self.findings else { return false };
+impl ListEntry {
+    fn contains(&self, word: &str) -> bool {
+        let Some(Ok(CheckedJournal { summary, verify, audit })) = &self.checked else { return false };
         let about = summary.as_ref().map(|Summary { session, time, name, origin, prompt, .. }| {
             format!("{session} {} {name} {} {}", time.to_seconds(), origin.into_str(), prompt.as_deref().unwrap_or(""))
         });
@@ -87,63 +87,75 @@ impl Entry {
 
 impl List {
     pub fn new(home: Home, trust: Trust) -> Self {
-        let mut worker = Worker::spawn(move |mut desk: Desk<Question, Answer>| {
-            while let Some(question) = desk.next() {
-                let Question::Read(wanted) = question else {
-                    desk.answer(Answer::Listed(list(&home)));
+        let mut worker = Worker::spawn(move |mut context: WorkerContext<ListRequest, ListUpdate>| {
+            while let Some(request) = context.next() {
+                let ListRequest::Read(wanted) = request else {
+                    context.answer(ListUpdate::Listed(list(&home)));
                     continue;
                 };
                 let read =
-                    |(position, path): (usize, PathBuf)| Some((position, read(&path, &trust, || desk.is_stale())?));
-                for (position, findings) in wanted.into_iter().map_while(read) {
-                    desk.answer(Answer::Read(position, findings));
+                    |(position, path): (usize, PathBuf)| Some((position, read(&path, &trust, || context.is_stale())?));
+                for (position, checked) in wanted.into_iter().map_while(read) {
+                    context.answer(ListUpdate::Read(position, checked));
                 }
             }
         });
-        worker.ask(Question::List);
-        let (asked, shown, query) = Default::default();
-        Self { worker, asked, entries: None, shown, cursor: 0, window: 0..0, query, prompt: None, error: None }
+        worker.ask(ListRequest::List);
+        Self {
+            worker,
+            asked: Vec::new(),
+            entries: None,
+            shown: Vec::new(),
+            cursor: 0,
+            window: 0..0,
+            query: String::new(),
+            prompt: None,
+            error: None,
+        }
     }
 
     pub fn is_busy(&self) -> bool {
         self.worker.is_busy()
     }
 
-    /// While a session is open, the machine and the memory are left to it. Its row may be out of date afterwards.
+    /// Stops reading while a session is open, to leave it the processor and memory. That session's row is read again
+    /// afterwards, since it may have changed.
     pub fn pause(&mut self) {
         self.worker.cancel();
         if let Some((entries, position)) = self.entries.as_mut().zip(self.shown.get(self.cursor)) {
-            entries[*position].findings.take_if(|_| self.query.is_empty());
+            entries[*position].checked.take_if(|_| self.query.is_empty());
         }
     }
 
-    /// Whether anything came.
+    /// Takes the worker's answers, and returns whether the screen may have changed.
     pub fn tick(&mut self) -> bool {
-        let (was_busy, answers) = (self.worker.is_busy(), self.worker.answers());
-        let has_news = !answers.is_empty();
+        let was_busy = self.worker.is_busy();
+        let answers = self.worker.answers();
+        let has_updates = !answers.is_empty();
         for answer in answers {
             match (answer, &mut self.entries) {
-                (Answer::Listed(listed), entries) => {
+                (ListUpdate::Listed(listed), entries) => {
                     *entries = Some(listed.map_err(|error| self.error = Some(error)).unwrap_or_default());
                 }
-                (Answer::Read(position, findings), Some(entries)) => entries[position].findings = Some(findings),
-                (Answer::Read(..), None) => {}
+                (ListUpdate::Read(position, checked), Some(entries)) => entries[position].checked = Some(checked),
+                (ListUpdate::Read(..), None) => {}
             }
         }
-        if has_news {
+        if has_updates {
             self.select();
         }
-        has_news || was_busy != self.worker.is_busy()
+        has_updates || was_busy != self.worker.is_busy()
     }
 
     fn select(&mut self) {
-        let (entries, query) = (self.entries.as_deref().unwrap_or_default(), self.query.to_lowercase());
-        let is_shown = |position: &usize| query.split_whitespace().all(|word| entries[*position].holds(word));
+        let entries = self.entries.as_deref().unwrap_or_default();
+        let query = self.query.to_lowercase();
+        let is_shown = |position: &usize| query.split_whitespace().all(|word| entries[*position].contains(word));
         self.shown = (0..entries.len()).filter(is_shown).collect();
         self.cursor = self.cursor.min(self.shown.len().saturating_sub(1));
     }
 
-    /// Scrolls to the cursor, and has what is then on screen read. A query needs every row.
+    /// Scrolls to the cursor, and requests the rows that are then visible. A query requests every row.
     pub fn fit(&mut self, height: usize) {
         let top = self.window.start.min(self.shown.len().saturating_sub(height));
         let top = top.clamp((self.cursor + 1).saturating_sub(height.max(1)), self.cursor);
@@ -153,32 +165,32 @@ impl List {
             "" => self.shown[self.window.clone()].to_vec(),
             _ => (0..entries.len()).collect(),
         };
-        wanted.retain(|position| entries[*position].findings.is_none());
+        wanted.retain(|position| entries[*position].checked.is_none());
         if wanted.iter().any(|position| !self.worker.is_busy() || self.asked.binary_search(position).is_err()) {
             self.asked = wanted.clone();
-            // A huge journal does not hold up the rest.
+            // Small journals go first, so that a huge one does not hold up the rest.
             wanted.sort_by_key(|position| entries[*position].size >> 22);
-            self.worker.ask(Question::Read(wanted.into_iter().map(|at| (at, entries[at].path.clone())).collect()));
+            self.worker.ask(ListRequest::Read(wanted.into_iter().map(|at| (at, entries[at].path.clone())).collect()));
         }
     }
 
     pub fn type_key(&mut self, key: Key) {
         let Some(mut prompt) = self.prompt.take() else { return };
         match prompt.press(key) {
-            Typed::Edited => self.query = self.prompt.insert(prompt).text().into(),
-            Typed::Entered => {}
-            Typed::Cancelled => self.query.clear(),
+            PromptEvent::Edited => self.query = self.prompt.insert(prompt).text().into(),
+            PromptEvent::Entered => {}
+            PromptEvent::Cancelled => self.query.clear(),
         }
         self.select();
     }
 
-    /// Gives the journal to open, if that was asked.
+    /// Performs an action, and returns the journal to open if the action asks for one.
     pub fn act(&mut self, action: Action) -> Option<PathBuf> {
         self.error = None;
-        let (way, rows) = match action {
-            Action::Line(way) => (way, 1),
-            Action::Page(way) => (way, self.window.len()),
-            Action::Edge(way) => (way, self.shown.len()),
+        let (direction, rows) = match action {
+            Action::Line(direction) => (direction, 1),
+            Action::Page(direction) => (direction, self.window.len()),
+            Action::Edge(direction) => (direction, self.shown.len()),
             Action::Open | Action::Unfold => {
                 return Some(self.entries.as_ref()?[*self.shown.get(self.cursor)?].path.clone());
             }
@@ -193,9 +205,9 @@ impl List {
             }
             _ => return None,
         };
-        self.cursor = match way {
-            Way::Forward => (self.cursor + rows).min(self.shown.len().saturating_sub(1)),
-            Way::Back => self.cursor.saturating_sub(rows),
+        self.cursor = match direction {
+            Direction::Forward => (self.cursor + rows).min(self.shown.len().saturating_sub(1)),
+            Direction::Back => self.cursor.saturating_sub(rows),
         };
         None
     }

@@ -5,16 +5,16 @@
 pub mod checks;
 pub mod detail;
 mod filter;
-mod finding;
+mod finder;
 pub mod labels;
 pub mod list;
 pub mod prompt;
-pub mod reader;
 pub mod replay;
 mod search;
 pub mod session;
 pub mod timeline;
 pub mod tree;
+pub mod viewport;
 
 use std::io;
 use std::path::Path;
@@ -22,28 +22,31 @@ use std::path::Path;
 use verbatim_format::{Home, Trust};
 
 use self::list::List;
-use self::session::Session;
-use crate::keys::{Action, Key, Way};
+use self::session::SessionScreen;
+use crate::keys::{Action, Direction, Key};
 
+/// The state of the whole viewer. Pass it to [`run`](crate::run) to show it.
 pub struct App {
     home: Home,
     trust: Trust,
     pub(crate) list: Option<List>,
-    /// Lies over the list.
-    pub(crate) session: Option<Session>,
-    /// Lies over both, and holds how far it is scrolled.
+    /// The open session, which covers the list.
+    pub(crate) session: Option<SessionScreen>,
+    /// How far the help screen is scrolled, if it is open. It covers the other screens.
     pub(crate) help: Option<usize>,
     pub(crate) is_done: bool,
 }
 
 impl App {
+    /// Starts at the list of a home's sessions.
     pub fn of_home(home: Home, trust: Trust) -> Self {
         let list = Some(List::new(home.clone(), trust.clone()));
         Self { home, trust, list, session: None, help: None, is_done: false }
     }
 
+    /// Starts in one journal, at `step` if that is given.
     pub fn of_journal(home: Home, trust: Trust, path: &Path, step: Option<u64>) -> io::Result<Self> {
-        let session = Some(Session::open(path, &home, trust.clone(), step)?);
+        let session = Some(SessionScreen::open(path, &home, trust.clone(), step)?);
         Ok(Self { home, trust, list: None, session, help: None, is_done: false })
     }
 
@@ -59,10 +62,10 @@ impl App {
             (Action::Help, None) => self.help = Some(0),
             (_, Some(top)) => {
                 self.help = match action {
-                    Action::Line(Way::Forward) => Some(top + 1),
-                    Action::Line(Way::Back) => Some(top.saturating_sub(1)),
-                    Action::Page(Way::Forward) => Some(top + 10),
-                    Action::Page(Way::Back) => Some(top.saturating_sub(10)),
+                    Action::Line(Direction::Forward) => Some(top + 1),
+                    Action::Line(Direction::Back) => Some(top.saturating_sub(1)),
+                    Action::Page(Direction::Forward) => Some(top + 10),
+                    Action::Page(Direction::Back) => Some(top.saturating_sub(10)),
                     _ => None,
                 }
             }
@@ -77,7 +80,7 @@ impl App {
         } else if let Some(list) = &mut self.list
             && let Some(path) = list.act(action)
         {
-            match Session::open(&path, &self.home, self.trust.clone(), None) {
+            match SessionScreen::open(&path, &self.home, self.trust.clone(), None) {
                 Ok(session) => {
                     list.pause();
                     self.session = Some(session);
@@ -87,7 +90,7 @@ impl App {
         }
     }
 
-    /// Takes in what the workers have finished. True if the screen may look different.
+    /// Takes the workers' results, and returns whether the screen may have changed.
     pub(crate) fn tick(&mut self) -> bool {
         match (&mut self.session, &mut self.list) {
             (Some(session), _) => session.tick(),
@@ -95,9 +98,9 @@ impl App {
         }
     }
 
-    /// Something on screen is about to be filled in.
+    /// Whether a worker is still reading something that belongs on the screen.
     pub(crate) fn is_busy(&self) -> bool {
-        self.session.as_ref().map_or_else(|| self.list.as_ref().is_some_and(List::is_busy), Session::is_busy)
+        self.session.as_ref().map_or_else(|| self.list.as_ref().is_some_and(List::is_busy), SessionScreen::is_busy)
     }
 
     pub(crate) fn is_typing(&self) -> bool {

@@ -18,7 +18,7 @@ pub struct Prompt {
     pub error: Option<String>,
 }
 
-pub enum Typed {
+pub enum PromptEvent {
     Edited,
     Entered,
     Cancelled,
@@ -33,11 +33,11 @@ impl Prompt {
         self.input.value()
     }
 
-    pub fn press(&mut self, key: Key) -> Typed {
+    pub fn press(&mut self, key: Key) -> PromptEvent {
         self.input.handle(match key {
-            Key::Enter => return Typed::Entered,
-            Key::Escape | Key::Control('c') => return Typed::Cancelled,
-            Key::Letter(letter) => InputRequest::InsertChar(letter),
+            Key::Enter => return PromptEvent::Entered,
+            Key::Escape | Key::Control('c') => return PromptEvent::Cancelled,
+            Key::Char(character) => InputRequest::InsertChar(character),
             Key::Backspace | Key::Control('h') => InputRequest::DeletePrevChar,
             Key::Delete => InputRequest::DeleteNextChar,
             Key::Left => InputRequest::GoToPrevChar,
@@ -47,8 +47,8 @@ impl Prompt {
             Key::Control('w') => InputRequest::DeletePrevWord,
             Key::Control('u') => InputRequest::DeleteLine,
             Key::Control('k') => InputRequest::DeleteTillEnd,
-            _ => return Typed::Edited,
+            _ => return PromptEvent::Edited,
         });
-        Typed::Edited
+        PromptEvent::Edited
     }
 }

@@ -9,46 +9,54 @@ use verbatim_format::{Home, Kind, Outline};
 use verbatim_recorder::Engine;
 use verbatim_replayer::component::{self, Options, Report, Verdict};
 
-use super::checks::Opened;
-use super::session::Session;
+use super::checks::OpenJournal;
+use super::session::SessionScreen;
 use crate::document::Document;
 use crate::keys::{Action, Tab};
 use crate::panes;
 use crate::styled::{Line, Tone};
-use crate::worker::{Desk, Worker};
+use crate::worker::{Worker, WorkerContext};
 
-enum News {
+#[derive(PartialEq)]
+pub enum ReplayScope {
+    /// The tool call or run that holds the focused step.
+    Call,
+    WholeSession,
+}
+
+enum ReplayUpdate {
     Matched(u64),
     Done(Result<Box<Report>, String>),
 }
 
-type Question = (Arc<verbatim_format::Report>, Options);
+type ReplayRequest = (Arc<verbatim_format::Report>, Options);
 
 pub struct Replay {
-    worker: Worker<Question, News>,
+    worker: Worker<ReplayRequest, ReplayUpdate>,
     cancel: Arc<AtomicBool>,
-    /// What was last replayed, in words. Empty before the first time.
+    /// A description of what was last replayed. It is empty before the first replay.
     scope: String,
-    /// Runs and tool calls.
+    /// The steps of the runs and tool calls that matched.
     matched: HashSet<u64>,
     diverged: Option<u64>,
     pub document: Arc<Document>,
 }
 
 impl Replay {
-    pub fn new(opened: Arc<Opened>, home: Home) -> Self {
-        let worker = Worker::spawn(move |mut desk: Desk<Question, News>| {
+    pub fn new(open_journal: Arc<OpenJournal>, home: Home) -> Self {
+        let worker = Worker::spawn(move |mut context: WorkerContext<ReplayRequest, ReplayUpdate>| {
             let mut engine = None;
-            while let Some((checked, options)) = desk.next() {
+            while let Some((checked, options)) = context.next() {
                 let report = engine.get_or_insert_with(|| Engine::new(&home)).as_ref().map(|engine| {
-                    component::replay(engine, &opened.journal, &checked, &options, |step| {
-                        desk.answer(News::Matched(step))
+                    component::replay(engine, &open_journal.journal, &checked, &options, |step| {
+                        context.answer(ReplayUpdate::Matched(step))
                     })
                 });
-                desk.answer(News::Done(report.map(Box::new).map_err(|error| format!("{error:#}"))));
+                context.answer(ReplayUpdate::Done(report.map(Box::new).map_err(|error| format!("{error:#}"))));
             }
         });
-        let (one, all) = (Action::ReplayCall.key(), Action::ReplaySession.key());
+        let one = Action::ReplayCall.key();
+        let all = Action::ReplaySession.key();
         let words =
             format!("{one} executes the focused tool call again, and {all} the whole session. No effect is repeated.");
         let document = Arc::new(Document::of(Tone::Faint, &words));
@@ -68,7 +76,8 @@ impl Replay {
         self.worker.is_busy().then(|| Line::of(Tone::Plain, words))
     }
 
-    /// A step is compared with the run or tool call that made it. What the host did beneath it is only evidence.
+    /// Returns a step's replay mark. A step matches if the run or tool call that made it does. The host's own steps
+    /// beneath it are not compared, so they get no mark.
     pub fn mark(&self, outline: &Outline) -> Line {
         let instance = match outline.kind {
             Kind::Run | Kind::Tool => Some(outline.step),
@@ -89,48 +98,51 @@ impl Drop for Replay {
     }
 }
 
-impl Session {
-    pub(super) fn start_replay(&mut self, is_whole: bool) {
+impl SessionScreen {
+    pub(super) fn start_replay(&mut self, requested: ReplayScope) {
         let Some(checked) = self.checks.report.clone().filter(|_| self.checks.failure.is_none()) else {
-            return self.say(Tone::Warning, "Only a journal that has been checked to its end can be replayed.");
+            return self.notify(Tone::Warning, "Only a journal that has been checked to its end can be replayed.");
         };
-        let journal = &self.opened.journal;
+        let journal = &self.open_journal.journal;
         let mut lineage =
-            std::iter::successors(journal.outline(self.subject().step), |below| journal.outline(below.parent?));
+            std::iter::successors(journal.outline(self.detail_request().step), |below| journal.outline(below.parent?));
         let (step, scope) = match lineage.find(|outline| matches!(outline.kind, Kind::Run | Kind::Tool)) {
-            _ if is_whole => (None, "The whole session".into()),
+            _ if requested == ReplayScope::WholeSession => (None, "The whole session".into()),
             Some(Outline { step, kind: Kind::Tool, .. }) => (Some(step), format!("The tool call at step {step}")),
             Some(Outline { step, .. }) => (Some(step), format!("The harness's run at step {step}, without its tools")),
-            None => return self.say(Tone::Plain, "This step is no part of a tool call."),
+            None => return self.notify(Tone::Plain, "This step is no part of a tool call."),
         };
         let replay = &mut self.replay;
         replay.stop();
-        if is_whole {
-            (replay.diverged, replay.matched) = Default::default();
+        if requested == ReplayScope::WholeSession {
+            replay.diverged = None;
+            replay.matched.clear();
         }
-        (replay.cancel, replay.scope) = (Arc::default(), scope);
+        replay.cancel = Arc::default();
+        replay.scope = scope;
         replay.document = Arc::new(Document::of(Tone::Faint, "Replaying…"));
         replay.worker.ask((checked, Options { step, cancel: replay.cancel.clone(), ..Options::default() }));
     }
 
-    /// Whether anything came.
+    /// Takes the replay's updates, and returns whether the screen may have changed.
     pub(super) fn collect_replay(&mut self) -> bool {
-        let (was_busy, news) = (self.replay.worker.is_busy(), self.replay.worker.answers());
-        let has_news = !news.is_empty() || was_busy != self.replay.worker.is_busy();
-        for news in news {
-            match news {
-                News::Matched(step) => _ = self.replay.matched.insert(step),
-                News::Done(Ok(report)) => self.conclude(&report),
-                News::Done(Err(error)) => {
+        let was_busy = self.replay.worker.is_busy();
+        let updates = self.replay.worker.answers();
+        let has_updates = !updates.is_empty() || was_busy != self.replay.worker.is_busy();
+        for update in updates {
+            match update {
+                ReplayUpdate::Matched(step) => _ = self.replay.matched.insert(step),
+                ReplayUpdate::Done(Ok(report)) => self.show_replay_report(&report),
+                ReplayUpdate::Done(Err(error)) => {
                     self.replay.document = Arc::new(Document::of(Tone::Bad, &format!("Cannot replay: {error}")));
                     self.tab = Tab::Replay;
                 }
             }
         }
-        has_news
+        has_updates
     }
 
-    fn conclude(&mut self, report: &Report) {
+    fn show_replay_report(&mut self, report: &Report) {
         let replay = &mut self.replay;
         replay.document = Arc::new(panes::replay(&replay.scope, report));
         if report.verdict == Verdict::Broken {
@@ -138,7 +150,7 @@ impl Session {
         }
         if report.verdict == Verdict::Matched {
             let words = format!("{} matched: {} executed again.", replay.scope, count(report.executed, "instance"));
-            return self.say(Tone::Good, words);
+            return self.notify(Tone::Good, words);
         }
         if let Some(divergence) = &report.divergence {
             replay.diverged = Some(divergence.step);

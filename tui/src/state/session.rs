@@ -7,15 +7,15 @@ use std::sync::Arc;
 use verbatim_format::{Home, Trust};
 use verbatim_inspect::view::byte_size;
 
-use super::checks::{Checks, Opened};
-use super::detail::{Detail, Subject};
-use super::finding::Finding;
+use super::checks::{Checks, OpenJournal};
+use super::detail::{Detail, DetailRequest};
+use super::finder::{Finder, Problem};
 use super::labels::Labels;
 use super::prompt::{Prompt, Purpose};
-use super::reader::Reader;
-use super::replay::Replay;
+use super::replay::{Replay, ReplayScope};
 use super::timeline::Timeline;
-use crate::keys::{Action, Tab, Way};
+use super::viewport::Viewport;
+use crate::keys::{Action, Direction, Tab};
 use crate::styled::{Line, Tone};
 
 /// Terminals drop longer requests to set the clipboard.
@@ -27,44 +27,51 @@ pub enum Pane {
     Detail,
 }
 
-pub struct Session {
-    pub opened: Arc<Opened>,
+#[derive(PartialEq)]
+enum CopyScope {
+    Pane,
+    Body,
+}
+
+pub struct SessionScreen {
+    pub open_journal: Arc<OpenJournal>,
     pub checks: Checks,
     pub timeline: Timeline,
     pub labels: Labels,
     pub detail: Detail,
-    pub finding: Finding,
+    pub finder: Finder,
     pub replay: Replay,
     pub tab: Tab,
     pub is_raw: bool,
-    /// The one that has the keys.
+    /// The active pane, which receives the keys.
     pub pane: Pane,
     pub is_zoomed: bool,
-    /// The focus moves to each new step.
+    /// Whether the focus moves to each new step.
     pub is_following: bool,
     /// A step that was asked for before it was indexed.
     pub awaited: Option<u64>,
-    /// The step of the timeline's first row with that row's place among the step's rows, and how many rows there are.
+    /// The timeline's first visible row: its step, and its index among that step's rows.
     pub top: (u64, usize),
+    /// The number of rows in the timeline.
     pub height: usize,
     pub prompt: Option<Prompt>,
-    /// Shown until the next key.
+    /// A message that is shown until the next key.
     pub message: Option<Line>,
     pub copied: Option<String>,
     history: Vec<u64>,
 }
 
-impl Session {
+impl SessionScreen {
     pub fn open(path: &Path, home: &Home, trust: Trust, step: Option<u64>) -> io::Result<Self> {
-        let opened = Opened::open(path, trust)?;
+        let open_journal = OpenJournal::open(path, trust)?;
         Ok(Self {
-            checks: opened.checks(),
+            checks: open_journal.checks(),
             timeline: Timeline::default(),
-            labels: Labels::new(&opened),
-            detail: Detail::new(opened.clone()),
-            finding: Finding::new(&opened),
-            replay: Replay::new(opened.clone(), home.clone()),
-            opened,
+            labels: Labels::new(&open_journal),
+            detail: Detail::new(open_journal.clone()),
+            finder: Finder::new(&open_journal),
+            replay: Replay::new(open_journal.clone(), home.clone()),
+            open_journal,
             tab: Tab::Call,
             is_raw: false,
             pane: Pane::Timeline,
@@ -80,35 +87,37 @@ impl Session {
         })
     }
 
-    pub fn say(&mut self, tone: Tone, text: impl AsRef<str>) {
+    pub fn notify(&mut self, tone: Tone, text: impl AsRef<str>) {
         self.message = Some(Line::of(tone, text));
     }
 
-    pub fn subject(&self) -> Subject {
-        Subject { step: self.timeline.focus().unwrap_or(0), tab: self.tab, is_raw: self.is_raw }
+    pub fn detail_request(&self) -> DetailRequest {
+        DetailRequest { step: self.timeline.focus().unwrap_or(0), tab: self.tab, is_raw: self.is_raw }
     }
 
     pub fn is_busy(&self) -> bool {
-        self.labels.is_busy() || self.detail.is_busy() || self.finding.is_busy()
+        self.labels.is_busy() || self.detail.is_busy() || self.finder.is_busy()
     }
 
     pub fn tick(&mut self) -> bool {
         let progress = |checks: &Checks| (checks.revision, checks.checked_percent, checks.audited_percent);
-        let (before, was_busy) = (std::mem::replace(&mut self.checks, self.opened.checks()), self.is_busy());
+        let before = std::mem::replace(&mut self.checks, self.open_journal.checks());
+        let was_busy = self.is_busy();
         let has_progressed = progress(&before) != progress(&self.checks);
-        let has_news = self.labels.collect() | self.detail.collect() | self.collect_findings() | self.collect_replay();
+        let has_updates =
+            self.labels.collect() | self.detail.collect() | self.collect_matches() | self.collect_replay();
         // A small journal can be checked whole before the first tick, which then sees no progress.
-        if has_progressed || has_news || self.awaited.is_some() || self.timeline.focus().is_none() {
-            self.keep_up();
+        if has_progressed || has_updates || self.awaited.is_some() || self.timeline.focus().is_none() {
+            self.update_focus();
         }
         self.want_detail();
-        has_progressed || has_news || was_busy != self.is_busy()
+        has_progressed || has_updates || was_busy != self.is_busy()
     }
 
-    /// Moves the focus as far as a journal that has grown allows.
-    fn keep_up(&mut self) {
-        let opened = self.opened.clone();
-        let tree = opened.tree();
+    /// Moves the focus to an awaited or new step, once the journal has that step.
+    fn update_focus(&mut self) {
+        let open_journal = self.open_journal.clone();
+        let tree = open_journal.tree();
         let step = match self.awaited.take() {
             Some(step) if step <= tree.steps() => Some(step),
             Some(step) if self.checks.report.is_none() => {
@@ -116,14 +125,14 @@ impl Session {
                 None
             }
             Some(step) => {
-                self.say(Tone::Warning, format!("There is no step {step}; the last is {}.", tree.steps()));
+                self.notify(Tone::Warning, format!("There is no step {step}; the last is {}.", tree.steps()));
                 None
             }
-            None => self.is_following.then(|| self.timeline.edge(&tree, Way::Forward)).flatten(),
+            None => self.is_following.then(|| self.timeline.edge(&tree, Direction::Forward)).flatten(),
         };
         let first = || {
             let has_none = self.timeline.focus().is_none() && tree.steps() > 0;
-            has_none.then(|| self.timeline.edge(&tree, Way::Back).unwrap_or(1))
+            has_none.then(|| self.timeline.edge(&tree, Direction::Back).unwrap_or(1))
         };
         if let Some(step) = step.or_else(first) {
             self.timeline.set_focus(&tree, step);
@@ -132,26 +141,28 @@ impl Session {
 
     fn want_detail(&mut self) {
         if self.tab == Tab::Replay {
-            self.detail.put(self.subject(), 0, self.replay.document.clone());
+            self.detail.put(self.detail_request(), 0, self.replay.document.clone());
         } else if self.timeline.focus().is_some() {
-            self.detail.want(self.subject(), self.checks.revision);
+            self.detail.want(self.detail_request(), self.checks.revision);
         }
     }
 
-    /// Goes to a step in a way that can be taken back.
+    /// Goes to a step, and remembers the current one so that the user can return.
     pub fn jump(&mut self, step: u64) {
         self.history.extend(self.timeline.focus().filter(|focus| *focus != step));
-        (self.awaited, self.is_following) = (Some(step), false);
-        self.keep_up();
+        self.awaited = Some(step);
+        self.is_following = false;
+        self.update_focus();
     }
 
-    fn reader(&mut self, act: impl FnOnce(&mut Reader)) {
-        self.detail.reader.as_mut().map(act);
+    fn with_viewport(&mut self, act: impl FnOnce(&mut Viewport)) {
+        self.detail.viewport.as_mut().map(act);
     }
 
-    fn step(&mut self, way: Way, rows: usize) {
-        (self.is_following, self.awaited) = (false, None);
-        self.timeline.advance(&self.opened.tree(), way, rows);
+    fn step(&mut self, direction: Direction, rows: usize) {
+        self.is_following = false;
+        self.awaited = None;
+        self.timeline.advance(&self.open_journal.tree(), direction, rows);
         if self.tab == Tab::Replay {
             self.tab = Tab::Call;
         }
@@ -161,21 +172,23 @@ impl Session {
         self.message = None;
         let is_in_detail = self.pane == Pane::Detail;
         match action {
-            Action::Line(way) if is_in_detail => self.reader(|reader| reader.scroll(way, 1)),
-            Action::Page(way) if is_in_detail => self.reader(|reader| reader.scroll(way, reader.height.max(2) - 1)),
-            Action::Edge(way) if is_in_detail => self.reader(|reader| reader.go_to_edge(way)),
-            Action::Scroll(way) => self.reader(|reader| reader.scroll(way, 3)),
-            Action::Line(way) | Action::Step(way) => self.step(way, 1),
-            Action::Page(way) => self.step(way, (self.height * 3 / 4).max(1)),
-            Action::Edge(way) => {
-                let edge = self.timeline.edge(&self.opened.tree(), way);
+            Action::Line(direction) if is_in_detail => self.with_viewport(|viewport| viewport.scroll(direction, 1)),
+            Action::Page(direction) if is_in_detail => {
+                self.with_viewport(|viewport| viewport.scroll(direction, viewport.height.max(2) - 1))
+            }
+            Action::Edge(direction) if is_in_detail => self.with_viewport(|viewport| viewport.go_to_edge(direction)),
+            Action::Scroll(direction) => self.with_viewport(|viewport| viewport.scroll(direction, 3)),
+            Action::Line(direction) | Action::Step(direction) => self.step(direction, 1),
+            Action::Page(direction) => self.step(direction, (self.height * 3 / 4).max(1)),
+            Action::Edge(direction) => {
+                let edge = self.timeline.edge(&self.open_journal.tree(), direction);
                 edge.into_iter().for_each(|step| self.jump(step));
-                self.is_following = way == Way::Forward;
+                self.is_following = direction == Direction::Forward;
             }
             Action::Fold if is_in_detail => self.pane = Pane::Timeline,
             Action::Fold => {
                 self.is_following = false;
-                self.timeline.fold(&self.opened.tree());
+                self.timeline.fold(&self.open_journal.tree());
             }
             Action::Unfold if !is_in_detail && self.timeline.unfold() => {}
             Action::Unfold | Action::Open => self.pane = Pane::Detail,
@@ -187,31 +200,32 @@ impl Session {
             }
             Action::Show(tab) => self.tab = tab,
             Action::Raw => (self.is_raw, self.tab) = (!self.is_raw || self.tab != Tab::Call, Tab::Call),
-            Action::Refusal(way) => self.find_trouble(way, true),
-            Action::Failure(way) => self.find_trouble(way, false),
-            Action::Match(way) => self.find_match(way),
+            Action::Refusal(direction) => self.find_problem(direction, Problem::Refusal),
+            Action::Failure(direction) => self.find_problem(direction, Problem::FailureOrRefusal),
+            Action::Match(direction) => self.find_match(direction),
             Action::Search => self.open_prompt(Purpose::Search),
             Action::Filter => self.open_prompt(Purpose::Filter),
             Action::GoTo => self.open_prompt(Purpose::GoTo),
-            Action::NextLink => self.reader(Reader::next_link),
-            Action::FollowLink => match self.detail.reader.as_ref().and_then(Reader::link) {
+            Action::NextLink => self.with_viewport(Viewport::next_link),
+            Action::FollowLink => match self.detail.viewport.as_ref().and_then(Viewport::link) {
                 Some((_, step)) => {
                     self.jump(step);
                     self.tab = Tab::Call;
                 }
-                None => self.say(Tone::Plain, "This pane has no link."),
+                None => self.notify(Tone::Plain, "This pane has no link."),
             },
             Action::Return => {
-                (self.awaited, self.is_following) = (self.history.pop(), false);
-                self.keep_up();
+                self.awaited = self.history.pop();
+                self.is_following = false;
+                self.update_focus();
             }
-            Action::ReplayCall => self.start_replay(false),
-            Action::ReplaySession => self.start_replay(true),
-            Action::CopyPane => self.copy(false),
-            Action::CopyBody => self.copy(true),
-            Action::Cancel if self.finding.is_searching() => self.finding.forget_search(),
+            Action::ReplayCall => self.start_replay(ReplayScope::Call),
+            Action::ReplaySession => self.start_replay(ReplayScope::WholeSession),
+            Action::CopyPane => self.copy(CopyScope::Pane),
+            Action::CopyBody => self.copy(CopyScope::Body),
+            Action::Cancel if self.finder.is_searching() => self.finder.forget_search(),
             Action::Cancel if self.is_zoomed || is_in_detail => (self.is_zoomed, self.pane) = (false, Pane::Timeline),
-            Action::Cancel if self.finding.phrase.is_some() => self.finding.forget_search(),
+            Action::Cancel if self.finder.phrase.is_some() => self.finder.forget_search(),
             Action::Cancel if self.timeline.selection.is_some() => _ = self.set_filter(""),
             Action::Cancel => self.replay.stop(),
             Action::Help | Action::Close | Action::Quit => {}
@@ -219,26 +233,27 @@ impl Session {
         self.want_detail();
     }
 
-    fn copy(&mut self, only_body: bool) {
-        let Some(Reader { document, top, bottom, .. }) = &self.detail.reader else { return };
+    fn copy(&mut self, scope: CopyScope) {
+        let Some(Viewport { document, top, bottom, .. }) = &self.detail.viewport else { return };
         let blocks = match document.first_body(top.block..bottom.block + usize::from(bottom.offset > 0)) {
-            _ if !only_body => 0..document.end().block,
+            _ if scope == CopyScope::Pane => 0..document.end().block,
             Some(body) => body..body + 1,
-            None => return self.say(Tone::Plain, "No body is on screen."),
+            None => return self.notify(Tone::Plain, "No body is on screen."),
         };
         match document.text(blocks, MAX_COPIED) {
             Ok((text, is_cut)) => {
-                let (size, part) = (byte_size(text.len() as u64), if is_cut { "the first " } else { "" });
-                self.say(Tone::Plain, format!("Sent {part}{size} to the terminal's clipboard."));
+                let size = byte_size(text.len() as u64);
+                let part = if is_cut { "the first " } else { "" };
+                self.notify(Tone::Plain, format!("Sent {part}{size} to the terminal's clipboard."));
                 self.copied = Some(text);
             }
-            Err(error) => self.say(Tone::Bad, self.opened.explain(&error)),
+            Err(error) => self.notify(Tone::Bad, self.open_journal.explain(&error)),
         }
     }
 }
 
-impl Drop for Session {
+impl Drop for SessionScreen {
     fn drop(&mut self) {
-        self.opened.close();
+        self.open_journal.close();
     }
 }

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use super::filter::Selection;
 use super::tree::{Tree, mark};
-use crate::keys::Way;
+use crate::keys::Direction;
 
 #[derive(Default)]
 pub struct Timeline {
-    /// 0 until there is a step.
+    /// The focused step, or 0 until there is a step.
     focus: u64,
     /// The focus and the steps above it, which are shown whatever else would hide them.
     path: Vec<u64>,
@@ -36,7 +36,7 @@ impl Timeline {
     /// Whether unfolding the step shows anything.
     pub fn is_foldable(&self, tree: &Tree, step: u64) -> bool {
         let is_routine_shown = self.shows_routine || self.selection.is_some();
-        tree.has(step, mark::HOLDS_STEPS) || (is_routine_shown && tree.child(step, Way::Forward).is_some())
+        tree.has(step, mark::HOLDS_STEPS) || (is_routine_shown && tree.child(step, Direction::Forward).is_some())
     }
 
     /// Folds the focused step, or if there is nothing to fold, goes to the one above.
@@ -48,7 +48,7 @@ impl Timeline {
         }
     }
 
-    /// False if it was not folded.
+    /// Unfolds the focused step, and returns whether it was folded.
     pub fn unfold(&mut self) -> bool {
         self.folded.remove(&self.focus)
     }
@@ -65,59 +65,62 @@ impl Timeline {
         is_wanted || self.path.get(tree.depth(step)) == Some(&step)
     }
 
-    /// A hidden step has none beneath it that is shown, so only siblings need looking at.
-    fn shown_from(&self, tree: &Tree, first: Option<u64>, way: Way) -> Option<u64> {
-        std::iter::successors(first, |step| tree.sibling(*step, way)).find(|step| self.is_shown(tree, *step))
+    /// Finds the first shown step among `first` and its siblings. A hidden step never has a shown descendant.
+    fn shown_from(&self, tree: &Tree, first: Option<u64>, direction: Direction) -> Option<u64> {
+        std::iter::successors(first, |step| tree.sibling(*step, direction)).find(|step| self.is_shown(tree, *step))
     }
 
-    fn shown_child(&self, tree: &Tree, step: u64, way: Way) -> Option<u64> {
-        self.shown_from(tree, tree.child(step, way).filter(|_| !self.is_folded(step)), way)
+    fn shown_child(&self, tree: &Tree, step: u64, direction: Direction) -> Option<u64> {
+        self.shown_from(tree, tree.child(step, direction).filter(|_| !self.is_folded(step)), direction)
     }
 
     fn last_within(&self, tree: &Tree, step: u64) -> u64 {
-        std::iter::successors(Some(step), |step| self.shown_child(tree, *step, Way::Back)).last().unwrap_or(step)
+        std::iter::successors(Some(step), |step| self.shown_child(tree, *step, Direction::Back)).last().unwrap_or(step)
     }
 
-    /// The rows after or before a step's, nearest first.
-    pub fn walk<'a>(&'a self, tree: &'a Tree, from: u64, way: Way) -> impl Iterator<Item = u64> + 'a {
-        let beside = move |step| self.shown_from(tree, tree.sibling(step, way), way);
+    /// Returns the shown steps after or before a step, nearest first.
+    pub fn walk<'a>(&'a self, tree: &'a Tree, from: u64, direction: Direction) -> impl Iterator<Item = u64> + 'a {
+        let beside = move |step| self.shown_from(tree, tree.sibling(step, direction), direction);
         let mut at = from;
         std::iter::from_fn(move || {
-            at = match way {
-                Way::Forward => self
-                    .shown_child(tree, at, way)
+            at = match direction {
+                Direction::Forward => self
+                    .shown_child(tree, at, direction)
                     .or_else(|| std::iter::once(at).chain(tree.ancestors(at)).find_map(beside)),
-                Way::Back => beside(at).map(|sibling| self.last_within(tree, sibling)).or_else(|| tree.parent(at)),
+                Direction::Back => {
+                    beside(at).map(|sibling| self.last_within(tree, sibling)).or_else(|| tree.parent(at))
+                }
             }?;
             Some(at)
         })
     }
 
-    pub fn advance(&mut self, tree: &Tree, way: Way, rows: usize) {
-        if let Some(step) = self.walk(tree, self.focus, way).take(rows).last() {
+    pub fn advance(&mut self, tree: &Tree, direction: Direction, rows: usize) {
+        if let Some(step) = self.walk(tree, self.focus, direction).take(rows).last() {
             self.set_focus(tree, step);
         }
     }
 
-    /// The last row going this way.
-    pub fn edge(&self, tree: &Tree, way: Way) -> Option<u64> {
-        match way {
-            Way::Forward => Some(self.last_within(tree, 0)).filter(|step| *step > 0),
-            Way::Back => self.shown_child(tree, 0, Way::Forward),
+    /// Returns the last shown step in this direction.
+    pub fn edge(&self, tree: &Tree, direction: Direction) -> Option<u64> {
+        match direction {
+            Direction::Forward => Some(self.last_within(tree, 0)).filter(|step| *step > 0),
+            Direction::Back => self.shown_child(tree, 0, Direction::Forward),
         }
     }
 }
 
-/// Every step once, beginning beside `from` and going round the end.
-pub fn round(steps: u64, from: u64, way: Way) -> impl Iterator<Item = u64> {
-    let (mut at, mut left) = (from.min(steps), steps);
+/// Returns every step once, starting next to `from` and wrapping around at the end.
+pub fn wrapping_steps(steps: u64, from: u64, direction: Direction) -> impl Iterator<Item = u64> {
+    let mut at = from.min(steps);
+    let mut left = steps;
     std::iter::from_fn(move || {
         left = left.checked_sub(1)?;
-        at = match way {
-            Way::Forward if at == steps => 1,
-            Way::Forward => at + 1,
-            Way::Back if at <= 1 => steps,
-            Way::Back => at - 1,
+        at = match direction {
+            Direction::Forward if at == steps => 1,
+            Direction::Forward => at + 1,
+            Direction::Back if at <= 1 => steps,
+            Direction::Back => at - 1,
         };
         Some(at)
     })

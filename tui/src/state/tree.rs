@@ -1,11 +1,11 @@
-//! The timeline's tree, eighteen bytes a step. It is the journal's own, except that a model call opens a turn
-//! and what follows it hangs beneath it.
+//! The timeline's tree, in eighteen bytes a step. It follows the journal's tree, except that a model call opens a turn
+//! and the steps after it become its children.
 
 use std::collections::HashMap;
 
 use verbatim_format::{Kind, Outline, Status};
 
-use crate::keys::Way;
+use crate::keys::Direction;
 
 /// Deeper steps are drawn beside their parents, which bounds every walk upwards.
 const MAX_DEPTH: u8 = 24;
@@ -22,20 +22,20 @@ pub mod mark {
 }
 
 /// What the tree needs to know of a step.
-pub struct Entry {
+pub struct TreeEntry {
     pub outline: Outline,
-    /// As it is shown.
+    /// The kind that is displayed, which may differ from the outline's.
     pub kind: Kind,
     pub is_routine: bool,
 }
 
-/// Step 0 is the root, and stands for none in a link.
+/// A step's neighbours. Step 0 is the root, and as a child or sibling it means that there is none.
 #[derive(Clone, Copy, Default)]
 struct Links {
     parent: u32,
     first_child: u32,
     next: u32,
-    /// For a first child, the last one.
+    /// The previous sibling. A first child points to the last child instead.
     previous: u32,
 }
 
@@ -44,11 +44,11 @@ pub struct Tree {
     depths: Vec<u8>,
     marks: Vec<u8>,
     turns: Vec<u32>,
-    /// By the step that it lies beneath in the journal.
+    /// The turn that is open under each parent step of the journal.
     current_turns: HashMap<u64, u32>,
     pub routine: u64,
     pub refusals: u64,
-    /// Microseconds of the longest call, which is what a full bar stands for.
+    /// The duration of the longest call in microseconds, which a full bar stands for.
     pub longest: u64,
 }
 
@@ -67,7 +67,7 @@ impl Default for Tree {
     }
 }
 
-/// Its duration is that of the calls within it, or of a person's wait.
+/// Whether a step's duration is only that of the calls within it, or of waiting for a person.
 pub fn is_span(kind: Kind) -> bool {
     matches!(kind, Kind::Run | Kind::Process | Kind::User)
 }
@@ -82,8 +82,9 @@ impl Tree {
     }
 
     /// Adds the next step. `ends_turn` is for a step at which the user speaks.
-    pub fn push(&mut self, entry: &Entry, ends_turn: bool) {
-        let (step, above) = (self.links.len() as u32, entry.outline.parent.unwrap_or(0));
+    pub fn push(&mut self, entry: &TreeEntry, ends_turn: bool) {
+        let step = self.links.len() as u32;
+        let above = entry.outline.parent.unwrap_or(0);
         let mut parent = above as u32;
         if entry.kind == Kind::Model {
             self.turns.push(step);
@@ -117,10 +118,11 @@ impl Tree {
         *marks = *marks & !mark::ROUTINE | if is_routine { mark::ROUTINE } else { 0 };
     }
 
-    /// For a new step, and once more when its outcome arrives.
-    pub fn update(&mut self, entry: &Entry) {
+    /// Updates a step's marks. It is called for a new step, and again when its outcome arrives.
+    pub fn update(&mut self, entry: &TreeEntry) {
         let Outline { step, status, began, ended, .. } = entry.outline;
-        let is_routine = entry.is_routine && status != Some(Status::Denied) && self.child(step, Way::Forward).is_none();
+        let is_routine =
+            entry.is_routine && status != Some(Status::Denied) && self.child(step, Direction::Forward).is_none();
         self.set_routine(step, is_routine);
         self.marks[step as usize] &= !mark::OPEN;
         self.marks[step as usize] |= match status {
@@ -147,7 +149,7 @@ impl Tree {
         self.marks.get(step as usize).is_some_and(|held| held & marks != 0)
     }
 
-    /// From 0.
+    /// Returns a step's depth, which is 0 at the top level.
     pub fn depth(&self, step: u64) -> usize {
         usize::from(self.depths[step as usize]) - 1
     }
@@ -165,15 +167,15 @@ impl Tree {
         std::iter::successors(self.parent(step), |step| self.parent(*step))
     }
 
-    /// The first that one meets going this way.
-    pub fn child(&self, step: u64, way: Way) -> Option<u64> {
+    /// Returns the first child, or the last when going back.
+    pub fn child(&self, step: u64, direction: Direction) -> Option<u64> {
         let first = some(self.links[step as usize].first_child)?;
-        if way == Way::Forward { Some(first) } else { some(self.links[first as usize].previous) }
+        if direction == Direction::Forward { Some(first) } else { some(self.links[first as usize].previous) }
     }
 
-    pub fn sibling(&self, step: u64, way: Way) -> Option<u64> {
+    pub fn sibling(&self, step: u64, direction: Direction) -> Option<u64> {
         let links = self.links[step as usize];
-        some(if way == Way::Forward { links.next } else { links.previous })
-            .filter(|other| way == Way::Forward || *other < step)
+        some(if direction == Direction::Forward { links.next } else { links.previous })
+            .filter(|other| direction == Direction::Forward || *other < step)
     }
 }

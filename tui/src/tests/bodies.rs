@@ -55,7 +55,8 @@ fn a_streamed_body_is_read_across_its_chunks() {
 #[test]
 fn what_was_erased_says_so_in_every_pane() {
     let incident = Recorder::incident();
-    let (copy, journal) = (incident.path.with_extension("copy"), Journal::load(&incident.path).unwrap());
+    let copy = incident.path.with_extension("copy");
+    let journal = Journal::load(&incident.path).unwrap();
     let selection = redact::Selection { texts: vec![TOKEN.into()], ..Default::default() };
     redact::redact(&journal, &selection, &copy, (&key(), &incident.trust()), |_| ()).unwrap();
     let mut viewer = Viewer::at(&incident, &copy, (130, 36));

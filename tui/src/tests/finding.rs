@@ -42,7 +42,8 @@ fn folded_and_routine_steps_are_passed_over_until_asked_for() {
 #[test]
 fn every_step_is_a_row_once_and_in_the_same_order_both_ways() {
     for seed in 0..10 {
-        let (mut random, recorder) = (fastrand::Rng::with_seed(seed), Recorder::new(Origin::Confined));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let recorder = Recorder::new(Origin::Confined);
         for step in 1..=100 {
             let ops = [Op::Model, Op::Tool, Op::Listen, Op::Clock { wall: true }];
             let parent = Some(if seed == 0 { step - 1 } else { random.u64(..step) }).filter(|parent| *parent > 0);
@@ -50,10 +51,12 @@ fn every_step_is_a_row_once_and_in_the_same_order_both_ways() {
         }
         let mut viewer = Viewer::new(&recorder.seal());
         let session = viewer.press(".").app.session.as_ref().unwrap();
-        let (tree, timeline) = (session.opened.tree(), &session.timeline);
-        let mut down: Vec<_> = [1].into_iter().chain(timeline.walk(&tree, 1, crate::keys::Way::Forward)).collect();
-        let last = timeline.edge(&tree, crate::keys::Way::Forward).unwrap();
-        let up: Vec<_> = [last].into_iter().chain(timeline.walk(&tree, last, crate::keys::Way::Back)).collect();
+        let tree = session.open_journal.tree();
+        let timeline = &session.timeline;
+        let mut down: Vec<_> =
+            [1].into_iter().chain(timeline.walk(&tree, 1, crate::keys::Direction::Forward)).collect();
+        let last = timeline.edge(&tree, crate::keys::Direction::Forward).unwrap();
+        let up: Vec<_> = [last].into_iter().chain(timeline.walk(&tree, last, crate::keys::Direction::Back)).collect();
         assert!(down.iter().eq(up.iter().rev()), "seed {seed}");
         down.sort_unstable();
         assert!(down.into_iter().eq(1..=100), "seed {seed}");

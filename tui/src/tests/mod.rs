@@ -76,12 +76,12 @@ impl Viewer {
 
     /// `\n`, `\t` and `\x1b` are Enter, Tab and Escape.
     fn press(&mut self, keys: &str) -> &mut Self {
-        for letter in keys.chars() {
-            self.app.press(match letter {
+        for character in keys.chars() {
+            self.app.press(match character {
                 '\n' => Key::Enter,
                 '\t' => Key::Tab,
                 '\x1b' => Key::Escape,
-                letter => Key::Letter(letter),
+                character => Key::Char(character),
             });
             self.settle();
         }

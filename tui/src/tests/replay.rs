@@ -6,10 +6,9 @@ use super::*;
 
 #[test]
 fn a_divergence_is_marked_and_shown_side_by_side() {
-    let (recorder, code) = (
-        Recorder::new(Origin::Confined),
-        verbatim_recorder::component::builtin::BUILTINS.iter().find(|each| each.name.ends_with("files")).unwrap().code,
-    );
+    let recorder = Recorder::new(Origin::Confined);
+    let code =
+        verbatim_recorder::component::builtin::BUILTINS.iter().find(|each| each.name.ends_with("files")).unwrap().code;
     let declaration = Declaration::outside("real", Role::Tool, Origin::Confined);
     let declaration =
         Declaration { code, digest: Some(Digest::of(code)), grants: Some(&Grants::default()), ..declaration };

@@ -69,7 +69,8 @@ fn no_keys_and_no_size_lose_the_focus_or_the_verdicts() {
     let incident = Recorder::incident();
     let keys: Vec<_> = "jjkkgG[]JKhl  .\t\nz12345xdDeEnNoObyY/f:a1\x1b\x1b".chars().collect();
     for seed in 0..6 {
-        let (mut random, mut viewer) = (fastrand::Rng::with_seed(seed), Viewer::new(&incident));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut viewer = Viewer::new(&incident);
         for _ in 0..150 {
             if random.u8(..8) == 0 {
                 viewer.terminal.backend_mut().resize(random.u16(30..150), random.u16(8..40));
@@ -78,7 +79,7 @@ fn no_keys_and_no_size_lose_the_focus_or_the_verdicts() {
             let session = viewer.app.session.as_ref().unwrap();
             if !screen.starts_with("Needs") {
                 assert!(screen.contains("verify intact") && screen.contains("audit held"), "seed {seed}:\n{screen}");
-                let is_focus_shown = screen.contains(&format!(">{:>2} ", session.subject().step));
+                let is_focus_shown = screen.contains(&format!(">{:>2} ", session.detail_request().step));
                 assert!(is_focus_shown || session.is_zoomed || session.prompt.is_some(), "seed {seed}:\n{screen}");
             }
         }

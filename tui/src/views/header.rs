@@ -7,19 +7,21 @@ use verbatim_inspect::view::Time;
 use super::paint::verdict_tone;
 use crate::panes;
 use crate::state::checks::Checks;
-use crate::state::session::Session;
+use crate::state::session::SessionScreen;
 use crate::styled::{Line, Tone};
 
 /// With less room, the signer gets a line of its own.
 const SIGNER_WIDTH: usize = 30;
 
-pub fn lines(session: &Session, width: usize) -> Vec<Line> {
-    let (checks, journal) = (&session.checks, &session.opened.journal);
-    let tree = session.opened.tree();
+pub fn lines(session: &SessionScreen, width: usize) -> Vec<Line> {
+    let checks = &session.checks;
+    let journal = &session.open_journal.journal;
+    let tree = session.open_journal.tree();
     // Until the check is over, this says only what the file claims.
-    let so_far = journal.report(&session.opened.trust);
+    let so_far = journal.report(&session.open_journal.trust);
 
-    let (mut name, mut about) = (journal.path().to_string_lossy().into_owned(), Line::default());
+    let mut name = journal.path().to_string_lossy().into_owned();
+    let mut about = Line::default();
     if let Some((start, origin)) = journal.start().zip(so_far.origin) {
         about.push(
             if origin == Origin::Confined { Tone::Plain } else { Tone::Warning },
@@ -56,14 +58,15 @@ fn verdicts(checks: &Checks) -> (Line, Line) {
         );
     };
     let verify = Line::of(verdict_tone(report.verdict), report.verdict.into_str());
-    let audit = match checks.standing_audit() {
+    let audit = match checks.current_audit() {
         Some(audit) => Line::of(panes::verdict_tone(audit.verdict), audit.verdict.into_str()),
         None => Line::of(Tone::Plain, format!("working {}%", checks.audited_percent.unwrap_or(0))),
     };
     (verify.and(Tone::Accent, if checks.is_live { ", live" } else { "" }), audit)
 }
 
-/// The trust comes before the name, which the file chooses. A long name is cut, and the key's id stays.
+/// Describes the signer. Trust is stated before the name, since the file chooses the name. A long name is cut, but
+/// never the key's id.
 fn signer(report: &Report, checks: &Checks, width: usize) -> Line {
     let Some(key) = &report.signer else { return Line::of(Tone::Faint, " no signer") };
     let (tone, words) = match (report.proven.frame > 0, report.trusted) {

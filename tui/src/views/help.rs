@@ -3,7 +3,7 @@
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::paint::{Painter, hints};
-use crate::keys::{Action, Binding, GROUPS, Way};
+use crate::keys::{Action, Binding, Direction, GROUPS};
 use crate::styled::{Line, Tone};
 
 const COLUMN: usize = 40;
@@ -41,6 +41,6 @@ pub fn draw(painter: &mut Painter, area: Rect, top: &mut usize) {
     let hidden = lines.len().saturating_sub(middle.height.into());
     *top = hidden.min(*top);
     painter.lines(middle, lines.into_iter().skip(*top));
-    let keys = [(Action::Page(Way::Forward), "more"), (Action::Close, "back")];
+    let keys = [(Action::Page(Direction::Forward), "more"), (Action::Close, "back")];
     painter.line(bottom, 0, hints(&keys[usize::from(*top == hidden)..], area.width.into()));
 }

@@ -5,12 +5,12 @@ use verbatim_format::text::count;
 use verbatim_inspect::view::{Summary, gist};
 
 use super::paint::{Painter, hints, verdict_tone};
-use crate::keys::{Action, Way};
+use crate::keys::{Action, Direction};
 use crate::panes;
-use crate::state::list::{Entry, Findings, List};
+use crate::state::list::{CheckedJournal, List, ListEntry};
 use crate::styled::{Line, Tone};
 
-/// From here on, times have their year and seconds, and the audit has a column.
+/// From this width up, times show their year and seconds, and the audit has a column.
 const WIDE: usize = 110;
 
 pub fn draw(painter: &mut Painter, area: Rect, list: &mut List) {
@@ -22,7 +22,7 @@ pub fn draw(painter: &mut Painter, area: Rect, list: &mut List) {
 
     let mut total = count(entries.len() as u64, "session");
     if !list.query.is_empty() {
-        let unread = entries.iter().filter(|entry| entry.findings.is_none()).count();
+        let unread = entries.iter().filter(|entry| entry.checked.is_none()).count();
         total = format!("{} of {total} hold “{}”", list.shown.len(), list.query);
         total.extend((unread > 0).then(|| format!("; {unread} still to be read")));
     }
@@ -42,13 +42,13 @@ pub fn draw(painter: &mut Painter, area: Rect, list: &mut List) {
     }
     painter.line(about, 0, Line::of(Tone::Faint, "─".repeat(width)));
     if let Some(entry) = list.shown.get(list.cursor).map(|position| &entries[*position]) {
-        particulars(entry).into_iter().zip(1..).for_each(|(line, row)| painter.line(about, row, line));
+        footer(entry).into_iter().zip(1..).for_each(|(line, row)| painter.line(about, row, line));
     }
 
     let keys = [
         (Action::Open, "open"),
-        (Action::Line(Way::Forward), "down"),
-        (Action::Line(Way::Back), "up"),
+        (Action::Line(Direction::Forward), "down"),
+        (Action::Line(Direction::Back), "up"),
         (Action::Search, "search"),
         (Action::Help, "help"),
         (Action::Close, "quit"),
@@ -82,12 +82,12 @@ fn short(number: u64) -> String {
     }
 }
 
-fn cells(entry: &Entry, width: usize) -> [Line; 9] {
+fn cells(entry: &ListEntry, width: usize) -> [Line; 9] {
     let mut cells = <[Line; 9]>::default();
-    match &entry.findings {
+    match &entry.checked {
         None => cells[7] = Line::of(Tone::Faint, "checking"),
         Some(Err(_)) => cells[7] = Line::of(Tone::Bad, "unreadable"),
-        Some(Ok(Findings { summary, verify, audit })) => {
+        Some(Ok(CheckedJournal { summary, verify, audit })) => {
             if let Some(Summary { time, name, origin, prompt, model_calls, tool_calls, usage, refusals, .. }) = summary
             {
                 let time = time.to_seconds();
@@ -113,10 +113,10 @@ fn cells(entry: &Entry, width: usize) -> [Line; 9] {
     cells
 }
 
-fn particulars(entry: &Entry) -> [Line; 2] {
+fn footer(entry: &ListEntry) -> [Line; 2] {
     let path = Line::of(Tone::Faint, format!(" {}", entry.path.display()));
-    match &entry.findings {
-        Some(Ok(Findings { summary: Some(summary), verify, audit })) => [
+    match &entry.checked {
+        Some(Ok(CheckedJournal { summary: Some(summary), verify, audit })) => [
             Line::of(Tone::Faint, " verify ")
                 .and(verdict_tone(*verify), verify.into_str())
                 .and(Tone::Faint, "  audit ")

@@ -15,7 +15,7 @@ use crate::styled::{Line, Tone};
 
 const MIN_SIZE: (u16, u16) = (40, 12);
 
-/// Drawing also tells the state what is on screen, so that it can have just that read.
+/// Draws a frame. This also tells the state what is visible, so that only that is read.
 pub fn draw(app: &mut App, frame: &mut Frame, has_colour: bool) {
     let area = frame.area();
     let painter = &mut Painter { frame, has_colour };

@@ -23,7 +23,7 @@ pub fn verdict_tone(verdict: Verdict) -> Tone {
     }
 }
 
-/// As many as fit, from the first; the last two always stay.
+/// Lays out as many key hints as fit, starting with the first. The last two are always kept.
 pub fn hints(hints: &[(Action, &str)], width: usize) -> Line {
     let mut lines: Vec<_> = hints
         .iter()
@@ -37,7 +37,7 @@ pub fn hints(hints: &[(Action, &str)], width: usize) -> Line {
     lines.into_iter().fold(Line::default(), Line::then)
 }
 
-/// A rule across a pane, with words at either end.
+/// Builds a horizontal rule across a pane, with text at either end.
 pub fn rule(left: Line, right: Line, width: usize) -> Line {
     let right = if left.width() + right.width() > width { Line::default() } else { right };
     let fill = width.saturating_sub(left.width() + right.width());
@@ -74,16 +74,17 @@ impl Painter<'_, '_> {
         lines.into_iter().enumerate().for_each(|(row, line)| self.line(area, row, line));
     }
 
-    /// What is typed has the first call on the row; `aside` takes what is left.
+    /// Draws a prompt. `aside` is shown only if the typed text leaves room for it.
     pub fn prompt(&mut self, area: Rect, label: &str, prompt: &Prompt, aside: Line) {
-        let (width, label) = (usize::from(area.width), Line::of(Tone::Accent, label));
-        let letters: Vec<_> = prompt.text().chars().collect();
+        let width = usize::from(area.width);
+        let label = Line::of(Tone::Accent, label);
+        let characters: Vec<_> = prompt.text().chars().collect();
         let cursor = prompt.input.cursor();
-        let typed = |range: std::ops::Range<usize>| Line::of(Tone::Plain, String::from_iter(&letters[range]));
+        let typed = |range: std::ops::Range<usize>| Line::of(Tone::Plain, String::from_iter(&characters[range]));
         let fits = |first: &usize| label.width() + typed(*first..cursor).width() + 2 < width;
         let first = (cursor.saturating_sub(width)..cursor).find(fits).unwrap_or(cursor);
         let column = label.width() + typed(first..cursor).width();
-        let line = label.then(typed(first..letters.len())).and(Tone::Plain, "  ");
+        let line = label.then(typed(first..characters.len())).and(Tone::Plain, "  ");
         let is_roomy = line.width() + aside.width() <= width;
         self.line(area, 0, if is_roomy { line.spread(aside, width) } else { line });
         self.frame.set_cursor_position((area.x + column as u16, area.y));

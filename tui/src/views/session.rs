@@ -7,18 +7,18 @@ use verbatim_format::Origin;
 
 use super::paint::{Painter, hints, rule};
 use super::{header, timeline};
-use crate::document::{Document, Marks, Position};
-use crate::keys::{Action, Tab, Way};
+use crate::document::{Document, Highlights, Position};
+use crate::keys::{Action, Direction, Tab};
 use crate::state::prompt::Purpose;
-use crate::state::reader::Reader;
-use crate::state::session::{Pane, Session};
+use crate::state::session::{Pane, SessionScreen};
+use crate::state::viewport::Viewport;
 use crate::styled::{Line, Tone};
 
 /// In a narrower terminal the panes lie one above the other.
 const SIDE_BY_SIDE: u16 = 110;
 const FILTER_EXAMPLE: &str = "word  kind:http  outcome:denied  tool:  host:  path:  -not ";
 
-pub fn draw(painter: &mut Painter, area: Rect, session: &mut Session, has_list: bool) {
+pub fn draw(painter: &mut Painter, area: Rect, session: &mut SessionScreen, has_list: bool) {
     use Constraint::{Fill, Length, Percentage};
     let header = header::lines(session, area.width.into());
     let [top, middle, bottom] = Layout::vertical([Length(header.len() as u16), Fill(1), Length(1)]).areas(area);
@@ -44,24 +44,25 @@ pub fn draw(painter: &mut Painter, area: Rect, session: &mut Session, has_list: 
     }
     bottom_line(painter, bottom, session, has_list);
     if let Some(error) = session.prompt.as_ref().and_then(|prompt| prompt.error.as_deref()) {
-        let rows = Document::of(Tone::Bad, error).rows(Position::default(), 4, area.width.into(), &Marks::default());
+        let rows =
+            Document::of(Tone::Bad, error).rows(Position::default(), 4, area.width.into(), &Highlights::default());
         let rows = rows.unwrap_or_default().0;
         painter.lines(Rect { y: bottom.y - rows.len() as u16, height: rows.len() as u16, ..bottom }, rows);
     }
 }
 
-/// The pane that has the keys has its name in reverse, and the chosen one is in brackets.
-fn title(name: &str, has_keys: bool) -> Line {
-    Line::of(if has_keys { Tone::Current } else { Tone::Strong }, format!("[{name}]"))
+/// Puts the selected tab's name in brackets, and in reverse video if its pane is active.
+fn title(name: &str, is_active: bool) -> Line {
+    Line::of(if is_active { Tone::Current } else { Tone::Strong }, format!("[{name}]"))
 }
 
-fn timeline_title(session: &Session, width: usize) -> Line {
+fn timeline_title(session: &SessionScreen, width: usize) -> Line {
     let mut left = Line::of(Tone::Faint, "─").then(title("Timeline", session.pane == Pane::Timeline));
     let mut right = String::new();
     if session.timeline.selection.is_some() {
-        left = left.and(Tone::Accent, format!(" {} ", session.finding.filter_text));
+        left = left.and(Tone::Accent, format!(" {} ", session.finder.filter_text));
         right = matches(session);
-    } else if let (hidden @ 1.., false) = (session.opened.tree().routine, session.timeline.shows_routine) {
+    } else if let (hidden @ 1.., false) = (session.open_journal.tree().routine, session.timeline.shows_routine) {
         right = format!(" {hidden} routine folded ({}) ", Action::Routine.key());
     }
     if session.is_following && session.checks.is_live {
@@ -70,10 +71,10 @@ fn timeline_title(session: &Session, width: usize) -> Line {
     rule(left, Line::of(Tone::Faint, right), width)
 }
 
-fn matches(session: &Session) -> String {
+fn matches(session: &SessionScreen) -> String {
     let Some(selection) = &session.timeline.selection else { return String::new() };
     let mut words = format!(" {} {}", selection.matches, if selection.matches == 1 { "match" } else { "matches" });
-    let steps = session.opened.tree().steps();
+    let steps = session.open_journal.tree().steps();
     if selection.tested < steps {
         words += &format!(" in {}%", selection.tested * 100 / steps);
     }
@@ -83,7 +84,7 @@ fn matches(session: &Session) -> String {
     words + " "
 }
 
-fn detail_title(session: &Session, width: usize) -> Line {
+fn detail_title(session: &SessionScreen, width: usize) -> Line {
     let call = if session.is_raw { "Call, raw" } else { "Call" };
     let mut tabs = vec![
         (Tab::Call, call),
@@ -101,32 +102,32 @@ fn detail_title(session: &Session, width: usize) -> Line {
             false => left.and(Tone::Accent, format!(" {key}")).and(Tone::Faint, format!(" {name} ")),
         };
     }
-    let mut right = session.detail.reader.as_ref().and_then(Reader::percent).map(|percent| format!(" {percent}% "));
+    let mut right = session.detail.viewport.as_ref().and_then(Viewport::percent).map(|percent| format!(" {percent}% "));
     if session.is_zoomed {
-        right = Some(format!(" step {}{}", session.subject().step, right.as_deref().unwrap_or(" ")));
+        right = Some(format!(" step {}{}", session.detail_request().step, right.as_deref().unwrap_or(" ")));
     }
     rule(left, Line::of(Tone::Faint, right.unwrap_or_default()), width)
 }
 
-fn detail(painter: &mut Painter, area: Rect, session: &mut Session) {
-    let Some(reader) = &mut session.detail.reader else {
+fn detail(painter: &mut Painter, area: Rect, session: &mut SessionScreen) {
+    let Some(viewport) = &mut session.detail.viewport else {
         return painter.lines(area, session.timeline.focus().map(|_| Line::of(Tone::Faint, "Reading…")));
     };
-    match reader.rows(area.width.into(), area.height.into(), session.finding.highlight()) {
+    match viewport.rows(area.width.into(), area.height.into(), session.finder.highlight()) {
         Ok(rows) => painter.lines(area, rows),
         Err(error) => {
-            let words = session.opened.explain(&error);
-            *reader = Reader::new(Arc::new(Document::of(Tone::Bad, &words)));
+            let words = session.open_journal.explain(&error);
+            *viewport = Viewport::new(Arc::new(Document::of(Tone::Bad, &words)));
             painter.line(area, 0, Line::of(Tone::Bad, words));
         }
     }
 }
 
-fn bottom_line(painter: &mut Painter, area: Rect, session: &Session, has_list: bool) {
+fn bottom_line(painter: &mut Painter, area: Rect, session: &SessionScreen, has_list: bool) {
     if let Some(prompt) = &session.prompt {
         let (label, aside) = match prompt.purpose {
             Purpose::Search => ("/", String::new()),
-            Purpose::GoTo => (":", format!("a step from 1 to {} ", session.opened.tree().steps())),
+            Purpose::GoTo => (":", format!("a step from 1 to {} ", session.open_journal.tree().steps())),
             Purpose::Filter if prompt.text().is_empty() => ("filter: ", FILTER_EXAMPLE.into()),
             Purpose::Filter => ("filter: ", matches(session)),
         };
@@ -135,8 +136,8 @@ fn bottom_line(painter: &mut Painter, area: Rect, session: &Session, has_list: b
     let status = match (&session.message, session.awaited) {
         (Some(message), _) => Some(message.clone()),
         (_, Some(step)) => Some(Line::of(Tone::Plain, format!("Waiting for step {step} to be checked…"))),
-        _ if session.finding.is_searching() => {
-            Some(Line::of(Tone::Plain, format!("Searching… {}%", session.finding.searched_percent)))
+        _ if session.finder.is_searching() => {
+            Some(Line::of(Tone::Plain, format!("Searching… {}%", session.finder.searched_percent)))
         }
         _ => session.replay.progress(),
     };
@@ -144,10 +145,10 @@ fn bottom_line(painter: &mut Painter, area: Rect, session: &Session, has_list: b
     let mut offer = |is_apt: bool, action, word| wanted.extend((is_apt && status.is_none()).then_some((action, word)));
     let is_confined = session.checks.report.as_ref().is_some_and(|report| report.origin == Some(Origin::Confined));
     let is_in_detail = session.pane == Pane::Detail;
-    offer(session.finding.phrase.is_some(), Action::Match(Way::Forward), "next match");
-    offer(session.detail.reader.as_ref().and_then(Reader::link).is_some(), Action::FollowLink, "follow link");
-    offer(session.opened.tree().refusals > 0, Action::Refusal(Way::Forward), "refusal");
-    offer(true, Action::Failure(Way::Forward), "failure");
+    offer(session.finder.phrase.is_some(), Action::Match(Direction::Forward), "next match");
+    offer(session.detail.viewport.as_ref().and_then(Viewport::link).is_some(), Action::FollowLink, "follow link");
+    offer(session.open_journal.tree().refusals > 0, Action::Refusal(Direction::Forward), "refusal");
+    offer(true, Action::Failure(Direction::Forward), "failure");
     offer(true, Action::Search, "search");
     offer(!is_in_detail, Action::Filter, "filter");
     offer(true, Action::OtherPane, if is_in_detail { "timeline" } else { "detail" });
@@ -157,7 +158,8 @@ fn bottom_line(painter: &mut Painter, area: Rect, session: &Session, has_list: b
     offer(true, Action::Zoom, "zoom");
     offer(true, Action::GoTo, "step");
     wanted.extend([(Action::Help, "help"), (Action::Close, if has_list { "sessions" } else { "quit" })]);
-    let (width, hints) = (area.width.into(), hints(&wanted, area.width.into()));
+    let width = area.width.into();
+    let hints = hints(&wanted, area.width.into());
     let line = match status.map(|status| Line::of(Tone::Plain, " ").then(status)) {
         Some(status) if status.width() + hints.width() > width => status,
         Some(status) => status.spread(hints, width),

@@ -5,9 +5,9 @@ use verbatim_format::{Kind, Outline, Status};
 use verbatim_inspect::view::duration;
 
 use super::paint::{Painter, rule};
-use crate::keys::Way;
+use crate::keys::Direction;
 use crate::state::labels::outcome_tone;
-use crate::state::session::{Pane, Session};
+use crate::state::session::{Pane, SessionScreen};
 use crate::state::tree::{Tree, is_span, mark};
 use crate::styled::{Line, Tone};
 
@@ -16,20 +16,20 @@ const MARGIN: usize = 2;
 
 struct Row {
     step: u64,
-    /// Among the rows of its step.
-    place: usize,
-    part: Part,
+    /// The row's index among the rows of its step.
+    index: usize,
+    kind: RowKind,
 }
 
 #[derive(PartialEq)]
-enum Part {
+enum RowKind {
     EndOfProof,
     Turn(usize),
     Step,
     Note(usize),
 }
 
-fn rows_of(session: &Session, tree: &Tree, steps: &[u64]) -> Vec<Row> {
+fn rows_of(session: &SessionScreen, tree: &Tree, steps: &[u64]) -> Vec<Row> {
     let report = session.checks.report.as_ref().filter(|_| !session.checks.is_live);
     let is_past_proof = |step| report.is_some_and(|report| step > report.proven.step);
     let mut rows = Vec::new();
@@ -37,33 +37,35 @@ fn rows_of(session: &Session, tree: &Tree, steps: &[u64]) -> Vec<Row> {
         let is_first_past =
             is_past_proof(step) && position.checked_sub(1).is_none_or(|last| !is_past_proof(steps[last]));
         let notes = session.labels.get(step).map_or(0, |label| label.notes.len());
-        let parts = is_first_past.then_some(Part::EndOfProof).into_iter().chain(tree.turn(step).map(Part::Turn));
-        let parts = parts.chain([Part::Step]).chain((0..notes).map(Part::Note));
-        rows.extend(parts.enumerate().map(|(place, part)| Row { step, place, part }));
+        let kinds = is_first_past.then_some(RowKind::EndOfProof).into_iter().chain(tree.turn(step).map(RowKind::Turn));
+        let kinds = kinds.chain([RowKind::Step]).chain((0..notes).map(RowKind::Note));
+        rows.extend(kinds.enumerate().map(|(index, kind)| Row { step, index, kind }));
     }
     rows
 }
 
-pub fn draw(painter: &mut Painter, area: Rect, session: &mut Session) {
+pub fn draw(painter: &mut Painter, area: Rect, session: &mut SessionScreen) {
     let Some(focus) = session.timeline.focus() else {
         let words = if session.checks.expects_more() { " No step yet." } else { " The journal holds no step." };
         return painter.line(area, 0, Line::of(Tone::Faint, words));
     };
-    let (opened, height) = (session.opened.clone(), usize::from(area.height));
-    let tree = opened.tree();
-    let mut steps: Vec<_> = session.timeline.walk(&tree, focus, Way::Back).take(height + 1).collect();
+    let open_journal = session.open_journal.clone();
+    let height = usize::from(area.height);
+    let tree = open_journal.tree();
+    let mut steps: Vec<_> = session.timeline.walk(&tree, focus, Direction::Back).take(height + 1).collect();
     steps.reverse();
     steps.push(focus);
-    steps.extend(session.timeline.walk(&tree, focus, Way::Forward).take(height));
+    steps.extend(session.timeline.walk(&tree, focus, Direction::Forward).take(height));
     let rows = rows_of(session, &tree, &steps);
 
-    let focused = rows.iter().position(|row| row.step == focus && row.part == Part::Step).unwrap_or(0);
+    let focused = rows.iter().position(|row| row.step == focus && row.kind == RowKind::Step).unwrap_or(0);
     let margin = MARGIN.min(height.saturating_sub(1) / 2);
     let top =
-        rows.iter().position(|row| (row.step, row.place) == session.top).unwrap_or(focused.saturating_sub(height / 2));
+        rows.iter().position(|row| (row.step, row.index) == session.top).unwrap_or(focused.saturating_sub(height / 2));
     let top = top.max((focused + margin + 1).saturating_sub(height)).min(focused.saturating_sub(margin));
     let rows = &rows[top.min(rows.len().saturating_sub(height.max(1)))..];
-    (session.top, session.height) = ((rows[0].step, rows[0].place), height);
+    session.top = (rows[0].step, rows[0].index);
+    session.height = height;
 
     let mut shown: Vec<_> = rows.iter().take(height).map(|row| row.step).collect();
     shown.dedup();
@@ -72,12 +74,12 @@ pub fn draw(painter: &mut Painter, area: Rect, session: &mut Session) {
     let columns = Columns { session, tree: &tree, width: area.width.into(), digits: tree.steps().to_string().len() };
     painter.lines(
         area,
-        rows.iter().take(height).filter_map(|row| Some(columns.line(row, &opened.journal.outline(row.step)?))),
+        rows.iter().take(height).filter_map(|row| Some(columns.line(row, &open_journal.journal.outline(row.step)?))),
     );
 }
 
 struct Columns<'a> {
-    session: &'a Session,
+    session: &'a SessionScreen,
     tree: &'a Tree,
     width: usize,
     digits: usize,
@@ -85,9 +87,10 @@ struct Columns<'a> {
 
 impl Columns<'_> {
     fn line(&self, row: &Row, outline: &Outline) -> Line {
-        let (timeline, step) = (&self.session.timeline, row.step);
+        let timeline = &self.session.timeline;
+        let step = row.step;
         // Everything lies beneath the run, so that level is not worth two columns.
-        let root = self.tree.ancestors(step).last().and_then(|root| self.session.opened.journal.outline(root));
+        let root = self.tree.ancestors(step).last().and_then(|root| self.session.open_journal.journal.outline(root));
         let depth = self.tree.depth(step)
             - usize::from(root.is_some_and(|root| matches!(root.kind, Kind::Run | Kind::Process)));
         let indent = |depth: usize| " ".repeat((depth * 2).min(self.width / 5));
@@ -97,18 +100,18 @@ impl Columns<'_> {
             true => "▾ ",
             false => "  ",
         };
-        match row.part {
-            Part::EndOfProof => rule(Line::of(Tone::Bad, "━━ proof ends here "), Line::default(), self.width),
-            Part::Turn(turn) => Line::of(Tone::Faint, format!("{blank}{}{fold}turn {turn}", indent(depth))),
-            Part::Note(position) => {
+        match row.kind {
+            RowKind::EndOfProof => rule(Line::of(Tone::Bad, "━━ proof ends here "), Line::default(), self.width),
+            RowKind::Turn(turn) => Line::of(Tone::Faint, format!("{blank}{}{fold}turn {turn}", indent(depth))),
+            RowKind::Note(position) => {
                 let note = self.session.labels.get(step).and_then(|label| label.notes.get(position).cloned());
                 let (words, outcome) = note.unwrap_or_default();
                 let outcome = if outline.is_proven { outcome } else { Line::of(Tone::Bad, "UNPROVEN") };
                 let left = Line::of(Tone::Plain, format!("{blank}{}  ", indent(depth + 1))).then(words);
                 left.spread(Line::of(Tone::Plain, " ").then(outcome).and(Tone::Plain, " "), self.width)
             }
-            Part::Step if self.tree.turn(step).is_some() => self.step(outline, &indent(depth + 1), "  "),
-            Part::Step => self.step(outline, &indent(depth + usize::from(self.is_attempt(outline))), fold),
+            RowKind::Step if self.tree.turn(step).is_some() => self.step(outline, &indent(depth + 1), "  "),
+            RowKind::Step => self.step(outline, &indent(depth + usize::from(self.is_attempt(outline))), fold),
         }
     }
 
@@ -117,7 +120,8 @@ impl Columns<'_> {
     }
 
     fn step(&self, outline: &Outline, indent: &str, fold: &str) -> Line {
-        let (Session { timeline, labels, replay, pane, .. }, step) = (self.session, outline.step);
+        let SessionScreen { timeline, labels, replay, pane, .. } = self.session;
+        let step = outline.step;
         let is_focused = timeline.focus() == Some(step);
         let words = labels
             .get(step)
@@ -136,7 +140,8 @@ impl Columns<'_> {
     }
 
     fn outcome(&self, outline: &Outline) -> Line {
-        let (session, step) = (self.session, outline.step);
+        let session = self.session;
+        let step = outline.step;
         let audit = session.checks.audit.as_ref();
         let decision = audit.and_then(|audit| audit.ruling(step)).map(|ruling| ruling.decision);
         let mut line = Line::of(Tone::Plain, " ");
@@ -165,7 +170,7 @@ impl Columns<'_> {
     }
 }
 
-/// In eighths of a column.
+/// Draws a bar to the nearest eighth of a column, rounding up.
 fn bar(share: f64, width: usize) -> String {
     let eighths = (share.min(1.0) * (width * 8) as f64).ceil() as usize;
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]

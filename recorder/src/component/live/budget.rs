@@ -9,7 +9,7 @@ use verbatim_format::{Answer, Call, Limits, Op};
 
 use crate::component::handler::{Stop, StopCheck};
 
-/// About what the records of a step take, without its bodies.
+/// The approximate size of a step's records, without its bodies.
 const STEP_SIZE: usize = 128;
 
 pub(super) struct Budget {
@@ -19,7 +19,7 @@ pub(super) struct Budget {
     last_model_request: Vec<u8>,
 }
 
-fn overdue(deadline: &Mutex<Instant>, interrupt: &CancellationToken) -> Option<Stop> {
+fn due_stop(deadline: &Mutex<Instant>, interrupt: &CancellationToken) -> Option<Stop> {
     if interrupt.is_cancelled() {
         return Some(Stop::Interrupted);
     }
@@ -33,15 +33,16 @@ impl Budget {
     }
 
     pub fn alarm(&self) -> StopCheck {
-        let (deadline, interrupt) = (self.deadline.clone(), self.interrupt.clone());
-        Box::new(move || overdue(&deadline, &interrupt))
+        let deadline = self.deadline.clone();
+        let interrupt = self.interrupt.clone();
+        Box::new(move || due_stop(&deadline, &interrupt))
     }
 
     pub fn admit(&mut self, call: &Call) -> Result<(), Stop> {
-        overdue(&self.deadline, &self.interrupt).map_or(Ok(()), Err)?;
+        due_stop(&self.deadline, &self.interrupt).map_or(Ok(()), Err)?;
         let mut size = STEP_SIZE + call.target.len() + call.detail.len() + call.data.len();
         match &call.op {
-            // The journal stores a resent history once.
+            // History that is sent again is not counted, because the journal stores it only once.
             Op::Model => {
                 let blocks = call.data.chunks(1024).zip(self.last_model_request.chunks(1024));
                 size -= blocks.take_while(|(new, old)| new == old).map(|(new, _)| new.len()).sum::<usize>();
@@ -59,6 +60,7 @@ impl Budget {
         self.journal_left = self.journal_left.saturating_sub(size as u64);
     }
 
+    /// Runs `work` without counting its time against the instance.
     pub fn pause<T>(&self, work: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         let done = work();

@@ -1,4 +1,4 @@
-//! A workload's stores: one database in the home, with a table for each, which several processes may use at once.
+//! A workload's stores. They are tables of one database in the home, which several processes may use at once.
 
 use std::sync::{Arc, Mutex};
 
@@ -15,7 +15,7 @@ type Table<'a> = TableDefinition<'a, &'static str, &'static [u8]>;
 
 pub(crate) struct Stores {
     home: Home,
-    /// A name is no identity: anyone can write a spec with the same one.
+    /// A digest of the spec's real path and name. The name alone would not do, since any spec can claim it.
     workload: Digest,
     database: Mutex<Option<Arc<Database>>>,
 }
@@ -33,7 +33,7 @@ impl Stores {
             let mut builder = Database::builder();
             builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(32 << 20);
             if !path.exists() {
-                // A database that was cut off while it was being made would never open.
+                // The database is created under a temporary name, because a half-created one would never open.
                 let draft = tempfile::NamedTempFile::new_in(os::folder_of(&path))?;
                 builder.create(draft.path())?.close()?;
                 if let Err(error) = draft.persist_noclobber(&path) {
@@ -90,11 +90,13 @@ impl Stores {
 
 impl LiveHandler {
     pub(super) fn store(&self, action: &StoreAction, call: &Call) -> Outcome {
-        let (name, key) = (String::from_utf8_lossy(&call.target), String::from_utf8_lossy(&call.detail));
+        let name = String::from_utf8_lossy(&call.target);
+        let key = String::from_utf8_lossy(&call.detail);
         if !self.reach().stores.iter().any(|granted| *granted == name) {
             return Ok(Answer::denied(Code::NotGranted, format!("the store `{name}` is not granted")));
         }
-        let (stores, table) = (&self.session.workload().stores, Table::new(&name));
+        let stores = &self.session.workload().stores;
+        let table = Table::new(&name);
         let done = match action {
             StoreAction::Open => Ok(Answer::default()),
             _ if action.changes() => {

@@ -1,4 +1,4 @@
-//! `verbatim:agent`. Any component may ask; the line answers only a harness.
+//! Adapts `verbatim:agent`. Any component may call it, but the handler refuses all except a harness.
 
 use verbatim_format::{Call, Op};
 use wasmtime::Result;
@@ -60,7 +60,8 @@ impl From<Message> for verbatim_providers::Message {
 impl model::Host for Guest {
     fn ask(&mut self, messages: Vec<Message>, tools: Vec<Tool>, options: String) -> Result<Result<Reply, String>> {
         let tool = |Tool { name, description, parameters }| verbatim_providers::Tool { name, description, parameters };
-        let (tools, messages) = (tools.into_iter().map(tool).collect(), messages.into_iter().map(Into::into).collect());
+        let tools = tools.into_iter().map(tool).collect();
+        let messages = messages.into_iter().map(Into::into).collect();
         let request = serde_json::to_vec(&verbatim_providers::Request { options, tools, messages })?;
         let answer = self.effect(Call::new(Op::Model).data(request))?;
         if !answer.is_ok() {
@@ -96,8 +97,8 @@ impl tools::Host for Guest {
         let ids: Vec<_> = requested.iter().map(|call| call.id.clone()).collect();
         let calls: Vec<_> = requested.into_iter().map(|call| tool_call(call.into())).collect();
         calls.iter().try_for_each(|call| self.check_call(call))?;
-        self.write_out()?;
-        let answers = self.line.tools(calls).map_err(|error| self.abort(error))?;
+        self.flush_writes()?;
+        let answers = self.handler.tools(calls).map_err(|error| self.abort(error))?;
         if let Some(stop) = answers.iter().find_map(|answer| Stop::of_caller(&Op::Tool, answer)) {
             return Err(stop.into());
         }

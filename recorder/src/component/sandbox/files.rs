@@ -1,4 +1,4 @@
-//! `wasi:filesystem`. Paths are passed on as they come; only the line knows what they lead to.
+//! Adapts `wasi:filesystem`. Paths are passed on unchanged, since only the handler knows where they lead.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,18 +8,21 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::bindings::wasi::clocks::wall_clock::Datetime;
-use super::bindings::wasi::filesystem::types::*;
+use super::bindings::wasi::filesystem::types::{
+    Advice, DescriptorFlags, DescriptorStat, DescriptorType, DirectoryEntry, ErrorCode, HostDescriptor,
+    HostDirectoryEntryStream, MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
+};
 use super::bindings::wasi::filesystem::{preopens, types};
-use super::io::{CHUNK, Failure, Input, Output};
+use super::io::{CHUNK, Input, Output, StreamFailure};
 use super::{Guest, constant, json};
 use crate::component::handler::Stop;
 
 pub type Descriptor = Arc<OpenFile>;
-pub type Listing = std::vec::IntoIter<(FileType, String)>;
+pub type DirectoryEntries = std::vec::IntoIter<(FileType, String)>;
 pub(super) type FileResult<T> = Result<Result<T, ErrorCode>>;
 type This = Resource<Descriptor>;
 
-/// In the order of the journal's numbers.
+/// The file types, indexed by the numbers that the journal stores.
 const FILE_TYPES: [DescriptorType; 8] = {
     use DescriptorType::*;
     [Unknown, BlockDevice, CharacterDevice, Directory, Fifo, SymbolicLink, RegularFile, Socket]
@@ -54,20 +57,20 @@ impl OpenFile {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct FileState {
     folders: Option<Vec<Descriptor>>,
     last_handle: u32,
-    /// Of the files that are open.
+    /// The identity of each open file, by its handle.
     identities: BTreeMap<u32, u64>,
 }
 
-impl State {
+impl FileState {
     pub fn is_same_file(&self, one: u32, other: u32) -> bool {
         self.identities.get(&one) == self.identities.get(&other)
     }
 }
 
-pub(super) fn outcome(answer: Answer) -> Result<Answer, ErrorCode> {
+pub(super) fn file_result(answer: Answer) -> Result<Answer, ErrorCode> {
     let named = ERRORS.into_iter().find(|error| answer.has_code(error.name().into()));
     match answer.status {
         Status::Ok => Ok(answer),
@@ -113,12 +116,12 @@ fn identity(answer: Answer) -> MetadataHashValue {
 
 impl Guest {
     fn on_handle(&mut self, this: &This, action: FileAction) -> FileResult<Answer> {
-        Ok(outcome(self.effect(self.table.get(this)?.call(action))?))
+        Ok(file_result(self.effect(self.table.get(this)?.call(action))?))
     }
 
     fn on_path(&mut self, this: &This, path: &str, action: FileAction, detail: String) -> FileResult<Answer> {
         let folder = self.table.get(this)?;
-        Ok(outcome(self.effect(folder.call(action).target(folder.join(path)).detail(detail))?))
+        Ok(file_result(self.effect(folder.call(action).target(folder.join(path)).detail(detail))?))
     }
 
     fn change(&mut self, this: &This, path: &str, action: FileAction) -> FileResult<()> {
@@ -126,16 +129,16 @@ impl Guest {
     }
 
     pub(super) fn read_file(&mut self, file: &OpenFile, offset: u64, length: u64) -> FileResult<(Vec<u8>, bool)> {
-        let answer = outcome(self.effect(file.call(FileAction::Read { offset, length: length.min(CHUNK) }))?);
-        // Guests are built against hosts that tell of the end only with an empty read.
+        let answer = file_result(self.effect(file.call(FileAction::Read { offset, length: length.min(CHUNK) }))?);
+        // Guests expect a host to report the end of a file only with an empty read.
         let is_end = answer.as_ref().is_ok_and(|answer| answer.is_end() && answer.data.is_empty());
         Ok(answer.map(|answer| (answer.data, is_end)))
     }
 
     /// A file stays open until its descriptor and its streams are all dropped.
     pub(super) fn release(&mut self, file: Descriptor) -> Result<()> {
-        if self.has_unwritten(file.handle) && Arc::strong_count(&file) == 2 {
-            self.write_out()?;
+        if self.has_buffered_writes(file.handle) && Arc::strong_count(&file) == 2 {
+            self.flush_writes()?;
         }
         if let Some(file) = Arc::into_inner(file) {
             self.files.identities.remove(&file.handle);
@@ -176,8 +179,8 @@ impl preopens::Host for Guest {
 }
 
 impl types::Host for Guest {
-    fn filesystem_error_code(&mut self, failure: Resource<Failure>) -> Result<Option<ErrorCode>> {
-        Ok(if let Failure::File(code) = self.table.get(&failure)? { Some(*code) } else { None })
+    fn filesystem_error_code(&mut self, failure: Resource<StreamFailure>) -> Result<Option<ErrorCode>> {
+        Ok(if let StreamFailure::File(code) = self.table.get(&failure)? { Some(*code) } else { None })
     }
 }
 
@@ -196,7 +199,7 @@ impl HostDescriptor for Guest {
         self.stream(&this, |file| Output::File { file, offset: None })
     }
 
-    /// Every folder claims to be changeable, so that an attempt reaches the line and is refused on the record.
+    /// Every folder claims to be writable, so that an attempted change reaches the handler, which records its refusal.
     fn get_flags(&mut self, this: This) -> FileResult<DescriptorFlags> {
         let file = self.table.get(&this)?;
         let flag = |is_set: bool, flag| if is_set { flag } else { DescriptorFlags::empty() };
@@ -245,7 +248,7 @@ impl HostDescriptor for Guest {
         Ok(self.write_file(&self.table.get(&this)?.clone(), Some(offset), bytes)?.map(|()| length))
     }
 
-    fn read_directory(&mut self, this: This) -> FileResult<Resource<Listing>> {
+    fn read_directory(&mut self, this: This) -> FileResult<Resource<DirectoryEntries>> {
         match self.on_handle(&this, FileAction::List)? {
             Ok(answer) => self.push(json::<Vec<_>>(&answer)?.into_iter()).map(Ok),
             Err(code) => Ok(Err(code)),
@@ -340,12 +343,12 @@ impl HostDescriptor for Guest {
 }
 
 impl HostDirectoryEntryStream for Guest {
-    fn read_directory_entry(&mut self, listing: Resource<Listing>) -> FileResult<Option<DirectoryEntry>> {
+    fn read_directory_entry(&mut self, listing: Resource<DirectoryEntries>) -> FileResult<Option<DirectoryEntry>> {
         let entry = self.table.get_mut(&listing)?.next();
         Ok(Ok(entry.map(|(kind, name)| DirectoryEntry { type_: file_type(kind), name })))
     }
 
-    fn drop(&mut self, listing: Resource<Listing>) -> Result<()> {
+    fn drop(&mut self, listing: Resource<DirectoryEntries>) -> Result<()> {
         self.discard(listing)
     }
 }

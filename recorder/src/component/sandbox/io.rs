@@ -16,7 +16,7 @@ use super::{Guest, constant};
 pub(super) const CHUNK: u64 = 1 << 20;
 
 #[derive(Clone)]
-pub enum Failure {
+pub enum StreamFailure {
     File(FileError),
     Http(HttpError),
 }
@@ -41,22 +41,22 @@ pub enum Output {
     Print {
         error: bool,
     },
-    /// No offset appends.
+    /// A stream to a file. It appends if there is no offset.
     File {
         file: Arc<OpenFile>,
         offset: Option<u64>,
     },
     Body {
-        outbox: u64,
+        buffer: u64,
     },
 }
 
-/// Bytes, which may be none for now; or the end of the stream, with its cause if it failed.
-pub(super) type Transfer<T> = Result<T, Option<Failure>>;
+/// The result of a read or write. An error means that the stream has ended, and holds the cause if it failed.
+pub(super) type StreamOutcome<T> = Result<T, Option<StreamFailure>>;
 type StreamResult<T> = Result<Result<T, StreamError>>;
 
 impl Guest {
-    fn hand_over<T>(&mut self, transfer: Transfer<T>) -> StreamResult<T> {
+    fn stream_result<T>(&mut self, transfer: StreamOutcome<T>) -> StreamResult<T> {
         Ok(match transfer {
             Ok(value) => Ok(value),
             Err(None) => Err(StreamError::Closed),
@@ -77,10 +77,10 @@ impl Guest {
                         Input::File { file, offset: offset.saturating_add(bytes.len() as u64) };
                     Ok(bytes)
                 }
-                Err(code) => Err(Some(Failure::File(code))),
+                Err(code) => Err(Some(StreamFailure::File(code))),
             },
         };
-        self.hand_over(transfer)
+        self.stream_result(transfer)
     }
 
     fn write_stream(&mut self, stream: &Resource<Output>, bytes: Vec<u8>) -> StreamResult<()> {
@@ -88,15 +88,15 @@ impl Guest {
         let transfer = match self.table.get(stream)?.clone() {
             _ if length == 0 => Ok(()),
             Output::Print { error } => Ok(self.print(error, bytes)?),
-            Output::Body { outbox } => self.write_body(outbox, bytes)?,
+            Output::Body { buffer } => self.write_body(buffer, bytes)?,
             Output::File { file, offset } => {
                 let written = self.write_file(&file, offset, bytes)?;
                 let offset = offset.map(|offset| offset.saturating_add(length));
                 *self.table.get_mut(stream)? = Output::File { file, offset };
-                written.map_err(|code| Some(Failure::File(code)))
+                written.map_err(|code| Some(StreamFailure::File(code)))
             }
         };
-        self.hand_over(transfer)
+        self.stream_result(transfer)
     }
 
     fn splice_streams(
@@ -119,14 +119,14 @@ impl Guest {
 impl error::Host for Guest {}
 
 impl error::HostError for Guest {
-    fn to_debug_string(&mut self, failure: Resource<Failure>) -> Result<String> {
+    fn to_debug_string(&mut self, failure: Resource<StreamFailure>) -> Result<String> {
         Ok(match self.table.get(&failure)? {
-            Failure::File(code) => code.name().into(),
-            Failure::Http(_) => "the transfer failed".into(),
+            StreamFailure::File(code) => code.name().into(),
+            StreamFailure::Http(_) => "the transfer failed".into(),
         })
     }
 
-    fn drop(&mut self, failure: Resource<Failure>) -> Result<()> {
+    fn drop(&mut self, failure: Resource<StreamFailure>) -> Result<()> {
         self.discard(failure)
     }
 }

@@ -34,12 +34,12 @@ impl ResourceLimiter for Limiter {
         self.grow(current, desired, maximum, TABLE_ENTRY)
     }
 
-    /// The machine's own shortage must not become an input that no journal holds.
+    /// Traps when the machine is out of memory. If the component saw the failure, that would be an unrecorded input.
     fn memory_grow_failed(&mut self, error: wasmtime::Error) -> Result<()> {
         Err(error)
     }
 
-    /// Each reserves gigabytes of address space.
+    /// Limits the number of memories, since each reserves gigabytes of address space.
     fn memories(&self) -> usize {
         64
     }

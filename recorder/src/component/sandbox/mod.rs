@@ -1,6 +1,7 @@
-//! Runs one instance. Its imports are adapters, which turn calls into effects and reach nothing but a [`EffectHandler`].
+//! Runs one instance of a component. Its imports are adapters, which turn its calls into effects and can reach nothing
+//! but an [`EffectHandler`].
 //!
-//! They run unchanged under recording and replay, so each must give the same effects and results for the same
+//! The adapters run unchanged under recording and replay, so each must give the same effects and results for the same
 //! calls and answers. No clock, random number or hash order may enter here.
 
 mod agent;
@@ -29,29 +30,30 @@ use crate::component::engine::Program;
 use crate::component::handler::{EffectHandler, Stop, StopCheck};
 use crate::component::tools::{Invocation, result_answer};
 
-/// About a tenth of a millisecond of work between looks at the alarm.
-const FUEL_BETWEEN_ALARMS: u64 = 500_000;
-/// Of a path, key, name, URL or set of headers.
-const MAX_LABEL: usize = 256 << 10;
+/// The fuel between two stop checks, which is about a tenth of a millisecond of work.
+const FUEL_BETWEEN_STOP_CHECKS: u64 = 500_000;
+/// The most bytes in a path, key, name, URL or set of headers.
+const MAX_NAME_SIZE: usize = 256 << 10;
 
+/// The host's state for one instance. Every import is a method of this type.
 pub(crate) struct Guest {
-    line: Box<dyn EffectHandler>,
+    handler: Box<dyn EffectHandler>,
     limits: Limits,
     table: ResourceTable,
     limiter: Limiter,
-    /// Why the line gave no answer.
-    aborted: Option<anyhow::Error>,
-    files: files::State,
-    unwritten: Option<writes::Unwritten>,
-    requests: http::State,
+    /// The handler's error, if it failed to answer an effect.
+    handler_error: Option<anyhow::Error>,
+    files: files::FileState,
+    write_buffer: Option<writes::WriteBuffer>,
+    http: http::HttpState,
     /// The end of standard error, which often says why a component trapped.
-    last_words: Vec<u8>,
+    stderr_tail: Vec<u8>,
 }
 
-/// An ending that an adapter brings about.
+/// The error with which an adapter ends the instance. It holds the call's answer.
 #[derive(Debug, thiserror::Error)]
 #[error("the component has ended")]
-struct Ended(Answer);
+struct InstanceEnded(Answer);
 
 pub(crate) fn linker(engine: &wasmtime::Engine) -> Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
@@ -59,22 +61,24 @@ pub(crate) fn linker(engine: &wasmtime::Engine) -> Result<Linker<Guest>> {
     Ok(linker)
 }
 
-/// Calls one function in a fresh instance, on this thread. An error is the line's own.
+/// Calls one function in a fresh instance, on this thread. A failure of the component is an answer; an error comes only
+/// from the handler.
 pub fn execute(
     program: &Program,
     invocation: Invocation,
     limits: &Limits,
-    line: Box<dyn EffectHandler>,
+    handler: Box<dyn EffectHandler>,
 ) -> anyhow::Result<Answer> {
-    let alarm = line.alarm();
-    let mut store = Store::new(program.linked.engine(), Guest::new(line, *limits));
+    let stop_check = handler.alarm();
+    let mut store = Store::new(program.linked.engine(), Guest::new(handler, *limits));
     store.limiter(|guest| &mut guest.limiter);
-    // Bounds what one call can make the host copy. A list that is not bytes to an import costs 48 bytes an item.
+    // This bounds what one call can make the host copy. Each item of a list costs 48 bytes, unless the list is bytes
+    // passed to an import.
     store.set_hostcall_fuel(usize::try_from(limits.body.saturating_mul(2).max(128 << 20)).unwrap_or(usize::MAX));
     store.set_fuel(limits.fuel).expect("the engine meters fuel");
-    store.fuel_async_yield_interval(Some(FUEL_BETWEEN_ALARMS)).expect("the engine meters fuel");
+    store.fuel_async_yield_interval(Some(FUEL_BETWEEN_STOP_CHECKS)).expect("the engine meters fuel");
 
-    let returned = drive(&alarm, async {
+    let returned = drive(&stop_check, async {
         let instance = program.linked.instantiate_async(&mut store).await?;
         let function = instance.get_func(&mut store, invocation.function.index).expect("the index is this program's");
         let mut results: Vec<_> = invocation.function.result.iter().map(|_| Val::Bool(false)).collect();
@@ -83,100 +87,100 @@ pub fn execute(
     });
     let fuel = limits.fuel - store.get_fuel().expect("the engine meters fuel");
     let mut guest = store.into_data();
-    let answer = Answer { fuel: Some(fuel), ..guest.conclude(returned) };
-    guest.aborted.map_or(Ok(()), Err)?;
-    guest.line.end(&answer)?;
+    let answer = Answer { fuel: Some(fuel), ..guest.final_answer(returned) };
+    guest.handler_error.map_or(Ok(()), Err)?;
+    guest.handler.end(&answer)?;
     Ok(answer)
 }
 
-/// Imports block, so the work is pending only when it has used another share of fuel.
-fn drive<T>(alarm: &StopCheck, work: impl Future<Output = Result<T>>) -> Result<T> {
+/// Polls the work to its end. Imports block, so it is pending only when it has used another share of fuel.
+fn drive<T>(stop_check: &StopCheck, work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut work = pin!(work);
     loop {
         if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             return result;
         }
-        if let Some(stop) = alarm() {
+        if let Some(stop) = stop_check() {
             return Err(stop.into());
         }
     }
 }
 
 impl Guest {
-    fn new(line: Box<dyn EffectHandler>, limits: Limits) -> Self {
+    fn new(handler: Box<dyn EffectHandler>, limits: Limits) -> Self {
         let mut table = ResourceTable::new();
         table.set_max_capacity(usize::try_from(limits.handles).unwrap_or(usize::MAX));
         Self {
-            line,
+            handler,
             limits,
             table,
             limiter: Limiter::new(limits.memory),
-            aborted: None,
-            files: files::State::default(),
-            unwritten: None,
-            requests: http::State::default(),
-            last_words: Vec::new(),
+            handler_error: None,
+            files: files::FileState::default(),
+            write_buffer: None,
+            http: http::HttpState::default(),
+            stderr_tail: Vec::new(),
         }
     }
 
-    fn conclude(&mut self, returned: Result<Option<Val>>) -> Answer {
+    fn final_answer(&mut self, returned: Result<Option<Val>>) -> Answer {
         let answer = match returned.map(result_answer) {
-            Ok(answer) if answer.data.len() as u64 > self.limits.body => self.explain(Stop::Body.into()),
+            Ok(answer) if answer.data.len() as u64 > self.limits.body => self.failure_answer(Stop::Body.into()),
             Ok(answer) => answer,
-            Err(error) => self.explain(error),
+            Err(error) => self.failure_answer(error),
         };
-        if self.aborted.is_some() || Stop::of(&answer).is_some() {
+        if self.handler_error.is_some() || Stop::of(&answer).is_some() {
             return answer;
         }
         // The component was told that these bytes are written.
-        self.write_out().map_or_else(|error| self.explain(error), |()| answer)
+        self.flush_writes().map_or_else(|error| self.failure_answer(error), |()| answer)
     }
 
-    fn explain(&self, error: wasmtime::Error) -> Answer {
+    fn failure_answer(&self, error: wasmtime::Error) -> Answer {
         let stop = match (error.downcast_ref(), error.downcast_ref()) {
             (Some(Trap::OutOfFuel), _) => Some(Stop::Fuel),
             (_, Some(ResourceTableError::Full)) => Some(Stop::Handles),
             _ => error.downcast_ref().copied(),
         };
-        match (stop, error.downcast_ref::<Ended>()) {
+        match (stop, error.downcast_ref::<InstanceEnded>()) {
             (Some(stop @ Stop::Interrupted), _) => stop.answer(Status::Incomplete, &self.limits),
             (Some(stop), _) => stop.answer(Status::Error, &self.limits),
-            (None, Some(Ended(answer))) => answer.clone(),
+            (None, Some(InstanceEnded(answer))) => answer.clone(),
             (None, None) => {
-                Answer::error(Code::Trap, self.with_last_words(format!("it crashed: {}", error.root_cause())))
+                Answer::error(Code::Trap, self.with_stderr_tail(format!("it crashed: {}", error.root_cause())))
             }
         }
     }
 
-    fn with_last_words(&self, message: String) -> String {
-        match String::from_utf8_lossy(&self.last_words).trim() {
+    fn with_stderr_tail(&self, message: String) -> String {
+        match String::from_utf8_lossy(&self.stderr_tail).trim() {
             "" => message,
             words => format!("{message}\nThe end of its standard error:\n{words}"),
         }
     }
 
     fn effect(&mut self, call: Call) -> Result<Answer> {
-        if self.must_write_before(&call.op) {
-            self.write_out()?;
+        if self.must_flush_before(&call.op) {
+            self.flush_writes()?;
         }
         self.send(call)
     }
 
-    /// An effect that goes ahead of buffered writes.
+    /// Makes an effect without flushing buffered writes first.
     fn send(&mut self, call: Call) -> Result<Answer> {
         self.check_call(&call)?;
         let op = call.op.clone();
-        let answer = self.line.effect(call).map_err(|error| self.abort(error))?;
+        let answer = self.handler.effect(call).map_err(|error| self.abort(error))?;
         Stop::of_caller(&op, &answer).map_or(Ok(answer), |stop| Err(stop.into()))
     }
 
     fn abort(&mut self, cause: anyhow::Error) -> wasmtime::Error {
-        self.aborted = Some(cause);
-        Ended(Answer::default()).into()
+        self.handler_error = Some(cause);
+        InstanceEnded(Answer::default()).into()
     }
 
     fn check_call(&self, call: &Call) -> Result<()> {
-        check_label(call.target.len().max(call.detail.len()))?;
+        check_name_size(call.target.len().max(call.detail.len()))?;
         self.check_body(call.data.len() as u64)
     }
 
@@ -193,19 +197,21 @@ impl Guest {
     }
 }
 
-/// Also bounds the time of imports that make no effect, and so meet no alarm.
-fn check_label(size: usize) -> Result<()> {
-    if size <= MAX_LABEL {
+/// Ends the instance if a name is too long. This also bounds the time of imports that make no effect, during which no
+/// stop check runs.
+fn check_name_size(size: usize) -> Result<()> {
+    if size <= MAX_NAME_SIZE {
         return Ok(());
     }
-    Err(Ended(Answer::error(Code::TooLong, "it passed a path, key, URL or headers of more than 256 KiB")).into())
+    Err(InstanceEnded(Answer::error(Code::TooLong, "it passed a path, key, URL or headers of more than 256 KiB"))
+        .into())
 }
 
 fn json<T: serde::de::DeserializeOwned>(answer: &Answer) -> Result<T> {
     Ok(serde_json::from_slice(&answer.data)?)
 }
 
-/// Methods that always give the same value.
+/// Defines methods that always return the same value.
 macro_rules! constant {
     ($($name:ident($($argument:ty),*) -> $result:ty = $value:expr;)*) => {
         $(fn $name(&mut self, $(_: $argument),*) -> wasmtime::Result<$result> { Ok($value) })*
@@ -213,7 +219,7 @@ macro_rules! constant {
 }
 use constant;
 
-/// Methods of resources that no import hands out.
+/// Defines methods that trap, for resources that no import hands out.
 macro_rules! unreachable_methods {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         $(fn $name(&mut self, $(_: $argument),*) -> wasmtime::Result<$result> {

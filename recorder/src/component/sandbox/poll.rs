@@ -9,13 +9,15 @@ use super::bindings::wasi::io::poll;
 use super::io::Pollable;
 use crate::component::handler::Stop;
 
-/// Keeps the record of one poll within a frame.
+/// The most pollables in one poll, so that its record fits in a frame.
 const MAX_POLLED: usize = 16 << 10;
 
 impl Guest {
-    /// Gives the positions of those that are ready, in order.
+    /// Returns the positions of the pollables that are ready, in order.
     pub(super) fn wait(&mut self, pollables: &[Pollable], block: bool) -> Result<Vec<u32>> {
-        let (mut ready, mut waits, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ready = Vec::new();
+        let mut waits = Vec::new();
+        let mut owners = Vec::new();
         for (position, pollable) in (0..).zip(pollables) {
             let own = match *pollable {
                 Pollable::Ready => Vec::new(),

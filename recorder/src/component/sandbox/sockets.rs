@@ -1,4 +1,5 @@
-//! `wasi:sockets`. No socket is real: each plays along until it names an address, which is refused on the record.
+//! Adapts `wasi:sockets`. No socket is real: calls succeed until one names an address, and that call is refused and
+//! recorded.
 
 use std::net::SocketAddr;
 
@@ -9,7 +10,7 @@ use wasmtime::component::Resource;
 use super::bindings::wasi::sockets::ip_name_lookup::{self, ResolveAddressStream};
 use super::bindings::wasi::sockets::network::{self, ErrorCode, IpAddress, IpAddressFamily, IpSocketAddress};
 use super::bindings::wasi::sockets::{instance_network, tcp, tcp_create_socket, udp, udp_create_socket};
-use super::io::{Failure, Input, Output, Pollable};
+use super::io::{Input, Output, Pollable, StreamFailure};
 use super::{Guest, constant, unreachable_methods};
 
 pub struct Network;
@@ -22,7 +23,7 @@ pub struct Socket {
 pub struct Datagrams;
 
 type This = Resource<Socket>;
-type Outcome<T = ()> = Result<T, ErrorCode>;
+type SocketResult<T = ()> = Result<T, ErrorCode>;
 
 const UNCONNECTED: ErrorCode = ErrorCode::InvalidState;
 const UNSUPPORTED: ErrorCode = ErrorCode::NotSupported;
@@ -35,14 +36,14 @@ fn socket_address(address: IpSocketAddress) -> SocketAddr {
 }
 
 impl Guest {
-    fn refuse<T>(&mut self, attempt: &str, address: Option<IpSocketAddress>) -> Result<Outcome<T>> {
+    fn refuse<T>(&mut self, attempt: &str, address: Option<IpSocketAddress>) -> Result<SocketResult<T>> {
         let address = address.map(|address| format!(" {}", socket_address(address))).unwrap_or_default();
         self.effect(Call::new(Op::Socket).target(format!("{attempt}{address}")))?;
         Ok(Err(ErrorCode::AccessDenied))
     }
 
-    /// Clients bind to any port before they say where they want to go.
-    fn bind(&mut self, this: &This, attempt: &str, address: IpSocketAddress) -> Result<Outcome> {
+    /// Allows a bind to port 0, because clients do that before they name their destination.
+    fn bind(&mut self, this: &This, attempt: &str, address: IpSocketAddress) -> Result<SocketResult> {
         if socket_address(address).port() != 0 {
             return self.refuse(attempt, Some(address));
         }
@@ -51,14 +52,14 @@ impl Guest {
     }
 }
 
-/// What TCP and UDP sockets have in common.
+/// Defines the methods that TCP and UDP sockets share.
 macro_rules! socket_methods {
     ($bind:literal) => {
-        fn start_bind(&mut self, this: This, _: Resource<Network>, address: IpSocketAddress) -> Result<Outcome> {
+        fn start_bind(&mut self, this: This, _: Resource<Network>, address: IpSocketAddress) -> Result<SocketResult> {
             self.bind(&this, $bind, address)
         }
 
-        fn local_address(&mut self, this: This) -> Result<Outcome<IpSocketAddress>> {
+        fn local_address(&mut self, this: This) -> Result<SocketResult<IpSocketAddress>> {
             Ok(self.table.get(&this)?.bound.ok_or(UNCONNECTED))
         }
 
@@ -67,12 +68,12 @@ macro_rules! socket_methods {
         }
 
         constant! {
-            finish_bind(This) -> Outcome = Ok(());
-            remote_address(This) -> Outcome<IpSocketAddress> = Err(UNCONNECTED);
-            receive_buffer_size(This) -> Outcome<u64> = Err(UNSUPPORTED);
-            set_receive_buffer_size(This, u64) -> Outcome = Ok(());
-            send_buffer_size(This) -> Outcome<u64> = Err(UNSUPPORTED);
-            set_send_buffer_size(This, u64) -> Outcome = Ok(());
+            finish_bind(This) -> SocketResult = Ok(());
+            remote_address(This) -> SocketResult<IpSocketAddress> = Err(UNCONNECTED);
+            receive_buffer_size(This) -> SocketResult<u64> = Err(UNSUPPORTED);
+            set_receive_buffer_size(This, u64) -> SocketResult = Ok(());
+            send_buffer_size(This) -> SocketResult<u64> = Err(UNSUPPORTED);
+            set_send_buffer_size(This, u64) -> SocketResult = Ok(());
         }
 
         always_ready!(Socket);
@@ -92,7 +93,7 @@ macro_rules! always_ready {
 }
 
 impl network::Host for Guest {
-    constant! { network_error_code(Resource<Failure>) -> Option<ErrorCode> = None; }
+    constant! { network_error_code(Resource<StreamFailure>) -> Option<ErrorCode> = None; }
 }
 
 impl network::HostNetwork for Guest {
@@ -112,7 +113,7 @@ impl ip_name_lookup::Host for Guest {
         &mut self,
         _: Resource<Network>,
         name: String,
-    ) -> Result<Outcome<Resource<ResolveAddressStream>>> {
+    ) -> Result<SocketResult<Resource<ResolveAddressStream>>> {
         self.effect(Call::new(Op::Dns).target(name))?;
         Ok(Err(ErrorCode::AccessDenied))
     }
@@ -120,14 +121,14 @@ impl ip_name_lookup::Host for Guest {
 
 impl ip_name_lookup::HostResolveAddressStream for Guest {
     unreachable_methods! {
-        resolve_next_address(Resource<ResolveAddressStream>) -> Outcome<Option<IpAddress>>;
+        resolve_next_address(Resource<ResolveAddressStream>) -> SocketResult<Option<IpAddress>>;
         subscribe(Resource<ResolveAddressStream>) -> Resource<Pollable>;
         drop(Resource<ResolveAddressStream>) -> ();
     }
 }
 
 impl tcp_create_socket::Host for Guest {
-    fn create_tcp_socket(&mut self, family: IpAddressFamily) -> Result<Outcome<This>> {
+    fn create_tcp_socket(&mut self, family: IpAddressFamily) -> Result<SocketResult<This>> {
         self.push(Socket { family, bound: None }).map(Ok)
     }
 }
@@ -137,36 +138,36 @@ impl tcp::Host for Guest {}
 impl tcp::HostTcpSocket for Guest {
     socket_methods!("tcp bind");
 
-    fn start_connect(&mut self, _: This, _: Resource<Network>, address: IpSocketAddress) -> Result<Outcome> {
+    fn start_connect(&mut self, _: This, _: Resource<Network>, address: IpSocketAddress) -> Result<SocketResult> {
         self.refuse("tcp connect", Some(address))
     }
 
-    fn start_listen(&mut self, this: This) -> Result<Outcome> {
+    fn start_listen(&mut self, this: This) -> Result<SocketResult> {
         self.refuse("tcp listen", self.table.get(&this)?.bound)
     }
 
     constant! {
-        finish_connect(This) -> Outcome<(Resource<Input>, Resource<Output>)> = Err(ErrorCode::NotInProgress);
-        finish_listen(This) -> Outcome = Err(ErrorCode::NotInProgress);
-        accept(This) -> Outcome<(This, Resource<Input>, Resource<Output>)> = Err(UNCONNECTED);
-        shutdown(This, tcp::ShutdownType) -> Outcome = Err(UNCONNECTED);
+        finish_connect(This) -> SocketResult<(Resource<Input>, Resource<Output>)> = Err(ErrorCode::NotInProgress);
+        finish_listen(This) -> SocketResult = Err(ErrorCode::NotInProgress);
+        accept(This) -> SocketResult<(This, Resource<Input>, Resource<Output>)> = Err(UNCONNECTED);
+        shutdown(This, tcp::ShutdownType) -> SocketResult = Err(UNCONNECTED);
         is_listening(This) -> bool = false;
-        set_listen_backlog_size(This, u64) -> Outcome = Ok(());
-        keep_alive_enabled(This) -> Outcome<bool> = Err(UNSUPPORTED);
-        set_keep_alive_enabled(This, bool) -> Outcome = Ok(());
-        keep_alive_idle_time(This) -> Outcome<u64> = Err(UNSUPPORTED);
-        set_keep_alive_idle_time(This, u64) -> Outcome = Ok(());
-        keep_alive_interval(This) -> Outcome<u64> = Err(UNSUPPORTED);
-        set_keep_alive_interval(This, u64) -> Outcome = Ok(());
-        keep_alive_count(This) -> Outcome<u32> = Err(UNSUPPORTED);
-        set_keep_alive_count(This, u32) -> Outcome = Ok(());
-        hop_limit(This) -> Outcome<u8> = Err(UNSUPPORTED);
-        set_hop_limit(This, u8) -> Outcome = Ok(());
+        set_listen_backlog_size(This, u64) -> SocketResult = Ok(());
+        keep_alive_enabled(This) -> SocketResult<bool> = Err(UNSUPPORTED);
+        set_keep_alive_enabled(This, bool) -> SocketResult = Ok(());
+        keep_alive_idle_time(This) -> SocketResult<u64> = Err(UNSUPPORTED);
+        set_keep_alive_idle_time(This, u64) -> SocketResult = Ok(());
+        keep_alive_interval(This) -> SocketResult<u64> = Err(UNSUPPORTED);
+        set_keep_alive_interval(This, u64) -> SocketResult = Ok(());
+        keep_alive_count(This) -> SocketResult<u32> = Err(UNSUPPORTED);
+        set_keep_alive_count(This, u32) -> SocketResult = Ok(());
+        hop_limit(This) -> SocketResult<u8> = Err(UNSUPPORTED);
+        set_hop_limit(This, u8) -> SocketResult = Ok(());
     }
 }
 
 impl udp_create_socket::Host for Guest {
-    fn create_udp_socket(&mut self, family: IpAddressFamily) -> Result<Outcome<This>> {
+    fn create_udp_socket(&mut self, family: IpAddressFamily) -> Result<SocketResult<This>> {
         self.push(Socket { family, bound: None }).map(Ok)
     }
 }
@@ -180,7 +181,7 @@ impl udp::HostUdpSocket for Guest {
         &mut self,
         _: This,
         peer: Option<IpSocketAddress>,
-    ) -> Result<Outcome<(Resource<Datagrams>, Resource<Datagrams>)>> {
+    ) -> Result<SocketResult<(Resource<Datagrams>, Resource<Datagrams>)>> {
         if peer.is_some() {
             self.refuse("udp connect", peer)
         } else {
@@ -189,24 +190,24 @@ impl udp::HostUdpSocket for Guest {
     }
 
     constant! {
-        unicast_hop_limit(This) -> Outcome<u8> = Err(UNSUPPORTED);
-        set_unicast_hop_limit(This, u8) -> Outcome = Ok(());
+        unicast_hop_limit(This) -> SocketResult<u8> = Err(UNSUPPORTED);
+        set_unicast_hop_limit(This, u8) -> SocketResult = Ok(());
     }
 }
 
 impl udp::HostIncomingDatagramStream for Guest {
     always_ready!(Datagrams);
 
-    fn receive(&mut self, _: Resource<Datagrams>, _: u64) -> Result<Outcome<Vec<udp::IncomingDatagram>>> {
+    fn receive(&mut self, _: Resource<Datagrams>, _: u64) -> Result<SocketResult<Vec<udp::IncomingDatagram>>> {
         self.refuse("udp receive", None)
     }
 }
 
 impl udp::HostOutgoingDatagramStream for Guest {
     always_ready!(Datagrams);
-    constant! { check_send(Resource<Datagrams>) -> Outcome<u64> = Ok(1); }
+    constant! { check_send(Resource<Datagrams>) -> SocketResult<u64> = Ok(1); }
 
-    fn send(&mut self, _: Resource<Datagrams>, datagrams: Vec<udp::OutgoingDatagram>) -> Result<Outcome<u64>> {
+    fn send(&mut self, _: Resource<Datagrams>, datagrams: Vec<udp::OutgoingDatagram>) -> Result<SocketResult<u64>> {
         self.refuse("udp send", datagrams.first().and_then(|datagram| datagram.remote_address))
     }
 }

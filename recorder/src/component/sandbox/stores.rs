@@ -13,7 +13,7 @@ pub struct Bucket(String);
 type This = Resource<Bucket>;
 type StoreResult<T = ()> = Result<Result<T, Error>>;
 
-fn outcome(answer: Answer) -> Result<Answer, Error> {
+fn store_result(answer: Answer) -> Result<Answer, Error> {
     match answer.status {
         Status::Ok => Ok(answer),
         Status::Denied => Err(Error::AccessDenied),
@@ -24,7 +24,7 @@ fn outcome(answer: Answer) -> Result<Answer, Error> {
 impl Guest {
     fn on_key(&mut self, this: &This, action: StoreAction, key: &str, value: Vec<u8>) -> StoreResult<Answer> {
         let call = Call::new(Op::Store(action)).target(self.table.get(this)?.0.as_str()).detail(key).data(value);
-        self.effect(call).map(outcome)
+        self.effect(call).map(store_result)
     }
 
     fn value(&mut self, this: &This, key: &str) -> StoreResult<Option<Vec<u8>>> {
@@ -44,7 +44,7 @@ impl Guest {
 
 impl store::Host for Guest {
     fn open(&mut self, name: String) -> StoreResult<This> {
-        match outcome(self.effect(Call::new(Op::Store(StoreAction::Open)).target(name.as_str()))?) {
+        match store_result(self.effect(Call::new(Op::Store(StoreAction::Open)).target(name.as_str()))?) {
             Ok(_) => self.push(Bucket(name)).map(Ok),
             Err(error) => Ok(Err(error)),
         }

@@ -9,16 +9,16 @@ use super::bindings::wasi::cli::terminal_output::TerminalOutput;
 use super::bindings::wasi::clocks::wall_clock::Datetime;
 use super::bindings::wasi::{cli, clocks, random};
 use super::io::{Input, Output, Pollable};
-use super::{Ended, Guest, constant, json};
+use super::{Guest, InstanceEnded, constant, json};
 
 const NANOSECONDS: u64 = 1_000_000_000;
-const MAX_LAST_WORDS: usize = 2048;
+const MAX_STDERR_TAIL: usize = 2048;
 
 impl Guest {
     pub(super) fn print(&mut self, error: bool, bytes: Vec<u8>) -> Result<()> {
         if error {
-            self.last_words.extend_from_slice(&bytes);
-            self.last_words.drain(..self.last_words.len().saturating_sub(MAX_LAST_WORDS));
+            self.stderr_tail.extend_from_slice(&bytes);
+            self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(MAX_STDERR_TAIL));
         }
         self.effect(Call::new(Op::Print { error }).data(bytes)).map(drop)
     }
@@ -54,8 +54,8 @@ impl cli::exit::Host for Guest {
     }
 
     fn exit_with_code(&mut self, status: u8) -> Result<()> {
-        let failure = Answer::error(Code::Exit, self.with_last_words(format!("it exited with status {status}")));
-        Err(Ended(if status == 0 { Answer::default() } else { failure.with_exit_status(status) }).into())
+        let failure = Answer::error(Code::Exit, self.with_stderr_tail(format!("it exited with status {status}")));
+        Err(InstanceEnded(if status == 0 { Answer::default() } else { failure.with_exit_status(status) }).into())
     }
 }
 

@@ -6,11 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use wit_parser::{Function, SourceMap, WorldItem};
 
+/// The description of each function, by its interface and name.
 #[derive(Default)]
 pub struct Descriptions(HashMap<(Option<String>, String), String>);
 
 impl Descriptions {
-    /// A WIT file, or a folder of them. The packages that they use need not be there.
+    /// Reads a WIT file, or a folder of them. The packages that they use need not be present.
     pub fn read(path: &Path) -> Result<Self> {
         let mut paths = vec![path.to_owned()];
         if path.is_dir() {
@@ -24,6 +25,7 @@ impl Descriptions {
         Self::of_sources(sources).with_context(|| format!("cannot read the WIT in {}", path.display()))
     }
 
+    /// Reads WIT text. `name` identifies it in errors.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
         let mut sources = SourceMap::new();
         sources.push_str(name, text);

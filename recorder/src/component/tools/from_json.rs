@@ -11,12 +11,12 @@ use super::schema::wit_name;
 /// The largest range in which a float holds every integer.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
 
-pub(super) struct Mistake {
+pub(super) struct ArgumentError {
     path: String,
     problem: String,
 }
 
-impl Mistake {
+impl ArgumentError {
     fn new(problem: String) -> Self {
         Self { path: String::new(), problem }
     }
@@ -30,7 +30,7 @@ impl Mistake {
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for ArgumentError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.path.strip_prefix('.') {
             Some(path) => write!(formatter, "`{path}` {}", self.problem),
@@ -39,23 +39,23 @@ impl fmt::Display for Mistake {
     }
 }
 
-pub(super) fn fields(fields: Vec<(&str, Type)>, value: Value) -> Result<Vec<(String, Val)>, Mistake> {
-    let Value::Object(mut given) = value else { return Err(Mistake::expected("a JSON object", &value)) };
+pub(super) fn fields(fields: Vec<(&str, Type)>, value: Value) -> Result<Vec<(String, Val)>, ArgumentError> {
+    let Value::Object(mut given) = value else { return Err(ArgumentError::expected("a JSON object", &value)) };
     if let Some(unknown) = given.keys().find(|key| fields.iter().all(|(name, _)| name != key)) {
-        return Err(Mistake::new("is not expected".into()).within(format_args!(".{}", shorten(unknown, 80))));
+        return Err(ArgumentError::new("is not expected".into()).within(format_args!(".{}", shorten(unknown, 80))));
     }
     let field = |(name, kind): (&str, Type)| {
         let converted = match given.swap_remove(name) {
             Some(value) => convert(&kind, value),
             None if matches!(kind, Type::Option(_)) => Ok(Val::Option(None)),
-            None => Err(Mistake::new("is missing".into())),
+            None => Err(ArgumentError::new("is missing".into())),
         };
-        Ok((name.to_owned(), converted.map_err(|mistake| mistake.within(format_args!(".{name}")))?))
+        Ok((name.to_owned(), converted.map_err(|error| error.within(format_args!(".{name}")))?))
     };
     fields.into_iter().map(field).collect()
 }
 
-fn convert(kind: &Type, value: Value) -> Result<Val, Mistake> {
+fn convert(kind: &Type, value: Value) -> Result<Val, ArgumentError> {
     Ok(match (kind, value) {
         (Type::String, Value::String(text)) => Val::String(text),
         (Type::List(list), Value::Array(items)) => Val::List(elements(std::iter::repeat(list.ty()), items)?),
@@ -78,7 +78,7 @@ fn convert(kind: &Type, value: Value) -> Result<Val, Mistake> {
             ("ok", payload) => Val::Result(Ok(payload)),
             (_, payload) => Val::Result(Err(payload)),
         },
-        (kind, value) => scalar(kind, &value).ok_or_else(|| Mistake::expected(&wit_name(kind), &value))?,
+        (kind, value) => scalar(kind, &value).ok_or_else(|| ArgumentError::expected(&wit_name(kind), &value))?,
     })
 }
 
@@ -115,13 +115,13 @@ fn scalar(kind: &Type, value: &Value) -> Option<Val> {
     })
 }
 
-fn elements(kinds: impl Iterator<Item = Type>, items: Vec<Value>) -> Result<Vec<Val>, Mistake> {
-    let element = |(index, (kind, item))| convert(&kind, item).map_err(|mistake| mistake.within(format!("[{index}]")));
+fn elements(kinds: impl Iterator<Item = Type>, items: Vec<Value>) -> Result<Vec<Val>, ArgumentError> {
+    let element = |(index, (kind, item))| convert(&kind, item).map_err(|error| error.within(format!("[{index}]")));
     kinds.zip(items).enumerate().map(element).collect()
 }
 
 /// A case is its name, or `{name: payload}`.
-fn case(cases: Vec<(&str, Option<Type>)>, mut value: Value) -> Result<(&str, Option<Box<Val>>), Mistake> {
+fn case(cases: Vec<(&str, Option<Type>)>, mut value: Value) -> Result<(&str, Option<Box<Val>>), ArgumentError> {
     for (name, payload) in &cases {
         if payload.is_none() && value.as_str() == Some(name) {
             return Ok((name, None));
@@ -129,7 +129,7 @@ fn case(cases: Vec<(&str, Option<Type>)>, mut value: Value) -> Result<(&str, Opt
         let given = value.as_object_mut().filter(|object| object.len() == 1).and_then(|object| object.get_mut(*name));
         match (payload, given) {
             (Some(kind), Some(given)) => {
-                let payload = convert(kind, given.take()).map_err(|mistake| mistake.within(format_args!(".{name}")))?;
+                let payload = convert(kind, given.take()).map_err(|error| error.within(format_args!(".{name}")))?;
                 return Ok((name, Some(Box::new(payload))));
             }
             (None, Some(Value::Null)) => return Ok((name, None)),
@@ -140,5 +140,5 @@ fn case(cases: Vec<(&str, Option<Type>)>, mut value: Value) -> Result<(&str, Opt
         Some(kind) => format!("{{\"{name}\": {}}}", wit_name(kind)),
         None => format!("\"{name}\""),
     });
-    Err(Mistake::expected(&spellings.collect::<Vec<_>>().join(" or "), &value))
+    Err(ArgumentError::expected(&spellings.collect::<Vec<_>>().join(" or "), &value))
 }

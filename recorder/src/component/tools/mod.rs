@@ -18,8 +18,9 @@ pub(crate) use self::to_json::result_answer;
 
 const MAX_TOOL_NAME: usize = 64;
 
+/// An exported function that can be called with JSON.
 pub struct Function {
-    /// Its own name; `interface.name` if the component has two of that name. Journals store it.
+    /// The name that journals store: the function's own, or `interface.name` if the component has two of that name.
     pub label: String,
     interface: Option<String>,
     name: String,
@@ -28,16 +29,19 @@ pub struct Function {
     pub(crate) result: Option<Type>,
 }
 
+/// The functions that a component exports.
 #[derive(Default)]
 pub struct Functions {
+    /// The functions that can be called with JSON.
     pub callable: Vec<Function>,
-    /// Those that take or give what JSON cannot hold.
+    /// The names of functions whose parameters or result JSON cannot hold.
     pub skipped: Vec<String>,
 }
 
 impl Functions {
     pub(crate) fn of(component: &Component) -> Self {
-        let (engine, mut functions) = (component.engine(), Self::default());
+        let engine = component.engine();
+        let mut functions = Self::default();
         for (name, export) in component.component_type().exports(engine) {
             match export.ty {
                 ComponentItem::ComponentFunc(signature) => functions.add(component, None, name, &signature),
@@ -68,9 +72,9 @@ impl Functions {
     fn add(&mut self, component: &Component, interface: Option<&str>, name: &str, signature: &ComponentFunc) {
         let parameters: Vec<_> = signature.params().map(|(name, kind)| (name.to_owned(), kind)).collect();
         let result = signature.results().next();
-        let is_plain = parameters.iter().map(|(_, kind)| kind).chain(&result).all(|kind| schema::of(kind).is_some());
+        let fits_json = parameters.iter().map(|(_, kind)| kind).chain(&result).all(|kind| schema::of(kind).is_some());
         let instance = interface.and_then(|interface| component.get_export_index(None, interface));
-        match component.get_export_index(instance.as_ref(), name).filter(|_| is_plain && !name.starts_with('[')) {
+        match component.get_export_index(instance.as_ref(), name).filter(|_| fits_json && !name.starts_with('[')) {
             Some(index) => {
                 let interface = interface.map(|interface| short_name(interface).to_owned());
                 self.callable.push(Function {
@@ -86,11 +90,12 @@ impl Functions {
         }
     }
 
+    /// Finds a callable function by its label.
     pub fn find(&self, label: &str) -> Option<&Function> {
         self.callable.iter().find(|function| function.label == label)
     }
 
-    /// `run` of the `harness` world.
+    /// Finds the `run` function of the `harness` world.
     pub fn harness_entry(&self) -> Option<&Function> {
         self.callable.iter().find(|function| {
             let gives_error_text = matches!(&function.result, Some(Type::Result(result))
@@ -100,7 +105,7 @@ impl Functions {
     }
 }
 
-/// `types` of `wasi:http/types@0.2.0`.
+/// Drops an interface's package and version, so that `wasi:http/types@0.2.0` becomes `types`.
 fn short_name(interface: &str) -> &str {
     let unversioned = interface.split('@').next().unwrap_or(interface);
     unversioned.rsplit('/').next().unwrap_or(unversioned)
@@ -113,7 +118,7 @@ pub struct Invocation<'a> {
 }
 
 impl Function {
-    /// Providers take only letters, digits, `_` and `-`, and 64 of them.
+    /// Returns the name that a model sees. Providers accept at most 64 letters, digits, `_` and `-`.
     pub fn tool_name(&self, component: &str) -> String {
         let name = format!("{component}__{}", self.label.replace('.', "__"));
         if name.len() <= MAX_TOOL_NAME {
@@ -122,6 +127,7 @@ impl Function {
         format!("{name:.55}_{:.8}", Digest::of(name.as_bytes()))
     }
 
+    /// Describes the function to a model. Its signature stands in for a missing description.
     pub fn as_tool(&self, component: &str, descriptions: &Descriptions) -> Tool {
         let described = descriptions.of(self.interface.as_deref(), &self.name);
         let fields = self.parameters.iter().map(|(name, kind)| (name.as_str(), kind.clone()));
@@ -132,6 +138,7 @@ impl Function {
         }
     }
 
+    /// Returns the function's signature in WIT notation.
     pub fn signature(&self) -> String {
         let parameters: Vec<_> =
             self.parameters.iter().map(|(name, kind)| format!("{name}: {}", schema::wit_name(kind))).collect();
@@ -139,7 +146,7 @@ impl Function {
         format!("{}({}){}", self.label, parameters.join(", "), result.unwrap_or_default())
     }
 
-    /// The error is for the model to read.
+    /// Prepares a call with JSON arguments. The error is written for the model to read.
     pub fn with_json(&self, arguments: &[u8]) -> Result<Invocation<'_>, String> {
         let value = match arguments.trim_ascii() {
             [] => Value::Object(Map::new()),
@@ -147,21 +154,22 @@ impl Function {
         };
         let fields = self.parameters.iter().map(|(name, kind)| (name.as_str(), kind.clone()));
         let fields = from_json::fields(fields.collect(), value)
-            .map_err(|mistake| format!("{mistake}; the function is {}", self.signature()))?;
+            .map_err(|error| format!("{error}; the function is {}", self.signature()))?;
         Ok(Invocation { function: self, arguments: fields.into_iter().map(|(_, value)| value).collect() })
     }
 
+    /// Prepares a call of a harness's `run`, whose one argument is its settings.
     pub fn with_settings(&self, settings: &[u8]) -> Invocation<'_> {
         Invocation { function: self, arguments: vec![Val::String(String::from_utf8_lossy(settings).into_owned())] }
     }
 }
 
-/// A tool call as its caller makes it. The host adds the target.
+/// Builds the effect for a tool call. The host fills in the target later.
 pub fn tool_call(call: ToolCall) -> Call {
     Call::new(Op::Tool).detail(json!({"id": call.id, "name": call.name}).to_string()).data(call.arguments)
 }
 
-/// The name that the caller gave.
+/// Returns the tool name that the caller asked for.
 pub fn requested_name(call: &Call) -> String {
     let detail: Value = serde_json::from_slice(&call.detail).unwrap_or_default();
     detail["name"].as_str().unwrap_or_default().to_owned()

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use wasmtime::component::Type;
 
-/// None if JSON cannot hold the type.
+/// Returns the schema of a type, or `None` if JSON cannot hold it.
 pub(super) fn of(kind: &Type) -> Option<Value> {
     let integer = |minimum: i64, maximum: i64| json!({"type": "integer", "minimum": minimum, "maximum": maximum});
     Some(match kind {
@@ -21,7 +21,8 @@ pub(super) fn of(kind: &Type) -> Option<Value> {
         Type::Record(record) => of_fields(record.fields().map(|field| (field.name, field.ty)))?,
         Type::Tuple(tuple) => {
             let mut items = tuple.types().map(|kind| of(&kind)).collect::<Option<Vec<_>>>()?;
-            let (length, in_order) = (items.len(), items.clone());
+            let length = items.len();
+            let in_order = items.clone();
             items.dedup();
             let mut schema = json!({"type": "array", "minItems": length, "maxItems": length});
             // Providers insist on `items`, and not all of them know `prefixItems`.
@@ -51,7 +52,8 @@ pub(super) fn of(kind: &Type) -> Option<Value> {
 }
 
 pub(super) fn of_fields<'a>(fields: impl Iterator<Item = (&'a str, Type)>) -> Option<Value> {
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for (name, kind) in fields {
         properties.insert(name.into(), of(&kind)?);
         if !matches!(kind, Type::Option(_)) {

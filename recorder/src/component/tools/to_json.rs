@@ -32,7 +32,7 @@ fn convert(value: Val) -> Value {
         Val::U32(value) => value.into(),
         Val::S64(value) => value.into(),
         Val::U64(value) => value.into(),
-        // By way of text, so that 0.1 does not become 0.10000000149011612.
+        // The value is converted through text, so that 0.1 does not become 0.10000000149011612.
         Val::Float32(value) => float(value.to_string().parse().expect("a float's text is a float")),
         Val::Float64(value) => float(value),
         Val::Char(letter) => letter.to_string().into(),

@@ -24,7 +24,7 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Node {
     entry: u32,
-    /// Its grant is.
+    /// Whether the grant that it lies under is writable.
     pub is_writable: bool,
 }
 
@@ -48,7 +48,7 @@ impl Default for Disk {
 
 fn failure(code: ErrorCode) -> Failure {
     match code {
-        // Rights are checked before, so this is how wasmtime-wasi says that a path escapes.
+        // Rights were checked earlier, so this code can only mean that the path leaves its folder.
         ErrorCode::NotPermitted => Answer::denied(Code::Outside, "the path leads out of the granted folder").into(),
         code => Answer::error(code.name().into(), code.name().replace('-', " ")).into(),
     }
@@ -58,12 +58,12 @@ fn io_failure(error: io::Error) -> Failure {
     Answer::error(ErrorCode::from(&error).name().into(), error.to_string()).into()
 }
 
-fn now<T>(work: impl Future<Output = FsResult<T>>) -> Outcome<T> {
+fn run_blocking<T>(work: impl Future<Output = FsResult<T>>) -> Outcome<T> {
     let done = work.now_or_never().expect("file calls block instead of waiting");
     done.map_err(|error| failure(error.downcast().unwrap_or(ErrorCode::Io)))
 }
 
-/// Whether it looks at, or sets the times of, what a symbolic link leads to.
+/// Whether the action inspects, or sets the times of, the target of a symbolic link.
 pub(super) fn is_followed(action: &FileAction) -> bool {
     use FileAction::{Identify, SetTimes, Stat};
     matches!(action, Stat { via } | Identify { via } | SetTimes { via, .. } if *via == Via::FollowedPath)
@@ -132,7 +132,8 @@ impl Disk {
         os::real_path(self.file(node))
     }
 
-    /// For a person to read: where a path leads as things stand, even through a link to what does not exist yet.
+    /// Returns where a path leads now, for an approval question. It follows even a link whose target does not exist
+    /// yet.
     pub fn expected_path(&mut self, node: Node, path: &str, follows: bool) -> Outcome<PathBuf> {
         let mut path = path.to_owned();
         for _ in 0..MAX_LINKS {
@@ -140,7 +141,8 @@ impl Disk {
                 return Ok(self.real_path(node).unwrap_or_default().join(path).components().collect());
             };
             let real = self.real_path(folder).unwrap_or_default().join(name);
-            let link = if follows { now(self.view().readlink_at(folder.resource(), name.into())).ok() } else { None };
+            let link =
+                if follows { run_blocking(self.view().readlink_at(folder.resource(), name.into())).ok() } else { None };
             self.close(folder);
             let Some(link) = link else { return Ok(real) };
             path.replace_range(path.len() - name.len().., &link);
@@ -148,9 +150,9 @@ impl Disk {
         Err(failure(ErrorCode::Loop))
     }
 
-    /// Opening a pipe or a device could block for ever, beyond any limit.
+    /// Refuses pipes and devices, since opening one could block for ever and no limit would stop it.
     fn check_type(&mut self, folder: Node, path: &str, follow: bool) -> Outcome<()> {
-        let found = now(self.view().stat_at(folder.resource(), path_flags(follow), path.into()));
+        let found = run_blocking(self.view().stat_at(folder.resource(), path_flags(follow), path.into()));
         use DescriptorType::{Directory, RegularFile, SymbolicLink};
         if found.is_ok_and(|found| !matches!(found.type_, RegularFile | Directory | SymbolicLink)) {
             return Err(Answer::error(Code::Unsupported, "only files and folders can be opened").into());
@@ -160,7 +162,8 @@ impl Disk {
 
     pub fn open(&mut self, folder: Node, path: &str, mode: OpenMode) -> Outcome<Node> {
         self.check_type(folder, path, mode.follow)?;
-        let (mut open, mut rights) = (OpenFlags::empty(), DescriptorFlags::empty());
+        let mut open = OpenFlags::empty();
+        let mut rights = DescriptorFlags::empty();
         let wanted = [(mode.create, OpenFlags::CREATE), (mode.truncate, OpenFlags::TRUNCATE)];
         for (is_set, flag) in
             wanted.into_iter().chain([(mode.exclusive, OpenFlags::EXCLUSIVE), (mode.directory, OpenFlags::DIRECTORY)])
@@ -170,11 +173,13 @@ impl Disk {
         for (is_set, flag) in [(mode.read, DescriptorFlags::READ), (mode.write, DescriptorFlags::WRITE)] {
             rights |= if is_set { flag } else { DescriptorFlags::empty() };
         }
-        let opened = now(self.view().open_at(folder.resource(), path_flags(mode.follow), path.into(), open, rights))?;
+        let opened =
+            run_blocking(self.view().open_at(folder.resource(), path_flags(mode.follow), path.into(), open, rights))?;
         Ok(Node { entry: opened.rep(), ..folder })
     }
 
-    /// The folder that holds a path's last name, and that name. None if the path does not end in a name.
+    /// Opens the folder that holds a path's last name, and returns it with that name. Returns `None` if the path does
+    /// not end in a name.
     fn open_parent<'a>(&mut self, folder: Node, path: &'a str) -> Outcome<Option<(Node, &'a str)>> {
         let (parent, name) = path.split_at(path.trim_end_matches('/').rfind('/').map_or(0, |slash| slash + 1));
         if matches!(name.trim_end_matches('/'), "" | "." | "..") {
@@ -187,39 +192,43 @@ impl Disk {
         self.open(within, path, OpenMode { read: true, directory: true, follow: true, ..OpenMode::default() })
     }
 
-    /// The nearest folder that an action can start from, and what is left of the path. The caller closes a new node.
+    /// Returns the nearest folder that an action can start from, and the rest of the path. If the node is new, the
+    /// caller must close it.
     pub fn locate<'a>(&mut self, folder: Node, path: &'a str, action: &FileAction) -> Outcome<(Node, &'a str)> {
-        let looks =
+        let inspects =
             matches!(action, FileAction::Stat { .. } | FileAction::Identify { .. } | FileAction::SetTimes { .. });
-        // A path that can only be a folder's follows a symbolic link, whatever the flags say.
-        if matches!(path.trim_end_matches('/').rsplit('/').next(), Some("." | "..")) || looks && path.ends_with('/') {
+        // A path that can only name a folder follows a symbolic link, whatever the flags say.
+        if matches!(path.trim_end_matches('/').rsplit('/').next(), Some("." | "..")) || inspects && path.ends_with('/')
+        {
             return Ok((self.open_folder(folder, path)?, "."));
         }
         let within = if is_followed(action) { None } else { self.open_parent(folder, path)? };
         Ok(within.unwrap_or((folder, path)))
     }
 
-    /// The answer to opening it.
+    /// Builds the answer to the call that opened the node.
     pub fn describe(&mut self, node: Node) -> Outcome {
-        let kind = now(self.view().get_type(node.resource()))?;
-        Ok(Answer::opened(file_type(kind), now(self.view().metadata_hash(node.resource()))?.lower))
+        let kind = run_blocking(self.view().get_type(node.resource()))?;
+        Ok(Answer::opened(file_type(kind), run_blocking(self.view().metadata_hash(node.resource()))?.lower))
     }
 
     pub fn read(&self, node: Node, offset: u64, length: usize) -> Outcome<Vec<u8>> {
         os::read_at(self.file(node), offset, length).map_err(io_failure)
     }
 
-    /// Also of a file that is open only for writing.
-    pub fn read_anew(&self, node: Node, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    /// Reads through a new descriptor, so that it works on a file that is open only for writing.
+    pub fn read_reopened(&self, node: Node, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         os::read_at(&os::reopen(self.file(node))?, offset, length)
     }
 
-    /// Sorted, since the system's order differs from one machine to the next. Names that are not UTF-8 are left out.
+    /// Lists a folder in sorted order, since the system's order differs between machines. Names that are not UTF-8 are
+    /// left out.
     fn list(&mut self, node: Node) -> Outcome {
-        let (mut view, mut entries) = (self.view(), Vec::new());
-        let listing = now(view.read_directory(node.resource()))?;
+        let mut view = self.view();
+        let mut entries = Vec::new();
+        let listing = run_blocking(view.read_directory(node.resource()))?;
         loop {
-            match now(view.read_directory_entry(Resource::new_borrow(listing.rep()))) {
+            match run_blocking(view.read_directory_entry(Resource::new_borrow(listing.rep()))) {
                 Ok(Some(entry)) => entries.push((file_type(entry.type_), entry.name)),
                 Ok(None) => break,
                 Err(_) => {}
@@ -235,12 +244,12 @@ impl Disk {
         match *action {
             FileAction::List => self.list(node),
             FileAction::Write { offset } => os::write_at(self.file(node), offset, data).map(done).map_err(io_failure),
-            FileAction::Resize { size } => now(self.view().set_size(this, size)).map(done),
-            FileAction::Sync => now(self.view().sync(this)).map(done),
-            FileAction::Stat { .. } => now(self.view().stat(this)).map(stat_answer),
-            FileAction::Identify { .. } => now(self.view().metadata_hash(this)).map(identity_answer),
+            FileAction::Resize { size } => run_blocking(self.view().set_size(this, size)).map(done),
+            FileAction::Sync => run_blocking(self.view().sync(this)).map(done),
+            FileAction::Stat { .. } => run_blocking(self.view().stat(this)).map(stat_answer),
+            FileAction::Identify { .. } => run_blocking(self.view().metadata_hash(this)).map(identity_answer),
             FileAction::SetTimes { accessed, modified, .. } => {
-                now(self.view().set_times(this, timestamp(accessed), timestamp(modified))).map(done)
+                run_blocking(self.view().set_times(this, timestamp(accessed), timestamp(modified))).map(done)
             }
             _ => unreachable!("{action:?} takes a path"),
         }
@@ -258,28 +267,31 @@ impl Disk {
         if matches!(action, FileAction::SetTimes { .. }) {
             self.check_type(folder, path, is_followed(action))?;
         }
-        let (mut view, this, path) = (self.view(), folder.resource(), path.to_owned());
+        let mut view = self.view();
+        let this = folder.resource();
+        let path = path.to_owned();
         let flags = |via| path_flags(via == Via::FollowedPath);
         match (action, to) {
-            (&FileAction::Stat { via }, _) => now(view.stat_at(this, flags(via), path)).map(stat_answer),
+            (&FileAction::Stat { via }, _) => run_blocking(view.stat_at(this, flags(via), path)).map(stat_answer),
             (&FileAction::Identify { via }, _) => {
-                now(view.metadata_hash_at(this, flags(via), path)).map(identity_answer)
+                run_blocking(view.metadata_hash_at(this, flags(via), path)).map(identity_answer)
             }
             (&FileAction::SetTimes { via, accessed, modified }, _) => {
-                now(view.set_times_at(this, flags(via), path, timestamp(accessed), timestamp(modified))).map(done)
+                run_blocking(view.set_times_at(this, flags(via), path, timestamp(accessed), timestamp(modified)))
+                    .map(done)
             }
-            (FileAction::MakeFolder, _) => now(view.create_directory_at(this, path)).map(done),
+            (FileAction::MakeFolder, _) => run_blocking(view.create_directory_at(this, path)).map(done),
             (FileAction::RemoveFolder, _) => {
-                now(view.remove_directory_at(this, path.trim_end_matches('/').into())).map(done)
+                run_blocking(view.remove_directory_at(this, path.trim_end_matches('/').into())).map(done)
             }
-            (FileAction::Remove, _) => now(view.unlink_file_at(this, path)).map(done),
-            (FileAction::Symlink, _) => now(view.symlink_at(this, points_to.into(), path)).map(done),
-            (FileAction::ReadLink, _) => now(view.readlink_at(this, path)).map(Answer::ok),
+            (FileAction::Remove, _) => run_blocking(view.unlink_file_at(this, path)).map(done),
+            (FileAction::Symlink, _) => run_blocking(view.symlink_at(this, points_to.into(), path)).map(done),
+            (FileAction::ReadLink, _) => run_blocking(view.readlink_at(this, path)).map(Answer::ok),
             (FileAction::Rename { .. }, Some((to, name))) => {
-                now(view.rename_at(this, path, to.resource(), name.into())).map(done)
+                run_blocking(view.rename_at(this, path, to.resource(), name.into())).map(done)
             }
             (&FileAction::Link { follow, .. }, Some((to, name))) => {
-                now(view.link_at(this, path_flags(follow), path, to.resource(), name.into())).map(done)
+                run_blocking(view.link_at(this, path_flags(follow), path, to.resource(), name.into())).map(done)
             }
             _ => unreachable!("{action:?} takes no path"),
         }

@@ -6,9 +6,9 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use crate::component::sandbox::bindings::wasi::http::types::{HeaderError, HostFields};
-use crate::component::sandbox::{Guest, check_label};
+use crate::component::sandbox::{Guest, check_name_size};
 
-/// These steer the connection, which is the host's.
+/// Headers that control the connection, which only the host may do.
 const FORBIDDEN: [&str; 10] = [
     "connection",
     "host",
@@ -30,7 +30,7 @@ pub struct Fields {
 }
 
 type This = Resource<Fields>;
-type Changed<T = ()> = Result<Result<T, HeaderError>>;
+type HeaderResult<T = ()> = Result<Result<T, HeaderError>>;
 
 impl Fields {
     pub(super) fn immutable(mut entries: Headers) -> Self {
@@ -39,9 +39,9 @@ impl Fields {
     }
 
     /// Adds entries, after taking out those named `replaced`.
-    fn change(&mut self, replaced: Option<&str>, mut added: Headers) -> Changed {
+    fn change(&mut self, replaced: Option<&str>, mut added: Headers) -> HeaderResult {
         let size = |entries: &Headers| entries.iter().map(|(name, value)| name.len() + value.len() + 32).sum::<usize>();
-        check_label(size(&self.entries) + size(&added) + replaced.map_or(0, str::len))?;
+        check_name_size(size(&self.entries) + size(&added) + replaced.map_or(0, str::len))?;
         if self.is_immutable {
             return Ok(Err(HeaderError::Immutable));
         }
@@ -67,7 +67,7 @@ impl HostFields for Guest {
         self.push(Fields::default())
     }
 
-    fn from_list(&mut self, entries: Headers) -> Changed<This> {
+    fn from_list(&mut self, entries: Headers) -> HeaderResult<This> {
         let mut fields = Fields::default();
         match fields.change(None, entries)? {
             Ok(()) => self.push(fields).map(Ok),
@@ -76,7 +76,7 @@ impl HostFields for Guest {
     }
 
     fn get(&mut self, this: This, name: String) -> Result<Vec<Vec<u8>>> {
-        check_label(name.len())?;
+        check_name_size(name.len())?;
         let entries = self.table.get(&this)?.entries.iter();
         Ok(entries.filter(|(own, _)| own.eq_ignore_ascii_case(&name)).map(|(_, value)| value.clone()).collect())
     }
@@ -85,17 +85,17 @@ impl HostFields for Guest {
         Ok(!self.get(this, name)?.is_empty())
     }
 
-    fn set(&mut self, this: This, name: String, values: Vec<Vec<u8>>) -> Changed {
-        check_label(values.len().saturating_mul(name.len()))?;
+    fn set(&mut self, this: This, name: String, values: Vec<Vec<u8>>) -> HeaderResult {
+        check_name_size(values.len().saturating_mul(name.len()))?;
         let added = values.into_iter().map(|value| (name.clone(), value)).collect();
         self.table.get_mut(&this)?.change(Some(&name), added)
     }
 
-    fn delete(&mut self, this: This, name: String) -> Changed {
+    fn delete(&mut self, this: This, name: String) -> HeaderResult {
         self.set(this, name, Vec::new())
     }
 
-    fn append(&mut self, this: This, name: String, value: Vec<u8>) -> Changed {
+    fn append(&mut self, this: This, name: String, value: Vec<u8>) -> HeaderResult {
         self.table.get_mut(&this)?.change(None, vec![(name, value)])
     }
 

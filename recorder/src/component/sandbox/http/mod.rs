@@ -13,17 +13,17 @@ use wasmtime::component::Resource;
 
 use super::Guest;
 use super::bindings::wasi::http::types::{self, DnsErrorPayload, ErrorCode};
-use super::io::Failure;
+use super::io::StreamFailure;
 
 pub use self::fields::Fields;
 pub use self::request::{OutgoingBody, OutgoingRequest, RequestOptions};
 pub use self::response::{FutureResponse, FutureTrailers, IncomingBody, IncomingResponse};
 
 #[derive(Default)]
-pub(super) struct State {
-    outboxes: BTreeMap<u64, Outbox>,
-    last_outbox: u64,
-    /// Bytes in all outboxes.
+pub(super) struct HttpState {
+    buffers: BTreeMap<u64, BodyBuffer>,
+    last_buffer: u64,
+    /// The total size of all buffered bodies.
     buffered: u64,
     requests: BTreeMap<u32, Request>,
     last_request: u32,
@@ -31,11 +31,11 @@ pub(super) struct State {
 
 /// A request's body while the guest writes it.
 #[derive(Default)]
-struct Outbox {
+struct BodyBuffer {
     bytes: Vec<u8>,
     declared_length: Option<u64>,
     is_finished: bool,
-    /// Once the request is handed to the host.
+    /// The request's number, once the guest has handed the request to the host.
     request: Option<u32>,
 }
 
@@ -49,11 +49,11 @@ struct Request {
 enum Phase {
     Unsent {
         call: Call,
-        outbox: u64,
+        buffer: u64,
     },
     Open,
-    /// With the error, until the guest has been told of it.
-    Over(Option<ErrorCode>),
+    /// The request has ended. This holds its error until the guest has been told of it.
+    Finished(Option<ErrorCode>),
 }
 
 fn error_code(answer: &Answer) -> ErrorCode {
@@ -73,37 +73,40 @@ fn error_code(answer: &Answer) -> ErrorCode {
 
 impl Guest {
     fn phase(&mut self, request: u32) -> Option<&mut Phase> {
-        self.requests.requests.get_mut(&request).map(|request| &mut request.phase)
+        self.http.requests.get_mut(&request).map(|request| &mut request.phase)
     }
 
     fn end_request(&mut self, request: u32, error: Option<ErrorCode>) {
         if let Some(phase) = self.phase(request) {
-            *phase = Phase::Over(error);
+            *phase = Phase::Finished(error);
         }
     }
 
-    fn take_outbox(&mut self, outbox: u64) -> Outbox {
-        let outbox = self.requests.outboxes.remove(&outbox).unwrap_or_default();
-        self.requests.buffered -= outbox.bytes.len() as u64;
-        outbox
+    fn take_buffer(&mut self, buffer: u64) -> BodyBuffer {
+        let buffer = self.http.buffers.remove(&buffer).unwrap_or_default();
+        self.http.buffered -= buffer.bytes.len() as u64;
+        buffer
     }
 
-    /// Some guests wait for the response without ever finishing a body that is complete, or that a GET does not have.
+    /// Sends a request once its body is complete. Some guests wait for the response without finishing the body, so a
+    /// body of the expected length also counts as complete then.
     fn send_if_complete(&mut self, number: u32, is_awaited: bool) -> Result<()> {
-        let Some(Request { phase: Phase::Unsent { call, outbox }, options, .. }) = self.requests.requests.get(&number)
+        let Some(Request { phase: Phase::Unsent { call, buffer }, options, .. }) = self.http.requests.get(&number)
         else {
             return Ok(());
         };
         let is_bodiless = call.target.starts_with(b"GET ") || call.target.starts_with(b"HEAD ");
-        let is_complete = self.requests.outboxes.get(outbox).is_none_or(|body| {
+        let is_complete = self.http.buffers.get(buffer).is_none_or(|body| {
             let expected = body.declared_length.or(is_bodiless.then_some(0));
             body.is_finished || is_awaited && expected == Some(body.bytes.len() as u64)
         });
         if !is_complete {
             return Ok(());
         }
-        let (call, outbox, timeout) = (call.clone(), *outbox, options.head_timeout());
-        let body = self.take_outbox(outbox).bytes;
+        let call = call.clone();
+        let buffer = *buffer;
+        let timeout = options.head_timeout();
+        let body = self.take_buffer(buffer).bytes;
         self.phase(number).into_iter().for_each(|phase| *phase = Phase::Open);
         self.effect(call.data(body))?;
         self.set_deadline(number, timeout)
@@ -111,13 +114,13 @@ impl Guest {
 
     fn set_deadline(&mut self, request: u32, timeout: Option<u64>) -> Result<()> {
         let deadline = timeout.map(|timeout| self.clock(false).map(|now| now.saturating_add(timeout))).transpose()?;
-        self.requests.requests.entry(request).and_modify(|request| request.deadline = deadline);
+        self.http.requests.entry(request).and_modify(|request| request.deadline = deadline);
         Ok(())
     }
 
     /// Ends a request that has waited past its deadline.
     fn check_deadline(&mut self, request: u32) -> Result<()> {
-        if let Some(deadline) = self.requests.requests.get(&request).and_then(|request| request.deadline)
+        if let Some(deadline) = self.http.requests.get(&request).and_then(|request| request.deadline)
             && self.clock(false)? >= deadline
         {
             self.effect(Call::new(Op::Abandon { request }))?;
@@ -126,31 +129,31 @@ impl Guest {
         Ok(())
     }
 
-    /// Empty if there is nothing to wait for.
+    /// Returns what a poll of the request must wait for, which is nothing if the request has ended.
     pub(super) fn waits_for(&mut self, request: u32, wait: Wait) -> Result<Vec<Wait>> {
         self.send_if_complete(request, true)?;
-        Ok(match self.requests.requests.get(&request) {
+        Ok(match self.http.requests.get(&request) {
             Some(Request { phase: Phase::Unsent { .. }, .. }) => vec![Wait::Until(u64::MAX)],
             Some(Request { phase: Phase::Open, deadline, .. }) => {
                 [wait].into_iter().chain(deadline.map(Wait::Until)).collect()
             }
-            Some(Request { phase: Phase::Over(_), .. }) | None => Vec::new(),
+            Some(Request { phase: Phase::Finished(_), .. }) | None => Vec::new(),
         })
     }
 
-    /// The guest has dropped its last way to a request.
+    /// Ends a request once the guest has dropped its last handle to it.
     fn abandon(&mut self, request: u32) -> Result<()> {
-        match self.requests.requests.remove(&request).map(|request| request.phase) {
+        match self.http.requests.remove(&request).map(|request| request.phase) {
             Some(Phase::Open) => drop(self.effect(Call::new(Op::Abandon { request }))?),
-            Some(Phase::Unsent { outbox, .. }) => drop(self.take_outbox(outbox)),
-            Some(Phase::Over(_)) | None => {}
+            Some(Phase::Unsent { buffer, .. }) => drop(self.take_buffer(buffer)),
+            Some(Phase::Finished(_)) | None => {}
         }
         Ok(())
     }
 }
 
 impl types::Host for Guest {
-    fn http_error_code(&mut self, failure: Resource<Failure>) -> Result<Option<ErrorCode>> {
-        Ok(if let Failure::Http(code) = self.table.get(&failure)? { Some(code.clone()) } else { None })
+    fn http_error_code(&mut self, failure: Resource<StreamFailure>) -> Result<Option<ErrorCode>> {
+        Ok(if let StreamFailure::Http(code) = self.table.get(&failure)? { Some(code.clone()) } else { None })
     }
 }

@@ -1,18 +1,18 @@
-//! Building a request. Any authority and path are taken, so that a bad one is refused on the record.
+//! Builds requests. Any authority and path are accepted here, so that the handler can refuse a bad one and record that.
 
 use verbatim_format::http::{Headers, encode_headers, header};
 use verbatim_format::{Call, Op};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Fields, FutureResponse, Outbox, Phase, Request};
+use super::{BodyBuffer, Fields, FutureResponse, Phase, Request};
 use crate::component::handler::Stop;
 use crate::component::sandbox::bindings::wasi::http::outgoing_handler;
 use crate::component::sandbox::bindings::wasi::http::types::{
     ErrorCode, HostOutgoingBody, HostOutgoingRequest, HostRequestOptions, Method, Scheme,
 };
-use crate::component::sandbox::io::{Output, Transfer};
-use crate::component::sandbox::{Guest, check_label};
+use crate::component::sandbox::io::{Output, StreamOutcome};
+use crate::component::sandbox::{Guest, check_name_size};
 
 pub struct OutgoingRequest {
     method: Method,
@@ -20,15 +20,15 @@ pub struct OutgoingRequest {
     authority: Option<String>,
     path: Option<String>,
     headers: Headers,
-    outbox: Option<u64>,
+    buffer: Option<u64>,
 }
 
 pub struct OutgoingBody {
-    outbox: u64,
+    buffer: u64,
     has_stream: bool,
 }
 
-/// In nanoseconds.
+/// The guest's time-outs, in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct RequestOptions {
     connect: Option<u64>,
@@ -44,7 +44,7 @@ impl RequestOptions {
 }
 
 type This = Resource<OutgoingRequest>;
-type Set = Result<Result<(), ()>>;
+type SetterResult = Result<Result<(), ()>>;
 
 impl OutgoingRequest {
     fn target(&self) -> String {
@@ -65,7 +65,7 @@ impl OutgoingRequest {
             Some(Scheme::Https) | None => "https",
             Some(Scheme::Other(name)) => name,
         };
-        // With the slash, no path can become part of the host.
+        // The slash is always written, so that no path can become part of the host name.
         let path = self.path.as_deref().unwrap_or_default();
         let path = path.strip_prefix('/').unwrap_or(path);
         format!("{method} {scheme}://{}/{path}", self.authority.as_deref().unwrap_or_default())
@@ -73,30 +73,38 @@ impl OutgoingRequest {
 }
 
 impl Guest {
-    pub(in crate::component::sandbox) fn write_body(&mut self, outbox: u64, bytes: Vec<u8>) -> Result<Transfer<()>> {
-        self.check_body(self.requests.buffered + bytes.len() as u64)?;
-        let Some(outbox) = self.requests.outboxes.get_mut(&outbox).filter(|outbox| !outbox.is_finished) else {
+    pub(in crate::component::sandbox) fn write_body(
+        &mut self,
+        buffer: u64,
+        bytes: Vec<u8>,
+    ) -> Result<StreamOutcome<()>> {
+        self.check_body(self.http.buffered + bytes.len() as u64)?;
+        let Some(buffer) = self.http.buffers.get_mut(&buffer).filter(|buffer| !buffer.is_finished) else {
             return Ok(Err(None));
         };
-        self.requests.buffered += bytes.len() as u64;
-        outbox.bytes.extend(bytes);
+        self.http.buffered += bytes.len() as u64;
+        buffer.bytes.extend(bytes);
         Ok(Ok(()))
     }
 
-    /// Nothing of a request with a bad body is sent.
-    fn fail_body(&mut self, outbox: u64, error: ErrorCode) {
-        if let Some(request) = self.take_outbox(outbox).request {
+    /// Fails a request whose body is bad, before any of it is sent.
+    fn fail_body(&mut self, buffer: u64, error: ErrorCode) {
+        if let Some(request) = self.take_buffer(buffer).request {
             self.end_request(request, Some(error));
         }
     }
 
-    fn change_request(&mut self, this: &This, size: usize, change: impl FnOnce(&mut OutgoingRequest)) -> Set {
-        check_label(size)?;
+    fn change_request(&mut self, this: &This, size: usize, change: impl FnOnce(&mut OutgoingRequest)) -> SetterResult {
+        check_name_size(size)?;
         change(self.table.get_mut(this)?);
         Ok(Ok(()))
     }
 
-    fn change_options(&mut self, this: &Resource<RequestOptions>, change: impl FnOnce(&mut RequestOptions)) -> Set {
+    fn change_options(
+        &mut self,
+        this: &Resource<RequestOptions>,
+        change: impl FnOnce(&mut RequestOptions),
+    ) -> SetterResult {
         change(self.table.get_mut(this)?);
         Ok(Ok(()))
     }
@@ -110,18 +118,18 @@ impl outgoing_handler::Host for Guest {
     ) -> Result<Result<Resource<FutureResponse>, ErrorCode>> {
         let options = options.map(|options| self.table.delete(options)).transpose()?.unwrap_or_default();
         let outgoing = self.table.delete(this)?;
-        let number = self.requests.last_request.checked_add(1).ok_or(Stop::Handles)?;
-        if let Some(outbox) = outgoing.outbox {
-            let Some(outbox) = self.requests.outboxes.get_mut(&outbox) else {
+        let number = self.http.last_request.checked_add(1).ok_or(Stop::Handles)?;
+        if let Some(buffer) = outgoing.buffer {
+            let Some(buffer) = self.http.buffers.get_mut(&buffer) else {
                 return Ok(Err(ErrorCode::HttpProtocolError));
             };
-            outbox.request = Some(number);
+            buffer.request = Some(number);
         }
-        self.requests.last_request = number;
+        self.http.last_request = number;
         let headers = encode_headers(outgoing.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())));
         let call = Call::new(Op::Http { request: number }).target(outgoing.target()).detail(headers);
-        let phase = Phase::Unsent { call, outbox: outgoing.outbox.unwrap_or_default() };
-        self.requests.requests.insert(number, Request { phase, options, deadline: None });
+        let phase = Phase::Unsent { call, buffer: outgoing.buffer.unwrap_or_default() };
+        self.http.requests.insert(number, Request { phase, options, deadline: None });
         let future = self.push(FutureResponse(Some(number)))?;
         self.send_if_complete(number, false)?;
         Ok(Ok(future))
@@ -137,29 +145,29 @@ impl HostOutgoingRequest for Guest {
             authority: None,
             path: None,
             headers,
-            outbox: None,
+            buffer: None,
         })
     }
 
     fn body(&mut self, this: This) -> Result<Result<Resource<OutgoingBody>, ()>> {
         let request = self.table.get_mut(&this)?;
-        if request.outbox.is_some() {
+        if request.buffer.is_some() {
             return Ok(Err(()));
         }
-        self.requests.last_outbox += 1;
-        let outbox = *request.outbox.insert(self.requests.last_outbox);
+        self.http.last_buffer += 1;
+        let buffer = *request.buffer.insert(self.http.last_buffer);
         let declared_length = header(&request.headers, "content-length").parse().ok();
-        self.requests.outboxes.insert(outbox, Outbox { declared_length, ..Outbox::default() });
-        self.push(OutgoingBody { outbox, has_stream: false }).map(Ok)
+        self.http.buffers.insert(buffer, BodyBuffer { declared_length, ..BodyBuffer::default() });
+        self.push(OutgoingBody { buffer, has_stream: false }).map(Ok)
     }
 
     fn method(&mut self, this: This) -> Result<Method> {
         Ok(self.table.get(&this)?.method.clone())
     }
 
-    fn set_method(&mut self, this: This, method: Method) -> Set {
+    fn set_method(&mut self, this: This, method: Method) -> SetterResult {
         if let Method::Other(name) = &method {
-            check_label(name.len())?;
+            check_name_size(name.len())?;
             if http::Method::try_from(name.as_str()).is_err() {
                 return Ok(Err(()));
             }
@@ -171,7 +179,7 @@ impl HostOutgoingRequest for Guest {
         Ok(self.table.get(&this)?.path.clone())
     }
 
-    fn set_path_with_query(&mut self, this: This, path: Option<String>) -> Set {
+    fn set_path_with_query(&mut self, this: This, path: Option<String>) -> SetterResult {
         self.change_request(&this, path.as_ref().map_or(0, String::len), |request| request.path = path)
     }
 
@@ -179,7 +187,7 @@ impl HostOutgoingRequest for Guest {
         Ok(self.table.get(&this)?.scheme.clone())
     }
 
-    fn set_scheme(&mut self, this: This, scheme: Option<Scheme>) -> Set {
+    fn set_scheme(&mut self, this: This, scheme: Option<Scheme>) -> SetterResult {
         let size = if let Some(Scheme::Other(name)) = &scheme { name.len() } else { 0 };
         self.change_request(&this, size, |request| request.scheme = scheme)
     }
@@ -188,7 +196,7 @@ impl HostOutgoingRequest for Guest {
         Ok(self.table.get(&this)?.authority.clone())
     }
 
-    fn set_authority(&mut self, this: This, authority: Option<String>) -> Set {
+    fn set_authority(&mut self, this: This, authority: Option<String>) -> SetterResult {
         self.change_request(&this, authority.as_ref().map_or(0, String::len), |request| request.authority = authority)
     }
 
@@ -197,8 +205,8 @@ impl HostOutgoingRequest for Guest {
     }
 
     fn drop(&mut self, this: This) -> Result<()> {
-        if let Some(outbox) = self.table.delete(this)?.outbox {
-            self.take_outbox(outbox);
+        if let Some(buffer) = self.table.delete(this)?.buffer {
+            self.take_buffer(buffer);
         }
         Ok(())
     }
@@ -207,11 +215,11 @@ impl HostOutgoingRequest for Guest {
 impl HostOutgoingBody for Guest {
     fn write(&mut self, this: Resource<OutgoingBody>) -> Result<Result<Resource<Output>, ()>> {
         let body = self.table.get_mut(&this)?;
-        let outbox = body.outbox;
+        let buffer = body.buffer;
         if std::mem::replace(&mut body.has_stream, true) {
             Ok(Err(()))
         } else {
-            self.push(Output::Body { outbox }).map(Ok)
+            self.push(Output::Body { buffer }).map(Ok)
         }
     }
 
@@ -221,24 +229,24 @@ impl HostOutgoingBody for Guest {
         trailers: Option<Resource<Fields>>,
     ) -> Result<Result<(), ErrorCode>> {
         let trailers = trailers.map(|trailers| self.table.delete(trailers)).transpose()?.unwrap_or_default();
-        let number = self.table.delete(this)?.outbox;
-        let Some(outbox) = self.requests.outboxes.get_mut(&number) else { return Ok(Ok(())) };
-        let length = outbox.bytes.len() as u64;
-        let error = if outbox.declared_length.is_some_and(|declared| declared != length) {
+        let number = self.table.delete(this)?.buffer;
+        let Some(buffer) = self.http.buffers.get_mut(&number) else { return Ok(Ok(())) };
+        let length = buffer.bytes.len() as u64;
+        let error = if buffer.declared_length.is_some_and(|declared| declared != length) {
             ErrorCode::HttpRequestBodySize(Some(length))
         } else if !trailers.entries.is_empty() {
             ErrorCode::HttpRequestTrailerSectionSize(None)
         } else {
-            outbox.is_finished = true;
-            return outbox.request.map_or(Ok(()), |request| self.send_if_complete(request, false)).map(Ok);
+            buffer.is_finished = true;
+            return buffer.request.map_or(Ok(()), |request| self.send_if_complete(request, false)).map(Ok);
         };
         self.fail_body(number, error.clone());
         Ok(Err(error))
     }
 
     fn drop(&mut self, this: Resource<OutgoingBody>) -> Result<()> {
-        let outbox = self.table.delete(this)?.outbox;
-        self.fail_body(outbox, ErrorCode::HttpProtocolError);
+        let buffer = self.table.delete(this)?.buffer;
+        self.fail_body(buffer, ErrorCode::HttpProtocolError);
         Ok(())
     }
 }
@@ -252,7 +260,7 @@ impl HostRequestOptions for Guest {
         Ok(self.table.get(&this)?.connect)
     }
 
-    fn set_connect_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> Set {
+    fn set_connect_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> SetterResult {
         self.change_options(&this, |options| options.connect = timeout)
     }
 
@@ -260,7 +268,7 @@ impl HostRequestOptions for Guest {
         Ok(self.table.get(&this)?.first_byte)
     }
 
-    fn set_first_byte_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> Set {
+    fn set_first_byte_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> SetterResult {
         self.change_options(&this, |options| options.first_byte = timeout)
     }
 
@@ -268,7 +276,7 @@ impl HostRequestOptions for Guest {
         Ok(self.table.get(&this)?.between_bytes)
     }
 
-    fn set_between_bytes_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> Set {
+    fn set_between_bytes_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> SetterResult {
         self.change_options(&this, |options| options.between_bytes = timeout)
     }
 

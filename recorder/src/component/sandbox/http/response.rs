@@ -1,4 +1,4 @@
-//! Reading a response. The request passes from future to response to body; whichever holds it last ends it.
+//! Reads responses. A request is owned by its future, then its response, then its body; dropping the owner ends it.
 
 use verbatim_format::http::{Headers, decode_headers};
 use verbatim_format::{Call, Op};
@@ -10,7 +10,7 @@ use crate::component::sandbox::Guest;
 use crate::component::sandbox::bindings::wasi::http::types::{
     ErrorCode, HostFutureIncomingResponse, HostFutureTrailers, HostIncomingBody, HostIncomingResponse,
 };
-use crate::component::sandbox::io::{Failure, Input, Pollable, Transfer};
+use crate::component::sandbox::io::{Input, Pollable, StreamFailure, StreamOutcome};
 
 pub struct FutureResponse(pub(super) Option<u32>);
 
@@ -30,12 +30,12 @@ pub struct FutureTrailers {
     is_taken: bool,
 }
 
-/// Not yet; taken before; or the value.
-type Awaited<T> = Result<Option<Result<Result<T, ErrorCode>, ()>>>;
+/// The result of a future: `None` if it is not ready, `Err(())` if it was already taken, or else its value.
+type FutureResult<T> = Result<Option<Result<Result<T, ErrorCode>, ()>>>;
 
 impl Guest {
     fn renew_deadline(&mut self, request: u32) -> Result<()> {
-        let timeout = self.requests.requests.get(&request).and_then(|request| request.options.between_bytes);
+        let timeout = self.http.requests.get(&request).and_then(|request| request.options.between_bytes);
         self.set_deadline(request, timeout)
     }
 
@@ -44,13 +44,13 @@ impl Guest {
         request: u32,
         length: u64,
         block: bool,
-    ) -> Result<Transfer<Vec<u8>>> {
+    ) -> Result<StreamOutcome<Vec<u8>>> {
         match self.phase(request) {
             Some(Phase::Open) => {}
-            Some(Phase::Over(error)) => return Ok(Err(error.take().map(Failure::Http))),
+            Some(Phase::Finished(error)) => return Ok(Err(error.take().map(StreamFailure::Http))),
             Some(Phase::Unsent { .. }) | None => return Ok(Err(None)),
         }
-        let has_deadline = self.requests.requests[&request].deadline.is_some();
+        let has_deadline = self.http.requests[&request].deadline.is_some();
         if block && has_deadline {
             self.wait(&[Pollable::Receive(request)], true)?;
         }
@@ -62,8 +62,8 @@ impl Guest {
         } else {
             self.renew_deadline(request)?;
         }
-        let is_over = matches!(self.phase(request), Some(Phase::Over(_)));
-        if answer.data.is_empty() && is_over { self.receive(request, length, block) } else { Ok(Ok(answer.data)) }
+        let is_finished = matches!(self.phase(request), Some(Phase::Finished(_)));
+        if answer.data.is_empty() && is_finished { self.receive(request, length, block) } else { Ok(Ok(answer.data)) }
     }
 
     fn response(&mut self, request: u32) -> Result<Option<Result<IncomingResponse, ErrorCode>>> {
@@ -80,7 +80,7 @@ impl Guest {
                 self.check_deadline(request)?;
             }
         }
-        let Some(Phase::Over(error)) = self.phase(request) else { return Ok(None) };
+        let Some(Phase::Finished(error)) = self.phase(request) else { return Ok(None) };
         let error = error.take().unwrap_or(ErrorCode::HttpProtocolError);
         self.abandon(request)?;
         Ok(Some(Err(error)))
@@ -92,7 +92,7 @@ impl HostFutureIncomingResponse for Guest {
         self.push(self.table.get(&this)?.0.map_or(Pollable::Ready, Pollable::Response))
     }
 
-    fn get(&mut self, this: Resource<FutureResponse>) -> Awaited<Resource<IncomingResponse>> {
+    fn get(&mut self, this: Resource<FutureResponse>) -> FutureResult<Resource<IncomingResponse>> {
         let Some(request) = self.table.get(&this)?.0 else { return Ok(Some(Err(()))) };
         let Some(response) = self.response(request)? else { return Ok(None) };
         self.table.get_mut(&this)?.0 = None;
@@ -153,7 +153,7 @@ impl HostFutureTrailers for Guest {
         self.push(Pollable::Ready)
     }
 
-    fn get(&mut self, this: Resource<FutureTrailers>) -> Awaited<Option<Resource<Fields>>> {
+    fn get(&mut self, this: Resource<FutureTrailers>) -> FutureResult<Option<Resource<Fields>>> {
         let was_taken = std::mem::replace(&mut self.table.get_mut(&this)?.is_taken, true);
         Ok(Some(if was_taken { Err(()) } else { Ok(Ok(None)) }))
     }

@@ -2,7 +2,10 @@
 
 use wasmtime::component::Resource;
 
-use crate::component::sandbox::bindings::wasi::http::types::*;
+use crate::component::sandbox::bindings::wasi::http::types::{
+    ErrorCode, Fields, HostIncomingRequest, HostOutgoingResponse, HostResponseOutparam, IncomingBody, IncomingRequest,
+    Method, OutgoingBody, OutgoingResponse, ResponseOutparam, Scheme,
+};
 use crate::component::sandbox::{Guest, unreachable_methods};
 
 impl HostIncomingRequest for Guest {

@@ -1,35 +1,35 @@
-//! A place in a document.
+//! The visible part of a document, and how it scrolls.
 
 use std::sync::Arc;
 
 use verbatim_format::ReadError;
 use verbatim_inspect::view::Phrase;
 
-use crate::document::{Document, Marks, Position};
-use crate::keys::Way;
+use crate::document::{Document, Highlights, Position};
+use crate::keys::Direction;
 use crate::styled::Line;
 
 #[derive(Default)]
-pub struct Reader {
+pub struct Viewport {
     pub document: Arc<Document>,
     pub top: Position,
-    /// After the last row that was drawn.
+    /// The position after the last row that was drawn.
     pub bottom: Position,
     pub hit: Option<Position>,
     link: usize,
-    /// To be brought on screen, which needs the size of the pane.
+    /// A position to scroll to at the next draw, when the size of the pane is known.
     wanted: Option<Position>,
-    /// Rows still to be scrolled, for the same reason.
+    /// The rows to scroll by at the next draw.
     scroll: isize,
     pub height: usize,
 }
 
-impl Reader {
+impl Viewport {
     pub fn new(document: Arc<Document>) -> Self {
         Self { top: document.anchor, document, ..Self::default() }
     }
 
-    /// A newer version of the same document: the place is kept.
+    /// Switches to a newer version of the same document, and keeps the scroll position.
     pub fn refresh(&mut self, document: Arc<Document>) {
         if self.top == self.document.anchor {
             self.top = document.anchor;
@@ -40,16 +40,17 @@ impl Reader {
     }
 
     pub fn show_hit(&mut self, hit: Position) {
-        (self.hit, self.wanted) = (Some(hit), Some(hit));
+        self.hit = Some(hit);
+        self.wanted = Some(hit);
     }
 
-    pub fn scroll(&mut self, way: Way, rows: usize) {
-        self.scroll += if way == Way::Forward { rows as isize } else { -(rows as isize) };
+    pub fn scroll(&mut self, direction: Direction, rows: usize) {
+        self.scroll += if direction == Direction::Forward { rows as isize } else { -(rows as isize) };
     }
 
-    pub fn go_to_edge(&mut self, way: Way) {
+    pub fn go_to_edge(&mut self, direction: Direction) {
         self.scroll = 0;
-        self.top = if way == Way::Forward { self.document.end() } else { Position::default() };
+        self.top = if direction == Direction::Forward { self.document.end() } else { Position::default() };
     }
 
     pub fn link(&self) -> Option<(Position, u64)> {
@@ -61,14 +62,15 @@ impl Reader {
         self.wanted = self.link().map(|(position, _)| position);
     }
 
-    /// How far down the last row is, if the document does not fit.
+    /// Returns how far down the last visible row is, unless the whole document fits.
     pub fn percent(&self) -> Option<u64> {
         (self.top > Position::default() || self.bottom < self.document.end())
             .then(|| self.document.percent(self.bottom))
     }
 
     pub fn rows(&mut self, width: usize, height: usize, phrase: Option<&Phrase>) -> Result<Vec<Line>, ReadError> {
-        let (document, plain) = (self.document.clone(), Marks::default());
+        let document = self.document.clone();
+        let plain = Highlights::default();
         self.height = height;
         self.top = match std::mem::take(&mut self.scroll) {
             rows @ 0.. => document.rows(self.top, rows as usize, width, &plain)?.1,
@@ -79,7 +81,7 @@ impl Reader {
         {
             self.top = document.back(Position { offset: wanted.offset + 1, ..wanted }, height / 3 + 1, width)?;
         }
-        let marks = Marks { phrase, hit: self.hit, link: self.link().map(|(position, _)| position) };
+        let marks = Highlights { phrase, hit: self.hit, link: self.link().map(|(position, _)| position) };
         let (mut rows, mut bottom) = document.rows(self.top, height, width, &marks)?;
         if rows.len() < height && self.top > Position::default() {
             self.top = document.back(document.end(), height, width)?;
