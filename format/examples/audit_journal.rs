@@ -3,7 +3,7 @@
 //! Each call reads a file of that many bytes and posts a tenth of it.
 
 use serde_json::json;
-use verbatim_format::*;
+use verbatim_format::{Answer, Call, Declaration, EndReason, FactKind, FileAction, FileType, Home, Op, OpenMode, Opening, Origin, Role};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();

@@ -13,7 +13,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use verbatim_format::frame::{Frame, MAGIC, MAX_COMPONENTS, MAX_ERASED, MAX_OPEN_STEPS, kind};
 use verbatim_format::trailer::Note;
-use verbatim_format::*;
+use verbatim_format::{Answer, Call, Declaration, Digest, Disk, EndReason, FileAction, Op, Opening, Origin, Role, SigningKey, Writer};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -48,7 +48,9 @@ fn open(disk: impl Disk + 'static) -> Result<Arc<Writer>> {
 }
 
 fn append(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
-    let (writer, mut step, began) = (open(File::create(path)?)?, 0, Instant::now());
+    let writer = open(File::create(path)?)?;
+    let mut step = 0;
+    let began = Instant::now();
     for (number, body) in (1..=count).zip(bodies.chunks(BODY).cycle()) {
         if number % 2 == 1 {
             step = writer.begin(None, 1, &Call::new(Op::Tool).data(body))?;
@@ -68,10 +70,12 @@ fn durable(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
     let syncs = Arc::new(AtomicU64::new(0));
     let writer = open(CountedDisk(File::create(path)?, syncs.clone()))?;
     let mut plain = File::create(path.with_extension("bare"))?;
-    let (mut calls, mut bare) = (Vec::new(), Vec::new());
+    let mut calls = Vec::new();
+    let mut bare = Vec::new();
     syncs.store(0, Relaxed);
     for pair in bodies.chunks_exact(2 * BODY).cycle().take(count) {
-        let (size, began) = (writer.size(), Instant::now());
+        let size = writer.size();
+        let began = Instant::now();
         let step = writer.begin(None, 1, &Call::new(Op::Tool).data(&pair[..BODY]))?;
         writer.commit()?;
         writer.finish(step, &Answer::ok(&pair[BODY..]))?;
@@ -110,7 +114,8 @@ fn greedy(path: &Path) -> Result<Value> {
         writer.finish(step, &Answer::ready(vec![0; 1 << 16]))?;
     }
     writer.seal(EndReason::Completed)?;
-    let (mut redacted, mut pieces) = (MAGIC.to_vec(), Vec::new());
+    let mut redacted = MAGIC.to_vec();
+    let mut pieces = Vec::new();
     for frame in Frame::split(&std::fs::read(path)?[MAGIC.len()..]) {
         match frame.leaf().filter(|leaf| leaf.kind == kind::PIECE) {
             Some(leaf) => {

@@ -7,7 +7,7 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Visitor};
 
 const MAX_DEPTH: usize = 32;
-/// In one array or map. An item of one byte can take sixteen in memory.
+/// The most items in one array or map. An item of one byte can take sixteen in memory.
 pub(crate) const MAX_ITEMS: usize = 1 << 16;
 
 const UNSIGNED: u8 = 0;
@@ -41,7 +41,7 @@ type Result<T> = std::result::Result<T, Refused>;
 struct Reader<'a> {
     bytes: &'a [u8],
     depth: usize,
-    /// Of the maps that are open, outermost first.
+    /// The keys of the maps that are open, outermost first.
     keys: Vec<&'a str>,
 }
 

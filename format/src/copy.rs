@@ -6,20 +6,29 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use crate::check::{Report, Verdict, verify};
 use crate::frame::{self, Frame, MAGIC, kind};
-use crate::{Component, Digest, Journal, ReadError, Record, Report, Trust, Verdict, cbor, os};
+use crate::read::{Journal, ReadError};
+use crate::trust::Trust;
+use crate::vocabulary::{Component, Digest, Record};
+use crate::{cbor, os};
 
 /// Why a copy could not be made.
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
+    /// The original is broken, unsupported or not signed at all.
     #[error("it is {0}; `verbatim verify` says more")]
     Unusable(&'static str),
+    /// A file has the copy's name already.
     #[error("{} exists already, and a journal is never overwritten; remove it or name another file", .0.display())]
     Exists(PathBuf),
+    /// The copy could not be written.
     #[error("cannot write {}: {}", .0.display(), .1)]
     Write(PathBuf, io::Error),
+    /// The finished copy did not verify as the original does.
     #[error("the copy would not verify, so none was made: {0}")]
     Spoiled(String),
+    /// The original could not be read.
     #[error(transparent)]
     Read(#[from] ReadError),
 }
@@ -33,7 +42,7 @@ pub struct JournalCopy<'a> {
 }
 
 impl<'a> JournalCopy<'a> {
-    /// The journal must be loaded whole.
+    /// Begins a copy that will be named `path`. The journal must be loaded whole.
     pub fn new(journal: &'a Journal, path: &'a Path) -> Result<Self, CopyError> {
         let original = journal.report(&Trust::default());
         match original.verdict {
@@ -48,14 +57,15 @@ impl<'a> JournalCopy<'a> {
         Ok(Self { journal, original, path, draft: BufWriter::new(draft) })
     }
 
-    /// The frames that signatures cover. What a crash left after them is not copied: nothing could follow it.
+    /// How many frames signatures cover. What a crash left after them is not copied, since no trailer could follow it.
     pub fn signed_frames(&self) -> u64 {
         self.original.proven.frame
     }
 
-    /// Those that the own session declares in its signed frames.
+    /// The components that the journal's own session declares in its signed frames.
     pub fn signed_components(&self) -> Result<Vec<Component>, ReadError> {
-        let (mut components, mut unsigned) = (self.journal.components(), 0);
+        let mut components = self.journal.components();
+        let mut unsigned = 0;
         if !self.original.sealed {
             self.journal.for_each_frame(|number, frame| {
                 let is_unsigned_record = number >= self.signed_frames() && frame.kind == kind::RECORD;
@@ -68,10 +78,12 @@ impl<'a> JournalCopy<'a> {
         Ok(components)
     }
 
+    /// Appends bytes as they are.
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), CopyError> {
         self.draft.write_all(bytes).map_err(|cause| CopyError::Write(self.path.into(), cause))
     }
 
+    /// Appends a frame with its header.
     pub fn write_frame(&mut self, kind: u8, payload: &[u8]) -> Result<(), CopyError> {
         self.write(&frame::header(kind, payload.len()))?;
         self.write(payload)
@@ -79,7 +91,8 @@ impl<'a> JournalCopy<'a> {
 
     /// Copies the chain and the notes, and gives the digests of the pieces that it erased.
     pub fn write_chain(&mut self, erased: &HashSet<u64>) -> Result<Vec<Digest>, CopyError> {
-        let (journal, mut digests) = (self.journal, Vec::new());
+        let journal = self.journal;
+        let mut digests = Vec::new();
         self.write(&MAGIC)?;
         journal.for_each_frame(|number, frame @ Frame { kind, payload }| {
             if number >= self.signed_frames() && kind != kind::NOTE {
@@ -95,12 +108,12 @@ impl<'a> JournalCopy<'a> {
         Ok(digests)
     }
 
-    /// Gives the copy's report.
+    /// Verifies the copy, gives it its name, and returns its report.
     pub fn finish(self, trust: &Trust) -> Result<Report, CopyError> {
         let failed = |cause| CopyError::Write(self.path.into(), cause);
         let draft = self.draft.into_inner().map_err(|error| failed(error.into_error()))?;
         draft.as_file().sync_all().map_err(failed)?;
-        let report = crate::verify(draft.path(), trust, |_| ()).map_err(failed)?;
+        let report = verify(draft.path(), trust, |_| ()).map_err(failed)?;
         let signed = |report: &Report| (report.proven.frame, report.head);
         if report.problem.is_some() || signed(&report) != signed(&self.original) {
             return Err(CopyError::Spoiled(report.problem.map_or("it is cut".into(), |problem| problem.cause)));

@@ -1,44 +1,59 @@
 //! Frames, and the chain over them. No I/O.
 
-use crate::{Body, Digest, Hex, SessionId};
+use crate::vocabulary::{Body, Digest, Hex, SessionId};
 
-/// The high bit and line endings reveal a file that was treated as text.
+/// The first bytes of every journal. The high bit and line endings reveal a file that was treated as text.
 pub const MAGIC: [u8; 8] = *b"\x89VBJ\r\n\x1a\n";
+/// The bytes of a frame's header: its kind, its payload's length and a checksum.
 pub const HEADER_LEN: usize = 9;
-/// Of every frame but an attachment.
-pub const MAX_PAYLOAD: usize = 2 << 20;
-pub const MAX_ATTACHMENT: usize = 1 << 30;
-pub const MAX_START: usize = 64 << 10;
+/// The most bytes in the payload of any frame but an attachment.
+pub(crate) const MAX_PAYLOAD: usize = 2 << 20;
+pub(crate) const MAX_ATTACHMENT: usize = 1 << 30;
+pub(crate) const MAX_START: usize = 64 << 10;
+/// The most bytes in one body.
 pub const MAX_BODY: u64 = 1 << 30;
+/// The most steps that may be unfinished at once.
 pub const MAX_OPEN_STEPS: usize = 1 << 18;
+/// The most components that one session may declare.
 pub const MAX_COMPONENTS: u32 = 1 << 16;
-pub const MAX_FORK_DEPTH: usize = 256;
-/// In one file. A verifier holds each digest until a note names it.
+pub(crate) const MAX_FORK_DEPTH: usize = 256;
+/// The most erased pieces in one file. A verifier holds each digest until a note names it.
 pub const MAX_ERASED: usize = 400_000;
+/// The most erasure notes in one file.
 pub const MAX_NOTES: usize = 1024;
 
 /// How long the run may be after this many frames. Copies can then expand a file no more than compression can.
-pub fn max_run(frames: u64) -> u64 {
+pub(crate) fn max_run(frames: u64) -> u64 {
     frames.saturating_add(64).saturating_mul(crate::piece::MAX_SPAN.into())
 }
 
 /// The most that the bodies of one session's records may add up to, since many records can name one range.
-pub fn max_named(frames: u64) -> u64 {
+pub(crate) fn max_named(frames: u64) -> u64 {
     max_run(frames).saturating_mul(2)
 }
 
+/// The first byte of a frame's header, which says what its payload is.
 pub mod kind {
+    /// The start of a session.
     pub const START: u8 = 1;
+    /// One record, as CBOR.
     pub const RECORD: u8 = 2;
+    /// Bytes of a body.
     pub const PIECE: u8 = 3;
+    /// The span and digest of a piece that was erased.
     pub const ERASED: u8 = 4;
+    /// A repeat of an earlier range of the run.
     pub const COPY: u8 = 5;
+    /// A signature over the chain so far.
     pub const CHECKPOINT: u8 = 6;
+    /// The signature that ends the chain.
     pub const SEAL: u8 = 7;
+    /// A component's code, in the trailer.
     pub const ATTACHMENT: u8 = 8;
+    /// An erasure note, in the trailer.
     pub const NOTE: u8 = 9;
     /// Kinds from here up are kept for what later releases may add to a trailer. They are not chained.
-    pub const FIRST_RESERVED: u8 = 128;
+    pub(crate) const FIRST_RESERVED: u8 = 128;
 }
 
 /// A label padded with NULs. Each use of a hash or the signing key has its own.
@@ -53,6 +68,7 @@ const PIECE_DOMAIN: [u8; 32] = domain("verbatim 1 piece");
 const CHAIN_DOMAIN: [u8; 32] = domain("verbatim 1 chain");
 const CHECKPOINT_DOMAIN: [u8; 32] = domain("verbatim 1 checkpoint");
 
+/// The header for a payload of this kind and length.
 pub fn header(kind: u8, length: usize) -> [u8; HEADER_LEN] {
     let mut header = [kind; HEADER_LEN];
     header[1..5].copy_from_slice(&(length as u32).to_le_bytes());
@@ -67,9 +83,12 @@ pub fn parse_header(bytes: &[u8; HEADER_LEN]) -> Option<(u8, usize)> {
     (header(bytes[0], length) == *bytes).then_some((bytes[0], length))
 }
 
+/// The unit of a journal file.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
+    /// One of the constants in [`mod@kind`].
     pub kind: u8,
+    /// The bytes after the header.
     pub payload: &'a [u8],
 }
 
@@ -85,16 +104,18 @@ impl<'a> Frame<'a> {
         })
     }
 
+    /// Its bytes in the file, with its header.
     pub fn size(&self) -> usize {
         HEADER_LEN + self.payload.len()
     }
 
+    /// Appends its header and payload.
     pub fn append_to(&self, output: &mut Vec<u8>) {
         output.extend_from_slice(&header(self.kind, self.payload.len()));
         output.extend_from_slice(self.payload);
     }
 
-    /// None if the payload is the wrong size for its kind.
+    /// What the chain takes from this frame. Gives None if the payload is the wrong size for its kind.
     pub fn leaf(&self) -> Option<Leaf> {
         let hash = |domain| Hex(blake3::keyed_hash(domain, self.payload).into());
         Some(match self.kind {
@@ -118,20 +139,23 @@ impl<'a> Frame<'a> {
     }
 }
 
-pub fn copy_payload(source: Body) -> Vec<u8> {
+pub(crate) fn copy_payload(source: Body) -> Vec<u8> {
     [&source.start.to_le_bytes()[..], &(source.span as u32).to_le_bytes()].concat()
 }
 
 /// What the chain takes from one frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Leaf {
+    /// The frame's kind. An erased piece counts as a piece.
     pub kind: u8,
     /// What the frame adds to the run.
     pub span: u32,
+    /// The hash of the frame's payload.
     pub digest: Digest,
 }
 
 impl Leaf {
+    /// The leaf as it is hashed into the chain.
     pub fn bytes(&self) -> [u8; 37] {
         let mut bytes = [self.kind; 37];
         bytes[1..5].copy_from_slice(&self.span.to_le_bytes());
@@ -145,9 +169,12 @@ impl Leaf {
     }
 }
 
+/// The running hash over the frames of one session.
 #[derive(Clone, Copy, Debug)]
 pub struct Chain {
+    /// The hash of all the leaves so far.
     pub head: Digest,
+    /// How many leaves there have been.
     pub count: u64,
 }
 
@@ -158,6 +185,7 @@ impl Default for Chain {
 }
 
 impl Chain {
+    /// Adds the next frame's leaf.
     pub fn push(&mut self, leaf: &Leaf) {
         let mut input = [0; 69];
         input[..32].copy_from_slice(&self.head.0);
@@ -170,17 +198,21 @@ impl Chain {
 /// The payload of a checkpoint or a seal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
+    /// The session that is signed.
     pub session: SessionId,
     /// The session's frames before this one.
     pub count: u64,
     /// The previous checkpoint's `count`, or 0. It shows a lost commit even when the frames between are unreadable.
     pub previous: u64,
+    /// The signature over [`Self::message`].
     pub signature: [u8; 64],
 }
 
 impl Checkpoint {
+    /// The bytes of its payload.
     pub const LEN: usize = 100;
 
+    /// What is signed, for a frame of this kind that follows this chain head.
     pub fn message(&self, kind: u8, head: &Digest) -> Vec<u8> {
         [&CHECKPOINT_DOMAIN[..], &[kind], &self.fields(), &head.0].concat()
     }
@@ -189,13 +221,14 @@ impl Checkpoint {
         [&self.session.0[..], &self.count.to_le_bytes(), &self.previous.to_le_bytes()].concat()
     }
 
+    /// The payload, which ends with a checksum.
     pub fn encode(&self) -> Vec<u8> {
         let mut payload = [&self.fields()[..], &self.signature].concat();
         payload.extend_from_slice(&crc32fast::hash(&payload).to_le_bytes());
         payload
     }
 
-    /// None if it is torn. The checksum is what tells a torn seal from a false one.
+    /// Reads a payload. Gives None if it is torn: the checksum is what tells a torn seal from a false one.
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let (session, rest) = payload.split_first_chunk()?;
         let (count, rest) = rest.split_first_chunk()?;

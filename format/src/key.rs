@@ -1,36 +1,42 @@
 //! Ed25519 keys, written as C2SP signed notes write them.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
-use base64::prelude::*;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use ed25519_dalek::{Signature, Signer, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::Digest;
-use crate::ledger::{Proof, TreeHead};
+use crate::os;
 use crate::text::without_bom;
 
 const ED25519: u8 = 1;
 const ED25519_COSIGNATURE: u8 = 4;
 const PRIVATE_PREFIX: &str = "PRIVATE+KEY+";
 
+/// Why the text of a key or a revocation cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
+    /// It is not `NAME+ID+KEY`.
     #[error("it is not of the form NAME+ID+KEY that `verbatim key show` prints")]
     Form,
+    /// It is not an Ed25519 key.
     #[error("it is not an Ed25519 key")]
     Algorithm,
+    /// Its id is not that of its name and key.
     #[error("its id does not match its name and key, so part of it was changed or lost")]
     Id,
+    /// A private key was given where a public one belongs.
     #[error("it is a private key; give the public key that `verbatim key show` prints")]
     Private,
+    /// Something else was given where a private key belongs.
     #[error("it is not a private key of the form PRIVATE+KEY+NAME+ID+KEY")]
     NotPrivate,
+    /// It is not a cosignature key.
     #[error("it is not a witness's Ed25519 cosignature key, of the form NAME+ID+KEY with type 4")]
     NotWitness,
+    /// It is not a line of the list of revoked keys.
     #[error("it is not of the form KEY SIZE ROOT")]
     NotRevocation,
 }
@@ -59,9 +65,11 @@ fn encode(key: &[u8; 32]) -> String {
     BASE64_STANDARD.encode([&[ED25519][..], key].concat())
 }
 
+/// A named key that checks the signatures on journals, erasure notes and checkpoints.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct PublicKey {
+    /// The name that the key was made with.
     name: String,
     key: VerifyingKey,
 }
@@ -71,6 +79,7 @@ impl PublicKey {
         &self.name
     }
 
+    /// The first four bytes of the hash of its name and key, by which a signature line names it.
     pub fn id(&self) -> [u8; 4] {
         self.id_for(ED25519)
     }
@@ -80,7 +89,7 @@ impl PublicKey {
         [hash[0], hash[1], hash[2], hash[3]]
     }
 
-    /// Under any name.
+    /// Whether the two are the same key, even under different names.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         self.key == other.key
     }
@@ -90,6 +99,7 @@ impl PublicKey {
         format!("{}+{}", self.name, hex::encode(self.id()))
     }
 
+    /// Whether this key made the signature over the message.
     pub fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
         self.key.verify_strict(message, &Signature::from_bytes(signature)).is_ok()
     }
@@ -131,6 +141,7 @@ impl From<PublicKey> for String {
     }
 }
 
+/// A private key, with its public half.
 #[derive(Clone)]
 pub struct SigningKey {
     public: PublicKey,
@@ -138,23 +149,28 @@ pub struct SigningKey {
 }
 
 impl SigningKey {
+    /// Makes a random key with a random name.
     pub fn generate() -> Self {
-        Self::from_seed(&format!("verbatim-{}", hex::encode(crate::os::random::<4>())), &crate::os::random())
+        Self::from_seed(&format!("verbatim-{}", hex::encode(os::random::<4>())), &os::random())
     }
 
+    /// The key that these secret bytes determine.
     pub fn from_seed(name: &str, seed: &[u8; 32]) -> Self {
         let key = ed25519_dalek::SigningKey::from_bytes(seed);
         Self { public: PublicKey { name: name.into(), key: key.verifying_key() }, key }
     }
 
+    /// The public half.
     pub fn public(&self) -> &PublicKey {
         &self.public
     }
 
+    /// Signs a message.
     pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.key.sign(message).to_bytes()
     }
 
+    /// The secret text that a key file holds.
     pub fn private_text(&self) -> String {
         format!("{PRIVATE_PREFIX}{}+{}", self.public.label(), encode(self.key.as_bytes()))
     }
@@ -175,14 +191,17 @@ impl FromStr for SigningKey {
 pub struct WitnessKey(PublicKey);
 
 impl WitnessKey {
+    /// The witness's name.
     pub fn name(&self) -> &str {
         self.0.name()
     }
 
+    /// The four bytes by which a cosignature line names this key.
     pub fn id(&self) -> [u8; 4] {
         self.0.id_for(ED25519_COSIGNATURE)
     }
 
+    /// `NAME+ID`, to show to people.
     pub fn label(&self) -> String {
         format!("{}+{}", self.name(), hex::encode(self.id()))
     }
@@ -199,79 +218,5 @@ impl FromStr for WitnessKey {
         let (name, id, key) = parse(text, ED25519_COSIGNATURE).map_err(|_| KeyError::NotWitness)?;
         let key = VerifyingKey::from_bytes(&key).map_err(|_| KeyError::NotWitness)?;
         Some(Self(PublicKey { name: name.into(), key })).filter(|key| hex::encode(key.id()) == id).ok_or(KeyError::Id)
-    }
-}
-
-/// A thief can put any time in a journal, so what a revoked key signed earlier is told by a tree and not by a date.
-#[derive(Clone, Debug)]
-pub struct Revocation {
-    pub key: PublicKey,
-    pub tree: TreeHead,
-    /// The heads of the journals whose seals are known to be in that tree.
-    pub(crate) vouched: HashSet<Digest>,
-}
-
-impl FromStr for Revocation {
-    type Err = KeyError;
-
-    fn from_str(text: &str) -> Result<Self, KeyError> {
-        let [key, size, root] = text.split_whitespace().collect::<Vec<_>>()[..] else {
-            return Err(KeyError::NotRevocation);
-        };
-        let tree = TreeHead::parse(size, root).ok_or(KeyError::NotRevocation)?;
-        Ok(Self { key: key.parse()?, tree, vouched: HashSet::new() })
-    }
-}
-
-/// The keys that a verifier believes. They always come from outside the journal.
-#[derive(Clone, Debug, Default)]
-pub struct Trust {
-    keys: Vec<PublicKey>,
-    revocations: Vec<Revocation>,
-}
-
-impl Trust {
-    pub fn of(keys: impl IntoIterator<Item = PublicKey>) -> Self {
-        let mut seen = HashSet::new();
-        Self { keys: keys.into_iter().filter(|key| seen.insert(key.to_string())).collect(), revocations: Vec::new() }
-    }
-
-    pub(crate) fn revoking(self, revocations: Vec<Revocation>) -> Self {
-        Self { revocations, ..self }
-    }
-
-    /// Revoked ones too.
-    pub fn keys(&self) -> &[PublicKey] {
-        &self.keys
-    }
-
-    /// Those that were revoked without ever being trusted.
-    pub fn only_revoked(&self) -> impl Iterator<Item = &PublicKey> {
-        let mut seen = HashSet::new();
-        let revoked = self.revocations.iter().map(|revocation| &revocation.key);
-        revoked.filter(move |key| !self.keys.contains(key) && seen.insert(key.to_string()))
-    }
-
-    /// The latest counts.
-    pub fn revocation(&self, key: &PublicKey) -> Option<&Revocation> {
-        self.revocations.iter().rfind(|revocation| revocation.key.is_same_as(key))
-    }
-
-    /// For whatever it signs.
-    pub fn trusts(&self, key: &PublicKey) -> bool {
-        self.trusts_journal(key, None)
-    }
-
-    /// For the journal that is sealed with this head.
-    pub fn trusts_journal(&self, key: &PublicKey, head: Option<Digest>) -> bool {
-        let is_vouched = |revocation: &Revocation| head.is_some_and(|head| revocation.vouched.contains(&head));
-        self.keys.contains(key) && self.revocation(key).is_none_or(is_vouched)
-    }
-
-    /// Lets a proof stand in for a ledger that this home does not have.
-    pub fn admit(&mut self, proof: &Proof) {
-        for revocation in self.revocations.iter_mut().filter(|revocation| revocation.tree == proof.checkpoint.tree) {
-            revocation.vouched.insert(proof.entry.head);
-        }
     }
 }

@@ -5,23 +5,24 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use crate::HomeError;
-
+/// Random bytes that are fit for keys and salts.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
     bytes
 }
 
+/// Creates a folder and its missing parents, all owner-only.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Fails if the file exists.
+/// Creates an owner-only file. Fails if the file exists.
 pub fn create_private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
 }
 
+/// The folder that holds a file, which is `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -50,38 +51,30 @@ fn draft(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     Ok(draft)
 }
 
-/// For writing. Made owner-only if it is new.
+/// Opens a file for writing, and makes it owner-only if it is new.
 pub fn open_private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-/// Waits for the lock, which is held until the file is dropped.
-pub(crate) fn lock(path: &Path) -> Result<File, HomeError> {
-    open_private_file(path).and_then(|file| file.lock().map(|()| file)).map_err(HomeError::io("lock", path))
-}
-
-pub(crate) fn read_text_if_present(path: &Path) -> Result<Option<String>, HomeError> {
-    match std::fs::read_to_string(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).map_err(HomeError::io("read", path)),
-    }
-}
-
+/// Makes a symbolic link to `original`.
 pub fn symlink(original: &Path, link: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(original, link)
 }
 
+/// Fills the buffer from an offset, without moving the file's cursor.
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
 }
 
-/// Differs after any change to a file, even one that puts its size and modification time back.
+/// A value that differs after any change to a file, even one that puts its size and modification time back.
 pub type Stamp = [i64; 4];
 
+/// The stamp of the file at a path.
 pub fn stamp(path: &Path) -> io::Result<Stamp> {
     path.metadata().map(|metadata| stamp_of(&metadata))
 }
 
+/// The stamp of a file whose metadata has been read.
 pub fn stamp_of(metadata: &Metadata) -> Stamp {
     [metadata.ino() as i64, metadata.len() as i64, metadata.ctime(), metadata.ctime_nsec()]
 }

@@ -7,9 +7,9 @@ use zstd::zstd_safe::CParameter;
 
 const SALT_LEN: usize = 16;
 const PREFIX_LEN: usize = SALT_LEN + 5;
-pub const MAX_SPAN: u32 = 1 << 20;
+pub(crate) const MAX_SPAN: u32 = 1 << 20;
 /// Bodies shorter than this take exactly this span, so that an erased "yes" looks like an erased "no".
-pub const PADDED_SPAN: usize = 64;
+pub(crate) const PADDED_SPAN: usize = 64;
 
 const RAW: u8 = 0;
 const ZSTD: u8 = 1;
@@ -61,7 +61,7 @@ pub(crate) fn encode(plain: &[u8], effort: Effort) -> Vec<u8> {
     }
 }
 
-/// For a whole body shorter than [`PADDED_SPAN`].
+/// Makes the payload for a whole body that is shorter than the padded span of 64 bytes.
 pub fn encode_padded(plain: &[u8]) -> Vec<u8> {
     let mut stored = [0; PADDED_SPAN];
     stored[0] = plain.len() as u8;
@@ -75,7 +75,8 @@ pub(crate) fn span(payload: &[u8]) -> Option<u32> {
 
 /// Checks what can be checked without decompressing. None for a codec of a later release.
 pub(crate) fn is_well_formed(payload: &[u8]) -> Option<bool> {
-    let (span, stored) = (span(payload)? as usize, &payload[PREFIX_LEN..]);
+    let span = span(payload)? as usize;
+    let stored = &payload[PREFIX_LEN..];
     match payload[SALT_LEN] {
         RAW => Some(stored.len() == span),
         ZSTD => Some(stored.len() < span),

@@ -32,7 +32,7 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     escape(text, &['\n', '\t'])
 }
 
-/// The same on one line, so that recorded text cannot pass for a line of ours.
+/// Makes active characters and line feeds visible, so that recorded text cannot pass for a line of our own output.
 pub fn inert_line(text: &str) -> Cow<'_, str> {
     escape(text, &[])
 }
@@ -66,12 +66,12 @@ pub fn without_bom(text: &str) -> &str {
     text.trim_start_matches('\u{feff}')
 }
 
-/// The same for bytes that need not be valid UTF-8.
+/// Bytes, which need not be valid UTF-8, without a leading byte-order mark.
 pub fn bytes_without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
-/// `1 step`, `2 steps`.
+/// A number with its noun, such as `1 step` or `2 steps`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -3,25 +3,29 @@
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, domain, kind};
-use crate::{Digest, PublicKey, SigningKey};
+use crate::key::{PublicKey, SigningKey};
+use crate::vocabulary::Digest;
 
 const NOTE_DOMAIN: [u8; 32] = domain("verbatim 1 erasure note");
 
-/// Someone's signed word that they erased these pieces. Salts make a piece's digest unique to its journal.
+/// A signed statement that its signer erased these pieces. Salts make a piece's digest unique to its journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
+    /// Who erased them.
     pub signer: PublicKey,
     /// Microseconds since the Unix epoch.
     pub time: i64,
+    /// Why, in the signer's words.
     pub reason: String,
+    /// The digests of the erased pieces.
     pub pieces: Vec<Digest>,
 }
 
 impl Note {
-    /// As many as fit one frame with room to spare.
+    /// The most pieces that one note names. This many fit one frame with room to spare.
     pub const MAX_PIECES: usize = 50_000;
 
-    /// The whole frame. `key` must be the signer's.
+    /// Signs the note and gives its whole frame. `key` must be the signer's.
     pub fn sign(&self, key: &SigningKey) -> Vec<u8> {
         let text = minicbor_serde::to_vec(self).expect("a note is plain data");
         let signature = key.sign(&[&NOTE_DOMAIN[..], &text].concat());
@@ -30,7 +34,7 @@ impl Note {
         frame
     }
 
-    /// None unless the key that the note names has signed it.
+    /// Reads a note. Gives None unless the key that it names has signed it.
     pub fn open(payload: &[u8]) -> Option<Self> {
         let (signature, text) = payload.split_first_chunk()?;
         let note: Self = crate::cbor::decode(text)?;

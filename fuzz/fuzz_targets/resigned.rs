@@ -25,7 +25,9 @@ fn split(input: &[u8]) -> Vec<Frame<'_>> {
 
 fn resign(input: &[u8]) -> (Vec<u8>, u64) {
     // Each open session's chain, and the count of its last checkpoint.
-    let (mut file, mut sessions, mut run) = (MAGIC.to_vec(), Vec::<(Chain, u64)>::new(), 0);
+    let mut file = MAGIC.to_vec();
+    let mut sessions = Vec::<(Chain, u64)>::new();
+    let mut run = 0;
     for Frame { kind, payload } in split(input) {
         let mut payload = payload.to_vec();
         match kind {
@@ -64,7 +66,8 @@ fn check<T>(result: Result<T, ReadError>) {
 }
 
 fn read_everything(journal: &Journal) {
-    let (mut view, mut matcher) = (View::new(journal), Matcher::new(&FILTER));
+    let mut view = View::new(journal);
+    let mut matcher = Matcher::new(&FILTER);
     for component in journal.components() {
         check(journal.read_grants(&component));
         check(journal.read_code(&component));
@@ -88,7 +91,8 @@ fn read_everything(journal: &Journal) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let ((file, run), trust) = (resign(input), verbatim_fuzz::trust());
+    let (file, run) = resign(input);
+    let trust = verbatim_fuzz::trust();
     let path = std::env::temp_dir().join(format!("verbatim-fuzz-{}.vbj", std::process::id()));
     std::fs::write(&path, &file).unwrap();
     let journal = Journal::load(&path).unwrap();

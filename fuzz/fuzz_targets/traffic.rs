@@ -3,7 +3,10 @@
 #![no_main]
 
 use verbatim_format::http::Head;
-use verbatim_providers::*;
+use verbatim_providers::{
+    Api, Block, Ending, Event, EventSplitter, Message, Opaque, ReplyReader, ReplyView, Request, RequestView, Role,
+    decode_content, encode_request, read_reply, read_request,
+};
 
 const STREAM: &str = "text/event-stream";
 

@@ -1,9 +1,11 @@
+//! `verbatim verify`: reads the evidence that the user names, and prints the verdicts of `verbatim-format`.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use verbatim_format::ledger::{self, Checkpoint, History, Proof, Standing};
+use verbatim_format::ledger::Standing;
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Home, Origin, Report, Trust, Verdict};
+use verbatim_format::{Evidence, Home, Origin, ProofAnchor, Report, Trust, Verdict, Verification};
 
 use crate::exit::Exit;
 use crate::journals::{self, CheckpointArguments, JournalArguments, TrustArguments};
@@ -28,97 +30,59 @@ pub struct Arguments {
     json: bool,
 }
 
-/// What a journal is compared with, beyond itself.
-enum Evidence {
-    None,
-    Proof(Box<Proof>, Option<Checkpoint>),
-    Ledger(History, Checkpoint),
-    /// The ledger contradicts the checkpoint, whatever the journal.
-    Conflict(String),
-}
-
-impl Evidence {
-    fn gather(arguments: &Arguments, home: &Home, trust: &mut Trust) -> Result<Self> {
-        let kept = arguments.kept.checkpoint(trust)?;
-        if let Some(path) = &arguments.proof {
-            let proof: Proof = journals::read_signed(path, "a proof")?;
-            let witnesses = if kept.is_some() { Vec::new() } else { arguments.kept.witnesses()? };
-            let authenticated = proof.checkpoint.authenticate(trust, &witnesses);
-            authenticated.with_context(|| format!("cannot rely on {}", path.display()))?;
-            trust.admit(&proof);
-            return Ok(Self::Proof(proof.into(), kept));
-        }
-        let Some(kept) = kept else { return Ok(Self::None) };
-        let history = home.ledger().read()?;
-        home.claim(&history, &kept)?;
-        Ok(match history.extends(&kept.tree) {
-            Ok(()) => Self::Ledger(history, kept),
-            Err(conflict) => Self::Conflict(conflict.to_string()),
-        })
-    }
-
-    fn standing(&self, path: &Path, report: &Report) -> Result<Option<Standing>> {
-        Ok(Some(match self {
-            Self::None => return Ok(None),
-            Self::Proof(proof, kept) => proof.standing(report, kept.as_ref())?,
-            Self::Ledger(history, kept) => {
-                let opening = ledger::opening_head(path).with_context(journals::cannot_read(path))?;
-                history.standing(report, opening, &kept.tree)
-            }
-            Self::Conflict(cause) => Standing::Contradicted { cause: cause.clone() },
-        }))
-    }
-}
-
-#[derive(serde::Serialize)]
-struct Line<'a> {
-    #[serde(flatten)]
-    report: &'a Report,
-    /// This home has revoked the signer's key.
-    revoked: bool,
-    checkpoint: Option<Standing>,
-}
-
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let mut trust = arguments.trust.trust(&home)?;
-    let evidence = Evidence::gather(&arguments, &home, &mut trust)?;
+    let evidence = read_evidence(&arguments, &home, &mut trust)?;
     Ok(journals::for_each(&home, &arguments.journals, |path, file| {
-        let mut report = check(file, &trust)?;
-        let checkpoint = evidence.standing(file, &report)?;
-        if let Some(standing) = &checkpoint {
-            report.verdict = standing.weaken(&report);
-        }
-        let revoked = report.signer.as_ref().is_some_and(|signer| trust.revocation(signer).is_some());
-        let line = Line { report: &report, revoked, checkpoint };
+        let verification = evidence.judge(file, check(file, &trust)?, &trust)?;
         if arguments.json {
-            output::print_report(path, &line)?;
+            output::print_report(path, &verification)?;
         } else {
-            output::print(describe_line(path, &line))?;
+            output::print(describe_verification(path, &verification))?;
         }
-        Ok(report.verdict.into())
+        Ok(verification.report.verdict.into())
     }))
 }
 
+/// Reads the proof, checkpoint and witnesses that the arguments name.
+fn read_evidence(arguments: &Arguments, home: &Home, trust: &mut Trust) -> Result<Evidence> {
+    let kept = arguments.kept.checkpoint(trust)?;
+    let Some(path) = &arguments.proof else {
+        return Ok(match kept {
+            Some(kept) => Evidence::from_ledger(home, &kept)?,
+            None => Evidence::default(),
+        });
+    };
+    let proof = journals::read_signed(path, "a proof")?;
+    let anchor = match kept {
+        Some(kept) => ProofAnchor::Kept(kept),
+        None => ProofAnchor::Witnesses(arguments.kept.witnesses()?),
+    };
+    Evidence::from_proof(proof, anchor, trust).with_context(|| format!("cannot rely on {}", path.display()))
+}
+
+/// Checks a journal by itself, and shows progress.
 pub fn check(path: &Path, trust: &Trust) -> Result<Report> {
     let progress = output::byte_progress("Checking", path.metadata().map_or(0, |metadata| metadata.len()));
     verbatim_format::verify(path, trust, |done| progress.set_position(done)).with_context(journals::cannot_read(path))
 }
 
+/// Describes a report that was compared with no evidence.
 pub fn describe(path: &Path, report: &Report) -> String {
-    describe_line(path, &Line { report, revoked: false, checkpoint: None })
+    describe_verification(path, &Verification { report: report.clone(), revoked: false, checkpoint: None })
 }
 
-fn describe_line(path: &Path, line: &Line) -> String {
-    let report = line.report;
+fn describe_verification(path: &Path, verification: &Verification) -> String {
+    let report = &verification.report;
     let mut lines = vec![output::headline(report.verdict.into_str(), path)];
     if let (Some(session), Some(origin), Some(signer)) = (report.session, report.origin, &report.signer) {
         lines.push(format!("session {session}, {}, {}", origin.into_str(), count(report.steps, "step")));
         lines.push(match (report.proven.frame > 0, report.trusted) {
-            (true, true) if line.revoked => {
+            (true, true) if verification.revoked => {
                 format!("signed by {} before it was revoked, as the ledger shows", signer.label())
             }
-            (true, false) if line.revoked => format!("signed by {}, which is revoked", signer.label()),
+            (true, false) if verification.revoked => format!("signed by {}, which is revoked", signer.label()),
             (true, true) => format!("signed by {}, which is trusted", signer.label()),
             (true, false) => format!("signed by {signer}"),
             (false, _) => format!("no good signature by {}, the key that it names", signer.label()),
@@ -146,20 +110,20 @@ fn describe_line(path: &Path, line: &Line) -> String {
             erasure.signer.label()
         ));
     }
-    lines.extend(line.checkpoint.as_ref().map(|standing| match standing {
+    lines.extend(verification.checkpoint.as_ref().map(|standing| match standing {
         Standing::Covered => "the checkpoint covers its seal".into(),
         Standing::Later => "it was sealed after the checkpoint, which does not vouch for it".into(),
         Standing::Absent => "its seal is not in the ledger, so the checkpoint does not vouch for it".into(),
         Standing::Contradicted { cause } => cause.clone(),
     }));
-    lines.extend(advice(line).map(String::from));
+    lines.extend(advice(verification).map(String::from));
     lines.join("\n  ")
 }
 
-fn advice(&Line { report, revoked, .. }: &Line) -> Option<&'static str> {
+fn advice(Verification { report, revoked, .. }: &Verification) -> Option<&'static str> {
     Some(match (report.verdict, report.origin?) {
         (Verdict::Untrusted, _) if report.trusted => return None,
-        (Verdict::Untrusted, _) if revoked => {
+        (Verdict::Untrusted, _) if *revoked => {
             "Whoever has a key can put any time in a journal. Only the ledger or a --proof can show that it is older than the revocation."
         }
         (Verdict::Untrusted, _) => {

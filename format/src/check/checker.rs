@@ -5,24 +5,25 @@ use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::erasures::Erased;
+use super::erasures::ErasedPieces;
 use super::report::{Findings, Place, Problem, ProblemKind};
-use super::session::{Expected, Session};
+use super::session::{ExpectedParent, SessionChain};
 use crate::frame::{
     Checkpoint, Frame, HEADER_LEN, Leaf, MAGIC, MAX_BODY, MAX_FORK_DEPTH, MAX_NOTES, MAX_START, kind, max_run,
 };
 use crate::trailer::Note;
-use crate::{Digest, FORMAT_VERSION, Record, SessionId, Start, cbor, piece};
+use crate::vocabulary::{Digest, FORMAT_VERSION, Record, SessionId, Start};
+use crate::{cbor, piece};
 
 /// A frame after the work that needs no context, which is done in parallel.
-pub(crate) struct Parsed<'a> {
+pub(crate) struct ParsedFrame<'a> {
     pub frame: Frame<'a>,
     pub leaf: Option<Leaf>,
     /// After checking, present only if it is a coherent record of the journal's own session.
     pub record: Option<Record>,
 }
 
-impl<'a> Parsed<'a> {
+impl<'a> ParsedFrame<'a> {
     pub fn new(frame: Frame<'a>) -> Self {
         let mut record = (frame.kind == kind::RECORD).then(|| cbor::decode(frame.payload)).flatten();
         // No rule or index needs these, and in memory they can be eight times their size in the file.
@@ -38,26 +39,27 @@ type Stop = (ProblemKind, String);
 
 #[derive(Default)]
 pub(super) struct Checker {
-    /// Its problem is the first flaw or stop. [`Self::findings`] adds what the signatures say.
+    /// Its problem is the first broken rule. [`Self::findings`] adds what the signatures show.
     findings: Findings,
     pub place: Place,
-    /// Nothing further can be made sense of.
+    /// Nothing after this place can be interpreted.
     pub has_stopped: bool,
     /// The `count` of the checkpoint that ends at the proven place.
     pub proven_count: u64,
     /// The journal's own session first.
-    sessions: Vec<Session>,
+    sessions: Vec<SessionChain>,
     /// The parent whose start frame comes next.
-    awaited: Option<Expected>,
+    awaited: Option<ExpectedParent>,
     run: u64,
     /// Something was not understood or not coherent, so later frames are only chained.
     only_chains: bool,
-    /// Unknown, unless no signature comes to cover it: then it may be damage.
+    /// Something that this release does not understand. It counts as unknown only once a signature covers it, since
+    /// until then it may be damage.
     unsigned_unknown: Option<Problem>,
     is_sealed: bool,
     /// The components that may still be attached.
     declared: HashSet<Digest>,
-    pub erased: Erased,
+    pub erased: ErasedPieces,
 }
 
 impl Checker {
@@ -74,7 +76,7 @@ impl Checker {
         matches!(&self.sessions[..], [own] if own.has_left_chain())
     }
 
-    /// Good as of the last [`Self::settle`].
+    /// The findings as of the last [`Self::check_signatures`].
     pub fn findings(&self) -> Findings {
         let mut findings = self.findings.clone();
         let Some(own) = self.sessions.first() else { return findings };
@@ -88,28 +90,28 @@ impl Checker {
         findings
     }
 
-    /// A frame breaks a rule. The chain is still followed, to learn whether that was signed.
-    fn flaw(&mut self, kind: ProblemKind, cause: impl Into<String>) {
+    /// Notes that a frame breaks a rule. The chain is still followed, to learn whether that frame was signed.
+    fn note_problem(&mut self, kind: ProblemKind, cause: impl Into<String>) {
         if self.findings.problem.is_none() {
-            self.settle();
+            self.check_signatures();
             self.findings.problem = Some(kind.at(self.place, cause));
         }
         self.only_chains = true;
     }
 
     pub fn stop(&mut self, kind: ProblemKind, cause: impl Into<String>) {
-        self.flaw(kind, cause);
+        self.note_problem(kind, cause);
         self.findings.is_broken |= self.is_in_trailer();
         self.has_stopped = true;
     }
 
-    pub fn condemn(&mut self) {
+    pub fn mark_broken(&mut self) {
         self.findings.is_broken = true;
     }
 
-    pub fn push(&mut self, parsed: &mut Parsed) {
+    pub fn push(&mut self, parsed: &mut ParsedFrame) {
         let size = parsed.frame.size() as u64;
-        if let Err((kind, cause)) = self.admit(parsed).map(|()| self.pass(size)).and_then(|()| self.leave_parent()) {
+        if let Err((kind, cause)) = self.accept(parsed).map(|()| self.pass(size)).and_then(|()| self.leave_parent()) {
             self.stop(kind, cause);
         }
     }
@@ -134,7 +136,7 @@ impl Checker {
             Place { offset: self.place.offset + bytes, frame: self.place.frame + 1, step: self.findings.steps };
     }
 
-    fn admit(&mut self, parsed: &mut Parsed) -> Result<(), Stop> {
+    fn accept(&mut self, parsed: &mut ParsedFrame) -> Result<(), Stop> {
         let frame = parsed.frame;
         let leaf = parsed.leaf.ok_or_else(|| (ProblemKind::Size, "a frame has the wrong size for its kind".into()))?;
         if self.sessions.is_empty() || self.awaited.is_some() {
@@ -142,7 +144,7 @@ impl Checker {
         }
         if frame.kind == kind::NOTE {
             self.session().last = kind::NOTE;
-            return self.admit_note(frame.payload).map_err(|cause| (ProblemKind::Note, cause));
+            return self.accept_note(frame.payload).map_err(|cause| (ProblemKind::Note, cause));
         }
         if frame.kind >= kind::FIRST_RESERVED {
             self.session().last = frame.kind;
@@ -154,16 +156,16 @@ impl Checker {
             return Err((ProblemKind::Trailer, "there is more after the end of the chain".into()));
         }
         match frame.kind {
-            kind::CHECKPOINT | kind::SEAL => self.admit_checkpoint(frame)?,
+            kind::CHECKPOINT | kind::SEAL => self.accept_checkpoint(frame)?,
             _ if self.only_chains => (),
             kind::RECORD => match &parsed.record {
-                Some(record) => self.admit_record(record),
+                Some(record) => self.accept_record(record),
                 None => self.not_understood("a record"),
             },
             kind::PIECE | kind::ERASED | kind::COPY => {
-                self.extend_run(frame, &leaf).unwrap_or_else(|cause| self.flaw(ProblemKind::Run, cause));
+                self.extend_run(frame, &leaf).unwrap_or_else(|cause| self.note_problem(ProblemKind::Run, cause));
             }
-            kind::START => self.flaw(ProblemKind::Start, "a second session starts inside this one"),
+            kind::START => self.note_problem(ProblemKind::Start, "a second session starts inside this one"),
             other => self.not_understood(&format!("a frame of kind {other}")),
         }
         let is_own = self.sessions.len() == 1;
@@ -174,7 +176,7 @@ impl Checker {
         session.chain.push(&leaf);
         session.last = frame.kind;
         if frame.kind == kind::SEAL && is_own {
-            self.settle();
+            self.check_signatures();
             let own = &self.sessions[0];
             self.is_sealed = true;
             self.findings.head = (self.findings.problem.is_none() && own.failed.is_none()).then_some(own.chain.head);
@@ -182,7 +184,7 @@ impl Checker {
         Ok(())
     }
 
-    fn session(&mut self) -> &mut Session {
+    fn session(&mut self) -> &mut SessionChain {
         self.sessions.last_mut().expect("the start frame comes first")
     }
 
@@ -219,7 +221,7 @@ impl Checker {
             self.awaited = Some((parent.clone(), end));
         }
         self.findings.origin = self.findings.origin.max(Some(start.origin));
-        self.sessions.push(Session::new(&start, leaf, expected));
+        self.sessions.push(SessionChain::new(&start, leaf, expected));
         match self.sessions.len() {
             1 => self.findings.start = Some(start),
             _ => self.findings.ancestors.push(start.signer),
@@ -229,7 +231,7 @@ impl Checker {
 
     fn leave_parent(&mut self) -> Result<(), Stop> {
         let frame = self.place.frame;
-        let has_ended = |session: &mut Session| session.expected.as_ref().is_some_and(|(_, end)| *end <= frame);
+        let has_ended = |session: &mut SessionChain| session.expected.as_ref().is_some_and(|(_, end)| *end <= frame);
         match self.sessions.pop_if(has_ended) {
             Some(parent) if !parent.is_as_expected() => {
                 Err((ProblemKind::Parent, "the parent's frames are not the signed ones that this fork names".into()))
@@ -238,10 +240,11 @@ impl Checker {
         }
     }
 
-    fn admit_record(&mut self, record: &Record) {
-        let (run, frames) = (self.run, self.place.frame);
-        if let Err(cause) = self.session().rules.admit(record, run, frames) {
-            return self.flaw(ProblemKind::Record, cause);
+    fn accept_record(&mut self, record: &Record) {
+        let run = self.run;
+        let frames = self.place.frame;
+        if let Err(cause) = self.session().rules.accept(record, run, frames) {
+            return self.note_problem(ProblemKind::Record, cause);
         }
         self.findings.steps = self.sessions[0].rules.steps;
         if let Record::Component(component) = record {
@@ -273,7 +276,7 @@ impl Checker {
         if frame.kind == kind::ERASED { self.erased.add(leaf, self.place) } else { Ok(()) }
     }
 
-    fn admit_note(&mut self, payload: &[u8]) -> Result<(), String> {
+    fn accept_note(&mut self, payload: &[u8]) -> Result<(), String> {
         if self.findings.erasures.len() >= MAX_NOTES {
             return Err(format!("there are more than {MAX_NOTES} erasure notes"));
         }
@@ -286,7 +289,7 @@ impl Checker {
         Ok(())
     }
 
-    fn admit_checkpoint(&mut self, frame: Frame) -> Result<(), Stop> {
+    fn accept_checkpoint(&mut self, frame: Frame) -> Result<(), Stop> {
         let found = Checkpoint::decode(frame.payload)
             .ok_or_else(|| (ProblemKind::Checksum, "a checkpoint fails its checksum".into()))?;
         let expected = self.session().next_checkpoint(found.signature);
@@ -295,23 +298,24 @@ impl Checker {
                 "a checkpoint is for frames {} to {} of session {}, but these are frames {} to {} of session {}",
                 found.previous, found.count, found.session, expected.previous, expected.count, expected.session
             );
-            self.flaw(ProblemKind::Checkpoint, cause);
+            self.note_problem(ProblemKind::Checkpoint, cause);
         }
         if frame.kind == kind::SEAL && !self.session().rules.has_ended && !self.only_chains {
-            self.flaw(ProblemKind::Record, "the seal comes before the end of the session");
+            self.note_problem(ProblemKind::Record, "the seal comes before the end of the session");
         }
         let place = self.place;
-        self.session().claim(place, frame.kind, expected);
+        self.session().add_checkpoint(place, frame.kind, expected);
         Ok(())
     }
 
     /// Brings the proven place up to date.
-    pub fn settle(&mut self) {
-        let Some(claim) = self.sessions.first_mut().and_then(Session::settle) else { return };
-        let Place { offset, frame, step } = claim.place;
-        // What is signed was meant: a flaw in it is no accident, and what is unknown in it is no damage.
+    pub fn check_signatures(&mut self) {
+        let Some(found) = self.sessions.first_mut().and_then(SessionChain::check_signatures) else { return };
+        let Place { offset, frame, step } = found.place;
+        // A crash cannot explain signed frames. A broken rule in them makes the journal broken, and something
+        // unknown in them comes from a later release.
         if self.findings.problem.as_ref().is_some_and(|flaw| flaw.place.frame <= frame) {
-            return self.condemn();
+            return self.mark_broken();
         }
         if let Some(unknown) = self.unsigned_unknown.take_if(|unknown| unknown.place.frame < frame) {
             self.findings.unknown.take_if(|other| other.place.frame > unknown.place.frame);
@@ -319,6 +323,6 @@ impl Checker {
         }
         let offset = offset + (HEADER_LEN + Checkpoint::LEN) as u64;
         self.findings.proven = Place { offset, frame: frame + 1, step };
-        self.proven_count = claim.checkpoint.count;
+        self.proven_count = found.checkpoint.count;
     }
 }

@@ -1,24 +1,25 @@
-//! Pairs erased pieces with the notes that answer for them.
+//! Pairs erased pieces with the notes that account for them.
 
 use std::collections::HashMap;
 
 use super::report::{Erasure, Place, Problem, ProblemKind};
 use crate::frame::{Leaf, MAX_ERASED};
+use crate::text;
 use crate::trailer::Note;
-use crate::{Digest, text};
+use crate::vocabulary::Digest;
 
-/// Letters of a reason that a report keeps.
+/// How many characters of a note's reason a report keeps.
 const REASON_LENGTH: usize = 500;
 
 #[derive(Default)]
-pub(super) struct Erased {
+pub(super) struct ErasedPieces {
     /// The span of each piece that no note has named yet.
     unnamed: HashMap<Digest, u32>,
     count: usize,
     first: Option<Place>,
 }
 
-impl Erased {
+impl ErasedPieces {
     pub fn add(&mut self, leaf: &Leaf, place: Place) -> Result<(), String> {
         self.count += 1;
         if self.count > MAX_ERASED {
@@ -29,7 +30,7 @@ impl Erased {
         Ok(())
     }
 
-    /// A piece belongs to the first note that names it.
+    /// Accounts for the pieces that a note names. A piece belongs to the first note that names it.
     pub fn name(&mut self, note: Note) -> Erasure {
         let spans = note.pieces.iter().filter_map(|digest| self.unnamed.remove(digest));
         let (pieces, bytes) = spans.fold((0, 0), |(pieces, bytes), span| (pieces + 1, bytes + u64::from(span)));

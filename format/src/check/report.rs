@@ -5,20 +5,28 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::{Digest, Origin, PublicKey, SessionId, Start, Trust};
+use crate::key::PublicKey;
+use crate::trust::Trust;
+use crate::vocabulary::{Digest, Origin, SessionId, Start};
 
-/// From strongest to weakest.
+/// What is known of a journal, ordered from strongest to weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Verdict {
+    /// It is whole, sealed and signed by a trusted key.
     Intact,
+    /// It would be intact, but a key that is not trusted has erased part of it.
     Redacted,
+    /// It has no good seal, and a crash or a recording in progress can explain that.
     Unsealed,
+    /// Its signer is not trusted, or the ledger lacks its seal.
     Untrusted,
+    /// It holds something that this release does not understand.
     Unsupported,
     /// The journal contradicts a checkpoint that was kept elsewhere.
     Conflict,
+    /// It is damaged in a way that no crash can explain.
     Broken,
 }
 
@@ -33,40 +41,62 @@ pub struct Place {
     pub step: u64,
 }
 
+/// Something that is wrong with a journal.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Problem {
+    /// Where it was found.
     #[serde(flatten)]
     pub place: Place,
+    /// The rule that is broken.
     pub kind: ProblemKind,
+    /// What is wrong, in words for the user.
     pub cause: String,
 }
 
-/// `docs/format.md` says when each is found.
+/// The rule that a journal breaks. `docs/format.md` says when each is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
+    /// The file does not begin as a journal does.
     Magic,
+    /// The file ends inside a frame.
     Cut,
+    /// A frame's header fails its checksum.
     Header,
+    /// A frame is too large, or the wrong size for its kind.
     Size,
+    /// A start frame is missing, unreadable or misplaced.
     Start,
+    /// The format's version is not known.
     Version,
+    /// A frame, record or codec is not known.
     Unknown,
+    /// A checkpoint fails its checksum.
     Checksum,
+    /// A checkpoint is for other frames or another session.
     Checkpoint,
+    /// A signature does not match the frames before it.
     Signature,
+    /// A record does not fit those before it.
     Record,
+    /// A piece or copy is malformed, or expands too far.
     Run,
+    /// A fork's parent is not the one that it names.
     Parent,
+    /// A chained frame follows the end of the chain.
     Trailer,
+    /// An erasure note is unreadable, wrongly signed or needless.
     Note,
+    /// An attached component is misplaced, repeated or not declared.
     Attachment,
+    /// A piece is erased, and no note names it.
     Erasure,
     /// Found by comparing with evidence from outside the file.
     Conflict,
 }
 
 impl ProblemKind {
+    /// A problem of this kind at a place.
     pub fn at(self, place: Place, cause: impl Into<String>) -> Problem {
         Problem { place, kind: self, cause: cause.into() }
     }
@@ -75,32 +105,44 @@ impl ProblemKind {
 /// Pieces that one signer says they erased.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Erasure {
+    /// Who signed the note.
     pub signer: PublicKey,
+    /// Whether that key is trusted.
     pub trusted: bool,
     /// Microseconds since the Unix epoch.
     #[serde(skip)]
     pub time: i64,
+    /// The start of the reason that the note gives.
     pub reason: String,
+    /// How many pieces were erased.
     pub pieces: u64,
+    /// The sum of their spans.
     pub bytes: u64,
 }
 
+/// The result of checking one journal.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Report {
+    /// The conclusion.
     pub verdict: Verdict,
+    /// The session's id, if its start frame can be read.
     pub session: Option<SessionId>,
-    /// The weakest of the parties' origins.
+    /// The weakest origin of the session and its components.
     pub origin: Option<Origin>,
     /// The key that the file names.
     pub signer: Option<PublicKey>,
-    /// That key, and the key of every session that this one forked from, is trusted and has signed something here.
+    /// Whether that key, and the key of every session that this one forked from, is trusted and has signed something
+    /// here.
     pub trusted: bool,
+    /// Whether the journal has a seal that holds.
     pub sealed: bool,
+    /// How many steps were begun.
     pub steps: u64,
     /// Signatures cover everything before this place.
     pub proven: Place,
     /// The first thing that is wrong. Damage may lie anywhere between `proven` and here.
     pub problem: Option<Problem>,
+    /// One item for each erasure note.
     pub erasures: Vec<Erasure>,
     /// The chain head after the seal.
     pub head: Option<Digest>,
@@ -128,7 +170,7 @@ pub(crate) struct Findings {
 impl Findings {
     pub fn report(&self, trust: &Trust) -> Report {
         let signer = self.start.as_ref().map(|start| start.signer.clone());
-        // A fork's head binds its parents, so a ledger that dates the one dates the others.
+        // A fork's head covers its parents' frames, so if it was sealed before a revocation, they were signed before.
         let keys_are_trusted = signer.iter().chain(&self.ancestors).all(|key| trust.trusts_journal(key, self.head));
         let mut erasures = self.erasures.clone();
         for erasure in &mut erasures {

@@ -1,12 +1,12 @@
-//! What makes the records of one session a coherent story.
+//! What makes the records of one session consistent with each other.
 
 use std::collections::BTreeSet;
 
 use crate::frame::{MAX_BODY, MAX_COMPONENTS, MAX_OPEN_STEPS, max_named};
-use crate::{Chunk, Fact, Record};
+use crate::vocabulary::{Chunk, Fact, Record};
 
 #[derive(Default)]
-pub(super) struct Rules {
+pub(super) struct RecordRules {
     components: u32,
     pub steps: u64,
     open: BTreeSet<u64>,
@@ -15,8 +15,8 @@ pub(super) struct Rules {
     pub has_ended: bool,
 }
 
-impl Rules {
-    pub fn admit(&mut self, record: &Record, run: u64, frames: u64) -> Result<(), String> {
+impl RecordRules {
+    pub fn accept(&mut self, record: &Record, run: u64, frames: u64) -> Result<(), String> {
         if self.has_ended {
             return Err("a record follows the end of the session".into());
         }

@@ -4,12 +4,15 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use rayon::prelude::*;
+use rayon::prelude::{IntoParallelIterator, ParallelIterator};
 
-use super::checker::{Checker, Parsed};
+use super::checker::{Checker, ParsedFrame};
 use super::report::{Findings, Place, ProblemKind};
 use crate::frame::{Checkpoint, Frame, HEADER_LEN, MAGIC, MAX_ATTACHMENT, MAX_PAYLOAD, header, kind, parse_header};
-use crate::{Digest, Hex};
+use crate::vocabulary::{Digest, Hex};
+
+
+
 
 const BATCH_BYTES: usize = 1 << 20;
 /// Bounds the memory for a batch of tiny frames.
@@ -20,7 +23,7 @@ const PARALLEL_BYTES: usize = 256 << 10;
 /// Consecutive frames that the checker has taken.
 pub(crate) struct Batch<'a> {
     pub place: Place,
-    pub frames: Vec<Parsed<'a>>,
+    pub frames: Vec<ParsedFrame<'a>>,
 }
 
 pub(crate) struct Scanner<R = File> {
@@ -29,13 +32,13 @@ pub(crate) struct Scanner<R = File> {
     /// The file from the checker's place on, as far as it has been read.
     buffer: Vec<u8>,
     is_at_end: bool,
-    /// The bytes past the last good frame show that it was not the last commit.
+    /// The bytes past the last good frame hold a later commit, so a crash cannot explain the damage.
     has_later_commit: bool,
 }
 
 impl Scanner {
     pub fn open(path: &Path) -> io::Result<Self> {
-        // Asked first, since opening a pipe would wait for its writer.
+        // This is checked first, since opening a pipe would wait for its writer.
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
@@ -72,9 +75,9 @@ impl<R: Read + Seek> Scanner<R> {
         if self.position() > 0 {
             self.take_frames(take);
             self.take_attachments();
-            self.take_odd_frame()?;
+            self.take_irregular_frame()?;
         }
-        self.checker.settle();
+        self.checker.check_signatures();
         self.is_at_end = self.checker.has_stopped || (read == 0 && self.position() == before.0);
         if self.is_at_end {
             self.has_later_commit = self.find_later_commit()?;
@@ -101,7 +104,7 @@ impl<R: Read + Seek> Scanner<R> {
                          pointer, or a journal whose line ends were converted";
             self.checker.stop(ProblemKind::Magic, cause);
             if !is_torn {
-                self.checker.condemn();
+                self.checker.mark_broken();
             }
         }
     }
@@ -111,9 +114,9 @@ impl<R: Read + Seek> Scanner<R> {
         let is_ordinary = |frame: &Frame| frame.kind != kind::ATTACHMENT && frame.payload.len() <= MAX_PAYLOAD;
         let frames: Vec<_> = Frame::split(&self.buffer).take_while(is_ordinary).take(BATCH_FRAMES).collect();
         let mut frames: Vec<_> = if self.buffer.len() < PARALLEL_BYTES {
-            frames.into_iter().map(Parsed::new).collect()
+            frames.into_iter().map(ParsedFrame::new).collect()
         } else {
-            frames.into_par_iter().map(Parsed::new).collect()
+            frames.into_par_iter().map(ParsedFrame::new).collect()
         };
         for parsed in &mut frames {
             if !self.checker.has_stopped {
@@ -125,7 +128,7 @@ impl<R: Read + Seek> Scanner<R> {
         self.buffer.drain(..(self.position() - place.offset) as usize);
     }
 
-    /// Takes those that are in the buffer whole, so that a small one does not cost a batch.
+    /// Takes the attachments that are wholly in the buffer, so that a small one does not cost a batch.
     fn take_attachments(&mut self) {
         let before = self.position();
         for frame in Frame::split(&self.buffer).take_while(|frame| frame.kind == kind::ATTACHMENT) {
@@ -137,7 +140,7 @@ impl<R: Read + Seek> Scanner<R> {
     }
 
     /// Deals with whatever ended the batch, unless that was only the end of the buffer.
-    fn take_odd_frame(&mut self) -> io::Result<()> {
+    fn take_irregular_frame(&mut self) -> io::Result<()> {
         match self.next_header().filter(|_| !self.checker.has_stopped) {
             Some(None) => self.checker.stop(ProblemKind::Header, "a frame's header fails its check"),
             Some(Some((kind::ATTACHMENT, length))) if length <= MAX_ATTACHMENT => {

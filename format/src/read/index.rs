@@ -4,22 +4,29 @@ use std::io;
 
 use super::pages::PageEntry;
 use crate::check::Batch;
-use crate::{Chunk, Component, End, Fact, InAudit, InFork, InReplay, Kind, Meaning, Record, Status};
+use crate::vocabulary::{Chunk, Component, End, Fact, InAudit, InFork, InReplay, Kind, Meaning, Record, Status};
 
 /// A page is read and checked whole, so it is small; it has an entry in memory, so it is not tiny.
 const PAGE_BYTES: u64 = 16 << 10;
 
+/// What the index knows of a step without reading the file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Outline {
+    /// The step's number.
     pub step: u64,
+    /// The step that it is beneath.
     pub parent: Option<u64>,
+    /// The id of the component that acts.
     pub component: u32,
+    /// The step's family.
     pub kind: Kind,
-    /// None while there is no outcome.
+    /// How it ended. It is None while there is no outcome.
     pub status: Option<Status>,
     /// Microseconds from the start of the session.
     pub began: u64,
+    /// When it ended, on the same clock.
     pub ended: Option<u64>,
+    /// Whether any step is beneath it.
     pub has_children: bool,
     /// A component was executed for this step.
     pub is_executed: bool,
@@ -44,9 +51,9 @@ impl Outline {
 
 /// Microseconds in six bytes, which last for eight years. The records have the exact value of any later time.
 #[derive(Clone, Copy, Default)]
-struct Time([u16; 3]);
+struct PackedTime([u16; 3]);
 
-impl Time {
+impl PackedTime {
     fn new(at: u64) -> Self {
         Self([0, 16, 32].map(|shift| (at.min((1 << 48) - 1) >> shift) as u16))
     }
@@ -56,16 +63,16 @@ impl Time {
     }
 }
 
-/// Step numbers and positions in `additions` count from 1, with 0 for none.
-struct Entry {
-    began: Time,
-    ended: Time,
+/// Step numbers and positions in `later_records` count from 1, with 0 for none.
+struct IndexedStep {
+    began: PackedTime,
+    ended: PackedTime,
     intent_frame: u32,
-    last_addition: u32,
+    last_record: u32,
     parent: u32,
     last_child: u32,
     previous_sibling: u32,
-    /// From 0, so that the last of [`MAX_COMPONENTS`](crate::frame::MAX_COMPONENTS) fits.
+    /// The component's id less one, so that the highest id fits.
     component: u16,
     meaning: Meaning,
     status: Option<Status>,
@@ -73,7 +80,7 @@ struct Entry {
 }
 
 /// A fact, chunk or outcome.
-struct Addition {
+struct LaterRecord {
     frame: u32,
     previous: u32,
 }
@@ -83,21 +90,24 @@ pub(super) struct Index {
     pub pages: Vec<PageEntry>,
     pub components: Vec<Component>,
     pub end: Option<End>,
-    steps: Vec<Entry>,
-    additions: Vec<Addition>,
+    steps: Vec<IndexedStep>,
+    later_records: Vec<LaterRecord>,
     last_root: u32,
     run: u64,
 }
 
 impl Index {
     pub fn extend(&mut self, batch: Batch) -> io::Result<()> {
-        let (mut offset, mut frame) = (batch.place.offset, batch.place.frame);
+        let mut offset = batch.place.offset;
+        let mut frame = batch.place.frame;
         if frame + batch.frames.len() as u64 > u32::MAX.into() {
             return Err(io::Error::other("it has more than 4 billion frames"));
         }
         let mut frames = batch.frames.into_iter().peekable();
         while frames.peek().is_some() {
-            let (page_offset, first_frame, run_start) = (offset, frame, self.run);
+            let page_offset = offset;
+            let first_frame = frame;
+            let run_start = self.run;
             let mut leaves = Vec::new();
             while let Some(parsed) = frames.next_if(|_| offset - page_offset < PAGE_BYTES) {
                 let leaf = parsed.leaf.expect("the checker takes only frames that have a leaf");
@@ -109,7 +119,8 @@ impl Index {
                 offset += parsed.frame.size() as u64;
                 frame += 1;
             }
-            let (length, digest) = ((offset - page_offset) as usize, blake3::hash(&leaves));
+            let length = (offset - page_offset) as usize;
+            let digest = blake3::hash(&leaves);
             self.pages.push(PageEntry { offset: page_offset, length, first_frame, run_start, digest });
         }
         Ok(())
@@ -124,11 +135,11 @@ impl Index {
                 let last =
                     if parent == 0 { &mut self.last_root } else { &mut self.steps[parent as usize - 1].last_child };
                 let previous_sibling = std::mem::replace(last, intent.step as u32);
-                self.steps.push(Entry {
-                    began: Time::new(intent.at),
-                    ended: Time::default(),
+                self.steps.push(IndexedStep {
+                    began: PackedTime::new(intent.at),
+                    ended: PackedTime::default(),
                     intent_frame: frame,
-                    last_addition: 0,
+                    last_record: 0,
                     parent,
                     last_child: 0,
                     previous_sibling,
@@ -143,7 +154,7 @@ impl Index {
             }
             Record::Outcome(outcome) => {
                 let entry = self.add_to(outcome.step, frame);
-                entry.ended = Time::new(outcome.at);
+                entry.ended = PackedTime::new(outcome.at);
                 entry.status = Some(outcome.answer.status);
                 entry.is_executed = outcome.answer.fuel.is_some();
             }
@@ -151,23 +162,23 @@ impl Index {
         }
     }
 
-    fn add_to(&mut self, step: u64, frame: u32) -> &mut Entry {
+    fn add_to(&mut self, step: u64, frame: u32) -> &mut IndexedStep {
         let entry = &mut self.steps[step as usize - 1];
-        self.additions.push(Addition { frame, previous: entry.last_addition });
-        entry.last_addition = self.additions.len() as u32;
+        self.later_records.push(LaterRecord { frame, previous: entry.last_record });
+        entry.last_record = self.later_records.len() as u32;
         entry
     }
 
-    fn entry(&self, step: u64) -> Option<&Entry> {
+    fn entry(&self, step: u64) -> Option<&IndexedStep> {
         self.steps.get(usize::try_from(step).ok()?.checked_sub(1)?)
     }
 
-    fn addition(&self, position: u32) -> Option<&Addition> {
-        self.additions.get((position as usize).checked_sub(1)?)
+    fn later_record(&self, position: u32) -> Option<&LaterRecord> {
+        self.later_records.get((position as usize).checked_sub(1)?)
     }
 
-    fn last_frame(&self, entry: &Entry) -> u64 {
-        self.addition(entry.last_addition).map_or(entry.intent_frame, |addition| addition.frame).into()
+    fn last_frame(&self, entry: &IndexedStep) -> u64 {
+        self.later_record(entry.last_record).map_or(entry.intent_frame, |later_record| later_record.frame).into()
     }
 
     pub fn end(&self) -> u64 {
@@ -210,8 +221,9 @@ impl Index {
     /// In order, the intent first.
     pub fn frames_of(&self, step: u64) -> Option<Vec<u64>> {
         let entry = self.entry(step)?;
-        let additions = std::iter::successors(self.addition(entry.last_addition), |last| self.addition(last.previous));
-        let mut frames: Vec<u64> = additions.map(|addition| addition.frame.into()).collect();
+        let later_records =
+            std::iter::successors(self.later_record(entry.last_record), |last| self.later_record(last.previous));
+        let mut frames: Vec<u64> = later_records.map(|later_record| later_record.frame.into()).collect();
         frames.push(entry.intent_frame.into());
         frames.reverse();
         Some(frames)

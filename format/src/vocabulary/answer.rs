@@ -28,7 +28,7 @@ impl Status {
     }
 }
 
-/// The answer to a call. `B` is how a body is held: as bytes, or as a [`Body`](crate::Body) of a journal.
+/// The answer to a call. `B` is how a body is held: as bytes, or as a [`Body`](super::Body) of a journal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(bound(serialize = "B: Serialize + Default + PartialEq", deserialize = "B: Deserialize<'de> + Default"))]
 pub struct Answer<B = Vec<u8>> {

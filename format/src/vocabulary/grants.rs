@@ -6,31 +6,40 @@ use serde::{Deserialize, Serialize};
 
 use super::default::is_default;
 
-/// An unknown field is an error, since a reader that skipped one would misjudge the grants.
+/// Everything that one component may reach. An unknown field is an error, since a reader that skipped one would
+/// misjudge the grants.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
+    /// The folders that it may use.
     #[serde(skip_serializing_if = "is_default")]
     pub folders: Vec<FolderGrant>,
+    /// The public hosts that it may send requests to.
     #[serde(skip_serializing_if = "is_default")]
     pub hosts: Vec<HostGrant>,
     /// Exact `host:port` pairs, which may be at blocked addresses.
     #[serde(skip_serializing_if = "is_default")]
     pub local: Vec<HostGrant>,
+    /// The environment variables that it sees.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// The secrets that the host puts into its requests.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: Vec<SecretGrant>,
+    /// The names of the stores that it may open.
     #[serde(skip_serializing_if = "is_default")]
     pub stores: Vec<String>,
+    /// The actions that need a person's approval.
     #[serde(skip_serializing_if = "is_default")]
     pub approve: Vec<Gate>,
+    /// What one instance may consume.
     pub limits: Limits,
-    /// Only a harness has one.
+    /// The model that it may call. Only a harness has one.
     #[serde(skip_serializing_if = "is_default")]
     pub model: Option<ModelGrant>,
 }
 
+/// A folder of the host that a component may use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FolderGrant {
@@ -38,16 +47,18 @@ pub struct FolderGrant {
     pub at: String,
     /// The real path on the host.
     pub root: String,
+    /// Whether the component may change what is in it.
     pub writable: bool,
 }
 
+/// The requests that a component may send to a host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HostGrant {
     /// `[scheme://][*.]host[:port]`, with the host as URLs normalise it. With no scheme, both `http` and `https`
     /// match; with no port, only the scheme's own. `*.` matches one or more labels.
     pub host: String,
-    /// Upper case. Empty allows all.
+    /// The allowed methods, in upper case. An empty list allows all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub methods: Vec<String>,
     /// Path prefixes, matched on whole segments. Empty allows all.
@@ -55,29 +66,37 @@ pub struct HostGrant {
     pub paths: Vec<String>,
 }
 
+/// A secret that a component may use without seeing its value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SecretGrant {
     /// The variable in which the component finds the placeholder.
     pub name: String,
+    /// Where the host gets the value.
     pub source: SecretSource,
-    /// Patterns as in [`HostGrant::host`].
+    /// The hosts that may receive it, as patterns like [`HostGrant::host`].
     pub hosts: Vec<String>,
+    /// Where in a request it may go.
     pub place: SecretPlace,
 }
 
+/// Where the host gets a secret's value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SecretSource {
+    /// The environment variable of this name.
     Env(String),
+    /// The file at this path.
     File(String),
 }
 
+/// The part of a request that may hold a secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SecretPlace {
-    /// Lower case.
+    /// The header of this name, in lower case.
     Header(String),
+    /// The query parameter of this name.
     Query(String),
 }
 
@@ -90,19 +109,23 @@ impl std::fmt::Display for SecretPlace {
     }
 }
 
-/// Where a person can be asked.
+/// A kind of action for which a person's approval can be required.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Gate {
+    /// Loading the component.
     Load,
+    /// Each call of one of its tools.
     Call,
     /// Each change by path. Opening a file for writing covers the changes through that handle.
     Write,
+    /// Each HTTP request.
     Http,
 }
 
 impl Gate {
+    /// Every kind of action.
     pub const ALL: [Self; 4] = [Self::Load, Self::Call, Self::Write, Self::Http];
 }
 
@@ -126,16 +149,19 @@ pub enum Api {
     Anthropic,
 }
 
+/// The model that a harness may call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ModelGrant {
+    /// The API that its provider speaks.
     pub api: Api,
     /// The base URL.
     pub url: String,
+    /// The model's name at that provider.
     pub name: String,
 }
 
-/// Each applies to one instance: one tool call, or the harness's whole run.
+/// What one instance may consume. An instance is one tool call, or the harness's whole run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
@@ -143,6 +169,7 @@ pub struct Limits {
     pub memory: u64,
     /// Milliseconds, not counting waits for the model, tools, the user or an approval.
     pub time: u64,
+    /// Units of fuel, which count the instructions that are executed.
     pub fuel: u64,
     /// Host resources held at once.
     pub handles: u64,

@@ -8,9 +8,15 @@ mod grants;
 mod meaning;
 mod record;
 
-pub use answer::*;
-pub use call::*;
-pub use code::*;
-pub use grants::*;
-pub use meaning::*;
-pub use record::*;
+pub use answer::{Answer, FileHash, FileStat, FileTime, FileType, Numbers, Status};
+pub use call::{Call, FileAction, NewTime, Op, OpenMode, StoreAction, Via, Wait};
+pub use code::Code;
+pub use grants::{
+    Api, FolderGrant, Gate, Grants, HostGrant, Limits, ModelGrant, SecretGrant, SecretPlace, SecretSource,
+};
+pub use meaning::{InAudit, InFork, InReplay, Kind, Meaning};
+pub(crate) use record::FORMAT_VERSION;
+pub use record::{
+    Body, Chunk, Component, Digest, End, EndReason, Fact, FactKind, Hex, Intent, Origin, Outcome, Parent, Record, Role,
+    SessionId, Start,
+};

@@ -1,4 +1,4 @@
-//! The records of a journal. They hold numbers and the host's own words; all other text is in bodies, which can be erased.
+//! The records of a journal. They hold numbers and text that the host chose; all other text is in bodies, which can be erased.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,15 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::answer::Answer;
 use super::call::Call;
 use super::default::is_default;
-use crate::PublicKey;
+use crate::key::PublicKey;
 
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
 /// Fixed-size bytes: a byte string in CBOR, hex in JSON and for people.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Hex<const N: usize>(pub [u8; N]);
 
+/// The random id of a session.
 pub type SessionId = Hex<16>;
+/// A BLAKE3 hash.
 pub type Digest = Hex<32>;
 
 impl Digest {
@@ -67,16 +69,19 @@ impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "(u64, u64)", into = "(u64, u64)")]
 pub struct Body {
+    /// Its position in the run.
     pub start: u64,
     /// The size in bytes, except that every tiny body is padded to one span.
     pub span: u64,
 }
 
 impl Body {
+    /// Whether it has no bytes.
     pub fn is_empty(&self) -> bool {
         self.span == 0
     }
 
+    /// The position in the run just past it.
     pub fn end(&self) -> u64 {
         self.start.saturating_add(self.span)
     }
@@ -94,32 +99,42 @@ impl From<Body> for (u64, u64) {
     }
 }
 
-/// How much a party's record proves, from most to least.
+/// How a session or component was recorded, ordered from what proves most to what proves least.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Origin {
+    /// It ran in the sandbox, so the record has all that it did.
     Confined,
+    /// It ran outside, and the record has what passed through Verbatim.
     Observed,
+    /// The record was made from another program's transcript.
     Imported,
 }
 
 /// The first frame of a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
+    /// The version of the format.
     pub version: u32,
+    /// The session's id.
     pub session: SessionId,
+    /// The key that signs this session.
     pub signer: PublicKey,
     /// Microseconds since the Unix epoch. Every `at` counts microseconds from here.
     pub time: i64,
+    /// The workload's name.
     pub name: String,
+    /// How the session was recorded.
     pub origin: Origin,
     /// Names the engine and whatever else decides how much fuel a component uses.
     pub engine: String,
+    /// Named values that describe the run, such as the release that recorded it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: BTreeMap<String, String>,
+    /// The session that this one forked from, if any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
 }
@@ -127,7 +142,9 @@ pub struct Start {
 /// The session that a fork came from. Its frames follow the fork's start frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
+    /// The parent's id.
     pub session: SessionId,
+    /// How many frames of the parent follow.
     pub frames: u64,
     /// The parent's chain head after the last of those frames.
     pub head: Digest,
@@ -135,18 +152,26 @@ pub struct Parent {
     pub step: u64,
 }
 
+/// The payload of a record frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
+    /// A component is declared.
     Component(Component),
+    /// A step begins.
     Intent(Intent),
+    /// The host saw something during a step.
     Fact(Fact),
+    /// More of a step's response arrived.
     Chunk(Chunk),
+    /// A step ends.
     Outcome(Outcome),
+    /// The session ends.
     End(End),
 }
 
 impl Record {
+    /// The bodies that the record names, padded with empty ones.
     pub fn bodies(&self) -> [Body; 3] {
         let none = Body::default();
         match self {
@@ -159,10 +184,13 @@ impl Record {
     }
 }
 
+/// What a component does in a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
+    /// It runs the agent's loop.
     Harness,
+    /// It offers tools to the harness.
     Tool,
     /// An outside agent, MCP client or transcript.
     Process,
@@ -170,33 +198,41 @@ pub enum Role {
     Server,
 }
 
-/// Declares a party that steps can refer to.
+/// Declares a component, process or server that steps can refer to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Component {
-    /// Counts from 1.
+    /// The number by which steps refer to it, from 1.
     pub id: u32,
+    /// Its name.
     pub name: String,
+    /// What it does in the session.
     pub role: Role,
+    /// How it was recorded.
     pub origin: Origin,
+    /// The hash of its code, if it has code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub digest: Option<Digest>,
     /// The component itself, if it is small enough to travel here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub code: Body,
-    /// [`Grants`](super::Grants) as JSON. Empty for a party that is not confined.
+    /// [`Grants`](super::Grants) as JSON. It is empty for a component that is not confined.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grants: Body,
 }
 
+/// Begins a step. It is recorded before the call is made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
-    /// Counts from 1.
+    /// The step's number, from 1.
     pub step: u64,
+    /// The step that this one is beneath.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<u64>,
     /// Who acts. For a tool call this is the tool; its caller is the parent step's component.
     pub component: u32,
+    /// When it began, in microseconds from the start of the session.
     pub at: u64,
+    /// What was asked for.
     pub call: Call<Body>,
     /// A fork took this step from its parent's record and did not make the call again.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -206,17 +242,21 @@ pub struct Intent {
 /// What the host saw while it carried out a step. Components never receive facts; audits rest on them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fact {
+    /// The step during which it was seen.
     pub step: u64,
+    /// What the value means.
     pub kind: FactKind,
+    /// What was seen.
     pub value: Body,
 }
 
+/// What a fact says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FactKind {
     /// The host path behind the step's `target`, as the operating system reports it.
     RealPath,
-    /// The same for the new name of a rename or link.
+    /// The host path behind the new name of a rename or link.
     NewRealPath,
     /// The `ip:port` that was dialled.
     Address,
@@ -229,29 +269,42 @@ pub enum FactKind {
 /// The next bytes of a step's streamed response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
+    /// The step whose response it is.
     pub step: u64,
+    /// When it arrived, in microseconds from the start of the session.
     pub at: u64,
+    /// The bytes.
     pub data: Body,
 }
 
+/// Ends a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
+    /// The step that ends.
     pub step: u64,
+    /// When it ended, in microseconds from the start of the session.
     pub at: u64,
+    /// What its caller was told.
     pub answer: Answer<Body>,
 }
 
 /// The last record before the seal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
+    /// When the session ended, in microseconds from its start.
     pub at: u64,
+    /// Why it ended.
     pub reason: EndReason,
 }
 
+/// Why a session ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EndReason {
+    /// The workload finished.
     Completed,
+    /// The workload failed.
     Failed,
+    /// It was stopped before it finished.
     Interrupted,
 }

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-use super::tail::{Layout, Prepared};
-use crate::Body;
+use super::layout::{Layout, PreparedFrame};
+use crate::vocabulary::Body;
 
 /// Enough for several conversations at once, each in its neutral and its wire form.
 const MAX_REMEMBERED: usize = 32;
@@ -12,25 +12,26 @@ const MAX_REMEMBERED_BYTES: usize = 64 << 20;
 /// Shorter repeats save nothing, and would show that two small texts are equal.
 const MIN_MATCH: usize = 64;
 const ANCHOR: usize = 32;
-/// Reading may follow `depth` copies for each stretch. Past this product, a body points straight at the pieces.
+/// Reading may follow `depth` copies for each segment. When depth times segments would pass this, a body's copies point
+/// straight at the pieces.
 const MAX_READ_COST: usize = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct Recent {
+pub(super) struct RecentBodies {
     /// Newest first.
-    bodies: VecDeque<Remembered>,
+    bodies: VecDeque<RecentBody>,
 }
 
-struct Remembered {
+struct RecentBody {
     bytes: Vec<u8>,
     start: u64,
     depth: usize,
-    stretches: Vec<Stretch>,
+    segments: Vec<Segment>,
 }
 
 /// Part of a body, and where the run holds it in pieces.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct Segment {
     offset: usize,
     length: usize,
     /// None for new text, whose place is known once the body is appended.
@@ -43,27 +44,27 @@ struct Match {
     length: usize,
 }
 
-pub(super) struct Plan {
-    pub frames: Vec<Prepared>,
+pub(super) struct SharingPlan {
+    pub frames: Vec<PreparedFrame>,
     depth: usize,
-    stretches: Vec<Stretch>,
-    /// The remembered body that this one all but contains.
+    segments: Vec<Segment>,
+    /// The remembered body that this one contains almost whole, and so replaces.
     supersedes: Option<usize>,
 }
 
-impl Recent {
+impl RecentBodies {
     pub fn is_worth_sharing(bytes: &[u8]) -> bool {
         bytes.len() >= 2 * MIN_MATCH
     }
 
-    pub fn plan(&self, bytes: &[u8], may_share: bool) -> Plan {
+    pub fn plan(&self, bytes: &[u8], may_share: bool) -> SharingPlan {
         let base = self.closest(bytes).filter(|_| may_share);
         let matches = base.map(|base| find_matches(&self.bodies[base].bytes, bytes)).unwrap_or_default();
-        let mut plan = Plan { frames: Vec::new(), depth: 0, stretches: Vec::new(), supersedes: None };
+        let mut plan = SharingPlan { frames: Vec::new(), depth: 0, segments: Vec::new(), supersedes: None };
         let mut done = 0;
         if let Some(index) = base {
             let base = &self.bodies[index];
-            let is_flat = (base.depth + 1) * (base.stretches.len() + 2 * matches.len() + 1) > MAX_READ_COST;
+            let is_flat = (base.depth + 1) * (base.segments.len() + 2 * matches.len() + 1) > MAX_READ_COST;
             plan.depth = if is_flat { 1 } else { base.depth + 1 };
             for found in &matches {
                 plan.add_text(bytes, done..found.new);
@@ -77,16 +78,16 @@ impl Recent {
         plan
     }
 
-    pub fn remember(&mut self, bytes: &[u8], plan: Plan, body: Body) {
-        let Plan { depth, mut stretches, supersedes, .. } = plan;
-        for stretch in &mut stretches {
-            stretch.source.get_or_insert(body.start + stretch.offset as u64);
+    pub fn remember(&mut self, bytes: &[u8], plan: SharingPlan, body: Body) {
+        let SharingPlan { depth, mut segments, supersedes, .. } = plan;
+        for segment in &mut segments {
+            segment.source.get_or_insert(body.start + segment.offset as u64);
         }
-        // Fresh memory for each turn's whole history would cost more than all the rest.
+        // The old buffer is reused, because allocating for each turn's whole history would be the largest cost.
         let mut kept = supersedes.and_then(|index| self.bodies.remove(index)).map(|old| old.bytes).unwrap_or_default();
         kept.clear();
         kept.extend_from_slice(bytes);
-        self.bodies.push_front(Remembered { bytes: kept, start: body.start, depth, stretches });
+        self.bodies.push_front(RecentBody { bytes: kept, start: body.start, depth, segments });
         self.bodies.truncate(MAX_REMEMBERED);
         while self.bodies.len() > 2
             && self.bodies.iter().map(|body| body.bytes.len()).sum::<usize>() > MAX_REMEMBERED_BYTES
@@ -95,7 +96,8 @@ impl Recent {
         }
     }
 
-    /// Judges by the common ends and, in case both ends changed, by a few samples from the middle.
+    /// Finds the most similar body by comparing starts and ends and, in case both changed, a few samples from the
+    /// middle.
     fn closest(&self, bytes: &[u8]) -> Option<usize> {
         let best = |score: &dyn Fn(&[u8]) -> usize| {
             self.bodies.iter().map(|body| score(&body.bytes)).enumerate().rev().max_by_key(|(_, score)| *score)
@@ -113,27 +115,28 @@ impl Recent {
     }
 }
 
-impl Plan {
+impl SharingPlan {
     fn add_text(&mut self, bytes: &[u8], range: Range<usize>) {
         if !range.is_empty() {
-            self.stretches.push(Stretch { offset: range.start, length: range.len(), source: None });
-            self.frames.extend(Prepared::pieces(&bytes[range], Layout::Shared));
+            self.segments.push(Segment { offset: range.start, length: range.len(), source: None });
+            self.frames.extend(PreparedFrame::pieces(&bytes[range], Layout::Shared));
         }
     }
 
-    fn add_copy(&mut self, base: &Remembered, found: &Match, is_flat: bool) {
+    fn add_copy(&mut self, base: &RecentBody, found: &Match, is_flat: bool) {
         if !is_flat {
-            self.frames.push(Prepared::copy(Body { start: base.start + found.old as u64, span: found.length as u64 }));
+            self.frames
+                .push(PreparedFrame::copy(Body { start: base.start + found.old as u64, span: found.length as u64 }));
         }
         let end = found.old + found.length;
-        let first = base.stretches.partition_point(|stretch| stretch.offset + stretch.length <= found.old);
-        for stretch in base.stretches[first..].iter().take_while(|stretch| stretch.offset < end) {
-            let from = stretch.offset.max(found.old);
-            let length = (stretch.offset + stretch.length).min(end) - from;
-            let start = stretch.source.expect("remembered stretches have a place") + (from - stretch.offset) as u64;
-            self.stretches.push(Stretch { offset: found.new + from - found.old, length, source: Some(start) });
+        let first = base.segments.partition_point(|segment| segment.offset + segment.length <= found.old);
+        for segment in base.segments[first..].iter().take_while(|segment| segment.offset < end) {
+            let from = segment.offset.max(found.old);
+            let length = (segment.offset + segment.length).min(end) - from;
+            let start = segment.source.expect("remembered segments have a place") + (from - segment.offset) as u64;
+            self.segments.push(Segment { offset: found.new + from - found.old, length, source: Some(start) });
             if is_flat {
-                self.frames.push(Prepared::copy(Body { start, span: length as u64 }));
+                self.frames.push(PreparedFrame::copy(Body { start, span: length as u64 }));
             }
         }
     }
@@ -148,23 +151,26 @@ fn common_prefix(left: &[u8], right: &[u8]) -> usize {
 fn common_suffix(left: &[u8], right: &[u8]) -> usize {
     let blocks =
         left.rchunks_exact(256).zip(right.rchunks_exact(256)).take_while(|(left, right)| left == right).count();
-    let (left, right) = (&left[..left.len() - blocks * 256], &right[..right.len() - blocks * 256]);
+    let left = &left[..left.len() - blocks * 256];
+    let right = &right[..right.len() - blocks * 256];
     blocks * 256 + left.iter().rev().zip(right.iter().rev()).take_while(|(left, right)| left == right).count()
 }
 
-/// Stretches of `new` that `old` has too, in order.
+/// Segments of `new` that `old` has too, in order.
 fn find_matches(old: &[u8], new: &[u8]) -> Vec<Match> {
     let long_enough = |length| if length >= MIN_MATCH { length } else { 0 };
     let prefix = long_enough(common_prefix(old, new));
     let suffix = long_enough(common_suffix(&old[prefix..], &new[prefix..]));
-    let (old_end, new_end) = (old.len() - suffix, new.len() - suffix);
+    let old_end = old.len() - suffix;
+    let new_end = new.len() - suffix;
     let mut matches = vec![Match { new: 0, old: 0, length: prefix }];
 
     let mut anchors = HashMap::new();
     for (index, anchor) in old[prefix..old_end].chunks_exact(ANCHOR).enumerate() {
         anchors.entry(anchor).or_insert(prefix + index * ANCHOR);
     }
-    let (mut done, mut position) = (prefix, prefix);
+    let mut done = prefix;
+    let mut position = prefix;
     while !anchors.is_empty() && position + ANCHOR <= new_end {
         if let Some(&found) = anchors.get(&new[position..position + ANCHOR]) {
             let before = common_suffix(&old[..found], &new[done..position]);

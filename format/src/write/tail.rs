@@ -2,85 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::WriteError;
-use crate::frame::{
-    Chain, Checkpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, copy_payload, kind, max_named, max_run,
-};
-use crate::piece::Effort;
-use crate::{Body, FileAction, Op, Record, SessionId, SigningKey, cbor, piece};
-
-/// How a body is cut into pieces.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Layout {
-    /// Large pieces, for speed.
-    Bulk,
-    /// Small pieces, so that erasing one loses little.
-    Fine,
-    /// The same for what models answer, which is most of a journal and so is always worth compressing well.
-    Dense,
-    /// Small pieces, and copies of what recent bodies already hold.
-    Shared,
-}
-
-impl Layout {
-    pub fn of_request(op: &Op) -> Self {
-        match op {
-            Op::Model | Op::Exchange => Self::Shared,
-            Op::File { .. } | Op::Http { .. } => Self::Bulk,
-            _ => Self::Fine,
-        }
-    }
-
-    pub fn of_detail(op: &Op) -> Self {
-        if *op == Op::Exchange { Self::Shared } else { Self::Fine }
-    }
-
-    pub fn of_response(op: &Op) -> Self {
-        match op {
-            Op::File { action: FileAction::Read { .. }, .. } | Op::Receive { .. } | Op::Random { .. } => Self::Bulk,
-            Op::Model | Op::Exchange => Self::Dense,
-            _ => Self::Fine,
-        }
-    }
-
-    pub fn piece_size(self) -> usize {
-        if self == Self::Bulk { 64 << 10 } else { 4 << 10 }
-    }
-
-    fn effort(self, length: usize) -> Effort {
-        if matches!(self, Self::Bulk | Self::Fine) && length < 2 << 10 { Effort::Quick } else { Effort::Thorough }
-    }
-}
-
-/// A frame of the run, compressed and hashed before any lock is taken.
-pub(super) struct Prepared {
-    payload: Vec<u8>,
-    leaf: Leaf,
-}
-
-impl Prepared {
-    fn new(kind: u8, payload: Vec<u8>) -> Self {
-        let leaf = Frame { kind, payload: &payload }.leaf().expect("the payload was made for its kind");
-        Self { payload, leaf }
-    }
-
-    pub fn copy(source: Body) -> Self {
-        Self::new(kind::COPY, copy_payload(source))
-    }
-
-    pub fn pieces(bytes: &[u8], layout: Layout) -> impl Iterator<Item = Self> {
-        let encode = move |plain: &[u8]| Self::new(kind::PIECE, piece::encode(plain, layout.effort(plain.len())));
-        bytes.chunks(layout.piece_size()).map(encode)
-    }
-
-    pub fn body(bytes: &[u8], layout: Layout) -> Vec<Self> {
-        if bytes.len() < piece::PADDED_SPAN {
-            vec![Self::new(kind::PIECE, piece::encode_padded(bytes))]
-        } else {
-            Self::pieces(bytes, layout).collect()
-        }
-    }
-}
+use super::error::WriteError;
+use super::layout::{Layout, PreparedFrame};
+use crate::cbor;
+use crate::frame::{Chain, Checkpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, kind, max_named, max_run};
+use crate::key::SigningKey;
+use crate::vocabulary::{Body, Record, SessionId};
 
 #[derive(Default)]
 pub(super) struct Tail {
@@ -92,7 +19,7 @@ pub(super) struct Tail {
     run: u64,
     /// The spans of all the bodies that records have named.
     named: u64,
-    /// In the whole file, a parent's included.
+    /// The frames in the whole file, including a parent's.
     frames: u64,
     pub components: u32,
     pub steps: u64,
@@ -154,9 +81,9 @@ impl Tail {
         self.push(frame, &frame.leaf().expect("only frames of the run have a fixed shape"));
     }
 
-    pub fn push_body(&mut self, frames: &[Prepared]) -> Body {
+    pub fn push_body(&mut self, frames: &[PreparedFrame]) -> Body {
         let start = self.run;
-        for Prepared { payload, leaf } in frames {
+        for PreparedFrame { payload, leaf } in frames {
             self.push(Frame { kind: leaf.kind, payload }, leaf);
         }
         Body { start, span: self.run - start }

@@ -9,7 +9,7 @@ use verbatim_format::*;
 use crate::support::*;
 
 #[derive(Default)]
-struct Platter {
+struct DiskContents {
     written: Vec<u8>,
     synced: usize,
     /// The synced and the written length after each call. The power may go at any of them.
@@ -19,31 +19,31 @@ struct Platter {
 }
 
 #[derive(Clone, Default)]
-struct SimulatedDisk(Arc<Mutex<Platter>>);
+struct SimulatedDisk(Arc<Mutex<DiskContents>>);
 
 impl SimulatedDisk {
-    fn call(&self, work: impl FnOnce(&mut Platter, bool)) -> io::Result<()> {
-        let mut platter = self.0.lock().unwrap();
-        let fails = platter.failing_call == Some(platter.moments.len());
-        work(&mut platter, fails);
-        let moment = (platter.synced, platter.written.len());
-        platter.moments.push(moment);
+    fn call(&self, work: impl FnOnce(&mut DiskContents, bool)) -> io::Result<()> {
+        let mut contents = self.0.lock().unwrap();
+        let fails = contents.failing_call == Some(contents.moments.len());
+        work(&mut contents, fails);
+        let moment = (contents.synced, contents.written.len());
+        contents.moments.push(moment);
         if fails { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn durable(&self) -> Vec<u8> {
-        let platter = self.0.lock().unwrap();
-        platter.written[..platter.synced].into()
+        let contents = self.0.lock().unwrap();
+        contents.written[..contents.synced].into()
     }
 }
 
 impl Disk for SimulatedDisk {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.call(|platter, fails| platter.written.extend(&bytes[..bytes.len() >> usize::from(fails)]))
+        self.call(|contents, fails| contents.written.extend(&bytes[..bytes.len() >> usize::from(fails)]))
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.call(|platter, fails| platter.synced = if fails { platter.synced } else { platter.written.len() })
+        self.call(|contents, fails| contents.synced = if fails { contents.synced } else { contents.written.len() })
     }
 }
 
@@ -54,7 +54,8 @@ fn after_crash(written: &[u8], synced: usize, rng: &mut Rng) -> Vec<u8> {
     let blocks = synced / block..left.len().div_ceil(block);
     let holes = [0, 1, 1, 3, blocks.len()][rng.usize(..5)].min(blocks.len());
     for _ in 0..holes {
-        let (from, length) = (rng.usize(blocks.clone()) * block, left.len());
+        let from = rng.usize(blocks.clone()) * block;
+        let length = left.len();
         left[from.max(synced)..length.min(from + block)].fill(0);
     }
     left
@@ -99,7 +100,8 @@ fn opening(parent: Option<&Journal>) -> Opening {
 fn record(disk: &SimulatedDisk, parent: Option<&Journal>, threads: u64, seed: u64) {
     let Ok(writer) = Writer::on(Box::new(disk.clone()), opening(parent), key()) else { return };
     let called: Vec<_> = std::thread::scope(|scope| {
-        let (writer, rngs) = (&writer, (0..threads).map(|thread| Rng::with_seed(seed << 8 | thread)));
+        let writer = &writer;
+        let rngs = (0..threads).map(|thread| Rng::with_seed(seed << 8 | thread));
         let threads: Vec<_> = rngs.map(|mut rng| scope.spawn(move || make_calls(writer, disk, &mut rng))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
@@ -111,18 +113,18 @@ fn record(disk: &SimulatedDisk, parent: Option<&Journal>, threads: u64, seed: u6
     }
 }
 
-fn assert_survives(platter: &Platter, (synced, written): (usize, usize), crashes: usize, seed: u64) {
+fn assert_survives(contents: &DiskContents, (synced, written): (usize, usize), crashes: usize, seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let durable = check(&platter.written[..synced]).proven;
-    let whole = check(&platter.written[..written]);
+    let durable = check(&contents.written[..synced]).proven;
+    let whole = check(&contents.written[..written]);
     for _ in 0..crashes {
-        let left = after_crash(&platter.written[..written], synced, &mut rng);
+        let left = after_crash(&contents.written[..written], synced, &mut rng);
         let report = check(&left);
-        let expected = if left == platter.written[..written] { whole.verdict } else { Verdict::Unsealed };
+        let expected = if left == contents.written[..written] { whole.verdict } else { Verdict::Unsealed };
         let context = format!("seed {seed}, {synced} of {written} bytes synced: {report:?}");
         assert!(report.verdict == expected && expected <= Verdict::Unsealed, "{context}");
         assert!(report.proven.offset >= durable.offset, "{context}");
-        assert!(platter.written.starts_with(&left[..report.proven.offset as usize]), "{context}");
+        assert!(contents.written.starts_with(&left[..report.proven.offset as usize]), "{context}");
     }
 }
 
@@ -138,9 +140,9 @@ fn a_crash_loses_nothing_acknowledged_and_never_reads_as_broken() {
     for seed in 0..40 {
         let disk = SimulatedDisk::default();
         record(&disk, (seed % 4 == 0).then_some(&parent), 1 + seed % 3, seed);
-        let platter = disk.0.lock().unwrap();
-        for moment in platter.moments.iter().filter(|(synced, written)| synced < written) {
-            assert_survives(&platter, *moment, 20, seed);
+        let contents = disk.0.lock().unwrap();
+        for moment in contents.moments.iter().filter(|(synced, written)| synced < written) {
+            assert_survives(&contents, *moment, 20, seed);
         }
     }
 }
@@ -156,9 +158,9 @@ fn a_crash_in_a_commit_of_many_writes_never_reads_as_broken() {
         writer.begin(None, 1, &Call::new(Op::Http { request: 1 }).data(large.clone())).unwrap();
     }
     writer.commit().unwrap();
-    let platter = disk.0.lock().unwrap();
-    for (seed, moment) in (0..).zip(&platter.moments) {
-        assert_survives(&platter, *moment, 6, seed);
+    let contents = disk.0.lock().unwrap();
+    for (seed, moment) in (0..).zip(&contents.moments) {
+        assert_survives(&contents, *moment, 6, seed);
     }
 }
 
@@ -171,10 +173,10 @@ fn after_a_failed_write_or_sync_the_writer_stays_failed_and_writes_no_more() {
             let disk = SimulatedDisk::default();
             disk.0.lock().unwrap().failing_call = Some(failing_call);
             record(&disk, (seed % 2 == 0).then_some(&parent), 1 + seed % 3, seed);
-            let platter = disk.0.lock().unwrap();
-            let Some(moment) = platter.moments.get(failing_call) else { break };
-            assert_eq!(platter.moments.len(), failing_call + 1, "seed {seed}");
-            assert_survives(&platter, *moment, 4, seed);
+            let contents = disk.0.lock().unwrap();
+            let Some(moment) = contents.moments.get(failing_call) else { break };
+            assert_eq!(contents.moments.len(), failing_call + 1, "seed {seed}");
+            assert_survives(&contents, *moment, 4, seed);
         }
     }
 }

@@ -12,7 +12,9 @@ use crate::support::*;
 
 /// About 5 MB, in commits of very different sizes.
 fn many_batches() -> Forge {
-    let (mut forge, mut rng, mut run) = (forge::opened(), Rng::with_seed(0), 0);
+    let mut forge = forge::opened();
+    let mut rng = Rng::with_seed(0);
+    let mut run = 0;
     for step in 1..=400 {
         let span = if step % 100 == 50 { 1 << 20 } else { rng.usize(1..4000) };
         forge = forge.piece(0, span, &vec![step as u8; span]).say(step, run, span as u64);
@@ -26,17 +28,20 @@ fn many_batches() -> Forge {
 
 #[test]
 fn damage_anywhere_is_placed_within_its_commit() {
-    let (forge, mut rng) = (many_batches(), Rng::with_seed(1));
+    let forge = many_batches();
+    let mut rng = Rng::with_seed(1);
     let mut file = forge.file();
     let is_commit = |at: &usize| forge.frames[*at][0] == kind::CHECKPOINT;
     for _ in 0..30 {
         let frame = rng.usize(2..forge.frames.len() - 1);
         let offset = forge::MAGIC.len() + forge.frames[..frame].iter().map(Vec::len).sum::<usize>();
-        let (byte, bit) = (offset + rng.usize(..forge.frames[frame].len()), 1 << rng.u8(..8));
+        let byte = offset + rng.usize(..forge.frames[frame].len());
+        let bit = 1 << rng.u8(..8);
         file[byte] ^= bit;
         let report = check(&file);
         file[byte] ^= bit;
-        let (before, after) = ((0..frame).rfind(is_commit).unwrap(), (frame..).find(is_commit).unwrap());
+        let before = (0..frame).rfind(is_commit).unwrap();
+        let after = (frame..).find(is_commit).unwrap();
         assert_eq!((report.verdict, report.proven.frame), (Verdict::Broken, before as u64 + 1), "byte {byte}");
         assert!((frame..=after).contains(&(report.problem.unwrap().place.frame as usize)), "byte {byte}");
     }
@@ -44,9 +49,11 @@ fn damage_anywhere_is_placed_within_its_commit() {
 
 #[test]
 fn a_file_that_grows_by_any_steps_reads_as_it_would_at_once() {
-    let (scratch, bytes) = (Scratch::new(), many_batches().file());
+    let scratch = Scratch::new();
+    let bytes = many_batches().file();
     for seed in 0..3 {
-        let (mut rng, mut length) = (Rng::with_seed(seed), 0);
+        let mut rng = Rng::with_seed(seed);
+        let mut length = 0;
         let mut file = std::fs::File::create(scratch.path("a.vbj")).unwrap();
         let journal = Journal::open(&scratch.path("a.vbj")).unwrap();
         while length < bytes.len() {

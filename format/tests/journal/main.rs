@@ -5,6 +5,7 @@ mod crashes;
 mod forge;
 mod forks;
 mod large;
+mod layering;
 mod support;
 mod tampering;
 mod vectors;

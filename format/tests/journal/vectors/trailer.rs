@@ -14,11 +14,13 @@ pub fn add(cases: &mut Cases) {
 #[rustfmt::skip]
 fn erasures(cases: &mut Cases) {
     const NOTED: usize = at::SEAL + 1;
-    let (one, both) = (&[at::PROMPT], &[at::PROMPT, at::ANSWER]);
+    let one = &[at::PROMPT];
+    let both = &[at::PROMPT, at::ANSWER];
     let erased = || sealed().erase(at::PROMPT);
     let two_erased = || erased().erase(at::ANSWER);
     let noted = || erased().noted("recorder", one);
-    let (recorder, stranger) = (named_key("recorder"), named_key("stranger"));
+    let recorder = named_key("recorder");
+    let stranger = named_key("stranger");
     let note = note_of(&recorder, &[sealed().digest(at::PROMPT)]);
     let other = finished(Forge::start(2, |_| ()).commit().component(1));
     cases.add("erased-trusted", "intact", "A trusted key answers for it; its copy goes with it", noted()).reads_as_erased();

@@ -1,8 +1,44 @@
 //! RFC 6962 Merkle trees over SHA-256. No I/O.
 
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use sha2::{Digest, Sha256};
 
 pub type Hash = [u8; 32];
+
+/// Identifies the ledger at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TreeHead {
+    /// How many entries it had.
+    pub size: u64,
+    /// The root hash over those entries.
+    pub root: Hash,
+}
+
+impl TreeHead {
+    pub(crate) fn parse(size: &str, root: &str) -> Option<Self> {
+        Some(Self { size: parse_number(size)?, root: parse_hash(root)? })
+    }
+}
+
+impl fmt::Display for TreeHead {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} {}", self.size, BASE64_STANDARD.encode(self.root))
+    }
+}
+
+pub fn parse_number(text: &str) -> Option<u64> {
+    text.parse().ok().filter(|number: &u64| number.to_string() == text)
+}
+
+pub fn parse_hash(text: &str) -> Option<Hash> {
+    BASE64_STANDARD.decode(text).ok()?.try_into().ok()
+}
+
+pub fn hash_lines(hashes: &[Hash]) -> String {
+    hashes.iter().map(|hash| BASE64_STANDARD.encode(hash) + "\n").collect()
+}
 
 pub fn leaf_hash(entry: &[u8]) -> Hash {
     Sha256::new_with_prefix([0]).chain_update(entry).finalize().into()
@@ -32,7 +68,7 @@ pub fn root(leaves: &[Hash]) -> Hash {
     }
 }
 
-/// From the leaf's sibling upwards.
+/// The hashes that lead from a leaf to the root, beginning with the leaf's sibling.
 pub fn inclusion_path(leaves: &[Hash], index: usize) -> Vec<Hash> {
     if leaves.len() < 2 {
         return Vec::new();
@@ -51,7 +87,8 @@ pub fn follow_path(leaf: &Hash, index: u64, size: u64, path: &[Hash]) -> Option<
     if size < 2 {
         return (index < size && path.is_empty()).then_some(*leaf);
     }
-    let (left, (other, below)) = (left_size(size), path.split_last()?);
+    let left = left_size(size);
+    let (other, below) = path.split_last()?;
     Some(match index.checked_sub(left) {
         None => node_hash(&follow_path(leaf, index, left, below)?, other),
         Some(index) => node_hash(other, &follow_path(leaf, index, size - left, below)?),
@@ -83,7 +120,8 @@ mod tests {
     fn a_path_leads_to_the_root_only_from_its_own_leaf_and_place() {
         let all: Vec<_> = (0..20).map(|number| leaf_hash(&[number])).collect();
         for size in 1..=all.len() {
-            let (leaves, expected) = (&all[..size], Some(root(&all[..size])));
+            let leaves = &all[..size];
+            let expected = Some(root(&all[..size]));
             for index in 0..size {
                 let path = inclusion_path(leaves, index);
                 for (other, leaf) in all.iter().enumerate() {

@@ -3,32 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::key::{Revocation, key_lines};
-use crate::ledger::{Checkpoint, History, LedgerError, TreeHead};
-use crate::{Home, HomeError, KeyError, PublicKey, SigningKey, Trust, os};
-
-const KEY_VARIABLE: &str = "VERBATIM_KEY";
-const KEY_FILE_VARIABLE: &str = "VERBATIM_KEY_FILE";
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum KeySource {
-    Home,
-    File(PathBuf),
-    Variable,
-    Both,
-}
-
-impl KeySource {
-    /// A variable that is set and empty counts: that is how a missing CI secret looks, and it must not mean a new key.
-    pub fn from_environment() -> Self {
-        match (std::env::var_os(KEY_VARIABLE), std::env::var_os(KEY_FILE_VARIABLE)) {
-            (None, None) => Self::Home,
-            (None, Some(path)) => Self::File(std::path::absolute(&path).unwrap_or_else(|_| path.into())),
-            (Some(_), None) => Self::Variable,
-            (Some(_), Some(_)) => Self::Both,
-        }
-    }
-}
+use super::folder::Home;
+use super::key_source::{KEY_VARIABLE, KeySource};
+use crate::home_error::HomeError;
+use crate::key::{KeyError, PublicKey, SigningKey, key_lines};
+use crate::merkle::TreeHead;
+use crate::transparency::{Checkpoint, History, LedgerError};
+use crate::trust::{Revocation, Trust};
+use crate::{home_files, os};
 
 fn parse_private(text: &str, place: String) -> Result<SigningKey, HomeError> {
     let key = key_lines(text).next().map_or("", |(_, line)| line).parse();
@@ -40,20 +22,20 @@ fn key_file_line(key: &SigningKey) -> Vec<u8> {
 }
 
 fn read_list<T>(path: &Path, parse: impl Fn(&str) -> Result<T, KeyError>) -> Result<Vec<T>, HomeError> {
-    let text = os::read_text_if_present(path)?.unwrap_or_default();
+    let text = home_files::read_text_if_present(path)?.unwrap_or_default();
     let parse = |(line, text)| parse(text).map_err(|cause| HomeError::List { path: path.into(), line, cause });
     key_lines(&text).map(parse).collect()
 }
 
-/// Keeps what people have written in the list.
+/// Adds a line to a list, and keeps whatever people have written in it.
 fn add_line(path: &Path, line: &str) -> Result<(), HomeError> {
-    let text = os::read_text_if_present(path)?.unwrap_or_default();
+    let text = home_files::read_text_if_present(path)?.unwrap_or_default();
     let lines: String = text.lines().chain([line]).flat_map(|line| [line, "\n"]).collect();
     os::replace(path, lines.as_bytes()).map_err(HomeError::io("write", path))
 }
 
 impl Home {
-    /// Files with secrets of the home's own that may lie outside it.
+    /// The files that may hold a signing key, including one outside the home.
     pub fn key_files(&self) -> Vec<PathBuf> {
         let supplied = if let KeySource::File(path) = &self.key_source { Some(path.clone()) } else { None };
         [self.root().join("key")].into_iter().chain(supplied).collect()
@@ -61,7 +43,9 @@ impl Home {
 
     fn stored_key(&self) -> Result<Option<SigningKey>, HomeError> {
         let path = self.root().join("key");
-        os::read_text_if_present(&path)?.map(|text| parse_private(&text, path.display().to_string())).transpose()
+        home_files::read_text_if_present(&path)?
+            .map(|text| parse_private(&text, path.display().to_string()))
+            .transpose()
     }
 
     fn supplied_key(&self) -> Result<Option<SigningKey>, HomeError> {
@@ -78,13 +62,13 @@ impl Home {
         .map(Some)
     }
 
-    /// The public half of the key that would sign. Makes none.
+    /// The public half of the key that would sign. This never makes a key.
     pub fn own_key(&self) -> Result<Option<PublicKey>, HomeError> {
         let key = self.supplied_key().transpose().or_else(|| self.stored_key().transpose()).transpose()?;
         Ok(key.map(|key| key.public().clone()))
     }
 
-    /// Made on first use, and never again.
+    /// The key that signs. It is made on first use, and a key that is lost later is an error.
     pub fn signing_key(&self) -> Result<SigningKey, HomeError> {
         let key = self.supplied_key()?.map_or_else(|| self.stored_or_first_key(), Ok)?;
         self.refuse_revoked(key.public())?;
@@ -92,14 +76,15 @@ impl Home {
     }
 
     fn stored_or_first_key(&self) -> Result<SigningKey, HomeError> {
-        // Asked first, because another process may make the key and then the ledger meanwhile.
+        // This is checked first, because another process may make the key and then the ledger meanwhile.
         let has_recorded = self.ledger().exists();
         match self.stored_key()? {
             Some(key) => return Ok(key),
             None if has_recorded => return Err(HomeError::KeyLost(self.root().join("key"))),
             None => (),
         }
-        let (path, key) = (self.folder("")?.join("key"), SigningKey::generate());
+        let path = self.folder("")?.join("key");
+        let key = SigningKey::generate();
         match os::write_new(&path, &key_file_line(&key)) {
             Ok(()) => Ok(key),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -128,23 +113,23 @@ impl Home {
         self.trust_only(own.chain(self.trusted_keys()?))
     }
 
-    /// These keys alone, as far as this home has not revoked them.
+    /// Trusts these keys alone, subject to this home's revocations.
     pub fn trust_only(&self, keys: impl IntoIterator<Item = PublicKey>) -> Result<Trust, HomeError> {
         let mut revocations = self.revocations()?;
         if !revocations.is_empty() {
             let history = self.ledger().read()?;
             for revocation in &mut revocations {
-                revocation.vouched = history.sealed_in(&revocation.tree).collect();
+                revocation.sealed_before = history.sealed_in(&revocation.tree).collect();
             }
         }
-        Ok(Trust::of(keys).revoking(revocations))
+        Ok(Trust::of(keys).with_revocations(revocations))
     }
 
     fn lock_keys(&self) -> Result<std::fs::File, HomeError> {
-        os::lock(&self.folder("")?.join("keys.lock"))
+        home_files::lock(&self.folder("")?.join("keys.lock"))
     }
 
-    /// False if it was on the list already.
+    /// Adds a key to the trust list. Gives false if it was there already.
     pub fn trust_key(&self, key: &PublicKey) -> Result<bool, HomeError> {
         let _lock = self.lock_keys()?;
         self.refuse_revoked(key)?;
@@ -159,7 +144,8 @@ impl Home {
         Ok(is_new)
     }
 
-    /// Gives the old public key, which stays trusted, and the new one. They share a name, which is the ledger's.
+    /// Replaces the signing key. Gives the old public key, which stays trusted, and the new one. They share a name,
+    /// which is the ledger's.
     pub fn rotate_key(&self) -> Result<(Option<PublicKey>, PublicKey), HomeError> {
         if self.key_source != KeySource::Home {
             return Err(HomeError::KeySupplied);
@@ -175,21 +161,22 @@ impl Home {
         Ok((old, new.public().clone()))
     }
 
-    /// From now on the key's journals are trusted only if their seals are in the tree that this gives: that of a
-    /// checkpoint from before the key was lost, or else that of this home's ledger as it is.
+    /// Revokes a key. From now on its journals are trusted only if their seals are in the returned tree. That is the
+    /// tree of `kept`, a checkpoint from before the key was lost, or else this home's ledger as it is now.
     pub fn revoke_key(&self, key: &PublicKey, kept: Option<&Checkpoint>) -> Result<TreeHead, LedgerError> {
         let _lock = self.lock_keys()?;
         if self.own_key()?.is_some_and(|own| own.is_same_as(key)) {
             return Err(HomeError::KeyInUse.into());
         }
-        let earlier = Trust::default().revoking(self.revocations()?).revocation(key).map(|earlier| earlier.tree);
+        let earlier =
+            Trust::default().with_revocations(self.revocations()?).revocation(key).map(|earlier| earlier.tree);
         let tree = match (kept, earlier) {
             (Some(kept), _) if kept.is_signed_by(key)? => kept.tree,
             (Some(kept), _) => kept.authenticate(&self.trust()?, &[]).map(|()| kept.tree)?,
             (None, Some(earlier)) => return Ok(earlier),
-            (None, None) => self.ledger().settled()?.tree(),
+            (None, None) => self.ledger().durable_history()?.tree(),
         };
-        // A thief can sign checkpoints too, so revoking twice must not vouch for more.
+        // A thief can sign checkpoints too, so with_revocations twice must not vouch for more.
         if let Some(earlier) = earlier.filter(|earlier| *earlier != tree) {
             let history = self.ledger().read()?;
             if tree.size > earlier.size || [earlier, tree].iter().any(|tree| history.extends(tree).is_err()) {
@@ -208,7 +195,7 @@ impl Home {
         }
     }
 
-    /// Fails unless the checkpoint is of this home's ledger. The key's name tells even when the ledger is gone.
+    /// Fails unless the checkpoint is of this home's ledger. If the ledger is gone, the key's name identifies it.
     pub fn claim(&self, history: &History, checkpoint: &Checkpoint) -> Result<(), LedgerError> {
         let origin = &checkpoint.origin;
         let is_own = history.origin.as_ref() == Some(origin)

@@ -4,20 +4,30 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
+use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 use serde::Serialize;
 
-use super::history::Listing;
-use super::{Checkpoint, Event, LedgerError, opening_head};
-use crate::{Digest, Home, HomeError, Report, SessionId, Trust, Verdict};
+use crate::check::{Report, Verdict, verify};
+use crate::home::Home;
+use crate::home_error::HomeError;
+use crate::transparency::{Checkpoint, Event, LedgerError, Listing, opening_head};
+use crate::trust::Trust;
+use crate::vocabulary::{Digest, SessionId};
 
-/// From strongest to weakest.
+
+
+
+/// The verdict on a ledger and all its journals, ordered from strongest to weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SurveyVerdict {
+    /// Every session is accounted for.
     Intact,
+    /// Nothing is contradicted, but some session cannot be accounted for.
     Unproven,
+    /// A journal or an entry was damaged, changed or removed.
     Broken,
+    /// The ledger contradicts a checkpoint.
     Conflict,
 }
 
@@ -25,18 +35,27 @@ pub enum SurveyVerdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    /// Its journal is gone from the home.
     Deleted,
+    /// Its file holds another session.
     Swapped,
+    /// Its journal differs from what the ledger lists.
     Rewritten,
+    /// Its journal is damaged.
     Broken,
     /// It was written outside the home, and is no longer there.
     Moved,
     /// The ledger lacks it, or its seal.
     Unlisted,
+    /// Its file cannot be read.
     Unreadable,
+    /// Its journal has no seal.
     Unsealed,
+    /// Its signer is not trusted.
     Untrusted,
+    /// A key that is not trusted has erased part of it.
     Redacted,
+    /// A later release wrote it.
     Unsupported,
 }
 
@@ -49,38 +68,48 @@ impl State {
     }
 }
 
+/// A session that is not accounted for.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
+    /// What is wrong.
     pub state: State,
+    /// The session.
     pub session: SessionId,
+    /// The path of its journal.
     pub journal: String,
+    /// What is wrong, in words for the user.
     pub cause: String,
 }
 
+/// The result of comparing the ledger with the journals.
 #[derive(Clone, Debug, Serialize)]
 pub struct Survey {
+    /// The weakest verdict of the ledger and the findings.
     pub verdict: SurveyVerdict,
-    /// Elsewhere in reports, `origin` is how a session was recorded.
+    /// The ledger's name. JSON calls it `name`, because `origin` in other reports says how a session was recorded.
     #[serde(rename = "name")]
     pub origin: Option<String>,
+    /// How many entries the ledger has.
     pub entries: u64,
     /// The entries that the given checkpoint covers.
     pub covered: Option<u64>,
+    /// How many sessions the ledger lists.
     pub sessions: u64,
     /// What is wrong with the ledger itself.
     pub problem: Option<String>,
+    /// The sessions that are not accounted for.
     pub findings: Vec<Finding>,
 }
 
-struct Checked {
+struct CheckedJournal {
     path: PathBuf,
     opening: Option<Digest>,
     report: Report,
 }
 
-impl Checked {
+impl CheckedJournal {
     fn new(path: &Path, trust: &Trust) -> io::Result<Self> {
-        Ok(Self { path: path.into(), opening: opening_head(path)?, report: crate::verify(path, trust, |_| ())? })
+        Ok(Self { path: path.into(), opening: opening_head(path)?, report: verify(path, trust, |_| ())? })
     }
 
     fn fault(&self, listing: &Listing) -> Option<(State, String)> {
@@ -100,18 +129,24 @@ impl Checked {
     }
 }
 
-/// `elsewhere` stands in for a journal that was written outside the home and has moved.
-fn find(home: &Home, session: SessionId, listing: &Listing, elsewhere: &[Checked], trust: &Trust) -> Vec<Finding> {
+/// Checks one session. The copies in `elsewhere` can replace a journal that was written outside the home and has moved.
+fn findings_for(
+    home: &Home,
+    session: SessionId,
+    listing: &Listing,
+    elsewhere: &[CheckedJournal],
+    trust: &Trust,
+) -> Vec<Finding> {
     let listed = home.listed_path(session);
     let path = std::fs::read_link(&listed).unwrap_or(listed);
     let is_away = listing.opening.is_some_and(|entry| entry.event == Event::Away);
-    let fault = match Checked::new(&path, trust) {
+    let fault = match CheckedJournal::new(&path, trust) {
         Ok(found) if found.report.session == Some(session) => found.fault(listing),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Some((State::Unreadable, error.to_string())),
         _ if is_away && !elsewhere.is_empty() => None,
         Ok(_) if is_away => Some((State::Moved, "it was written outside the home, where another file is now".into())),
         Err(_) if is_away => Some((State::Moved, "it was written outside the home, and was moved or deleted".into())),
-        Ok(Checked { report: Report { session: Some(other), .. }, .. }) => {
+        Ok(CheckedJournal { report: Report { session: Some(other), .. }, .. }) => {
             Some((State::Swapped, format!("its file holds session {other}")))
         }
         Ok(found) => found.fault(listing),
@@ -125,7 +160,8 @@ fn find(home: &Home, session: SessionId, listing: &Listing, elsewhere: &[Checked
 }
 
 impl Survey {
-    /// `kept` must have been authenticated. `elsewhere` are more journals to look among. Writes nothing.
+    /// Compares the home's ledger with its journals and with those in `elsewhere`, and writes nothing. `kept` must have
+    /// been authenticated.
     pub fn of(
         home: &Home,
         trust: &Trust,
@@ -133,8 +169,10 @@ impl Survey {
         elsewhere: &[PathBuf],
         progress: impl Fn(u64) + Sync,
     ) -> Result<Self, LedgerError> {
-        // Each is written after the next, so in this order a session that is under way contradicts nothing.
-        let (last, history) = (home.ledger().last_checkpoint()?, home.ledger().read()?);
+        // A journal is written before its entry, and an entry before a checkpoint of it. Reading them in the opposite
+        // order means that a session which is under way contradicts nothing.
+        let last = home.ledger().last_checkpoint()?;
+        let history = home.ledger().read()?;
         let in_home = home.journals()?;
         match kept {
             Some(kept) => home.claim(&history, kept)?,
@@ -150,7 +188,7 @@ impl Survey {
 
         let mut copies: HashMap<_, Vec<_>> = HashMap::new();
         for path in elsewhere {
-            let copy = Checked::new(path, trust).map_err(HomeError::io("read", path))?;
+            let copy = CheckedJournal::new(path, trust).map_err(HomeError::io("read", path))?;
             let session = copy.report.session.ok_or_else(|| LedgerError::NoJournal(path.clone()))?;
             copies.entry(session).or_default().push(copy);
         }
@@ -158,7 +196,7 @@ impl Survey {
         let check = |session: &SessionId| {
             progress(sessions);
             let copies = copies.get(session).map_or(&[][..], Vec::as_slice);
-            find(home, *session, &history.listings[session], copies, trust)
+            findings_for(home, *session, &history.listings[session], copies, trust)
         };
         let mut findings: Vec<_> = history.sessions.par_iter().flat_map_iter(check).collect();
         let in_home = in_home.iter().filter_map(|path| Some((path.file_stem()?.to_str()?.parse().ok()?, path)));

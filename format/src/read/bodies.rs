@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Journal, ReadError};
+use super::error::ReadError;
+use super::journal::Journal;
 use crate::frame::{Frame, MAX_BODY, kind};
-use crate::{Body, piece};
+use crate::piece;
+use crate::vocabulary::Body;
 
 /// Frames that one read may visit, beyond one for each KiB. Writers stay well under it.
 const MAX_VISITS: u64 = 1 << 22;
@@ -23,10 +25,11 @@ pub struct Extent {
     pub piece: Body,
     /// The part of its span that is meant.
     pub range: Range<usize>,
+    /// Whether the piece was erased.
     pub is_erased: bool,
 }
 
-enum Part {
+enum BodySource {
     Piece(Extent),
     Known(Arc<Vec<u8>>, Range<usize>),
 }
@@ -37,12 +40,15 @@ impl Journal {
         &self,
         body: Body,
         known: &[(Body, Arc<Vec<u8>>)],
-        mut visit: impl FnMut(Part, &mut u64) -> Result<(), ReadError>,
+        mut visit: impl FnMut(BodySource, &mut u64) -> Result<(), ReadError>,
     ) -> Result<bool, ReadError> {
         if body.span > MAX_BODY {
             return Err(ReadError::Malformed("a body is longer than 1 GiB".into()));
         }
-        let (mut pending, mut visits, mut loaded, mut has_copies) = (vec![body], 0, 0, false);
+        let mut pending = vec![body];
+        let mut visits = 0;
+        let mut loaded = 0;
+        let mut has_copies = false;
         while let Some(range) = pending.pop().filter(|range| !range.is_empty()) {
             visits += 1;
             if visits > MAX_VISITS + body.span / 1024 || loaded > MAX_LOADED + 32 * body.span {
@@ -52,13 +58,14 @@ impl Journal {
                 known.iter().find(|(whole, _)| whole.start <= range.start && range.end() <= whole.end())
             {
                 let from = (range.start - whole.start) as usize;
-                visit(Part::Known(bytes.clone(), from..from + range.span as usize), &mut loaded)?;
+                visit(BodySource::Known(bytes.clone(), from..from + range.span as usize), &mut loaded)?;
                 continue;
             }
             let page = self.page_with_position(range.start, &mut loaded)?;
             let outside = || ReadError::Malformed("a body lies past the stored pieces".into());
             let (number, held) = page.locate(range.start).ok_or_else(outside)?;
-            let (from, span) = (range.start - held.start, range.span.min(held.end() - range.start));
+            let from = range.start - held.start;
+            let span = range.span.min(held.end() - range.start);
             if span < range.span {
                 pending.push(Body { start: held.end(), span: range.span - span });
             }
@@ -70,7 +77,7 @@ impl Journal {
             } else {
                 let range = from as usize..(from + span) as usize;
                 let extent = Extent { frame: number, piece: held, range, is_erased: frame.kind == kind::ERASED };
-                visit(Part::Piece(extent), &mut loaded)?;
+                visit(BodySource::Piece(extent), &mut loaded)?;
             }
         }
         Ok(has_copies)
@@ -80,7 +87,7 @@ impl Journal {
     pub fn extents(&self, body: Body) -> Result<Vec<Extent>, ReadError> {
         let mut extents = Vec::new();
         self.walk(body, &[], |part, _| {
-            if let Part::Piece(extent) = part {
+            if let BodySource::Piece(extent) = part {
                 extents.push(extent);
             }
             Ok(())
@@ -90,12 +97,14 @@ impl Journal {
 
     /// The stretches of a body that repeat earlier bytes: the offset of each, and its source. It follows no copy.
     pub fn copies(&self, body: Body) -> Result<Vec<(u64, Body)>, ReadError> {
-        let (mut copies, mut position) = (Vec::new(), body.start);
+        let mut copies = Vec::new();
+        let mut position = body.start;
         while position < body.end() {
             let page = self.page_with_position(position, &mut 0)?;
             let outside = || ReadError::Malformed("a body lies past the stored pieces".into());
             let (number, held) = page.locate(position).ok_or_else(outside)?;
-            let (frame, span) = (page.frame(number)?, held.end().min(body.end()) - position);
+            let frame = page.frame(number)?;
+            let span = held.end().min(body.end()) - position;
             if frame.kind == kind::COPY {
                 let source = frame.copied().filter(|source| source.end() <= held.start).ok_or_else(outside)?;
                 copies.push((position - body.start, Body { start: source.start + (position - held.start), span }));
@@ -135,15 +144,16 @@ impl Journal {
             return Ok(Vec::new());
         }
         let known = self.cache.lock().unwrap().bodies.clone();
-        let (mut bytes, mut is_whole) = (Vec::with_capacity(body.span.min(16 << 20) as usize), true);
+        let mut bytes = Vec::with_capacity(body.span.min(16 << 20) as usize);
+        let mut is_whole = true;
         let has_copies = self.walk(body, &known, |part, loaded| {
             match part {
-                Part::Known(known, range) => bytes.extend_from_slice(&known[range]),
-                Part::Piece(Extent { is_erased: true, .. }) => {
+                BodySource::Known(known, range) => bytes.extend_from_slice(&known[range]),
+                BodySource::Piece(Extent { is_erased: true, .. }) => {
                     is_whole = false;
                     on_erased(&mut bytes)?;
                 }
-                Part::Piece(extent) => {
+                BodySource::Piece(extent) => {
                     let plain = self.load_piece(extent.frame, loaded)?;
                     let is_padded = plain.len() as u64 != extent.piece.span;
                     if is_padded && extent.piece != body {
@@ -165,12 +175,12 @@ impl Journal {
         Ok(bytes)
     }
 
-    /// Fails with [`ReadError::Erased`] if any of it is gone.
+    /// Reads a whole body. Fails with [`ReadError::Erased`] if any of it is gone.
     pub fn read(&self, body: Body) -> Result<Vec<u8>, ReadError> {
         self.assemble(body, |_| Err(ReadError::Erased))
     }
 
-    /// For display: what is left, with a mark for what is gone.
+    /// Reads a body for display, with a mark in place of what was erased.
     pub fn read_marked(&self, body: Body) -> Result<Vec<u8>, ReadError> {
         const MARK: &[u8] = "[erased]".as_bytes();
         self.assemble(body, |bytes| {
@@ -183,15 +193,15 @@ impl Journal {
 
     /// Up to `length` bytes from `offset`.
     pub fn read_part(&self, body: Body, offset: u64, length: u64) -> Result<Vec<u8>, ReadError> {
-        part(body, offset, length, |body| self.read(body))
+        read_range(body, offset, length, |body| self.read(body))
     }
 
-    /// For display: as [`Self::read_part`], but marked as [`Self::read_marked`] does.
+    /// Reads up to `length` bytes from `offset` for display, with a mark in place of what was erased.
     pub fn read_window(&self, body: Body, offset: u64, length: u64) -> Result<Vec<u8>, ReadError> {
-        part(body, offset, length, |body| self.read_marked(body))
+        read_range(body, offset, length, |body| self.read_marked(body))
     }
 
-    /// For display: the start of a body as text.
+    /// Reads the start of a body as text for display.
     pub fn read_text(&self, body: Body, length: u64) -> Result<String, ReadError> {
         Ok(String::from_utf8_lossy(&self.read_window(body, 0, length)?).into_owned())
     }
@@ -203,7 +213,7 @@ impl Journal {
     }
 }
 
-fn part(
+fn read_range(
     body: Body,
     offset: u64,
     length: u64,

@@ -5,10 +5,11 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::frame::{Chain, Frame, HEADER_LEN, MAGIC, MAX_PAYLOAD, parse_header};
-use crate::{Digest, SessionId};
+use crate::vocabulary::{Digest, SessionId};
 
 const PREFIX: &str = "verbatim/v1";
 
+/// What happened to a journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Event {
@@ -16,25 +17,31 @@ pub enum Event {
     Open,
     /// A journal was begun in a file of the user's, who may move or delete it.
     Away,
+    /// A journal was sealed.
     Seal,
 }
 
+/// One line of the ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
+    /// What happened.
     pub event: Event,
+    /// The session that it happened to.
     pub session: SessionId,
     /// The chain head after the start frame, or after the seal.
     pub head: Digest,
 }
 
 impl Entry {
+    /// The bytes of every line, with its line feed.
     pub const LEN: usize = 115;
 
+    /// The entry as it is stored and hashed.
     pub fn line(&self) -> String {
         format!("{PREFIX} {} {} {}\n", self.event.into_str(), self.session, self.head)
     }
 
-    /// Only the one spelling that [`Self::line`] gives.
+    /// Reads a line. Accepts only the one spelling that [`Self::line`] gives.
     pub fn parse(line: &[u8]) -> Option<Self> {
         let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace().skip(1);
         let name = words.next()?;
@@ -45,8 +52,9 @@ impl Entry {
 }
 
 /// The chain head after a journal's first frame. None if it has none.
-pub fn opening_head(journal: &Path) -> io::Result<Option<Digest>> {
-    let (file, mut bytes) = (File::open(journal)?, Vec::new());
+pub(crate) fn opening_head(journal: &Path) -> io::Result<Option<Digest>> {
+    let file = File::open(journal)?;
+    let mut bytes = Vec::new();
     (&file).take((MAGIC.len() + HEADER_LEN) as u64).read_to_end(&mut bytes)?;
     let header = bytes.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk).and_then(parse_header);
     let Some((_, length)) = header else { return Ok(None) };

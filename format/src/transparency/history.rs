@@ -4,16 +4,19 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::note::hash_lines;
-use super::tree::{self, Hash};
-use super::{Checkpoint, Entry, Event, LedgerError, Proof, TreeHead};
-use crate::{Digest, Report, SessionId, Verdict};
+use super::checkpoint::Checkpoint;
+use super::entry::{Entry, Event};
+use super::error::LedgerError;
+use super::proof::Proof;
+use crate::check::{Report, Verdict};
+use crate::merkle::{self, Hash, TreeHead, hash_lines};
+use crate::vocabulary::{Digest, SessionId};
 
-/// What the entries say of one session. The first word on it counts.
+/// What the entries say of one session. Its first opening and its first seal are the ones that count.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Listing {
+pub(crate) struct Listing {
     pub opening: Option<Entry>,
-    /// With its index.
+    /// The seal's index and entry.
     pub seal: Option<(u64, Entry)>,
     /// Appending a second version is how a key holder would rewrite a session and keep every checkpoint true.
     pub is_listed_twice: bool,
@@ -44,14 +47,16 @@ pub enum Standing {
     Later,
     /// Its seal is not in the ledger.
     Absent,
+    /// The journal or the ledger differs from what was signed.
     Contradicted {
+        /// How it differs, in words for the user.
         cause: String,
     },
 }
 
 impl Standing {
-    /// The verdict, which this can never improve.
-    pub fn weaken(&self, report: &Report) -> Verdict {
+    /// The report's verdict, made weaker if this standing calls for it, and never stronger.
+    pub(crate) fn weaken(&self, report: &Report) -> Verdict {
         match self {
             Self::Absent if report.sealed => report.verdict.max(Verdict::Untrusted),
             Self::Contradicted { .. } => report.verdict.max(Verdict::Conflict),
@@ -61,8 +66,9 @@ impl Standing {
 }
 
 impl Proof {
-    /// `kept` is a checkpoint that the verifier had already. Both must have been authenticated.
-    pub fn standing(&self, report: &Report, kept: Option<&Checkpoint>) -> Result<Standing, LedgerError> {
+    /// Where a journal stands against this proof. `kept` is a checkpoint that the verifier had already. Both must have
+    /// been authenticated.
+    pub(crate) fn standing(&self, report: &Report, kept: Option<&Checkpoint>) -> Result<Standing, LedgerError> {
         let Self { entry, index, checkpoint, .. } = self;
         if entry.event != Event::Seal {
             return Err(LedgerError::NotCovered(entry.session));
@@ -82,20 +88,21 @@ impl Proof {
     }
 }
 
+/// The entries of a ledger, in memory.
 pub struct History {
-    /// None until something is recorded.
+    /// The ledger's name. It has none until something is recorded.
     pub origin: Option<String>,
     leaves: Vec<Hash>,
-    pub(super) listings: HashMap<SessionId, Listing>,
+    pub(crate) listings: HashMap<SessionId, Listing>,
     /// In the order of their first entries.
-    pub(super) sessions: Vec<SessionId>,
+    pub(crate) sessions: Vec<SessionId>,
     /// The first entry that cannot be read, and that no crash can explain.
-    pub(super) damaged: Option<u64>,
+    pub(crate) damaged: Option<u64>,
 }
 
 impl History {
-    pub(super) fn new(origin: Option<String>, entries: &[u8]) -> Self {
-        let leaves = entries.chunks_exact(Entry::LEN).map(tree::leaf_hash).collect();
+    pub(crate) fn new(origin: Option<String>, entries: &[u8]) -> Self {
+        let leaves = entries.chunks_exact(Entry::LEN).map(merkle::leaf_hash).collect();
         let mut history = Self { origin, leaves, listings: HashMap::new(), sessions: Vec::new(), damaged: None };
         for (index, line) in (0..).zip(entries.chunks_exact(Entry::LEN)) {
             match Entry::parse(line) {
@@ -120,25 +127,28 @@ impl History {
         listing.is_listed_twice |= first != entry;
     }
 
+    /// How many entries there are.
     pub fn size(&self) -> u64 {
         self.leaves.len() as u64
     }
 
+    /// The head of the tree over all the entries.
     pub fn tree(&self) -> TreeHead {
-        TreeHead { size: self.size(), root: tree::root(&self.leaves) }
+        TreeHead { size: self.size(), root: merkle::root(&self.leaves) }
     }
 
     /// The leaves of an earlier tree, if this one grew from it.
     fn leaves_of(&self, earlier: &TreeHead) -> Result<&[Hash], LedgerError> {
         let size = earlier.size;
         let cause = match usize::try_from(size).ok().and_then(|size| self.leaves.get(..size)) {
-            Some(leaves) if tree::root(leaves) == earlier.root => return Ok(leaves),
+            Some(leaves) if merkle::root(leaves) == earlier.root => return Ok(leaves),
             Some(_) => format!("the ledger's first {size} entries are not those that a checkpoint signed"),
             None => format!("a checkpoint signed {size} entries, and the ledger has only {}", self.size()),
         };
         Err(LedgerError::Conflict(cause))
     }
 
+    /// Fails with a conflict unless this history grew from the earlier tree.
     pub fn extends(&self, earlier: &TreeHead) -> Result<(), LedgerError> {
         self.leaves_of(earlier).map(drop)
     }
@@ -151,7 +161,7 @@ impl History {
     }
 
     /// Where a journal stands against an earlier tree, which this one must be known to extend.
-    pub fn standing(&self, report: &Report, opening: Option<Digest>, earlier: &TreeHead) -> Standing {
+    pub(crate) fn standing(&self, report: &Report, opening: Option<Digest>, earlier: &TreeHead) -> Standing {
         let Some(listing) = report.session.and_then(|session| self.listings.get(&session)) else {
             return Standing::Absent;
         };
@@ -163,7 +173,7 @@ impl History {
         }
     }
 
-    /// That the checkpoint covers this very journal.
+    /// Makes a proof that the checkpoint covers the journal that has this session and head.
     pub fn prove(&self, session: SessionId, head: Digest, checkpoint: Checkpoint) -> Result<Proof, LedgerError> {
         let leaves = self.leaves_of(&checkpoint.tree)?;
         let listing = self.listings.get(&session).copied().unwrap_or_default();
@@ -172,16 +182,16 @@ impl History {
         }
         let seal = listing.seal.filter(|(index, _)| *index < checkpoint.tree.size);
         let (index, entry) = seal.ok_or(LedgerError::NotCovered(session))?;
-        Ok(Proof { entry, index, path: tree::inclusion_path(leaves, index as usize), checkpoint })
+        Ok(Proof { entry, index, path: merkle::inclusion_path(leaves, index as usize), checkpoint })
     }
 
-    /// What asks a witness that last saw `old` entries to cosign a checkpoint.
+    /// The body of a request to cosign a checkpoint, for a witness that last saw `old` entries.
     pub fn witness_request(&self, old: u64, checkpoint: &Checkpoint) -> Result<String, LedgerError> {
         let leaves = self.leaves_of(&checkpoint.tree)?;
         if old > checkpoint.tree.size {
             let cause = format!("the witness has seen {old} entries, and the ledger has only {}", leaves.len());
             return Err(LedgerError::Conflict(cause));
         }
-        Ok(format!("old {old}\n{}\n{checkpoint}", hash_lines(&tree::consistency_path(leaves, old as usize))))
+        Ok(format!("old {old}\n{}\n{checkpoint}", hash_lines(&merkle::consistency_path(leaves, old as usize))))
     }
 }

@@ -1,0 +1,31 @@
+//! Components that are too large to travel in journals.
+
+use std::path::PathBuf;
+
+use super::folder::Home;
+use crate::home_error::HomeError;
+use crate::os;
+use crate::vocabulary::Digest;
+
+impl Home {
+    /// Where the home keeps the component that has this digest.
+    pub fn component_path(&self, digest: &Digest) -> PathBuf {
+        self.root().join("components").join(format!("{digest}.wasm"))
+    }
+
+    /// Keeps a component that is too large to travel in journals.
+    pub fn keep_component(&self, digest: &Digest, code: &[u8]) -> Result<(), HomeError> {
+        let path = self.component_path(digest);
+        if !path.exists() {
+            self.folder("components")?;
+            os::write_new(&path, code)
+                .or_else(|error| if path.exists() { Ok(()) } else { Err(HomeError::io("write", &path)(error)) })?;
+        }
+        Ok(())
+    }
+
+    /// The code of a kept component. Gives None if it is missing or does not match the digest.
+    pub fn component(&self, digest: &Digest) -> Option<Vec<u8>> {
+        std::fs::read(self.component_path(digest)).ok().filter(|code| Digest::of(code) == *digest)
+    }
+}

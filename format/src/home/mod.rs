@@ -1,0 +1,10 @@
+//! The folder where Verbatim keeps its state: keys, the ledger, journals, large components, caches and stores.
+
+mod components;
+mod folder;
+mod journals;
+mod key_source;
+mod keys;
+
+pub use folder::Home;
+pub use journals::Recording;

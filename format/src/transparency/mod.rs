@@ -1,0 +1,21 @@
+//! The ledger: the home's list of every opening and seal, kept as a transparency log.
+//!
+//! Recording only appends a line. The tree is worked out when someone asks for a checkpoint or a proof.
+//! `docs/reference/ledger-format.md` specifies the files.
+
+mod checkpoint;
+mod entry;
+mod error;
+mod files;
+mod history;
+mod proof;
+
+pub use checkpoint::Checkpoint;
+pub(crate) use entry::opening_head;
+pub use entry::{Entry, Event};
+pub use error::LedgerError;
+pub(crate) use files::Appender;
+pub use files::Ledger;
+pub(crate) use history::Listing;
+pub use history::{History, Standing};
+pub use proof::Proof;
