@@ -3,12 +3,15 @@
 //! Each call reads a file of that many bytes and posts a tenth of it.
 
 use serde_json::json;
-use verbatim_format::{Answer, Call, Declaration, EndReason, FactKind, FileAction, FileType, Home, Op, OpenMode, Opening, Origin, Role};
+use verbatim_format::{
+    Answer, Call, Declaration, EndReason, FactKind, FileAction, FileType, Home, Op, OpenMode, Opening, Origin, Role,
+};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [path, calls, bytes] = &arguments[..] else { return Err("usage: audit_journal FILE CALLS BYTES".into()) };
-    let (calls, bytes): (u64, usize) = (calls.parse()?, bytes.parse()?);
+    let calls: u64 = calls.parse()?;
+    let bytes: usize = bytes.parse()?;
     let grants = serde_json::from_value(json!({
         "folders": [{"at": "/notes", "root": "/srv/notes", "writable": false}],
         "hosts": [{"host": "api.example"}],

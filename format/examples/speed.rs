@@ -13,7 +13,9 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use verbatim_format::frame::{Frame, MAGIC, MAX_COMPONENTS, MAX_ERASED, MAX_OPEN_STEPS, kind};
 use verbatim_format::trailer::Note;
-use verbatim_format::{Answer, Call, Declaration, Digest, Disk, EndReason, FileAction, Op, Opening, Origin, Role, SigningKey, Writer};
+use verbatim_format::{
+    Answer, Call, Declaration, Digest, Disk, EndReason, FileAction, Op, Opening, Origin, Role, SigningKey, Writer,
+};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -65,7 +67,7 @@ fn append(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
     Ok(json!({"seconds": began.elapsed().as_secs_f64()}))
 }
 
-/// Takes turns with a bare write and sync of as many bytes, so that both meet the disk in the same mood.
+/// Takes turns with a bare write and sync of as many bytes, so that both meet the same load on the disk.
 fn durable(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
     let syncs = Arc::new(AtomicU64::new(0));
     let writer = open(CountedDisk(File::create(path)?, syncs.clone()))?;
@@ -80,7 +82,8 @@ fn durable(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
         writer.commit()?;
         writer.finish(step, &Answer::ok(&pair[BODY..]))?;
         calls.push(began.elapsed().as_secs_f64());
-        let (bytes, began) = (vec![1; (writer.size() - size) as usize], Instant::now());
+        let bytes = vec![1; (writer.size() - size) as usize];
+        let began = Instant::now();
         plain.append(&bytes).and_then(|()| plain.sync())?;
         bare.push(began.elapsed().as_secs_f64());
     }
@@ -89,7 +92,8 @@ fn durable(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
 
 /// Reads of 4 MiB that do not compress.
 fn large(path: &Path, megabytes: usize) -> Result<Value> {
-    let (writer, mut answer) = (open(File::create(path)?)?, Answer::ok(vec![0; 4 << 20]));
+    let writer = open(File::create(path)?)?;
+    let mut answer = Answer::ok(vec![0; 4 << 20]);
     for _ in 0..megabytes.div_ceil(4) {
         fastrand::fill(&mut answer.data);
         let action = FileAction::Read { offset: 0, length: 4 << 20 };

@@ -12,9 +12,6 @@ use crate::merkle::TreeHead;
 use crate::transparency::{Checkpoint, History, LedgerError, Proof, Standing, opening_head};
 use crate::trust::Trust;
 
-
-
-
 /// What ties a proof to something that the verifier had before.
 pub enum ProofAnchor {
     /// A checkpoint that was kept elsewhere and has been authenticated. The proof must lead to its tree.

@@ -14,23 +14,25 @@ pub enum HomeError {
     NoHome,
     /// A file operation failed.
     #[error("cannot {action} {}: {cause}", path.display())]
-    Io { 
+    Io {
         /// What was tried, as it reads after "cannot".
-        action: &'static str, 
+        action: &'static str,
         /// The file or folder.
-        path: PathBuf, 
+        path: PathBuf,
         /// What the system said.
-        cause: io::Error },
+        cause: io::Error,
+    },
     /// A file has the new journal's name already.
     #[error("{} exists already, and a journal is never overwritten; remove it or name another file", .0.display())]
     Exists(PathBuf),
     /// The signing key cannot be parsed.
     #[error("the signing key in {place} is unusable: {cause}; restore it, or remove it and run `verbatim key rotate`")]
-    Key { 
+    Key {
         /// The file or variable that holds it.
-        place: String, 
+        place: String,
         /// What is wrong with it.
-        cause: KeyError },
+        cause: KeyError,
+    },
     /// The home has recorded before, and its key is gone.
     #[error("the signing key {} is missing from a home that has been used; restore it, supply it with VERBATIM_KEY or VERBATIM_KEY_FILE, or make another with `verbatim key rotate`", .0.display())]
     KeyLost(PathBuf),
@@ -53,13 +55,14 @@ pub enum HomeError {
     Revoked(String),
     /// A line in the list of trusted or revoked keys cannot be parsed.
     #[error("line {line} of {} is unusable: {cause}; correct or remove it", path.display())]
-    List { 
+    List {
         /// The list.
-        path: PathBuf, 
+        path: PathBuf,
         /// The line's number, from 1.
-        line: usize, 
+        line: usize,
         /// What is wrong with it.
-        cause: KeyError },
+        cause: KeyError,
+    },
     /// No file or session has this name.
     #[error("`{0}` is neither a file nor a session of this home; `verbatim ls` lists the sessions")]
     NoJournal(String),

@@ -69,12 +69,12 @@ fn encode(key: &[u8; 32]) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct PublicKey {
-    /// The name that the key was made with.
     name: String,
     key: VerifyingKey,
 }
 
 impl PublicKey {
+    /// The name that the key was made with.
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -14,9 +14,6 @@ use crate::transparency::{Checkpoint, Event, LedgerError, Listing, opening_head}
 use crate::trust::Trust;
 use crate::vocabulary::{Digest, SessionId};
 
-
-
-
 /// The verdict on a ledger and all its journals, ordered from strongest to weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]

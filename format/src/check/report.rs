@@ -12,7 +12,7 @@ use crate::vocabulary::{Digest, Origin, SessionId, Start};
 /// What is known of a journal, ordered from strongest to weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     /// It is whole, sealed and signed by a trusted key.
     Intact,
@@ -28,6 +28,13 @@ pub enum Verdict {
     Conflict,
     /// It is damaged in a way that no crash can explain.
     Broken,
+}
+
+impl Verdict {
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// A point between two frames.

@@ -11,9 +11,6 @@ use super::report::{Findings, Place, ProblemKind};
 use crate::frame::{Checkpoint, Frame, HEADER_LEN, MAGIC, MAX_ATTACHMENT, MAX_PAYLOAD, header, kind, parse_header};
 use crate::vocabulary::{Digest, Hex};
 
-
-
-
 const BATCH_BYTES: usize = 1 << 20;
 /// Bounds the memory for a batch of tiny frames.
 const BATCH_FRAMES: usize = 1 << 13;

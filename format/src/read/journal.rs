@@ -19,7 +19,6 @@ use crate::vocabulary::{Component, End, Record, Start};
 /// A journal that is open for reading. One thread may [`advance`](Self::advance) while others read what is indexed so
 /// far. Steps past the last good signature can be read too: see [`Outline::is_proven`].
 pub struct Journal {
-    /// The path that it was opened by.
     path: PathBuf,
     pub(super) file: File,
     scanner: Mutex<Scanner>,
@@ -59,6 +58,7 @@ impl Journal {
         Ok(has_more)
     }
 
+    /// The path that it was opened by.
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -2,7 +2,6 @@
 
 use crate::vocabulary::{Answer, Body, Chunk, Fact, FactKind, Intent, Outcome};
 
-
 /// Everything recorded about one step.
 #[derive(Clone, Debug)]
 pub struct Step {

@@ -11,7 +11,7 @@ const PREFIX: &str = "verbatim/v1";
 
 /// What happened to a journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     /// A journal was begun in the home.
     Open,
@@ -19,6 +19,13 @@ pub enum Event {
     Away,
     /// A journal was sealed.
     Seal,
+}
+
+impl Event {
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// One line of the ledger.

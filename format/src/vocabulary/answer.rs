@@ -8,7 +8,7 @@ use super::default::is_default;
 /// How a call ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     /// It succeeded.
     #[default]
@@ -25,6 +25,11 @@ impl Status {
     /// The word for a step's outcome. A step with none is `unknown`: it may or may not have happened.
     pub fn name(status: Option<Self>) -> &'static str {
         status.map_or("unknown", Into::into)
+    }
+
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
     }
 }
 

@@ -88,61 +88,71 @@ pub enum Op {
     Say,
     /// Asks a person about the step above it. `target` is what they were shown. The answer is [`Answer::ok`] or
     /// [`Answer::denied`], and its `detail` says who decided.
-    Approval { 
+    Approval {
         /// The kind of action that needs approval.
-        gate: Gate },
+        gate: Gate,
+    },
     /// Asks for the environment. The answer is [`Answer::ok`] with a JSON list of `[name, value]`.
     Environment,
     /// Asks for the granted folders. The answer is [`Answer::ok`] with a JSON list of the paths at which they are
     /// offered. Their handles count from 1.
     Folders,
     /// Writes `data` to standard output or standard error.
-    Print { 
+    Print {
         /// Whether it goes to standard error.
-        error: bool },
+        error: bool,
+    },
     /// Reads a clock. The answer is [`Answer::clock`].
-    Clock { 
+    Clock {
         /// Whether the reading counts from the Unix epoch, and not from the start of the instance.
-        wall: bool },
+        wall: bool,
+    },
     /// Draws random bytes. The answer is [`Answer::ok`] with the bytes.
-    Random { 
+    Random {
         /// How many bytes.
-        length: u64 },
+        length: u64,
+    },
     /// Asks which timers and responses are ready. The answer is [`Answer::ready`].
-    Poll { 
+    Poll {
         /// What is waited for.
-        waits: Vec<Wait>, 
+        waits: Vec<Wait>,
         /// Whether to wait until one is ready.
-        block: bool },
+        block: bool,
+    },
     /// Acts on a file or folder. `target` is the component's path, joined to its handle's path as that was given.
-    File { 
+    File {
         /// The open file or folder that the action starts from.
-        handle: u32, 
+        handle: u32,
         /// What is done, which also decides the answer.
-        action: FileAction },
+        action: FileAction,
+    },
     /// Sends a request. `target` is `METHOD url`, `detail` is the headers and `data` is the body. The response is a
     /// head fact and chunks, and the answer is [`Answer::http`]. The component learns of it only through
     /// [`Op::Response`] and [`Op::Receive`].
-    Http { 
+    Http {
         /// The request's number within its instance, from 1.
-        request: u32 },
+        request: u32,
+    },
     /// Asks for the head of a response. The answer is [`Answer::http`] with the headers in `detail`. While the response
     /// is pending, [`Answer::http_status`] is None.
-    Response { 
+    Response {
         /// The request's number.
-        request: u32 },
+        request: u32,
+    },
     /// Reads from the body of a response. The answer is [`Answer::bytes`].
-    Receive { 
+    Receive {
         /// The request's number.
-        request: u32, 
+        request: u32,
         /// The most bytes to read.
-        length: u64, 
+        length: u64,
         /// Whether to wait for bytes.
-        block: bool },
+        block: bool,
+    },
     /// The component drops a request before its end.
-    Abandon { 
+    Abandon {
         /// The request's number.
-        request: u32 },
+        request: u32,
+    },
     /// Acts on a store. `target` is the store, and `detail` is the key.
     Store(StoreAction),
     /// Tries to use a socket, which is always refused. `target` is the attempt, such as `tcp connect 192.0.2.1:80`.
@@ -206,11 +216,12 @@ pub enum NewTime {
     /// The present time.
     Now,
     /// A time since the Unix epoch.
-    At { 
+    At {
         /// Whole seconds.
-        seconds: u64, 
+        seconds: u64,
         /// Nanoseconds past those.
-        nanoseconds: u32 },
+        nanoseconds: u32,
+    },
 }
 
 /// How a call names its file: by the handle alone, or by a path beneath it.
@@ -228,7 +239,7 @@ pub enum Via {
 /// What an [`Op::File`] does. Unless a variant says otherwise, its answer is an empty [`Answer::ok`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum FileAction {
     /// Opens a file or folder. The answer is [`Answer::opened`].
     Open {
@@ -321,12 +332,17 @@ impl FileAction {
             | Self::ReadLink => true,
         }
     }
+
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// What an [`Op::Store`] does. Unless a variant says otherwise, its answer is an empty [`Answer::ok`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum StoreAction {
     /// Opens the store.
     Open,
@@ -348,4 +364,11 @@ pub enum StoreAction {
         /// How much to add.
         by: u64,
     },
+}
+
+impl StoreAction {
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }

@@ -112,7 +112,7 @@ impl std::fmt::Display for SecretPlace {
 /// A kind of action for which a person's approval can be required.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Gate {
     /// Loading the component.
     Load,
@@ -127,13 +127,17 @@ pub enum Gate {
 impl Gate {
     /// Every kind of action.
     pub const ALL: [Self; 4] = [Self::Load, Self::Call, Self::Write, Self::Http];
+
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// A model API, by the name that specs and journals give it. `verbatim-providers` has a row for each.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr, strum::VariantArray,
 )]
-#[strum(const_into_str)]
 pub enum Api {
     /// OpenAI's Chat Completions.
     #[serde(rename = "openai-chat")]
@@ -147,6 +151,13 @@ pub enum Api {
     #[serde(rename = "anthropic")]
     #[strum(serialize = "anthropic")]
     Anthropic,
+}
+
+impl Api {
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// The model that a harness may call.

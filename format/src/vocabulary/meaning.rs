@@ -21,7 +21,7 @@ use super::call::{FileAction, Op, StoreAction};
     strum::EnumIter,
 )]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     /// A call to the model.
     Model,
@@ -65,6 +65,13 @@ pub enum Kind {
     Poll,
     /// An imported record that has no meaning here.
     Unrecognised,
+}
+
+impl Kind {
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// What replay does with a step.

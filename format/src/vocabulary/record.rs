@@ -104,7 +104,7 @@ impl From<Body> for (u64, u64) {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Origin {
     /// It ran in the sandbox, so the record has all that it did.
     Confined,
@@ -112,6 +112,13 @@ pub enum Origin {
     Observed,
     /// The record was made from another program's transcript.
     Imported,
+}
+
+impl Origin {
+    /// Its name, as it is stored and shown.
+    pub fn into_str(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// The first frame of a session.

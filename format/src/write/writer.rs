@@ -63,7 +63,7 @@ impl Writer {
         let disk = Mutex::new(disk);
         let tail = Mutex::new(tail);
         let recent = Mutex::default();
-let repeated = Mutex::default();
+        let repeated = Mutex::default();
         let writer = Arc::new(Self { start, key, began: Instant::now(), disk, recent, repeated, tail });
         if let Some(frames) = parent_frames {
             // With the start frame safe, a verifier knows that the parent's checkpoints are not this session's commits.

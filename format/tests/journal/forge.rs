@@ -226,7 +226,7 @@ impl Forge {
         self.edit(|frames| frames[at] = frame(ERASED, &leaf(&frames[at])[1..]))
     }
 
-    /// Changes the file behind the chain's back.
+    /// Changes the file without updating the chain.
     pub fn edit(mut self, change: impl FnOnce(&mut Vec<Vec<u8>>)) -> Self {
         change(&mut self.frames);
         self

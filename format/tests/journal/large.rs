@@ -95,7 +95,8 @@ fn one_component_too_many_is_refused() {
 
 #[test]
 fn an_attachment_larger_than_a_batch_is_checked_and_read() {
-    let (scratch, code) = (Scratch::new(), vec![7; 3 << 20]);
+    let scratch = Scratch::new();
+    let code = vec![7; 3 << 20];
     let digest = forge::bytes(&Digest::of(&code).0);
     let component = json!({"id": 2, "name": "large", "role": "tool", "origin": "confined", "digest": digest});
     let packed = forge::opened().record(json!({"component": component})).close();

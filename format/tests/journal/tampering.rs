@@ -69,7 +69,7 @@ fn a_key_that_only_the_file_carries_is_untrusted() {
 }
 
 #[test]
-fn an_erasure_is_as_good_as_its_note() {
+fn an_erasure_is_trusted_only_if_its_note_is() {
     let scratch = Scratch::new();
     let mut frames = split(&scratch.small_journal("a.vbj", key()));
     let at = frames.iter().position(|frame| frame[0] == kind::PIECE).unwrap();
