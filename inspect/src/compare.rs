@@ -4,7 +4,7 @@ use serde_json::Value;
 use verbatim_format::{FileAction, Op};
 use verbatim_providers::parse_json;
 
-/// Without the numbers that an instance gives its handles, which count how many files it has opened.
+/// The operation with its file handles set to zero. Handles only count how many files an instance has opened.
 pub fn without_handles(op: &Op) -> Op {
     let Op::File { action, .. } = op else { return op.clone() };
     let action = match *action {
@@ -16,7 +16,8 @@ pub fn without_handles(op: &Op) -> Op {
     Op::File { handle: 0, action }
 }
 
-/// With `parse`, a body that is JSON is compared field by field.
+/// A body as a value to compare. With `parse`, a JSON object or array is compared field by field. Anything else is
+/// compared as text.
 pub fn body(bytes: &[u8], parse: bool) -> Value {
     let structured =
         parse.then(|| parse_json(bytes).ok()).flatten().filter(|value| value.is_object() || value.is_array());

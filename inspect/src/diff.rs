@@ -1,9 +1,9 @@
 //! Aligns two sessions by what was asked and answered. Times, identifiers and routine steps are left out.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use crate::view::{Description, View, is_noise};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -12,53 +12,69 @@ use verbatim_format::{Digest, Journal, Kind, Op, Status};
 
 use crate::compare::{body, without_handles};
 use crate::json_diff::differences;
+use crate::view::{Description, View, is_noise};
 
-/// After this long, the rest is aligned roughly: more is reported as changed, and nothing is missed.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// After this long, the remaining steps are aligned roughly. More is then reported as changed, but nothing is missed.
+const ALIGNMENT_TIME_LIMIT: Duration = Duration::from_secs(5);
 const MAX_FIELDS: usize = 4;
 const MAX_DEPTH: usize = 64;
 
-/// A step's call comes before the steps beneath it, and its result after them.
+/// One half of a step. A step's call is ordered before the steps beneath it, and its result after them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    /// What was asked.
     Call,
+    /// What was answered.
     Result,
 }
 
+/// A step that differs between the sessions, or that only one of them has.
 #[derive(Debug, Serialize)]
 pub struct Change {
-    /// The step in each session. One that is only in the other has none.
+    /// The step's number in the first session, if it is there.
     pub a: Option<u64>,
+    /// The step's number in the second session, if it is there.
     pub b: Option<u64>,
+    /// The half of the step that differs.
     pub part: Part,
+    /// The step's kind and headline.
     pub summary: String,
-    pub fields: Vec<Field>,
+    /// The first few fields that differ. It is empty if only one session has the step.
+    pub fields: Vec<FieldChange>,
 }
 
+/// One field of a step that differs between the sessions.
 #[derive(Debug, Serialize)]
-pub struct Field {
+pub struct FieldChange {
+    /// The field's path, such as `$.arguments.url`.
     pub path: String,
+    /// An excerpt of its value in the first session, if it is there.
     pub a: Option<String>,
+    /// An excerpt of its value in the second session, if it is there.
     pub b: Option<String>,
 }
 
+/// How two sessions differ.
 pub struct Diff {
+    /// The changes, in the order of the steps.
     pub changes: Vec<Change>,
-    /// Some text of either session is erased, so it may differ unseen.
+    /// Whether either session has erased text, which could hide a difference.
     pub has_erasures: bool,
 }
 
+/// One half of a step, reduced to the digests by which it is aligned and compared.
 #[derive(Clone, Copy)]
 struct Entry {
     step: u64,
     part: Part,
-    /// Entries with the same place are taken for versions of each other.
-    place: Digest,
+    /// Entries with the same key are aligned as versions of the same step.
+    key: Digest,
     content: Digest,
     is_erased: bool,
 }
 
+/// One of the two sessions.
 struct Side<'a> {
     view: View<'a>,
     entries: Vec<Entry>,
@@ -66,13 +82,13 @@ struct Side<'a> {
     has_erasures: bool,
 }
 
-/// Providers and clients make these up anew each time.
+/// Removes the identifiers that providers and clients make up anew on each run.
 fn without_ids(mut value: Value) -> Value {
     fn strip(value: &mut Value) {
         match value {
             Value::Object(fields) => {
                 fields.retain(|name, _| !matches!(name.as_str(), "id" | "call_id" | "tool_call_id" | "tool_use_id"));
-                // Beneath these, an `id` is the tool's own business.
+                // Under these keys, an `id` is the tool's own data.
                 fields
                     .iter_mut()
                     .filter(|(name, _)| !matches!(name.as_str(), "arguments" | "params" | "result" | "input_schema"))
@@ -90,12 +106,13 @@ impl<'a> Side<'a> {
     fn read(journal: &'a Journal) -> Result<Self> {
         let mut side =
             Self { view: View::new(journal), entries: Vec::new(), model_calls: Vec::new(), has_erasures: false };
-        side.add_beneath(None, 0)?;
+        side.add_children(None, 0)?;
         Ok(side)
     }
 
-    /// By the tree and not by number, so that the order in which parallel calls ran makes no difference.
-    fn add_beneath(&mut self, parent: Option<u64>, depth: usize) -> Result<()> {
+    /// Walks the tree of steps and not their numbers, so that the order in which parallel calls ran makes no
+    /// difference.
+    fn add_children(&mut self, parent: Option<u64>, depth: usize) -> Result<()> {
         anyhow::ensure!(depth < MAX_DEPTH, "its steps are nested more than {MAX_DEPTH} deep");
         let journal = self.view.journal();
         for outline in journal.children(parent).into_iter().filter_map(|step| journal.outline(step)) {
@@ -107,7 +124,7 @@ impl<'a> Side<'a> {
             self.has_erasures |= step.erased;
             self.model_calls.extend((step.kind == Kind::Model).then_some(step.step));
             self.add(&step, Part::Call)?;
-            self.add_beneath(Some(step.step), depth + 1)?;
+            self.add_children(Some(step.step), depth + 1)?;
             self.add(&step, Part::Result)?;
         }
         Ok(())
@@ -115,11 +132,11 @@ impl<'a> Side<'a> {
 
     fn add(&mut self, step: &Description, part: Part) -> Result<()> {
         let target = if matches!(step.kind, Kind::Model | Kind::Approval | Kind::Process) { "" } else { &step.target };
-        let place = json!([step.component, step.kind, step.action, target, part]).to_string();
+        let key = json!([step.component, step.kind, step.action, target, part]).to_string();
         let mut content = self.content(step, part, false)?;
         content.sort_all_objects();
-        let [place, content] = [place, content.to_string()].map(|text| Digest::of(text.as_bytes()));
-        self.entries.push(Entry { step: step.step, part, place, content, is_erased: step.erased });
+        let [key, content] = [key, content.to_string()].map(|text| Digest::of(text.as_bytes()));
+        self.entries.push(Entry { step: step.step, part, key, content, is_erased: step.erased });
         Ok(())
     }
 
@@ -127,7 +144,7 @@ impl<'a> Side<'a> {
         Ok(self.view.request_body(&self.view.journal().step(number)?)?)
     }
 
-    /// Bodies are compared as they are. With `parse`, those that are JSON are taken apart, to show where they differ.
+    /// What is compared of one half of a step. With `parse`, JSON bodies are taken apart to show where they differ.
     fn content(&mut self, described: &Description, part: Part, parse: bool) -> Result<Value> {
         let journal = self.view.journal();
         let step = journal.step(described.step)?;
@@ -170,6 +187,14 @@ impl<'a> Side<'a> {
         })
     }
 
+    /// The entries in a range, without the result of any step whose call is also there.
+    fn one_entry_per_step(&self, range: Range<usize>) -> Vec<Entry> {
+        let entries = self.entries[range].iter().copied();
+        let calls: HashSet<_> =
+            entries.clone().filter(|entry| entry.part == Part::Call).map(|entry| entry.step).collect();
+        entries.filter(|entry| entry.part == Part::Call || !calls.contains(&entry.step)).collect()
+    }
+
     fn summary(&mut self, step: u64) -> Result<String> {
         let step = self.view.describe(step)?;
         Ok(format!("{} {}", step.kind.into_str(), step.headline(80)))
@@ -182,52 +207,40 @@ impl<'a> Side<'a> {
     }
 }
 
-fn fields(a: &Value, b: &Value) -> Vec<Field> {
+fn fields(a: &Value, b: &Value) -> Vec<FieldChange> {
     differences(a, b, MAX_FIELDS)
         .into_iter()
-        .map(|found| Field { path: found.path, a: found.recorded, b: found.replayed })
+        .map(|found| FieldChange { path: found.path, a: found.recorded, b: found.replayed })
         .collect()
 }
 
+/// Compares two sessions, step by step.
 pub fn diff(a: &Journal, b: &Journal) -> Result<Diff> {
-    let (mut a, mut b, mut changes) = (Side::read(a)?, Side::read(b)?, Vec::new());
-    let [places_a, places_b] = [&a, &b].map(|side| side.entries.iter().map(|entry| entry.place).collect::<Vec<_>>());
-    for edit in capture_diff_slices_deadline(Algorithm::Myers, &places_a, &places_b, Some(Instant::now() + PATIENCE)) {
-        let (in_a, in_b) = (edit.old_range(), edit.new_range());
+    let mut a = Side::read(a)?;
+    let mut b = Side::read(b)?;
+    let mut changes = Vec::new();
+    let [keys_a, keys_b] = [&a, &b].map(|side| side.entries.iter().map(|entry| entry.key).collect::<Vec<_>>());
+    for edit in
+        capture_diff_slices_deadline(Algorithm::Myers, &keys_a, &keys_b, Some(Instant::now() + ALIGNMENT_TIME_LIMIT))
+    {
+        let in_a = edit.old_range();
+        let in_b = edit.new_range();
         if matches!(edit, DiffOp::Equal { .. }) {
-            for (one, other) in in_a.zip(in_b) {
-                let (Entry { step, part, content, is_erased, .. }, twin) = (a.entries[one], b.entries[other]);
-                if content != twin.content && !is_erased && !twin.is_erased {
-                    let mut compare =
-                        |parse| anyhow::Ok(fields(&a.content_at(one, parse)?, &b.content_at(other, parse)?));
-                    let fields =
-                        Some(compare(true)?).filter(|fields| !fields.is_empty()).map_or_else(|| compare(false), Ok)?;
-                    changes.push(Change { a: Some(step), b: Some(twin.step), part, summary: a.summary(step)?, fields });
-                }
+            for (index_a, index_b) in in_a.zip(in_b) {
+                changes.extend(compare_aligned(&mut a, index_a, &mut b, index_b)?);
             }
             continue;
         }
-        // An erased target hides which step is which.
-        let pairs = in_a.clone().zip(in_b.clone()).map(|(one, other)| [a.entries[one], b.entries[other]]);
-        if in_a.len() == in_b.len() && pairs.into_iter().all(|pair| pair.iter().any(|entry| entry.is_erased)) {
+        // Steps whose targets are erased cannot be aligned, and may well be the same steps.
+        let mut pairs = a.entries[in_a.clone()].iter().zip(&b.entries[in_b.clone()]);
+        if in_a.len() == in_b.len() && pairs.all(|(one, other)| one.is_erased || other.is_erased) {
             continue;
         }
-        for (side, positions, is_a) in [(&mut a, in_a, true), (&mut b, in_b, false)] {
-            let entries = side.entries[positions].to_vec();
-            let calls: HashSet<_> =
-                entries.iter().filter(|entry| entry.part == Part::Call).map(|entry| entry.step).collect();
-            for Entry { step, part, .. } in
-                entries.into_iter().filter(|entry| entry.part == Part::Call || !calls.contains(&entry.step))
-            {
-                let summary = side.summary(step)?;
-                changes.push(Change {
-                    a: is_a.then_some(step),
-                    b: (!is_a).then_some(step),
-                    part,
-                    summary,
-                    fields: Vec::new(),
-                });
-            }
+        for Entry { step, part, .. } in a.one_entry_per_step(in_a) {
+            changes.push(Change { a: Some(step), b: None, part, summary: a.summary(step)?, fields: Vec::new() });
+        }
+        for Entry { step, part, .. } in b.one_entry_per_step(in_b) {
+            changes.push(Change { a: None, b: Some(step), part, summary: b.summary(step)?, fields: Vec::new() });
         }
     }
     let has_erasures = a.has_erasures || b.has_erasures;
@@ -237,14 +250,31 @@ pub fn diff(a: &Journal, b: &Journal) -> Result<Diff> {
     Ok(Diff { changes, has_erasures })
 }
 
-/// The first model call whose request differs although all that led to it is alike.
+/// How two aligned entries differ, if they do and neither is erased.
+fn compare_aligned(a: &mut Side, index_a: usize, b: &mut Side, index_b: usize) -> Result<Option<Change>> {
+    let one = a.entries[index_a];
+    let other = b.entries[index_b];
+    if one.content == other.content || one.is_erased || other.is_erased {
+        return Ok(None);
+    }
+    let mut compare = |parse| anyhow::Ok(fields(&a.content_at(index_a, parse)?, &b.content_at(index_b, parse)?));
+    let mut fields = compare(true)?;
+    if fields.is_empty() {
+        // The bodies are equal as JSON, so the difference is in how they are written.
+        fields = compare(false)?;
+    }
+    Ok(Some(Change { a: Some(one.step), b: Some(other.step), part: one.part, summary: a.summary(one.step)?, fields }))
+}
+
+/// Finds the first model call whose request differs although all the steps that led to it are alike.
 fn rewritten_history(a: &mut Side, b: &Side) -> Result<Option<Change>> {
     for (one, other) in a.model_calls.clone().into_iter().zip(b.model_calls.iter().copied()) {
         let requests = [a.whole_request(one)?, b.whole_request(other)?];
         if requests[0] != requests[1] {
             let [sent_a, sent_b] = requests.map(|request| json!({"request": without_ids(body(&request, true))}));
             if sent_a != sent_b {
-                let (summary, fields) = (a.summary(one)?, fields(&sent_a, &sent_b));
+                let summary = a.summary(one)?;
+                let fields = fields(&sent_a, &sent_b);
                 return Ok(Some(Change { a: Some(one), b: Some(other), part: Part::Call, summary, fields }));
             }
         }

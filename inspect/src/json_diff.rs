@@ -1,26 +1,29 @@
-//! Where two JSON values differ, by path. The order of keys is no difference.
+//! Finds the paths at which two JSON values differ. The order of keys does not count.
 
 use serde::Serialize;
 use serde_json::Value;
 use verbatim_format::text::inert_line;
 
-/// Letters shown of one value, and how many of them come before the first that differs.
-const SHOWN: usize = 160;
-const LEAD_IN: usize = 40;
+/// The most letters that are shown of one value.
+const EXCERPT_LETTERS: usize = 160;
+/// How much of a long value is shown before the first byte that differs.
+const CONTEXT_BYTES: usize = 40;
 
+/// One path at which two values differ.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Difference {
-    /// Such as `$.messages[2].content`.
+    /// The path, such as `$.messages[2].content`.
     pub path: String,
-    /// As JSON, cut to the part that differs. None if that side has nothing here.
+    /// The recorded value as JSON, cut to the part that differs. It is `None` if that side has nothing at the path.
     pub recorded: Option<String>,
+    /// The replayed value, in the same form.
     pub replayed: Option<String>,
     /// About how many bytes differ.
     #[serde(skip)]
     pub weight: usize,
 }
 
-/// Three inert lines.
+/// Writes the path and both values on three lines, with control characters escaped.
 impl std::fmt::Display for Difference {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         let [one, other] =
@@ -66,6 +69,7 @@ fn compare(
     }
 }
 
+/// Whether a key may hold this letter and still be written as `.key` in a path.
 pub fn is_plain_key_letter(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-')
 }
@@ -79,15 +83,17 @@ fn key_segment(key: &str) -> String {
 }
 
 fn difference(path: &str, recorded: Option<&Value>, replayed: Option<&Value>) -> Difference {
-    let (recorded, replayed) = (recorded.map(Value::to_string), replayed.map(Value::to_string));
-    let (left, right) = (recorded.as_deref().unwrap_or_default(), replayed.as_deref().unwrap_or_default());
+    let recorded = recorded.map(Value::to_string);
+    let replayed = replayed.map(Value::to_string);
+    let left = recorded.as_deref().unwrap_or_default();
+    let right = replayed.as_deref().unwrap_or_default();
     let same = |(left, right): &(u8, u8)| left == right;
     let start = left.bytes().zip(right.bytes()).take_while(same).count();
     let end = left.bytes().skip(start).rev().zip(right.bytes().skip(start).rev()).take_while(same).count();
     let excerpt = |text: &str| {
-        let is_short = text.len() <= SHOWN || start <= LEAD_IN;
-        let from = if is_short { 0 } else { text.floor_char_boundary(start - LEAD_IN) };
-        format!("{}{}", if is_short { "" } else { "…" }, verbatim_format::text::shorten(&text[from..], SHOWN))
+        let is_short = text.len() <= EXCERPT_LETTERS || start <= CONTEXT_BYTES;
+        let from = if is_short { 0 } else { text.floor_char_boundary(start - CONTEXT_BYTES) };
+        format!("{}{}", if is_short { "" } else { "…" }, verbatim_format::text::shorten(&text[from..], EXCERPT_LETTERS))
     };
     Difference {
         path: path.into(),

@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to Verbatim: its Rust API may change in any release.
 
+#![warn(missing_docs)]
+
 pub mod compare;
 pub mod diff;
 pub mod json_diff;

@@ -1,9 +1,10 @@
-//! Server-sent events, from bytes that arrive in any pieces.
+//! Splits bytes into server-sent events, however the bytes arrive.
 
 use std::mem::take;
 
 use verbatim_format::text::bytes_without_bom;
 
+/// One server-sent event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Event {
     /// The `event` field; empty if there was none.
@@ -14,7 +15,7 @@ pub struct Event {
     pub id: Option<String>,
 }
 
-/// Holds only the event that is under way. Comments, and events with no `data` field, are passed over.
+/// Splits a stream into events, and holds only the unfinished one. It skips comments and events with no `data` field.
 #[derive(Debug, Default)]
 pub struct EventSplitter {
     line: Vec<u8>,
@@ -27,6 +28,7 @@ pub struct EventSplitter {
 }
 
 impl EventSplitter {
+    /// A splitter at the start of a stream.
     pub fn new() -> Self {
         Self::default()
     }
@@ -51,7 +53,7 @@ impl EventSplitter {
         events
     }
 
-    /// A last event that no blank line ended. Its data may be cut short.
+    /// The last event, if no blank line ended it. Its data may be cut short.
     pub fn finish(mut self) -> Option<Event> {
         if !self.line.is_empty() {
             self.end_line();

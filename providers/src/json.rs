@@ -1,32 +1,35 @@
 //! JSON as providers and their clients really write it.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 use verbatim_format::text::bytes_without_bom;
 
 pub(super) type Object = Map<String, Value>;
 
-/// Parses JSON, showing an escaped lone surrogate as U+FFFD. JavaScript writes one whenever it cuts a string in an emoji.
+/// Parses JSON, and shows an escaped lone surrogate as U+FFFD. JavaScript writes one whenever it cuts a string in the
+/// middle of an emoji.
 ///
-/// Different bytes can so give equal values: the result is a view, and no proof that two bodies are the same.
+/// Different bytes can therefore give equal values, so the result is no proof that two bodies are the same.
 pub fn parse_json(bytes: &[u8]) -> Result<Value, serde_json::Error> {
-    let bytes = bytes_without_bom(bytes);
-    serde_json::from_slice(bytes).or_else(|_| serde_json::from_slice(&replace_lone_surrogates(bytes)))
+    serde_json::from_slice(&replace_lone_surrogates(bytes_without_bom(bytes)))
 }
 
-/// Keeps the length, so that an error's line and column still hold.
-fn replace_lone_surrogates(bytes: &[u8]) -> Vec<u8> {
+/// JSON's grammar allows a lone surrogate, but a Rust string cannot hold one. The replacement has the same length, so
+/// an error's line and column stay right. The bytes are copied only if something is replaced.
+fn replace_lone_surrogates(bytes: &[u8]) -> Cow<'_, [u8]> {
     let unit_at = |at: usize| {
         let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
         digits.iter().try_fold(0, |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)?))
     };
-    let mut repaired = bytes.to_vec();
+    let mut repaired = Cow::Borrowed(bytes);
     let mut at = 0;
     while let Some(skipped) = bytes.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
         at += skipped;
         at += match (unit_at(at), unit_at(at + 6)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => 12,
             (Some(0xD800..=0xDFFF), _) => {
-                repaired[at..at + 6].copy_from_slice(b"\\ufffd");
+                repaired.to_mut()[at..at + 6].copy_from_slice(b"\\ufffd");
                 6
             }
             _ => 2,
@@ -61,7 +64,7 @@ impl Lenient for Value {
     }
 
     fn count(&self) -> u64 {
-        // A log that has been through a data frame has `12.0` or `"12"`.
+        // A log that has passed through a data frame writes 12 as `12.0` or `"12"`.
         let spelled = || Some(self.as_f64().or_else(|| self.as_str()?.parse().ok())? as u64);
         self.as_u64().or_else(spelled).unwrap_or_default()
     }

@@ -1,29 +1,33 @@
-//! Views of model traffic. Parsing is only ever a view: the journal keeps the bytes.
+//! Reads and writes the traffic of model APIs. What is parsed is only a view: the journal keeps the bytes.
 //!
-//! Each API has a folder with the same two parts: `request` writes and reads requests, `reply` assembles answers.
+//! Each API has a folder: `request` writes and reads its requests, `reply` assembles its replies, and `mod.rs` fills
+//! in its [`ApiRow`]. The function [`row`] is the table that leads from an [`Api`] to its row.
+
+#![warn(missing_docs)]
 
 mod anthropic;
-mod api;
-mod chat;
 mod content_encoding;
+mod error;
 mod events;
 mod json;
 mod message;
 mod opaque;
+mod openai;
+mod provider;
 mod reply;
 mod request;
-mod responses;
 mod table;
 #[cfg(test)]
 mod tests;
 
-pub use api::{api_of_path, error_body};
-pub use content_encoding::{decode_content, decoder};
+pub use content_encoding::*;
+pub use error::error_body;
 pub use events::{Event, EventSplitter};
 pub use json::parse_json;
-pub use message::*;
+pub use message::{Block, Message, Reply, Request, Role, StopReason, Tool, ToolCall, ToolResult, Usage};
 pub use opaque::{Opaque, OpaqueKind, ProviderTool};
+pub use provider::Provider;
 pub use reply::{Delta, Ending, ReplyReader, ReplyView, read_reply};
 pub use request::{RequestView, encode_request, read_request};
-pub use table::{ApiRow, Provider, row};
+pub use table::{ApiRow, api_of_path, row};
 pub use verbatim_format::Api;

@@ -9,27 +9,35 @@ use super::{Api, Block};
 /// What a viewer needs from a [`Block::Opaque`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Opaque {
+    /// What the block holds.
     pub kind: OpaqueKind,
-    /// What a person can read: never a signature, encrypted reasoning or inline media. May be empty.
+    /// The part that a person can read, which may be empty. It is never a signature, encrypted reasoning or inline
+    /// media.
     pub text: String,
 }
 
+/// What an opaque block holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OpaqueKind {
+    /// The model's reasoning.
     Reasoning,
-    /// A tool that ran at the provider, and so beyond any grant.
+    /// A tool that ran at the provider, where no grant applies.
     ProviderTool {
+        /// The name of the tool.
         name: String,
     },
     /// What such a tool gave back, where that is a block of its own.
     ProviderToolResult,
-    /// `size` is in decoded bytes, and is known only for inline media.
+    /// An image, a sound or a file.
     Media {
+        /// Its media type, or only `image`, `audio` or `file` if none is declared.
         media_type: String,
+        /// Its size in decoded bytes, which is known only for inline media.
         size: Option<u64>,
     },
-    /// `name` is the provider's word for it.
+    /// Anything else.
     Other {
+        /// The provider's word for it.
         name: String,
     },
 }
@@ -37,12 +45,14 @@ pub enum OpaqueKind {
 /// One use of a tool that ran at the provider.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProviderTool {
+    /// The name of the tool.
     pub name: String,
     /// Its input, and its output where the provider reports them together.
     pub text: String,
 }
 
 impl Opaque {
+    /// Reads the text of an opaque block. Returns `None` if the text is not one.
     pub fn parse(block: &str) -> Option<Opaque> {
         let (_, item) = unwrap(block)?;
         Some(match item["type"].as_str() {
@@ -61,7 +71,7 @@ pub(super) fn unwrap(block: &str) -> Option<(Api, Value)> {
     Some((Api::deserialize(&envelope["api"]).ok()?, envelope.get_mut("item")?.take()))
 }
 
-/// A content block, content part or output item. The three APIs' names for them do not clash.
+/// Reads a content block, content part or output item. The APIs' names for these do not clash.
 fn of_item(kind: &str, item: &Value) -> Opaque {
     let (kind, text) = match kind {
         "thinking" | "redacted_thinking" | "incomplete_thinking" => {
@@ -84,7 +94,7 @@ fn of_item(kind: &str, item: &Value) -> Opaque {
     Opaque { kind, text }
 }
 
-/// Fields that a provider adds to a message or a tool call.
+/// Reads the fields that a provider adds to a message or a tool call.
 fn of_fields(fields: &Value) -> Opaque {
     let name = fields.as_object().and_then(|fields| fields.keys().next()).map_or("", String::as_str);
     let (kind, text) = match name {
@@ -125,7 +135,7 @@ fn provider_tool(kind: &str, item: &Value) -> (OpaqueKind, String) {
 fn media(general_type: &str, item: &Value) -> Opaque {
     let source = ["source", "image_url", "file", "input_audio"].iter().map(|key| &item[key]).find(|it| it.is_object());
     let source = source.unwrap_or(item);
-    let place = first_of(source, &["url", "image_url", "file_url", "file_data", "file_id"]).text();
+    let location = first_of(source, &["url", "image_url", "file_url", "file_data", "file_id"]).text();
     let label = source["filename"].as_str().or(item["title"].as_str()).unwrap_or_default();
     let declared_type = match (source["media_type"].as_str(), source["format"].as_str()) {
         (Some(media_type), _) => media_type.to_owned(),
@@ -133,13 +143,13 @@ fn media(general_type: &str, item: &Value) -> Opaque {
         (None, None) => general_type.to_owned(),
     };
     let base64_size = |data: &str| Some(data.trim_end_matches('=').len() as u64 * 3 / 4);
-    let data_url = place.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));
+    let data_url = location.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));
     let (media_type, size, text) = match (data_url, first_of(source, &["data", "file_data"]).as_str()) {
         (Some((media_type, data)), _) => (media_type.to_owned(), base64_size(data), label.to_owned()),
         (None, Some(text)) if source["type"] == "text" => (declared_type, Some(text.len() as u64), text.to_owned()),
         (None, Some(data)) => (declared_type, base64_size(data), label.to_owned()),
-        (None, None) if place.is_empty() => (declared_type, None, readable(&source["content"])),
-        (None, None) => (declared_type, None, place.to_owned()),
+        (None, None) if location.is_empty() => (declared_type, None, readable(&source["content"])),
+        (None, None) => (declared_type, None, location.to_owned()),
     };
     Opaque { kind: OpaqueKind::Media { media_type, size }, text }
 }

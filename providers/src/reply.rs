@@ -1,13 +1,13 @@
-//! Replies, streamed or not, as one neutral view.
+//! Reads a reply, streamed or not, into one neutral view.
 
 use std::mem::take;
 
 use serde_json::Value;
 
-use super::api::error_message;
+use super::error::error_message;
 use super::json::{Lenient, parse_json, parse_object};
-use super::{Api, Block, Event, EventSplitter, Opaque, OpaqueKind, ProviderTool, Reply, StopReason, ToolCall};
-use super::{anthropic, chat, responses};
+use super::table::{row, rows};
+use super::{Api, Block, Event, EventSplitter, Reply, StopReason, ToolCall};
 
 /// How much of a body that is not understood goes into an error message.
 const EXCERPT_BYTES: usize = 500;
@@ -15,24 +15,29 @@ const EXCERPT_BYTES: usize = 500;
 /// New text for live display.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Delta {
+    /// More of the answer.
     Text(String),
+    /// More of the model's reasoning.
     Reasoning(String),
 }
 
+/// How the bytes of a reply ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// The provider finished its answer. [`Reply::stop`] says why.
     Complete,
     /// The bytes stop before the answer does.
     Incomplete,
-    /// The provider's own message, without the status; or why the bytes are no reply.
+    /// The provider's own error message without the status, or the reason why the bytes are not a reply.
     Error(String),
 }
 
+/// The neutral view of a response from any API.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplyView {
-    /// All that arrived, but for tool calls that were cut short.
+    /// Everything that arrived, except tool calls that were cut short.
     pub reply: Reply,
+    /// Whether the reply is complete.
     pub ending: Ending,
 }
 
@@ -41,7 +46,7 @@ pub(super) trait Assembler: Send + Sync {
     /// Takes one event of a stream, and gives the ending if it is the last.
     fn event(&mut self, kind: &str, event: &Value, deltas: &mut Vec<Delta>) -> Option<Ending>;
 
-    /// Takes a reply that was not streamed. Gives nothing if the body is no reply of this API.
+    /// Takes a reply that was not streamed. Returns `None` if the body is not a reply of this API.
     fn body(&mut self, body: &Value) -> Option<Ending>;
 
     /// The ending of a stream that stopped between events, with or without OpenAI's `[DONE]`.
@@ -63,9 +68,10 @@ pub struct ReplyReader {
     ending: Option<Ending>,
 }
 
+/// Reads a whole response body whose content encoding is already undone.
 pub fn read_reply(api: Api, status: u16, content_type: &str, body: &[u8]) -> ReplyView {
     let mut reader = ReplyReader::new(api, status, content_type);
-    // In pieces, so that a long stream's events are not all held at once.
+    // The body is fed in slices, so that a long stream's events are not all held at once.
     for piece in body.chunks(64 * 1024) {
         reader.push(piece);
     }
@@ -73,18 +79,16 @@ pub fn read_reply(api: Api, status: u16, content_type: &str, body: &[u8]) -> Rep
 }
 
 impl ReplyReader {
+    /// A reader for the body of a response that has this status and content type.
     pub fn new(api: Api, status: u16, content_type: &str) -> Self {
-        let assembler: Box<dyn Assembler> = match api {
-            Api::OpenAiChat => Box::<chat::reply::Completion>::default(),
-            Api::OpenAiResponses => Box::<responses::reply::Response>::default(),
-            Api::Anthropic => Box::<anthropic::reply::Answer>::default(),
-        };
+        let assembler = (row(api).new_assembler)();
         let succeeded = (200..300).contains(&status);
         let streamed = succeeded && content_type.trim_start().to_ascii_lowercase().starts_with("text/event-stream");
         Self { api, succeeded, streamed, splitter: EventSplitter::new(), body: Vec::new(), assembler, ending: None }
     }
 
-    /// A reply that is not streamed gives no deltas: its text comes from [`finish`](Self::finish).
+    /// Takes more of the body, and returns the new text. A reply that is not streamed has no deltas: its text comes
+    /// from [`finish`](Self::finish).
     pub fn push(&mut self, bytes: &[u8]) -> Vec<Delta> {
         let mut deltas = Vec::new();
         if !self.streamed {
@@ -105,6 +109,7 @@ impl ReplyReader {
         self.ending.is_some()
     }
 
+    /// Ends the body, and returns what it held.
     pub fn finish(mut self) -> ReplyView {
         let ending = if self.streamed { self.end_stream() } else { self.end_body() };
         let mut reply = self.assembler.finish();
@@ -126,7 +131,7 @@ impl ReplyReader {
             Ok(value) => self.assembler.event(value["type"].as_str().unwrap_or(&event.name), &value, deltas),
             Err(_) if event.name == "error" => Some(failure(data.as_bytes())),
             Err(_) if data.is_empty() || !carries_content(&event.name) => None,
-            // Passing over it would leave a hole in the text, or in a tool call's arguments.
+            // Skipping the event would leave a gap in the text or in a tool call's arguments.
             Err(error) => Some(Ending::Error(format!("an event of the reply is not JSON: {error}"))),
         }
     }
@@ -157,7 +162,7 @@ impl ReplyReader {
                 if is_error(&value) { Some(failure(&body)) } else { ending }
             }
             Err(error) if error.is_eof() => Some(Ending::Incomplete),
-            // The SDKs read the stream that they asked for whatever its label, so servers get away with a wrong one.
+            // Some servers give a stream the wrong content type. The SDKs read it as a stream all the same.
             Err(_) if !EventSplitter::new().push(&body).is_empty() => {
                 self.streamed = true;
                 self.push(&body);
@@ -171,8 +176,10 @@ impl ReplyReader {
     }
 }
 
+/// Whether an event of this name holds part of a reply in any API. Other events may be skipped if they are damaged.
 fn carries_content(event_name: &str) -> bool {
-    event_name.is_empty() || ["message", "content_block", "response."].iter().any(|start| event_name.starts_with(start))
+    let mut prefixes = rows().flat_map(|row| row.content_event_prefixes);
+    event_name.is_empty() || prefixes.any(|prefix| event_name.starts_with(prefix))
 }
 
 fn is_error(value: &Value) -> bool {
@@ -191,7 +198,7 @@ fn excerpt(body: &[u8]) -> String {
     if body.len() > EXCERPT_BYTES { format!("{text}…") } else { text.into_owned() }
 }
 
-/// A call is whole if the provider `closed` it, or if its arguments are a JSON object, to which nothing can be added.
+/// Returns the call only if it is whole: the provider `closed` it, or its arguments are a complete JSON object.
 pub(super) fn whole_call(mut call: ToolCall, closed: bool) -> Option<Block> {
     if !closed && parse_object(&call.arguments).is_none() {
         return None;
@@ -200,46 +207,4 @@ pub(super) fn whole_call(mut call: ToolCall, closed: bool) -> Option<Block> {
         call.arguments = "{}".into();
     }
     Some(Block::ToolCall(call))
-}
-
-impl Reply {
-    /// The text blocks run together, a refusal's among them.
-    pub fn text(&self) -> String {
-        let texts = self.blocks.iter().filter_map(|block| match block {
-            Block::Text(text) => Some(text.as_str()),
-            _ => None,
-        });
-        texts.collect()
-    }
-
-    /// The readable reasoning, with a blank line between blocks.
-    pub fn reasoning(&self) -> String {
-        let readable = self.opaques().filter(|opaque| opaque.kind == OpaqueKind::Reasoning && !opaque.text.is_empty());
-        readable.map(|opaque| opaque.text).collect::<Vec<_>>().join("\n\n")
-    }
-
-    /// The calls that the client is asked to run.
-    pub fn tool_calls(&self) -> Vec<&ToolCall> {
-        let calls = self.blocks.iter().filter_map(|block| match block {
-            Block::ToolCall(call) => Some(call),
-            _ => None,
-        });
-        calls.collect()
-    }
-
-    /// The tools that ran at the provider, beyond any grant.
-    pub fn provider_tools(&self) -> Vec<ProviderTool> {
-        let tools = self.opaques().filter_map(|opaque| match opaque.kind {
-            OpaqueKind::ProviderTool { name } => Some(ProviderTool { name, text: opaque.text }),
-            _ => None,
-        });
-        tools.collect()
-    }
-
-    fn opaques(&self) -> impl Iterator<Item = Opaque> {
-        self.blocks.iter().filter_map(|block| match block {
-            Block::Opaque(text) => Opaque::parse(text),
-            _ => None,
-        })
-    }
 }

@@ -1,24 +1,33 @@
-//! Requests, from the neutral form to the wire and back.
+//! Converts requests between the neutral form and the wire.
 
 use serde_json::{Value, json};
 
 use super::json::{Lenient, Object, first_of, parse_json, parse_object};
-use super::{Api, Block, Request, Role, Tool, ToolResult, anthropic, chat, opaque, responses};
+use super::table::{row, rows};
+use super::{Api, Block, Request, Role, Tool, ToolResult, opaque};
 
 /// The neutral view of any client's request.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequestView {
+    /// The model that the request names.
     pub model: Option<String>,
+    /// Its options, tools and messages.
     pub request: Request,
 }
 
-/// Fields that come from the spec and the conversation.
-const RESERVED: [&str; 5] = ["model", "stream", "tools", "messages", "input"];
+/// Whether a field comes from the spec or the conversation, and so is not an option.
+///
+/// Every API's list of messages counts, so that the same options are valid whichever API they are sent to.
+fn is_reserved(key: &str) -> bool {
+    matches!(key, "model" | "stream" | "tools") || rows().any(|row| row.message_list_key == key)
+}
 
-/// A streaming request that asks for usage. The conversation comes last, so each request extends the one before.
+/// Encodes a streaming request that asks for usage. The conversation comes last, so each request extends the one before
+/// it.
 ///
 /// An option that would replace the model, the conversation, the tools or `stream` is an error.
 pub fn encode_request(api: Api, model: &str, request: &Request) -> Result<Vec<u8>, String> {
+    let row = row(api);
     let mut body = Object::new();
     body.insert("model".into(), model.into());
     body.insert("stream".into(), true.into());
@@ -27,49 +36,40 @@ pub fn encode_request(api: Api, model: &str, request: &Request) -> Result<Vec<u8
         text => parse_object(text).ok_or("the model options must be a JSON object, or empty")?,
     };
     for (key, value) in options {
-        if RESERVED.contains(&key.as_str()) {
+        if is_reserved(&key) {
             return Err(format!("`{key}` cannot be set as a model option; remove it from the options"));
         }
-        body.insert(if key == "max_tokens" { token_limit_field(api).into() } else { key }, value);
+        body.insert(if key == "max_tokens" { row.token_limit_key.into() } else { key }, value);
     }
-    match api {
-        Api::OpenAiChat => chat::request::encode(request, &mut body)?,
-        Api::OpenAiResponses => responses::request::encode(request, &mut body)?,
-        Api::Anthropic => anthropic::request::encode(request, &mut body)?,
-    }
+    (row.encode_request)(request, &mut body)?;
     Ok(Value::Object(body).to_string().into_bytes())
 }
 
-/// Fields with no neutral form become options.
+/// Reads any client's request. Fields with no neutral form become options.
 pub fn read_request(api: Api, body: &[u8]) -> Result<RequestView, String> {
     let body = parse_json(body).map_err(|error| format!("the request is not JSON: {error}"))?;
     let fields = body.as_object().ok_or("the request is not a JSON object")?;
-    let (messages, system_field) = match api {
-        Api::OpenAiChat => (chat::request::read(&body)?, None),
-        Api::OpenAiResponses => (responses::request::read(&body), Some("instructions")),
-        Api::Anthropic => (anthropic::request::read(&body)?, Some("system")),
-    };
+    let row = row(api);
+    let messages = (row.read_messages)(&body)?;
     let options: Object = fields
         .iter()
-        .filter(|(key, _)| !RESERVED.contains(&key.as_str()) && *key != "stream_options")
-        .filter(|(key, _)| Some(key.as_str()) != system_field)
-        .map(|(key, value)| (if key == token_limit_field(api) { "max_tokens" } else { key }.to_owned(), value.clone()))
+        .filter(|(key, _)| !is_reserved(key) && *key != "stream_options")
+        .filter(|(key, _)| Some(key.as_str()) != row.system_key)
+        .map(|(key, value)| (if key == row.token_limit_key { "max_tokens" } else { key }.to_owned(), value.clone()))
         .collect();
     let options = if options.is_empty() { String::new() } else { Value::Object(options).to_string() };
     let tools = body["tools"].items().iter().map(read_tool).collect();
     Ok(RequestView { model: body["model"].as_str().map(Into::into), request: Request { options, tools, messages } })
 }
 
-fn token_limit_field(api: Api) -> &'static str {
-    match api {
-        // OpenAI's reasoning models refuse the older `max_tokens`.
-        Api::OpenAiChat => "max_completion_tokens",
-        Api::OpenAiResponses => "max_output_tokens",
-        Api::Anthropic => "max_tokens",
-    }
+/// Whether the model wrote an item, in an API that calls the model `assistant`.
+///
+/// An item with no role is the model's reasoning or tool call, unless it is a tool's output.
+pub(super) fn is_assistant_item(role: Option<&str>, item_type: &str) -> bool {
+    role.map_or(!item_type.ends_with("_output"), |role| role == "assistant")
 }
 
-/// A tool of the provider's own has no name, and goes by its type.
+/// A tool that is built into the provider has no name, so its type serves as one.
 fn read_tool(tool: &Value) -> Tool {
     let tool = tool.get("function").or(tool.get("custom")).unwrap_or(tool);
     let schema = first_of(tool, &["parameters", "input_schema"]);
@@ -119,13 +119,13 @@ pub(super) fn read_role(role: &Value) -> Role {
     }
 }
 
-/// Content that is a string or a list of parts.
+/// Reads content that is a string or a list of parts.
 pub(super) fn read_content(api: Api, content: &Value) -> Vec<Block> {
     let parts = if content.is_array() { content.items() } else { std::slice::from_ref(content) };
     parts.iter().filter_map(|part| read_part(api, part)).collect()
 }
 
-/// Empty text is no block: providers send it, and refuse it when it comes back.
+/// Empty text makes no block, because providers send it but refuse it when it is sent back.
 pub(super) fn read_part(api: Api, part: &Value) -> Option<Block> {
     let text = match part["type"].text() {
         "text" | "input_text" | "output_text" | "incomplete_text" => part["text"].text(),
@@ -136,9 +136,10 @@ pub(super) fn read_part(api: Api, part: &Value) -> Option<Block> {
     (!text.is_empty()).then(|| Block::Text(text.to_owned()))
 }
 
-/// The result with its text, then whatever else it held, such as images.
+/// Returns the result with its text, followed by a block for anything else that it held, such as an image.
 pub(super) fn read_tool_result(api: Api, id: &Value, content: &Value, is_error: bool) -> Vec<Block> {
-    let (mut texts, mut blocks) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut blocks = Vec::new();
     for block in read_content(api, content) {
         match block {
             Block::Text(text) => texts.push(text),

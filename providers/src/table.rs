@@ -1,90 +1,61 @@
-//! The one table of model APIs, and of the providers whose SDKs speak them.
+//! The one table of model APIs. Code outside an API's own folder learns about the API only from its row.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use verbatim_format::Api;
+use serde_json::Value;
+use strum::VariantArray;
 
-/// A maker of models, whose SDKs find its servers and its key through environment variables.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Provider {
-    /// Orders providers as journals list them.
-    position: u8,
-    /// Its name in a journal and in the gateway's URLs.
-    pub name: &'static str,
-    /// The SDK's own variable for the base URL, then one that frameworks such as LiteLLM put before it.
-    pub url_variables: [&'static str; 2],
-    /// The variables that hold its keys, the usual one first.
-    pub key_variables: &'static [&'static str],
-    /// The base URL that its SDK uses when no variable is set.
-    pub default_url: &'static str,
-    /// The header that carries the key.
-    pub key_header: &'static str,
-    /// What stands before the key in that header.
-    pub key_prefix: &'static str,
-    /// Headers that every request must have.
-    pub required_headers: &'static [(&'static str, &'static str)],
-}
+use crate::json::Object;
+use crate::reply::Assembler;
+use crate::{Api, Message, Provider, Request, anthropic, openai};
 
-static OPENAI: Provider = Provider {
-    position: 0,
-    name: "openai",
-    url_variables: ["OPENAI_BASE_URL", "OPENAI_API_BASE"],
-    key_variables: &["OPENAI_API_KEY"],
-    default_url: "https://api.openai.com/v1",
-    key_header: "authorization",
-    key_prefix: "Bearer ",
-    required_headers: &[],
-};
-
-static ANTHROPIC: Provider = Provider {
-    position: 1,
-    name: "anthropic",
-    url_variables: ["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"],
-    key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
-    default_url: "https://api.anthropic.com",
-    key_header: "x-api-key",
-    key_prefix: "",
-    // The readers are tested against the traffic of this version.
-    required_headers: &[("anthropic-version", "2023-06-01")],
-};
-
-impl Provider {
-    /// Every provider, in order.
-    pub fn all() -> impl Iterator<Item = &'static Self> {
-        [&OPENAI, &ANTHROPIC].into_iter()
-    }
-
-    /// The provider that has this name.
-    pub fn named(name: &str) -> Option<&'static Self> {
-        Self::all().find(|provider| provider.name == name)
-    }
-}
-
-impl Serialize for Provider {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name)
-    }
-}
-
-impl<'de> Deserialize<'de> for &'static Provider {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        Provider::named(&name).ok_or_else(|| serde::de::Error::custom(format!("the provider `{name}` is unknown")))
-    }
-}
-
-/// All that Verbatim knows of one model API.
+/// Everything that differs between model APIs. No field has a default, so a row that lacks one does not compile.
 pub struct ApiRow {
-    /// Who defined it.
+    /// The provider that defined the API.
     pub provider: &'static Provider,
     /// What the API's own SDK appends to its base URL.
     pub endpoint: &'static str,
+    /// The key under which a request holds its list of messages.
+    pub message_list_key: &'static str,
+    /// Whether the model wrote the item of that list that has this `role` and `type`.
+    pub is_from_model: fn(role: Option<&str>, item_type: &str) -> bool,
+    /// Whether the API's replies come from the path that has these segments.
+    pub(crate) is_reply_path: fn(segments: &[&str]) -> bool,
+    /// The key of the system prompt, if a request holds it outside the list of messages.
+    pub(crate) system_key: Option<&'static str>,
+    /// The API's name for the option `max_tokens`.
+    pub(crate) token_limit_key: &'static str,
+    /// Adds the tools, the messages and the API's defaults to a body that already holds the model and the options.
+    pub(crate) encode_request: fn(request: &Request, body: &mut Object) -> Result<(), String>,
+    /// Reads the messages of a request, with the system prompt first.
+    pub(crate) read_messages: fn(body: &Value) -> Result<Vec<Message>, String>,
+    /// How the names of the events that carry parts of a reply begin.
+    pub(crate) content_event_prefixes: &'static [&'static str],
+    /// Makes the assembler for one reply.
+    pub(crate) new_assembler: fn() -> Box<dyn Assembler>,
+    /// Makes the body of a response with status 400, in the shape that the API's SDK reads.
+    pub(crate) error_body: fn(message: &str) -> Value,
 }
 
 /// The table's row for an API.
 pub fn row(api: Api) -> &'static ApiRow {
     match api {
-        Api::OpenAiChat => const { &ApiRow { provider: &OPENAI, endpoint: "/chat/completions" } },
-        Api::OpenAiResponses => const { &ApiRow { provider: &OPENAI, endpoint: "/responses" } },
-        Api::Anthropic => const { &ApiRow { provider: &ANTHROPIC, endpoint: "/v1/messages" } },
+        Api::OpenAiChat => &openai::chat::ROW,
+        Api::OpenAiResponses => &openai::responses::ROW,
+        Api::Anthropic => &anthropic::ROW,
     }
+}
+
+/// Every row, in the order of the variants of [`Api`].
+pub(crate) fn rows() -> impl Iterator<Item = &'static ApiRow> {
+    Api::VARIANTS.iter().copied().map(row)
+}
+
+/// The API whose replies come from this path or URL.
+pub fn api_of_path(path_or_url: &str) -> Option<Api> {
+    let path = path_or_url.split(['?', '#']).next()?;
+    let path = match path.split_once("://") {
+        Some((_, rest)) => rest.split_once('/')?.1,
+        None => path,
+    };
+    let segments: Vec<_> = path.trim_end_matches('/').split('/').collect();
+    Api::VARIANTS.iter().copied().find(|api| (row(*api).is_reply_path)(&segments))
 }

@@ -14,7 +14,8 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.w
 #[derive(Default)]
 pub(super) struct Decoded {
     pub bytes: Vec<u8>,
-    /// Where each segment begins in `bytes`, and its source. One as long as its source matches it byte for byte.
+    /// Where each segment begins in `bytes`, and the range that it came from. A segment as long as its source
+    /// corresponds to it byte for byte.
     segments: Vec<(usize, Range<usize>)>,
 }
 
@@ -43,21 +44,23 @@ impl Decoded {
 }
 
 /// What an escape stands for.
-enum Meaning {
+enum Unescaped {
     Byte(u8),
     Letter(char),
 }
 
-/// `read` gives the meaning and length of the escape at the front of its bytes. None if there is no escape at all.
-fn undo(text: &[u8], marks: [u8; 2], read: impl Fn(&[u8]) -> Option<(Meaning, usize)>) -> Option<Decoded> {
-    let (mut decoded, mut done) = (Decoded::default(), 0);
+/// Undoes the escapes that begin with one of `marks`. `read` returns the value and length of the escape at the front of
+/// its bytes. The result is `None` if the text has no escape.
+fn undo(text: &[u8], marks: [u8; 2], read: impl Fn(&[u8]) -> Option<(Unescaped, usize)>) -> Option<Decoded> {
+    let mut decoded = Decoded::default();
+    let mut done = 0;
     for at in memchr::memchr2_iter(marks[0], marks[1], text) {
         let Some((meaning, length)) = (at >= done).then(|| read(&text[at..])).flatten() else { continue };
         decoded.push(&text[done..at], done..at);
         done = at + length;
         match meaning {
-            Meaning::Byte(byte) => decoded.push(&[byte], at..done),
-            Meaning::Letter(letter) => decoded.push(letter.encode_utf8(&mut [0; 4]).as_bytes(), at..done),
+            Unescaped::Byte(byte) => decoded.push(&[byte], at..done),
+            Unescaped::Letter(letter) => decoded.push(letter.encode_utf8(&mut [0; 4]).as_bytes(), at..done),
         }
     }
     (done > 0).then(|| {
@@ -77,12 +80,12 @@ pub(super) fn unescape(text: &[u8]) -> Option<Decoded> {
             b'u' => {
                 let first = hex_at(escape, 2..6)?;
                 if let Some(letter) = char::from_u32(first) {
-                    return Some((Meaning::Letter(letter), 6));
+                    return Some((Unescaped::Letter(letter), 6));
                 }
                 let second = escape[6..].starts_with(b"\\u").then(|| hex_at(escape, 8..12))??;
-                return Some((Meaning::Letter(char::decode_utf16([first as u16, second as u16]).next()?.ok()?), 12));
+                return Some((Unescaped::Letter(char::decode_utf16([first as u16, second as u16]).next()?.ok()?), 12));
             }
-            b'x' => return Some((Meaning::Byte(hex_at(escape, 2..4)? as u8), 4)),
+            b'x' => return Some((Unescaped::Byte(hex_at(escape, 2..4)? as u8), 4)),
             b'b' => 8,
             b'f' => 12,
             b'n' => b'\n',
@@ -91,15 +94,15 @@ pub(super) fn unescape(text: &[u8]) -> Option<Decoded> {
             same @ (b'"' | b'\'' | b'\\' | b'/') => same,
             _ => return None,
         };
-        Some((Meaning::Byte(byte), 2))
+        Some((Unescaped::Byte(byte), 2))
     })
 }
 
 /// In a form, `+` is a space.
 pub(super) fn percent_decode(text: &[u8], is_form: bool) -> Option<Decoded> {
     undo(text, [b'%', if is_form { b'+' } else { b'%' }], |escape| match escape[0] {
-        b'+' => Some((Meaning::Byte(b' '), 1)),
-        _ => Some((Meaning::Byte(hex_at(escape, 1..3)? as u8), 3)),
+        b'+' => Some((Unescaped::Byte(b' '), 1)),
+        _ => Some((Unescaped::Byte(hex_at(escape, 1..3)? as u8), 3)),
     })
 }
 
@@ -109,7 +112,8 @@ fn is_base64(byte: u8) -> bool {
 
 /// Stretches that may be base64, of either alphabet, and may be wrapped into lines.
 pub(super) fn base64_runs(text: &[u8]) -> Vec<Range<usize>> {
-    let (mut runs, mut at) = (Vec::<Range<usize>>::new(), 0);
+    let mut runs = Vec::<Range<usize>>::new();
+    let mut at = 0;
     while at < text.len() {
         let start = at;
         while at < text.len() && is_base64(text[at]) {
@@ -125,9 +129,12 @@ pub(super) fn base64_runs(text: &[u8]) -> Vec<Range<usize>> {
     runs
 }
 
-/// Adds a run's bytes, and a line feed to part them from the next. It may begin after `skip` letters of something else.
+/// Decodes a run after its first `skip` letters, which may not be base64. A line feed is added to separate it from the
+/// next run.
 pub(super) fn decode_base64(text: &[u8], run: Range<usize>, skip: usize, decoded: &mut Decoded) {
-    let (mut group, mut start, end) = (Vec::with_capacity(BASE64_GROUP), run.start + skip, run.end);
+    let mut group = Vec::with_capacity(BASE64_GROUP);
+    let mut start = run.start + skip;
+    let end = run.end;
     for (at, letter) in (start..).zip(&text[start..end]) {
         match *letter {
             b'\r' | b'\n' => (),

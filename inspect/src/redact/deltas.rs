@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use super::decoded::Decoded;
 
-/// Streams tell parts that they interleave apart by one of these groups of fields, or do not interleave.
+/// The groups of fields by which a stream may tell interleaved strings apart. The empty group is for a stream that does
+/// not interleave.
 const IDENTITIES: [&[&[u8]]; 3] = [&[], &[b"index", b"output_index"], &[b"id", b"item_id"]];
-/// Repeated whole in each event, so that joining them could only make up matches.
+/// Fields that each event repeats whole. Joining them could only produce false matches.
 const CONSTANTS: [&[u8]; 8] =
     [b"id", b"item_id", b"type", b"object", b"model", b"role", b"system_fingerprint", b"obfuscation"];
 /// Only this many objects around a string are asked for its identity.
@@ -26,7 +27,7 @@ struct Object<'a> {
 }
 
 /// A string value, still escaped.
-struct Part<'a> {
+struct StringValue<'a> {
     object: usize,
     key: &'a [u8],
     range: Range<usize>,
@@ -44,9 +45,12 @@ fn string_end(text: &[u8], mut at: usize) -> usize {
     text.len()
 }
 
-/// Also says whether the text ends within an object.
-fn scan(text: &[u8]) -> (Vec<Object<'_>>, Vec<Part<'_>>, bool) {
-    let (mut objects, mut parts, mut current, mut at) = (Vec::<Object>::new(), Vec::new(), None::<usize>, 0);
+/// Finds the objects and string values of a text, and whether the text ends inside an object.
+fn scan(text: &[u8]) -> (Vec<Object<'_>>, Vec<StringValue<'_>>, bool) {
+    let mut objects = Vec::<Object>::new();
+    let mut parts = Vec::new();
+    let mut current = None::<usize>;
+    let mut at = 0;
     while let Some(byte) = text.get(at) {
         at += 1;
         match (byte, current) {
@@ -66,7 +70,7 @@ fn scan(text: &[u8]) -> (Vec<Object<'_>>, Vec<Part<'_>>, bool) {
                 at = range.end + usize::from(text.get(range.end) == Some(&b'"'));
                 match text[at..].trim_ascii_start().strip_prefix(b":") {
                     Some(rest) => objects[object].note_key(&text[range], rest),
-                    None => parts.push(Part { object, key: objects[object].key, range }),
+                    None => parts.push(StringValue { object, key: objects[object].key, range }),
                 }
             }
             _ => (),
@@ -89,7 +93,7 @@ impl<'a> Object<'a> {
 pub(super) fn join(text: &[u8]) -> Vec<Decoded> {
     let (objects, parts, is_cut) = scan(text);
     let mut channels = HashMap::<_, Vec<Range<usize>>>::new();
-    for &Part { object, key, ref range } in &parts {
+    for &StringValue { object, key, ref range } in &parts {
         if range.is_empty() || CONSTANTS.contains(&key) {
             continue;
         }
@@ -102,7 +106,7 @@ pub(super) fn join(text: &[u8]) -> Vec<Decoded> {
             }
         }
     }
-    // What would have told where the last part belongs may be what was cut off.
+    // The field that identifies the last string may have been cut off, so it joins every text that it could continue.
     if let Some(last) = parts.last().filter(|_| is_cut) {
         for ((name, key, ..), ranges) in &mut channels {
             if (*name, *key) == (objects[last.object].name, last.key) && ranges.last() != Some(&last.range) {

@@ -10,21 +10,28 @@ use verbatim_format::{Digest, Journal, Report, Trust};
 
 use super::RedactError;
 
+/// A component whose code was attached to the copy.
 #[derive(Clone, Debug, Serialize)]
 pub struct Added {
+    /// The component's name.
     pub component: String,
+    /// The digest of its code.
     pub digest: Digest,
+    /// The size of its code.
     pub bytes: u64,
 }
 
-/// `find` gives the code that has a digest. Gives the copy's report, and what was added to it.
+/// Writes a copy with every component attached. `find` looks up code by its digest. Returns the copy's report and the
+/// components that were added.
 pub fn pack(
     journal: &Journal,
     output: &Path,
     trust: &Trust,
     find: impl Fn(&Digest) -> Option<Vec<u8>>,
 ) -> Result<(Report, Vec<Added>), RedactError> {
-    let (mut copy, mut added, mut seen) = (JournalCopy::new(journal, output)?, Vec::new(), HashSet::new());
+    let mut copy = JournalCopy::new(journal, output)?;
+    let mut added = Vec::new();
+    let mut seen = HashSet::new();
     copy.write_chain(&HashSet::new())?;
     for attachment in copy::attachments(journal) {
         copy.write_frame(kind::ATTACHMENT, &attachment?.1)?;

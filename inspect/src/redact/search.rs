@@ -1,4 +1,4 @@
-//! Finds the pieces of a journal that hold needles.
+//! Finds the pieces of a journal that hold a match.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -6,27 +6,27 @@ use std::ops::Range;
 use verbatim_format::{Body, Extent, Journal, ReadError};
 
 use super::decoded::Decoded;
-use super::layers::{self, Layers, MAX_INFLATED};
-use super::needles::{Cause, Needles};
+use super::encodings::{self, DecodingSearch, MAX_INFLATED};
+use super::matcher::{Cause, TextMatcher};
 use super::texts::{self, Item, Location};
 
 /// A body is not searched again where it copies an earlier one, except this near the edges of the copy.
 const MIN_MARGIN: usize = 32 << 10;
 /// A stream spends hundreds of bytes on each few letters, so its windows overlap more.
 const MIN_OVERLAP: usize = 1 << 20;
-/// Enough of a text to tell whether it is compressed: more than a block of zstd.
+/// This much of a text shows whether it is compressed, since it is more than a block of zstd.
 const PROBE: usize = 256 << 10;
 /// Stands for an erased piece. It ends a line, so that what follows is not taken for part of a string.
-const HOLE: &[u8] = b"\n\n";
+const ERASED_PIECE: &[u8] = b"\n\n";
 
-/// A piece that is to go.
+/// A piece that is to be erased.
 pub(super) struct Mark {
     pub frame: u64,
     pub span: u64,
     pub causes: BTreeSet<Cause>,
 }
 
-/// By the start of each piece in the run.
+/// The pieces to erase, by the start of each in the run.
 #[derive(Default)]
 pub(super) struct Marks(pub BTreeMap<u64, Mark>);
 
@@ -40,7 +40,8 @@ impl Marks {
 
     /// The bytes and causes of the marked pieces, by the first body that holds each.
     pub fn locate(&self, journal: &Journal, frames: u64) -> Result<Located, ReadError> {
-        let (mut located, mut left) = (Located::new(), BTreeMap::new());
+        let mut located = Located::new();
+        let mut left = BTreeMap::new();
         left.extend(self.0.iter().map(|(start, mark)| (*start, mark)));
         let mut add = |location: &Location, mark: &Mark| {
             let (bytes, causes) = located.entry(location.clone()).or_default();
@@ -63,22 +64,22 @@ impl Marks {
 
 pub(super) type Located = BTreeMap<Location, (u64, BTreeSet<Cause>)>;
 
-/// Bodies laid end to end. Places in it count spans, so a tiny body takes its padded room.
-struct Text<'a> {
+/// Bodies that are searched as one text. Offsets count spans, so a tiny body takes up its padded size.
+struct JoinedBodies<'a> {
     bodies: &'a [Body],
     ends: Vec<usize>,
 }
 
-/// Part of a text, read.
+/// A part of a text that has been read.
 #[derive(Default)]
 struct Window {
-    /// Its sources are places in the text.
+    /// The bytes, whose sources are offsets in the text.
     plain: Decoded,
-    /// With the place at which each begins.
+    /// The extents that were read, each with the offset at which it begins.
     extents: Vec<(usize, Extent)>,
 }
 
-impl<'a> Text<'a> {
+impl<'a> JoinedBodies<'a> {
     fn new(bodies: &'a [Body]) -> Self {
         let ends = bodies.iter().scan(0, |end, body| {
             *end += body.span as usize;
@@ -96,7 +97,8 @@ impl<'a> Text<'a> {
         let first = self.ends.partition_point(|end| *end <= range.start);
         self.bodies[first..].iter().zip(&self.ends[first..]).map_while(move |(body, end)| {
             let start = end - body.span as usize;
-            let (from, to) = (range.start.max(start), range.end.min(*end));
+            let from = range.start.max(start);
+            let to = range.end.min(*end);
             (from < to).then(|| Body { start: body.start + (from - start) as u64, span: (to - from) as u64 })
         })
     }
@@ -104,23 +106,30 @@ impl<'a> Text<'a> {
 
 pub(super) struct Search<'a> {
     journal: &'a Journal,
-    needles: &'a Needles,
+    matcher: &'a TextMatcher,
     margin: usize,
     /// The start and end of each large body that was searched.
     searched: BTreeMap<u64, u64>,
     pub marks: Marks,
     /// What matched and cannot be erased.
-    pub fixed: BTreeSet<(Cause, &'static str)>,
-    /// Those that matched anywhere.
+    pub unerasable: BTreeSet<(Cause, &'static str)>,
+    /// The causes that matched anywhere.
     pub causes: BTreeSet<Cause>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(journal: &'a Journal, needles: &'a Needles, marks: Marks) -> Self {
-        // Escaped twice over, a byte can take seven.
-        let margin = MIN_MARGIN.max(8 * needles.longest_text());
-        let (searched, fixed, causes) = Default::default();
-        Self { journal, needles, margin, searched, marks, fixed, causes }
+    pub fn new(journal: &'a Journal, matcher: &'a TextMatcher, marks: Marks) -> Self {
+        // A byte that is escaped twice can take seven bytes.
+        let margin = MIN_MARGIN.max(8 * matcher.longest_text());
+        Self {
+            journal,
+            matcher,
+            margin,
+            searched: BTreeMap::new(),
+            marks,
+            unerasable: BTreeSet::new(),
+            causes: BTreeSet::new(),
+        }
     }
 
     fn overlap(&self) -> usize {
@@ -136,8 +145,8 @@ impl<'a> Search<'a> {
                 if is_whole { self.search_text(&[body]) } else { Ok(()) }
             }
             Item::Stream(bodies) => self.search_text(bodies),
-            Item::Fixed { what, text } => {
-                self.search_fixed(what, text);
+            Item::Unerasable { what, text } => {
+                self.search_unerasable(what, text);
                 Ok(())
             }
         })?;
@@ -145,41 +154,44 @@ impl<'a> Search<'a> {
         named.gaps(run).into_iter().try_for_each(|gap| self.search_text(&[gap]))
     }
 
-    pub fn search_fixed(&mut self, what: &'static str, text: &str) {
-        self.needles.find(text.as_bytes(), &mut |cause, _| {
+    pub fn search_unerasable(&mut self, what: &'static str, text: &str) {
+        self.matcher.find(text.as_bytes(), &mut |cause, _| {
             if cause != Cause::Repeat {
                 self.causes.insert(cause);
-                self.fixed.insert((cause, what));
+                self.unerasable.insert((cause, what));
             }
         });
     }
 
-    /// For bytes that are not in the run.
+    /// Searches bytes that are not in the run, such as attached code.
     pub fn search_bytes(&mut self, bytes: &[u8]) -> BTreeSet<Cause> {
         let mut causes = BTreeSet::new();
-        Layers::new(self.needles, self.overlap()).search(bytes, 0, &mut |cause, _| _ = causes.insert(cause));
+        DecodingSearch::new(self.matcher, self.overlap()).search(bytes, 0, &mut |cause, _| _ = causes.insert(cause));
         self.causes.extend(&causes);
         causes
     }
 
     fn search_text(&mut self, bodies: &[Body]) -> Result<(), ReadError> {
-        let (text, layers) = (Text::new(bodies), Layers::new(self.needles, self.overlap()));
+        let text = JoinedBodies::new(bodies);
+        let decoding = DecodingSearch::new(self.matcher, self.overlap());
         if text.length() <= 2 * self.margin {
             let window = self.read(&text, 0..text.length())?;
-            layers.search(&window.plain.bytes, 0, &mut |cause, range| self.mark(&window, cause, range, None));
+            decoding.search(&window.plain.bytes, 0, &mut |cause, range| self.mark(&window, cause, range, None));
             return Ok(());
         }
-        self.search_compressed(&text, &layers)?;
+        self.search_compressed(&text, &decoding)?;
         let stretches = match bodies {
-            [body] => self.novel_stretches(*body)?,
+            [body] => self.unsearched_ranges(*body)?,
             _ => std::iter::once(0..text.length()).collect(),
         };
-        for novel in stretches {
-            for (range, own) in layers::windows(novel, text.length(), self.margin, self.overlap()) {
+        for unsearched in stretches {
+            for (range, own) in encodings::windows(unsearched, text.length(), self.margin, self.overlap()) {
                 let window = self.read(&text, range.clone())?;
-                let (is_cut_before, is_cut_after) = (range.start > 0, range.end < text.length());
-                layers.search_plain(&window.plain.bytes, 0, &mut |cause, hit| {
-                    // A pattern can take a cut for the text's edge. What lies out there is searched with its own context.
+                let is_cut_before = range.start > 0;
+                let is_cut_after = range.end < text.length();
+                decoding.search_plain(&window.plain.bytes, 0, &mut |cause, hit| {
+                    // A pattern can mistake the window's edge for the text's edge. A match at the edge counts only if
+                    // it touches the window's own part, since the rest is searched elsewhere with its context.
                     let is_cut =
                         (is_cut_before && hit.start == 0) || (is_cut_after && hit.end == window.plain.bytes.len());
                     self.mark(&window, cause, hit, is_cut.then_some(&own));
@@ -189,18 +201,18 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn search_compressed(&mut self, text: &Text, layers: &Layers) -> Result<(), ReadError> {
+    fn search_compressed(&mut self, text: &JoinedBodies, decoding: &DecodingSearch) -> Result<(), ReadError> {
         let front = self.read(text, 0..text.length().min(256))?.plain.bytes;
-        if !layers::may_be_compressed(&front) {
+        if !encodings::may_be_compressed(&front) {
             return Ok(());
         }
         let front = self.read(text, 0..text.length().min(PROBE))?.plain.bytes;
         let mut causes = BTreeSet::new();
         if text.length() > MAX_INFLATED {
-            causes.extend(layers::has_magic(&front).then_some(Cause::Unsearchable));
-        } else if layers::has_magic(&front) || !layers::inflate(&front, 0).is_empty() {
+            causes.extend(encodings::has_magic(&front).then_some(Cause::Unsearchable));
+        } else if encodings::has_magic(&front) || !encodings::inflate(&front, 0).is_empty() {
             let bytes = self.read(text, 0..text.length())?.plain.bytes;
-            layers.search_compressed(&bytes, 0, &mut |cause, _| _ = causes.insert(cause));
+            decoding.search_compressed(&bytes, 0, &mut |cause, _| _ = causes.insert(cause));
         }
         for cause in causes {
             self.causes.insert(cause);
@@ -211,12 +223,13 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// What a body does not copy from one that was searched. An empty stretch is the seam between two copies.
-    fn novel_stretches(&mut self, body: Body) -> Result<Vec<Range<usize>>, ReadError> {
+    /// The ranges that a body does not copy from one that was searched. An empty range marks where two copies meet.
+    fn unsearched_ranges(&mut self, body: Body) -> Result<Vec<Range<usize>>, ReadError> {
         if self.searched.get(&body.start) == Some(&body.end()) {
             return Ok(Vec::new());
         }
-        let (mut stretches, mut from) = (Vec::new(), 0);
+        let mut stretches = Vec::new();
+        let mut from = 0;
         for (offset, source) in self.journal.copies(body)? {
             let is_searched =
                 self.searched.range(..=source.start).next_back().is_some_and(|(_, end)| source.end() <= *end);
@@ -230,28 +243,29 @@ impl<'a> Search<'a> {
         Ok(stretches)
     }
 
-    fn read(&mut self, text: &Text, range: Range<usize>) -> Result<Window, ReadError> {
-        let (mut window, mut place) = (Window::default(), range.start);
+    fn read(&mut self, text: &JoinedBodies, range: Range<usize>) -> Result<Window, ReadError> {
+        let mut window = Window::default();
+        let mut offset = range.start;
         for body in text.cut(range) {
             for extent in self.journal.extents(body)? {
-                let source = place..place + extent.range.len();
+                let source = offset..offset + extent.range.len();
                 match self.journal.read_piece(extent.frame) {
                     Ok(plain) if plain.len() as u64 == extent.piece.span => {
                         window.plain.push(&plain[extent.range.clone()], source.clone());
                     }
                     Ok(padded) => window.plain.push(&padded, source.clone()),
-                    Err(ReadError::Erased) => window.plain.push(HOLE, source.clone()),
+                    Err(ReadError::Erased) => window.plain.push(ERASED_PIECE, source.clone()),
                     Err(ReadError::Malformed(_)) => self.marks.add(&extent, Cause::Unsearchable),
                     Err(error) => return Err(error),
                 }
-                window.extents.push((place, extent));
-                place = source.end;
+                window.extents.push((offset, extent));
+                offset = source.end;
             }
         }
         Ok(window)
     }
 
-    /// Marks the pieces behind a range of the window's bytes, unless it has nothing of the text's places `only`.
+    /// Marks the pieces behind a range of the window's bytes. With `only`, the match must touch that range of the text.
     fn mark(&mut self, window: &Window, cause: Cause, hit: Range<usize>, only: Option<&Range<usize>>) {
         let touches = |only: &Range<usize>| {
             window.plain.sources(hit.clone()).any(|source| source.start <= only.end && only.start <= source.end)
@@ -261,7 +275,7 @@ impl<'a> Search<'a> {
         }
         self.causes.insert(cause);
         for source in window.plain.sources(hit) {
-            let index = window.extents.partition_point(|(place, _)| *place <= source.start);
+            let index = window.extents.partition_point(|(offset, _)| *offset <= source.start);
             self.marks.add(&window.extents[index - 1].1, cause);
         }
     }
@@ -273,16 +287,19 @@ struct Coverage(BTreeMap<u64, u64>);
 
 impl Coverage {
     fn add(&mut self, body: Body) {
-        let (mut start, mut end) = (body.start, body.end());
+        let mut start = body.start;
+        let mut end = body.end();
         while let Some((&from, &to)) = self.0.range(..=end).next_back().filter(|(_, to)| **to >= start) {
             self.0.remove(&from);
-            (start, end) = (start.min(from), end.max(to));
+            start = start.min(from);
+            end = end.max(to);
         }
         self.0.insert(start, end);
     }
 
     fn gaps(&self, run: u64) -> Vec<Body> {
-        let (starts, ends) = ([0].into_iter().chain(self.0.values().copied()), self.0.keys().copied().chain([run]));
+        let starts = [0].into_iter().chain(self.0.values().copied());
+        let ends = self.0.keys().copied().chain([run]);
         starts
             .zip(ends)
             .filter(|(start, end)| start < end)

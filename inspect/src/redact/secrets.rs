@@ -1,6 +1,6 @@
-//! What secrets look like. A guess: it misses a secret with no telling form, and may suspect an example.
+//! Patterns for what secrets look like. They miss a secret that has no recognisable form, and may match an example.
 
-use super::needles::Cause;
+use super::matcher::Cause;
 
 const KINDS: [(&str, &str); 14] = [
     ("model provider's key", r"(?-u)\b(?:sk-(?:ant-|proj-|svcacct-|or-)[\w-]{20,}|(?:sk-|gsk_|xai-)[A-Za-z0-9]{20,})"),
@@ -29,7 +29,7 @@ pub(super) fn patterns<'a>() -> impl Iterator<Item = (Cause, &'a str)> {
     KINDS.into_iter().map(|(kind, pattern)| (Cause::Secret(kind), pattern))
 }
 
-/// What the host gives components and recorded processes in place of a secret.
+/// Whether the text holds a placeholder, which the host gives components and recorded processes instead of a secret.
 pub(super) fn is_placeholder(text: &[u8]) -> bool {
     ["verbatim-secret-", "sk-verbatim-placeholder-"]
         .iter()

@@ -8,7 +8,7 @@ use verbatim_format::{Body, FactKind, Journal, Kind, Op, ReadError, Step};
 use verbatim_providers::{Block, Role, parse_json};
 
 use super::RedactError;
-use super::needles::{Cause, Content};
+use super::matcher::{Cause, StepContent};
 use super::search::Marks;
 use crate::view::View;
 
@@ -17,7 +17,9 @@ const ENVELOPE: [&str; 7] = ["jsonrpc", "method", "name", "type", "mimeType", "p
 
 /// The named steps and all that lie beneath them.
 fn with_descendants(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<BTreeSet<u64>, RedactError> {
-    let (count, mut pending, mut steps) = (journal.step_count(), Vec::new(), BTreeSet::new());
+    let count = journal.step_count();
+    let mut pending = Vec::new();
+    let mut steps = BTreeSet::new();
     for range in ranges {
         if !(1..=count).contains(range.start()) {
             return Err(RedactError::NoStep { step: *range.start(), count });
@@ -32,12 +34,14 @@ fn with_descendants(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result
     Ok(steps)
 }
 
-pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<(Marks, Content), RedactError> {
-    let (mut marks, mut content, mut view) = (Marks::default(), Content::default(), View::new(journal));
+pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<(Marks, StepContent), RedactError> {
+    let mut marks = Marks::default();
+    let mut content = StepContent::default();
+    let mut view = View::new(journal);
     for number in with_descendants(journal, ranges)? {
         let step = journal.step(number)?;
         for body in own_bodies(&view, &step)? {
-            // What it copies is the history that it resends, which belongs to earlier steps.
+            // What a body copies is resent history, which belongs to earlier steps.
             let mut from = 0;
             for (offset, source) in journal.copies(body)?.into_iter().chain([(body.span, Default::default())]) {
                 let own = Body { start: body.start + from, span: offset - from };
@@ -45,16 +49,17 @@ pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<
                 from = offset + source.span;
             }
         }
-        gather(&mut view, &step, &mut content)?;
+        collect_content(&mut view, &step, &mut content)?;
     }
     Ok((marks, content))
 }
 
-/// Model calls share their URL, headers and address, and without the URL none of them could be read as one.
+/// The bodies to erase with a step. A model call keeps its URL, headers and address, because other model calls share
+/// those pieces and could not be recognised without the URL.
 fn own_bodies(view: &View, step: &Step) -> Result<Vec<Body>, RedactError> {
     let call = &step.intent.call;
     if call.op == Op::Exchange && matches!(view.journal().read(call.target), Err(ReadError::Erased)) {
-        return Err(RedactError::NoAddress(step.intent.step));
+        return Err(RedactError::ErasedUrl(step.intent.step));
     }
     let is_model_call = view.api(step)?.is_some();
     let labels = [call.target, call.detail].into_iter().filter(|_| !is_model_call);
@@ -64,8 +69,9 @@ fn own_bodies(view: &View, step: &Step) -> Result<Vec<Body>, RedactError> {
     Ok(labels.chain(facts.map(|fact| fact.value)).chain(contents).collect())
 }
 
-fn gather(view: &mut View, step: &Step, content: &mut Content) -> Result<(), ReadError> {
-    let (op, outline) = (&step.intent.call.op, view.journal().outline(step.intent.step));
+fn collect_content(view: &mut View, step: &Step, content: &mut StepContent) -> Result<(), ReadError> {
+    let op = &step.intent.call.op;
+    let outline = view.journal().outline(step.intent.step);
     match view.kind(&outline.ok_or(ReadError::NoStep(step.intent.step))?)? {
         Kind::Model => {
             add_blocks(&view.reply(step)?.reply.blocks, content);
@@ -74,7 +80,7 @@ fn gather(view: &mut View, step: &Step, content: &mut Content) -> Result<(), Rea
             let messages = news.iter().flat_map(|news| &news.messages).filter(|message| message.role != Role::System);
             messages.for_each(|message| add_blocks(&message.blocks, content));
         }
-        // An attempt says what its model step says, and a run's settings are no news.
+        // An attempt repeats its model step, and a run holds only settings.
         Kind::Exchange | Kind::Run => (),
         _ if op.meaning().is_routine => (),
         _ => {
@@ -89,7 +95,7 @@ fn gather(view: &mut View, step: &Step, content: &mut Content) -> Result<(), Rea
     Ok(())
 }
 
-fn add_blocks(blocks: &[Block], content: &mut Content) {
+fn add_blocks(blocks: &[Block], content: &mut StepContent) {
     for block in blocks {
         match block {
             Block::Text(text) => add_text(text.as_bytes(), content),
@@ -102,13 +108,13 @@ fn add_blocks(blocks: &[Block], content: &mut Content) {
     }
 }
 
-/// JSON is often written again in another way, so its strings count alone too.
-fn add_text(text: &[u8], content: &mut Content) {
+/// JSON is often written again with other spacing or escapes, so each of its strings is also added alone.
+fn add_text(text: &[u8], content: &mut StepContent) {
     content.add(text);
     add_strings(&parse_json(text).unwrap_or_default(), &[], content);
 }
 
-fn add_strings(value: &Value, skipped: &[&str], content: &mut Content) {
+fn add_strings(value: &Value, skipped: &[&str], content: &mut StepContent) {
     match value {
         Value::String(text) => content.add(text.as_bytes()),
         Value::Array(items) => items.iter().for_each(|item| add_strings(item, skipped, content)),

@@ -9,11 +9,13 @@ use verbatim_format::{Body, Code, FileAction, Journal, Op, ReadError, Record, Se
 /// Which body of which step.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Location {
-    /// Only for the session that this one forked from, or an earlier one.
+    /// The session that holds the body, if it is one that this session was forked from.
     pub ancestor: Option<SessionId>,
-    /// None for a component's code or grants, and for bytes that no record names.
+    /// The step. It is `None` for a component's code or grants, and for bytes that no record names.
     pub step: Option<u64>,
+    /// The name of the component that the body belongs to.
     pub component: Option<String>,
+    /// Which body it is, such as `request` or `response`.
     pub part: &'static str,
 }
 
@@ -30,12 +32,12 @@ impl std::fmt::Display for Location {
 }
 
 pub(super) enum Item<'a> {
-    /// A body. If it is only a part of a stream, it is not worth reading alone.
+    /// A body. One that is not whole is a part of a stream, and need not be searched alone.
     Body { location: Location, body: Body, is_whole: bool },
-    /// Bodies that were given already, which make one text in this order.
+    /// Bodies that were already visited, and that make one text in this order.
     Stream(&'a [Body]),
     /// Text that lies in a record, and so cannot be erased.
-    Fixed { what: &'static str, text: &'a str },
+    Unerasable { what: &'static str, text: &'a str },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +54,7 @@ enum Channel {
 type StreamKey = (u64, Channel);
 
 #[derive(Default)]
-struct Session {
+struct SessionScan {
     ancestor: Option<SessionId>,
     /// The number of the first frame that is not this session's.
     end: u64,
@@ -64,7 +66,7 @@ struct Session {
 
 type Visit<'a, E> = &'a mut dyn FnMut(Item) -> Result<(), E>;
 
-impl Session {
+impl SessionScan {
     fn locate(&self, step: Option<u64>, component: u32, part: &'static str) -> Location {
         let component = self.components.get((component as usize).wrapping_sub(1)).cloned();
         Location { ancestor: self.ancestor, step, component, part }
@@ -80,7 +82,7 @@ impl Session {
         let component_of = |session: &Self, step| session.open.get(&step).map_or(0, |(component, _)| *component);
         let (step, component, parts) = match record {
             Record::Component(component) => {
-                visit(Item::Fixed { what: "component_name", text: &component.name })?;
+                visit(Item::Unerasable { what: "component_name", text: &component.name })?;
                 self.components.push(component.name.clone());
                 (None, component.id, ["code", "grants", ""])
             }
@@ -97,7 +99,7 @@ impl Session {
                 (Some(chunk.step), component_of(self, chunk.step), ["response", "", ""])
             }
             Record::Outcome(outcome) => {
-                visit(Item::Fixed {
+                visit(Item::Unerasable {
                     what: "failure_code",
                     text: &outcome.answer.code.as_ref().map(Code::to_string).unwrap_or_default(),
                 })?;
@@ -141,14 +143,18 @@ fn channels(op: &Op) -> (Option<Channel>, Option<Channel>) {
     }
 }
 
-/// Visits the texts of the first `frames` frames, and gives the length of their run. `progress` hears of file bytes.
+/// Visits the texts of the first `frames` frames, and returns the length of their run. `progress` is called with the
+/// number of the file's bytes read so far.
 pub(super) fn for_each<E: From<ReadError>>(
     journal: &Journal,
     frames: u64,
     progress: &mut dyn FnMut(u64),
     visit: Visit<E>,
 ) -> Result<u64, E> {
-    let (mut sessions, mut next_end, mut run, mut done) = (Vec::<Session>::new(), u64::MAX, 0, 0);
+    let mut sessions = Vec::<SessionScan>::new();
+    let mut next_end = u64::MAX;
+    let mut run = 0;
+    let mut done = 0;
     journal.for_each_frame(|number, frame| {
         done += frame.size() as u64;
         progress(done);
@@ -162,13 +168,13 @@ pub(super) fn for_each<E: From<ReadError>>(
         match (frame.kind, sessions.last_mut()) {
             (kind::START, outer) => {
                 let start: Start = cbor::decode(frame.payload).ok_or_else(unreadable)?;
-                visit(Item::Fixed { what: "session_name", text: &start.name })?;
-                visit(Item::Fixed { what: "key_name", text: start.signer.name() })?;
+                visit(Item::Unerasable { what: "session_name", text: &start.name })?;
+                visit(Item::Unerasable { what: "key_name", text: start.signer.name() })?;
                 for text in start.settings.values() {
-                    visit(Item::Fixed { what: "session_settings", text })?;
+                    visit(Item::Unerasable { what: "session_settings", text })?;
                 }
                 let ancestor = outer.map(|_| start.session);
-                sessions.push(Session { ancestor, end: next_end, ..Session::default() });
+                sessions.push(SessionScan { ancestor, end: next_end, ..SessionScan::default() });
                 next_end = start.parent.map_or(0, |parent| parent.frames.saturating_add(number + 1));
             }
             (kind::RECORD, Some(session)) => {

@@ -9,11 +9,13 @@ use verbatim_providers::{decode_content, parse_json};
 
 use super::{MAX_PARSED, View};
 
+/// The bytes of a body, in a form that JSON can hold.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
+    /// A body that is UTF-8.
     Text(String),
-    /// For bytes that are not UTF-8.
+    /// A body that is not UTF-8, in base64.
     Base64(String),
 }
 
@@ -26,28 +28,34 @@ impl Content {
     }
 }
 
-/// Empty bodies are left out.
+/// All the bodies of one step. Empty ones are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Bodies {
+    /// The path, URL or name that the call was about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Content>,
     /// Headers, a second path or a key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_detail: Option<Content>,
+    /// The call's data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Content>,
     /// An HTTP response's status and headers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_head: Option<Content>,
+    /// What the answer holds besides its data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_detail: Option<Content>,
+    /// The answer's data, with all its chunks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<Content>,
+    /// The explanation of a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<Content>,
 }
 
 impl Bodies {
+    /// The bodies that are not empty, each with its name in JSON.
     pub fn named(&self) -> impl Iterator<Item = (&'static str, &Content)> {
         let all = [
             ("target", &self.target),
@@ -62,7 +70,7 @@ impl Bodies {
     }
 }
 
-/// All but the chunks, which are parts of one body.
+/// Every body of a step except its chunks, which are only parts of a body.
 pub(super) fn whole_bodies(step: &Step) -> impl Iterator<Item = Body> {
     let call = &step.intent.call;
     let answer = step.answer().into_iter().flat_map(|answer| [answer.message, answer.detail, answer.data]);
@@ -79,6 +87,7 @@ fn decoded(encoding: &str, bytes: Vec<u8>) -> Vec<u8> {
 }
 
 impl View<'_> {
+    /// Reads all the bodies of a step.
     pub fn bodies(&self, number: u64) -> Result<Bodies, ReadError> {
         let step = self.journal.step(number)?;
         let read = |body: Option<Body>| self.journal.read_marked(body.unwrap_or_default()).map(Content::of);
@@ -93,12 +102,13 @@ impl View<'_> {
         })
     }
 
+    /// The status and headers of a step's HTTP response. The status is 0 if none was recorded.
     pub fn head(&self, step: &Step) -> Result<Head, ReadError> {
         let bytes = self.journal.read_marked(step.facts(FactKind::Head).last().unwrap_or_default())?;
         Ok(Head::decode(&bytes).unwrap_or_default())
     }
 
-    /// Empty if there is none.
+    /// The content encoding of a step's HTTP request, or an empty string if it has none.
     pub fn request_encoding(&self, step: &Step) -> Result<String, ReadError> {
         if !matches!(step.intent.call.op, Op::Exchange | Op::Http { .. }) {
             return Ok(String::new());
@@ -107,16 +117,17 @@ impl View<'_> {
         Ok(http::header(&headers, "content-encoding").into())
     }
 
-    /// Empty if there is none.
+    /// The content encoding of a step's HTTP response, or an empty string if it has none.
     pub fn response_encoding(&self, step: &Step) -> Result<String, ReadError> {
         Ok(http::header(&self.head(step)?.headers, "content-encoding").into())
     }
 
+    /// The call's data, with its content encoding undone.
     pub fn request_body(&self, step: &Step) -> Result<Vec<u8>, ReadError> {
         Ok(decoded(&self.request_encoding(step)?, self.journal.read_marked(step.intent.call.data)?))
     }
 
-    /// The chunks, then the answer's data.
+    /// The bodies that make up a response: its chunks, and then the answer's data.
     pub fn response_parts(step: &Step) -> Vec<Body> {
         let parts = step.chunks.iter().map(|chunk| chunk.data).chain(step.answer().map(|answer| answer.data));
         parts.filter(|part| !part.is_empty()).collect()
@@ -126,6 +137,7 @@ impl View<'_> {
         Self::response_parts(step).iter().map(|part| part.span).fold(0, u64::saturating_add)
     }
 
+    /// The whole response, with its content encoding undone.
     pub fn response_body(&self, step: &Step) -> Result<Vec<u8>, ReadError> {
         if Self::response_span(step) > MAX_BODY {
             return Err(ReadError::Malformed("a response is longer than 1 GiB".into()));

@@ -5,20 +5,25 @@ use verbatim_providers::{Message, Role, Tool};
 
 use super::View;
 
+/// The messages that a model had seen and written by some step.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conversation {
     /// The latest model step that it comes from.
     pub step: u64,
+    /// The tools that the model was offered.
     pub tools: Vec<Tool>,
+    /// The messages, in order.
     pub turns: Vec<Turn>,
-    /// Why a part of it is missing.
+    /// For each part that is missing, the reason.
     pub gaps: Vec<String>,
 }
 
+/// One message of a conversation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
+    /// The message itself.
     pub message: Message,
-    /// It came after the model's previous answer.
+    /// Whether it came after the model's previous answer.
     pub is_new: bool,
 }
 
@@ -33,11 +38,12 @@ impl View<'_> {
         Ok(None)
     }
 
-    /// None if no model was called by then.
+    /// The conversation as of step `number`, or `None` if no model was called by then.
     pub fn conversation(&self, number: u64) -> Result<Option<Conversation>, ReadError> {
         let journal = self.journal;
         let Some(last) = self.model_step_at(number)? else { return Ok(None) };
-        let is_imported = journal.component(last.component).is_some_and(|party| party.origin == Origin::Imported);
+        let is_imported =
+            journal.component(last.component).is_some_and(|component| component.origin == Origin::Imported);
         // A transcript's requests hold only what is new, so its conversation is all of them together.
         let first = if is_imported && last.kind == Kind::Model { 1 } else { last.step };
         let is_sibling = |other: &Outline| (other.kind, other.component) == (last.kind, last.component);

@@ -1,83 +1,66 @@
 //! One step in plain terms. Its JSON is what `log --json` prints, so fields are only ever added.
 
-use std::fmt;
-
 use serde::{Serialize, Serializer};
 use verbatim_format::{
     Body, Code, FactKind, FileAction, Kind, Op, Origin, Outline, ReadError, Status, Step, Trust, http,
 };
 
-use super::{Bodies, ModelCall, Sub, View, model};
+use super::{Bodies, ModelOutput, Sub, Time, View, model};
 
 /// Longer targets and messages are cut here; [`Bodies`] has them whole.
 pub(super) const MAX_LABEL: u64 = 64 << 10;
 
-/// Microseconds since the Unix epoch, shown as RFC 3339 in UTC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time(pub i64);
-
-impl Time {
-    pub fn after(self, microseconds: u64) -> Self {
-        Self(self.0.saturating_add_unsigned(microseconds))
-    }
-
-    fn timestamp(self) -> jiff::Timestamp {
-        let nearest = if self.0 < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
-        jiff::Timestamp::from_microsecond(self.0).unwrap_or(nearest)
-    }
-
-    /// `2026-03-01 09:30:00`, in UTC.
-    pub fn to_seconds(self) -> String {
-        self.timestamp().strftime("%Y-%m-%d %H:%M:%S").to_string()
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:.6}", self.timestamp())
-    }
-}
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
+/// One step, as every listing, screen and export shows it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Description {
+    /// The step's number, counted from 1.
     pub step: u64,
+    /// The step that it lies beneath.
     pub parent: Option<u64>,
+    /// The name of the component that made the call.
     pub component: String,
+    /// How that component's steps came to be recorded.
     pub origin: Origin,
+    /// The kind of step, as [`View::kind`] gives it.
     pub kind: Kind,
     /// What was done, within the kind: `read`, `GET`, `call`.
     pub action: String,
     /// A path, URL, tool, model or `store/key`.
     pub target: String,
-    /// None while the outcome is unknown.
+    /// How the step ended, or `None` while that is unknown.
     #[serde(serialize_with = "serialize_outcome")]
     pub outcome: Option<Status>,
+    /// The kind of failure, if it failed.
     pub code: Option<Code>,
+    /// The explanation of a failure.
     pub message: Option<String>,
     /// The HTTP status, or a process's exit status.
     pub status: Option<u64>,
+    /// When the call was made.
     pub began: Time,
+    /// When the outcome was recorded.
     pub ended: Option<Time>,
+    /// The microseconds between the call and its outcome.
     pub duration_us: Option<u64>,
+    /// The size of the call's data.
     pub request_bytes: u64,
+    /// The size of the answer's data, with all its chunks.
     pub response_bytes: u64,
     /// Good signatures cover all of this step. Whether their key is trusted is part of the journal's verdict.
     pub proven: bool,
+    /// Whether a fork took the step over from its parent session.
     pub inherited: bool,
     /// Some of its text was erased, and reads `[erased]`.
     pub erased: bool,
+    /// What the host saw while it carried out the step.
     pub facts: Facts,
+    /// What the model answered, if this is a model step.
     #[serde(flatten)]
-    pub model: Option<ModelCall>,
+    pub model: Option<ModelOutput>,
+    /// The tool calls that the agent only reported.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sub: Vec<Sub>,
-    /// Left for the caller to fill from [`View::bodies`].
+    /// The step's bodies, if the caller fills them in from [`View::bodies`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bodies: Option<Bodies>,
     /// The start of what was said, or of a tool's arguments.
@@ -88,7 +71,9 @@ pub struct Description {
 /// What the host saw while it carried out a step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Facts {
+    /// The path on the host that the step's path resolved to.
     pub real_path: Option<String>,
+    /// The same for the second path of a rename or link.
     pub new_real_path: Option<String>,
     /// Each `ip:port` that was dialled.
     pub addresses: Vec<String>,
@@ -100,7 +85,7 @@ pub(super) fn serialize_outcome<S: Serializer>(status: &Option<Status>, serializ
     serializer.serialize_str(Status::name(*status))
 }
 
-/// Whether listings fold the step away. A refusal is never noise.
+/// Whether listings hide the step by default. A refusal is never hidden.
 pub fn is_noise(journal: &verbatim_format::Journal, outline: &Outline) -> bool {
     let is_good_attempt =
         || outline.kind == Kind::Exchange && outline.status == Some(Status::Ok) && is_attempt(journal, outline.parent);
@@ -136,6 +121,7 @@ impl View<'_> {
         first.is_some_and(|first| first.kind == Kind::Tool)
     }
 
+    /// Describes a step in full, which for a model step means parsing its traffic.
     pub fn describe(&mut self, number: u64) -> Result<Description, ReadError> {
         let mut description = self.describe_briefly(number)?;
         if description.kind != Kind::Model {
@@ -148,27 +134,33 @@ impl View<'_> {
             if let Some(name) = asked.or_else(|| answer.reply.model.clone()) {
                 description.target = name;
             }
-            description.sub = self.subs(number)?;
+            description.sub = self.reported_calls(number)?;
         }
         description.message = description.message.or(answer.error.filter(|_| !description.erased));
-        description.model = Some(ModelCall::of(&answer.reply));
+        description.model = Some(ModelOutput::of(&answer.reply));
         Ok(description)
     }
 
-    /// Without what only parsing model traffic can tell: quick, whatever the size of the bodies.
+    /// Describes a step without parsing model traffic, so it is quick whatever the size of the bodies.
     pub fn describe_briefly(&mut self, number: u64) -> Result<Description, ReadError> {
         let journal = self.journal;
-        // Read first, so that what a growing journal adds meanwhile is not called proven.
+        // The step is read before its outline, so that what a growing journal adds meanwhile is not called proven.
         let step = journal.step(number)?;
         let outline = journal.outline(number).ok_or(ReadError::NoStep(number))?;
-        let party = journal.component(outline.component);
-        let party = party.ok_or_else(|| ReadError::Malformed(format!("step {number} has no component")))?;
-        let (call, answer, kind) = (&step.intent.call, step.answer(), self.kind(&outline)?);
+        let component = journal.component(outline.component);
+        let component = component.ok_or_else(|| ReadError::Malformed(format!("step {number} has no component")))?;
+        let call = &step.intent.call;
+        let answer = step.answer();
+        let kind = self.kind(&outline)?;
         let (action, target) = self.action_and_target(&step, kind)?;
         let start = Time(journal.start().map_or(0, |start| start.time));
         let ended = step.outcome.as_ref().map(|outcome| outcome.at);
         let message = answer.map(|answer| self.label(answer.message)).transpose()?;
-        let has_status = matches!(call.op, Op::Exchange | Op::Http { .. } | Op::Response { .. } | Op::Process);
+        let status = match call.op {
+            Op::Exchange | Op::Http { .. } | Op::Response { .. } => answer.and_then(|answer| answer.http_status()),
+            Op::Process => answer.and_then(|answer| answer.exit_status()),
+            _ => None,
+        };
         let said = match call.op {
             Op::Listen => answer.map(|answer| answer.data),
             Op::Say | Op::Print { .. } | Op::Tool | Op::Process => Some(call.data),
@@ -182,15 +174,15 @@ impl View<'_> {
         Ok(Description {
             step: number,
             parent: outline.parent,
-            component: party.name,
-            origin: party.origin,
+            component: component.name,
+            origin: component.origin,
             kind,
             action,
             target,
             outcome: answer.map(|answer| answer.status),
             code: answer.and_then(|answer| answer.code.clone()),
             message: message.filter(|message| !message.is_empty()),
-            status: answer.filter(|_| has_status).and_then(|answer| answer.http_status()),
+            status,
             began: start.after(outline.began),
             ended: ended.map(|at| start.after(at)),
             duration_us: ended.map(|at| at.saturating_sub(outline.began)),

@@ -1,4 +1,4 @@
-//! Looks for something in bodies, a window at a time, and not again in what a body copies from an earlier one.
+//! Searches bodies one window at a time, and skips what a body copies from one that was already searched.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,17 +11,23 @@ const WINDOW: u64 = 1 << 20;
 const MIN_REMEMBERED: u64 = 1 << 10;
 const MAX_REMEMBERED: usize = 4096;
 
-/// Serves one thing to look for.
+/// Remembers its results, so each one must be used to search for one thing only.
 #[derive(Default)]
-pub(super) struct Finder {
-    /// By its start, each body's end and a part of the run within it that holds a hit.
+pub(super) struct CachedSearch {
+    /// Maps the start of each searched body to its end and, if it has a match, a range of the run that holds the match.
     known: BTreeMap<u64, (u64, Option<Range<u64>>)>,
 }
 
-impl Finder {
-    /// No match is longer than `reach` bytes.
-    pub fn has_match(&mut self, journal: &Journal, body: Body, regex: &Regex, reach: u64) -> Result<bool, ReadError> {
-        self.find(journal, body, reach, |window| {
+impl CachedSearch {
+    /// Whether the body matches `regex`, whose matches must be at most `max_match` bytes long.
+    pub fn has_match(
+        &mut self,
+        journal: &Journal,
+        body: Body,
+        regex: &Regex,
+        max_match: u64,
+    ) -> Result<bool, ReadError> {
+        self.find(journal, body, max_match, |window| {
             let bytes = journal.read_window(body, window.start, window.end - window.start)?;
             let is_exact = bytes.len() as u64 == window.end - window.start;
             Ok(regex.find(&bytes).map(|found| match is_exact {
@@ -49,33 +55,36 @@ impl Finder {
         &mut self,
         journal: &Journal,
         body: Body,
-        reach: u64,
+        max_match: u64,
         probe: impl Fn(Range<u64>) -> Result<Option<Range<u64>>, ReadError>,
     ) -> Result<bool, ReadError> {
         if body.span < MIN_REMEMBERED {
             return Ok(probe(0..body.span)?.is_some());
         }
-        let (mut hit, mut unknown, mut from) = (None, Vec::new(), 0);
+        let mut hit = None;
+        let mut unknown = Vec::new();
+        let mut from = 0;
         for (offset, source) in journal.copies(body)? {
-            let holder = self.known.range(..=source.start).next_back().filter(|(_, (end, _))| source.end() <= *end);
-            match holder.map(|(_, (_, hit))| hit) {
+            let searched_body =
+                self.known.range(..=source.start).next_back().filter(|(_, (end, _))| source.end() <= *end);
+            match searched_body.map(|(_, (_, hit))| hit) {
                 Some(Some(found)) if source.start <= found.start && found.end <= source.end() => {
                     hit = Some(found.start - source.start + offset..found.end - source.start + offset);
                     break;
                 }
                 // A match may still straddle either end of the copy.
-                Some(None) if source.span > 2 * reach => {
-                    unknown.extend((offset > 0).then_some(from..offset + reach));
-                    from = offset + source.span - reach;
+                Some(None) if source.span > 2 * max_match => {
+                    unknown.extend((offset > 0).then_some(from..offset + max_match));
+                    from = offset + source.span - max_match;
                 }
                 _ => {}
             }
         }
         unknown.push(from..body.span);
-        for stretch in unknown {
-            let mut start = stretch.start;
-            while hit.is_none() && start < stretch.end {
-                hit = probe(start..stretch.end.min(start + WINDOW + reach))?;
+        for range in unknown {
+            let mut start = range.start;
+            while hit.is_none() && start < range.end {
+                hit = probe(start..range.end.min(start + WINDOW + max_match))?;
                 start += WINDOW;
             }
         }

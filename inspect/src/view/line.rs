@@ -12,6 +12,7 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
+    /// Starts at the first step that has no parent.
     pub fn new(journal: &'a Journal) -> Self {
         Self { journal, levels: vec![journal.children(None).into_iter()] }
     }
@@ -26,7 +27,8 @@ impl Iterator for Tree<'_> {
                 self.levels.pop();
                 continue;
             };
-            let (outline, depth) = (self.journal.outline(step)?, self.levels.len() - 1);
+            let outline = self.journal.outline(step)?;
+            let depth = self.levels.len() - 1;
             if outline.has_children {
                 self.levels.push(self.journal.children(Some(step)).into_iter());
             }
@@ -35,7 +37,7 @@ impl Iterator for Tree<'_> {
     }
 }
 
-/// `850µs`, `12ms`, `3.4s`, `2m05s`, `1h02m`.
+/// Formats a duration, such as `850µs`, `12ms`, `3.4s`, `2m05s` or `1h02m`.
 pub fn duration(microseconds: u64) -> String {
     let seconds = microseconds / 1_000_000;
     match microseconds {
@@ -47,7 +49,7 @@ pub fn duration(microseconds: u64) -> String {
     }
 }
 
-/// `512 B`, `1.5 KiB`.
+/// Formats a size, such as `512 B` or `1.5 KiB`.
 pub fn byte_size(bytes: u64) -> String {
     match bytes.checked_ilog(1024).unwrap_or(0).min(3) {
         0 => format!("{bytes} B"),
@@ -57,14 +59,15 @@ pub fn byte_size(bytes: u64) -> String {
     }
 }
 
-/// `120 in, 14 out`.
+/// Formats a usage, such as `120 in, 14 out`.
 pub fn token_counts(usage: Usage) -> String {
     let part = |count, name| if count == 0 { String::new() } else { format!(" ({count} {name})") };
-    let (cached, reasoning) = (part(usage.cached_tokens, "cached"), part(usage.reasoning_tokens, "reasoning"));
+    let cached = part(usage.cached_tokens, "cached");
+    let reasoning = part(usage.reasoning_tokens, "reasoning");
     format!("{} in{cached}, {} out{reasoning}", usage.input_tokens, usage.output_tokens)
 }
 
-/// The start of a text on one line, inert.
+/// The start of a text on one line, with control characters escaped.
 pub fn gist(whole: &str, letters: usize) -> String {
     let start = text::shorten(whole.trim_start(), letters);
     let lines: Vec<_> = start.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
@@ -72,10 +75,11 @@ pub fn gist(whole: &str, letters: usize) -> String {
 }
 
 impl Description {
-    /// What was done, in the words that follow the kind. Inert.
+    /// What was done, in the words that follow the kind in a listing. Control characters are escaped.
     pub fn headline(&self, letters: usize) -> String {
         let target = text::inert_line(&text::shorten(&self.target, letters)).into_owned();
-        let (action, excerpt) = (gist(&self.action, 40), gist(&self.excerpt, letters));
+        let action = gist(&self.action, 40);
+        let excerpt = gist(&self.excerpt, letters);
         let words = match self.kind {
             Kind::Run => vec![gist(&self.component, letters)],
             Kind::User if self.action == "say" => vec!["is told:".into(), excerpt],
@@ -90,7 +94,7 @@ impl Description {
         words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
     }
 
-    /// What the model asked for or said. Inert.
+    /// What the model asked for or said. Control characters are escaped.
     pub fn answer(&self, letters: usize) -> String {
         let Some(model) = &self.model else { return String::new() };
         let names: Vec<_> = model.tool_calls.iter().map(|call| call.name.as_str()).collect();
@@ -101,7 +105,7 @@ impl Description {
         }
     }
 
-    /// The outcome, with the status and the kind of failure. Inert.
+    /// The outcome, with the status and the kind of failure. Control characters are escaped.
     pub fn result(&self) -> String {
         let mut words = vec![Status::name(self.outcome).to_owned()];
         words.extend(self.status.map(|status| status.to_string()));
@@ -111,7 +115,7 @@ impl Description {
 }
 
 impl Sub {
-    /// The tool and its arguments. Inert.
+    /// The tool and its arguments. Control characters are escaped.
     pub fn headline(&self, letters: usize) -> String {
         if self.target.is_empty() {
             return format!("result of the earlier call {}", gist(&self.id, letters));

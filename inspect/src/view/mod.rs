@@ -1,6 +1,6 @@
 //! What a journal means to a reader: one description of a step, which every listing, screen and export shares.
 //!
-//! Recorded text is passed on as it is. Whoever shows it makes it inert.
+//! Recorded text is passed on as it is. The code that shows it must escape its control characters.
 
 mod bodies;
 mod conversation;
@@ -8,23 +8,26 @@ mod description;
 mod filter;
 mod find;
 mod line;
+mod message_list;
 mod model;
 mod reported;
 mod requests;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod time;
 mod touched;
 
 pub use bodies::{Bodies, Content};
 pub use conversation::{Conversation, Turn};
-pub use description::{Description, Facts, Time, is_noise};
+pub use description::{Description, Facts, is_noise};
 pub use filter::{Filter, FilterError, HostPattern, Matcher, Pattern, Phrase, Term, Test, parse_steps};
 pub use line::{Tree, byte_size, duration, gist, token_counts};
-pub use model::{ModelAnswer, ModelCall, ProviderCall, RequestedCall};
+pub use model::{ModelAnswer, ModelOutput, ProviderToolCall, RequestedCall};
 pub use reported::Sub;
 pub use requests::News;
 pub use summary::{Summary, claimed_time};
+pub use time::Time;
 pub use touched::Touched;
 
 use verbatim_format::Journal;
@@ -36,18 +39,19 @@ pub const MAX_PARSED: u64 = 128 << 20;
 pub struct View<'a> {
     journal: &'a Journal,
     max_parsed: u64,
-    requests: requests::Requests,
-    reported: reported::Reported,
-    erased: find::Finder,
+    requests: requests::LayoutCache,
+    reported: reported::CallIndex,
+    erased: find::CachedSearch,
     has_erasures: bool,
 }
 
 impl<'a> View<'a> {
+    /// A view that parses bodies of up to [`MAX_PARSED`] bytes.
     pub fn new(journal: &'a Journal) -> Self {
         Self::with_limit(journal, MAX_PARSED)
     }
 
-    /// For a reader with little memory: model traffic and arguments larger than `max_parsed` are not parsed.
+    /// A view for a reader with little memory. It does not parse model traffic or arguments larger than `max_parsed`.
     pub fn with_limit(journal: &'a Journal, max_parsed: u64) -> Self {
         Self {
             journal,
@@ -59,6 +63,7 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The journal that is viewed.
     pub fn journal(&self) -> &'a Journal {
         self.journal
     }

@@ -7,31 +7,42 @@ use verbatim_providers::{Api, Ending, Reply, StopReason, Usage, api_of_path, par
 
 use super::View;
 
+/// The fields that a model step adds to its description.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct ModelCall {
+pub struct ModelOutput {
+    /// The text of the answer.
     pub text: String,
+    /// The readable part of the reasoning.
     pub reasoning: String,
+    /// The tools that the model asked the client to run.
     pub tool_calls: Vec<RequestedCall>,
-    pub provider_tools: Vec<ProviderCall>,
+    /// The tools that ran at the provider.
+    pub provider_tools: Vec<ProviderToolCall>,
+    /// Why the model stopped.
     pub stop: StopReason,
-    /// Only a step of kind `model` has it, so a sum over steps counts no call twice.
+    /// The tokens used. Only a step of kind `model` has them, so a sum over steps counts no call twice.
     pub usage: Option<Usage>,
 }
 
+/// A tool call that a model asked for.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RequestedCall {
+    /// The identifier that the result will repeat.
     pub id: String,
+    /// The name of the tool.
     pub name: String,
-    /// As a string if the model did not write JSON.
+    /// The arguments, which are a string if the model did not write JSON.
     pub arguments: Value,
 }
 
 /// A tool that ran at the provider.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct ProviderCall {
+pub struct ProviderToolCall {
+    /// The name of the tool.
     pub name: String,
+    /// Its input, and its output if the provider reported them together.
     pub text: String,
-    /// Always true: no grant or approval reaches there.
+    /// This is always true, because no grant or approval applies at the provider.
     pub beyond_grants: bool,
 }
 
@@ -39,7 +50,8 @@ pub(super) fn arguments_value(text: &str) -> Value {
     parse_json(text.as_bytes()).unwrap_or_else(|_| text.into())
 }
 
-impl ModelCall {
+impl ModelOutput {
+    /// Summarises a reply.
     pub fn of(reply: &Reply) -> Self {
         let requested = reply.tool_calls().into_iter().map(|call| RequestedCall {
             id: call.id.clone(),
@@ -52,7 +64,7 @@ impl ModelCall {
             reasoning: reply.reasoning(),
             tool_calls: requested.collect(),
             provider_tools: at_provider
-                .map(|tool| ProviderCall { name: tool.name, text: tool.text, beyond_grants: true })
+                .map(|tool| ProviderToolCall { name: tool.name, text: tool.text, beyond_grants: true })
                 .collect(),
             stop: reply.stop,
             usage: reply.usage,
@@ -60,8 +72,10 @@ impl ModelCall {
     }
 }
 
+/// A model's reply as far as it can be read.
 #[derive(Default)]
 pub struct ModelAnswer {
+    /// What was read, which may be nothing.
     pub reply: Reply,
     /// The provider's error, or why the reply cannot be shown.
     pub error: Option<String>,
@@ -79,7 +93,7 @@ impl View<'_> {
         Ok(if call.op == Op::Exchange { api_of(&self.label(call.target)?) } else { None })
     }
 
-    /// Of a model step, or of an exchange with a model.
+    /// Reads the reply of a model step, or of an exchange with a model.
     pub fn reply(&self, step: &Step) -> Result<ModelAnswer, ReadError> {
         let failed = |error: String| ModelAnswer { error: Some(error), ..ModelAnswer::default() };
         if Self::response_span(step) > self.max_parsed {

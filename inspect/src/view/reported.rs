@@ -11,48 +11,51 @@ use super::description::serialize_outcome;
 use super::model::arguments_value;
 use super::{News, View};
 
-/// A tool call that appears only inside model traffic. It hangs under the step whose reply asked for it.
+/// A tool call that appears only inside model traffic. It is listed under the step whose reply asked for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Sub {
     /// Always `tool`.
     pub kind: Kind,
     /// Always true: this is the agent's word, and nothing that Verbatim saw happen.
     pub reported: bool,
+    /// The identifier that the model gave the call.
     pub id: String,
-    /// The tool. Empty if only the result was recorded.
+    /// The name of the tool. It is empty if only the result was recorded.
     pub target: String,
+    /// The arguments that the model wrote.
     pub arguments: Value,
-    /// Unknown if no result was ever sent to the model.
+    /// The outcome, which is unknown if no result was ever sent to the model.
     #[serde(serialize_with = "serialize_outcome")]
     pub outcome: Option<Status>,
+    /// The result that was sent to the model.
     pub result: Option<String>,
     /// The step whose request first held the result.
     pub result_step: Option<u64>,
 }
 
 /// A step, and a position among the calls of its reply or the results of its request.
-type Place = (u64, usize);
+type CallPosition = (u64, usize);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum CallState {
     Waiting,
-    /// It has a step of its own.
+    /// The call has a step of its own.
     Recorded,
-    Answered(Place),
+    Answered(CallPosition),
 }
 
-/// Which result answers which call. It holds places and no text.
+/// Records which result answers which call. It holds positions, and not the text of either.
 #[derive(Default)]
-pub(super) struct Reported {
+pub(super) struct CallIndex {
     scanned: u64,
     /// Exchanges that had no outcome when they were scanned.
     unfinished: Vec<u64>,
-    calls: BTreeMap<Place, Fate>,
-    by_id: HashMap<String, Place>,
-    by_arguments: HashMap<Digest, Vec<(Place, String)>>,
+    calls: BTreeMap<CallPosition, CallState>,
+    by_id: HashMap<String, CallPosition>,
+    by_arguments: HashMap<Digest, Vec<(CallPosition, String)>>,
     /// Results whose call is not in the journal.
-    orphans: BTreeMap<u64, Vec<usize>>,
-    /// So that a request that is sent again adds nothing.
+    unmatched_results: BTreeMap<u64, Vec<usize>>,
+    /// The results that were already counted, so that a request that is sent again adds nothing.
     seen: HashSet<(Digest, u64)>,
 }
 
@@ -61,7 +64,7 @@ fn results(news: Option<News>) -> Vec<ToolResult> {
     blocks.filter_map(|block| if let Block::ToolResult(result) = block { Some(result) } else { None }).collect()
 }
 
-fn fingerprint(arguments: &str) -> Digest {
+fn arguments_digest(arguments: &str) -> Digest {
     let mut value = arguments_value(arguments);
     value.sort_all_objects();
     Digest::of(value.to_string().as_bytes())
@@ -82,7 +85,8 @@ impl View<'_> {
 
     fn scan_exchange(&mut self, number: u64) -> Result<(), ReadError> {
         let step = self.journal.step(number)?;
-        let (results, reply) = (results(self.news(&step)?), self.reply(&step)?.reply);
+        let results = results(self.news(&step)?);
+        let reply = self.reply(&step)?.reply;
         let reported = &mut self.reported;
         reported.unfinished.extend(step.outcome.is_none().then_some(number));
         let mut is_first = HashMap::new();
@@ -92,52 +96,61 @@ impl View<'_> {
                 continue;
             }
             match reported.by_id.get(&result.id).and_then(|call| reported.calls.get_mut(call)) {
-                Some(fate @ Fate::Waiting) => *fate = Fate::Answered((number, position)),
+                Some(state @ CallState::Waiting) => *state = CallState::Answered((number, position)),
                 Some(_) => {}
-                None if reported.seen.insert((key.0, 0)) => reported.orphans.entry(number).or_default().push(position),
+                None if reported.seen.insert((key.0, 0)) => {
+                    reported.unmatched_results.entry(number).or_default().push(position)
+                }
                 None => {}
             }
         }
         for (position, call) in reply.tool_calls().into_iter().enumerate() {
             let place = (number, position);
-            reported.calls.insert(place, Fate::Waiting);
+            reported.calls.insert(place, CallState::Waiting);
             reported.by_id.insert(call.id.clone(), place);
-            reported.by_arguments.entry(fingerprint(&call.arguments)).or_default().push((place, call.name.clone()));
+            reported
+                .by_arguments
+                .entry(arguments_digest(&call.arguments))
+                .or_default()
+                .push((place, call.name.clone()));
         }
         Ok(())
     }
 
-    /// Clients put a prefix of their own before a server's name for a tool.
+    /// Marks the call that a tool step carried out. Only the ends of the names are compared, because clients put their
+    /// own prefix before a server's name for a tool.
     fn scan_tool(&mut self, number: u64) -> Result<(), ReadError> {
         let step = self.journal.step(number)?;
-        let (target, arguments) = (self.label(step.intent.call.target)?, fingerprint(&self.tool_arguments(&step)?));
+        let target = self.label(step.intent.call.target)?;
+        let arguments = arguments_digest(&self.tool_arguments(&step)?);
         let function = target.rsplit([' ', '.']).next().unwrap_or_default();
-        let Reported { calls, by_arguments, .. } = &mut self.reported;
+        let CallIndex { calls, by_arguments, .. } = &mut self.reported;
         if let Some(candidates) = by_arguments.get_mut(&arguments) {
-            candidates.retain(|(place, _)| calls[place] == Fate::Waiting);
+            candidates.retain(|(place, _)| calls[place] == CallState::Waiting);
             if let Some((place, _)) = candidates.iter().find(|(_, name)| name.ends_with(function)) {
-                calls.insert(*place, Fate::Recorded);
+                calls.insert(*place, CallState::Recorded);
             }
         }
         Ok(())
     }
 
-    /// Of an outside process's model call. This reads on until each call's result is found.
-    pub(super) fn subs(&mut self, number: u64) -> Result<Vec<Sub>, ReadError> {
+    /// The reported calls of an outside process's model step. This reads ahead until each call's result is found.
+    pub(super) fn reported_calls(&mut self, number: u64) -> Result<Vec<Sub>, ReadError> {
         // In a growing journal, a reply that has come since may hold calls that later results answer.
         let has_finished = |step: &u64| self.journal.outline(*step).is_some_and(|outline| outline.status.is_some());
         if self.reported.unfinished.iter().any(has_finished) {
-            self.reported = Reported::default();
+            self.reported = CallIndex::default();
         }
         let own = (number, 0)..(number + 1, 0);
-        let is_open = |reported: &Reported| {
-            reported.scanned < number || reported.calls.range(own.clone()).any(|(_, fate)| *fate == Fate::Waiting)
+        let is_open = |reported: &CallIndex| {
+            reported.scanned < number
+                || reported.calls.range(own.clone()).any(|(_, state)| *state == CallState::Waiting)
         };
         while is_open(&self.reported) && self.scan_next()? {}
 
-        let mut subs = Vec::new();
+        let mut calls = Vec::new();
         let mut read: HashMap<u64, Vec<ToolResult>> = HashMap::new();
-        let mut add = |view: &mut Self, id: &str, target: &str, arguments, answer: Option<Place>| {
+        let mut add = |view: &mut Self, id: &str, target: &str, arguments, answer: Option<CallPosition>| {
             let mut result = None;
             if let Some((step, position)) = answer {
                 if let std::collections::hash_map::Entry::Vacant(entry) = read.entry(step) {
@@ -145,7 +158,7 @@ impl View<'_> {
                 }
                 result = read[&step].get(position).cloned();
             }
-            subs.push(Sub {
+            calls.push(Sub {
                 kind: Kind::Tool,
                 reported: true,
                 id: result.as_ref().map_or(id, |result| &result.id).into(),
@@ -157,18 +170,18 @@ impl View<'_> {
             });
             Ok::<_, ReadError>(())
         };
-        for position in self.reported.orphans.get(&number).cloned().unwrap_or_default() {
+        for position in self.reported.unmatched_results.get(&number).cloned().unwrap_or_default() {
             add(self, "", "", Value::Null, Some((number, position)))?;
         }
         let reply = self.reply(&self.journal.step(number)?)?.reply;
         for (position, call) in reply.tool_calls().into_iter().enumerate() {
             let answer = match self.reported.calls.get(&(number, position)) {
-                Some(Fate::Recorded) => continue,
-                Some(Fate::Answered(place)) => Some(*place),
-                Some(Fate::Waiting) | None => None,
+                Some(CallState::Recorded) => continue,
+                Some(CallState::Answered(place)) => Some(*place),
+                Some(CallState::Waiting) | None => None,
             };
             add(self, &call.id, &call.name, arguments_value(&call.arguments), answer)?;
         }
-        Ok(subs)
+        Ok(calls)
     }
 }

@@ -4,81 +4,42 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use lru::LruCache;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use verbatim_format::{Body, Journal, ReadError, Step};
 use verbatim_providers::{Api, Message, RequestView, Role, read_request};
 
 use super::View;
+use super::message_list::{MessageOffsets, without_history};
 
-/// Enough for several conversations at once.
-const REMEMBERED: NonZeroUsize = NonZeroUsize::new(32).unwrap();
-/// Clients move cache marks among their last few messages, so more than the latest answer is kept as a place to go on.
-const RESUME_POINTS: usize = 3;
+/// This is enough for several conversations at once.
+const CACHED_LAYOUTS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
+/// What a model request adds to the conversation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct News {
+    /// The model that the request names.
     pub model: Option<String>,
-    /// Those after the model's last answer; in a first request, all.
+    /// The messages after the model's last answer. In a first request, these are all of them.
     pub messages: Vec<Message>,
 }
 
-struct Layout {
+struct RequestLayout {
     /// The bytes before the first message.
     head: Arc<Vec<u8>>,
     /// Where each of the model's last answers begins, in order.
     answers: Vec<u64>,
 }
 
-/// By the start of the request's body.
-pub(super) struct Requests(LruCache<u64, Layout>);
+/// The layouts of recent requests, by the start of each request's body.
+pub(super) struct LayoutCache(LruCache<u64, RequestLayout>);
 
-impl Default for Requests {
+impl Default for LayoutCache {
     fn default() -> Self {
-        Self(LruCache::new(REMEMBERED))
+        Self(LruCache::new(CACHED_LAYOUTS))
     }
 }
 
-/// The offset of the first message, and of each answer by the model that something follows.
-fn locate(request: &[u8]) -> Option<(usize, Vec<usize>)> {
-    #[derive(Deserialize)]
-    struct Envelope<'a> {
-        #[serde(borrow, alias = "input")]
-        messages: Vec<&'a RawValue>,
-    }
-    #[derive(Deserialize)]
-    struct Item {
-        role: Option<String>,
-        #[serde(default, rename = "type")]
-        kind: String,
-    }
-    let is_answer = |item: &RawValue| {
-        serde_json::from_str::<Item>(item.get())
-            .is_ok_and(|item| item.role.map_or(!item.kind.ends_with("_output"), |role| role == "assistant"))
-    };
-    let offset = |item: &RawValue| item.get().as_ptr().addr() - request.as_ptr().addr();
-    let items = serde_json::from_slice::<Envelope>(request).ok()?.messages;
-    let mut backwards =
-        items.iter().rev().map(|item| (offset(item), is_answer(item))).skip_while(|item| item.1).peekable();
-    let mut answers = Vec::new();
-    while let Some((start, is_answer)) = backwards.next().filter(|_| answers.len() < RESUME_POINTS) {
-        if is_answer && backwards.peek().is_none_or(|earlier| !earlier.1) {
-            answers.insert(0, start);
-        }
-    }
-    Some((offset(items.first()?), answers))
-}
-
-/// The request from the model's last answer on.
-fn cut(request: Vec<u8>, located: Option<&(usize, Vec<usize>)>) -> Vec<u8> {
-    match located.and_then(|(first, answers)| Some((*first, *answers.last()?))) {
-        Some((first, last)) => [&request[..first], &request[last..]].concat(),
-        None => request,
-    }
-}
-
-impl Requests {
-    fn abridge(&mut self, journal: &Journal, body: Body) -> Result<Vec<u8>, ReadError> {
+impl LayoutCache {
+    fn read_without_history(&mut self, journal: &Journal, api: Option<Api>, body: Body) -> Result<Vec<u8>, ReadError> {
         let shared = journal.copies(body)?.first().filter(|(offset, _)| *offset == 0).map(|(_, source)| *source);
         let known = shared.and_then(|source| {
             let layout = self.0.get(&source.start)?;
@@ -90,13 +51,15 @@ impl Requests {
         // An erasure changes the length, and so every offset after it.
         let is_exact = rest.len() as u64 == body.span - resume;
         let request = [&head[..], &rest].concat();
-        let located = locate(&request);
-        if let Some((first, answers)) = located.as_ref().filter(|(first, _)| is_exact && *first >= head.len()) {
+        let offsets = MessageOffsets::locate(api, &request);
+        if let Some(MessageOffsets { first, answers }) =
+            offsets.as_ref().filter(|offsets| is_exact && offsets.first >= head.len())
+        {
             let answers = answers.iter().map(|start| (start - head.len()) as u64 + resume).collect();
             let head = if head.is_empty() { Arc::new(request[..*first].to_vec()) } else { head };
-            self.0.put(body.start, Layout { head, answers });
+            self.0.put(body.start, RequestLayout { head, answers });
         }
-        Ok(cut(request, located.as_ref()))
+        Ok(without_history(request, offsets.as_ref()))
     }
 }
 
@@ -110,20 +73,21 @@ fn parse(api: Option<Api>, bytes: &[u8]) -> Result<RequestView, String> {
 }
 
 impl View<'_> {
-    /// Of a model step, or of an exchange with a model. None if its request cannot be understood.
+    /// What is new in a model step, or in an exchange with a model. Returns `None` if the request cannot be understood.
     pub fn news(&mut self, step: &Step) -> Result<Option<News>, ReadError> {
         let body = step.intent.call.data;
         if body.span > self.max_parsed {
             return Ok(None);
         }
+        let api = self.api(step)?;
         let request = if self.request_encoding(step)?.is_empty() {
-            self.requests.abridge(self.journal, body)?
+            self.requests.read_without_history(self.journal, api, body)?
         } else {
             let request = self.request_body(step)?;
-            let located = locate(&request);
-            cut(request, located.as_ref())
+            let offsets = MessageOffsets::locate(api, &request);
+            without_history(request, offsets.as_ref())
         };
-        let Ok(RequestView { model, request }) = parse(self.api(step)?, &request) else { return Ok(None) };
+        let Ok(RequestView { model, request }) = parse(api, &request) else { return Ok(None) };
         let mut messages = request.messages;
         let last_asked = messages.iter().rposition(|message| message.role != Role::Assistant).unwrap_or(0);
         let last_answer = messages[..last_asked].iter().rposition(|message| message.role == Role::Assistant);
@@ -132,7 +96,7 @@ impl View<'_> {
     }
 
     /// The whole request of a model step, or why it cannot be shown.
-    pub fn request(&self, step: &Step) -> Result<Result<RequestView, String>, ReadError> {
+    pub(super) fn request(&self, step: &Step) -> Result<Result<RequestView, String>, ReadError> {
         if step.intent.call.data.span > self.max_parsed {
             return Ok(Err("the request is too large to be shown as one".into()));
         }

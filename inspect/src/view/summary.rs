@@ -12,25 +12,33 @@ use super::{Time, View};
 
 const MAX_PROMPT_LETTERS: usize = 500;
 
+/// The totals of one session, as a list of sessions shows them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Summary {
+    /// The session's identifier.
     pub session: SessionId,
+    /// When it began.
     pub time: Time,
+    /// How long it ran, in microseconds.
     pub duration_us: u64,
+    /// The name that it was recorded under.
     pub name: String,
-    /// The weakest of the parties' origins.
+    /// The weakest origin among its components.
     pub origin: Origin,
     /// The start of the first thing that the user asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
+    /// The number of steps.
     pub steps: u64,
+    /// The number of model calls.
     pub model_calls: u64,
-    /// Those that the agent only reports included.
+    /// The number of tool calls, including those that the agent only reported.
     pub tool_calls: u64,
+    /// The tokens of all model calls together.
     pub usage: Usage,
-    /// Steps that were denied. An approval that was declined counts with the step that it decided.
+    /// The number of denied steps. A declined approval and the step that it decided count as one.
     pub refusals: u64,
-    /// None if the session has not ended, or its end is lost.
+    /// How the session ended, or `None` if it has not ended or its end is lost.
     pub end: Option<EndReason>,
 }
 
@@ -43,7 +51,7 @@ pub fn claimed_time(path: &Path) -> Option<Time> {
 }
 
 impl View<'_> {
-    /// Of the steps that are indexed so far. None if the journal has no readable start.
+    /// Summarises the steps that are indexed so far. Returns `None` if the journal has no readable start.
     pub fn summary(&mut self) -> Result<Option<Summary>, ReadError> {
         let journal = self.journal;
         let Some(start) = journal.start() else { return Ok(None) };
@@ -52,7 +60,7 @@ impl View<'_> {
             time: Time(start.time),
             duration_us: journal.end().map_or(0, |end| end.at),
             name: start.name,
-            origin: journal.components().iter().map(|party| party.origin).fold(start.origin, Origin::max),
+            origin: journal.components().iter().map(|component| component.origin).fold(start.origin, Origin::max),
             prompt: None,
             steps: journal.step_count(),
             model_calls: 0,
@@ -75,14 +83,15 @@ impl View<'_> {
                 let usage = self.reply(&journal.step(outline.step)?)?.reply.usage.unwrap_or_default();
                 summary.usage = summary.usage.combine(usage, u64::saturating_add);
                 if outline.kind == Kind::Exchange {
-                    summary.tool_calls += self.subs(outline.step)?.len() as u64;
+                    summary.tool_calls += self.reported_calls(outline.step)?.len() as u64;
                 }
             }
         }
         Ok(Some(summary))
     }
 
-    /// What the user asked at a step of kind `user` or `model`. Agents put their own notes before the user's words.
+    /// What the user asked at a step of kind `user` or `model`. It is the last text of a request, because agents put
+    /// their own notes before the user's words.
     pub fn prompt(&mut self, number: u64) -> Result<Option<String>, ReadError> {
         let step = self.journal.step(number)?;
         let prompt = match step.intent.call.op {

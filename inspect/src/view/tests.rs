@@ -67,7 +67,8 @@ fn result(id: &str, text: &str) -> Value {
 }
 
 fn matching(journal: &Journal, filter: &str) -> Vec<u64> {
-    let (mut view, mut matcher) = (View::new(journal), Matcher::new(&Filter::parse(filter).unwrap()));
+    let mut view = View::new(journal);
+    let mut matcher = Matcher::new(&Filter::parse(filter).unwrap());
     let mut is_match = |step: &u64| matcher.matches(&mut view, &journal.outline(*step).unwrap()).unwrap();
     (1..=journal.step_count()).filter(&mut is_match).collect()
 }
@@ -92,9 +93,10 @@ fn a_reported_result_shows_once_though_history_is_resent_retried_and_ids_repeat(
     }
     let journal = session.load();
     let mut view = View::new(&journal);
-    let subs = (1..=5).flat_map(|step| view.describe(step).unwrap().sub.into_iter().map(move |sub| (step, sub.result)));
+    let reported_calls =
+        (1..=5).flat_map(|step| view.describe(step).unwrap().sub.into_iter().map(move |sub| (step, sub.result)));
     let expected = [(1, Some("a b")), (1, Some("text 0")), (2, Some("text 1")), (4, Some("text 2")), (5, None)];
-    assert_eq!(subs.collect::<Vec<_>>(), expected.map(|(step, text)| (step, text.map(String::from))));
+    assert_eq!(reported_calls.collect::<Vec<_>>(), expected.map(|(step, text)| (step, text.map(String::from))));
     assert_eq!(View::new(&journal).describe(4).unwrap(), view.describe(4).unwrap());
     assert_eq!(matching(&journal, "tool:read path:1.md"), [2]);
 }
@@ -102,7 +104,8 @@ fn a_reported_result_shows_once_though_history_is_resent_retried_and_ids_repeat(
 #[test]
 fn a_reply_that_arrives_while_a_journal_is_followed_gets_its_results() {
     let session = Session::new(Origin::Observed);
-    let (ask, answer) = (says("user", "Go."), calls("c", "ls", json!({})));
+    let ask = says("user", "Go.");
+    let answer = calls("c", "ls", json!({}));
     let call = Call::new(Op::Exchange).target(CHAT).data(json!({"messages": [ask]}).to_string());
     session.writer.begin(None, 1, &call).unwrap();
     session.writer.commit().unwrap();
@@ -122,7 +125,8 @@ fn a_reply_that_arrives_while_a_journal_is_followed_gets_its_results() {
 #[test]
 fn a_call_with_a_step_of_its_own_is_not_also_reported() {
     let session = Session::new(Origin::Observed);
-    let (ask, answer) = (says("user", "Go."), calls("c", "mcp__notes__find", json!({"a": 1, "b": 2})));
+    let ask = says("user", "Go.");
+    let answer = calls("c", "mcp__notes__find", json!({"a": 1, "b": 2}));
     session.chat(None, std::slice::from_ref(&ask), &answer);
     let message = json!({"method": "tools/call", "params": {"name": "find", "arguments": {"b": 2, "a": 1}}});
     let call = Call::new(Op::Mcp { from_server: false }).target("tools/call find").data(message.to_string());
@@ -187,14 +191,17 @@ fn an_imported_conversation_is_all_of_its_steps_together() {
 #[test]
 fn skipping_resent_history_changes_no_answer() {
     for (seed, api) in (0..9).zip([Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic].into_iter().cycle()) {
-        let (mut random, session) = (fastrand::Rng::with_seed(seed), Session::new(Origin::Observed));
-        let (mut histories, mut sent) = ([Request::default(), Request::default()], Vec::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let session = Session::new(Origin::Observed);
+        let mut histories = [Request::default(), Request::default()];
+        let mut sent = Vec::new();
         for _ in 0..30 {
             let mut text = |role| {
                 let letters = (0..random.usize(1..600)).map(|_| random.choice(['a', 'b', 'c', 'd']).unwrap());
                 Message { role, blocks: vec![Block::Text(letters.collect())] }
             };
-            let (answer, ask) = (text(verbatim_providers::Role::Assistant), text(verbatim_providers::Role::User));
+            let answer = text(verbatim_providers::Role::Assistant);
+            let ask = text(verbatim_providers::Role::User);
             let history = &mut histories[random.usize(..2)];
             match random.usize(..6) {
                 0 => history.messages.truncate(history.messages.len().saturating_sub(4)),

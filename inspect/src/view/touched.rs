@@ -6,13 +6,14 @@ use verbatim_format::{FileAction, Kind, Op, ReadError};
 use super::View;
 use super::model::arguments_value;
 
+/// The tools, hosts and paths that one step names.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Touched {
     /// The tool that this step calls or is an effect of, and those that its agent reports.
     pub tools: Vec<String>,
-    /// `host:port`, or a bare name, in lower case.
+    /// The hosts in lower case, each as `host:port` or as a bare name.
     pub hosts: Vec<String>,
-    /// As the component saw them, and as the host did.
+    /// The paths, both as the component saw them and as the host did.
     pub paths: Vec<String>,
 }
 
@@ -26,7 +27,7 @@ impl Touched {
         }
     }
 
-    /// Every word of a shell command that could be a URL or a path.
+    /// Adds every word of a shell command that could be a URL or a path.
     fn add_command(&mut self, command: &str) {
         for word in command.split(|letter: char| letter.is_whitespace() || "'\"`;|&()<>".contains(letter)) {
             match word.find("://") {
@@ -38,7 +39,7 @@ impl Touched {
         }
     }
 
-    /// Arguments have no schema here, so they go by the names that tools commonly give them.
+    /// No schema is at hand, so arguments are recognised by the names that tools commonly give them.
     fn add_arguments(&mut self, name: &str, value: &Value) {
         let is_named = |endings: &[&str]| {
             let name = name.to_ascii_lowercase();
@@ -62,10 +63,13 @@ impl Touched {
 }
 
 impl View<'_> {
+    /// The tools, hosts and paths that a step names.
     pub fn touched(&mut self, number: u64) -> Result<Touched, ReadError> {
         let outline = self.journal.outline(number).ok_or(ReadError::NoStep(number))?;
-        let (step, kind) = (self.journal.step(number)?, self.kind(&outline)?);
-        let (call, facts) = (&step.intent.call, self.facts(&step)?);
+        let step = self.journal.step(number)?;
+        let kind = self.kind(&outline)?;
+        let call = &step.intent.call;
+        let facts = self.facts(&step)?;
         let mut touched = Touched::default();
         touched.paths.extend(facts.real_path.into_iter().chain(facts.new_real_path));
         touched.hosts.extend(facts.addresses);
@@ -90,7 +94,7 @@ impl View<'_> {
             _ => {}
         }
         if kind == Kind::Model && call.op == Op::Exchange {
-            for sub in self.subs(number)? {
+            for sub in self.reported_calls(number)? {
                 touched.add_arguments("", &sub.arguments);
                 touched.tools.extend(Some(sub.target).filter(|name| !name.is_empty()));
             }

@@ -55,7 +55,8 @@ fn a_copy_is_intact_only_with_a_trusted_note_and_broken_with_none() {
     assert_eq!((redaction.report.verdict, redaction.report.head), (Verdict::Intact, original.head));
     assert_eq!(redaction.report.erasures[0].reason, "why");
 
-    let (once, stranger) = (Journal::load(&scratch.path("b.vbj")).unwrap(), SigningKey::generate());
+    let once = Journal::load(&scratch.path("b.vbj")).unwrap();
+    let stranger = SigningKey::generate();
     let twice = redact::redact(&once, &text("yes"), &scratch.path("c.vbj"), (&stranger, &trust()), |_| ()).unwrap();
     let trusted: Vec<_> = twice.report.erasures.iter().map(|erasure| erasure.trusted).collect();
     assert_eq!((twice.report.verdict, trusted), (Verdict::Redacted, vec![true, false]));
@@ -161,9 +162,11 @@ fn text_split_between_reads_writes_or_prints_is_found() {
 
 #[test]
 fn a_step_goes_with_its_children_and_its_repeats_but_not_the_history_before_it() {
-    let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(3));
+    let scratch = Scratch::new();
+    let mut random = fastrand::Rng::with_seed(3);
     let writer = scratch.writer("a.vbj", Opening::new("a", Origin::Confined), key());
-    let (earlier, file) = (filler(&mut random, 5000), "Ada earns \"91,000\" a year\nBob earns 72,000 a year\n");
+    let earlier = filler(&mut random, 5000);
+    let file = "Ada earns \"91,000\" a year\nBob earns 72,000 a year\n";
     let reply = |text: &str| json!({"blocks": [{"text": text}], "stop": "end", "model": "the-same-model"}).to_string();
     call(&writer, None, Call::new(Op::Model).data(&*earlier), &reply("I will read it"));
     let tool = writer.begin(None, 1, &Call::new(Op::Tool).target("files.read")).unwrap();

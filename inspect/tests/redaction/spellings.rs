@@ -48,7 +48,8 @@ pub fn compress(name: &str, bytes: &[u8]) -> Vec<u8> {
 
 /// The frames of the pieces behind ranges of a text that is made of these bodies.
 fn frames_behind(journal: &Journal, bodies: &[Body], ranges: &[Range<usize>]) -> BTreeSet<u64> {
-    let (mut frames, mut at) = (BTreeSet::new(), 0);
+    let mut frames = BTreeSet::new();
+    let mut at = 0;
     for body in bodies {
         for extent in journal.extents(*body).unwrap() {
             let end = at + if body.span == 64 { journal.size(*body) as usize } else { extent.range.len() };
@@ -65,9 +66,11 @@ fn frames_behind(journal: &Journal, bodies: &[Body], ranges: &[Range<usize>]) ->
 fn in_resent_history_exactly_the_pieces_that_hold_the_text_go() {
     let spellings: [fn(&str) -> String; 5] = [str::to_owned, escaped, ascii_escaped, percent_encoded, form_encoded];
     for seed in 0..40 {
-        let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(seed));
+        let scratch = Scratch::new();
+        let mut random = fastrand::Rng::with_seed(seed);
         let writer = scratch.writer("a.vbj", Opening::new("a", Origin::Observed), key());
-        let (mut history, mut planted) = (String::new(), Vec::new());
+        let mut history = String::new();
+        let mut planted = Vec::new();
         for _ in 0..4 {
             // Most often across the edge of a piece, and now and then so long that copies are passed over.
             let length = if seed % 10 == 0 { 40_960 } else { 4096 } - random.usize(..60);
@@ -118,11 +121,14 @@ const STREAMS: [(&str, &str); 6] = [
 #[test]
 fn text_split_between_deltas_is_found_wherever_events_and_chunks_are_cut() {
     for seed in 0..120 {
-        let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(seed));
+        let scratch = Scratch::new();
+        let mut random = fastrand::Rng::with_seed(seed);
         let ((event, other), newline) = (STREAMS[seed as usize % 6], ["\n", "\r\n", "\r"][random.usize(..3)]);
         let (before, after) = event.split_once('@').unwrap();
         let spelled = if random.bool() { ascii_escaped(SECRET) } else { SECRET.into() };
-        let (mut stream, mut planted, mut rest) = (format!(": it's \"alive{newline}"), Vec::new(), &spelled[..]);
+        let mut stream = format!(": it's \"alive{newline}");
+        let mut planted = Vec::new();
+        let mut rest = &spelled[..];
         while !rest.is_empty() {
             let (part, later) = rest.split_at(rest.ceil_char_boundary(random.usize(1..6)));
             stream += &format!("data: {other}{newline}{newline}data: {before}");
@@ -151,7 +157,8 @@ fn a_compressed_text_goes_whole_with_or_without_its_header_and_only_if_it_holds_
     for (name, length) in
         [("gzip", 200_000), ("gzip", 99), ("deflate", 9000), ("br", 200_000), ("br", 99), ("zstd", 9000)]
     {
-        let (scratch, innocent) = (Scratch::new(), filler(&mut random, length));
+        let scratch = Scratch::new();
+        let innocent = filler(&mut random, length);
         let guilty = compress(name, json!({"text": format!("{innocent}{SECRET}")}).to_string().as_bytes());
         let writer = scratch.writer("a.vbj", Opening::new("a", Origin::Confined), key());
         let step = writer.begin(None, 1, &Call::new(Op::Http { request: 1 }).data(&*guilty)).unwrap();
@@ -177,7 +184,8 @@ fn a_compressed_text_goes_whole_with_or_without_its_header_and_only_if_it_holds_
 
 #[test]
 fn text_inside_base64_is_found_at_any_alignment() {
-    let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(2));
+    let scratch = Scratch::new();
+    let mut random = fastrand::Rng::with_seed(2);
     let mut bodies = vec![
         format!("data:application/gzip;base64,{}", BASE64_STANDARD.encode(compress("gzip", SECRET.as_bytes()))),
         BASE64_STANDARD.encode(json!({"auth": BASE64_STANDARD.encode(SECRET)}).to_string()),

@@ -1,3 +1,5 @@
+//! Assembles a reply of the Messages API.
+
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -10,15 +12,15 @@ use crate::request::read_part;
 use crate::{Block, Delta, Ending, Reply, StopReason, Usage};
 
 #[derive(Default)]
-pub struct Answer {
-    blocks: BTreeMap<u64, Partial>,
+pub(super) struct MessagesAssembler {
+    blocks: BTreeMap<u64, PartialBlock>,
     stop_reason: String,
     model: Option<String>,
     usage: Object,
 }
 
 #[derive(Default)]
-struct Partial {
+struct PartialBlock {
     fields: Object,
     /// A tool's input as it was streamed.
     input: String,
@@ -27,7 +29,7 @@ struct Partial {
     incomplete: Option<bool>,
 }
 
-impl Assembler for Answer {
+impl Assembler for MessagesAssembler {
     fn event(&mut self, kind: &str, event: &Value, deltas: &mut Vec<Delta>) -> Option<Ending> {
         let index = event["index"].count();
         match kind {
@@ -41,7 +43,8 @@ impl Assembler for Answer {
                 if block["type"] == "fallback" {
                     self.model = block["to"]["model"].as_str().map(Into::into);
                 }
-                self.blocks.insert(index, Partial { fields: block.as_object()?.clone(), ..Partial::default() });
+                self.blocks
+                    .insert(index, PartialBlock { fields: block.as_object()?.clone(), ..PartialBlock::default() });
             }
             "content_block_delta" => match self.blocks.get_mut(&index) {
                 Some(block) => block.add(&event["delta"], deltas),
@@ -76,7 +79,8 @@ impl Assembler for Answer {
             "refusal" => StopReason::Refusal,
             _ => StopReason::Other,
         };
-        // The block in which the tokens ran out is stopped like any other.
+        // The API also sends a stop event for a block in which the tokens ran out, so that event does not prove the
+        // last block whole.
         let last_is_whole = matches!(stop, StopReason::End | StopReason::ToolCalls);
         let last = self.blocks.keys().next_back().copied();
         let blocks = self.blocks.into_iter().filter_map(|(index, block)| {
@@ -88,7 +92,7 @@ impl Assembler for Answer {
     }
 }
 
-impl Answer {
+impl MessagesAssembler {
     fn read_message(&mut self, message: &Value) {
         self.model = message["model"].as_str().map(Into::into);
         self.stop_reason = message["stop_reason"].text().into();
@@ -96,13 +100,17 @@ impl Answer {
         let left_out = &message["incomplete_content"];
         let incomplete = left_out.is_array().then_some(false);
         let blocks = message["content"].items().iter().chain(left_out.items()).filter_map(Value::as_object);
-        let blocks =
-            blocks.map(|fields| Partial { fields: fields.clone(), input: String::new(), stopped: true, incomplete });
+        let blocks = blocks.map(|fields| PartialBlock {
+            fields: fields.clone(),
+            input: String::new(),
+            stopped: true,
+            incomplete,
+        });
         self.blocks.extend((0..).zip(blocks));
     }
 }
 
-impl Partial {
+impl PartialBlock {
     fn add(&mut self, delta: &Value, deltas: &mut Vec<Delta>) {
         match delta["type"].text() {
             "text_delta" => deltas.push(Delta::Text(delta["text"].text().into())),
@@ -121,7 +129,7 @@ impl Partial {
     fn finish(self, closed: bool) -> Option<Block> {
         let mut block = Value::Object(self.fields);
         if self.incomplete == Some(true) {
-            // The names that such blocks have in a reply that is not streamed.
+            // These are the names that such blocks have in a reply that is not streamed.
             block["type"] = format!("incomplete_{}", block["type"].text()).into();
             if !self.input.is_empty() {
                 block["partial_json"] = self.input.into();
@@ -143,7 +151,7 @@ impl Partial {
     }
 }
 
-/// The API counts cached input apart from the rest, and leaves compaction out of all but `iterations`.
+/// The API counts cached input separately, and reports the tokens of compaction only under `iterations`.
 fn read_usage(usage: &Value) -> Usage {
     let passes = match usage["iterations"].items() {
         [] => std::slice::from_ref(usage),

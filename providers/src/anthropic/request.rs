@@ -1,3 +1,5 @@
+//! Writes and reads requests of the Messages API.
+
 use serde_json::{Value, json};
 
 use super::API;
@@ -8,7 +10,7 @@ use crate::{Block, Message, Request, Role, ToolCall};
 /// The API requires a limit. Thinking counts towards it, so its budget is added.
 const DEFAULT_MAX_TOKENS: u64 = 8192;
 
-pub fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
+pub(super) fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
     let thinking_budget = body.get("thinking").map_or(0, |thinking| thinking["budget_tokens"].count());
     body.entry("max_tokens").or_insert(DEFAULT_MAX_TOKENS.saturating_add(thinking_budget).into());
     encode_tools(
@@ -16,7 +18,8 @@ pub fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
         body,
         |tool, schema| json!({"name": tool.name, "description": tool.description, "input_schema": schema}),
     )?;
-    let (mut system, mut messages) = (Vec::new(), Vec::new());
+    let mut system = Vec::new();
+    let mut messages = Vec::new();
     for message in &request.messages {
         let mut content = Vec::new();
         for block in &message.blocks {
@@ -57,7 +60,7 @@ fn encode_block(block: &Block) -> Result<Option<Value>, String> {
     })
 }
 
-pub fn read(body: &Value) -> Result<Vec<Message>, String> {
+pub(super) fn read(body: &Value) -> Result<Vec<Message>, String> {
     let mut messages = Vec::new();
     let system = read_content(API, &body["system"]);
     if !system.is_empty() {
@@ -84,7 +87,7 @@ fn read_block(block: &Value) -> Vec<Block> {
     }
 }
 
-pub fn read_call(block: &Value) -> ToolCall {
+pub(super) fn read_call(block: &Value) -> ToolCall {
     ToolCall {
         id: block["id"].text().into(),
         name: block["name"].text().into(),

@@ -3,6 +3,7 @@ mod opaque;
 mod replies;
 mod requests;
 mod streams;
+mod table;
 
 use serde_json::{Value, json};
 

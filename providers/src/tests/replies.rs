@@ -15,8 +15,13 @@ fn fragment(index: Option<u64>, id: Option<&str>, name: Option<&str>, arguments:
 
 #[test]
 fn chat_fragments_make_the_right_calls_however_they_are_labelled() {
-    let (none, zero, one) = (None, Some(0), Some(1));
-    let (a, b, f, g) = (Some("a"), Some("b"), Some("f"), Some("g"));
+    let none = None;
+    let zero = Some(0);
+    let one = Some(1);
+    let a = Some("a");
+    let b = Some("b");
+    let f = Some("f");
+    let g = Some("g");
     let layouts = [
         ("interleaved", [(zero, a, f, "[1"), (one, b, g, "[2"), (zero, None, None, "]"), (one, None, None, "]")]),
         ("one index", [(zero, a, f, "[1"), (zero, None, None, "]"), (zero, b, g, "[2"), (zero, None, None, "]")]),

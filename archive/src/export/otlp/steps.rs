@@ -1,16 +1,16 @@
-//! Which span each step becomes.
+//! Turns a session and its steps into spans.
 
 use url::{Position, Url};
 use verbatim_format::text::shorten;
 use verbatim_format::{EndReason, Kind, Op, ReadError, Start, Status, Step, http};
 use verbatim_inspect::view::{Description, Sub, Time, View};
-use verbatim_providers::{Api, StopReason, api_of_path, parse_json};
+use verbatim_providers::{Api, StopReason, api_of_path, parse_json, row};
 
 use super::messages::{self, MAX_LETTERS};
 use super::span::{Attributes, Span};
 
-/// The conventions' names for providers, by the end of their host's name.
-const PROVIDERS: [(&str, &str); 9] = [
+/// OpenTelemetry's names for well-known servers, by the end of the host's name. Many speak another provider's API.
+const PROVIDERS_BY_HOST: [(&str, &str); 9] = [
     (".openai.com", "openai"),
     (".anthropic.com", "anthropic"),
     (".openai.azure.com", "azure.ai.openai"),
@@ -22,18 +22,20 @@ const PROVIDERS: [(&str, &str); 9] = [
     (".x.ai", "x_ai"),
 ];
 
+/// Makes the spans of one session.
 pub struct Tracer<'a> {
     view: View<'a>,
     start: &'a Start,
+    /// Whether spans include content, such as messages and arguments.
     is_full: bool,
 }
 
-fn operation(span: &mut Span, name: &str, subject: &str) {
+fn set_operation(span: &mut Span, name: &str, subject: &str) {
     span.name = format!("{name} {}", shorten(subject, 200)).trim_end().into();
     span.attributes.add("gen_ai.operation.name", name);
 }
 
-fn server(attributes: &mut Attributes, url: &Url) {
+fn add_server(attributes: &mut Attributes, url: &Url) {
     attributes.add("server.address", url.host_str());
     attributes.add("server.port", url.port_or_known_default());
 }
@@ -43,6 +45,7 @@ impl<'a> Tracer<'a> {
         Self { view, start, is_full }
     }
 
+    /// The root span, which covers the whole session.
     pub fn session(&self) -> Span {
         let journal = self.view.journal();
         let outlines = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
@@ -50,7 +53,7 @@ impl<'a> Tracer<'a> {
             outlines.map(|outline| outline.ended.unwrap_or(outline.began)).chain(journal.end().map(|end| end.at)).max();
         let began = Time(self.start.time);
         let mut span = Span { began, ended: began.after(length.unwrap_or(0)), ..Span::default() };
-        operation(&mut span, "invoke_agent", &self.start.name);
+        set_operation(&mut span, "invoke_agent", &self.start.name);
         let calls = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
         let first_call = calls
             .filter(|outline| matches!(outline.kind, Kind::Model | Kind::Exchange))
@@ -67,9 +70,10 @@ impl<'a> Tracer<'a> {
         span
     }
 
-    /// Its own, then one for each tool call that the agent only reported.
+    /// The step's own span, followed by one for each tool call that the agent only reported.
     pub fn step(&mut self, number: u64) -> Result<Vec<Span>, ReadError> {
-        let (step, recorded) = (self.view.describe(number)?, self.view.journal().step(number)?);
+        let step = self.view.describe(number)?;
+        let recorded = self.view.journal().step(number)?;
         let mut span = self.span(&step, 0, step.outcome);
         if let Some((kind, message)) = &mut span.error {
             *kind = step
@@ -103,7 +107,8 @@ impl<'a> Tracer<'a> {
         attributes.add("verbatim.proven", step.proven);
         let error =
             outcome.filter(|status| *status != Status::Ok).map(|_| (Status::name(outcome).into(), String::new()));
-        let (place, parent) = ((step.step, position), Some(step.parent.unwrap_or(0)));
+        let place = (step.step, position);
+        let parent = Some(step.parent.unwrap_or(0));
         Span {
             place,
             parent,
@@ -115,7 +120,7 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// A confined model call has its requests beneath it.
+    /// The URL of a model call. For a confined call, it is in the last attempt beneath the step.
     fn url_of_call(&self, step: &Step) -> Result<Option<Url>, ReadError> {
         let journal = self.view.journal();
         let target = match journal.children(Some(step.intent.step)).last() {
@@ -125,30 +130,32 @@ impl<'a> Tracer<'a> {
         Ok(Url::parse(http::split_target(&journal.read_text(target, 4096)?).1).ok().filter(Url::has_host))
     }
 
-    /// An unknown server goes by the maker of the API that it speaks, as the conventions allow.
+    /// An unknown server is named after the maker of the API that it speaks, as the conventions allow.
     fn provider(&self, url: Option<&Url>) -> &'static str {
         let host = url.and_then(Url::host_str).unwrap_or_default();
-        let known = PROVIDERS.iter().find(|(ending, _)| host.ends_with(ending)).map(|(_, name)| *name);
+        let known = PROVIDERS_BY_HOST.iter().find(|(ending, _)| host.ends_with(ending)).map(|(_, name)| *name);
         let source = self.start.settings.get("imported_from").map(String::as_str);
-        known.unwrap_or(match (url.and_then(|url| api_of_path(url.as_str())), source) {
-            (Some(Api::Anthropic), _) | (None, Some("claude-code")) => "anthropic",
-            (Some(_), _) | (None, Some("codex")) => "openai",
-            (None, _) => "unknown",
-        })
+        let api = url.and_then(|url| api_of_path(url.as_str())).or(match source {
+            Some("claude-code") => Some(Api::Anthropic),
+            Some("codex") => Some(Api::OpenAiResponses),
+            _ => None,
+        });
+        known.or(api.map(|api| row(api).provider.telemetry_name)).unwrap_or("unknown")
     }
 
     fn model(&mut self, span: &mut Span, step: &Description, recorded: &Step) -> Result<(), ReadError> {
-        let (reply, url) = (self.view.reply(recorded)?.reply, self.url_of_call(recorded)?);
+        let reply = self.view.reply(recorded)?.reply;
+        let url = self.url_of_call(recorded)?;
         // A request that cannot be read is described by its URL.
         let model = if step.target.contains("://") { "" } else { &step.target };
-        operation(span, "chat", model);
+        set_operation(span, "chat", model);
         span.is_client = true;
         let attributes = &mut span.attributes;
         attributes.add("gen_ai.provider.name", self.provider(url.as_ref()));
         attributes.add("gen_ai.conversation.id", self.start.session.to_string());
         attributes.add("gen_ai.request.model", model);
         attributes.add("gen_ai.response.model", reply.model.as_deref());
-        url.iter().for_each(|url| server(attributes, url));
+        url.iter().for_each(|url| add_server(attributes, url));
         if let Some(usage) = reply.usage {
             attributes.add("gen_ai.usage.input_tokens", usage.input_tokens);
             attributes.add("gen_ai.usage.output_tokens", usage.output_tokens);
@@ -172,7 +179,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn tool_call(&self, span: &mut Span, name: &str, id: &str, arguments: &str, result: &str) {
-        operation(span, "execute_tool", name);
+        set_operation(span, "execute_tool", name);
         span.attributes.add("gen_ai.tool.name", name);
         span.attributes.add("gen_ai.tool.call.id", id);
         if self.is_full {
@@ -183,8 +190,9 @@ impl<'a> Tracer<'a> {
 
     fn tool(&self, span: &mut Span, step: &Description, recorded: &Step) -> Result<(), ReadError> {
         let journal = self.view.journal();
-        let named = parse_json(&journal.read_window(recorded.intent.call.detail, 0, 4096)?).unwrap_or_default();
-        let (mut arguments, mut result) = Default::default();
+        let detail = parse_json(&journal.read_window(recorded.intent.call.detail, 0, 4096)?).unwrap_or_default();
+        let mut arguments = String::new();
+        let mut result = String::new();
         if self.is_full {
             arguments = self.view.tool_arguments(recorded)?;
             result = journal.read_text(
@@ -192,11 +200,11 @@ impl<'a> Tracer<'a> {
                 4 * MAX_LETTERS as u64 + 4,
             )?;
         }
-        self.tool_call(span, &step.target, named["id"].as_str().unwrap_or_default(), &arguments, &result);
+        self.tool_call(span, &step.target, detail["id"].as_str().unwrap_or_default(), &arguments, &result);
         Ok(())
     }
 
-    /// It ran at some time between the reply that asked for it and the request that gave its result.
+    /// The span of a reported call, which ran between the reply that asked for it and the request that held its result.
     fn reported(&self, step: &Description, position: usize, sub: &Sub) -> Span {
         let mut span = self.span(step, position, sub.outcome);
         let answered = sub.result_step.and_then(|step| self.view.journal().outline(step));
@@ -214,13 +222,14 @@ impl<'a> Tracer<'a> {
     }
 
     fn request(&self, span: &mut Span, step: &Description) {
-        (span.name, span.is_client) = (shorten(&step.action, 20).into(), true);
+        span.name = shorten(&step.action, 20).into();
+        span.is_client = true;
         span.attributes.add("http.request.method", &*step.action);
         span.attributes.add("http.response.status_code", step.status);
         if let Ok(mut url) = Url::parse(&step.target) {
             let _ = (url.set_username(""), url.set_password(None));
             span.attributes.add("url.full", if self.is_full { url.as_str() } else { &url[..Position::AfterPath] });
-            server(&mut span.attributes, &url);
+            add_server(&mut span.attributes, &url);
         }
     }
 }

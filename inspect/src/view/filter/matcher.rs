@@ -5,18 +5,19 @@ use verbatim_providers::Block;
 
 use super::{Filter, Phrase, Term, Test};
 use crate::view::bodies::whole_bodies;
-use crate::view::find::Finder;
+use crate::view::find::CachedSearch;
 use crate::view::{MAX_PARSED, Time, Touched, View};
 
 const WINDOW: u64 = 1 << 20;
 
-/// It remembers where it has looked, so it serves one journal.
+/// Tests steps against a filter. It remembers what it has searched, so it must be used with one journal only.
 pub struct Matcher {
-    /// The cheapest first, each with a finder for each of its phrases.
-    terms: Vec<(Term, Vec<Finder>)>,
+    /// The terms with the cheapest first, each with a search for each of its phrases.
+    terms: Vec<(Term, Vec<CachedSearch>)>,
 }
 
 impl Matcher {
+    /// A matcher that has searched nothing yet.
     pub fn new(filter: &Filter) -> Self {
         let mut terms = filter.terms.clone();
         terms.sort_by_key(|term| match term.test {
@@ -25,12 +26,13 @@ impl Matcher {
             _ => 0,
         });
         let finders = |term: &Term| match &term.test {
-            Test::Text(phrases) => phrases.iter().map(|_| Finder::default()).collect(),
+            Test::Text(phrases) => phrases.iter().map(|_| CachedSearch::default()).collect(),
             _ => Vec::new(),
         };
         Self { terms: terms.into_iter().map(|term| (term.clone(), finders(&term))).collect() }
     }
 
+    /// Whether every term of the filter holds for a step.
     pub fn matches(&mut self, view: &mut View, outline: &Outline) -> Result<bool, ReadError> {
         let journal = view.journal();
         let began = || Time(journal.start().map_or(0, |start| start.time)).after(outline.began);
@@ -44,7 +46,7 @@ impl Matcher {
                 Test::Until(time) => began() <= *time,
                 Test::Component(patterns) => journal
                     .component(outline.component)
-                    .is_some_and(|party| patterns.iter().any(|pattern| pattern.matches(&party.name))),
+                    .is_some_and(|component| patterns.iter().any(|pattern| pattern.matches(&component.name))),
                 Test::Name(patterns) => {
                     journal.start().is_some_and(|start| patterns.iter().any(|pattern| pattern.matches(&start.name)))
                 }
@@ -69,8 +71,9 @@ impl Matcher {
     }
 }
 
-fn holds_text(view: &View, step: &Step, phrase: &Phrase, finder: &mut Finder) -> Result<bool, ReadError> {
-    let (journal, regex) = (view.journal(), phrase.regex());
+fn holds_text(view: &View, step: &Step, phrase: &Phrase, finder: &mut CachedSearch) -> Result<bool, ReadError> {
+    let journal = view.journal();
+    let regex = phrase.regex();
     for body in whole_bodies(step) {
         if finder.has_match(journal, body, regex, phrase.reach())? {
             return Ok(true);

@@ -14,40 +14,51 @@ pub use matcher::Matcher;
 pub use parse::{FilterError, steps as parse_steps};
 pub use pattern::{HostPattern, Pattern, Phrase};
 
-/// Every term must hold. The default has none.
+/// Selects the steps for which every term holds. The default filter has no terms.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
+    /// The terms, in the order in which they were typed.
     pub terms: Vec<Term>,
 }
 
+/// One condition of a filter.
 #[derive(Clone, Debug)]
 pub struct Term {
+    /// Whether the test must fail, which is typed as a leading `-`.
     pub is_negated: bool,
+    /// What is tested.
     pub test: Test,
 }
 
-/// One of a list of alternatives must hold.
+/// A test of a step. A test with a list holds if any item of the list matches.
 #[derive(Clone, Debug)]
 pub enum Test {
+    /// The step holds this text.
     Text(Vec<Phrase>),
+    /// The step is of this kind.
     Kind(Vec<Kind>),
+    /// The step's component has this name.
     Component(Vec<Pattern>),
+    /// The step calls or reports this tool, or is an effect of it.
     Tool(Vec<Pattern>),
+    /// The step names this host.
     Host(Vec<HostPattern>),
+    /// The step names this path.
     Path(Vec<Pattern>),
-    /// None is `unknown`.
+    /// The step has this outcome, where `None` is `unknown`.
     Outcome(Vec<Option<Status>>),
+    /// The step's number is in this range.
     Step(Vec<RangeInclusive<u64>>),
-    /// The session's name.
+    /// The session has this name.
     Name(Vec<Pattern>),
-    /// At or after.
+    /// The step began at or after this time.
     Since(Time),
-    /// At or before.
+    /// The step began at or before this time.
     Until(Time),
 }
 
 impl Test {
-    /// None for a test that is not about tools, hosts or paths.
+    /// Whether the test holds for what a step names. Returns `None` if the test is not about tools, hosts or paths.
     pub fn holds_for(&self, touched: &Touched) -> Option<bool> {
         let any = |patterns: &[Pattern], names: &[String]| {
             patterns.iter().any(|pattern| names.iter().any(|name| pattern.matches(name)))
@@ -64,6 +75,7 @@ impl Test {
 }
 
 impl Filter {
+    /// Whether the filter has no terms, and so selects every step.
     pub fn is_empty(&self) -> bool {
         self.terms.is_empty()
     }

@@ -1,4 +1,4 @@
-//! From what a person types to terms.
+//! Parses the text of a filter into terms.
 
 use std::ops::RangeInclusive;
 
@@ -16,50 +16,71 @@ const FIELDS: &str = "kind, component, tool, host, path, outcome, step, name, si
 const OUTCOMES: [Option<Status>; 5] =
     [Some(Status::Ok), Some(Status::Error), Some(Status::Denied), Some(Status::Incomplete), None];
 
+/// Why the text of a filter cannot be parsed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum FilterError {
+    /// The filter is longer than the limit.
     #[error("the filter is longer than {MAX_LENGTH} bytes; search for a part of the text")]
     TooLong,
+    /// A quote is not closed.
     #[error("a quote is not closed; write \\\" for a quote inside one")]
     OpenQuote,
+    /// The word before a colon is not a field.
     #[error("`{0}:` is not a field; use one of {FIELDS}, or put the text in quotes")]
     Field(String),
+    /// This term has no value.
     #[error("`{0}` lacks a value; to search for it as text, put it in quotes")]
     Empty(String),
+    /// This term begins with `--`, so it is probably a mistyped option.
     #[error("`{0}` is neither an option nor a term; to search for it as text, put it in quotes")]
     Option(String),
+    /// A value is not one of those that its field allows.
     #[error("`{value}` is not {what}; use one of {choices}")]
-    Choice { what: &'static str, value: String, choices: String },
+    Choice {
+        /// What the value should be, such as `a kind`.
+        what: &'static str,
+        /// The value that was typed.
+        value: String,
+        /// The allowed values, separated by commas.
+        choices: String,
+    },
+    /// This value is not a step or a range of steps.
     #[error("`{0}` is not a step or a range of steps, such as 7, 7..20, 7.. or ..20")]
     Step(String),
+    /// This value is not a single time.
     #[error("`{0}` is not one time, such as 2026-03-01, 2026-03-01T09:30 (both UTC) or 2h (ago)")]
     Time(String),
+    /// A value is too large to compile.
     #[error("the filter is too complex: {0}")]
     Pattern(#[from] regex::Error),
 }
 
 /// One term as it was typed, and taken apart.
 #[derive(Default)]
-struct Word {
+struct RawTerm {
     typed: String,
     is_negated: bool,
     field: Option<String>,
     values: Vec<String>,
 }
 
-fn split(text: &str) -> Result<Vec<Word>, FilterError> {
-    let (mut words, mut rest) = (Vec::new(), without_bom(text).trim_start());
+fn split(text: &str) -> Result<Vec<RawTerm>, FilterError> {
+    let mut words = Vec::new();
+    let mut rest = without_bom(text).trim_start();
     while !rest.is_empty() {
-        let mut word = Word { is_negated: rest.starts_with('-'), ..Word::default() };
+        let mut word = RawTerm { is_negated: rest.starts_with('-'), ..RawTerm::default() };
         let mut body = &rest[usize::from(word.is_negated)..];
         if let Some((field, values)) = body.split_once(':')
             && !field.is_empty()
             && field.chars().all(|letter| letter.is_ascii_alphabetic())
             && !values.starts_with("//")
         {
-            (word.field, body) = (Some(field.to_ascii_lowercase()), values);
+            word.field = Some(field.to_ascii_lowercase());
+            body = values;
         }
-        let (mut letters, mut value, mut is_quoted) = (body.chars(), String::new(), false);
+        let mut letters = body.chars();
+        let mut value = String::new();
+        let mut is_quoted = false;
         while let Some(letter) = letters.next() {
             match letter {
                 '"' => is_quoted = !is_quoted,
@@ -89,7 +110,7 @@ fn choose<T: Copy>(what: &'static str, value: &str, choices: &[(T, &str)]) -> Re
     })
 }
 
-/// `7`, `7..20`, `7..` or `..20`.
+/// Parses a step or a range of steps, such as `7`, `7..20`, `7..` or `..20`.
 pub fn steps(value: &str) -> Result<RangeInclusive<u64>, FilterError> {
     let (first, last) = value.split_once("..").or(value.split_once('-')).unwrap_or((value, value));
     let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
@@ -111,8 +132,11 @@ fn time(value: &str, time_of_day: civil::Time, now: Time) -> Option<Time> {
     Some(Time(timestamp.as_microsecond()))
 }
 
-fn test(word: &Word, now: Time) -> Result<Test, FilterError> {
-    fn each<T, E: Into<FilterError>>(word: &Word, parse: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>, FilterError> {
+fn test(word: &RawTerm, now: Time) -> Result<Test, FilterError> {
+    fn each<T, E: Into<FilterError>>(
+        word: &RawTerm,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Vec<T>, FilterError> {
         if word.values.is_empty() {
             return Err(FilterError::Empty(word.typed.clone()));
         }
@@ -146,16 +170,17 @@ fn test(word: &Word, now: Time) -> Result<Test, FilterError> {
 }
 
 impl Filter {
+    /// Parses a filter. A relative time such as `since:2h` counts back from the present.
     pub fn parse(text: &str) -> Result<Self, FilterError> {
         Self::parse_at(text, Time(Timestamp::now().as_microsecond()))
     }
 
-    /// `since:2h` counts back from `now`.
+    /// Parses a filter in which a relative time counts back from `now`.
     pub fn parse_at(text: &str, now: Time) -> Result<Self, FilterError> {
         if text.len() > MAX_LENGTH {
             return Err(FilterError::TooLong);
         }
-        let term = |word: &Word| Ok(Term { is_negated: word.is_negated, test: test(word, now)? });
+        let term = |word: &RawTerm| Ok(Term { is_negated: word.is_negated, test: test(word, now)? });
         Ok(Self { terms: split(text)?.iter().map(term).collect::<Result<_, FilterError>>()? })
     }
 }

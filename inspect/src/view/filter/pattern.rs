@@ -12,6 +12,7 @@ pub struct Phrase {
 }
 
 impl Phrase {
+    /// Compiles a phrase. This fails only if the text is too long for a regular expression.
     pub fn new(text: &str) -> Result<Self, regex::Error> {
         let mut pattern = String::from("(?i)");
         for letter in text.chars() {
@@ -30,15 +31,17 @@ impl Phrase {
         Ok(Self { text: text.into(), regex: bytes::Regex::new(&pattern)? })
     }
 
+    /// The phrase as it was typed.
     pub fn text(&self) -> &str {
         &self.text
     }
 
+    /// The expression that matches each way of writing the phrase.
     pub fn regex(&self) -> &bytes::Regex {
         &self.regex
     }
 
-    /// No match has more bytes, so windows that overlap by this much miss none.
+    /// The most bytes that a match can have. Windows that overlap by this much miss no match.
     pub fn reach(&self) -> u64 {
         self.text.len() as u64 * 7
     }
@@ -57,25 +60,29 @@ impl Pattern {
         Ok(Self { text: text.into(), regex: Regex::new(&format!("{before}{core}{after}"))? })
     }
 
-    /// The whole name, in any case.
+    /// A pattern that matches a whole name, in any case.
     pub fn name(text: &str) -> Result<Self, regex::Error> {
         Self::new(text, "(?i)^", text, "$")
     }
 
-    /// The whole name, or parts of it between `.` or `__`: `files`, `read` and `files.read` all match `files.read`.
+    /// A pattern that matches a whole name, or parts of it between `.` or `__`. So `files`, `read` and `files.read` all
+    /// match `files.read`.
     pub fn tool(text: &str) -> Result<Self, regex::Error> {
         Self::new(text, r"(?i)(?:^|\.|__)", &text.replace("__", "."), r"(?:$|\.|__)")
     }
 
-    /// Whole segments: from the root if it begins with `/`, else anywhere. A folder matches all that is in it.
+    /// A pattern that matches whole segments: from the root if it begins with `/`, and otherwise anywhere. A folder
+    /// matches everything in it.
     pub fn path(text: &str) -> Result<Self, regex::Error> {
         Self::new(text, if text.starts_with('/') { "^" } else { "(?:^|/)" }, text.trim_end_matches('/'), "(?:$|/)")
     }
 
+    /// The pattern as it was typed.
     pub fn text(&self) -> &str {
         &self.text
     }
 
+    /// Whether a name or path matches.
     pub fn matches(&self, name: &str) -> bool {
         self.regex.is_match(name) || (name.contains("__") && self.regex.is_match(&name.replace("__", ".")))
     }
@@ -86,15 +93,17 @@ impl Pattern {
 pub struct HostPattern(Pattern);
 
 impl HostPattern {
+    /// Compiles a host's name, which may have a port and `*`.
     pub fn new(text: &str) -> Result<Self, regex::Error> {
         Pattern::new(text, r"(?i)(?:^|\.)", text.trim_end_matches('.'), r"(?::\d+)?$").map(Self)
     }
 
+    /// The pattern as it was typed.
     pub fn text(&self) -> &str {
         self.0.text()
     }
 
-    /// `host` is as [`Touched::hosts`](crate::view::Touched::hosts) has it.
+    /// Whether a host matches. It must be written as in [`Touched::hosts`](crate::view::Touched::hosts).
     pub fn matches(&self, host: &str) -> bool {
         self.0.regex.is_match(host)
     }

@@ -1,17 +1,19 @@
+//! Assembles a reply of the Responses API.
+
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
 use super::request::{read_call, read_item};
-use crate::api::error_message;
+use crate::error::error_message;
 use crate::json::{Lenient, Object, append, first_of};
 use crate::reply::{Assembler, whole_call};
 use crate::{Delta, Ending, Reply, StopReason, Usage};
 
-/// The last event repeats the whole output; what is gathered before it serves a stream that is cut short.
+/// The last event repeats the whole output. The items gathered before it are needed when a stream is cut short.
 #[derive(Default)]
-pub struct Response {
-    items: BTreeMap<u64, Item>,
+pub(super) struct ResponsesAssembler {
+    items: BTreeMap<u64, OutputItem>,
     /// llama.cpp labels events with the item's id alone.
     index_by_id: HashMap<String, u64>,
     stop: StopReason,
@@ -19,12 +21,12 @@ pub struct Response {
     usage: Option<Usage>,
 }
 
-struct Item {
+struct OutputItem {
     fields: Object,
     done: bool,
 }
 
-impl Assembler for Response {
+impl Assembler for ResponsesAssembler {
     fn event(&mut self, kind: &str, event: &Value, deltas: &mut Vec<Delta>) -> Option<Ending> {
         let delta = event["delta"].text();
         match kind.strip_prefix("response.")? {
@@ -61,7 +63,7 @@ impl Assembler for Response {
     fn finish(self: Box<Self>) -> Reply {
         let mut reply = Reply { blocks: Vec::new(), stop: self.stop, model: self.model, usage: self.usage };
         let last = self.items.keys().next_back().copied();
-        for (index, Item { fields, done }) in self.items {
+        for (index, OutputItem { fields, done }) in self.items {
             let item = Value::Object(fields);
             if reply.stop == StopReason::End && item["content"].items().iter().any(|part| part["type"] == "refusal") {
                 reply.stop = StopReason::Refusal;
@@ -81,7 +83,7 @@ impl Assembler for Response {
     }
 }
 
-impl Response {
+impl ResponsesAssembler {
     fn read_end(&mut self, status: &str, response: &Value) -> Ending {
         if let Some(model) = response["model"].as_str() {
             self.model = Some(model.into());
@@ -96,7 +98,7 @@ impl Response {
         // Some servers leave the output out of the last event.
         if !response["output"].items().is_empty() {
             let items = response["output"].items().iter().filter_map(|item| {
-                Some(Item { fields: item.as_object()?.clone(), done: item["status"] == "completed" })
+                Some(OutputItem { fields: item.as_object()?.clone(), done: item["status"] == "completed" })
             });
             self.items = (0..).zip(items).collect();
         }
@@ -119,7 +121,7 @@ impl Response {
         if !id.is_empty() {
             self.index_by_id.insert(id.into(), index);
         }
-        self.items.insert(index, Item { fields, done });
+        self.items.insert(index, OutputItem { fields, done });
     }
 
     fn item_of(&mut self, event: &Value) -> Option<&mut Object> {

@@ -1,4 +1,4 @@
-//! What is looked for, in bytes that are already decoded.
+//! Matches the texts, patterns and step content to erase, in bytes that are already decoded.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -15,17 +15,19 @@ const BLOCK: usize = 32;
 const MIN_CONTENT: usize = 8;
 const MIN_LINE: usize = 16;
 const MIN_DISTINCT: usize = 5;
-const SIEVE_BITS: u32 = 24;
+const BLOOM_BITS: u32 = 24;
 
 /// Why something is erased.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "cause", content = "which", rename_all = "snake_case")]
 pub enum Cause {
-    /// Texts and patterns count from 1, in the order given.
+    /// It holds the text with this number. Texts count from 1, in the order given.
     Text(usize),
+    /// It matches the pattern with this number. Patterns count from 1, in the order given.
     Pattern(usize),
     /// It looks like this kind of secret.
     Secret(&'static str),
+    /// It belongs to a step that was selected.
     Step,
     /// It repeats what an erased step held.
     Repeat,
@@ -46,21 +48,21 @@ impl std::fmt::Display for Cause {
     }
 }
 
-pub(super) type Found<'a> = &'a mut dyn FnMut(Cause, Range<usize>);
+pub(super) type OnMatch<'a> = &'a mut dyn FnMut(Cause, Range<usize>);
 
 /// What erased steps held.
 #[derive(Default)]
-pub(super) struct Content {
+pub(super) struct StepContent {
     short: HashSet<Vec<u8>>,
     blocks: HashSet<[u8; BLOCK]>,
-    /// Spares most places in a text the lookup in `blocks`.
-    sieve: Vec<u64>,
+    /// Rules out most offsets of a text without a lookup in `blocks`.
+    bloom_filter: Vec<u64>,
 }
 
-fn sieve_place(block: &[u8; BLOCK]) -> (usize, u64) {
+fn bloom_bit(block: &[u8; BLOCK]) -> (usize, u64) {
     let words = block.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
     let hash = words.fold(0u64, |hash, word| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let bit = hash >> (u64::BITS - SIEVE_BITS);
+    let bit = hash >> (u64::BITS - BLOOM_BITS);
     ((bit / 64) as usize, 1 << (bit % 64))
 }
 
@@ -68,56 +70,57 @@ fn is_distinctive(bytes: &[u8]) -> bool {
     (0..bytes.len()).filter(|at| !bytes[..*at].contains(&bytes[*at])).nth(MIN_DISTINCT - 1).is_some()
 }
 
-impl Content {
+impl StepContent {
     pub fn add(&mut self, text: &[u8]) {
-        self.add_stretch(text.trim_ascii(), MIN_CONTENT);
+        self.add_text(text.trim_ascii(), MIN_CONTENT);
         for line in text.split(|byte| *byte == b'\n') {
-            self.add_stretch(line.trim_ascii(), MIN_LINE);
+            self.add_text(line.trim_ascii(), MIN_LINE);
         }
     }
 
-    fn add_stretch(&mut self, text: &[u8], least: usize) {
+    fn add_text(&mut self, text: &[u8], least: usize) {
         if (least..BLOCK).contains(&text.len()) && is_distinctive(text) {
             self.short.insert(text.into());
         }
         for block in text.as_chunks().0.iter().chain(text.last_chunk()).filter(|block| is_distinctive(*block)) {
-            let (word, bit) = sieve_place(block);
-            self.sieve.resize(1 << (SIEVE_BITS - 6), 0);
-            self.sieve[word] |= bit;
+            let (word, bit) = bloom_bit(block);
+            self.bloom_filter.resize(1 << (BLOOM_BITS - 6), 0);
+            self.bloom_filter[word] |= bit;
             self.blocks.insert(*block);
         }
     }
 
-    fn find_blocks(&self, text: &[u8], found: Found) {
+    fn find_blocks(&self, text: &[u8], found: OnMatch) {
         if self.blocks.is_empty() {
             return;
         }
         for (at, block) in text.array_windows().enumerate() {
-            let (word, bit) = sieve_place(block);
-            if self.sieve[word] & bit != 0 && self.blocks.contains(block) {
+            let (word, bit) = bloom_bit(block);
+            if self.bloom_filter[word] & bit != 0 && self.blocks.contains(block) {
                 found(Cause::Repeat, at..at + BLOCK);
             }
         }
     }
 }
 
-pub(super) struct Needles {
+/// Finds everything that is to be erased in a decoded text.
+pub(super) struct TextMatcher {
     /// The texts, then the short content.
     literals: AhoCorasick,
     texts: usize,
     patterns: Vec<(Cause, Regex)>,
     /// Tells in one pass which patterns are worth a pass of their own.
     any_pattern: RegexSet,
-    content: Content,
+    content: StepContent,
 }
 
-impl Needles {
-    pub fn new(texts: &[String], patterns: &[(Cause, &str)], content: Content) -> Result<Self, RedactError> {
+impl TextMatcher {
+    pub fn new(texts: &[String], patterns: &[(Cause, &str)], content: StepContent) -> Result<Self, RedactError> {
         if texts.iter().any(String::is_empty) {
             return Err(RedactError::EmptyText);
         }
         let literals = texts.iter().map(String::as_bytes).chain(content.short.iter().map(Vec::as_slice));
-        let literals = AhoCorasick::new(literals).map_err(|_| RedactError::TooMuch("the texts are too long"))?;
+        let literals = AhoCorasick::new(literals).map_err(|_| RedactError::TooLarge("the texts are too long"))?;
         let compile = |(cause, pattern): &(Cause, &str)| {
             let regex = RegexBuilder::new(pattern).multi_line(true).crlf(true).build();
             regex.map(|regex| (*cause, regex)).map_err(|error| RedactError::Pattern(*cause, error.to_string()))
@@ -125,7 +128,7 @@ impl Needles {
         let compiled = patterns.iter().map(compile).collect::<Result<_, _>>()?;
         let any_pattern =
             RegexSetBuilder::new(patterns.iter().map(|(_, pattern)| pattern)).multi_line(true).crlf(true).build();
-        let any_pattern = any_pattern.map_err(|_| RedactError::TooMuch("the patterns are too large together"))?;
+        let any_pattern = any_pattern.map_err(|_| RedactError::TooLarge("the patterns are too large together"))?;
         Ok(Self { literals, texts: texts.len(), patterns: compiled, any_pattern, content })
     }
 
@@ -133,7 +136,7 @@ impl Needles {
         self.literals.max_pattern_len()
     }
 
-    pub fn find(&self, text: &[u8], found: Found) {
+    pub fn find(&self, text: &[u8], found: OnMatch) {
         if self.literals.patterns_len() > 0 {
             for hit in self.literals.find_overlapping_iter(text) {
                 let index = hit.pattern().as_usize();

@@ -1,3 +1,5 @@
+//! Writes and reads requests of the Responses API.
+
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
@@ -7,7 +9,7 @@ use crate::json::{Lenient, Object, first_of};
 use crate::request::{encode_tools, opaque_item, read_content, read_role, read_tool_result, role_name};
 use crate::{Block, Message, Request, Role, ToolCall, opaque};
 
-pub fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
+pub(super) fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
     // The provider keeps nothing, so reasoning has to travel with the conversation.
     body.entry("store").or_insert(false.into());
     let encrypted_reasoning = Value::from("reasoning.encrypted_content");
@@ -67,7 +69,7 @@ fn encode_message(message: &Message, input: &mut Vec<Value>) -> Result<(), Strin
 }
 
 /// The input is a flat list of items. Those of one turn are gathered into one message.
-pub fn read(body: &Value) -> Vec<Message> {
+pub(super) fn read(body: &Value) -> Vec<Message> {
     let mut messages = Vec::new();
     let instructions = read_content(API, &body["instructions"]);
     if !instructions.is_empty() {
@@ -79,7 +81,8 @@ pub fn read(body: &Value) -> Vec<Message> {
     let mut open_role = None;
     let mut provider_calls = HashSet::new();
     for item in body["input"].items() {
-        let (is_output, call_id) = (item["type"].text().ends_with("_output"), item["call_id"].text());
+        let is_output = item["type"].text().ends_with("_output");
+        let call_id = item["call_id"].text();
         if !is_output && !call_id.is_empty() && read_call(item).is_none() {
             provider_calls.insert(call_id);
         }
@@ -107,7 +110,7 @@ fn read_result(item: &Value) -> Vec<Block> {
     read_tool_result(API, first_of(item, &["call_id", "id"]), output, item["status"] == "failed")
 }
 
-pub fn read_item(item: &Value) -> Vec<Block> {
+pub(super) fn read_item(item: &Value) -> Vec<Block> {
     if let Some(call) = read_call(item) {
         return vec![Block::ToolCall(call)];
     }
@@ -115,15 +118,16 @@ pub fn read_item(item: &Value) -> Vec<Block> {
         return vec![opaque::wrap(API, item)];
     }
     let mut blocks = read_content(API, &item["content"]);
-    // Models that tell their commentary from their answer want the label back. It goes just before the text.
+    // Some models label a message as commentary or answer, and need the label back. It becomes an opaque block just
+    // before the text.
     if item["phase"].is_string() && !blocks.is_empty() {
         blocks.insert(0, opaque::wrap(API, &json!({"phase": item["phase"]})));
     }
     blocks
 }
 
-/// A call that the client runs. The API's own kinds of tool go by their type.
-pub fn read_call(item: &Value) -> Option<ToolCall> {
+/// Reads an item if it is a call that the client runs. A tool that is built into the API is named by its type.
+pub(super) fn read_call(item: &Value) -> Option<ToolCall> {
     let kind = item["type"].text().strip_suffix("_call")?;
     let runs_at_client = match kind {
         "function" | "custom_tool" | "local_shell" | "apply_patch" | "computer" => true,

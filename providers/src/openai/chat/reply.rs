@@ -1,26 +1,28 @@
+//! Assembles a reply of the Chat Completions API.
+
 use std::collections::HashMap;
 
 use serde_json::Value;
 
 use super::request::{calls_of, read_all_but_calls, read_call, read_extra_content};
-use crate::api::error_message;
+use crate::error::error_message;
 use crate::json::{Lenient, Object, append, first_of, overlay, parse_object};
 use crate::reply::{Assembler, whole_call};
 use crate::{Block, Delta, Ending, Reply, StopReason, ToolCall, Usage};
 
-/// The first choice of a chat completion.
+/// Assembles the first choice of a chat completion.
 #[derive(Default)]
-pub struct Completion {
-    /// The message so far, but for its tool calls.
+pub(super) struct ChatAssembler {
+    /// The message so far, without its tool calls.
     message: Object,
-    calls: Calls,
+    calls: CallAssembler,
     has_choice: bool,
     finish_reason: Option<String>,
     model: Option<String>,
     usage: Option<Usage>,
 }
 
-impl Assembler for Completion {
+impl Assembler for ChatAssembler {
     fn event(&mut self, _kind: &str, chunk: &Value, deltas: &mut Vec<Delta>) -> Option<Ending> {
         let choice = self.read_envelope(chunk)?;
         let delta = &choice["delta"];
@@ -84,7 +86,7 @@ impl Assembler for Completion {
     }
 }
 
-impl Completion {
+impl ChatAssembler {
     /// Takes what a chunk and a whole completion have in common, and gives the first choice.
     fn read_envelope<'a>(&mut self, envelope: &'a Value) -> Option<&'a Value> {
         if !envelope["model"].text().is_empty() {
@@ -153,19 +155,20 @@ fn add_fragment(details: &mut Vec<Value>, fragment: &Value) {
     overlay(last, &rest.into());
 }
 
-/// Tool calls from fragments, which providers label with an index, an id, both or neither.
+/// Assembles tool calls from fragments, which providers label with an index, an id, both or neither.
 #[derive(Default)]
-struct Calls {
-    /// Each with the opaque block that belongs to it.
+struct CallAssembler {
+    /// Each call, with the opaque block that belongs to it.
     all: Vec<(Option<Block>, ToolCall)>,
     by_label: HashMap<(Option<u64>, String), usize>,
     latest_at_index: HashMap<Option<u64>, usize>,
 }
 
-impl Calls {
+impl CallAssembler {
     fn add_fragment(&mut self, wire: &Value) {
-        let (index, fragment) = (wire["index"].as_u64(), read_call(wire));
-        let position = self.owner(index, &fragment).unwrap_or_else(|| {
+        let index = wire["index"].as_u64();
+        let fragment = read_call(wire);
+        let position = self.continued_call(index, &fragment).unwrap_or_else(|| {
             self.all.push((None, ToolCall { id: String::new(), name: String::new(), arguments: String::new() }));
             self.all.len() - 1
         });
@@ -188,7 +191,7 @@ impl Calls {
     }
 
     /// The call that a fragment continues.
-    fn owner(&self, index: Option<u64>, fragment: &ToolCall) -> Option<usize> {
+    fn continued_call(&self, index: Option<u64>, fragment: &ToolCall) -> Option<usize> {
         if let Some(&position) = self.by_label.get(&(index, fragment.id.clone())) {
             return Some(position);
         }

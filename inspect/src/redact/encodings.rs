@@ -1,6 +1,6 @@
-//! Looks for needles through every encoding that bytes may be in. No I/O.
+//! Searches bytes through every encoding that they may be in. It does no I/O.
 //!
-//! Encodings are told from the bytes and not from headers, which may be erased, wrong or in another step.
+//! Encodings are recognised from the bytes, not from headers, which may be erased, wrong or in another step.
 
 use std::cell::Cell;
 use std::io::Read;
@@ -8,28 +8,29 @@ use std::ops::Range;
 
 use super::decoded::{self, Decoded};
 use super::deltas;
-use super::needles::{Cause, Found, Needles};
+use super::matcher::{Cause, OnMatch, TextMatcher};
 
 /// Text is searched this much at a time, since what is decoded from it takes many times the room.
 const WINDOW: usize = 8 << 20;
-/// Bytes that one text may decompress to, in all.
+/// The most bytes that one text may decompress to, in all.
 pub(super) const MAX_INFLATED: usize = 256 << 20;
-/// JSON within JSON: each level doubles the backslashes.
+/// The most levels of JSON within JSON. Each level doubles the backslashes.
 const MAX_ESCAPES: usize = 8;
-/// Compression, base64 and percent-encoding within one another.
+/// The most levels of compression, base64 and percent-encoding within one another.
 const MAX_DEPTH: usize = 4;
 
-/// Windows over a stretch of a text, each with the part that is its own. They reach `margin` past the stretch, and
-/// `overlap` into one another.
+/// Divides a range of a text into windows. Each item is the range to read and the part of it that no other window
+/// answers for. Windows extend `margin` beyond the range, and `overlap` into one another.
 pub(super) fn windows(
-    stretch: Range<usize>,
+    range: Range<usize>,
     length: usize,
     margin: usize,
     overlap: usize,
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-    let (first, last) = (stretch.start.saturating_sub(margin), length.min(stretch.end + margin));
-    (stretch.start..stretch.end.max(stretch.start + 1)).step_by(WINDOW).map(move |start| {
-        let own = start..stretch.end.min(start + WINDOW);
+    let first = range.start.saturating_sub(margin);
+    let last = length.min(range.end + margin);
+    (range.start..range.end.max(range.start + 1)).step_by(WINDOW).map(move |start| {
+        let own = start..range.end.min(start + WINDOW);
         (own.start.saturating_sub(overlap).max(first)..last.min(own.end + overlap), own)
     })
 }
@@ -46,12 +47,12 @@ pub(super) fn may_be_compressed(bytes: &[u8]) -> bool {
         || front.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
 }
 
-/// As much as decodes, up to one byte past the limit. Empty if it is not compressed.
+/// Decompresses as much as it can, up to one byte past the limit. The result is empty if the bytes are not compressed.
 pub(super) fn inflate(bytes: &[u8], limit: usize) -> Vec<u8> {
     let names: &[_] = match bytes {
         [0x1f, 0x8b, ..] => &["gzip", "br"],
         [0x28, 0xb5, ..] => &["zstd", "br"],
-        // Brotli has no mark at all, and zlib's is weak.
+        // Brotli has no magic number, and zlib's is too short to trust.
         _ if may_be_compressed(bytes) => &["deflate", "br"],
         _ => &[],
     };
@@ -65,25 +66,25 @@ pub(super) fn inflate(bytes: &[u8], limit: usize) -> Vec<u8> {
     plain
 }
 
-/// Serves one text.
-pub(super) struct Layers<'a> {
-    needles: &'a Needles,
+/// The search of one text. It counts how many more bytes that text may decompress to.
+pub(super) struct DecodingSearch<'a> {
+    matcher: &'a TextMatcher,
     overlap: usize,
     inflatable: Cell<usize>,
 }
 
 /// Searches decoded text, and reports in terms of its source.
-fn within(decoded: &Decoded, found: Found, search: impl FnOnce(&[u8], Found)) {
+fn within(decoded: &Decoded, found: OnMatch, search: impl FnOnce(&[u8], OnMatch)) {
     search(&decoded.bytes, &mut |cause, range| decoded.sources(range).for_each(|source| found(cause, source)));
 }
 
-impl<'a> Layers<'a> {
-    pub fn new(needles: &'a Needles, overlap: usize) -> Self {
-        Self { needles, overlap, inflatable: Cell::new(MAX_INFLATED) }
+impl<'a> DecodingSearch<'a> {
+    pub fn new(matcher: &'a TextMatcher, overlap: usize) -> Self {
+        Self { matcher, overlap, inflatable: Cell::new(MAX_INFLATED) }
     }
 
-    /// Of any length, compressed or not.
-    pub fn search(&self, text: &[u8], depth: usize, found: Found) {
+    /// Searches a text of any length, compressed or not.
+    pub fn search(&self, text: &[u8], depth: usize, found: OnMatch) {
         self.search_compressed(text, depth, found);
         for (window, _) in windows(0..text.len(), text.len(), 0, self.overlap) {
             let start = window.start;
@@ -91,8 +92,8 @@ impl<'a> Layers<'a> {
         }
     }
 
-    /// Any byte of a compressed text may tell of any other, so a hit is a hit on all of it.
-    pub fn search_compressed(&self, text: &[u8], depth: usize, found: Found) {
+    /// Any byte of a compressed text may reveal any other, so a match covers the whole text.
+    pub fn search_compressed(&self, text: &[u8], depth: usize, found: OnMatch) {
         let plain = inflate(text, self.inflatable.get());
         match self.inflatable.get().checked_sub(plain.len()) {
             _ if plain.is_empty() => (),
@@ -107,13 +108,13 @@ impl<'a> Layers<'a> {
         }
     }
 
-    /// Of at most a window.
-    pub fn search_plain(&self, text: &[u8], depth: usize, found: Found) {
+    /// Searches a text that is no longer than one window.
+    pub fn search_plain(&self, text: &[u8], depth: usize, found: OnMatch) {
         self.search_deltas(text, depth, found);
         self.search_escaped(text, 0, depth, true, found);
     }
 
-    fn search_deltas(&self, text: &[u8], depth: usize, found: Found) {
+    fn search_deltas(&self, text: &[u8], depth: usize, found: OnMatch) {
         if memchr::memmem::find(text, b"\":").is_some() {
             for joined in deltas::join(text) {
                 within(&joined, found, |text, found| self.search_escaped(text, 0, depth, false, found));
@@ -122,8 +123,8 @@ impl<'a> Layers<'a> {
     }
 
     /// Every level is searched, since the text itself may hold a backslash.
-    fn search_escaped(&self, text: &[u8], level: usize, depth: usize, may_join: bool, found: Found) {
-        self.needles.find(text, found);
+    fn search_escaped(&self, text: &[u8], level: usize, depth: usize, may_join: bool, found: OnMatch) {
+        self.matcher.find(text, found);
         if may_join && level > 0 && memchr::memmem::find(text, b"\ndata:").is_some() {
             self.search_deltas(text, depth, found);
         }
@@ -139,7 +140,7 @@ impl<'a> Layers<'a> {
         }
     }
 
-    fn search_percent(&self, text: &[u8], depth: usize, found: Found) {
+    fn search_percent(&self, text: &[u8], depth: usize, found: OnMatch) {
         if let Some(plain) = decoded::percent_decode(text, false) {
             within(&plain, found, |text, found| self.search_escaped(text, 0, depth, false, found));
         }
@@ -148,7 +149,7 @@ impl<'a> Layers<'a> {
         }
     }
 
-    fn search_base64(&self, text: &[u8], depth: usize, found: Found) {
+    fn search_base64(&self, text: &[u8], depth: usize, found: OnMatch) {
         let mut all = Decoded::default();
         for run in decoded::base64_runs(text) {
             for skip in 0..4 {
@@ -162,7 +163,7 @@ impl<'a> Layers<'a> {
         if all.bytes.is_empty() {
             return;
         }
-        // Most of this is noise, with escapes of every kind by chance, so less is looked for beneath it.
+        // Most of these bytes were never base64 and hold escapes only by chance, so fewer levels are searched.
         within(&all, found, |text, found| {
             self.search_escaped(text, MAX_ESCAPES - 2, MAX_DEPTH, false, found);
             if depth < MAX_DEPTH {

@@ -1,3 +1,5 @@
+//! Writes and reads requests of the Chat Completions API.
+
 use serde_json::{Value, json};
 
 use super::API;
@@ -6,9 +8,9 @@ use crate::request::{encode_tools, opaque_item, read_content, read_role, read_to
 use crate::{Block, Message, Request, Role, ToolCall, opaque};
 
 /// The fields in which providers send reasoning, and want it back.
-pub const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_details"];
+const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_details"];
 
-pub fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
+pub(super) fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
     if let Value::Object(stream_options) = body.entry("stream_options").or_insert(json!({})) {
         stream_options.entry("include_usage").or_insert(true.into());
     }
@@ -28,7 +30,9 @@ pub fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
 /// Tool results become messages of their own. They go first, as they must follow the calls directly.
 fn encode_message(message: &Message, messages: &mut Vec<Value>) -> Result<(), String> {
     let mut encoded = json!({"role": role_name(message.role)});
-    let (mut parts, mut calls, mut extra_content) = (Vec::new(), Vec::new(), None);
+    let mut parts = Vec::new();
+    let mut calls = Vec::new();
+    let mut extra_content = None;
     for block in &message.blocks {
         match block {
             Block::Text(text) => parts.push(json!({"type": "text", "text": text})),
@@ -72,7 +76,7 @@ fn encode_message(message: &Message, messages: &mut Vec<Value>) -> Result<(), St
     Ok(())
 }
 
-pub fn read(body: &Value) -> Result<Vec<Message>, String> {
+pub(super) fn read(body: &Value) -> Result<Vec<Message>, String> {
     let mut messages: Vec<Message> = Vec::new();
     let mut after_result = false;
     for message in body["messages"].as_array().ok_or("the request has no list of messages")? {
@@ -96,7 +100,7 @@ pub fn read(body: &Value) -> Result<Vec<Message>, String> {
     Ok(messages)
 }
 
-pub fn read_all_but_calls(message: &Value) -> Vec<Block> {
+pub(super) fn read_all_but_calls(message: &Value) -> Vec<Block> {
     let is_filled = |name: &&str| !message[name].text().is_empty() || !message[name].items().is_empty();
     let reasoning: Object =
         REASONING_FIELDS.into_iter().filter(is_filled).map(|name| (name.into(), message[name].clone())).collect();
@@ -117,11 +121,11 @@ pub fn read_all_but_calls(message: &Value) -> Vec<Block> {
 }
 
 /// The tool calls of a message or a delta, with the older `function_call`.
-pub fn calls_of(message: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn calls_of(message: &Value) -> impl Iterator<Item = &Value> {
     message["tool_calls"].items().iter().chain(message.get("function_call").filter(|call| call.is_object()))
 }
 
-pub fn read_call(call: &Value) -> ToolCall {
+pub(super) fn read_call(call: &Value) -> ToolCall {
     let function = [&call["function"], &call["custom"]].into_iter().find(|it| it.is_object()).unwrap_or(call);
     ToolCall {
         id: call["id"].text().into(),
@@ -130,7 +134,7 @@ pub fn read_call(call: &Value) -> ToolCall {
     }
 }
 
-/// Gemini signs its reasoning on the tool call. The block goes just before the call's own.
-pub fn read_extra_content(call: &Value) -> Option<Block> {
+/// Gemini puts the signature of its reasoning on the tool call. It becomes an opaque block just before the call.
+pub(super) fn read_extra_content(call: &Value) -> Option<Block> {
     call["extra_content"].is_object().then(|| opaque::wrap(API, &json!({"extra_content": call["extra_content"]})))
 }

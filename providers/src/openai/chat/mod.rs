@@ -1,0 +1,25 @@
+//! OpenAI's Chat Completions API, with the fields that compatible providers add.
+
+mod reply;
+mod request;
+
+use crate::request::is_assistant_item;
+use crate::{Api, ApiRow};
+
+const API: Api = Api::OpenAiChat;
+
+pub(crate) static ROW: ApiRow = ApiRow {
+    provider: &super::PROVIDER,
+    endpoint: "/chat/completions",
+    message_list_key: "messages",
+    is_from_model: is_assistant_item,
+    is_reply_path: |segments| matches!(segments, [.., "chat", "completions"]),
+    system_key: None,
+    // OpenAI's reasoning models refuse the older `max_tokens`.
+    token_limit_key: "max_completion_tokens",
+    encode_request: request::encode,
+    read_messages: request::read,
+    content_event_prefixes: &["message"],
+    new_assembler: || Box::<reply::ChatAssembler>::default(),
+    error_body: super::error_body,
+};

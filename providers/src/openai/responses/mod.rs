@@ -1,0 +1,29 @@
+//! OpenAI's Responses API.
+
+mod reply;
+mod request;
+
+use crate::request::is_assistant_item;
+use crate::{Api, ApiRow};
+
+const API: Api = Api::OpenAiResponses;
+
+pub(crate) static ROW: ApiRow = ApiRow {
+    provider: &super::PROVIDER,
+    endpoint: "/responses",
+    message_list_key: "input",
+    is_from_model: is_assistant_item,
+    is_reply_path: |segments| match segments {
+        [.., "responses"] => true,
+        // A response made in the background is fetched by its id.
+        [.., "responses", id] => id.starts_with("resp_"),
+        _ => false,
+    },
+    system_key: Some("instructions"),
+    token_limit_key: "max_output_tokens",
+    encode_request: request::encode,
+    read_messages: |body| Ok(request::read(body)),
+    content_event_prefixes: &["response."],
+    new_assembler: || Box::<reply::ResponsesAssembler>::default(),
+    error_body: super::error_body,
+};
