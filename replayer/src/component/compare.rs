@@ -77,7 +77,8 @@ pub(super) fn call_differences(recorded: &Call, replayed: &Call) -> Vec<Differen
 pub(super) fn answer_differences(recorded: &Answer, replayed: &Answer) -> Vec<Difference> {
     field_differences(|parse| {
         [recorded, replayed].map(|answer| {
-            let (result, message) = (body(&answer.data, parse), body(&answer.message, false));
+            let result = body(&answer.data, parse);
+let message = body(&answer.message, false);
             json!({"outcome": answer.status, "code": answer.code, "numbers": answer.numbers, "result": result, "message": message})
         })
     })

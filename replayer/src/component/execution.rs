@@ -5,14 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use verbatim_format::{Answer, Call, Code, Component, Grants, Journal, Kind, Limits, Op, Status, Step};
+use verbatim_format::{
+    Answer, Call, Code, Component, Grants, InReplay, Journal, Kind, Limits, Op, Outline, Status, Step, UserError,
+};
 use verbatim_recorder::component::engine::{self, Program};
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 
 use super::compare::{answer_differences, answer_line, as_asked, call_differences, call_line, name};
-use super::outward::Outward;
+use super::rebuild::Outward;
 use super::report::AtStep;
-use super::tape::Tape;
+use super::tape::ExactTape;
 use super::{Divergence, DivergenceKind, Options};
 
 /// A fork has this setting when the fuel of its inherited steps was counted by another engine.
@@ -32,22 +34,34 @@ pub(crate) struct Execution {
     fuel_stands_for: Option<Stop>,
     /// The stops that would come from the user's limits, and not from the journal's.
     lowered: Vec<Stop>,
-    alarm: Option<(Instant, Arc<AtomicBool>)>,
-    has_rung: Arc<AtomicBool>,
+    deadline_and_cancel: Option<(Instant, Arc<AtomicBool>)>,
+    was_stopped: Arc<AtomicBool>,
 }
 
 /// What a run or tool call itself did, in order.
 pub(crate) fn effects_of(journal: &Arc<Journal>, instance: u64) -> impl Iterator<Item = u64> + use<> {
-    let (children, journal) = (journal.children(Some(instance)).into_iter(), journal.clone());
-    children.filter(move |child| journal.outline(*child).is_some_and(|child| child.kind != Kind::Approval))
+    let children = journal.children(Some(instance)).into_iter();
+    let journal = journal.clone();
+    children.filter(move |child| journal.outline(*child).is_some_and(|child| is_effect(&child)))
+}
+
+/// Whether the instance above this step must have made it.
+fn is_effect(child: &Outline) -> bool {
+    match child.replay {
+        InReplay::Instance | InReplay::SideEffect | InReplay::Query => true,
+        // The host writes only approvals here. Any other step stays on the tape, where it makes the replay diverge.
+        InReplay::Evidence | InReplay::Relayed => child.kind != Kind::Approval,
+    }
 }
 
 /// An effect that no instance can have made.
 pub(super) fn stray(journal: &Journal, step: u64, component: &str) -> anyhow::Error {
     let call = journal.step(step).and_then(|step| journal.read_call(&step.intent.call));
     call.map_or_else(Into::into, |call| {
-        let (recorded, replayed) = (call_line(&call), "no execution is recorded that could make it".into());
-        let (component, kind) = (component.into(), DivergenceKind::MissingCall);
+        let recorded = call_line(&call);
+        let replayed = "no execution is recorded that could make it".into();
+        let component = component.into();
+        let kind = DivergenceKind::MissingCall;
         Divergence { step, component, kind, recorded, replayed, differences: Vec::new(), reached: step }.into()
     })
 }
@@ -66,8 +80,8 @@ impl Execution {
             is_exact: true,
             fuel_stands_for: None,
             lowered: Vec::new(),
-            alarm: None,
-            has_rung: Arc::default(),
+            deadline_and_cancel: None,
+            was_stopped: Arc::default(),
         })
     }
 
@@ -93,10 +107,11 @@ impl Execution {
             }
         };
         let limits = self.limits(&options.ceiling)?;
-        self.alarm = Some((Instant::now() + Duration::from_millis(options.ceiling.time), options.cancel.clone()));
-        let line: Box<dyn EffectHandler> =
-            if is_replaced { Box::new(Outward::new(self)?) } else { Box::new(Tape::new(self)) };
-        verbatim_recorder::execute(program, invocation, &limits, line).map(drop)
+        self.deadline_and_cancel =
+            Some((Instant::now() + Duration::from_millis(options.ceiling.time), options.cancel.clone()));
+        let handler: Box<dyn EffectHandler> =
+            if is_replaced { Box::new(RebuildTape::new(self)?) } else { Box::new(ExactTape::new(self)) };
+        verbatim_recorder::execute(program, invocation, &limits, handler).map(drop)
     }
 
     /// A stop that came by the clock is found again by the fuel that had been used.
@@ -129,18 +144,21 @@ impl Execution {
 
     /// `is_used_up` says whether the record has no more for the instance.
     pub(super) fn alarm(&self, is_used_up: Arc<AtomicBool>) -> StopCheck {
-        let (alarm, has_rung, has_no_end) = (self.alarm.clone(), self.has_rung.clone(), self.step.outcome.is_none());
+        let deadline_and_cancel = self.deadline_and_cancel.clone();
+        let was_stopped = self.was_stopped.clone();
+        let has_no_end = self.step.outcome.is_none();
         Box::new(move || {
-            let (deadline, cancel) = alarm.as_ref()?;
+            let (deadline, cancel) = deadline_and_cancel.as_ref()?;
             let is_over = cancel.load(Ordering::Relaxed) || has_no_end && is_used_up.load(Ordering::Relaxed);
             let stop = if is_over { Stop::Interrupted } else { (Instant::now() >= *deadline).then_some(Stop::Time)? };
-            has_rung.store(true, Ordering::Relaxed);
+            was_stopped.store(true, Ordering::Relaxed);
             Some(stop)
         })
     }
 
     fn diverged(&self, step: u64, kind: DivergenceKind, recorded: String, replayed: String) -> Divergence {
-        let (component, reached) = (self.component.clone(), self.reached.max(step));
+        let component = self.component.clone();
+        let reached = self.reached.max(step);
         Divergence { step, component, kind, recorded, replayed, differences: Vec::new(), reached }
     }
 
@@ -190,21 +208,28 @@ impl Execution {
 
     /// The instance ended with `answer` before it made a recorded call.
     pub fn missing(&self, step: u64, answer: &Answer) -> anyhow::Error {
+        self.missing_call(step, answer_line(answer))
+    }
+
+    /// The divergence for a recorded call that was not made. `replayed` says what happened in its place.
+    pub fn missing_call(&self, step: u64, replayed: String) -> anyhow::Error {
         let call = self.journal.step(step).map_err(Into::into).and_then(|step| self.recorded_call(&step));
-        let diverged = |call| self.diverged(step, DivergenceKind::MissingCall, call_line(&call), answer_line(answer));
+        let diverged = |call| self.diverged(step, DivergenceKind::MissingCall, call_line(&call), replayed);
         call.map_or_else(|error| error, |call| diverged(call).into())
     }
 
     /// `unmade` is the first recorded call that had to be made, and was not.
     pub(super) fn conclude(&self, replayed: &Answer, unmade: Option<u64>) -> Result<()> {
-        let (stop, has_rung) = (Stop::of(replayed), self.has_rung.load(Ordering::Relaxed));
-        if let Some(stop) = stop.filter(|stop| self.lowered.contains(stop) || has_rung && *stop == Stop::Time) {
-            bail!("it needs more than this replay allows; `--limit {}=…` raises that", stop.into_str());
+        let stop = Stop::of(replayed);
+        let was_stopped = self.was_stopped.load(Ordering::Relaxed);
+        if let Some(stop) = stop.filter(|stop| self.lowered.contains(stop) || was_stopped && *stop == Stop::Time) {
+            let next_step = format!("`--limit {}=…` raises that", stop.into_str());
+            bail!(UserError::new("it needs more than this replay allows", next_step));
         }
-        if has_rung && self.step.outcome.is_some() {
+        if was_stopped && self.step.outcome.is_some() {
             bail!("the replay was cancelled");
         }
-        if let Some(step) = unmade.filter(|_| !has_rung) {
+        if let Some(step) = unmade.filter(|_| !was_stopped) {
             return Err(self.missing(step, replayed));
         }
         let recorded =
@@ -218,13 +243,15 @@ impl Execution {
     }
 
     fn compare_endings(&self, recorded: &Answer, replayed: &Answer) -> Result<()> {
-        // Of the host's words only the kind of a trap counts, and only as one engine words it.
-        let essence = |answer: &Answer| {
+        // The host's messages are ignored, except for the first line of a trap under the same engine.
+        let comparable = |answer: &Answer| {
             let is_worded_alike = answer.has_code(Code::Trap) && self.is_same_engine;
             let first_line = answer.message.split(|byte| *byte == b'\n').next().filter(|_| is_worded_alike);
             Answer { message: first_line.unwrap_or_default().into(), fuel: None, ..answer.clone() }
         };
-        let (step, was, is) = (self.step.intent.step, essence(recorded), essence(replayed));
+        let step = self.step.intent.step;
+        let was = comparable(recorded);
+        let is = comparable(replayed);
         if was != is {
             let found = self.diverged(step, DivergenceKind::OtherResult, answer_line(recorded), answer_line(replayed));
             return Err(Divergence { differences: answer_differences(&was, &is), ..found }.into());

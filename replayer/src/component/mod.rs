@@ -1,10 +1,10 @@
-//! Does it happen again? Each run and tool call is executed alone against its own recorded answers.
+//! Replays confined components. Each run and tool call is executed alone against its own recorded answers.
 //!
-//! Nothing here can reach a file, a store or the network: the only lines are the tape and its outward reading.
+//! Nothing here can reach a file, a store or the network: the only effect handlers are `ExactTape` and `RebuildTape`.
 
 mod compare;
 mod execution;
-mod outward;
+mod rebuild;
 mod report;
 mod tape;
 
@@ -14,13 +14,17 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
-use verbatim_format::{Code, Component, Journal, Kind, Limits, Origin, Outline, ReadError, Status, Verdict as Checked};
+use verbatim_format::{
+    Code, Component, InReplay, Journal, Kind, Limits, Origin, Outline, ReadError, Role, Status, UserError,
+    Verdict as Checked,
+};
 use verbatim_recorder::Engine;
 use verbatim_recorder::component::engine::{Program, read_component};
 
 pub(crate) use self::compare::{as_asked, call_line};
 pub(crate) use self::execution::{Execution, PARENT_ENGINE, effects_of};
 pub use self::report::{Comparison, Divergence, DivergenceKind, Report, Verdict};
+use crate::steps::{is_instance, is_unknown_tool, not_replayed};
 
 #[derive(Clone)]
 pub struct Options {
@@ -69,17 +73,20 @@ pub fn replay(
         report: Report::new(checked),
         called: BTreeSet::new(),
         programs: BTreeMap::new(),
+        first_unreplayed: None,
     };
     let problem = checked.problem.as_ref().map(|problem| problem.cause.as_str()).unwrap_or_default();
     match checked.verdict {
-        Checked::Broken | Checked::Conflict => replay.report.break_down(problem),
-        Checked::Unsupported => replay.report.doubt(format!("this release cannot read all of the journal: {problem}")),
+        Checked::Broken | Checked::Conflict => replay.report.mark_broken(problem),
+        Checked::Unsupported => {
+            replay.report.mark_incomplete(format!("this release cannot read all of the journal: {problem}"))
+        }
         _ if options.needs_trust && !checked.trusted => {
-            replay.report.doubt("it is not signed by the key that was given")
+            replay.report.mark_incomplete("it is not signed by the key that was given")
         }
         _ => {
             if !checked.sealed || checked.problem.is_some() {
-                replay.report.doubt("the journal has no seal, so more may have happened");
+                replay.report.mark_incomplete("the journal has no seal, so more may have happened");
             }
             replay.run(&mut on_matched);
         }
@@ -96,10 +103,13 @@ struct Replay<'a> {
     called: BTreeSet<&'a str>,
     /// By component.
     programs: BTreeMap<u32, Arc<Program>>,
+    /// The first step of an outside party that this replay can neither execute nor take as evidence.
+    first_unreplayed: Option<Outline>,
 }
 
-fn is_instance(outline: &Outline) -> bool {
-    matches!(outline.kind, Kind::Run | Kind::Tool)
+/// Whether a component was started for this step. One with no outcome may have been.
+fn was_executed(outline: &Outline) -> bool {
+    is_instance(outline) && (outline.is_executed || outline.status.is_none())
 }
 
 impl Replay<'_> {
@@ -109,9 +119,11 @@ impl Replay<'_> {
         let steps = match self.options.step.map(|step| lineage(step).find(is_instance)) {
             Some(Some(instance)) => instance.step..=instance.step,
             Some(None) if self.options.step.and_then(|step| journal.outline(step)).is_none() => {
-                return self.report.doubt(format!("it has no such step: its steps are 1 to {}", journal.step_count()));
+                return self
+                    .report
+                    .mark_incomplete(format!("it has no such step: its steps are 1 to {}", journal.step_count()));
             }
-            Some(None) => return self.report.doubt("that step is not part of a run or tool call"),
+            Some(None) => return self.report.mark_incomplete("that step is not part of a run or tool call"),
             None => 1..=journal.step_count(),
         };
         for outline in steps.filter_map(|step| journal.outline(step)) {
@@ -121,44 +133,72 @@ impl Replay<'_> {
             match self.visit(&outline) {
                 Ok(true) => on_matched(outline.step),
                 Ok(false) => {}
-                Err(error) => self.report.take(outline.step, error),
+                Err(error) => self.report.add_failure(outline.step, error),
             }
         }
         for (name, _) in self.options.replacements.iter().filter(|(name, _)| !self.called.contains(name.as_str())) {
-            self.report.doubt(format!("no component named `{name}` was called, so its replacement was not tried"));
+            self.report
+                .mark_incomplete(format!("no component named `{name}` was called, so its replacement was not tried"));
         }
         if self.report.executed == 0 {
-            self.report.doubt("no component was executed");
+            self.report.mark_incomplete("no component was executed");
+        }
+        if let Some(outline) = &self.first_unreplayed {
+            self.report.mark_incomplete(not_replayed(outline));
         }
     }
 
-    /// Whether the step was executed, and matched.
+    /// Accounts for one step. Returns true if it was executed and matched.
     fn visit(&mut self, outline: &Outline) -> Result<bool> {
         let journal = self.journal;
-        let was_executed =
-            |instance: &Outline| is_instance(instance) && (instance.is_executed || instance.status.is_none());
         let parent = outline.parent.and_then(|parent| journal.outline(parent));
-        let is_compared_above = parent.is_some_and(|parent| was_executed(&parent));
-        if is_compared_above && !is_instance(outline) {
+        // The replay of an instance compares the steps directly beneath it.
+        if parent.as_ref().is_some_and(was_executed) && !is_instance(outline) {
             return Ok(false);
         }
         let component = journal.component(outline.component).context("the step's component is not declared")?;
         if component.origin != Origin::Confined {
-            // The calls that an outside client made of confined tools are all that `serve` has to show.
-            if matches!(outline.kind, Kind::Model | Kind::Exchange) || component.role == verbatim_format::Role::Server {
-                self.report.doubt(match outline.kind {
-                    Kind::Model if component.origin == Origin::Imported => {
-                        "a transcript holds no code and no requests to replay"
-                    }
-                    _ => "an outside process made calls too; `verbatim replay JOURNAL -- COMMAND` replays those",
-                });
-            }
+            self.visit_outside(outline, &component);
             return Ok(false);
         }
-        if !is_instance(outline) {
-            let is_evidence = matches!(outline.kind, Kind::Load | Kind::Approval | Kind::Exchange | Kind::Mcp);
-            return if is_evidence { Ok(false) } else { Err(execution::stray(journal, outline.step, &component.name)) };
+        let is_evidence = match outline.replay {
+            InReplay::Instance => return self.visit_instance(outline, &component),
+            // Only an import has unrecognised records.
+            InReplay::Evidence => outline.kind != Kind::Unrecognised,
+            // All that the host relays for a component are the attempts of its model calls.
+            InReplay::Relayed => {
+                outline.kind == Kind::Exchange && parent.is_some_and(|parent| parent.kind == Kind::Model)
+            }
+            InReplay::SideEffect | InReplay::Query => false,
+        };
+        if is_evidence { Ok(false) } else { Err(execution::stray(journal, outline.step, &component.name)) }
+    }
+
+    /// Accounts for a step of a process, an MCP server or a transcript, none of which can be executed here.
+    fn visit_outside(&mut self, outline: &Outline, component: &Component) {
+        if outline.kind == Kind::Model && component.origin == Origin::Imported {
+            return self.report.mark_incomplete("a transcript holds no code and no requests to replay");
         }
+        if matches!(outline.kind, Kind::Model | Kind::Exchange) || component.role == Role::Server {
+            return self.report.mark_incomplete(
+                "an outside process made calls too; `verbatim replay JOURNAL -- COMMAND` replays those",
+            );
+        }
+        let is_evidence = match outline.replay {
+            // These are a client of `serve` and its messages. The tool calls that they led to are executed.
+            InReplay::Relayed => true,
+            InReplay::Evidence => outline.kind != Kind::Unrecognised || component.origin == Origin::Imported,
+            InReplay::Instance => is_unknown_tool(self.journal, outline),
+            InReplay::SideEffect | InReplay::Query => false,
+        };
+        if !is_evidence && self.first_unreplayed.is_none() {
+            self.first_unreplayed = self.journal.outline(outline.step);
+        }
+    }
+
+    /// Executes a run or tool call again, unless it was refused or answered before any code ran.
+    fn visit_instance(&mut self, outline: &Outline, component: &Component) -> Result<bool> {
+        let journal = self.journal;
         let replacement = self.options.replacements.iter().find(|(name, _)| *name == component.name);
         let step = journal.step(outline.step)?;
         let has_code = |code| step.answer().is_some_and(|answer| answer.has_code(code));
@@ -176,10 +216,10 @@ impl Replay<'_> {
                 self.report.comparison = Comparison::Outward;
                 program.clone()
             }
-            None => self.program(&component)?,
+            None => self.program(component)?,
         };
         self.report.executed += 1;
-        let execution = Execution::new(journal, step, &component)?;
+        let execution = Execution::new(journal, step, component)?;
         self.report.fuel_compared &= replacement.is_none() && execution.is_same_engine;
         execution.replay(&program, replacement.is_some(), self.options).map(|()| true)
     }
@@ -196,7 +236,8 @@ impl Replay<'_> {
             code => code?,
         };
         let code = carried.or_else(|| self.engine.home().component(&digest)).with_context(|| {
-            format!("the code of `{name}` is neither in the journal nor in this home; `verbatim pack` makes a copy that has it")
+            let cause = format!("the code of `{name}` is neither in the journal nor in this home");
+            UserError::new(cause, "`verbatim pack` makes a copy that has it")
         })?;
         let program = self.engine.load(name, &code).with_context(|| format!("cannot load `{name}`"))?;
         Ok(self.programs.entry(component.id).or_insert(program).clone())

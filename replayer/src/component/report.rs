@@ -113,14 +113,17 @@ impl Report {
         }
     }
 
-    pub(super) fn doubt(&mut self, reason: impl Into<String>) {
+    pub(super) fn mark_incomplete(&mut self, reason: impl Into<String>) {
         if self.verdict == Verdict::Matched {
-            (self.verdict, self.reason) = (Verdict::Incomplete, Some(reason.into()));
+            self.verdict = Verdict::Incomplete;
+            self.reason = Some(reason.into());
         }
     }
 
-    pub(super) fn break_down(&mut self, reason: &str) {
-        (self.verdict, self.reason, self.divergence) = (Verdict::Broken, Some(reason.into()), None);
+    pub(super) fn mark_broken(&mut self, reason: &str) {
+        self.verdict = Verdict::Broken;
+        self.reason = Some(reason.into());
+        self.divergence = None;
     }
 
     pub(super) fn is_decided_before(&self, step: u64) -> bool {
@@ -128,17 +131,21 @@ impl Report {
     }
 
     /// Whatever kept a step from matching. What is not a divergence leaves the question open.
-    pub(super) fn take(&mut self, step: u64, error: anyhow::Error) {
+    pub(super) fn add_failure(&mut self, step: u64, error: anyhow::Error) {
         match error.downcast::<Divergence>() {
             Ok(found) if self.divergence.as_ref().is_some_and(|first| first.reached < found.reached) => {}
-            Ok(found) => (self.verdict, self.reason, self.divergence) = (Verdict::Diverged, None, Some(found)),
+            Ok(found) => {
+                self.verdict = Verdict::Diverged;
+                self.reason = None;
+                self.divergence = Some(found);
+            }
             Err(error) => match error.downcast_ref() {
-                Some(changed @ ReadError::Changed) => self.break_down(&changed.to_string()),
+                Some(changed @ ReadError::Changed) => self.mark_broken(&changed.to_string()),
                 Some(ReadError::Erased) => {
                     let step = error.downcast_ref().map_or(step, |AtStep(step)| *step);
-                    self.doubt(format!("some of step {step} was erased, and the replay cannot go past it"));
+                    self.mark_incomplete(format!("some of step {step} was erased, and the replay cannot go past it"));
                 }
-                _ => self.doubt(format!("step {step} cannot be replayed to its end: {error:#}")),
+                _ => self.mark_incomplete(format!("step {step} cannot be replayed to its end: {error:#}")),
             },
         }
     }

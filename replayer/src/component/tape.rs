@@ -1,4 +1,4 @@
-//! The line of an exact replay: every effect must be the next one on the record.
+//! The effect handler of an exact replay. Every effect must be the next one in the journal.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,20 +10,20 @@ use verbatim_recorder::component::handler::{EffectHandler, StopCheck};
 
 use super::Execution;
 
-pub(super) struct Tape {
+pub(super) struct ExactTape {
     execution: Execution,
     remaining: VecDeque<u64>,
     is_used_up: Arc<AtomicBool>,
 }
 
-impl Tape {
+impl ExactTape {
     pub fn new(execution: Execution) -> Self {
         let remaining: VecDeque<_> = execution.effects().collect();
         Self { execution, is_used_up: Arc::new(remaining.is_empty().into()), remaining }
     }
 }
 
-impl EffectHandler for Tape {
+impl EffectHandler for ExactTape {
     fn effect(&mut self, call: Call) -> Result<Answer> {
         let number = self.remaining.pop_front().ok_or_else(|| self.execution.extra(&call))?;
         self.is_used_up.store(self.remaining.is_empty(), Ordering::Relaxed);

@@ -3,23 +3,25 @@
 //! The code that runs and all that it may reach come from the spec that the user names now. The journal gives only
 //! answers.
 
-mod inherit;
-mod line;
-mod muster;
+mod barrier;
+mod copier;
+mod handler;
 mod plan;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use verbatim_format::{Answer, Kind, Op, Opening, ReadError};
+use verbatim_format::{Answer, Kind, Op, Opening, ReadError, UserError};
 use verbatim_recorder::Session;
 use verbatim_recorder::component::engine;
 
-use self::inherit::Heir;
-use self::plan::PARENT_DEEDS;
+use self::copier::StepCopier;
+use self::plan::PARENT_UNREPEATABLE_STEPS;
 use crate::component::{Divergence, PARENT_ENGINE, as_asked};
 
 pub use self::plan::{Choice, Plan, Supplied, UnknownCall};
+
+const FORK_EARLIER: &str = "fork at that step or before it";
 
 impl Plan {
     /// Whether the session has a harness, and is not one tool call.
@@ -33,7 +35,7 @@ impl Plan {
         let foreign =
             start.settings.get(PARENT_ENGINE).or((start.engine != engine::identity()).then_some(&start.engine));
         opening.settings.extend(foreign.map(|engine| (PARENT_ENGINE.into(), engine.clone())));
-        opening.settings.insert(PARENT_DEEDS.into(), self.deeds_to_inherit().to_string());
+        opening.settings.insert(PARENT_UNREPEATABLE_STEPS.into(), self.unrepeatable_steps_to_inherit().to_string());
         let step = self.cut.unwrap_or(self.proven_steps + 1);
         opening.parent = Some(self.journal.signed_prefix(self.last_inherited_frame(), step)?);
         Ok(opening)
@@ -41,27 +43,30 @@ impl Plan {
 
     /// The session must be on a journal with this plan's opening.
     pub fn run(self, session: &Session) -> Result<Answer> {
-        let heir = Arc::new(Heir::new(self, session.writer().clone()));
-        let (journal, root) = (&heir.plan.journal, &heir.plan.root);
+        let copier = Arc::new(StepCopier::new(self, session.writer().clone()));
+        let journal = &copier.plan.journal;
+        let root = &copier.plan.root;
         for step in
-            journal.children(None).into_iter().filter(|step| *step < root.intent.step && heir.plan.is_settled(*step))
+            journal.children(None).into_iter().filter(|step| *step < root.intent.step && copier.plan.is_settled(*step))
         {
             if journal.outline(step).is_some_and(|outline| outline.kind == Kind::Load) {
-                heir.copy(step, None)?;
+                copier.copy(step, None)?;
             }
         }
-        let job = if heir.plan.is_run() {
+        let job = if copier.plan.is_run() {
             ensure!(session.workload().harness.is_some(), "the spec has no harness");
             session.begin_run()?
         } else {
             session.begin_tool(None, as_asked(journal.read_call(&root.intent.call)?))?
         };
-        line::run(job, &heir, root.intent.step, None).map_err(|error| match error.downcast::<Divergence>() {
-            Ok(divergence) => anyhow::anyhow!(
-                "with this spec the session does not do what the journal shows; fork at that step or before it\n{divergence}"
-            ),
+        handler::run(job, &copier, root.intent.step, None).map_err(|error| match error.downcast::<Divergence>() {
+            Ok(divergence) => UserError::new(
+                "with this spec the session does not do what the journal shows",
+                format!("{FORK_EARLIER}\n{divergence}"),
+            )
+            .into(),
             Err(error) if matches!(error.downcast_ref(), Some(ReadError::Erased)) => {
-                error.context("the session cannot be followed through an erased step; fork at that step or before it")
+                error.context(UserError::new("the session cannot be followed through an erased step", FORK_EARLIER))
             }
             Err(error) => error,
         })

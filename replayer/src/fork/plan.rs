@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use verbatim_format::{Answer, Code, InFork, Journal, Kind, Op, Origin, Outline, Report, Status, Step, Verdict};
+use verbatim_format::{
+    Answer, Code, InFork, InReplay, Journal, Kind, Op, Origin, Outline, Report, Status, Step, UserError, Verdict,
+};
 use verbatim_providers::{Block, Reply, StopReason};
 use verbatim_recorder::component::handler::Stop;
 use verbatim_recorder::component::live::reply_answer;
 
 use crate::component::{call_line, effects_of};
+use crate::steps::is_instance;
 
 /// A setting of the new journal: how many steps with consequences it has once it has caught up with its parent.
-pub(super) const PARENT_DEEDS: &str = "parent_deeds";
+pub(super) const PARENT_UNREPEATABLE_STEPS: &str = "parent_deeds";
 
 pub struct Plan {
     pub(super) journal: Arc<Journal>,
@@ -48,31 +51,51 @@ pub enum Choice {
 }
 
 /// Its outcome tells the world's state, and making it twice is not making it once.
-fn has_consequences(outline: &Outline) -> bool {
-    outline.fork == InFork::Unrepeatable
+fn is_unrepeatable(outline: &Outline) -> bool {
+    match outline.fork {
+        InFork::Unrepeatable => true,
+        InFork::Repeatable => false,
+    }
+}
+
+/// Whether the step is an act that others can see: it is unrepeatable, calls a tool or involves the user.
+fn is_visible_act(outline: &Outline) -> bool {
+    is_unrepeatable(outline)
+        || match outline.replay {
+            InReplay::Instance => outline.kind == Kind::Tool,
+            // The other repeatable side effects are always refused.
+            InReplay::SideEffect => outline.kind == Kind::User,
+            InReplay::Query | InReplay::Evidence | InReplay::Relayed => false,
+        }
+}
+
+/// Whether the host wrote the step on its own, as it does for an attempt or an approval.
+fn is_host_step(outline: &Outline) -> bool {
+    match outline.replay {
+        InReplay::Evidence | InReplay::Relayed => true,
+        InReplay::Instance | InReplay::SideEffect | InReplay::Query => false,
+    }
 }
 
 impl Plan {
     fn new(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
         ensure!(
             !matches!(checked.verdict, Verdict::Broken | Verdict::Conflict | Verdict::Unsupported),
-            "the journal is {}; `verbatim verify` says why",
-            checked.verdict.into_str()
+            UserError::new(format!("the journal is {}", checked.verdict.into_str()), "`verbatim verify` says why")
         );
-        let is_instance =
-            |step: &u64| journal.outline(*step).is_some_and(|top| matches!(top.kind, Kind::Run | Kind::Tool));
         let roots: Vec<_> = journal
             .children(None)
             .into_iter()
-            .filter(is_instance)
+            .filter(|step| journal.outline(*step).as_ref().is_some_and(is_instance))
             .filter(|step| *step <= checked.proven.step)
             .collect();
         ensure!(
             checked.origin.is_none_or(|origin| origin == Origin::Confined) && roots.len() <= 1,
             "only a session of `run` or `call` can be carried on"
         );
-        let root = journal.step(*roots.first().context(NOT_BEGUN)?)?;
-        let (above_cut, choices) = Default::default();
+        let root = journal.step(*roots.first().ok_or_else(not_begun)?)?;
+        let above_cut = BTreeSet::new();
+        let choices = BTreeMap::new();
         Ok(Self { journal, root, cut: None, above_cut, supplied: None, proven_steps: checked.proven.step, choices })
     }
 
@@ -86,9 +109,10 @@ impl Plan {
         );
         let lineage = std::iter::successors(journal.outline(at), |below| journal.outline(below.parent?));
         // An attempt or an approval is part of the call above it.
-        let mut lineage = lineage.skip_while(|step| matches!(step.kind, Kind::Exchange | Kind::Approval));
+        let mut lineage = lineage.skip_while(is_host_step);
         let cut = lineage.next().map_or(at, |step| step.step);
-        (plan.cut, plan.above_cut) = (Some(cut), lineage.map(|step| step.step).collect());
+        plan.cut = Some(cut);
+        plan.above_cut = lineage.map(|step| step.step).collect();
         let step = journal.step(cut)?;
         plan.supplied = supplied.map(|supplied| supplied.answer(&step.intent.call.op)).transpose()?;
         ensure!(
@@ -101,7 +125,10 @@ impl Plan {
     pub fn resume(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
         let plan = Self::new(journal, checked)?;
         let root = plan.root.intent.step;
-        ensure!(!plan.is_settled(root), "the session ran to its end; `verbatim fork` goes on from one of its steps");
+        ensure!(
+            !plan.is_settled(root),
+            UserError::new("the session ran to its end", "`verbatim fork` goes on from one of its steps")
+        );
         plan.check_caught_up()?;
         let is_progress =
             |step: &u64| plan.is_settled(*step) && plan.journal.outline(*step).is_some_and(|step| !step.is_routine);
@@ -109,7 +136,7 @@ impl Plan {
             !plan.is_run()
                 || plan.journal.children(Some(root)).iter().any(is_progress)
                 || !plan.unknown_calls()?.is_empty(),
-            "{NOT_BEGUN}"
+            not_begun()
         );
         Ok(plan)
     }
@@ -120,33 +147,38 @@ impl Plan {
 
     /// Until a fork has gone live with all of its parent's deeds, the parent knows more about them than it does.
     fn check_caught_up(&self) -> Result<()> {
-        let start = self.journal.start().context(NOT_BEGUN)?;
-        let (Some(parent), Some(due)) = (start.parent, start.settings.get(PARENT_DEEDS)) else { return Ok(()) };
-        let (mut inherited, mut has_gone_live) = (0, false);
+        let start = self.journal.start().ok_or_else(not_begun)?;
+        let (Some(parent), Some(due)) = (start.parent, start.settings.get(PARENT_UNREPEATABLE_STEPS)) else {
+            return Ok(());
+        };
+        let mut inherited = 0;
+        let mut has_gone_live = false;
         for outline in self.signed_steps() {
-            if has_consequences(&outline) || matches!(outline.kind, Kind::User | Kind::Tool) {
+            if is_visible_act(&outline) {
                 let step = self.journal.step(outline.step)?;
                 // A tool call that is being followed is the fork's own step too.
                 let is_followed =
                     outline.kind == Kind::Tool && !step.answer().is_some_and(|answer| answer.has_code(Code::Supplied));
-                inherited += usize::from(step.intent.inherited && has_consequences(&outline));
+                inherited += usize::from(step.intent.inherited && is_unrepeatable(&outline));
                 has_gone_live |= !step.intent.inherited && !is_followed;
             }
         }
         ensure!(
             has_gone_live && inherited >= due.parse()?,
-            "it stopped before it had gone live; go on from the parent instead, session {}",
-            parent.session
+            UserError::new(
+                "it stopped before it had gone live",
+                format!("go on from the parent instead, session {}", parent.session)
+            )
         );
         Ok(())
     }
 
-    pub(super) fn deeds_to_inherit(&self) -> usize {
+    pub(super) fn unrepeatable_steps_to_inherit(&self) -> usize {
         let is_inherited = |Outline { step, parent, .. }: &Outline| {
             let is_reached = self.is_before_cut(*step) || parent.is_some_and(|call| self.is_inherited_whole(call));
             is_reached && self.is_settled(*step) || self.choices.get(step) == Some(&Choice::Fail)
         };
-        self.signed_steps().filter(has_consequences).filter(is_inherited).count()
+        self.signed_steps().filter(is_unrepeatable).filter(is_inherited).count()
     }
 
     /// The new session is not this one carried on unless it comes to the step.
@@ -187,7 +219,7 @@ impl Plan {
         let steps = self.signed_steps().filter(|outline| self.is_before_cut(outline.step));
         let may_have_happened = |step: &Outline| !(step.is_proven && step.status == Some(Status::Denied));
         let unknown =
-            steps.filter(|step| has_consequences(step) && !self.is_settled(step.step) && may_have_happened(step));
+            steps.filter(|step| is_unrepeatable(step) && !self.is_settled(step.step) && may_have_happened(step));
         let describe = |Outline { step, .. }| {
             Ok(UnknownCall { step, call: call_line(&self.journal.read_call(&self.journal.step(step)?.intent.call)?) })
         };
@@ -196,28 +228,33 @@ impl Plan {
 
     pub fn choose(&mut self, step: u64, choice: Choice) -> Result<()> {
         ensure!(
-            choice == Choice::Fail || !(self.was_response_seen(step)? && self.is_followed_by_deeds(step)),
-            "step {step} cannot be sent again: its component has acted on part of the response; it can only fail"
+            choice == Choice::Fail || !(self.was_response_seen(step)? && self.is_followed_by_acts(step)),
+            UserError::new(
+                format!("step {step} cannot be sent again: its component has acted on part of the response"),
+                "it can only fail"
+            )
         );
         self.choices.insert(step, choice);
         Ok(())
     }
 
-    fn later_in_line(&self, step: u64) -> impl Iterator<Item = Outline> {
-        let line = self.journal.children(self.journal.outline(step).and_then(|step| step.parent));
-        line.into_iter()
+    fn later_siblings(&self, step: u64) -> impl Iterator<Item = Outline> {
+        let siblings = self.journal.children(self.journal.outline(step).and_then(|step| step.parent));
+        siblings
+            .into_iter()
             .filter(move |later| *later > step && self.is_before_cut(*later))
             .filter_map(|later| self.journal.outline(later))
     }
 
     /// Only a request can be left unfinished while its component goes on.
-    pub(super) fn is_followed_by_deeds(&self, step: u64) -> bool {
-        self.later_in_line(step).any(|later| has_consequences(&later) || matches!(later.kind, Kind::Tool | Kind::User))
+    pub(super) fn is_followed_by_acts(&self, step: u64) -> bool {
+        self.later_siblings(step).any(|later| is_visible_act(&later))
     }
 
     fn was_response_seen(&self, step: u64) -> Result<bool> {
         let Op::Http { request } = self.journal.step(step)?.intent.call.op else { return Ok(false) };
-        for later in self.later_in_line(step).filter(|later| later.kind == Kind::Receive && self.is_settled(later.step))
+        for later in
+            self.later_siblings(step).filter(|later| later.kind == Kind::Receive && self.is_settled(later.step))
         {
             let later = self.journal.step(later.step)?;
             if later.intent.call.op == (Op::Response { request })
@@ -234,8 +271,8 @@ impl Plan {
         let Some(cut) = self.cut else { return Ok(Vec::new()) };
         let first = if self.supplied.is_some() { cut + 1 } else { cut };
         let mut messages = Vec::new();
-        let line = self.journal.children(Some(self.root.intent.step)).into_iter();
-        for number in line.filter(|step| *step >= first && self.is_settled(*step)) {
+        let siblings = self.journal.children(Some(self.root.intent.step)).into_iter();
+        for number in siblings.filter(|step| *step >= first && self.is_settled(*step)) {
             let step = self.journal.step(number)?;
             if let Some(answer) =
                 step.answer().filter(|answer| step.intent.call.op == Op::Listen && answer.is_present())
@@ -267,7 +304,9 @@ impl Plan {
     }
 }
 
-const NOT_BEGUN: &str = "the session stopped before it had done anything; start it again";
+fn not_begun() -> UserError {
+    UserError::new("the session stopped before it had done anything", "start it again")
+}
 
 impl Supplied {
     fn answer(self, op: &Op) -> Result<Answer> {

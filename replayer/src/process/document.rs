@@ -14,25 +14,26 @@ const MAX_DEPTH: usize = 128;
 const MAX_VALUES: usize = 4 << 20;
 
 /// A body that is not JSON becomes one string.
-pub fn parse(body: &[u8]) -> Value {
+pub(super) fn parse(body: &[u8]) -> Value {
     let parsed =
         serde_json::from_slice::<IgnoredAny>(body).ok().and_then(|_| Parser { rest: body, values: 0 }.value(0));
-    parsed.unwrap_or_else(|| format!("{MARK}bytes {}", without_boundary(spell(body))).into())
+    parsed.unwrap_or_else(|| format!("{MARK}bytes {}", without_boundary(lossless_text(body))).into())
 }
 
 /// Stands for a value that a rule has taken out of a list.
-pub fn ignored() -> Value {
+pub(super) fn ignored() -> Value {
     format!("{MARK}ignored").into()
 }
 
 /// The same for equal values, whatever the order of their keys.
-pub fn digest(value: &Value) -> blake3::Hash {
-    let (mut sorted, mut hasher) = (value.clone(), blake3::Hasher::new());
+pub(super) fn digest(value: &Value) -> blake3::Hash {
+    let mut sorted = value.clone();
+    let mut hasher = blake3::Hasher::new();
     sorted.sort_all_objects();
     hasher.update(sorted.to_string().as_bytes()).finalize()
 }
 
-fn spell(bytes: &[u8]) -> String {
+fn lossless_text(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(&chunk.valid().replace(MARK, "\u{fffd}\u{fffd}"));
@@ -101,7 +102,7 @@ impl Parser<'_> {
                 let word = self.rest.split_off(..end)?;
                 let is_rounded = |value: &Value| value.is_f64() && !word.iter().any(|byte| b".eE".contains(byte));
                 let exact = serde_json::from_slice(word).ok().filter(|value| !is_rounded(value));
-                Some(exact.unwrap_or_else(|| format!("{MARK}number {}", spell(word)).into()))
+                Some(exact.unwrap_or_else(|| format!("{MARK}number {}", lossless_text(word)).into()))
             }
         }
     }
@@ -116,13 +117,13 @@ impl Parser<'_> {
             end += 2;
         }
         // As bytes, serde_json keeps half a surrogate pair.
-        serde_json::Deserializer::from_slice(self.rest.split_off(..=end)?).deserialize_bytes(Spelled).ok()
+        serde_json::Deserializer::from_slice(self.rest.split_off(..=end)?).deserialize_bytes(LosslessString).ok()
     }
 }
 
-struct Spelled;
+struct LosslessString;
 
-impl Visitor<'_> for Spelled {
+impl Visitor<'_> for LosslessString {
     type Value = String;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -130,7 +131,7 @@ impl Visitor<'_> for Spelled {
     }
 
     fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(spell(bytes))
+        Ok(lossless_text(bytes))
     }
 }
 

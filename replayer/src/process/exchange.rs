@@ -7,7 +7,7 @@ use verbatim_format::{Answer, Code, FactKind, Journal, ReadError};
 use verbatim_recorder::process::gateway::Responder;
 
 /// A command that gave up on a call gets the time that it took then, and this much more, to give up again.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
 pub(super) struct Response {
@@ -46,7 +46,7 @@ impl Response {
             (None, _) => {}
         }
         if was_abandoned {
-            out.while_wanted(tokio::time::sleep(self.took + PATIENCE)).await;
+            out.while_wanted(tokio::time::sleep(self.took + GRACE_PERIOD)).await;
         } else if self.answer.is_some_and(|answer| !answer.has_code(Code::Cut)) {
             out.end().await;
         }

@@ -1,4 +1,4 @@
-//! Plays the part of an MCP server from the journal.
+//! Answers an MCP client from the journal, in place of the recorded server.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -7,8 +7,8 @@ use verbatim_egress::scrub::Scrubber;
 use verbatim_format::{Answer, Code, Kind, ReadError};
 use verbatim_recorder::mcp::{INTERNAL_ERROR, Message, Outbox, Packet, Place, error_response, server_name};
 
+use super::index::{identity, is_timing};
 use super::miss::Miss;
-use super::script::{identity, is_timing};
 use super::{State, document};
 
 const SUBSCRIPTION_IN_NOTICE: Place = &["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
@@ -33,14 +33,14 @@ pub(super) fn content_of(mut message: Value) -> Value {
 }
 
 enum Action {
-    /// Say what the server said at this step. If that is a request, the rest waits for its answer.
-    Say(u64),
+    /// SendRecorded what the server said at this step. If that is a request, the rest waits for its answer.
+    SendRecorded(u64),
     Send(Vec<u8>),
     /// The server ended here, with this status.
     End(u8),
 }
 
-type Job = VecDeque<Action>;
+type ActionQueue = VecDeque<Action>;
 
 pub(super) struct Connection {
     server: usize,
@@ -49,36 +49,39 @@ pub(super) struct Connection {
     ids: HashMap<String, String>,
     tokens: HashMap<String, String>,
     /// The server's requests by id: each one's step, unless its answer was never recorded, and what waits for it.
-    asked: HashMap<String, (Option<u64>, Job)>,
+    asked: HashMap<String, (Option<u64>, ActionQueue)>,
 }
 
 impl Connection {
     /// Fails with the explanation if no such server was recorded.
     pub fn open(state: &mut State, words: &[String], out: Outbox) -> Result<Self, String> {
         let identity = identity(words, &state.tape);
-        let Some(&server) = state.script.by_identity.get(&document::digest(&identity)) else {
-            let recorded = state.script.servers.iter().map(|server| (server.step, server.identity.clone()));
+        let Some(&server) = state.index.by_identity.get(&document::digest(&identity)) else {
+            let recorded = state.index.servers.iter().map(|server| (server.step, server.identity.clone()));
             let call = format!("starting the MCP server {}", server_name(words));
             return Err(state.tape.miss(Miss::nearest(&call, &identity, recorded)));
         };
         out.send(Packet::Welcome(false));
         let mut connection = Self { server, out, ids: HashMap::new(), tokens: HashMap::new(), asked: HashMap::new() };
-        let opening = state.script.servers[server].openings.pop_front().unwrap_or_default();
-        connection.play(state, opening.into_iter().map(Action::Say).collect());
+        let greeting = state.index.servers[server].greetings.pop_front().unwrap_or_default();
+        connection.play(state, greeting.into_iter().map(Action::SendRecorded).collect());
         Ok(connection)
     }
 
-    pub fn hear(&mut self, state: &mut State, line: &[u8], scrubber: &Scrubber) {
+    pub fn receive(&mut self, state: &mut State, line: &[u8], scrubber: &Scrubber) {
         let (messages, is_batch) = Message::split(line);
-        let (mut job, mut answers, mut afterwards) = (Job::new(), Vec::new(), Job::new());
+        let mut queue = ActionQueue::new();
+        let mut answers = Vec::new();
+        let mut afterwards = ActionQueue::new();
         for message in &messages {
             let id = message.raw(Message::ID).filter(|_| message.is_request());
-            let (method, server) = (message.method().unwrap_or_default(), &state.script.servers[self.server]);
+            let method = message.method().unwrap_or_default();
+            let server = &state.index.servers[self.server];
             if message.is_response()
                 && let Some((step, waiting)) = message.key(Message::ID).and_then(|id| self.asked.remove(&id))
             {
                 if let Some(route) = step.map(|step| server.route_of_answer(self.server, step)) {
-                    // The tape keeps a miss, and an answer cannot be answered.
+                    // The tape records a miss. The client is not told, because a response gets no reply.
                     let _ = state.tape.take(&route, message.bytes, scrubber);
                 }
                 self.play(state, waiting);
@@ -87,16 +90,16 @@ impl Connection {
             } else {
                 let route = server.route(self.server, method.split(' ').next().unwrap_or_default());
                 let answer = state.tape.take(&route, message.bytes, scrubber).and_then(|step| {
-                    let read = self.answer(state, step, message, &mut job, &mut afterwards);
+                    let read = self.answer(state, step, message, &mut queue, &mut afterwards);
                     state.tape.checked(step, read).ok_or_else(|| format!("step {step} of the journal cannot be read"))
                 });
                 let refusal = |cause| id.map(|id| error_response(id, INTERNAL_ERROR, &format!("verbatim: {cause}")));
                 answers.extend(answer.unwrap_or_else(refusal));
             }
         }
-        job.extend(Message::join(answers, is_batch).map(Action::Send));
-        job.extend(afterwards);
-        self.play(state, job);
+        queue.extend(Message::join(answers, is_batch).map(Action::Send));
+        queue.extend(afterwards);
+        self.play(state, queue);
     }
 
     /// Gives the response to `live`, and adds what the server said before and after it.
@@ -105,8 +108,8 @@ impl Connection {
         state: &State,
         number: u64,
         live: &Message,
-        before: &mut Job,
-        after: &mut Job,
+        before: &mut ActionQueue,
+        after: &mut ActionQueue,
     ) -> Result<Option<Vec<u8>>, ReadError> {
         let journal = &state.journal;
         let step = journal.step(number)?;
@@ -119,8 +122,8 @@ impl Connection {
         }
         let is_message =
             |step: &u64| journal.outline(*step).is_some_and(|step| step.kind == Kind::Mcp && step.is_proven);
-        before.extend(journal.children(Some(number)).into_iter().filter(is_message).map(Action::Say));
-        let later = state.script.afterwards.get(&number).into_iter().flatten().copied().map(Action::Say);
+        before.extend(journal.children(Some(number)).into_iter().filter(is_message).map(Action::SendRecorded));
+        let later = state.index.afterwards.get(&number).into_iter().flatten().copied().map(Action::SendRecorded);
         if live.method() == Some("subscriptions/listen") {
             before.extend(later)
         } else {
@@ -142,13 +145,13 @@ impl Connection {
             .then(|| Message::new(&response).with(&[(Message::ID, id), (SUBSCRIPTION_IN_RESULT, id)])))
     }
 
-    fn play(&mut self, state: &mut State, mut job: Job) {
-        while let Some(action) = job.pop_front() {
+    fn play(&mut self, state: &mut State, mut queue: ActionQueue) {
+        while let Some(action) = queue.pop_front() {
             match action {
                 Action::Send(line) => self.out.send(Packet::Server(line)),
                 Action::End(status) => self.out.send(Packet::ServerEnded(status)),
-                Action::Say(step) => {
-                    let said = self.say(state, step, &mut job);
+                Action::SendRecorded(step) => {
+                    let said = self.send_recorded(state, step, &mut queue);
                     state.tape.checked(step, said);
                 }
             }
@@ -156,7 +159,7 @@ impl Connection {
     }
 
     /// Takes `rest` away if it must wait.
-    fn say(&mut self, state: &State, number: u64, rest: &mut Job) -> Result<(), ReadError> {
+    fn send_recorded(&mut self, state: &State, number: u64, rest: &mut ActionQueue) -> Result<(), ReadError> {
         let step = state.journal.step(number)?;
         let bytes = state.journal.read(step.intent.call.data)?;
         let message = Message::new(&bytes);
@@ -165,8 +168,8 @@ impl Connection {
         }
         if let Some(id) = message.key(Message::ID).filter(|_| message.is_request()) {
             let was_answered = step.answer().is_some_and(|answer| !answer.data.is_empty());
-            let waiting = if was_answered { (Some(number), std::mem::take(rest)) } else { (None, Job::new()) };
-            // Should two connections' requests meet here under one id, neither's work may be lost.
+            let waiting = if was_answered { (Some(number), std::mem::take(rest)) } else { (None, ActionQueue::new()) };
+            // Requests from two recorded connections may share an id, so what waited for the earlier one is kept.
             if let Some((_, earlier)) = self.asked.insert(id, waiting) {
                 rest.extend(earlier);
             }

@@ -13,7 +13,7 @@ const MAX_SHOWN: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Cause {
+pub enum MissCause {
     NoMatch,
     /// It was recorded, but fewer times.
     UsedUp,
@@ -22,7 +22,7 @@ pub enum Cause {
 #[derive(Clone, Debug, Serialize)]
 pub struct Miss {
     pub call: String,
-    pub cause: Cause,
+    pub cause: MissCause,
     pub nearest_step: Option<u64>,
     pub differences: Vec<Difference>,
     /// Rules under which the nearest step would answer it.
@@ -30,7 +30,7 @@ pub struct Miss {
 }
 
 impl Miss {
-    pub(super) fn new(call: &str, cause: Cause, nearest_step: Option<u64>) -> Self {
+    pub(super) fn new(call: &str, cause: MissCause, nearest_step: Option<u64>) -> Self {
         Self { call: call.into(), cause, nearest_step, differences: Vec::new(), ignore: Vec::new() }
     }
 
@@ -39,11 +39,11 @@ impl Miss {
         let compared = candidates.map(|(step, recorded)| (step, differences(&recorded, asked, MAX_DIFFERENCES)));
         let distance = |found: &[Difference]| found.iter().map(|difference| 16 + difference.weight).sum::<usize>();
         let Some((step, differences)) = compared.min_by_key(|(_, found)| distance(found)) else {
-            return Self::new(call, Cause::NoMatch, None);
+            return Self::new(call, MissCause::NoMatch, None);
         };
         let paths = differences.iter().map(|difference| difference.path.clone());
         let ignore = if differences.len() < MAX_DIFFERENCES { paths.collect() } else { Vec::new() };
-        Self { differences, ignore, ..Self::new(call, Cause::NoMatch, Some(step)) }
+        Self { differences, ignore, ..Self::new(call, MissCause::NoMatch, Some(step)) }
     }
 }
 
@@ -51,7 +51,7 @@ impl fmt::Display for Miss {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let call = inert_line(&self.call);
         match (self.cause, self.nearest_step) {
-            (Cause::UsedUp, Some(step)) => {
+            (MissCause::UsedUp, Some(step)) => {
                 write!(formatter, "{call}: its recorded answers are used up; the last was step {step}")?
             }
             (_, Some(step)) => write!(formatter, "{call}: no recorded call matches; the nearest is step {step}")?,
@@ -59,7 +59,9 @@ impl fmt::Display for Miss {
         }
         for Difference { path, recorded, replayed, .. } in self.differences.iter().take(MAX_SHOWN) {
             let shown = |value: &Option<String>| inert_line(value.as_deref().unwrap_or("(nothing)")).into_owned();
-            let (path, recorded, replayed) = (inert_line(path), shown(recorded), shown(replayed));
+            let path = inert_line(path);
+            let recorded = shown(recorded);
+            let replayed = shown(replayed);
             write!(formatter, "\n  at {path}\n    recorded: {recorded}\n    replayed: {replayed}")?;
         }
         if self.differences.len() > MAX_SHOWN {

@@ -2,10 +2,10 @@
 
 mod document;
 mod exchange;
+mod index;
 mod mcp;
 mod miss;
 mod rules;
-mod script;
 mod tape;
 
 use std::sync::{Arc, Mutex};
@@ -21,13 +21,13 @@ use verbatim_recorder::process::gateway::{ModelCall, ProviderSettings, Responder
 use verbatim_recorder::process::{self, Backend, CommandLine};
 
 use self::exchange::Response;
-use self::script::Script;
-use self::tape::{Route, Tape};
+use self::index::CallIndex;
+use self::tape::{ProcessTape, Route};
 
-pub use self::miss::{Cause, Miss};
+pub use self::miss::{Miss, MissCause};
 pub use self::rules::{PRESETS, Rules};
-pub use self::tape::Unused;
-pub use crate::component::Verdict;
+pub use self::tape::UnusedCall;
+pub use crate::component::{Comparison, Verdict};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -36,14 +36,14 @@ pub struct Report {
     pub reason: Option<String>,
     pub trusted: bool,
     /// Always `outward`: only the calls that left the process were compared.
-    pub comparison: &'static str,
+    pub comparison: Comparison,
     pub ignore: Vec<String>,
     pub recorded_calls: u64,
     pub answered_calls: u64,
     pub missed_calls: u64,
     /// The first few of each.
     pub misses: Vec<Miss>,
-    pub unused: Vec<Unused>,
+    pub unused: Vec<UnusedCall>,
     /// The command's exit status, or None if it was not run.
     pub status: Option<u8>,
     pub recorded_status: Option<u64>,
@@ -51,12 +51,12 @@ pub struct Report {
 
 struct State {
     journal: Arc<Journal>,
-    script: Script,
-    tape: Tape,
+    index: CallIndex,
+    tape: ProcessTape,
 }
 
 struct Replayer {
-    wiring: Option<ProviderSettings>,
+    provider_settings: Option<ProviderSettings>,
     secrets: Secrets,
     state: Mutex<State>,
 }
@@ -67,7 +67,7 @@ pub async fn replay(
     checked: &verbatim_format::Report,
     needs_trust: bool,
     rules: Rules,
-    line: &CommandLine,
+    command: &CommandLine,
 ) -> Result<Report> {
     use verbatim_format::Verdict::{Broken, Conflict, Unsupported};
     let problem = || checked.problem.as_ref().map_or("it is not what was signed", |problem| &problem.cause).to_owned();
@@ -77,27 +77,34 @@ pub async fn replay(
         _ if needs_trust && !checked.trusted => Some((Verdict::Incomplete, "no given key signed it".into())),
         _ => None,
     };
-    let (journal, is_whole) = (Arc::new(journal), checked.sealed && checked.problem.is_none());
-    let mut tape = Tape::new(journal.clone(), rules, is_whole);
-    let script = if refusal.is_none() { Script::read(&journal, &mut tape) } else { Script::default() };
+    let journal = Arc::new(journal);
+    let is_whole = checked.sealed && checked.problem.is_none();
+    let mut tape = ProcessTape::new(journal.clone(), rules, is_whole);
+    let index = if refusal.is_none() { CallIndex::read(&journal, &mut tape) } else { CallIndex::default() };
     let replayer = Arc::new(Replayer {
-        wiring: script.wiring.clone(),
+        provider_settings: index.provider_settings.clone(),
         secrets: Secrets::default(),
-        state: Mutex::new(State { journal, script, tape }),
+        state: Mutex::new(State { journal, index, tape }),
     });
-    let status = if refusal.is_none() { Some(replayer.clone().run(line).await?) } else { None };
+    let status = if refusal.is_none() { Some(replayer.clone().run(command).await?) } else { None };
 
-    let State { script, tape, .. } = &mut *replayer.state.lock().unwrap();
-    let (unused, tally) = (tape.unused(), std::mem::take(&mut tape.tally));
+    let State { index, tape, .. } = &mut *replayer.state.lock().unwrap();
+    let unused = tape.unused();
+    let tally = std::mem::take(&mut tape.tally);
     let incomplete = |reason: &str| (Verdict::Incomplete, Some(reason.to_owned()));
     let masked = tally.masked.filter(|_| !tape.rules.ignores_credentials);
-    let (verdict, reason) = match (refusal, &tally.doubt) {
+    let (verdict, reason) = match (refusal, &tally.read_failure) {
         (Some((verdict, reason)), _) => (verdict, Some(reason)),
         _ if tally.has_diverged => (Verdict::Diverged, None),
-        (_, Some(doubt)) => incomplete(doubt),
+        (_, Some(read_failure)) => incomplete(read_failure),
         _ if !unused.is_empty() => (Verdict::Diverged, None),
         _ if !is_whole => incomplete("the journal has no seal, so the recording may have gone on"),
         _ if tally.answered == 0 => incomplete("the journal holds no model or MCP call of a process"),
+        _ if masked.is_none()
+            && let Some(reason) = &index.unreplayed =>
+        {
+            incomplete(reason)
+        }
         _ => masked.map_or((Verdict::Matched, None), |step| {
             incomplete(&format!(
                 "the call of step {step} holds what looks like a credential, whose value was not recorded and so \
@@ -110,7 +117,7 @@ pub async fn replay(
         verdict,
         reason,
         trusted: checked.trusted,
-        comparison: "outward",
+        comparison: Comparison::Outward,
         ignore: tape.rules.texts(),
         recorded_calls: tape.recorded(),
         answered_calls: tally.answered,
@@ -118,25 +125,26 @@ pub async fn replay(
         misses: tally.misses,
         unused,
         status,
-        recorded_status: script.status,
+        recorded_status: index.status,
     })
 }
 
 impl Replayer {
-    async fn run(self: Arc<Self>, line: &CommandLine) -> Result<u8> {
-        line.check()?;
-        self.secrets.add(credentials::of_this_process(&line.words()));
-        let keys = match &self.wiring {
-            Some(wiring) => wiring.keys.clone(),
+    async fn run(self: Arc<Self>, command: &CommandLine) -> Result<u8> {
+        command.check()?;
+        self.secrets.add(credentials::of_this_process(&command.words()));
+        let keys = match &self.provider_settings {
+            Some(provider_settings) => provider_settings.keys.clone(),
             None => Provider::all().map(|provider| provider.key_variables[0].into()).collect(),
         };
-        process::run(line, &keys, self).await
+        process::run(command, &keys, self).await
     }
 
     fn respond(&self, call: &ModelCall) -> Result<Response, String> {
         let scrubber = self.secrets.scrubber();
         let target = |url: &str| scrubber.scrub_text(&format!("{} {url}", call.method));
-        let route = match self.wiring.as_ref().and_then(|wiring| wiring.url(call).ok()) {
+        let route = match self.provider_settings.as_ref().and_then(|provider_settings| provider_settings.url(call).ok())
+        {
             Some(url) => Route::Http(target(url.as_str())),
             None => Route::HttpEnding(target(&call.path)),
         };
@@ -150,7 +158,7 @@ impl Replayer {
     }
 }
 
-/// A parameter that is named as a credential only signs the call, as a header would.
+/// x
 fn has_credential_in_address(path: &str, scrubber: &Scrubber) -> bool {
     let is_signature = |part: &str| part.split_once('=').is_some_and(|(name, _)| credentials::names_a_secret(name));
     path.split(['?', '&']).any(|part| !is_signature(part) && scrubber.finds_any(part.as_bytes()))
@@ -169,7 +177,7 @@ impl Backend for Replayer {
     }
 
     fn refused(&self, cause: &str) {
-        self.state.lock().unwrap().tape.miss(Miss::new(cause, Cause::NoMatch, None));
+        self.state.lock().unwrap().tape.miss(Miss::new(cause, MissCause::NoMatch, None));
     }
 
     async fn join(&self, hello: Hello, mut link: Link) {
@@ -183,7 +191,7 @@ impl Backend for Replayer {
         while let Some(packet) = link.next().await {
             match packet {
                 Packet::Client(line) => {
-                    connection.hear(&mut self.state.lock().unwrap(), &line, &self.secrets.scrubber())
+                    connection.receive(&mut self.state.lock().unwrap(), &line, &self.secrets.scrubber())
                 }
                 Packet::ClientEnded => return link.out.send(Packet::ServerEnded(0)),
                 Packet::ServerEnded(_) => return link.out.send(packet),

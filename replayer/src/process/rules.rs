@@ -204,7 +204,8 @@ mod tests {
     fn the_paths_of_a_difference_are_rules_that_accept_it() {
         for seed in 0..2000 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (left, right) = (json!([random(&mut rng, 3)]), json!([random(&mut rng, 3)]));
+            let left = json!([random(&mut rng, 3)]);
+            let right = json!([random(&mut rng, 3)]);
             assert_eq!(document::parse(left.to_string().as_bytes()), left);
             let paths: Vec<_> = differences(&left, &right, usize::MAX).into_iter().map(|found| found.path).collect();
             assert_eq!(paths.is_empty(), document::digest(&left) == document::digest(&right));

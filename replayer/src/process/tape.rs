@@ -11,7 +11,7 @@ use verbatim_inspect::json_diff::Difference;
 use verbatim_recorder::process::gateway::MAX_REQUEST;
 
 use super::document;
-use super::miss::{Cause, Miss};
+use super::miss::{Miss, MissCause};
 use super::rules::Rules;
 
 /// So many misses are explained, and so many unused calls listed. The rest are counted.
@@ -38,13 +38,13 @@ impl Route {
 
     fn fits(&self, recorded: &Self) -> bool {
         let (Self::HttpEnding(asked), Self::Http(recorded)) = (self, recorded) else { return self == recorded };
-        let ((method, path), (recorded_method, url)) =
-            (verbatim_format::http::split_target(asked), verbatim_format::http::split_target(recorded));
+        let (method, path) = verbatim_format::http::split_target(asked);
+        let (recorded_method, url) = verbatim_format::http::split_target(recorded);
         method == recorded_method && path.starts_with('/') && url.ends_with(path)
     }
 }
 
-struct Recorded {
+struct RecordedCall {
     step: u64,
     route: Route,
     request: Body,
@@ -67,7 +67,7 @@ struct Pool {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Unused {
+pub struct UnusedCall {
     pub step: u64,
     pub call: String,
 }
@@ -81,41 +81,50 @@ pub(super) struct Tally {
     /// There was a miss while the journal was still known to hold all that it should.
     pub has_diverged: bool,
     /// Why a part of the journal could not be used.
-    pub doubt: Option<String>,
+    pub read_failure: Option<String>,
     /// The first step that matched only once a credential was taken out of the call.
     pub masked: Option<u64>,
 }
 
-pub(super) struct Tape {
+pub(super) struct ProcessTape {
     journal: Arc<Journal>,
     pub rules: Rules,
     is_whole: bool,
-    calls: Vec<Recorded>,
+    calls: Vec<RecordedCall>,
     by_route: HashMap<Route, Vec<usize>>,
     pools: HashMap<Route, Pool>,
     pub tally: Tally,
 }
 
-impl Tape {
+impl ProcessTape {
     /// Unless `is_whole`, the recording may have gone on past the journal's end.
     pub fn new(journal: Arc<Journal>, rules: Rules, is_whole: bool) -> Self {
-        let (calls, by_route, pools, tally) = Default::default();
-        Self { journal, rules, is_whole, calls, by_route, pools, tally }
+        Self {
+            journal,
+            rules,
+            is_whole,
+            calls: Vec::new(),
+            by_route: HashMap::new(),
+            pools: HashMap::new(),
+            tally: Tally::default(),
+        }
     }
 
     pub fn add(&mut self, step: u64, route: Route, request: Body) {
         self.by_route.entry(route.clone()).or_default().push(self.calls.len());
-        self.calls.push(Recorded { step, route, request, is_used: false });
+        self.calls.push(RecordedCall { step, route, request, is_used: false });
     }
 
     pub fn recorded(&self) -> u64 {
         self.calls.len() as u64
     }
 
-    /// Gives what a read gave, and keeps a failure as a doubt.
+    /// Gives what a read gave, and keeps a failure as a read_failure.
     pub fn checked<T>(&mut self, step: u64, read: Result<T, ReadError>) -> Option<T> {
-        read.map_err(|error| self.tally.doubt.get_or_insert_with(|| format!("step {step} cannot be used: {error}")))
-            .ok()
+        read.map_err(|error| {
+            self.tally.read_failure.get_or_insert_with(|| format!("step {step} cannot be used: {error}"))
+        })
+        .ok()
     }
 
     /// Gives the step that answers a call, or the explanation of its miss.
@@ -133,7 +142,7 @@ impl Tape {
 
     pub fn miss(&mut self, miss: Miss) -> String {
         let is_past_the_end = !self.is_whole && self.tally.answered == self.recorded();
-        self.tally.has_diverged |= self.tally.doubt.is_none() && !is_past_the_end;
+        self.tally.has_diverged |= self.tally.read_failure.is_none() && !is_past_the_end;
         self.tally.missed += 1;
         let explanation = miss.to_string();
         if self.tally.misses.len() < MAX_LISTED {
@@ -143,9 +152,9 @@ impl Tape {
     }
 
     /// The first few.
-    pub fn unused(&self) -> Vec<Unused> {
+    pub fn unused(&self) -> Vec<UnusedCall> {
         let unused = self.calls.iter().filter(|call| !call.is_used).take(MAX_LISTED);
-        unused.map(|call| Unused { step: call.step, call: call.route.name().into() }).collect()
+        unused.map(|call| UnusedCall { step: call.step, call: call.route.name().into() }).collect()
     }
 
     fn pool_of(&self, route: &Route) -> Pool {
@@ -164,7 +173,7 @@ impl Tape {
     }
 
     fn request(&mut self, call: usize) -> Option<Vec<u8>> {
-        let Recorded { step, request, .. } = self.calls[call];
+        let RecordedCall { step, request, .. } = self.calls[call];
         let too_long = || Err(ReadError::Malformed("its request is longer than 256 MiB".into()));
         self.checked(step, if request.span > MAX_REQUEST as u64 { too_long() } else { self.journal.read(request) })
     }
@@ -235,7 +244,7 @@ impl Tape {
             }
         }
         if let Some(step) = pool.spent.get(digest) {
-            return Miss::new(route.name(), Cause::UsedUp, Some(*step));
+            return Miss::new(route.name(), MissCause::UsedUp, Some(*step));
         }
         if pool.calls.is_empty() {
             return self.explain_route(route);
@@ -268,7 +277,7 @@ impl Tape {
             replayed: Some(route.name().into()),
             weight: 0,
         });
-        let miss = Miss::new(route.name(), Cause::NoMatch, next.map(|next| next.step));
+        let miss = Miss::new(route.name(), MissCause::NoMatch, next.map(|next| next.step));
         Miss { differences: differences.into_iter().collect(), ..miss }
     }
 }

@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use verbatim_format::{Answer, Call, Declaration, EndReason, FactKind, FileAction, Op, Opening, Origin, Role};
 
 use super::wire::{Upstream, post};
 use super::{Agent, CHAT, completion, question, steps, world_with};
@@ -63,8 +64,9 @@ fn equal_requests_are_answered_in_order_once_each_whatever_lies_between() {
     let texts: Vec<_> = (0..24).map(|number| ["a", "b", "c"][number * number / 5 % 3]).collect();
     let (world, _) = recorded(&texts);
     for seed in 0..4 {
-        let (mut rng, mut order, agent) =
-            (fastrand::Rng::with_seed(seed), texts.clone(), Agent::replay(&world, &["--json"]));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut order = texts.clone();
+        let agent = Agent::replay(&world, &["--json"]);
         rng.shuffle(&mut order);
         let mut left: Vec<_> = texts.iter().enumerate().collect();
         for text in order {
@@ -217,4 +219,49 @@ fn a_value_that_was_taken_for_a_credential_is_not_said_to_match() {
     replay(&[]).exits(3).says("step 2 holds what looks like a credential");
     replay(&["--ignore", "$.messages"]).exits(3).says("step 3 holds");
     replay(&["--ignore", "credentials"]).exits(0).says("ignoring credentials");
+}
+
+/// Signs a journal of a process with one model call and perhaps one more step, and replays that call against it.
+fn replay_handwritten(origin: Origin, settings: &str, extra: Option<(Op, Answer)>) -> crate::support::Output {
+    let world = World::new();
+    let recording = world.home().record(Some(&world.path("run.vbj")), Opening::new("agent", origin)).unwrap();
+    let writer = &recording.writer;
+    let agent = writer.declare(Declaration::outside("agent", Role::Process, origin)).unwrap();
+    let process = writer.begin(None, agent, &Call::new(Op::Process).target("sh").detail(settings).data("[]")).unwrap();
+    let request = Call::new(Op::Exchange).target(format!("POST https://llm.invalid/v1{CHAT}")).data(question("a"));
+    let exchange = writer.begin(Some(process), agent, &request).unwrap();
+    writer.fact(exchange, FactKind::Head, b"200\n").unwrap();
+    writer.chunk(exchange, b"{}").unwrap();
+    writer.finish(exchange, &Answer::http(200)).unwrap();
+    if let Some((op, answer)) = extra {
+        writer.finish(writer.begin(Some(process), agent, &Call::new(op)).unwrap(), &answer).unwrap();
+    }
+    writer.finish(process, &Answer::default()).unwrap();
+    recording.seal(EndReason::Completed).unwrap();
+
+    let agent = Agent::replay(&world, &[]);
+    assert_eq!(agent.ask(&question("a")).status(), 200);
+    agent.exit(0)
+}
+
+const SETTINGS: &str = r#"{"upstreams": {"openai": "https://llm.invalid/v1"}, "keys": []}"#;
+
+#[test]
+fn a_step_that_is_neither_answered_nor_evidence_never_matches() {
+    let replay = |origin, op, answer| replay_handwritten(origin, SETTINGS, Some((op, answer)));
+    replay(Origin::Imported, Op::Unrecognised, Answer::default()).exits(0);
+    replay(Origin::Observed, Op::Tool, Answer::error(verbatim_format::Code::UnknownTool, "no such tool")).exits(0);
+    let remove = Op::File { handle: 1, action: FileAction::Remove };
+    for op in [remove, Op::Http { request: 1 }, Op::Clock { wall: true }, Op::Model, Op::Tool, Op::Unrecognised] {
+        let reason = format!("step 3 is of kind `{}`", op.kind());
+        replay(Origin::Observed, op, Answer::default()).exits(3).says(&reason);
+    }
+}
+
+#[test]
+fn provider_settings_that_cannot_be_read_never_match() {
+    let replay = |settings: &str| replay_handwritten(Origin::Observed, settings, None);
+    replay(SETTINGS).exits(0);
+    replay(&SETTINGS.replace("openai", "acme")).exits(3).says("the provider `acme` is unknown");
+    replay("{").exits(3).says("the provider settings of step 1 cannot be read");
 }

@@ -14,7 +14,7 @@ fn sessions_that_did_the_same_are_the_same_in_any_order_of_parallel_steps() {
 }
 
 #[test]
-fn sessions_part_at_the_cause_and_not_at_its_consequences() {
+fn the_first_difference_is_at_the_cause_and_not_at_its_consequences() {
     let lab = Lab::new(FOLDERS);
     let script =
         json!([{"op": "call", "calls": [probe_call(json!([{"op": "read", "on": "/notes", "path": "a.txt"}]))]}]);

@@ -11,38 +11,45 @@ fn session() -> (Lab, Recorded) {
     (lab, recorded)
 }
 
-struct Copied {
+/// The number of an outside process that every edited copy declares after the harness and the tool.
+const OUTSIDE: u32 = 3;
+
+struct CopiedStep {
     parent: Option<u64>,
     component: u32,
     call: Call,
     answer: Answer,
 }
 
-/// Signs a journal that tells another story, as a faulty host might have. `edit` must keep parents in their places.
-fn retell(
+/// Signs an edited copy of a journal, as a faulty host might have written it. `edit` must keep parents in their places.
+fn edited_copy(
     lab: &Lab,
     journal: &str,
     engine: Option<&str>,
     limits: Limits,
-    edit: impl FnOnce(&mut Vec<Copied>),
+    edit: impl FnOnce(&mut Vec<CopiedStep>),
 ) -> String {
-    let (original, name) = (Journal::load(&lab.path(journal)).unwrap(), lab.new_journal());
+    let original = Journal::load(&lab.path(journal)).unwrap();
+    let name = lab.new_journal();
     let engine = engine.map_or(original.start().unwrap().engine, Into::into);
     let recording = lab
         .home()
         .record(Some(&lab.path(&name)), Opening { engine, ..Opening::new("retold", Origin::Confined) })
         .unwrap();
     for component in original.components() {
-        let (code, grants) =
-            (original.read_code(&component).unwrap().unwrap(), original.read_grants(&component).unwrap().unwrap());
-        let (role, origin, digest, grants) =
-            (component.role, component.origin, component.digest, Grants { limits, ..grants });
+        let code = original.read_code(&component).unwrap().unwrap();
+        let grants = original.read_grants(&component).unwrap().unwrap();
+        let role = component.role;
+        let origin = component.origin;
+        let digest = component.digest;
+        let grants = Grants { limits, ..grants };
         recording
             .writer
             .declare(Declaration { name: &component.name, role, origin, digest, code: &code, grants: Some(&grants) })
             .unwrap();
     }
-    let copy = |step: Step| Copied {
+    recording.writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
+    let copy = |step: Step| CopiedStep {
         parent: step.intent.parent,
         component: step.intent.component,
         call: original.read_call(&step.intent.call).unwrap(),
@@ -50,7 +57,7 @@ fn retell(
     };
     let mut steps = (1..=original.step_count()).map(|step| copy(original.step(step).unwrap())).collect();
     edit(&mut steps);
-    for Copied { parent, component, call, answer } in steps {
+    for CopiedStep { parent, component, call, answer } in steps {
         recording.writer.finish(recording.writer.begin(parent, component, &call).unwrap(), &answer).unwrap();
     }
     recording.seal(EndReason::Completed).unwrap();
@@ -65,7 +72,8 @@ fn a_replay_needs_only_the_journal_and_repeats_no_effect() {
         {"op": "read", "on": "/notes", "path": "a.txt"}, {"op": "write", "on": "/out", "path": "x", "text": "hi"},
         {"op": "http", "url": server.url}, {"op": "kv-increment", "store": "s", "key": "n"},
     ]);
-    let (journal, elsewhere) = (lab.probe(script).journal, crate::support::World::new());
+    let journal = lab.probe(script).journal;
+    let elsewhere = crate::support::World::new();
     std::fs::remove_file(lab.path("out/x")).unwrap();
     lab.run(&["replay", &journal]).exits(0);
     assert!(!lab.path("out/x").exists() && server.requests().len() == 1);
@@ -84,8 +92,8 @@ fn each_kind_of_divergence_is_found_at_its_step() {
     let (lab, recorded) = session();
     let [tool, read, write] = [("call", "probe.run"), ("read", "a.txt"), ("write", "/x")]
         .map(|(action, target)| recorded.step(action, target) as usize);
-    let found = |edit: &dyn Fn(&mut Vec<Copied>)| -> Value {
-        let journal = retell(&lab, &recorded.journal, None, Limits::default(), edit);
+    let found = |edit: &dyn Fn(&mut Vec<CopiedStep>)| -> Value {
+        let journal = edited_copy(&lab, &recorded.journal, None, Limits::default(), edit);
         lab.run(&["replay", &journal])
             .exits(1)
             .says("recorded: ")
@@ -109,8 +117,8 @@ fn each_kind_of_divergence_is_found_at_its_step() {
         json!([tool, "probe", "other_fuel", null])
     );
     let hidden = |parent| {
-        move |steps: &mut Vec<Copied>| {
-            steps.push(Copied { parent, component: 2, call: Call::new(Op::Dns), answer: Answer::default() })
+        move |steps: &mut Vec<CopiedStep>| {
+            steps.push(CopiedStep { parent, component: 2, call: Call::new(Op::Dns), answer: Answer::default() })
         }
     };
     for parent in [Some(tool as u64), None, Some(read as u64)] {
@@ -119,10 +127,46 @@ fn each_kind_of_divergence_is_found_at_its_step() {
 }
 
 #[test]
+fn a_step_that_no_component_can_have_made_diverges_for_any_build() {
+    let (lab, recorded) = session();
+    let tool = recorded.step("call", "probe.run");
+    for op in [Op::Exchange, Op::Mcp { from_server: false }, Op::Process, Op::Unrecognised] {
+        for parent in [None, Some(tool)] {
+            let journal = edited_copy(&lab, &recorded.journal, None, Limits::default(), |steps| {
+                steps.push(CopiedStep { parent, component: 2, call: Call::new(op.clone()), answer: Answer::default() })
+            });
+            for options in [&[][..], &["--with", "probe=probe.wasm"]] {
+                let report = lab.run(&[&["replay", &journal, "--json"], options].concat()).exits(1).json();
+                assert_eq!(report["divergence"]["step"], recorded.steps.len() + 1, "{op:?} under {parent:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_step_of_an_outside_process_matches_only_if_it_is_evidence() {
+    let (lab, recorded) = session();
+    let replay = |op, answer| {
+        let journal = edited_copy(&lab, &recorded.journal, None, Limits::default(), |steps| {
+            steps.push(CopiedStep { parent: None, component: OUTSIDE, call: Call::new(op), answer })
+        });
+        lab.run(&["replay", &journal])
+    };
+    replay(Op::Process, Answer::default()).exits(0);
+    replay(Op::Tool, Answer::error(Code::UnknownTool, "there is no such tool")).exits(0);
+    let remove = Op::File { handle: 1, action: FileAction::Remove };
+    for op in [remove, Op::Http { request: 1 }, Op::Clock { wall: true }, Op::Tool, Op::Unrecognised] {
+        let reason = format!("step {} is of kind `{}`", recorded.steps.len() + 1, op.kind());
+        replay(op, Answer::default()).exits(3).says(&reason);
+    }
+}
+
+#[test]
 fn fuel_is_compared_only_under_the_same_engine() {
     let (lab, recorded) = session();
-    let journal =
-        retell(&lab, &recorded.journal, Some("wasmtime 1"), Limits::default(), |steps| steps[0].answer.fuel = Some(1));
+    let journal = edited_copy(&lab, &recorded.journal, Some("wasmtime 1"), Limits::default(), |steps| {
+        steps[0].answer.fuel = Some(1)
+    });
     assert_eq!(lab.run(&["replay", &journal, "--json"]).exits(0).json()["fuel_compared"], false);
 }
 
@@ -130,12 +174,12 @@ fn fuel_is_compared_only_under_the_same_engine() {
 fn what_was_not_executed_or_not_sealed_never_matches() {
     let (lab, recorded) = session();
     let tool = recorded.step("call", "probe.run") as usize;
-    let unexecuted = retell(&lab, &recorded.journal, None, Limits::default(), |steps| {
+    let unexecuted = edited_copy(&lab, &recorded.journal, None, Limits::default(), |steps| {
         steps[tool - 1].answer.fuel = None;
         steps.retain(|step| step.parent != Some(tool as u64));
     });
     lab.run(&["replay", &unexecuted]).exits(3).says("no execution is recorded");
-    lab.run(&["replay", &retell(&lab, &recorded.journal, None, Limits::default(), Vec::clear)])
+    lab.run(&["replay", &edited_copy(&lab, &recorded.journal, None, Limits::default(), Vec::clear)])
         .exits(3)
         .says("no component was executed");
 
@@ -168,7 +212,8 @@ fn a_journal_cannot_raise_limits_past_the_users() {
         ("open-handles", "time=1m", "handles"),
     ] {
         let arguments = json!({"script": json!([{"op": op}]).to_string()}).to_string();
-        let journal = retell(&lab, &recorded.journal, None, boundless, |steps| steps[0].call.data = arguments.into());
+        let journal =
+            edited_copy(&lab, &recorded.journal, None, boundless, |steps| steps[0].call.data = arguments.into());
         lab.run(&["replay", &journal, "--limit", limit]).exits(3).says(&format!("`--limit {name}=…` raises that"));
     }
 }
@@ -176,8 +221,9 @@ fn a_journal_cannot_raise_limits_past_the_users() {
 #[test]
 fn a_batch_reports_in_order_and_as_junit_and_one_step_can_be_run_alone() {
     let (lab, recorded) = session();
-    let diverging =
-        retell(&lab, &recorded.journal, None, Limits::default(), |steps| steps[0].answer.data = "<&\u{1b}>".into());
+    let diverging = edited_copy(&lab, &recorded.journal, None, Limits::default(), |steps| {
+        steps[0].answer.data = "<&\u{1b}>".into()
+    });
     lab.write("all/a.vbj", lab.read(&recorded.journal));
     lab.write("all/b.vbj", lab.read(&diverging));
     lab.write("all/deeper/c.vbj", "");

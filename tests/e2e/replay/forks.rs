@@ -30,7 +30,8 @@ fn a_fork_at_any_step_makes_only_the_later_effects_again() {
     let requests: Vec<_> =
         parent.steps.iter().filter(first_attempt).map(|step| step["step"].as_u64().unwrap()).collect();
     for at in 1..=parent.steps.len() as u64 {
-        let (sent, written) = (server.requests().len(), lab.read("out/log").len());
+        let sent = server.requests().len();
+        let written = lab.read("out/log").len();
         let child = fork(&lab, &parent, at, &[]);
         assert_eq!(child.output.status, 0, "at {at}: {}", child.output.stderr);
         assert_eq!(server.requests().len() - sent, requests.iter().filter(|step| **step >= at).count(), "at {at}");
@@ -43,7 +44,8 @@ fn a_fork_takes_another_result_model_or_grants() {
     let server = Upstream::counting();
     let lab = Lab::new(&grants(&server, "m"));
     let parent = lab.puppet(script(&server));
-    let (tool, model) = (parent.step("call", "probe.run"), parent.of_kind("model")[0]["step"].as_u64().unwrap());
+    let tool = parent.step("call", "probe.run");
+    let model = parent.of_kind("model")[0]["step"].as_u64().unwrap();
 
     let child = fork(&lab, &parent, tool, &["--result", "made up"]);
     assert_eq!((&child.results()[1][0]["content"], lab.read("out/log")), (&json!("made up"), b".".to_vec()));
@@ -63,9 +65,10 @@ fn a_fork_takes_another_result_model_or_grants() {
 }
 
 #[test]
-fn a_fork_carries_its_parents_past_and_is_trusted_no_more_than_it() {
+fn a_fork_carries_its_parents_frames_and_is_trusted_no_more_than_it() {
     let server = Upstream::counting();
-    let (theirs, ours) = (Lab::new(&grants(&server, "m")), Lab::new(&grants(&server, "m")));
+    let theirs = Lab::new(&grants(&server, "m"));
+    let ours = Lab::new(&grants(&server, "m"));
     let parent = theirs.puppet(script(&server));
     let bytes = theirs.read(&parent.journal);
     ours.write("parent.vbj", &bytes);
@@ -121,7 +124,8 @@ fn a_message_that_no_signature_covers_is_not_sent_again() {
 
     let lab = Lab::new("");
     let recording = lab.home().record(Some(&lab.path("whole.vbj")), Opening::new("cut", Origin::Confined)).unwrap();
-    let (writer, grants) = (&recording.writer, Default::default());
+    let writer = &recording.writer;
+    let grants = Default::default();
     let harness = Declaration::outside("harness", Role::Harness, Origin::Confined);
     let harness = writer.declare(Declaration { grants: Some(&grants), ..harness }).unwrap();
     let run = writer.begin(None, harness, &Call::new(Op::Run).data("{}")).unwrap();

@@ -21,7 +21,8 @@ fn holds(found: &Value, expected: &Value) -> bool {
 
 #[test]
 fn golden_journals_verify_read_replay_and_audit_as_they_always_have() {
-    let (lab, key) = (Lab::new(""), format!("{GOLDEN}/key.pub"));
+    let lab = Lab::new("");
+    let key = format!("{GOLDEN}/key.pub");
     let paths = Path::new(GOLDEN).read_dir().unwrap().map(|entry| entry.unwrap().path());
     let journals: Vec<_> = paths.filter(|path| path.extension().is_some_and(|extension| extension == "vbj")).collect();
     assert!(journals.len() >= 6);
@@ -37,7 +38,8 @@ fn golden_journals_verify_read_replay_and_audit_as_they_always_have() {
 
 #[test]
 fn a_golden_home_keeps_its_key_ledger_and_stores() {
-    let (lab, golden) = (Lab::new("stores = ['cache']"), Path::new(GOLDEN).join("home"));
+    let lab = Lab::new("stores = ['cache']");
+    let golden = Path::new(GOLDEN).join("home");
     for entry in
         walkdir::WalkDir::new(&golden).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file())
     {

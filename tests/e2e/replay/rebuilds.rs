@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::support::lab::{FOLDERS, Lab, Recorded, probe_call};
 use crate::support::wire::Upstream;
 
-struct Bench {
+struct Baseline {
     lab: Lab,
     server: Upstream,
     script: Vec<Value>,
@@ -17,7 +17,7 @@ const READ_BACK: usize = 3;
 const POST: usize = 5;
 const CLOCK: usize = 7;
 
-impl Bench {
+impl Baseline {
     fn new() -> Self {
         let server = Upstream::start(|_, _, out| out.json(200, "", "0123456789".repeat(2000)));
         let lab = Lab::new(&format!("{FOLDERS}\n{}\nstores = ['s']", server.grant()));
@@ -52,7 +52,7 @@ fn quiet(op: &str) -> Value {
 
 #[test]
 fn harmless_rebuilds_match() {
-    let bench = Bench::new();
+    let baseline = Baseline::new();
     let changes: [fn(&mut Vec<Value>); 4] = [
         |script| {
             let noise = ["wall-clock", "monotonic-clock", "stderr", "environment", "sleep", "busy-wait"].map(quiet);
@@ -73,18 +73,18 @@ fn harmless_rebuilds_match() {
         },
     ];
     for (number, change) in changes.into_iter().enumerate() {
-        let report = bench.replay(change);
+        let report = baseline.replay(change);
         assert_eq!(report["verdict"], "matched", "rebuild {number}: {report}");
     }
 }
 
 #[test]
 fn changed_builds_are_caught_at_the_right_step() {
-    let bench = Bench::new();
+    let baseline = Baseline::new();
     let [write, set, post] = [("write", "/out/x"), ("set", "k"), ("POST", "/report")]
-        .map(|(action, target)| bench.recorded.step(action, target));
+        .map(|(action, target)| baseline.recorded.step(action, target));
     let caught = |change: &dyn Fn(&mut Vec<Value>)| {
-        let report = bench.replay(change);
+        let report = baseline.replay(change);
         json!([report["divergence"]["step"], report["divergence"]["kind"]])
     };
     assert_eq!(caught(&|script| script[WRITE]["text"] = "abd".into()), json!([write, "other_arguments"]));
@@ -102,7 +102,7 @@ fn changed_builds_are_caught_at_the_right_step() {
     assert_eq!(caught(&|script| script.push(quiet("random-u64"))), json!([1, "extra_call"]));
     assert_ne!(caught(&|script| script[GET]["ms"] = 0.into())[1], Value::Null);
 
-    let report = bench.replay(|script| script[POST]["text"] = r#"{"env": "production"}"#.into());
+    let report = baseline.replay(|script| script[POST]["text"] = r#"{"env": "production"}"#.into());
     let difference = json!({"path": "$.body.env", "recorded": "\"staging\"", "replayed": "\"production\""});
     assert_eq!(
         (&report["divergence"]["step"], &report["divergence"]["differences"]),
@@ -144,7 +144,7 @@ fn a_build_that_no_longer_hangs_differs_from_the_one_that_did() {
 }
 
 #[test]
-fn a_build_that_would_have_met_another_world_diverges() {
+fn a_build_that_could_have_got_other_answers_diverges() {
     let server = Upstream::start(|_, _, out| {
         std::thread::sleep(std::time::Duration::from_millis(200));
         out.json(200, "", "{}");
@@ -152,10 +152,8 @@ fn a_build_that_would_have_met_another_world_diverges() {
     let lab = Lab::new(&format!("{FOLDERS}\n{}\nlimits = {{ time = '10m' }}", server.grant()));
     let sleep = |ms: u64| json!({"op": "sleep", "ms": ms, "quiet": true});
     let race = |ms: u64| json!({"op": "http-race", "url": server.url, "ms": ms});
-    let (get, read) = (
-        json!({"op": "http", "url": server.url, "quiet": true}),
-        json!({"op": "read", "on": "/notes", "path": "a.txt"}),
-    );
+    let get = json!({"op": "http", "url": server.url, "quiet": true});
+    let read = json!({"op": "read", "on": "/notes", "path": "a.txt"});
     let patient = |ms: u64| json!({"op": "http", "url": server.url, "quiet": true, "timeout-ms": ms});
     let clock = quiet("monotonic-clock");
     let open = |name| json!({"op": "open", "on": "/out", "path": name, "flags": ["create", "write"], "as": name});

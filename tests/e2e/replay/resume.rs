@@ -81,26 +81,36 @@ fn an_interrupted_session_is_sealed_and_can_be_resumed() {
     }
 }
 
+/// The offset at which each checkpoint of a journal ends.
+fn checkpoint_ends(lab: &Lab, journal: &str) -> Vec<usize> {
+    let mut ends = Vec::new();
+    let mut end = verbatim_format::frame::MAGIC.len();
+    let note_end = |_, frame: verbatim_format::frame::Frame| {
+        end += frame.size();
+        ends.extend((frame.kind == kind::CHECKPOINT).then_some(end));
+        Ok::<_, ReadError>(())
+    };
+    Journal::load(&lab.path(journal)).unwrap().for_each_frame(note_end).unwrap();
+    ends
+}
+
 /// A kill leaves the journal up to some frame; what follows the last checkpoint was never acted on.
 #[test]
 fn a_session_that_ends_after_any_step_repeats_nothing_that_it_began() {
     let server = Upstream::counting();
     let lab = lab(&server);
     let whole = lab.puppet(script(&server));
-    let (bytes, mut ends, mut end) = (lab.read(&whole.journal), Vec::new(), verbatim_format::frame::MAGIC.len());
-    let note_end = |_, frame: verbatim_format::frame::Frame| {
-        end += frame.size();
-        ends.extend((frame.kind == kind::CHECKPOINT).then_some([end, end + 300]).into_iter().flatten());
-        Ok::<_, ReadError>(())
-    };
-    Journal::load(&lab.path(&whole.journal)).unwrap().for_each_frame(note_end).unwrap();
+    let bytes = lab.read(&whole.journal);
+    let ends = checkpoint_ends(&lab, &whole.journal).into_iter().flat_map(|end| [end, end + 300]);
     let mut resumed = 0;
-    for end in ends.into_iter().filter(|end| *end < bytes.len()) {
+    for end in ends.filter(|end| *end < bytes.len()) {
         lab.write("cut.vbj", &bytes[..end]);
         let proven = lab.run(&["verify", "cut.vbj", "--json"]).exits(3).json()["proven"]["step"].as_u64().unwrap();
         let is_ahead = |step: &&&Value| step["step"].as_u64().unwrap() > proven;
         let ahead = [whole.of_kind("model"), whole.of_kind("http")].concat().iter().filter(is_ahead).count();
-        let (sent, written, journal) = (server.requests().len(), lab.read("out/log").len(), lab.new_journal());
+        let sent = server.requests().len();
+        let written = lab.read("out/log").len();
+        let journal = lab.new_journal();
         let output = lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail", "-o", &journal]);
         if output.stderr.contains("before it had done anything") || output.stderr.contains("ran to its end") {
             continue;
@@ -120,6 +130,11 @@ fn a_session_that_ends_after_any_step_repeats_nothing_that_it_began() {
 
 /// Kills a session once the server has seen a request with the word `hang`.
 fn crashed(rest: &str, calls: impl Fn(&dyn Fn(&str) -> Value) -> Value) -> (Lab, Upstream) {
+    crashed_after(1, rest, calls)
+}
+
+/// Kills a session once the server has seen `hangs` requests with the word `hang`.
+fn crashed_after(hangs: usize, rest: &str, calls: impl Fn(&dyn Fn(&str) -> Value) -> Value) -> (Lab, Upstream) {
     let (sender, arrived) = mpsc::channel();
     let server = Upstream::start(move |_, request, out| match request.text() == "hang" && sender.send(()).is_ok() {
         true => out.wait_for_hang_up(),
@@ -134,7 +149,7 @@ fn crashed(rest: &str, calls: impl Fn(&dyn Fn(&str) -> Value) -> Value) -> (Lab,
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    arrived.recv().unwrap();
+    (0..hangs).for_each(|_| arrived.recv().unwrap());
     child.kill().and_then(|()| child.wait()).unwrap();
     (lab, server)
 }
@@ -144,7 +159,7 @@ fn texts(server: &Upstream) -> Vec<String> {
 }
 
 #[test]
-fn a_session_that_cannot_be_followed_to_its_end_never_goes_live_and_its_stump_cannot_be_resumed() {
+fn a_session_that_cannot_be_followed_to_its_end_never_goes_live_and_its_partial_journal_cannot_be_resumed() {
     let (lab, server) = crashed("", |post| {
         json!([probe_call(json!([post("one"), {"op": "compute", "count": 1_000_000}, post("two"), post("hang")]))])
     });
@@ -157,12 +172,21 @@ fn a_session_that_cannot_be_followed_to_its_end_never_goes_live_and_its_stump_ca
         format!("{spec}limits = {{ fuel = 2000000 }}"),
     ] {
         lab.write("other.toml", &other);
-        let stump = lab.new_journal();
-        lab.run_without_terminal(&["resume", "crashed.vbj", "--spec", "other.toml", "--unknown", "fail", "-o", &stump])
-            .exits(2)
-            .says("does not do what the journal shows")
-            .says("recorded in");
-        lab.run(&["resume", &stump, "--spec", "spec.toml", "--unknown", "fail"])
+        let partial = lab.new_journal();
+        lab.run_without_terminal(&[
+            "resume",
+            "crashed.vbj",
+            "--spec",
+            "other.toml",
+            "--unknown",
+            "fail",
+            "-o",
+            &partial,
+        ])
+        .exits(2)
+        .says("does not do what the journal shows")
+        .says("recorded in");
+        lab.run(&["resume", &partial, "--spec", "spec.toml", "--unknown", "fail"])
             .exits(2)
             .says("from the parent instead");
         assert_eq!(texts(&server), ["one", "two", "hang"], "{other}");
@@ -170,26 +194,35 @@ fn a_session_that_cannot_be_followed_to_its_end_never_goes_live_and_its_stump_ca
 
     let resumed = lab.record(&["resume", "crashed.vbj", "--spec", "spec.toml", "--unknown", "fail"]);
     let bytes = lab.read(&resumed.journal);
-    for end in (bytes.len() - 6000..bytes.len()).step_by(400) {
+    let mut successes = 0;
+    for end in checkpoint_ends(&lab, &resumed.journal) {
         lab.write("cut.vbj", &bytes[..end]);
-        lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail"]);
-        assert!(texts(&server)[3..].iter().all(|text| text == "next"), "cut at {end}");
+        let output = lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail"]);
+        let refusals = ["before it had done anything", "from the parent instead", "ran to its end"];
+        let is_refused = output.status == 2 && refusals.iter().any(|refusal| output.stderr.contains(refusal));
+        assert!(output.status == 0 || is_refused, "cut at {end}: {}", output.stderr);
+        successes += usize::from(output.status == 0);
+        assert_eq!(texts(&server), ["one", "two", "hang", "next"], "cut at {end}");
     }
+    assert!(successes > 0, "no cut of the resumed session could be resumed");
 }
 
 #[test]
 fn no_parallel_call_goes_live_while_another_may_still_diverge() {
-    let (lab, server) = crashed("[tools.idle]\ncomponent = './probe.wasm'\nGRANT", |post| {
-        let idle = json!([{"op": "sleep", "ms": 500}, post("late")]).to_string();
-        json!([{"name": "idle__run", "arguments": {"script": idle}}, probe_call(json!([post("hang")]))])
+    let (lab, server) = crashed_after(2, "[tools.ready]\ncomponent = './probe.wasm'\nGRANT", |post| {
+        let script = json!([post("hang")]);
+        json!([{"name": "ready__run", "arguments": {"script": script.to_string()}}, probe_call(script)])
     });
-    let slow_to_diverge =
-        lab.rebuild("probe", &json!([{"op": "compute", "count": 1_000_000_000}, {"op": "random-u64"}]));
+    // `ready` could send its request again at once. `probe` diverges only at its time limit, however fast the machine.
+    let spinning = lab.rebuild("probe", &json!([{"op": "spin"}]));
     let spec = String::from_utf8(lab.read("spec.toml")).unwrap();
-    lab.write("other.toml", spec.replace("'probe.wasm", &format!("'{slow_to_diverge}")));
-    let before = texts(&server);
-    lab.run(&["resume", "crashed.vbj", "--spec", "other.toml", "--unknown", "fail"]).exits(2).says("probe: other call");
-    assert_eq!(texts(&server), before);
+    lab.write("other.toml", spec.replace("'probe.wasm'", &format!("'{spinning}'\nlimits = {{ time = '2s' }}")));
+    let resume = |spec| lab.run(&["resume", "crashed.vbj", "--spec", spec, "--unknown", "retry"]);
+    resume("other.toml").exits(2).says("probe: missing call");
+    assert_eq!(texts(&server), ["hang"; 2]);
+
+    resume("spec.toml").exits(0);
+    assert_eq!(texts(&server), ["hang", "hang", "hang", "hang", "next"]);
 }
 
 #[test]

@@ -39,6 +39,12 @@ pub fn probe_call(script: Value) -> Value {
     json!({"name": "probe__run", "arguments": {"script": script.to_string()}})
 }
 
+/// Whether a step is a run or tool call that was not refused before its component started.
+fn started_a_component(step: &Value) -> bool {
+    let was_refused = matches!(step["code"].as_str(), Some("not-approved" | "bad-arguments" | "unknown-tool"));
+    (step["kind"] == "run" || step["kind"] == "tool") && !was_refused
+}
+
 impl Lab {
     /// The spec has `puppet` as its harness and the tool `probe`, to whose table `rest` is added.
     pub fn new(rest: &str) -> Self {
@@ -85,11 +91,18 @@ impl Lab {
         assert!(self.path(&journal).exists(), "{}", output.stderr);
         self.run(&["verify", &journal]).exits(0);
         let log = self.run(&["log", &journal, "--json", "--all"]).exits(0);
+        let steps = log.json_lines();
         let replay = self.run(&["replay", &journal, "--json"]);
-        let is_idle = replay.json()["reason"] == "no component was executed";
-        assert!(replay.status == 0 || is_idle, "{}\n{}", replay.stdout, self.run(&["log", &journal, "--all"]).stdout);
-        let (steps, audit) = (log.json_lines(), self.run(&["audit", &journal]));
-        // Nobody can say where a change went that may or may not have happened.
+        let report = replay.json();
+        // The log, and not the replay itself, says whether there was anything to execute.
+        let expected = if steps.iter().any(started_a_component) {
+            json!([0, "matched", null])
+        } else {
+            json!([3, "incomplete", "no component was executed"])
+        };
+        assert_eq!(json!([replay.status, report["verdict"], report["reason"]]), expected, "{report}\n{}", log.stdout);
+        let audit = self.run(&["audit", &journal]);
+        // The audit cannot judge a change that may or may not have happened.
         if !(audit.status == 3 && steps.iter().any(|step| step["code"] == "unknown-outcome")) {
             audit.exits(0);
         }
@@ -108,7 +121,8 @@ impl Lab {
 
     /// Another build of `probe` or `puppet`, which follows this script. Gives the name of its file.
     pub fn rebuild(&self, name: &str, script: &Value) -> String {
-        let (mut code, script) = (component(name), script.to_string());
+        let mut code = component(name);
+        let script = script.to_string();
         let room = code.windows(4096).position(|window| window.iter().all(|byte| *byte == b'~')).unwrap();
         code[room..][..script.len()].copy_from_slice(script.as_bytes());
         self.write("rebuilt.wasm", code);

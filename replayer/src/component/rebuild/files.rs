@@ -1,4 +1,4 @@
-//! What the record shows of files and stores, kept apart by what had been changed at the time.
+//! Recorded reads of files and stores, indexed by the changes that had been made before each.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -11,9 +11,9 @@ const MAX_READ: u64 = 1 << 20;
 
 /// Counts changes. The recorded build and the new one see the same wherever their counts agree.
 #[derive(Default)]
-pub(super) struct Moment {
+pub(super) struct ChangeCounts {
     /// Events after which anything may be different.
-    era: u64,
+    epoch: u64,
     file_changes: u64,
     store_changes: u64,
     /// Changes to each file, with every byte written as one.
@@ -22,7 +22,7 @@ pub(super) struct Moment {
     files_by_path: HashMap<Vec<u8>, u64>,
 }
 
-impl Moment {
+impl ChangeCounts {
     pub fn file(&self, handle: u32) -> u64 {
         self.files_by_handle.get(&handle).copied().unwrap_or_default()
     }
@@ -44,8 +44,8 @@ impl Moment {
             Op::File { handle, action: FileAction::Close } => drop(self.files_by_handle.remove(handle)),
             Op::Store(action) if action.changes() => self.store_changes += 1,
             // Whoever gets a request may change files too, at any time before they answer.
-            Op::Response { .. } if answer.and_then(Answer::http_status).is_some() => self.era += 1,
-            op if super::is_deed(op) => self.era += 1,
+            Op::Response { .. } if answer.and_then(Answer::http_status).is_some() => self.epoch += 1,
+            op if super::is_side_effect(op) => self.epoch += 1,
             _ => {}
         }
     }
@@ -54,66 +54,66 @@ impl Moment {
         self.versions.get(&file).copied().unwrap_or_default()
     }
 
-    fn content(&self, handle: u32) -> Content {
-        (self.era, self.file(handle), self.version(self.file(handle)))
+    fn content(&self, handle: u32) -> FileVersion {
+        (self.epoch, self.file(handle), self.version(self.file(handle)))
     }
 
-    fn question(&self, call: &Call) -> Question {
+    fn query_key(&self, call: &Call) -> QueryKey {
         let changes = match call.op {
             Op::Store(_) => [self.store_changes, 0],
             _ => [self.file_changes, self.files_by_path.get(&call.target).map_or(0, |file| self.version(*file))],
         };
-        (self.era, changes, format!("{:?}", without_handles(&call.op)), call.target.clone(), call.detail.clone())
+        (self.epoch, changes, format!("{:?}", without_handles(&call.op)), call.target.clone(), call.detail.clone())
     }
 }
 
 /// Era, file and version.
-type Content = (u64, u64, u64);
-type Question = (u64, [u64; 2], String, Vec<u8>, Vec<u8>);
+type FileVersion = (u64, u64, u64);
+type QueryKey = (u64, [u64; 2], String, Vec<u8>, Vec<u8>);
 
 #[derive(Clone)]
-struct Stretch {
+struct RecordedRange {
     answer: Answer<Body>,
     size: u64,
 }
 
 /// What was answered more than once is given out in order, and then the last again.
 #[derive(Default)]
-pub(super) struct Knowledge {
-    answers: HashMap<Question, VecDeque<Answer<Body>>>,
-    contents: HashMap<Content, BTreeMap<u64, VecDeque<Stretch>>>,
+pub(super) struct RecordedReads {
+    answers: HashMap<QueryKey, VecDeque<Answer<Body>>>,
+    contents: HashMap<FileVersion, BTreeMap<u64, VecDeque<RecordedRange>>>,
 }
 
 fn next<T: Clone>(queue: &mut VecDeque<T>) -> Option<T> {
     if queue.len() > 1 { queue.pop_front() } else { queue.front().cloned() }
 }
 
-impl Knowledge {
-    pub fn learn(&mut self, moment: &Moment, call: &Call, step: &Step, journal: &Journal) {
+impl RecordedReads {
+    pub fn learn(&mut self, changes: &ChangeCounts, call: &Call, step: &Step, journal: &Journal) {
         let Some(answer) = step.answer().cloned() else { return };
         match call.op {
             Op::File { action: FileAction::Close, .. } => {}
             Op::File { handle, action: FileAction::Read { offset, .. } } => {
-                let stretch = Stretch { size: journal.size(answer.data), answer };
-                self.contents.entry(moment.content(handle)).or_default().entry(offset).or_default().push_back(stretch);
+                let range = RecordedRange { size: journal.size(answer.data), answer };
+                self.contents.entry(changes.content(handle)).or_default().entry(offset).or_default().push_back(range);
             }
-            _ => self.answers.entry(moment.question(call)).or_default().push_back(answer),
+            _ => self.answers.entry(changes.query_key(call)).or_default().push_back(answer),
         }
     }
 
-    pub fn answer(&mut self, moment: &Moment, call: &Call, journal: &Journal) -> Result<Option<Answer>> {
+    pub fn answer(&mut self, changes: &ChangeCounts, call: &Call, journal: &Journal) -> Result<Option<Answer>> {
         if let Op::File { handle, action: FileAction::Read { offset, length } } = call.op {
-            let Some(stretches) = self.contents.get_mut(&moment.content(handle)) else { return Ok(None) };
-            return read(stretches, offset, length, journal);
+            let Some(ranges) = self.contents.get_mut(&changes.content(handle)) else { return Ok(None) };
+            return read(ranges, offset, length, journal);
         }
-        let answer = self.answers.get_mut(&moment.question(call)).and_then(next);
+        let answer = self.answers.get_mut(&changes.query_key(call)).and_then(next);
         Ok(answer.map(|answer| journal.read_answer(&answer)).transpose()?)
     }
 }
 
 /// The host never cuts a read short, so one that the journal can fill only in part has no answer.
 fn read(
-    stretches: &mut BTreeMap<u64, VecDeque<Stretch>>,
+    ranges: &mut BTreeMap<u64, VecDeque<RecordedRange>>,
     offset: u64,
     length: u64,
     journal: &Journal,
@@ -121,13 +121,15 @@ fn read(
     let mut bytes = Vec::new();
     while (bytes.len() as u64) < length {
         let position = offset.saturating_add(bytes.len() as u64);
-        let tells_of_position = |(start, queue): &(&u64, &mut VecDeque<Stretch>)| {
-            let (Stretch { answer, size }, within) = (&queue[0], position - **start);
+        let tells_of_position = |(start, queue): &(&u64, &mut VecDeque<RecordedRange>)| {
+            let RecordedRange { answer, size } = &queue[0];
+            let within = position - **start;
             within < *size || answer.is_end() && (*size > 0 || within == 0) || !answer.is_ok() && within == 0
         };
-        let mut nearby = stretches.range_mut(position.saturating_sub(MAX_READ)..=position).rev();
+        let mut nearby = ranges.range_mut(position.saturating_sub(MAX_READ)..=position).rev();
         let Some((start, queue)) = nearby.find(tells_of_position) else { return Ok(None) };
-        let (Stretch { answer, size }, within) = (queue[0].clone(), position - start);
+        let RecordedRange { answer, size } = queue[0].clone();
+        let within = position - start;
         let taken = size.saturating_sub(within).min(length - bytes.len() as u64);
         let is_used_up = within + taken >= size;
         if is_used_up && (taken > 0 || within == 0) {

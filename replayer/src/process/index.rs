@@ -1,15 +1,16 @@
-//! Sorts the steps of a journal into calls that the process must make again, and what its MCP servers said unasked.
+//! Sorts the steps of a journal into calls that the process must make again, and messages that its MCP servers sent on their own.
 
 use std::collections::{HashMap, VecDeque};
 
 use serde_json::{Value, json};
-use verbatim_format::{Journal, Kind, Op, Origin, Outline, ReadError, Step};
+use verbatim_format::{InReplay, Journal, Kind, Op, Origin, Outline, ReadError, Step};
 use verbatim_recorder::mcp::server_name;
 use verbatim_recorder::process::file_name;
 use verbatim_recorder::process::gateway::ProviderSettings;
 
 use super::document;
-use super::tape::{Route, Tape};
+use super::tape::{ProcessTape, Route};
+use crate::steps::{is_unknown_tool, not_replayed};
 
 /// The gateway takes no longer URL.
 const MAX_TARGET: u64 = 64 << 10;
@@ -21,24 +22,26 @@ pub(super) struct Server {
     pub step: u64,
     pub identity: Value,
     /// For each connection, what it said before the client had said anything.
-    pub openings: VecDeque<Vec<u64>>,
+    pub greetings: VecDeque<Vec<u64>>,
 }
 
 #[derive(Default)]
-pub(super) struct Script {
+pub(super) struct CallIndex {
     /// None if the journal was not made by `record`.
-    pub wiring: Option<ProviderSettings>,
+    pub provider_settings: Option<ProviderSettings>,
     pub status: Option<u64>,
     pub servers: Vec<Server>,
     pub by_identity: HashMap<blake3::Hash, usize>,
     /// What a server said outside any request, by the client's last message before it.
     pub afterwards: HashMap<u64, Vec<u64>>,
-    connections: HashMap<u64, Connection>,
+    /// Why the replay cannot match even if every call does: the first step that it has no way to check.
+    pub unreplayed: Option<String>,
+    connections: HashMap<u64, RecordedConnection>,
 }
 
-struct Connection {
+struct RecordedConnection {
     server: usize,
-    opening: usize,
+    greeting: usize,
     last_from_client: Option<u64>,
 }
 
@@ -48,7 +51,7 @@ pub(super) fn is_timing(method: &str) -> bool {
 }
 
 /// A server is known by its arguments and its program's name, wherever that is installed.
-pub(super) fn identity(words: &[String], tape: &Tape) -> Value {
+pub(super) fn identity(words: &[String], tape: &ProcessTape) -> Value {
     let mut words = words.to_vec();
     if let Some(program) = words.first_mut().filter(|program| !program.contains("://")) {
         *program = file_name(program).into();
@@ -67,22 +70,40 @@ impl Server {
     }
 }
 
-impl Script {
+impl CallIndex {
     /// Steps that no signature covers are left out.
-    pub fn read(journal: &Journal, tape: &mut Tape) -> Self {
-        let parties = journal.components();
-        let mut script = Self::default();
-        for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
-            let is_outside = || parties[outline.component as usize - 1].origin != Origin::Confined;
-            if matches!(outline.kind, Kind::Process | Kind::Exchange | Kind::Mcp) && outline.is_proven && is_outside() {
-                let added = script.add(journal, &outline, tape);
-                tape.checked(outline.step, added);
+    pub fn read(journal: &Journal, tape: &mut ProcessTape) -> Self {
+        let components = journal.components();
+        let mut index = Self::default();
+        let outlines = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
+        for outline in outlines.filter(|outline| outline.is_proven) {
+            let origin = components[outline.component as usize - 1].origin;
+            // A confined tool reaches the process only through the MCP messages of `serve`, and those are replayed.
+            if origin == Origin::Confined {
+                continue;
+            }
+            let is_accounted_for = match outline.replay {
+                InReplay::Relayed => {
+                    let added = index.add(journal, &outline, tape);
+                    tape.checked(outline.step, added);
+                    true
+                }
+                InReplay::Evidence => outline.kind != Kind::Unrecognised || origin == Origin::Imported,
+                InReplay::Instance => is_unknown_tool(journal, &outline),
+                InReplay::SideEffect | InReplay::Query => false,
+            };
+            if !is_accounted_for {
+                index.mark_unreplayed(not_replayed(&outline));
             }
         }
-        script
+        index
     }
 
-    fn add(&mut self, journal: &Journal, outline: &Outline, tape: &mut Tape) -> Result<(), ReadError> {
+    fn mark_unreplayed(&mut self, reason: String) {
+        self.unreplayed.get_or_insert(reason);
+    }
+
+    fn add(&mut self, journal: &Journal, outline: &Outline, tape: &mut ProcessTape) -> Result<(), ReadError> {
         let step = journal.step(outline.step)?;
         let call = &step.intent.call;
         if call.target.span > MAX_TARGET {
@@ -93,13 +114,22 @@ impl Script {
             Op::Exchange => tape.add(outline.step, Route::Http(target()?), call.data),
             Op::Process if outline.parent.is_none() && !call.detail.is_empty() => {
                 self.status = step.answer().and_then(|answer| answer.exit_status());
-                self.wiring = serde_json::from_slice(&journal.read(call.detail)?).ok();
+                match serde_json::from_slice(&journal.read(call.detail)?) {
+                    Ok(settings) => self.provider_settings = Some(settings),
+                    // Calls are then matched by their paths alone, which does not show that they went to the same provider.
+                    Err(error) => self.mark_unreplayed(format!(
+                        "the provider settings of step {} cannot be read: {error}",
+                        outline.step
+                    )),
+                }
             }
             Op::Mcp { from_server } => {
                 let target = target()?;
                 self.add_message(journal, &step, target.split(' ').next().unwrap_or_default(), from_server, tape)?;
             }
-            _ => {}
+            // This is an MCP server, which is indexed with its first message.
+            Op::Process if call.detail.is_empty() => {}
+            _ => self.mark_unreplayed(not_replayed(outline)),
         }
         Ok(())
     }
@@ -110,7 +140,7 @@ impl Script {
         step: &Step,
         method: &str,
         from_server: bool,
-        tape: &mut Tape,
+        tape: &mut ProcessTape,
     ) -> Result<(), ReadError> {
         let number = step.intent.step;
         let above = |step: Option<u64>| step.and_then(|step| journal.outline(step));
@@ -137,13 +167,13 @@ impl Script {
         if step.intent.parent == Some(process) {
             match connection.last_from_client {
                 Some(last) => self.afterwards.entry(last).or_default().push(number),
-                None => server.openings[connection.opening].push(number),
+                None => server.greetings[connection.greeting].push(number),
             }
         }
         Ok(())
     }
 
-    fn connect(&mut self, journal: &Journal, step: u64, tape: &Tape) -> Result<(), ReadError> {
+    fn connect(&mut self, journal: &Journal, step: u64, tape: &ProcessTape) -> Result<(), ReadError> {
         let call = journal.read_call(&journal.step(step)?.intent.call)?;
         let mut words: Vec<String> = serde_json::from_slice(&call.data)
             .map_err(|_| ReadError::Malformed("a server's arguments are not understood".into()))?;
@@ -151,11 +181,11 @@ impl Script {
         let identity = identity(&words, tape);
         let server = *self.by_identity.entry(document::digest(&identity)).or_insert(self.servers.len());
         if server == self.servers.len() {
-            self.servers.push(Server { name: server_name(&words), step, identity, openings: VecDeque::new() });
+            self.servers.push(Server { name: server_name(&words), step, identity, greetings: VecDeque::new() });
         }
-        let openings = &mut self.servers[server].openings;
-        self.connections.insert(step, Connection { server, opening: openings.len(), last_from_client: None });
-        openings.push_back(Vec::new());
+        let greetings = &mut self.servers[server].greetings;
+        self.connections.insert(step, RecordedConnection { server, greeting: greetings.len(), last_from_client: None });
+        greetings.push_back(Vec::new());
         Ok(())
     }
 }

@@ -7,23 +7,24 @@ use anyhow::{Context, Result};
 use verbatim_format::{Declaration, Fact, ReadError, Step, Writer};
 
 use super::Plan;
-use super::muster::Muster;
+use super::barrier::CatchUpBarrier;
 
-pub(super) struct Heir {
+pub(super) struct StepCopier {
     pub plan: Plan,
     pub writer: Arc<Writer>,
-    pub muster: Arc<Muster>,
+    pub barrier: Arc<CatchUpBarrier>,
     /// The parent's components, by their numbers there and here.
     declared: Mutex<BTreeMap<u32, u32>>,
 }
 
-impl Heir {
+impl StepCopier {
     pub fn new(plan: Plan, writer: Arc<Writer>) -> Self {
-        Self { plan, writer, muster: Arc::default(), declared: Mutex::default() }
+        Self { plan, writer, barrier: Arc::default(), declared: Mutex::default() }
     }
 
     pub fn component(&self, id: u32) -> Result<u32> {
-        let (journal, mut declared) = (&self.plan.journal, self.declared.lock().unwrap());
+        let journal = &self.plan.journal;
+        let mut declared = self.declared.lock().unwrap();
         if let Some(own) = declared.get(&id) {
             return Ok(*own);
         }
@@ -32,8 +33,12 @@ impl Heir {
             Err(ReadError::Erased) => None,
             code => code?,
         };
-        let (name, role, origin, digest) = (&component.name, component.role, component.origin, component.digest);
-        let (code, grants) = (&code.unwrap_or_default(), journal.read_grants(&component)?);
+        let name = &component.name;
+        let role = component.role;
+        let origin = component.origin;
+        let digest = component.digest;
+        let code = &code.unwrap_or_default();
+        let grants = journal.read_grants(&component)?;
         let own = self.writer.declare(Declaration { name, role, origin, digest, code, grants: grants.as_ref() })?;
         Ok(*declared.entry(id).or_insert(own))
     }

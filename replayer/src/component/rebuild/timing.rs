@@ -9,7 +9,7 @@ use crate::component::Execution;
 
 const MILLISECOND: u64 = 1_000_000;
 /// A clock that is read this often with no news from the record begins to move, so that busy waits end.
-const PATIENCE: u64 = 1000;
+const MAX_REPEATS: u64 = 1000;
 
 #[derive(Default)]
 struct Clock {
@@ -33,14 +33,14 @@ impl Clock {
             None => self.repeats += 1,
         }
         let now = self.now.get_or_insert(self.start);
-        if self.repeats > PATIENCE {
+        if self.repeats > MAX_REPEATS {
             *now = now.saturating_add(MILLISECOND);
         }
         *now
     }
 }
 
-struct Race {
+struct RecordedPoll {
     step: u64,
     waits: Vec<Wait>,
     answer: Answer<Body>,
@@ -48,7 +48,7 @@ struct Race {
     ended: u64,
 }
 
-impl Race {
+impl RecordedPoll {
     fn is_won_by_a_timer(&self) -> bool {
         self.answer
             .ready_positions()
@@ -90,10 +90,10 @@ pub(super) struct Timing {
     began: u64,
     wall: Clock,
     monotonic: Clock,
-    races: VecDeque<Race>,
+    polls: VecDeque<RecordedPoll>,
     arrivals: HashMap<u32, VecDeque<Arrival>>,
     /// The component has been told that what arrived up to this step is ready.
-    promised: u64,
+    ready_through: u64,
     /// How much later than the recorded build this one sent each request that has more to come.
     lags: HashMap<u32, u64>,
     /// What it has slept beyond the record.
@@ -102,25 +102,28 @@ pub(super) struct Timing {
 
 impl Timing {
     pub fn new(execution: &Execution) -> Self {
-        let (began, session) = (execution.step.intent.at, execution.journal.start().map_or(0, |start| start.time));
+        let began = execution.step.intent.at;
+        let session = execution.journal.start().map_or(0, |start| start.time);
         let wall = Clock { start: began.saturating_add_signed(session).saturating_mul(1000), ..Clock::default() };
         Self { began, wall, ..Self::default() }
     }
 
     pub fn learn(&mut self, recorded: &Step, journal: &Journal) {
         let Some(outcome) = &recorded.outcome else { return };
-        let (step, answer) = (recorded.intent.step, outcome.answer.clone());
-        let (ended, size) = (outcome.at.saturating_sub(self.began).saturating_mul(1000), journal.size(answer.data));
+        let step = recorded.intent.step;
+        let answer = outcome.answer.clone();
+        let ended = outcome.at.saturating_sub(self.began).saturating_mul(1000);
+        let size = journal.size(answer.data);
         // An inherited step has the time at which it was copied, which says nothing of how long it took.
         let ended = if recorded.intent.inherited { u64::MAX } else { ended };
-        let is_news = size > 0 || !answer.numbers.is_empty() || !answer.is_ok();
+        let has_arrived = size > 0 || !answer.numbers.is_empty() || !answer.is_ok();
         match &recorded.intent.call.op {
             Op::Clock { wall } => {
                 let clock = if *wall { &mut self.wall } else { &mut self.monotonic };
                 clock.readings.extend(answer.clock_reading().map(|reading| (step, reading)));
             }
-            Op::Poll { waits, .. } => self.races.push_back(Race { step, waits: waits.clone(), answer, ended }),
-            op @ (Op::Response { request } | Op::Receive { request, .. }) if is_news => {
+            Op::Poll { waits, .. } => self.polls.push_back(RecordedPoll { step, waits: waits.clone(), answer, ended }),
+            op @ (Op::Response { request } | Op::Receive { request, .. }) if has_arrived => {
                 let arrival =
                     Arrival { step, seen: ended, is_head: matches!(op, Op::Response { .. }), answer, size, taken: 0 };
                 self.arrivals.entry(*request).or_default().push_back(arrival);
@@ -152,13 +155,13 @@ impl Timing {
                 clock.advance(reading);
             }
         }
-        while self.races.pop_front_if(|race| race.step <= step).is_some() {}
+        while self.polls.pop_front_if(|poll| poll.step <= step).is_some() {}
     }
 
     /// The first step that cannot have happened yet: a deed that is not done, or a timer that was not waited for.
-    fn horizon(&self, next_deed: u64) -> u64 {
-        let mut races = self.races.iter().take_while(|race| race.step < next_deed);
-        races.find(|race| race.is_won_by_a_timer()).map_or(next_deed, |race| race.step)
+    fn horizon(&self, next_side_effect: u64) -> u64 {
+        let mut polls = self.polls.iter().take_while(|poll| poll.step < next_side_effect);
+        polls.find(|poll| poll.is_won_by_a_timer()).map_or(next_side_effect, |poll| poll.step)
     }
 
     fn next_arrival(&self, wait: &Wait) -> Option<&Arrival> {
@@ -166,17 +169,17 @@ impl Timing {
         self.arrivals.get(request)?.front()
     }
 
-    pub fn answer(&mut self, op: &Op, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
-        let horizon = self.horizon(next_deed);
+    pub fn answer(&mut self, op: &Op, next_side_effect: u64, journal: &Journal) -> Result<Option<Answer>> {
+        let horizon = self.horizon(next_side_effect);
         Ok(match *op {
             Op::Clock { wall } => {
                 // A reading from after a response would start a timer too late.
                 let awaited = self.lags.keys().filter_map(|request| Some(self.arrivals.get(request)?.front()?.step));
-                let present = awaited.filter(|step| *step > self.promised).fold(horizon, u64::min);
+                let present = awaited.filter(|step| *step > self.ready_through).fold(horizon, u64::min);
                 let clock = if wall { &mut self.wall } else { &mut self.monotonic };
                 Some(Answer::clock(clock.read(present)))
             }
-            Op::Poll { ref waits, block } => self.poll(waits, block, next_deed, journal)?,
+            Op::Poll { ref waits, block } => self.poll(waits, block, next_side_effect, journal)?,
             Op::Response { request } => Some(self.take(request, 0, horizon, journal)?.unwrap_or_default()),
             Op::Receive { request, length, block: true } => self.take(request, length, u64::MAX, journal)?,
             Op::Receive { request, length, block: false } => {
@@ -188,7 +191,7 @@ impl Timing {
 
     fn take(&mut self, request: u32, length: u64, horizon: u64, journal: &Journal) -> Result<Option<Answer>> {
         let Some(arrivals) = self.arrivals.get_mut(&request) else { return Ok(None) };
-        let is_there = |arrival: &&mut Arrival| arrival.step < horizon || arrival.step <= self.promised;
+        let is_there = |arrival: &&mut Arrival| arrival.step < horizon || arrival.step <= self.ready_through;
         let Some(arrival) = arrivals.front_mut().filter(is_there) else { return Ok(None) };
         let answer = if arrival.is_head || !arrival.answer.is_ok() {
             journal.read_answer(&arrival.answer)?
@@ -198,29 +201,37 @@ impl Timing {
             Answer::bytes(bytes, arrival.taken >= arrival.size && arrival.answer.is_end())
         };
         let step = arrival.step;
-        self.promised = self.promised.max(step);
+        self.ready_through = self.ready_through.max(step);
         arrivals.pop_front_if(|arrival| arrival.taken >= arrival.size);
         if arrivals.is_empty() {
             self.lags.remove(&request);
         }
-        while self.races.pop_front_if(|race| race.step < step).is_some() {}
+        while self.polls.pop_front_if(|poll| poll.step < step).is_some() {}
         Ok(Some(answer))
     }
 
-    fn poll(&mut self, waits: &[Wait], block: bool, next_deed: u64, journal: &Journal) -> Result<Option<Answer>> {
+    fn poll(
+        &mut self,
+        waits: &[Wait],
+        block: bool,
+        next_side_effect: u64,
+        journal: &Journal,
+    ) -> Result<Option<Answer>> {
         let first_arrival =
             waits.iter().filter_map(|wait| Some(self.next_arrival(wait)?.step)).min().unwrap_or(u64::MAX);
         let lag = waits.iter().map(|wait| self.lag(wait)).max().unwrap_or_default();
-        let is_due = |race: &mut Race| race.step < next_deed.min(first_arrival) && race.decides(waits, lag, self.added);
+        let is_due = |poll: &mut RecordedPoll| {
+            poll.step < next_side_effect.min(first_arrival) && poll.decides(waits, lag, self.added)
+        };
         let mut recorded_waits = Vec::new();
-        let answer = match self.races.pop_front_if(is_due) {
-            Some(race) if block && race.answer.is_ok() && race.answer.ready_positions().is_empty() => {
+        let answer = match self.polls.pop_front_if(is_due) {
+            Some(poll) if block && poll.answer.is_ok() && poll.answer.ready_positions().is_empty() => {
                 self.decide(waits, block)
             }
-            Some(race) => {
-                self.pass(race.step);
-                recorded_waits = race.waits;
-                Some(journal.read_answer(&race.answer)?)
+            Some(poll) => {
+                self.pass(poll.step);
+                recorded_waits = poll.waits;
+                Some(journal.read_answer(&poll.answer)?)
             }
             None => self.decide(waits, block),
         };
@@ -235,7 +246,8 @@ impl Timing {
                     self.monotonic.advance(*when);
                 }
                 request => {
-                    self.promised = self.promised.max(self.next_arrival(request).map_or(0, |arrival| arrival.step))
+                    self.ready_through =
+                        self.ready_through.max(self.next_arrival(request).map_or(0, |arrival| arrival.step))
                 }
             }
         }
@@ -246,12 +258,13 @@ impl Timing {
     fn decide(&mut self, waits: &[Wait], block: bool) -> Option<Answer> {
         let now = self.monotonic.read(0);
         let timers = waits.iter().filter_map(|wait| if let Wait::Until(when) = wait { Some(*when) } else { None });
-        let (first_timer, has_requests) = (timers.clone().min().unwrap_or(u64::MAX), timers.count() < waits.len());
+        let first_timer = timers.clone().min().unwrap_or(u64::MAX);
+        let has_requests = timers.count() < waits.len();
         let until = if block && !has_requests && first_timer < u64::MAX { now.max(first_timer) } else { now };
         let is_ready = |wait: &Wait| match wait {
             Wait::Until(when) => *when <= until,
             request => self.next_arrival(request).is_some_and(|arrival| {
-                arrival.step <= self.promised || arrival.seen.saturating_add(self.lag(request)) <= first_timer
+                arrival.step <= self.ready_through || arrival.seen.saturating_add(self.lag(request)) <= first_timer
             }),
         };
         let ready: Vec<_> = (0..).zip(waits).filter(|(_, wait)| is_ready(wait)).map(|(position, _)| position).collect();
