@@ -9,7 +9,7 @@ use verbatim_inspect::view::gist;
 const MAX_DIFFERENCES: usize = 8;
 const GIST: usize = 100;
 
-/// The target of a model or tool call is the host's, and no part of what the component asked.
+/// The call as the component made it. The host fills in the target of a model or tool call, so that is removed.
 pub(crate) fn as_asked(mut call: Call) -> Call {
     if matches!(call.op, Op::Model | Op::Tool) {
         call.target.clear();
@@ -50,7 +50,7 @@ pub(super) fn answer_line(answer: &Answer) -> String {
     format!("ends with {status}: {}", gist(&answer.text(), GIST))
 }
 
-/// Bodies that differ only in their spelling as JSON are shown as text.
+/// Compares bodies as parsed JSON, or as text if they differ only in how the JSON is written.
 fn field_differences(view: impl Fn(bool) -> [Value; 2]) -> Vec<Difference> {
     let found = |[recorded, replayed]: [Value; 2]| differences(&recorded, &replayed, MAX_DIFFERENCES);
     Some(found(view(true))).filter(|found| !found.is_empty()).unwrap_or_else(|| found(view(false)))

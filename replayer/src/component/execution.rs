@@ -12,7 +12,7 @@ use verbatim_recorder::component::engine::{self, Program};
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 
 use super::compare::{answer_differences, answer_line, as_asked, call_differences, call_line, name};
-use super::rebuild::Outward;
+use super::rebuild::RebuildTape;
 use super::report::AtStep;
 use super::tape::ExactTape;
 use super::{Divergence, DivergenceKind, Options};
@@ -30,9 +30,9 @@ pub(crate) struct Execution {
     pub reached: u64,
     /// Whether the recorded code is run.
     is_exact: bool,
-    /// The recorded stop that running out of fuel stands for.
+    /// The recorded stop that is reproduced by letting the instance run out of fuel.
     fuel_stands_for: Option<Stop>,
-    /// The stops that would come from the user's limits, and not from the journal's.
+    /// The limits that the user's ceiling has set below the journal's.
     lowered: Vec<Stop>,
     deadline_and_cancel: Option<(Instant, Arc<AtomicBool>)>,
     was_stopped: Arc<AtomicBool>,
@@ -54,7 +54,7 @@ fn is_effect(child: &Outline) -> bool {
     }
 }
 
-/// An effect that no instance can have made.
+/// The divergence for a recorded effect that no instance can have made.
 pub(super) fn stray(journal: &Journal, step: u64, component: &str) -> anyhow::Error {
     let call = journal.step(step).and_then(|step| journal.read_call(&step.intent.call));
     call.map_or_else(Into::into, |call| {
@@ -114,7 +114,8 @@ impl Execution {
         verbatim_recorder::execute(program, invocation, &limits, handler).map(drop)
     }
 
-    /// A stop that came by the clock is found again by the fuel that had been used.
+    /// The limits for the replay. An instance that was stopped by the clock gets only the fuel that it had used, so
+    /// that it stops at the same point.
     fn limits(&mut self, ceiling: &Limits) -> Result<Limits> {
         let mut limits = self.grants.limits;
         let last = self.effects().last().map(|last| self.journal.step(last)).transpose()?;
@@ -142,7 +143,8 @@ impl Execution {
         Ok(limits)
     }
 
-    /// `is_used_up` says whether the record has no more for the instance.
+    /// Stops the instance when the replay is cancelled or out of time, or when an unfinished recording runs out.
+    /// `is_used_up` says whether the journal has no more effects for the instance.
     pub(super) fn alarm(&self, is_used_up: Arc<AtomicBool>) -> StopCheck {
         let deadline_and_cancel = self.deadline_and_cancel.clone();
         let was_stopped = self.was_stopped.clone();
@@ -179,7 +181,7 @@ impl Execution {
         Err(Divergence { differences, ..self.diverged(step, DivergenceKind::OtherArguments, was, is) }.into())
     }
 
-    /// What the component was told.
+    /// The answer that the component was given at this step.
     pub fn answer(&self, step: &Step) -> Result<Answer> {
         let op = &step.intent.call.op;
         match step.answer() {
@@ -194,7 +196,7 @@ impl Execution {
         }
     }
 
-    /// A call that the journal has no answer for.
+    /// The error for a call that the journal has no answer for.
     pub fn extra(&self, call: &Call) -> anyhow::Error {
         if self.step.outcome.is_none() {
             return anyhow!("the record of it stops before its end");
@@ -206,7 +208,7 @@ impl Execution {
         self.diverged(self.step.intent.step, DivergenceKind::ExtraCall, recorded.into(), call_line(call)).into()
     }
 
-    /// The instance ended with `answer` before it made a recorded call.
+    /// The divergence for an instance that ended with `answer` before it made the call of `step`.
     pub fn missing(&self, step: u64, answer: &Answer) -> anyhow::Error {
         self.missing_call(step, answer_line(answer))
     }
@@ -218,7 +220,7 @@ impl Execution {
         call.map_or_else(|error| error, |call| diverged(call).into())
     }
 
-    /// `unmade` is the first recorded call that had to be made, and was not.
+    /// Judges how the instance ended. `unmade` is the first recorded call that it had to make and did not.
     pub(super) fn conclude(&self, replayed: &Answer, unmade: Option<u64>) -> Result<()> {
         let stop = Stop::of(replayed);
         let was_stopped = self.was_stopped.load(Ordering::Relaxed);

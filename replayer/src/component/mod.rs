@@ -26,11 +26,12 @@ pub(crate) use self::execution::{Execution, PARENT_ENGINE, effects_of};
 pub use self::report::{Comparison, Divergence, DivergenceKind, Report, Verdict};
 use crate::steps::{is_instance, is_unknown_tool, not_replayed};
 
+/// What to replay, and under which limits.
 #[derive(Clone)]
 pub struct Options {
-    /// Other builds, by component name. These are compared outwardly.
+    /// Other builds to run, by component name. Only their side effects and results are compared.
     pub replacements: Vec<(String, Arc<Program>)>,
-    /// Only the run or tool call that holds this step.
+    /// Replays only the run or tool call that holds this step.
     pub step: Option<u64>,
     /// No journal can raise a limit past these.
     pub ceiling: Limits,
@@ -49,6 +50,7 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Loads the build at `path` to run in place of the component called `name`.
     pub fn replace(&mut self, engine: &Engine, name: &str, path: &Path) -> Result<()> {
         anyhow::ensure!(self.replacements.iter().all(|(own, _)| own != name), "`{name}` has two replacements");
         let program =
@@ -58,7 +60,8 @@ impl Options {
     }
 }
 
-/// `checked` is the report of this journal, read to its end. `on_matched` hears of each run and tool call that matches.
+/// Executes the components of a journal again. `checked` is the verifier's report on the whole journal. `on_matched` is
+/// called with the step of each run and tool call that matches.
 pub fn replay(
     engine: &Engine,
     journal: &Arc<Journal>,
@@ -101,7 +104,7 @@ struct Replay<'a> {
     report: Report,
     /// The names of the replacements that were executed.
     called: BTreeSet<&'a str>,
-    /// By component.
+    /// The code that has been loaded, by component number.
     programs: BTreeMap<u32, Arc<Program>>,
     /// The first step of an outside party that this replay can neither execute nor take as evidence.
     first_unreplayed: Option<Outline>,
@@ -224,7 +227,8 @@ impl Replay<'_> {
         execution.replay(&program, replacement.is_some(), self.options).map(|()| true)
     }
 
-    /// The verdict must not depend on what another journal has brought, so each must have the code itself.
+    /// Loads a component's code. The engine's cache is no source for it, because the verdict must not depend on which
+    /// other journals were replayed before.
     fn program(&mut self, component: &Component) -> Result<Arc<Program>> {
         if let Some(program) = self.programs.get(&component.id) {
             return Ok(program.clone());

@@ -8,54 +8,72 @@ use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Origin, ReadError, SessionId};
 use verbatim_inspect::json_diff::Difference;
 
+/// Whether the session happened again as it was recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Verdict {
+    /// Everything was compared, and nothing differed.
     Matched,
+    /// No difference was found, but a match cannot be proven.
     Incomplete,
+    /// The replay differed from the journal.
     Diverged,
+    /// The journal failed verification.
     Broken,
 }
 
+/// How much of a replay is compared with the journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Comparison {
-    /// Every effect, in order.
+    /// Every effect is compared, in order.
     Exact,
-    /// For a replacement: model and tool calls, requests, writes and results.
+    /// Only model and tool calls, requests, writes and results are compared.
     Outward,
 }
 
+/// The way in which a replay differed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum DivergenceKind {
+    /// The component made another kind of call.
     #[strum(serialize = "other call")]
     OtherCall,
+    /// The component made the same kind of call with other arguments.
     #[strum(serialize = "other arguments")]
     OtherArguments,
+    /// The component made a call that the journal has no answer for.
     #[strum(serialize = "extra call")]
     ExtraCall,
+    /// A recorded call was not made.
     #[strum(serialize = "missing call")]
     MissingCall,
+    /// The run or tool call ended with another result.
     #[strum(serialize = "other result")]
     OtherResult,
+    /// The same code used another amount of fuel.
     #[strum(serialize = "other fuel")]
     OtherFuel,
 }
 
+/// A point at which the replay differed from the journal.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Divergence {
-    /// The recorded step that differs; the run or tool call itself for an extra call, a result or fuel.
+    /// The recorded step that differs. For an extra call, a result or fuel, it is the run or tool call itself.
     pub step: u64,
+    /// The name of the component that differed.
     pub component: String,
+    /// The way in which it differed.
     pub kind: DivergenceKind,
-    /// Each side in one line.
+    /// What the journal shows, in one line.
     pub recorded: String,
+    /// What the replay did, in one line.
     pub replayed: String,
+    /// The fields that differ between the two.
     pub differences: Vec<Difference>,
-    /// The last step that had happened by then, which tells the first of several divergences.
+    /// The last step that had happened by then. Of several divergences, the one with the lowest is reported.
     #[serde(skip)]
     pub(super) reached: u64,
 }
@@ -72,23 +90,30 @@ impl fmt::Display for Divergence {
     }
 }
 
+/// The result of replaying a journal's components.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Report {
+    /// Whether the session happened again.
     pub verdict: Verdict,
+    /// The recorded session, if the journal's start could be read.
     pub session: Option<SessionId>,
+    /// How the journal was made.
     pub origin: Option<Origin>,
+    /// Whether a trusted key signed the journal.
     pub trusted: bool,
+    /// It is `Outward` if any replacement was executed.
     pub comparison: Comparison,
     /// Fuel is compared only for the recorded code under the recording's engine.
     pub fuel_compared: bool,
-    /// Runs and tool calls.
+    /// How many runs and tool calls were executed.
     pub executed: u64,
     /// Why it is incomplete or broken.
     pub reason: Option<String>,
+    /// The first difference, if the replay diverged.
     pub divergence: Option<Divergence>,
 }
 
-/// Says of an error which step was being read.
+/// Error context that names the step that was being read.
 #[derive(Debug)]
 pub(super) struct AtStep(pub u64);
 
@@ -130,7 +155,8 @@ impl Report {
         self.verdict == Verdict::Broken || self.divergence.as_ref().is_some_and(|first| first.reached < step)
     }
 
-    /// Whatever kept a step from matching. What is not a divergence leaves the question open.
+    /// Records the error that kept a step from matching. One that is not a divergence or damage makes the replay
+    /// incomplete.
     pub(super) fn add_failure(&mut self, step: u64, error: anyhow::Error) {
         match error.downcast::<Divergence>() {
             Ok(found) if self.divergence.as_ref().is_some_and(|first| first.reached < found.reached) => {}
@@ -150,7 +176,7 @@ impl Report {
         }
     }
 
-    /// For people. Recorded text in it is inert.
+    /// The report as text for people, with recorded text made safe for a terminal.
     pub fn describe(&self, journal: &Path) -> String {
         let name = journal.to_string_lossy();
         let mut lines = vec![format!("{}  {}", self.verdict.into_str(), inert_line(&name))];

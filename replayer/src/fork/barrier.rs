@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
+/// Counts the calls that are still following the journal, and lets others wait for them.
 #[derive(Default)]
 pub(super) struct CatchUpBarrier {
     progress: Mutex<Progress>,
@@ -14,13 +15,13 @@ struct Progress {
     has_failure: bool,
 }
 
-/// A call that is still following its record. Dropped before [`Self::arrive`], it has failed to.
+/// Held by a call that is still following the journal. Dropping it without [`Self::arrive`] counts as a failure.
 pub(super) struct CatchUpGuard {
     barrier: Arc<CatchUpBarrier>,
     has_arrived: bool,
 }
 
-/// The error of the call that failed is the one to report.
+/// Another call failed to catch up. That call's own error is the one to report.
 #[derive(Debug, thiserror::Error)]
 #[error("another call did not follow its record")]
 pub(super) struct BatchCancelled;

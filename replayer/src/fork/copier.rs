@@ -9,11 +9,12 @@ use verbatim_format::{Declaration, Fact, ReadError, Step, Writer};
 use super::Plan;
 use super::barrier::CatchUpBarrier;
 
+/// Copies steps from the parent's journal to the fork's.
 pub(super) struct StepCopier {
     pub plan: Plan,
     pub writer: Arc<Writer>,
     pub barrier: Arc<CatchUpBarrier>,
-    /// The parent's components, by their numbers there and here.
+    /// Maps a component's number in the parent's journal to its number in the new one.
     declared: Mutex<BTreeMap<u32, u32>>,
 }
 
@@ -22,6 +23,7 @@ impl StepCopier {
         Self { plan, writer, barrier: Arc::default(), declared: Mutex::default() }
     }
 
+    /// Declares one of the parent's components in the new journal, once, and gives its number there.
     pub fn component(&self, id: u32) -> Result<u32> {
         let journal = &self.plan.journal;
         let mut declared = self.declared.lock().unwrap();
@@ -51,18 +53,18 @@ impl StepCopier {
     /// Copies the facts of a step and the finished steps beneath it.
     pub fn copy_evidence(&self, step: &Step, own: u64) -> Result<()> {
         let journal = &self.plan.journal;
-        // First, because an approval comes before any trace of what it approved.
+        // Children are copied first, because an approval must precede any trace of what it approved.
         for child in journal.children(Some(step.intent.step)).into_iter().filter(|child| self.plan.is_settled(*child)) {
             self.copy(child, Some(own))?;
         }
-        // By their bytes: a request's facts may come after the frames that are carried.
+        // Facts are copied by value, because they may lie after the parent's frames that the fork carries.
         for Fact { kind, value, .. } in &step.facts {
             self.writer.fact(own, *kind, &journal.read_marked(*value)?)?;
         }
         Ok(())
     }
 
-    /// Copies all else of a finished step whose intent is copied.
+    /// Copies the evidence, chunks and outcome of a step whose intent has been copied as `own`.
     pub fn finish(&self, step: &Step, own: u64) -> Result<()> {
         self.copy_evidence(step, own)?;
         step.chunks.iter().try_for_each(|chunk| self.writer.chunk_stored(own, chunk.data))?;

@@ -16,7 +16,7 @@ use super::barrier::{BatchCancelled, CatchUpGuard};
 use super::copier::StepCopier;
 use crate::component::Execution;
 
-/// Each that is unfinished holds a thread while it waits for the others.
+/// Each unfinished call holds a thread while it waits for the others, so their number is limited.
 const TOO_MANY: &str = "more tool calls were under way at once than can be followed";
 
 type ToolTask<'a> = Box<dyn FnOnce() -> Result<Answer> + Send + 'a>;
@@ -34,9 +34,9 @@ struct Batch<'a> {
 struct ForkHandler {
     copier: Arc<StepCopier>,
     execution: Execution,
-    /// Empty once the line is live.
+    /// The recorded effects that have not been followed yet. It is empty once the handler is live.
     remaining: VecDeque<u64>,
-    /// The requests whose responses the record has to their end.
+    /// The requests whose responses are recorded to their end.
     received_whole: BTreeSet<u32>,
     guard: Option<CatchUpGuard>,
     live: LiveHandler,
@@ -66,7 +66,7 @@ pub(super) fn run(job: Job, copier: &Arc<StepCopier>, recorded: u64, guard: Opti
     job.run_through(|live| Box::new(ForkHandler { copier, execution, remaining, received_whole, guard, live }))
 }
 
-/// Leaves the batch to the error that called it off.
+/// Turns a cancellation into an empty answer, so that the batch reports the error that caused it.
 fn ignore_cancellation(answer: Result<Answer>) -> Result<Answer> {
     answer.or_else(|error| error.downcast::<BatchCancelled>().map(|_| Answer::default()))
 }
@@ -149,7 +149,7 @@ impl ForkHandler {
             None if let Some(answer) = self.supply(&call)? => Box::new(|| Ok(answer)),
             None => {
                 let job = self.live.begin_tool(session, call)?;
-                Box::new(|| copier.barrier.wait().map_or(Ok(Answer::default()), |()| job.run()))
+                Box::new(move || copier.barrier.wait().map_or(Ok(Answer::default()), |()| job.run()))
             }
         })
     }

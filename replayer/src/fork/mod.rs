@@ -41,7 +41,8 @@ impl Plan {
         Ok(opening)
     }
 
-    /// The session must be on a journal with this plan's opening.
+    /// Follows the parent up to the cut, and then goes on live. The journal of `session` must have been begun with
+    /// [`Self::opening`].
     pub fn run(self, session: &Session) -> Result<Answer> {
         let copier = Arc::new(StepCopier::new(self, session.writer().clone()));
         let journal = &copier.plan.journal;

@@ -14,14 +14,15 @@ use verbatim_recorder::component::live::reply_answer;
 use crate::component::{call_line, effects_of};
 use crate::steps::is_instance;
 
-/// A setting of the new journal: how many steps with consequences it has once it has caught up with its parent.
+/// A setting of the new journal: how many unrepeatable steps it has once it has caught up with its parent.
 pub(super) const PARENT_UNREPEATABLE_STEPS: &str = "parent_deeds";
 
+/// Where a fork or resumption goes live, and what it inherits until then.
 pub struct Plan {
     pub(super) journal: Arc<Journal>,
     /// The run, or the one tool call.
     pub(super) root: Step,
-    /// The first step that is not inherited. None inherits all that was finished.
+    /// The first step that is not inherited. With None, every finished step is inherited.
     pub(super) cut: Option<u64>,
     /// The steps that the cut lies beneath.
     pub(super) above_cut: BTreeSet<u64>,
@@ -32,16 +33,21 @@ pub struct Plan {
 
 /// Another answer for the step at which a fork goes live.
 pub enum Supplied {
+    /// The call succeeds with this text.
     Result(String),
+    /// The call fails with this message.
     Error(String),
 }
 
 /// A call that may or may not have happened.
 pub struct UnknownCall {
+    /// The call's step in the parent's journal.
     pub step: u64,
+    /// The call, described in one line.
     pub call: String,
 }
 
+/// What to do about a call that may or may not have happened.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Choice {
     /// Make it again.
@@ -50,7 +56,7 @@ pub enum Choice {
     Fail,
 }
 
-/// Its outcome tells the world's state, and making it twice is not making it once.
+/// Whether making the call twice differs from making it once.
 fn is_unrepeatable(outline: &Outline) -> bool {
     match outline.fork {
         InFork::Unrepeatable => true,
@@ -99,6 +105,7 @@ impl Plan {
         Ok(Self { journal, root, cut: None, above_cut, supplied: None, proven_steps: checked.proven.step, choices })
     }
 
+    /// Plans a fork that goes live at step `at`, optionally with another answer for that step.
     pub fn fork(journal: Arc<Journal>, checked: &Report, at: u64, supplied: Option<Supplied>) -> Result<Self> {
         let mut plan = Self::new(journal, checked)?;
         let journal = &plan.journal;
@@ -122,6 +129,7 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Plans to carry on a session that stopped before its end.
     pub fn resume(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
         let plan = Self::new(journal, checked)?;
         let root = plan.root.intent.step;
@@ -145,7 +153,8 @@ impl Plan {
         (1..=self.proven_steps).filter_map(|step| self.journal.outline(step))
     }
 
-    /// Until a fork has gone live with all of its parent's deeds, the parent knows more about them than it does.
+    /// Refuses to resume a fork that has not yet inherited all of its parent's unrepeatable steps and gone live. Until
+    /// then its journal lacks calls that were made, and they could be made again.
     fn check_caught_up(&self) -> Result<()> {
         let start = self.journal.start().ok_or_else(not_begun)?;
         let (Some(parent), Some(due)) = (start.parent, start.settings.get(PARENT_UNREPEATABLE_STEPS)) else {
@@ -181,7 +190,7 @@ impl Plan {
         self.signed_steps().filter(is_unrepeatable).filter(is_inherited).count()
     }
 
-    /// The new session is not this one carried on unless it comes to the step.
+    /// Whether the new session must come to this step to count as a continuation of its parent.
     pub(super) fn must_reach(&self, step: u64) -> bool {
         self.is_before_cut(step) && (self.is_settled(step) || self.choices.contains_key(&step))
             || self.cut == Some(step) && self.supplied.is_some()
@@ -198,14 +207,14 @@ impl Plan {
             && self.journal.step(outline.step).is_ok_and(is_interrupt)
     }
 
-    /// It has a signed outcome of its own.
+    /// Whether the step has a signed outcome that is not an interruption.
     pub(super) fn is_settled(&self, step: u64) -> bool {
         self.journal
             .outline(step)
             .is_some_and(|step| step.is_proven && step.status.is_some() && !self.was_interrupted(&step))
     }
 
-    /// An intent that is not signed was never acted on.
+    /// Whether the step is signed and precedes the cut. An intent that is not signed was never acted on.
     pub(super) fn is_before_cut(&self, step: u64) -> bool {
         step <= self.proven_steps && self.cut.is_none_or(|cut| step < cut)
     }
@@ -214,7 +223,7 @@ impl Plan {
         self.is_before_cut(step) && self.is_settled(step) && !self.above_cut.contains(&step)
     }
 
-    /// Each needs a [`Choice`] before the plan is run.
+    /// The calls that may or may not have happened. Each needs a [`Choice`] before the plan is run.
     pub fn unknown_calls(&self) -> Result<Vec<UnknownCall>> {
         let steps = self.signed_steps().filter(|outline| self.is_before_cut(outline.step));
         let may_have_happened = |step: &Outline| !(step.is_proven && step.status == Some(Status::Denied));
@@ -226,6 +235,7 @@ impl Plan {
         unknown.map(describe).collect()
     }
 
+    /// Decides about one of the unknown calls. A request whose response was acted on cannot be retried.
     pub fn choose(&mut self, step: u64, choice: Choice) -> Result<()> {
         ensure!(
             choice == Choice::Fail || !(self.was_response_seen(step)? && self.is_followed_by_acts(step)),
@@ -246,7 +256,7 @@ impl Plan {
             .filter_map(|later| self.journal.outline(later))
     }
 
-    /// Only a request can be left unfinished while its component goes on.
+    /// Whether the component acted again after this step. Only a request can be unfinished while that happens.
     pub(super) fn is_followed_by_acts(&self, step: u64) -> bool {
         self.later_siblings(step).any(|later| is_visible_act(&later))
     }
@@ -266,7 +276,7 @@ impl Plan {
         Ok(false)
     }
 
-    /// What the user went on to say, for a fork to say again.
+    /// The user's messages after the cut, which a fork sends again.
     pub fn later_messages(&self) -> Result<Vec<String>> {
         let Some(cut) = self.cut else { return Ok(Vec::new()) };
         let first = if self.supplied.is_some() { cut + 1 } else { cut };

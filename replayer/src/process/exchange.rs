@@ -6,7 +6,7 @@ use verbatim_format::http::Head;
 use verbatim_format::{Answer, Code, FactKind, Journal, ReadError};
 use verbatim_recorder::process::gateway::Responder;
 
-/// A command that gave up on a call gets the time that it took then, and this much more, to give up again.
+/// If the command abandoned a call, the replay waits as long as it did then, and this much more, for it to do so again.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 

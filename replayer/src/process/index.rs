@@ -1,4 +1,5 @@
-//! Sorts the steps of a journal into calls that the process must make again, and messages that its MCP servers sent on their own.
+//! Sorts the steps of a journal into calls that the process must make again, and messages that its MCP servers sent
+//! on their own.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -12,7 +13,7 @@ use super::document;
 use super::tape::{ProcessTape, Route};
 use crate::steps::{is_unknown_tool, not_replayed};
 
-/// The gateway takes no longer URL.
+/// The length of the longest URL that the gateway accepts.
 const MAX_TARGET: u64 = 64 << 10;
 
 /// All the connections to one MCP server. They share their calls, since clients open them in no fixed order.
@@ -21,10 +22,11 @@ pub(super) struct Server {
     /// The step of its first connection.
     pub step: u64,
     pub identity: Value,
-    /// For each connection, what it said before the client had said anything.
+    /// For each connection, the messages that the server sent before the client's first.
     pub greetings: VecDeque<Vec<u64>>,
 }
 
+/// What a replay needs to know of a journal besides the calls on the tape.
 #[derive(Default)]
 pub(super) struct CallIndex {
     /// None if the journal was not made by `record`.
@@ -32,7 +34,7 @@ pub(super) struct CallIndex {
     pub status: Option<u64>,
     pub servers: Vec<Server>,
     pub by_identity: HashMap<blake3::Hash, usize>,
-    /// What a server said outside any request, by the client's last message before it.
+    /// The messages that a server sent outside any request, by the step of the client's last message before them.
     pub afterwards: HashMap<u64, Vec<u64>>,
     /// Why the replay cannot match even if every call does: the first step that it has no way to check.
     pub unreplayed: Option<String>,
@@ -50,7 +52,7 @@ pub(super) fn is_timing(method: &str) -> bool {
     matches!(method, "ping" | "notifications/cancelled" | "notifications/progress")
 }
 
-/// A server is known by its arguments and its program's name, wherever that is installed.
+/// Identifies a server by its arguments and its program's name, wherever the program is installed.
 pub(super) fn identity(words: &[String], tape: &ProcessTape) -> Value {
     let mut words = words.to_vec();
     if let Some(program) = words.first_mut().filter(|program| !program.contains("://")) {
@@ -71,7 +73,7 @@ impl Server {
 }
 
 impl CallIndex {
-    /// Steps that no signature covers are left out.
+    /// Indexes a journal, and puts its calls on `tape`. Steps that no signature covers are left out.
     pub fn read(journal: &Journal, tape: &mut ProcessTape) -> Self {
         let components = journal.components();
         let mut index = Self::default();
@@ -116,7 +118,7 @@ impl CallIndex {
                 self.status = step.answer().and_then(|answer| answer.exit_status());
                 match serde_json::from_slice(&journal.read(call.detail)?) {
                     Ok(settings) => self.provider_settings = Some(settings),
-                    // Calls are then matched by their paths alone, which does not show that they went to the same provider.
+                    // Calls are then matched by path alone, which does not prove that the provider is the same.
                     Err(error) => self.mark_unreplayed(format!(
                         "the provider settings of step {} cannot be read: {error}",
                         outline.step

@@ -14,7 +14,7 @@ use super::{State, document};
 const SUBSCRIPTION_IN_NOTICE: Place = &["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
 const SUBSCRIPTION_IN_RESULT: Place = &["result", "_meta", "io.modelcontextprotocol/subscriptionId"];
 
-/// A message without the labels that a client makes up anew in each run.
+/// A message without the ids and tokens that a client chooses anew in each run.
 pub(super) fn content_of(mut message: Value) -> Value {
     let remove = |value: Option<&mut Value>, keys: &[&str]| {
         let fields = value.and_then(Value::as_object_mut);
@@ -33,7 +33,7 @@ pub(super) fn content_of(mut message: Value) -> Value {
 }
 
 enum Action {
-    /// SendRecorded what the server said at this step. If that is a request, the rest waits for its answer.
+    /// Sends the server's message of this step. If it is a request, the later actions wait for the response.
     SendRecorded(u64),
     Send(Vec<u8>),
     /// The server ended here, with this status.
@@ -45,10 +45,11 @@ type ActionQueue = VecDeque<Action>;
 pub(super) struct Connection {
     server: usize,
     out: Outbox,
-    /// The live spelling of each recorded id, and of each progress token.
+    /// Maps each recorded id to the live client's id. `tokens` does the same for progress tokens.
     ids: HashMap<String, String>,
     tokens: HashMap<String, String>,
-    /// The server's requests by id: each one's step, unless its answer was never recorded, and what waits for it.
+    /// The server's open requests by id. Each has its step, if its response was recorded, and the actions that wait for
+    /// it.
     asked: HashMap<String, (Option<u64>, ActionQueue)>,
 }
 
@@ -158,7 +159,8 @@ impl Connection {
         }
     }
 
-    /// Takes `rest` away if it must wait.
+    /// Sends the server's message of step `number`. If it is a request, the actions in `rest` are set aside until the
+    /// response comes.
     fn send_recorded(&mut self, state: &State, number: u64, rest: &mut ActionQueue) -> Result<(), ReadError> {
         let step = state.journal.step(number)?;
         let bytes = state.journal.read(step.intent.call.data)?;

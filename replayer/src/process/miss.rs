@@ -7,23 +7,31 @@ use serde_json::Value;
 use verbatim_format::text::inert_line;
 use verbatim_inspect::json_diff::{Difference, differences};
 
-/// Of one miss: so many are looked for, and so many shown to people.
+/// The most differences that are collected for one miss.
 const MAX_DIFFERENCES: usize = 64;
+/// The most differences that are printed for one miss.
 const MAX_SHOWN: usize = 6;
 
+/// Why a call had no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MissCause {
+    /// No recorded call equals it.
     NoMatch,
     /// It was recorded, but fewer times.
     UsedUp,
 }
 
+/// A call of the command that the journal has no answer for.
 #[derive(Clone, Debug, Serialize)]
 pub struct Miss {
+    /// Where the call went, in one line.
     pub call: String,
+    /// Why it had no answer.
     pub cause: MissCause,
+    /// The recorded call that is most like it.
     pub nearest_step: Option<u64>,
+    /// How it differs from that call.
     pub differences: Vec<Difference>,
     /// Rules under which the nearest step would answer it.
     pub ignore: Vec<String>,
@@ -34,7 +42,7 @@ impl Miss {
         Self { call: call.into(), cause, nearest_step, differences: Vec::new(), ignore: Vec::new() }
     }
 
-    /// `candidates` are steps with their requests. Of equally near ones the first is taken.
+    /// Describes a miss by the most similar of `candidates`, which are steps with their requests. The first wins a tie.
     pub(super) fn nearest(call: &str, asked: &Value, candidates: impl Iterator<Item = (u64, Value)>) -> Self {
         let compared = candidates.map(|(step, recorded)| (step, differences(&recorded, asked, MAX_DIFFERENCES)));
         let distance = |found: &[Difference]| found.iter().map(|difference| 16 + difference.weight).sum::<usize>();

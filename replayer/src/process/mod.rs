@@ -29,23 +29,32 @@ pub use self::rules::{PRESETS, Rules};
 pub use self::tape::UnusedCall;
 pub use crate::component::{Comparison, Verdict};
 
+/// The result of replaying an outside command.
 #[derive(Debug, Serialize)]
 pub struct Report {
+    /// Whether the command made the recorded calls again.
     pub verdict: Verdict,
     /// Why it is `broken` or `incomplete`.
     pub reason: Option<String>,
+    /// Whether a trusted key signed the journal.
     pub trusted: bool,
     /// Always `outward`: only the calls that left the process were compared.
     pub comparison: Comparison,
+    /// The ignore rules that were applied.
     pub ignore: Vec<String>,
+    /// How many calls the journal holds.
     pub recorded_calls: u64,
+    /// How many of the command's calls were answered from the journal.
     pub answered_calls: u64,
+    /// How many of the command's calls had no answer.
     pub missed_calls: u64,
-    /// The first few of each.
+    /// The first few calls that had no answer.
     pub misses: Vec<Miss>,
+    /// The first few recorded calls that the command did not make.
     pub unused: Vec<UnusedCall>,
     /// The command's exit status, or None if it was not run.
     pub status: Option<u8>,
+    /// The command's exit status when it was recorded.
     pub recorded_status: Option<u64>,
 }
 
@@ -61,7 +70,8 @@ struct Replayer {
     state: Mutex<State>,
 }
 
-/// `checked` is the journal's own report. With `needs_trust`, a journal that no trusted key signed is not played.
+/// Runs `command` against a journal. `checked` is the verifier's report on that journal. With `needs_trust`, the
+/// command is not run unless a trusted key signed it.
 pub async fn replay(
     journal: Journal,
     checked: &verbatim_format::Report,
@@ -158,7 +168,8 @@ impl Replayer {
     }
 }
 
-/// x
+/// Whether a credential is part of what the URL asks for. A parameter that is named as a credential does not count,
+/// because it only authenticates the call, as a header would.
 fn has_credential_in_address(path: &str, scrubber: &Scrubber) -> bool {
     let is_signature = |part: &str| part.split_once('=').is_some_and(|(name, _)| credentials::names_a_secret(name));
     path.split(['?', '&']).any(|part| !is_signature(part) && scrubber.finds_any(part.as_bytes()))

@@ -8,7 +8,7 @@ use verbatim_inspect::json_diff::is_plain_key_letter;
 
 use super::document;
 
-/// Each is a name and the text of a rules file.
+/// The built-in rule sets, each as an agent's name and the text of a rules file.
 pub const PRESETS: &[(&str, &str)] = &[("claude-code", include_str!("presets/claude-code.ignore"))];
 
 /// The rule that lets a credential's value differ.
@@ -27,10 +27,11 @@ enum Segment {
 struct Rule {
     text: String,
     path: Vec<Segment>,
-    /// With one, only the parts of strings that it matches are ignored.
+    /// If there is a pattern, only the parts of strings that it matches are ignored.
     pattern: Option<Regex>,
 }
 
+/// The parts of requests that are left out when a call is compared with the recording.
 #[derive(Default)]
 pub struct Rules {
     rules: Vec<Rule>,
@@ -38,7 +39,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// `PATH`, `PATH ~ REGEX` or `credentials`.
+    /// Adds one rule, written as `PATH`, `PATH ~ REGEX` or `credentials`.
     pub fn add(&mut self, text: &str) -> Result<()> {
         let text = text.trim();
         if text == CREDENTIALS {
@@ -50,14 +51,14 @@ impl Rules {
         Ok(())
     }
 
-    /// One rule a line; lines that start with `#` are comments.
+    /// Adds the rules of a file, one a line. Lines that start with `#` are comments.
     pub fn add_lines(&mut self, text: &str) -> Result<()> {
         let lines = (1..).zip(without_bom(text).lines().map(str::trim));
         let mut rules = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         rules.try_for_each(|(number, line)| self.add(line).with_context(|| format!("line {number}")))
     }
 
-    pub fn texts(&self) -> Vec<String> {
+    pub(super) fn texts(&self) -> Vec<String> {
         let credentials = self.ignores_credentials.then(|| CREDENTIALS.into());
         self.rules.iter().map(|rule| rule.text.clone()).chain(credentials).collect()
     }
@@ -110,7 +111,8 @@ fn erase_matches(value: &mut Value, pattern: &Regex) {
     inside(value).for_each(|inner| erase_matches(inner, pattern));
 }
 
-/// An ignored value may as well be missing. In the middle of a list it stays, so that the other items keep their paths.
+/// Removes ignored values, so that they equal missing ones. One in the middle of a list stays, so that the later items
+/// keep their paths.
 fn drop_ignored(value: &mut Value, ignored: &Value) {
     match value {
         Value::Array(items) => while items.pop_if(|last| last == ignored).is_some() {},

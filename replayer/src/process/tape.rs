@@ -14,7 +14,7 @@ use super::document;
 use super::miss::{Miss, MissCause};
 use super::rules::Rules;
 
-/// So many misses are explained, and so many unused calls listed. The rest are counted.
+/// The most misses that are explained, and the most unused calls that are listed. The rest are only counted.
 const MAX_LISTED: usize = 20;
 /// The bytes of recorded requests that are compared with a miss to find the nearest.
 const NEAREST_BUDGET: u64 = 16 << 20;
@@ -55,30 +55,33 @@ struct RecordedCall {
 #[derive(Default)]
 struct Pool {
     calls: Vec<usize>,
-    /// Those before this are all used.
+    /// The calls before this position are all used.
     first_unused: usize,
-    /// Those before this are in `by_digest`, unless they were used first.
+    /// The calls before this position are in `by_digest`, unless they were used first.
     indexed: usize,
     by_digest: HashMap<blake3::Hash, VecDeque<usize>>,
-    /// Used without a digest.
+    /// The calls that were matched by their bytes, so that no digest was made.
     undigested: Vec<usize>,
     /// The last step that answered each request.
     spent: HashMap<blake3::Hash, u64>,
 }
 
+/// A recorded call that the command did not make.
 #[derive(Debug, Serialize)]
 pub struct UnusedCall {
+    /// The call's step in the journal.
     pub step: u64,
+    /// Where the call went, in one line.
     pub call: String,
 }
 
-/// What a replay has come to so far.
+/// The results of a replay so far.
 #[derive(Default)]
 pub(super) struct Tally {
     pub answered: u64,
     pub missed: u64,
     pub misses: Vec<Miss>,
-    /// There was a miss while the journal was still known to hold all that it should.
+    /// A call missed, and neither an unreadable step nor a missing end of the journal can explain it.
     pub has_diverged: bool,
     /// Why a part of the journal could not be used.
     pub read_failure: Option<String>,
@@ -119,7 +122,7 @@ impl ProcessTape {
         self.calls.len() as u64
     }
 
-    /// Gives what a read gave, and keeps a failure as a read_failure.
+    /// Gives the value of a read. The first failure is kept, and makes the replay incomplete.
     pub fn checked<T>(&mut self, step: u64, read: Result<T, ReadError>) -> Option<T> {
         read.map_err(|error| {
             self.tally.read_failure.get_or_insert_with(|| format!("step {step} cannot be used: {error}"))
@@ -151,7 +154,7 @@ impl ProcessTape {
         explanation
     }
 
-    /// The first few.
+    /// The first few recorded calls that have not been made.
     pub fn unused(&self) -> Vec<UnusedCall> {
         let unused = self.calls.iter().filter(|call| !call.is_used).take(MAX_LISTED);
         unused.map(|call| UnusedCall { step: call.step, call: call.route.name().into() }).collect()

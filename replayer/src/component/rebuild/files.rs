@@ -6,17 +6,17 @@ use anyhow::Result;
 use verbatim_format::{Answer, Body, Call, FileAction, Journal, Op, Step};
 use verbatim_inspect::compare::without_handles;
 
-/// No read is longer.
+/// The length of the longest read that the host records.
 const MAX_READ: u64 = 1 << 20;
 
-/// Counts changes. The recorded build and the new one see the same wherever their counts agree.
+/// Counts changes. The recorded build and the new one see the same files and stores wherever their counts agree.
 #[derive(Default)]
 pub(super) struct ChangeCounts {
-    /// Events after which anything may be different.
+    /// The number of events after which anything may be different.
     epoch: u64,
     file_changes: u64,
     store_changes: u64,
-    /// Changes to each file, with every byte written as one.
+    /// The number of changes to each file. Each byte written counts as one, so the size of the writes does not matter.
     versions: HashMap<u64, u64>,
     files_by_handle: HashMap<u32, u64>,
     files_by_path: HashMap<Vec<u8>, u64>,
@@ -67,8 +67,9 @@ impl ChangeCounts {
     }
 }
 
-/// Era, file and version.
+/// The epoch, the file's identity and its version.
 type FileVersion = (u64, u64, u64);
+/// The epoch, the change counts, and the query's operation, target and detail.
 type QueryKey = (u64, [u64; 2], String, Vec<u8>, Vec<u8>);
 
 #[derive(Clone)]
@@ -77,7 +78,7 @@ struct RecordedRange {
     size: u64,
 }
 
-/// What was answered more than once is given out in order, and then the last again.
+/// The recorded answers to queries. Several answers to one query are given in order, and then the last is repeated.
 #[derive(Default)]
 pub(super) struct RecordedReads {
     answers: HashMap<QueryKey, VecDeque<Answer<Body>>>,

@@ -17,6 +17,7 @@ use self::files::{ChangeCounts, RecordedReads};
 use self::timing::Timing;
 use super::Execution;
 
+/// The recorded effects of one instance, arranged to answer another build of its component.
 pub(super) struct RebuildTape {
     execution: Execution,
     side_effects: VecDeque<SideEffect>,
@@ -56,7 +57,8 @@ impl SideEffect {
     }
 }
 
-/// Writes match as a stream of bytes for each file, however they are cut up.
+/// A recorded write, of which `done` bytes have been matched. Writes are compared as one stream of bytes for each file,
+/// however they are divided into calls.
 struct Write {
     step: u64,
     file: u64,
@@ -198,7 +200,7 @@ impl RebuildTape {
         Ok(answer)
     }
 
-    /// None if the journal does not say.
+    /// Answers a query, or gives None if the journal does not show the answer.
     fn ask(&mut self, call: &Call) -> Result<Option<Answer>> {
         let execution = &self.execution;
         let next_side_effect = self.next_side_effect();

@@ -8,15 +8,15 @@ use verbatim_format::{Answer, Body, Intent, Journal, Op, Step, Wait};
 use crate::component::Execution;
 
 const MILLISECOND: u64 = 1_000_000;
-/// A clock that is read this often with no news from the record begins to move, so that busy waits end.
+/// A clock that is read this often with no new recorded reading begins to advance, so that busy waits end.
 const MAX_REPEATS: u64 = 1000;
 
 #[derive(Default)]
 struct Clock {
-    /// Steps and their readings.
+    /// The recorded readings, each after the number of its step.
     readings: VecDeque<(u64, u64)>,
     now: Option<u64>,
-    /// What it reads before the record does.
+    /// The reading to give before the first recorded one.
     start: u64,
     repeats: u64,
 }
@@ -44,7 +44,7 @@ struct RecordedPoll {
     step: u64,
     waits: Vec<Wait>,
     answer: Answer<Body>,
-    /// On the monotonic clock.
+    /// When the poll ended, on the monotonic clock.
     ended: u64,
 }
 
@@ -56,7 +56,8 @@ impl RecordedPoll {
             .any(|position| matches!(self.waits.get(*position as usize), Some(Wait::Until(_))))
     }
 
-    /// Whether these waits would have had the same outcome, with their requests sent `lag` later after `added` sleep.
+    /// Whether `waits` would have had this poll's outcome, given that their requests were sent `lag` later and that the
+    /// build has slept for `added` longer.
     fn decides(&self, waits: &[Wait], lag: u64, added: u64) -> bool {
         let has_requests = waits.iter().any(|wait| !matches!(wait, Wait::Until(_)));
         let agrees = |(position, pair): (u64, (&Wait, &Wait))| match pair {
@@ -76,7 +77,7 @@ impl RecordedPoll {
 /// A response's head, some of its bytes, or its end.
 struct Arrival {
     step: u64,
-    /// It was there by then, on the monotonic clock.
+    /// The time on the monotonic clock by which it had arrived.
     seen: u64,
     is_head: bool,
     answer: Answer<Body>,
@@ -86,7 +87,7 @@ struct Arrival {
 
 #[derive(Default)]
 pub(super) struct Timing {
-    /// Microseconds into the session.
+    /// When the instance began, in microseconds from the start of the session.
     began: u64,
     wall: Clock,
     monotonic: Clock,
@@ -96,7 +97,7 @@ pub(super) struct Timing {
     ready_through: u64,
     /// How much later than the recorded build this one sent each request that has more to come.
     lags: HashMap<u32, u64>,
-    /// What it has slept beyond the record.
+    /// How many nanoseconds longer than the recorded build this one has slept.
     added: u64,
 }
 
@@ -148,7 +149,7 @@ impl Timing {
         self.added / MILLISECOND
     }
 
-    /// Time has reached this step.
+    /// Advances the clocks to this step, and drops the polls up to it.
     pub fn pass(&mut self, step: u64) {
         for clock in [&mut self.wall, &mut self.monotonic] {
             while let Some((_, reading)) = clock.readings.pop_front_if(|(own, _)| *own < step) {
@@ -158,7 +159,8 @@ impl Timing {
         while self.polls.pop_front_if(|poll| poll.step <= step).is_some() {}
     }
 
-    /// The first step that cannot have happened yet: a deed that is not done, or a timer that was not waited for.
+    /// The first step that cannot have happened yet: a side effect that was not made, or a timer that was not waited
+    /// for.
     fn horizon(&self, next_side_effect: u64) -> u64 {
         let mut polls = self.polls.iter().take_while(|poll| poll.step < next_side_effect);
         polls.find(|poll| poll.is_won_by_a_timer()).map_or(next_side_effect, |poll| poll.step)
@@ -254,7 +256,8 @@ impl Timing {
         Ok(answer)
     }
 
-    /// A wait that the recorded build did not make. None if the journal does not say how it would have ended.
+    /// Answers a poll that the recorded build did not make. Gives None if the journal does not show how it would have
+    /// ended.
     fn decide(&mut self, waits: &[Wait], block: bool) -> Option<Answer> {
         let now = self.monotonic.read(0);
         let timers = waits.iter().filter_map(|wait| if let Wait::Until(when) = wait { Some(*when) } else { None });
