@@ -11,7 +11,7 @@ use verbatim_inspect::json_diff::Difference;
 /// Whether the session happened again as it was recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     /// Everything was compared, and nothing differed.
     Matched,
@@ -21,6 +21,13 @@ pub enum Verdict {
     Diverged,
     /// The journal failed verification.
     Broken,
+}
+
+impl Verdict {
+    /// The verdict's name, as reports print it.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// How much of a replay is compared with the journal.
@@ -36,7 +43,6 @@ pub enum Comparison {
 /// The way in which a replay differed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum DivergenceKind {
     /// The component made another kind of call.
     #[strum(serialize = "other call")]
@@ -56,6 +62,13 @@ pub enum DivergenceKind {
     /// The same code used another amount of fuel.
     #[strum(serialize = "other fuel")]
     OtherFuel,
+}
+
+impl DivergenceKind {
+    /// The kind's name, as reports print it.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// A point at which the replay differed from the journal.
@@ -82,7 +95,7 @@ impl std::error::Error for Divergence {}
 
 impl fmt::Display for Divergence {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "step {}, {}: {}", self.step, inert_line(&self.component), self.kind.into_str())?;
+        write!(formatter, "step {}, {}: {}", self.step, inert_line(&self.component), self.kind)?;
         write!(formatter, "\n  recorded: {}\n  replayed: {}", inert_line(&self.recorded), inert_line(&self.replayed))?;
         self.differences
             .iter()
