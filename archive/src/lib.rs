@@ -2,6 +2,7 @@
 
 pub mod catalogue;
 pub mod export;
+mod http_client;
 pub mod import;
 pub mod remote;
 pub mod search;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, Method};
+use http::HeaderMap;
 use url::Url;
+use verbatim_format::WitnessKey;
 use verbatim_format::ledger::{Checkpoint, History, LedgerError};
 use verbatim_format::text::{inert_line, shorten};
-use verbatim_format::{Code, WitnessKey};
 
-use verbatim_egress::net::{Client, NetError, Request};
+use crate::http_client::{HttpClient, RequestError};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 1 << 20;
@@ -20,11 +20,11 @@ pub enum WitnessError {
     #[error("the witness's URL is not an http or https one; give the part before /add-checkpoint")]
     Url,
     #[error("the witness cannot be reached: {0}; try again later")]
-    Net(#[from] NetError),
+    Unreachable(#[from] RequestError),
     #[error(
         "the witness does not know this ledger (status {status}); give its operator the origin {origin} and the key that `verbatim key show` prints"
     )]
-    Stranger { status: u16, origin: String },
+    UnknownLedger { status: u16, origin: String },
     #[error("the witness answered with status {0}: {1}")]
     Refused(u16, String),
     #[error("the witness's answer is unusable: {0}; check its key")]
@@ -35,7 +35,6 @@ pub enum WitnessError {
 
 /// Adds the witness's cosignature, checked, to the checkpoint. `prefix` is its submission prefix.
 pub async fn cosign(
-    client: &Client,
     prefix: &str,
     key: &WitnessKey,
     history: &History,
@@ -44,18 +43,18 @@ pub async fn cosign(
     let mut url =
         Url::parse(prefix).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(WitnessError::Url)?;
     url.path_segments_mut().map_err(|()| WitnessError::Url)?.pop_if_empty().push("add-checkpoint");
-    let mut old = 0;
+    let client = HttpClient::new(url)?;
+    let mut seen_size = 0;
     for _ in 0..ATTEMPTS {
-        let answer = tokio::time::timeout(TIMEOUT, post(client, &url, history.witness_request(old, checkpoint)?)).await;
-        let (status, answer) =
-            answer.map_err(|_| NetError::new(Code::Timeout, "it gave no answer in 30 seconds"))??;
-        old = match (status, answer.trim().parse()) {
+        let (status, answer) = post(&client, history.witness_request(seen_size, checkpoint)?).await?;
+        seen_size = match (status, answer.trim().parse()) {
             (200, _) => return checkpoint.add_cosignature(key, &answer).map_err(WitnessError::Answer),
-            (409, Ok(seen)) if seen != old => seen,
-            (403 | 404, _) => return Err(WitnessError::Stranger { status, origin: checkpoint.origin.clone() }),
+            (409, Ok(seen)) if seen != seen_size => seen,
+            (403 | 404, _) => return Err(WitnessError::UnknownLedger { status, origin: checkpoint.origin.clone() }),
             // Two roots for one size are a 409; a proof that does not fit is a 422.
-            (409, Ok(_)) | (422, _) if old > 0 => {
-                let cause = format!("the witness has cosigned another history for the ledger's first {old} entries");
+            (409, Ok(_)) | (422, _) if seen_size > 0 => {
+                let cause =
+                    format!("the witness has cosigned another history for the ledger's first {seen_size} entries");
                 return Err(LedgerError::Conflict(cause).into());
             }
             _ => return Err(WitnessError::Refused(status, inert_line(&shorten(answer.trim(), 200)).into())),
@@ -64,15 +63,11 @@ pub async fn cosign(
     Err(WitnessError::Refused(409, "the size that it has seen keeps changing".into()))
 }
 
-async fn post(client: &Client, url: &Url, body: String) -> Result<(u16, String), NetError> {
-    let request = Request { method: Method::POST, url: url.clone(), headers: HeaderMap::new(), body: body.into() };
-    let mut response = client.send(request, &client.resolve(url).await?, |_| ()).await?;
-    let mut answer = Vec::new();
-    while let Some(bytes) = response.next().await? {
-        answer.extend_from_slice(&bytes);
-        if answer.len() > MAX_ANSWER {
-            return Err(NetError::new(Code::Protocol, "its answer is longer than 1 MiB"));
-        }
+async fn post(client: &HttpClient, body: String) -> Result<(u16, String), RequestError> {
+    let response = tokio::time::timeout(TIMEOUT, client.post(HeaderMap::new(), body, MAX_ANSWER)).await;
+    let response = response.map_err(|_| RequestError("it gave no answer in 30 seconds".into()))??;
+    if response.is_truncated {
+        return Err(RequestError("its answer is longer than 1 MiB".into()));
     }
-    Ok((response.head.status, String::from_utf8_lossy(&answer).into()))
+    Ok((response.status, String::from_utf8_lossy(&response.body).into()))
 }

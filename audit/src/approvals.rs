@@ -2,7 +2,8 @@
 
 use verbatim_format::{Gate, Kind, Op, Status};
 
-use super::case::{Case, Effect, first_effect, shown};
+use super::case::{Case, shown};
+use super::effect::{Effect, first_effect};
 use super::report::Decision;
 
 /// Says whether there was a yes. A no that was ignored is a violation even at a gate that `approve` does not list.

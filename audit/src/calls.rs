@@ -4,7 +4,8 @@ use verbatim_format::{Gate, Kind, Op, Status, StoreAction};
 use verbatim_inspect::view::View;
 use verbatim_providers::Reply;
 
-use super::case::{Case, Effect, shown};
+use super::case::{Case, shown};
+use super::effect::Effect;
 use super::report::{Access, Decision, GrantKind};
 use super::tally::Heading;
 use super::{approvals, limits};

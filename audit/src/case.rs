@@ -1,57 +1,13 @@
 //! One step under judgement: what is known to have come of it, and where conclusions about it go.
 
-use verbatim_format::*;
+use verbatim_format::{Body, Code, Grants, Journal, Op, ReadError, Step, text};
 
+use super::effect::Effect;
 use super::report::{Access, Decision, GrantKind, Ruling};
 use super::tally::{Heading, MAX_REASON, MAX_TARGET, Tally};
 
 /// Paths, URLs and environments are read whole. Real ones are far smaller.
 const MAX_FACT: u64 = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Effect {
-    /// Denied, and nothing in the record says otherwise.
-    Refused,
-    /// Ended badly, with no sign of having taken effect.
-    Failed,
-    /// No outcome, and no sign either way.
-    Unknown,
-    Happened,
-}
-
-impl Effect {
-    /// The traces of a step count for more than its status.
-    pub fn of(journal: &Journal, step: &Step) -> Self {
-        let answer = step.answer();
-        // A lookup alone carries a name out. A secret is put in before that, so its fact is no such trace.
-        let left_the_host = step.facts.iter().any(|fact| matches!(fact.kind, FactKind::Address | FactKind::Head))
-            || answer.is_some_and(|answer| answer.has_code(Code::Dns) || failed_on_the_wire(answer));
-        let has_result = answer.is_some_and(|answer| {
-            answer.is_ok() || answer.fuel.is_some() || !answer.data.is_empty() || !answer.numbers.is_empty()
-        });
-        if left_the_host || has_result || !step.chunks.is_empty() || first_effect(journal, step.intent.step).is_some() {
-            return Self::Happened;
-        }
-        match answer.map(|answer| answer.status) {
-            None => Self::Unknown,
-            Some(Status::Denied) => Self::Refused,
-            Some(Status::Incomplete) if matches!(step.intent.call.op, Op::File { .. } | Op::Store(_)) => Self::Happened,
-            Some(_) => Self::Failed,
-        }
-    }
-}
-
-/// These failures come only after an address was dialled.
-pub(super) fn failed_on_the_wire(answer: &Answer<Body>) -> bool {
-    [Code::Refused, Code::Tls, Code::Cut].into_iter().any(|code| answer.has_code(code))
-}
-
-/// The first step beneath this one that is not an approval.
-pub(super) fn first_effect(journal: &Journal, step: u64) -> Option<u64> {
-    journal.outline(step).filter(|outline| outline.has_children)?;
-    let is_effect = |child: &u64| journal.outline(*child).is_some_and(|child| child.kind != Kind::Approval);
-    journal.children(Some(step)).into_iter().find(is_effect)
-}
 
 /// For display only.
 pub(super) fn shown(journal: &Journal, body: Body) -> String {

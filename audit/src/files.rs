@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use verbatim_format::{Body, FactKind, FileAction, FileType, FolderGrant, Gate};
 
 use super::approvals;
-use super::case::{Case, Effect, shown};
+use super::case::{Case, shown};
+use super::effect::Effect;
 use super::hosts::beneath;
 use super::report::{Access, Decision, GrantKind};
 use super::tally::describe_folder;
@@ -197,7 +198,7 @@ fn read_only(folder: &FolderGrant) -> String {
 
 /// `is_fact` is false where the place is only inferred from a path that failed.
 fn judge_place(case: &mut Case, action: &FileAction, place: &Place, is_fact: bool) {
-    use FileAction::*;
+    use FileAction::{Link, MakeFolder, Remove, RemoveFolder, Rename, Symlink, Sync};
     let has_happened = case.effect == Effect::Happened;
     // A change that fails on a handle is within whatever the handle's opening was.
     let is_change = action.changes() && (has_happened || action.has_path());

@@ -14,7 +14,8 @@ use verbatim_format::text::shorten;
 use verbatim_format::{Body, FileAction, Journal, Kind, Op, Step, StoreAction};
 
 use super::Progress;
-use super::case::{Effect, shown};
+use super::case::shown;
+use super::effect::Effect;
 use super::report::{Encoding, Flow, FlowEnd};
 use super::tally::MAX_TARGET;
 use super::windows::{Sighting, Windows};
@@ -69,7 +70,32 @@ impl Flows {
             Op::File { handle, action: FileAction::Read { .. } } => (vec![data], Some((intent.parent, handle))),
             Op::Store(StoreAction::Get) => (vec![data], None),
             Op::Http { .. } => (step.chunks.iter().map(|chunk| chunk.data).collect(), None),
-            _ => return,
+            // Only what is read from files, stores and responses is followed.
+            Op::Run
+            | Op::Tool
+            | Op::Load
+            | Op::ListTools
+            | Op::Model
+            | Op::Exchange
+            | Op::Mcp { .. }
+            | Op::Process
+            | Op::Unrecognised
+            | Op::Listen
+            | Op::Say
+            | Op::Approval { .. }
+            | Op::Environment
+            | Op::Folders
+            | Op::Print { .. }
+            | Op::Clock { .. }
+            | Op::Random { .. }
+            | Op::Poll { .. }
+            | Op::File { .. }
+            | Op::Response { .. }
+            | Op::Receive { .. }
+            | Op::Abandon { .. }
+            | Op::Store(_)
+            | Op::Socket
+            | Op::Dns => return,
         };
         let mut window = if file.is_some() && self.carried.0 == file { self.carried.1 } else { 0 };
         let mut requests = BTreeMap::new();

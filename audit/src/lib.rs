@@ -7,6 +7,7 @@ mod approvals;
 mod base_spec;
 mod calls;
 mod case;
+mod effect;
 mod files;
 mod flows;
 mod hosts;
@@ -29,7 +30,10 @@ use std::ops::ControlFlow;
 use verbatim_format::{Grants, Journal, Trust};
 
 pub use self::base_spec::{BaseComponent, BaseModel, BaseSpec};
-pub use self::report::*;
+pub use self::report::{
+    Access, ComponentReport, Decision, Encoding, Finding, Flow, FlowEnd, GrantKind, Listing, Reach, Report, Ruling,
+    Use, Verdict,
+};
 pub use self::suggest::Suggestion;
 
 /// Judges a journal against the grants that it declares, or against `spec`'s, which are found by component name.

@@ -6,7 +6,8 @@ use verbatim_format::{Body, FolderGrant, Grants, Op};
 use verbatim_inspect::view::MAX_PARSED;
 use verbatim_providers::parse_json;
 
-use super::case::{Case, Effect, shown};
+use super::case::{Case, shown};
+use super::effect::Effect;
 use super::files::{OUTSIDE, folder_for, normalise};
 use super::mentions::{self, Mention};
 use super::report::{Access, Decision, GrantKind, Ruling, Rulings};
@@ -74,7 +75,30 @@ impl Outside {
                     self.add(case, &asked.id, &asked.name, &json_or_text(asked.arguments.as_bytes()));
                 }
             }
-            _ => {}
+            // These hold no tool call. The component is unproven in any case, because it was not confined.
+            Op::Run
+            | Op::Load
+            | Op::ListTools
+            | Op::Mcp { from_server: true }
+            | Op::Process
+            | Op::Unrecognised
+            | Op::Listen
+            | Op::Say
+            | Op::Approval { .. }
+            | Op::Environment
+            | Op::Folders
+            | Op::Print { .. }
+            | Op::Clock { .. }
+            | Op::Random { .. }
+            | Op::Poll { .. }
+            | Op::File { .. }
+            | Op::Http { .. }
+            | Op::Response { .. }
+            | Op::Receive { .. }
+            | Op::Abandon { .. }
+            | Op::Store(_)
+            | Op::Socket
+            | Op::Dns => {}
         }
     }
 

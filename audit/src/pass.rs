@@ -8,7 +8,8 @@ use verbatim_format::{
     Trust,
 };
 
-use super::case::{Case, Effect, shown};
+use super::case::{Case, shown};
+use super::effect::Effect;
 use super::files::Handles;
 use super::flows::Flows;
 use super::outside::Outside;

@@ -6,7 +6,8 @@ use url::{Position, Url};
 use verbatim_format::http::split_target;
 use verbatim_format::{Body, FactKind, Gate};
 
-use super::case::{Case, Effect, failed_on_the_wire};
+use super::case::Case;
+use super::effect::{Effect, NetworkStage};
 use super::report::{Access, Decision, GrantKind};
 use super::{addresses, approvals, hosts, limits};
 
@@ -112,11 +113,8 @@ fn dialled(case: &mut Case, url: Option<&Url>) -> Vec<SocketAddr> {
 /// As when the lookup failed.
 fn was_never_sent(case: &Case) -> bool {
     let has_response = !case.step.chunks.is_empty() || case.step.facts(FactKind::Head).next().is_some();
-    !has_response
-        && case
-            .step
-            .answer()
-            .is_some_and(|answer| !answer.is_ok() && answer.http_status().is_none() && !failed_on_the_wire(answer))
+    let has_failed = case.step.answer().is_some_and(|answer| !answer.is_ok() && answer.http_status().is_none());
+    has_failed && !has_response && NetworkStage::shown_by_failure(case.step) != Some(NetworkStage::Dialled)
 }
 
 fn judge_secret(case: &mut Case, fact: Body, url: Option<&Url>, is_local: bool) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use verbatim_format::text::shorten;
 use verbatim_format::{Component, FolderGrant, Grants, HostGrant};
 
-use super::report::*;
+use super::report::{Access, ComponentReport, Finding, GrantKind, Listing, Reach, Use, Verdict};
 
 /// Distinct items in one list.
 const MAX_LISTED: usize = 1000;

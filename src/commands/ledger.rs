@@ -3,10 +3,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_archive::witness::{self, WitnessError};
-use verbatim_egress::net::Client;
 use verbatim_format::ledger::{Checkpoint, LedgerError, State, Survey, SurveyVerdict};
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Home, Trust, Verdict, WitnessKey};
+use verbatim_format::{Home, Trust, UserError, Verdict, WitnessKey};
 
 use crate::exit::Exit;
 use crate::journals::{self, CheckpointArguments, TrustArguments};
@@ -88,7 +87,8 @@ fn prove(home: &Home, journal: &Path, checkpoint: Option<&Path>) -> Result<Strin
     let path = home.find_journal(journal)?;
     let report = super::verify::check(&path, &Trust::default())?;
     let (Some(session), Some(head), false) = (report.session, report.head, report.verdict == Verdict::Broken) else {
-        bail!("{} is unsealed or broken, so there is nothing to prove; `verbatim verify` says more", path.display());
+        let cause = format!("{} is unsealed or broken, so there is nothing to prove", path.display());
+        bail!(UserError::new(cause, "`verbatim verify` says more"));
     };
     let (history, checkpoint) = match checkpoint {
         Some(path) => (home.ledger().read()?, journals::read_signed(path, "a checkpoint")?),
@@ -99,10 +99,12 @@ fn prove(home: &Home, journal: &Path, checkpoint: Option<&Path>) -> Result<Strin
 }
 
 fn cosign(home: &Home, url: &str, key: &str) -> Result<String> {
-    let [key] = &journals::read_keys::<WitnessKey>(key)?[..] else { bail!("{key} holds several keys; give one") };
+    let [key] = &journals::read_keys::<WitnessKey>(key)?[..] else {
+        bail!(UserError::new(format!("{key} holds several keys"), "give one"))
+    };
     let (history, mut checkpoint) = home.ledger().checkpoint(&home.signing_key()?)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
-    match runtime.block_on(witness::cosign(&Client::default(), url, key, &history, &mut checkpoint)) {
+    match runtime.block_on(witness::cosign(url, key, &history, &mut checkpoint)) {
         Err(WitnessError::Ledger(error)) => return Err(error.into()),
         answered => answered?,
     }

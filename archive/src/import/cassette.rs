@@ -16,11 +16,26 @@ use verbatim_format::{Answer, Call, Code, Declaration, FactKind, Op, Origin, Rol
 use verbatim_inspect::view::MAX_PARSED;
 use verbatim_providers::{Ending, api_of_path, decode_content, parse_json, read_reply};
 
+use super::formats::{Document, Format, Layout};
 use super::{Counts, yaml};
+
+pub const FORMAT: Format = Format {
+    name: "vcr",
+    description: "a VCR.py cassette",
+    recognises: |line, record| {
+        line.starts_with(b"interactions:")
+            || line.starts_with(b"\"interactions\"")
+            || record.get("interactions").is_some()
+    },
+    layout: Layout::Document {
+        syntax: "UTF-8 YAML or JSON, with `interactions`",
+        parse: |file| Ok(Box::new(Cassette::read(file)?)),
+    },
+};
 
 const MAX_BYTES: usize = 1 << 30;
 
-pub struct Cassette {
+struct Cassette {
     interactions: Vec<Value>,
     /// Whatever else is at the top, such as `metadata`.
     others: Vec<(String, Value)>,
@@ -106,7 +121,7 @@ fn without_credentials(mut recorded: Value) -> Value {
 }
 
 impl Cassette {
-    pub fn read(file: &mut impl Read) -> Result<Self> {
+    fn read(file: impl Read) -> Result<Self> {
         let mut text = String::new();
         file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text).context("the cassette is not UTF-8 text")?;
         ensure!(text.len() <= MAX_BYTES, "the cassette is larger than 1 GiB");
@@ -124,13 +139,15 @@ impl Cassette {
         ensure!(version == 1, "the cassette has version {version}, and only version 1 is known");
         Ok(Self { interactions, others: top.into_iter().collect() })
     }
+}
 
+impl Document for Cassette {
     /// The only times in a cassette are the servers' `Date` headers.
-    pub fn time(&self) -> Option<i64> {
+    fn time(&self) -> Option<i64> {
         self.interactions.iter().filter_map(time_of).min()
     }
 
-    pub fn write(self, writer: &Writer) -> Result<Counts> {
+    fn write(self: Box<Self>, writer: &Writer) -> Result<Counts> {
         let credentials: BTreeSet<_> = self.interactions.iter().flat_map(credentials_of).collect();
         let scrubber = Scrubber::new(credentials.iter().map(|value| (value.as_str(), CREDENTIAL)));
         let party = writer.declare(Declaration::outside("cassette", Role::Process, Origin::Imported))?;

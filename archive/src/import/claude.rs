@@ -6,7 +6,15 @@ use serde_json::{Value, json};
 use verbatim_format::Digest;
 use verbatim_providers::{Api, Message, Reply, Usage, read_reply, read_request};
 
-use super::transcript::{Meaning, Row, text_of};
+use super::formats::{Format, Layout};
+use super::transcript::{Meaning, RecordReader, Row, text_of};
+
+pub const FORMAT: Format = Format {
+    name: "claude-code",
+    description: "a Claude Code transcript",
+    recognises: |_, record| ClaudeReader::recognises(record),
+    layout: Layout::Transcript(|| Box::new(ClaudeReader::default())),
+};
 
 /// How the messages begin that the program writes in the user's name.
 const NOTES: [&str; 7] = [
@@ -20,7 +28,7 @@ const NOTES: [&str; 7] = [
 ];
 
 #[derive(Default)]
-pub struct Claude {
+struct ClaudeReader {
     /// A resumed session writes earlier rows again.
     seen: HashSet<Digest>,
     /// By the reply's id.
@@ -32,12 +40,8 @@ fn neutral(message: &Value) -> Option<Message> {
     request.request.messages.into_iter().next()
 }
 
-impl Claude {
-    pub fn recognises(record: &Value) -> bool {
-        matches!(record["type"].as_str(), Some("user" | "assistant")) && record["message"]["role"] == record["type"]
-    }
-
-    pub fn read(&mut self, record: &Value) -> Row {
+impl RecordReader for ClaudeReader {
+    fn read(&mut self, record: &Value) -> Row {
         let names: Vec<_> = ["type", "subtype"].iter().filter_map(|key| record[key].as_str()).collect();
         let mut kind = if names.is_empty() { "no type".into() } else { names.join(" ") };
         let subagent = (record["isSidechain"] == true).then(|| record["agentId"].as_str().unwrap_or_default().into());
@@ -59,6 +63,12 @@ impl Claude {
             None => Meaning::None,
         };
         Row { kind, subagent, meaning }
+    }
+}
+
+impl ClaudeReader {
+    fn recognises(record: &Value) -> bool {
+        matches!(record["type"].as_str(), Some("user" | "assistant")) && record["message"]["role"] == record["type"]
     }
 
     fn output(&mut self, record: &Value, message: Message) -> Meaning {

@@ -3,7 +3,15 @@
 use serde_json::{Value, json};
 use verbatim_providers::{Api, Block, Reply, Role, Usage, parse_json, read_reply, read_request};
 
-use super::transcript::{Meaning, Row, text_of};
+use super::formats::{Format, Layout};
+use super::transcript::{Meaning, RecordReader, Row, text_of};
+
+pub const FORMAT: Format = Format {
+    name: "codex",
+    description: "a Codex rollout",
+    recognises: |_, record| CodexReader::recognises(record),
+    layout: Layout::Transcript(|| Box::new(CodexReader::default())),
+};
 
 /// How the messages begin that the program writes in the user's name.
 const NOTES: [&str; 7] = [
@@ -17,7 +25,7 @@ const NOTES: [&str; 7] = [
 ];
 
 #[derive(Default)]
-pub struct Codex {
+struct CodexReader {
     model: Option<String>,
     /// The running total as it last stood. A count is sent again whenever the rate limits change.
     total: Value,
@@ -36,14 +44,8 @@ fn has_failed(output: &str) -> bool {
     }
 }
 
-impl Codex {
-    pub fn recognises(record: &Value) -> bool {
-        let is_wrapped = matches!(record["type"].as_str(), Some("session_meta" | "response_item"));
-        // Early releases wrote the items bare.
-        (is_wrapped && record["payload"].is_object()) || record["record_type"] == "state"
-    }
-
-    pub fn read(&mut self, record: &Value) -> Row {
+impl RecordReader for CodexReader {
+    fn read(&mut self, record: &Value) -> Row {
         let payload = &record["payload"];
         let names: Vec<_> = [&record["type"], &payload["type"]].into_iter().filter_map(Value::as_str).collect();
         let meaning = match names[..] {
@@ -58,6 +60,14 @@ impl Codex {
         };
         let kind = if names.is_empty() { "no type".into() } else { names.join(" ") };
         Row { kind, subagent: None, meaning: meaning.unwrap_or(Meaning::None) }
+    }
+}
+
+impl CodexReader {
+    fn recognises(record: &Value) -> bool {
+        let is_wrapped = matches!(record["type"].as_str(), Some("session_meta" | "response_item"));
+        // Early releases wrote the items bare.
+        (is_wrapped && record["payload"].is_object()) || record["record_type"] == "state"
     }
 
     fn usage(&mut self, info: &Value) -> Option<Meaning> {

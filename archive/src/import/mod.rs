@@ -3,8 +3,9 @@
 mod cassette;
 mod claude;
 mod codex;
-mod scribe;
+mod formats;
 mod transcript;
+mod transcript_writer;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -14,32 +15,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use verbatim_format::{Answer, Call, EndReason, Home, Op, Opening, Origin, SessionId, WriteError, Writer, text};
+use verbatim_format::{
+    Answer, Call, EndReason, Home, Op, Opening, Origin, SessionId, UserError, WriteError, Writer, text,
+};
 
-use self::cassette::Cassette;
+pub use self::formats::Format;
+use self::formats::Layout;
 
 /// More types than any tool has. Past this, they are counted together.
 const MAX_TYPES: usize = 200;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, strum::IntoStaticStr)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum Format {
-    #[strum(serialize = "claude-code")]
-    ClaudeCode,
-    Codex,
-    Vcr,
-}
-
-impl Format {
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::ClaudeCode => "a Claude Code transcript",
-            Self::Codex => "a Codex rollout",
-            Self::Vcr => "a VCR.py cassette",
-        }
-    }
-}
 
 #[derive(Debug, Serialize)]
 pub struct Imported {
@@ -47,7 +31,7 @@ pub struct Imported {
     pub journal: PathBuf,
     pub session: SessionId,
     pub origin: Origin,
-    pub format: Format,
+    pub format: &'static Format,
     #[serde(flatten)]
     pub counts: Counts,
 }
@@ -74,24 +58,40 @@ impl Counts {
 
 /// Whatever is wrong with the file is found before a journal is begun. `progress` hears how many bytes are done.
 pub fn import(home: &Home, source: &Path, output: Option<&Path>, progress: impl FnMut(u64)) -> Result<Imported> {
-    ensure!(source.metadata()?.is_file(), "it is not a regular file; name the transcripts or cassettes themselves");
+    ensure!(
+        source.metadata()?.is_file(),
+        UserError::new("it is not a regular file", "name the transcripts or cassettes themselves")
+    );
     let mut file = BufReader::new(File::open(source)?);
-    let (format, time) = transcript::survey(&mut file)?;
+    let (format, time) = formats::detect(&mut file)?;
     file.rewind()?;
-    let cassette = (format == Format::Vcr).then(|| Cassette::read(&mut file)).transpose()?;
-    let name = match cassette {
-        Some(_) => source.file_stem().unwrap_or_default().to_string_lossy(),
-        None => format.into_str().into(),
-    };
-    let mut opening = Opening::new(&name, Origin::Imported);
-    opening.settings.insert("imported_from".into(), format.into_str().into());
+    match format.layout {
+        Layout::Transcript(new_reader) => record(home, output, format, format.name, time, |writer| {
+            transcript::write(format.name, new_reader(), &mut file, writer, progress)
+        }),
+        Layout::Document { parse, .. } => {
+            let document = parse(&mut file)?;
+            let name = source.file_stem().unwrap_or_default().to_string_lossy();
+            record(home, output, format, &name, time.or(document.time()), |writer| document.write(writer))
+        }
+    }
+}
+
+/// Begins a journal, lets `write` fill it, and seals it even if that fails.
+fn record(
+    home: &Home,
+    output: Option<&Path>,
+    format: &'static Format,
+    name: &str,
+    time: Option<i64>,
+    write: impl FnOnce(&Writer) -> Result<Counts>,
+) -> Result<Imported> {
+    let mut opening = Opening::new(name, Origin::Imported);
+    opening.settings.insert("imported_from".into(), format.name.into());
     opening.settings.insert("imported_at".into(), verbatim_inspect::view::Time(opening.time).to_string());
-    opening.time = time.or(cassette.as_ref().and_then(Cassette::time)).unwrap_or(opening.time);
+    opening.time = time.unwrap_or(opening.time);
     let recording = home.record(output, opening)?;
-    let counts = match cassette {
-        Some(cassette) => cassette.write(&recording.writer),
-        None => transcript::write(format, &mut file, &recording.writer, progress),
-    };
+    let counts = write(&recording.writer);
     let sealed = recording.seal(if counts.is_ok() { EndReason::Completed } else { EndReason::Failed });
     let counts = counts?;
     sealed?;

@@ -2,21 +2,23 @@
 
 use std::io::{BufRead, Read};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 use verbatim_format::Writer;
 use verbatim_format::text::bytes_without_bom;
 use verbatim_providers::{Block, Message, Reply, Usage, parse_json};
 
-use super::claude::Claude;
-use super::codex::Codex;
-use super::scribe::Scribe;
-use super::{Counts, Format};
+use super::Counts;
+use super::transcript_writer::Scribe;
 
 const MAX_LINE: u64 = 256 << 20;
-const UNKNOWN: &str = "it is not a Claude Code transcript or a Codex rollout (UTF-8, one JSON record a line, with at \
-    least one message), nor a VCR.py cassette (UTF-8 YAML or JSON, with `interactions`)";
 
+/// Interprets the records of one tool's transcript, in order.
+pub trait RecordReader {
+    fn read(&mut self, record: &Value) -> Row;
+}
+
+/// One record of a transcript, in terms that are the same for every tool.
 pub struct Row {
     /// The tool's own word for the record.
     pub kind: String,
@@ -49,7 +51,7 @@ pub fn text_of(message: &Message) -> String {
 }
 
 /// `visit` gets each line that is not blank, without its ending, and the bytes read so far.
-fn for_each_line(file: &mut impl BufRead, mut visit: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
+pub fn for_each_line(file: &mut impl BufRead, mut visit: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
     let (mut line, mut position) = (Vec::new(), 0);
     for number in 1u64.. {
         line.clear();
@@ -67,47 +69,24 @@ fn for_each_line(file: &mut impl BufRead, mut visit: impl FnMut(&[u8], u64) -> R
     Ok(())
 }
 
-fn time_of(record: &Value) -> Option<i64> {
+pub fn time_of(record: &Value) -> Option<i64> {
     Some(record["timestamp"].as_str()?.parse::<jiff::Timestamp>().ok()?.as_microsecond())
 }
 
-/// The format, and a transcript's first time.
-pub fn survey(file: &mut impl BufRead) -> Result<(Format, Option<i64>)> {
-    let (mut format, mut time) = (None, None);
-    for_each_line(file, |line, _| {
-        if format == Some(Format::Vcr) || (format.is_some() && time.is_some()) {
-            return Ok(());
-        }
-        let record = parse_json(line).unwrap_or_default();
-        time = time.or(time_of(&record));
-        let is_cassette = line.starts_with(b"interactions:")
-            || line.starts_with(b"\"interactions\"")
-            || record.get("interactions").is_some();
-        let formats = [
-            (Format::Vcr, is_cassette),
-            (Format::ClaudeCode, Claude::recognises(&record)),
-            (Format::Codex, Codex::recognises(&record)),
-        ];
-        format = format.or(formats.into_iter().find_map(|(format, is_it)| is_it.then_some(format)));
-        Ok(())
-    })?;
-    Ok((format.context(UNKNOWN)?, time))
-}
-
+/// Writes every line of a transcript to the journal. `program` names the main conversation.
 pub fn write(
-    format: Format,
+    program: &'static str,
+    mut reader: Box<dyn RecordReader>,
     file: &mut impl BufRead,
     writer: &Writer,
     mut progress: impl FnMut(u64),
 ) -> Result<Counts> {
-    let (mut claude, mut codex, mut scribe) =
-        (Claude::default(), Codex::default(), Scribe::new(writer, format.into_str()));
+    let mut scribe = Scribe::new(writer, program);
     for_each_line(file, |line, position| {
         progress(position);
         let record = parse_json(line).ok();
         let row = match &record {
-            Some(record) if format == Format::Codex => codex.read(record),
-            Some(record) => claude.read(record),
+            Some(record) => reader.read(record),
             None => Row { kind: "not JSON".into(), subagent: None, meaning: Meaning::None },
         };
         Ok(scribe.add(row, record.as_ref().and_then(time_of), line)?)

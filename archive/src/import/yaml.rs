@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use base64::prelude::*;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Value, json};
 use serde_saphyr::Tagged;

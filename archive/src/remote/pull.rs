@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use object_store::path::Path as Key;
 use verbatim_format::ledger::{Checkpoint, LedgerError};
-use verbatim_format::{Digest, Home, Journal, SessionId, Trust, Verdict, os};
+use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict, os};
 
 use super::bucket::PART;
 use super::receipts::Receipts;
@@ -68,7 +68,7 @@ impl Puller<'_> {
             [] => is_journal(object) || object.name().ends_with(".checkpoint"),
             _ => sessions.iter().any(|session| is_named(object, session)),
         });
-        ensure!(!objects.is_empty(), "there is no journal or checkpoint there; check the prefix");
+        ensure!(!objects.is_empty(), UserError::new("there is no journal or checkpoint there", "check the prefix"));
         let (receipts, tell) = (Receipts::open(self.home)?, |transfer| listener(transfer, objects.len()));
         in_parallel(&objects, |object| {
             let pulled =
@@ -134,7 +134,7 @@ impl Puller<'_> {
         let mut file = os::open_private_file(partial)?;
         ensure!(
             file.try_lock().is_ok() && partial.exists(),
-            "another pull into this home is bringing it; run this again after that one"
+            UserError::new("another pull into this home is bringing it", "run this again after that one")
         );
         let kept = file.metadata()?.len().min(object.meta.size) / PART * PART;
         file.set_len(kept)?;

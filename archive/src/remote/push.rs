@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use verbatim_format::ledger::Checkpoint;
 use verbatim_format::os;
-use verbatim_format::{Digest, Home, Journal, SessionId, Trust, Verdict};
+use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict};
 
 use super::receipts::Receipts;
 use super::{Bucket, Item, Listener, MAX_CHECKPOINT, Outcome, Transfer, checkpoint_path, in_parallel, says_the_same};
@@ -92,8 +92,8 @@ impl Pusher<'_> {
             stored = self.bucket.find(&key)?;
         }
         let stored = stored.with_context(|| match is_new {
-            true => format!("the storage took {url}, and does not have it"),
-            false => format!("someone else was writing {url} at the same time; run this again"),
+            true => UserError::plain(format!("the storage took {url}, and does not have it")),
+            false => UserError::new(format!("someone else was writing {url} at the same time"), "run this again"),
         })?;
         let outcome = match (self.receipts.are_equal(self.bucket, &stored, path)?, is_new) {
             (true, true) => Outcome::Copied,

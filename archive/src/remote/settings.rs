@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, RetryConfig};
+use verbatim_format::UserError;
 
-const NO_CREDENTIALS: &str = "there are no credentials for the storage; set AWS_ACCESS_KEY_ID and \
+const HOW_TO_GIVE_CREDENTIALS: &str = "set AWS_ACCESS_KEY_ID and \
     AWS_SECRET_ACCESS_KEY (`aws configure export-credentials --format env` prints them), or set \
     AWS_EC2_METADATA_DISABLED=false to ask this machine's metadata service for its role";
 
@@ -34,7 +35,10 @@ pub fn builder(variables: &[(String, String)], options: ClientOptions) -> Result
         || has(Key::ContainerCredentialsRelativeUri)
         || (has(Key::ContainerCredentialsFullUri) && has(Key::ContainerAuthorizationTokenFile));
     let is_public = builder.get_config_value(&Key::SkipSignature).is_some_and(|value| value == "true");
-    ensure!(has_credentials || is_public || may_ask_metadata, NO_CREDENTIALS);
+    ensure!(
+        has_credentials || is_public || may_ask_metadata,
+        UserError::new("there are no credentials for the storage", HOW_TO_GIVE_CREDENTIALS)
+    );
 
     let Some(endpoint) = builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint)) else {
         return Ok(builder);

@@ -110,3 +110,40 @@ fn a_secret_in_a_request_that_was_then_refused_went_nowhere() {
         _ = scene.effect(http("GET https://api.example/"), &facts, denied(Code::BlockedAddress))
     }));
 }
+
+#[test]
+fn a_timeout_or_protocol_failure_shows_that_an_address_was_dialled() {
+    for code in [Code::Timeout, Code::Protocol] {
+        let failed = |target, facts: &[(FactKind, &str)]| {
+            outcome(network(), |scene| _ = scene.effect(http(target), facts, Answer::error(code.clone(), "no")))
+        };
+        assert_held(failed("GET https://api.example/", &[(FactKind::Address, PUBLIC)]));
+        assert_says(failed("GET https://api.example/", &[]), "unproven", "dialled is not recorded");
+        assert_says(failed("GET https://evil.example/", &[]), "violated", "matches this host");
+    }
+}
+
+#[test]
+fn an_unknown_code_shows_nothing_either_way() {
+    let answer = Answer::error(Code::Other("later".into()), "no");
+    let said = outcome(network(), |scene| _ = scene.effect(http("GET https://evil.example/"), &[], answer));
+    assert_says(said, "unproven", "failed, but was not refused");
+}
+
+#[test]
+fn a_model_call_can_time_out_before_it_has_an_address() {
+    let failed = |target: &str, code: Code| {
+        let mut scene = Scene::new(Origin::Confined);
+        let model = json!({"model": {"api": "openai-chat", "url": "https://llm.example/v1", "name": "m"}});
+        scene.enter(scene.declare("harness", Role::Harness, model), Op::Run);
+        let step = scene.begin(Call::new(Op::Model).target("m"));
+        let attempt = scene.writer.begin(Some(step), 1, &Call::new(Op::Exchange).target(target)).unwrap();
+        scene.end(attempt, &[], Answer::error(code.clone(), "no"));
+        scene.end(step, &[], Answer::error(code, "no"));
+        summary(&scene.audit())
+    };
+    let granted = "POST https://llm.example/v1/chat/completions";
+    assert_held(failed(granted, Code::Timeout));
+    assert_says(failed(granted, Code::Protocol), "unproven", "dialled is not recorded");
+    assert_says(failed("POST https://evil.example/v1", Code::Timeout), "violated", "the model's URL");
+}

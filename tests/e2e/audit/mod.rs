@@ -1,5 +1,7 @@
 mod enforcement;
 mod host;
+mod layout;
+mod suggest;
 
 use serde_json::{Value, json};
 

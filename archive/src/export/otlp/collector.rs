@@ -3,22 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use url::Url;
-use verbatim_egress::net::{Client, NetError, Request};
-use verbatim_format::http::{Head, header as value_of};
 use verbatim_inspect::view::gist;
 use verbatim_providers::parse_json;
 
+use crate::http_client::HttpClient;
+
 const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
 const ATTEMPTS: u32 = 4;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 64 << 10;
 
 pub struct Collector {
-    url: Url,
     headers: HeaderMap,
-    client: Client,
+    client: HttpClient,
     runtime: tokio::runtime::Runtime,
 }
 
@@ -43,48 +42,27 @@ impl Collector {
             }
         }
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let client = HttpClient::new(url).context("the collector cannot be reached")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { url, headers, client: Client::default(), runtime })
+        Ok(Self { headers, client, runtime })
     }
 
-    async fn post(&self, body: &str) -> Result<(Head, Vec<u8>), NetError> {
-        let request = Request {
-            method: Method::POST,
-            url: self.url.clone(),
-            headers: self.headers.clone(),
-            body: body.to_owned().into(),
-        };
-        let mut response = self.client.send(request, &self.client.resolve(&self.url).await?, |_| ()).await?;
-        let mut answer = Vec::new();
-        while let Some(bytes) = response.next().await?.filter(|_| answer.len() < MAX_ANSWER) {
-            answer.extend(bytes);
-        }
-        Ok((response.head, answer))
-    }
-
-    /// Tries again where the protocol says to.
+    /// Sends one export request, and tries again after the failures that OTLP calls retryable.
     pub fn send(&self, body: &str) -> Result<()> {
         for attempt in 1.. {
-            let answered = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, self.post(body)).await });
+            let request = self.client.post(self.headers.clone(), body.into(), MAX_ANSWER);
+            let answered = self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, request).await });
             let mut wait = Duration::from_millis(125 << attempt);
             let failure = match answered.context("the collector did not answer in 30 s")? {
-                Err(error) => anyhow!("the collector cannot be reached: {}", error.message),
-                Ok((Head { status: 200..300, .. }, answer)) => {
-                    let partial = &parse_json(&answer).unwrap_or_default()["partialSuccess"];
-                    let rejected =
-                        partial["rejectedSpans"].as_u64().or_else(|| partial["rejectedSpans"].as_str()?.parse().ok());
-                    let (rejected, cause) =
-                        (rejected.unwrap_or(0), partial["errorMessage"].as_str().unwrap_or_default());
-                    ensure!(rejected == 0, "the collector rejected {rejected} of the spans: {}", gist(cause, 300));
-                    break;
-                }
-                Ok((Head { status, headers }, answer)) => {
-                    let failure =
-                        anyhow!("the collector answered {status}: {}", gist(&String::from_utf8_lossy(&answer), 300));
-                    if !matches!(status, 429 | 502..=504) {
+                Err(error) => anyhow!("the collector cannot be reached: {error}"),
+                Ok(response) if matches!(response.status, 200..300) => return check_all_accepted(&response.body),
+                Ok(response) => {
+                    let cause = String::from_utf8_lossy(&response.body);
+                    let failure = anyhow!("the collector answered {}: {}", response.status, gist(&cause, 300));
+                    if !matches!(response.status, 429 | 502..=504) {
                         bail!(failure);
                     }
-                    wait = value_of(&headers, "retry-after").parse().map_or(wait, Duration::from_secs).min(PATIENCE);
+                    wait = retry_after(&response.headers).unwrap_or(wait).min(TIMEOUT);
                     failure
                 }
             };
@@ -93,4 +71,18 @@ impl Collector {
         }
         Ok(())
     }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+}
+
+/// A collector can answer with success and still reject some of the spans.
+fn check_all_accepted(answer: &[u8]) -> Result<()> {
+    let partial = &parse_json(answer).unwrap_or_default()["partialSuccess"];
+    let rejected = &partial["rejectedSpans"];
+    let rejected = rejected.as_u64().or_else(|| rejected.as_str()?.parse().ok()).unwrap_or(0);
+    let cause = partial["errorMessage"].as_str().unwrap_or_default();
+    ensure!(rejected == 0, "the collector rejected {rejected} of the spans: {}", gist(cause, 300));
+    Ok(())
 }

@@ -1,7 +1,15 @@
+//! Suggestions, read back by the recorder's spec reader, which the audit crate must not import.
+
+#[allow(dead_code, reason = "the audit's own tests use the rest")]
+#[path = "../../../audit/src/tests/test_journal.rs"]
+mod test_journal;
+
+use serde_json::json;
+use verbatim_audit::{ComponentReport, Report, Suggestion, audit};
+use verbatim_format::{Answer, Call, Code, Grants, Journal, Op, Role, text};
 use verbatim_recorder::Spec;
 
-use super::*;
-use crate::Suggestion;
+use self::test_journal::*;
 
 fn suggestion(journals: &[&Journal]) -> Suggestion {
     let mut suggestion = Suggestion::default();
