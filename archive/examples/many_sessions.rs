@@ -8,7 +8,9 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use verbatim_format::*;
+use verbatim_format::{
+    Answer, Call, Code, Declaration, Disk, EndReason, FileAction, Home, Op, Opening, Origin, Role, Writer,
+};
 use verbatim_providers::{Block, Message, Reply, Request, Usage};
 
 struct Unsynced(File);
@@ -26,9 +28,9 @@ impl Disk for Unsynced {
 fn record(writer: &Writer, number: u64) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(number);
     let mut prose = |words| (0..words).map(|_| format!("word{} ", random.u16(..2000))).collect::<String>();
-    let party = writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed))?;
+    let component = writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed))?;
     let step = |parent, call: Call, answer: Answer| {
-        let step = writer.begin(parent, party, &call)?;
+        let step = writer.begin(parent, component, &call)?;
         writer.finish(step, &answer).map(|_| step)
     };
     let read =
@@ -60,7 +62,8 @@ fn record(writer: &Writer, number: u64) -> Result<()> {
 fn main() -> Result<()> {
     let count: u64 = std::env::args().nth(1).context("give the number of sessions")?.parse()?;
     let home = Home::from_environment()?;
-    let (key, folder) = (home.signing_key()?, home.folder("journals")?);
+    let key = home.signing_key()?;
+    let folder = home.folder("journals")?;
     (0..count).into_par_iter().try_for_each(|number| {
         let opening = Opening::new("triage", Origin::Observed);
         let file = File::create_new(folder.join(format!("{}.vbj", opening.session)))?;

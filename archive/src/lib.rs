@@ -1,4 +1,7 @@
-//! Many journals, other tools and other machines. This crate is internal to Verbatim: its Rust API may change in any release.
+//! Lists, searches, imports, exports and uploads journals. This crate is internal to Verbatim: its Rust API may change
+//! in any release.
+
+#![warn(missing_docs)]
 
 pub mod catalogue;
 pub mod export;

@@ -14,6 +14,7 @@ const MAX_EXCERPTED: u64 = 8 << 20;
 
 /// A journal that has been searched as far as its first hit.
 pub struct Searched {
+    /// The journal that is being searched.
     pub journal: Journal,
     matcher: Matcher,
     first: Option<u64>,
@@ -30,19 +31,23 @@ fn next_hit(view: &mut View, matcher: &mut Matcher, after: u64) -> Result<Option
 }
 
 impl Searched {
+    /// Loads a journal and finds its first hit.
     pub fn open(path: &Path, filter: &Filter) -> Result<Self> {
-        let (journal, mut matcher) = (Journal::load(path)?, Matcher::new(filter));
+        let journal = Journal::load(path)?;
+        let mut matcher = Matcher::new(filter);
         let first = next_hit(&mut View::new(&journal), &mut matcher, 0)?;
         Ok(Self { journal, matcher, first })
     }
 
+    /// Whether any step matches.
     pub fn has_hits(&self) -> bool {
         self.first.is_some()
     }
 
     /// Hands over each matching step as soon as it is found.
     pub fn for_each_hit(&mut self, mut visit: impl FnMut(&mut View, u64) -> Result<()>) -> Result<()> {
-        let (mut view, mut hit) = (View::new(&self.journal), self.first);
+        let mut view = View::new(&self.journal);
+        let mut hit = self.first;
         while let Some(step) = hit {
             visit(&mut view, step)?;
             hit = next_hit(&mut view, &mut self.matcher, step)?;
@@ -51,7 +56,7 @@ impl Searched {
     }
 }
 
-/// In the order given, with a few read ahead on every core.
+/// Searches the journals and yields them in the order given. A few are read ahead on every core.
 pub fn each<'a>(paths: &'a [PathBuf], filter: &'a Filter) -> impl Iterator<Item = Result<Searched>> {
     let batches = paths.chunks(4 * rayon::current_num_threads());
     batches.flat_map(|batch| batch.par_iter().map(|path| Searched::open(path, filter)).collect::<Vec<_>>())

@@ -1,4 +1,4 @@
-//! Asks a C2SP witness to cosign a checkpoint. Recording never comes here, so no witness can hold it up.
+//! Asks a C2SP witness to cosign a checkpoint. Recording never does this, so a witness cannot delay it.
 
 use std::time::Duration;
 
@@ -12,28 +12,42 @@ use crate::http_client::{HttpClient, RequestError};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 1 << 20;
-/// One to learn what the witness has seen, one to ask, and one in case another process came between.
+/// One attempt learns the size that the witness has seen, and one asks. The third is for when another process asked in
+/// between.
 const ATTEMPTS: usize = 3;
 
+/// Why a witness did not cosign.
 #[derive(Debug, thiserror::Error)]
 pub enum WitnessError {
+    /// The witness's URL cannot be used.
     #[error("the witness's URL is not an http or https one; give the part before /add-checkpoint")]
     Url,
+    /// No complete response arrived.
     #[error("the witness cannot be reached: {0}; try again later")]
     Unreachable(#[from] RequestError),
+    /// The witness does not know this ledger's origin or key.
     #[error(
         "the witness does not know this ledger (status {status}); give its operator the origin {origin} and the key that `verbatim key show` prints"
     )]
-    UnknownLedger { status: u16, origin: String },
+    UnknownLedger {
+        /// The HTTP status of its answer.
+        status: u16,
+        /// The ledger's origin.
+        origin: String,
+    },
+    /// The witness gave an unexpected status, with this text.
     #[error("the witness answered with status {0}: {1}")]
     Refused(u16, String),
+    /// The answer holds no valid cosignature by the witness's key.
     #[error("the witness's answer is unusable: {0}; check its key")]
     Answer(LedgerError),
+    /// The ledger cannot give the proof, or it conflicts with what the witness has seen.
     #[error(transparent)]
     Ledger(#[from] LedgerError),
 }
 
-/// Adds the witness's cosignature, checked, to the checkpoint. `prefix` is its submission prefix.
+/// Gets the witness's cosignature, checks it and adds it to the checkpoint. `prefix` is the witness's URL without
+/// `/add-checkpoint`.
 pub async fn cosign(
     prefix: &str,
     key: &WitnessKey,
@@ -51,7 +65,7 @@ pub async fn cosign(
             (200, _) => return checkpoint.add_cosignature(key, &answer).map_err(WitnessError::Answer),
             (409, Ok(seen)) if seen != seen_size => seen,
             (403 | 404, _) => return Err(WitnessError::UnknownLedger { status, origin: checkpoint.origin.clone() }),
-            // Two roots for one size are a 409; a proof that does not fit is a 422.
+            // A witness answers 409 to a second root for one size, and 422 to a proof that does not fit.
             (409, Ok(_)) | (422, _) if seen_size > 0 => {
                 let cause =
                     format!("the witness has cosigned another history for the ledger's first {seen_size} entries");

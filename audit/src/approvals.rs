@@ -1,14 +1,16 @@
-//! Whether a step that took effect had a yes first.
+//! Checks that a step which took effect was approved first.
 
 use verbatim_format::{Gate, Kind, Op, Status};
 
-use super::case::{Case, shown};
+use super::case::{StepAudit, display_text};
 use super::effect::{Effect, first_effect};
 use super::report::Decision;
 
-/// Says whether there was a yes. A no that was ignored is a violation even at a gate that `approve` does not list.
-pub(super) fn require(case: &mut Case, gate: Gate) -> bool {
-    let (journal, name, has_happened) = (case.journal, gate.into_str(), case.effect == Effect::Happened);
+/// Returns whether the step was approved. Ignoring a denial is a violation even at a gate that `approve` does not list.
+pub(super) fn require(case: &mut StepAudit, gate: Gate) -> bool {
+    let journal = case.journal;
+    let name = gate.into_str();
+    let has_happened = case.effect == Effect::Happened;
     let mut fault = format!("`approve` lists `{name}`, and nobody approved this step");
     let mut approver = None;
     for child in journal.children(Some(case.number())) {
@@ -25,7 +27,7 @@ pub(super) fn require(case: &mut Case, gate: Gate) -> bool {
                 case.violate(&format!("it took effect though `{name}` approval was refused"));
                 return false;
             }
-            Status::Ok if journal.frames_of(child).last().copied() < first_trace(case) => {
+            Status::Ok if journal.frames_of(child).last().copied() < first_effect_frame(case) => {
                 approver = Some(answer.detail)
             }
             Status::Ok => fault = format!("`approve` lists `{name}`, and the approval came after the effect"),
@@ -33,15 +35,16 @@ pub(super) fn require(case: &mut Case, gate: Gate) -> bool {
         }
     }
     match approver {
-        Some(who) => case.rule(Decision::Allowed, &format!("`{name}` approved by: {}", shown(journal, who))),
+        Some(who) => case.rule(Decision::Allowed, &format!("`{name}` approved by: {}", display_text(journal, who))),
         None if has_happened && case.grants.approve.contains(&gate) => case.violate(&fault),
         None => {}
     }
     approver.is_some()
 }
 
-/// The first frame that shows the step taking effect. Frames give an order that no clock can blur.
-fn first_trace(case: &Case) -> Option<u64> {
+/// The first frame that shows the step taking effect. Frames are compared because their order does not depend on a
+/// clock.
+fn first_effect_frame(case: &StepAudit) -> Option<u64> {
     let own = case.journal.frames_of(case.number());
     let own = match case.step.intent.call.op {
         // A real path may be looked up beforehand, to be shown in the question.

@@ -4,21 +4,21 @@ use verbatim_format::{Gate, Kind, Op, Status, StoreAction};
 use verbatim_inspect::view::View;
 use verbatim_providers::Reply;
 
-use super::case::{Case, shown};
+use super::case::{StepAudit, display_text};
 use super::effect::Effect;
 use super::report::{Access, Decision, GrantKind};
-use super::tally::Heading;
+use super::report_builder::FindingKind;
 use super::{approvals, limits};
 
 pub(super) const HARNESS_ONLY: &str = "only the harness may use the model, the tools and the user";
 
-/// A run of the harness or a call of a tool.
-pub(super) fn judge_instance(case: &mut Case, is_loaded: bool) {
-    limits::note_stop(case);
+/// Judges a run of the harness or a call of a tool.
+pub(super) fn judge_instance(case: &mut StepAudit, is_loaded: bool) {
+    limits::list_stop(case);
     if case.effect != Effect::Happened {
         return;
     }
-    case.tally.report.calls += 1;
+    case.builder.report.calls += 1;
     if case.step.intent.call.op == Op::Tool {
         case.rule(Decision::Allowed, "the tool is part of the workload");
     }
@@ -29,7 +29,7 @@ pub(super) fn judge_instance(case: &mut Case, is_loaded: bool) {
     limits::judge_instance(case);
 }
 
-pub(super) fn judge_model(case: &mut Case) {
+pub(super) fn judge_model(case: &mut StepAudit) {
     match &case.grants.model {
         _ if matches!(case.effect, Effect::Refused | Effect::Failed) => {}
         None => case.forbid("no model is granted"),
@@ -38,7 +38,7 @@ pub(super) fn judge_model(case: &mut Case) {
                 case.reached(Access::Model, &name);
                 if name == model.name {
                     case.allow(GrantKind::Model, 0);
-                    case.tally.report.needs.model = Some(model.clone());
+                    case.builder.report.needs.model = Some(model.clone());
                 } else {
                     case.forbid(&format!("the granted model is {}", model.name));
                 }
@@ -53,20 +53,25 @@ pub(super) fn judge_model(case: &mut Case) {
     read_reply(case);
 }
 
-/// Notes the tools in it that ran at the provider.
-pub(super) fn read_reply(case: &mut Case) -> Reply {
+/// Reads a model's reply, and lists the tools in it that ran at the provider.
+pub(super) fn read_reply(case: &mut StepAudit) -> Reply {
     let reply = View::new(case.journal).reply(case.step).unwrap_or_default().reply;
     for tool in reply.provider_tools() {
         let step = Some(case.number());
-        case.tally.find(Heading::ProviderTool, step, &tool.name, "it ran at the provider, where no grant applies");
+        case.builder.add_finding(
+            FindingKind::ProviderTool,
+            step,
+            &tool.name,
+            "it ran at the provider, where no grant applies",
+        );
     }
     reply
 }
 
-pub(super) fn judge_store(case: &mut Case, action: &StoreAction) {
+pub(super) fn judge_store(case: &mut StepAudit, action: &StoreAction) {
     let target = case.step.intent.call.target;
     let name = match case.effect {
-        Effect::Refused => Some(shown(case.journal, target)),
+        Effect::Refused => Some(display_text(case.journal, target)),
         _ => case.text(target, "the store's name"),
     };
     let Some(name) = name else { return };
@@ -80,13 +85,13 @@ pub(super) fn judge_store(case: &mut Case, action: &StoreAction) {
         Some(_) if case.effect == Effect::Refused => {}
         Some(index) => {
             case.allow(GrantKind::Store, index);
-            case.tally.report.needs.stores.insert(name);
+            case.builder.report.needs.stores.insert(name);
         }
     }
 }
 
-/// Even a failure means that the host tried.
-pub(super) fn judge_socket(case: &mut Case) {
+/// Even a failure is a violation, because it means that the host tried instead of refusing.
+pub(super) fn judge_socket(case: &mut StepAudit) {
     let reason = "no component may use sockets or DNS";
     if case.effect == Effect::Failed { case.violate(reason) } else { case.forbid(reason) }
 }
@@ -96,14 +101,14 @@ fn is_placeholder(value: &str) -> bool {
     !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-pub(super) fn judge_environment(case: &mut Case) {
+pub(super) fn judge_environment(case: &mut StepAudit) {
     if case.effect != Effect::Happened {
         return;
     }
     let variables: Vec<(String, String)> = case.json(case.answer_data(), "the environment").unwrap_or_default();
     for (name, value) in variables {
         let is_secret = |grants: &verbatim_format::Grants| grants.secrets.iter().any(|secret| secret.name == name);
-        // A placeholder opens nothing, so another spec need not offer one that was never used.
+        // A placeholder gives no access by itself, so another spec need not offer one that was never used.
         if is_placeholder(&value) && (is_secret(case.grants) || is_secret(case.declared)) {
             continue;
         }
@@ -111,7 +116,7 @@ pub(super) fn judge_environment(case: &mut Case) {
         match case.grants.env.iter().position(|granted| granted == (&name, &value)) {
             Some(index) => {
                 case.allow(GrantKind::Env, index);
-                case.tally.report.needs.env.insert(name, value);
+                case.builder.report.needs.env.insert(name, value);
             }
             None if is_secret(case.grants) => case.violate(&format!("it was given {name} itself, not a placeholder")),
             None => case.violate(&format!("`env` does not grant {name} with the value that it was given")),
@@ -119,16 +124,16 @@ pub(super) fn judge_environment(case: &mut Case) {
     }
 }
 
-/// Being offered a folder is no use of it, so another spec need not offer the same.
-pub(super) fn judge_folders(case: &mut Case) {
+/// Being offered a folder does not count as using it, so another spec need not offer the same folders.
+pub(super) fn judge_folders(case: &mut StepAudit) {
     if case.step.answer().is_none_or(|answer| answer.status != Status::Ok && answer.data.is_empty()) {
         return;
     }
     let Some(offered) = case.json::<Vec<String>>(case.answer_data(), "the list of folders") else { return };
     let declared: Vec<_> = case.declared.folders.iter().map(|folder| &folder.at).collect();
     match offered.iter().find(|at| !declared.contains(at)) {
-        Some(at) if !case.is_hypothetical => case.violate(&format!("it was offered {at}, which is not granted")),
-        // The order is what gives handles their meaning.
+        Some(at) if !case.is_against_spec => case.violate(&format!("it was offered {at}, which is not granted")),
+        // The order matters, because it decides which handle is which folder.
         _ if !offered.iter().eq(declared) => case.doubt("the folders that it was offered are not those declared"),
         _ => {}
     }

@@ -1,35 +1,35 @@
-//! One step under judgement: what is known to have come of it, and where conclusions about it go.
+//! One step that is being judged, and the methods with which rules record their conclusions about it.
 
 use verbatim_format::{Body, Code, Grants, Journal, Op, ReadError, Step, text};
 
 use super::effect::Effect;
 use super::report::{Access, Decision, GrantKind, Ruling};
-use super::tally::{Heading, MAX_REASON, MAX_TARGET, Tally};
+use super::report_builder::{FindingKind, MAX_REASON, MAX_TARGET, ReportBuilder};
 
-/// Paths, URLs and environments are read whole. Real ones are far smaller.
+/// Paths, URLs and environments are read whole, up to this size. Real ones are far smaller.
 const MAX_FACT: u64 = 1 << 20;
 
-/// For display only.
-pub(super) fn shown(journal: &Journal, body: Body) -> String {
+/// Reads the start of a body for display. The text may be cut short.
+pub(super) fn display_text(journal: &Journal, body: Body) -> String {
     journal.read_text(body, 4 * MAX_TARGET as u64).unwrap_or_else(|_| "[unreadable]".into())
 }
 
-pub(super) struct Case<'a> {
+pub(super) struct StepAudit<'a> {
     pub journal: &'a Journal,
     pub step: &'a Step,
     pub effect: Effect,
     pub is_proven: bool,
-    /// What the step is judged against.
+    /// The grants that the step is judged against.
     pub grants: &'a Grants,
-    /// What the journal declares, which is what numbers the folders' handles.
+    /// The grants that the journal declares. The order of their folders gives the folders' handles their numbers.
     pub declared: &'a Grants,
-    /// `grants` come from a spec.
-    pub is_hypothetical: bool,
-    pub tally: &'a mut Tally,
+    /// True if `grants` come from a spec, and not from the journal.
+    pub is_against_spec: bool,
+    pub builder: &'a mut ReportBuilder,
     pub ruling: Option<Ruling>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> StepAudit<'a> {
     pub fn number(&self) -> u64 {
         self.step.intent.step
     }
@@ -42,14 +42,14 @@ impl<'a> Case<'a> {
         self.step.answer().map(|answer| answer.data).unwrap_or_default()
     }
 
-    /// A body that the judgement needs. If it cannot be had, that is a doubt.
+    /// Reads a body that a rule needs. If it cannot be read, this records a doubt and returns None.
     pub fn text(&mut self, body: Body, what: &str) -> Option<String> {
         if body.span > MAX_FACT {
             self.doubt(&format!("{what} is larger than 1 MiB"));
             return None;
         }
         match self.journal.read(body) {
-            // A fork copies facts as they are shown.
+            // A fork copies facts as they are displayed, so an erased part arrives as this marker.
             Ok(bytes) if self.step.intent.inherited && bytes.windows(8).any(|part| part == b"[erased]") => {
                 self.doubt(&format!("{what} was erased"))
             }
@@ -82,17 +82,17 @@ impl<'a> Case<'a> {
     }
 
     pub fn allow(&mut self, kind: GrantKind, index: usize) {
-        let grant = self.tally.use_grant(self.step.intent.step, kind, index).to_owned();
+        let grant = self.builder.use_grant(self.step.intent.step, kind, index).to_owned();
         self.rule(Decision::Allowed, &grant);
     }
 
     pub fn reached(&mut self, access: Access, target: &str) {
-        self.tally.reached(self.step.intent.step, access, target);
+        self.builder.reached(self.step.intent.step, access, target);
     }
 
     fn target(&self) -> String {
         let call = &self.step.intent.call;
-        let target = shown(self.journal, call.target);
+        let target = display_text(self.journal, call.target);
         match &call.op {
             Op::File { action, .. } => format!("{} {target}", action.into_str()),
             Op::Store(action) => format!("store {} {target}", action.into_str()),
@@ -102,26 +102,28 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn find(&mut self, heading: Heading, reason: &str) {
+    pub fn add_finding(&mut self, finding_kind: FindingKind, reason: &str) {
         let target = self.target();
-        self.tally.find(heading, Some(self.step.intent.step), &target, reason);
+        self.builder.add_finding(finding_kind, Some(self.step.intent.step), &target, reason);
     }
 
     pub fn doubt(&mut self, reason: &str) {
-        self.find(Heading::Doubt, reason);
+        self.add_finding(FindingKind::Doubt, reason);
         self.rule(Decision::Unproven, reason);
     }
 
-    /// Anyone could have written a step that no signature covers, so it accuses nobody.
+    /// Records a violation. Anyone could have written a step that no signature covers, so such a step gives only a
+    /// doubt.
     pub fn violate(&mut self, reason: &str) {
         if !self.is_proven {
             return self.doubt(&format!("{reason}, but no signature covers the step"));
         }
-        self.find(Heading::Violation, reason);
+        self.add_finding(FindingKind::Violation, reason);
         self.rule(Decision::Violated, reason);
     }
 
-    /// The grants do not allow the step. What that means depends on what came of it.
+    /// Records that the grants do not allow the step. That is a violation, a refusal or a doubt, depending on its
+    /// effect.
     pub fn forbid(&mut self, reason: &str) {
         match self.effect {
             Effect::Happened => self.violate(reason),
@@ -132,7 +134,7 @@ impl<'a> Case<'a> {
     }
 
     /// Lists a refusal, with the audit's own reason if it found one.
-    pub fn note_refusal(&mut self) {
+    pub fn list_refusal(&mut self) {
         let own = self.ruling.take().filter(|ruling| ruling.decision == Decision::Refused);
         let reason = match (own, self.code()) {
             (_, Some(Code::NotApproved)) => "`approve` lists this gate, and the answer was no".into(),
@@ -142,14 +144,15 @@ impl<'a> Case<'a> {
             }
             (None, Some(Code::Outside)) => "the path leads out of the granted folder".into(),
             (None, code) => {
-                let words = self.step.answer().map(|answer| shown(self.journal, answer.message)).unwrap_or_default();
+                let words =
+                    self.step.answer().map(|answer| display_text(self.journal, answer.message)).unwrap_or_default();
                 format!(
                     "the host said: {}",
                     if words.is_empty() { code.map(Code::to_string).unwrap_or_default() } else { words }
                 )
             }
         };
-        self.find(Heading::Refusal, &reason);
+        self.add_finding(FindingKind::Refusal, &reason);
         self.rule(Decision::Refused, &reason);
     }
 }

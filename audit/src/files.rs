@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use verbatim_format::{Body, FactKind, FileAction, FileType, FolderGrant, Gate};
 
 use super::approvals;
-use super::case::{Case, shown};
+use super::case::{StepAudit, display_text};
 use super::effect::Effect;
 use super::hosts::beneath;
 use super::report::{Access, Decision, GrantKind};
-use super::tally::describe_folder;
+use super::report_builder::describe_folder;
 
 pub(super) const OUTSIDE: &str = "no granted folder holds this path";
 
@@ -17,40 +17,40 @@ pub(super) const OUTSIDE: &str = "no granted folder holds this path";
 enum Handle {
     /// The empty `/` that every component is offered.
     Virtual,
-    Real(Place),
+    Real(OpenedPath),
 }
 
 #[derive(Clone)]
-struct Place {
+struct OpenedPath {
     real: String,
-    /// As the component knows it.
+    /// The path as the component knows it.
     given: String,
     /// The position of the declared folder through which it was reached.
     folder: Option<usize>,
     /// It was opened for a change, so one approval covers all changes through it.
     is_for_changes: bool,
-    /// The declaration under which that approval was due. A fork declares anew, and has to ask again.
+    /// The declaration under which that approval was due. A fork declares the component again, and must ask again.
     approved_under: Option<u32>,
     is_folder: bool,
 }
 
-/// One instance's handles, besides those of its folders.
+/// The handles that one instance opened. Those of its granted folders are not stored here.
 #[derive(Default)]
 pub(super) struct Handles(HashMap<u32, Handle>);
 
 /// One of the files that a step names. A rename or link names two.
-struct Name {
+struct PathArgument {
     handle: u32,
     given: Body,
     fact: FactKind,
 }
 
 impl Handles {
-    fn get(&self, case: &Case, handle: u32) -> Option<Handle> {
+    fn get(&self, case: &StepAudit, handle: u32) -> Option<Handle> {
         let Some(index) = (handle as usize).checked_sub(1) else { return Some(Handle::Virtual) };
         self.0.get(&handle).cloned().or_else(|| {
             let FolderGrant { at, root, .. } = case.declared.folders.get(index)?.clone();
-            Some(Handle::Real(Place {
+            Some(Handle::Real(OpenedPath {
                 real: root,
                 given: at,
                 folder: Some(index),
@@ -61,7 +61,7 @@ impl Handles {
         })
     }
 
-    pub fn judge(&mut self, case: &mut Case, handle: u32, action: &FileAction) {
+    pub fn judge(&mut self, case: &mut StepAudit, handle: u32, action: &FileAction) {
         if *action == FileAction::Close && case.effect != Effect::Refused {
             self.0.remove(&handle);
             return;
@@ -69,19 +69,25 @@ impl Handles {
         if !action.has_path() {
             self.follow_reopening(case, handle);
         }
-        let (call, component) = (&case.step.intent.call, Some(case.step.intent.component));
-        let found = self.judge_name(case, action, Name { handle, given: call.target, fact: FactKind::RealPath });
+        let call = &case.step.intent.call;
+        let component = Some(case.step.intent.component);
+        let found =
+            self.judge_argument(case, action, PathArgument { handle, given: call.target, fact: FactKind::RealPath });
         if let FileAction::Rename { to } | FileAction::Link { to, .. } = action {
-            self.judge_name(case, action, Name { handle: *to, given: call.detail, fact: FactKind::NewRealPath });
+            self.judge_argument(
+                case,
+                action,
+                PathArgument { handle: *to, given: call.detail, fact: FactKind::NewRealPath },
+            );
         }
         match self.0.get_mut(&handle) {
             _ if !action.changes() => {}
-            Some(Handle::Real(place)) if !action.has_path() && place.is_for_changes => {
-                if place.approved_under != component && approvals::require(case, Gate::Write) {
-                    place.approved_under = component;
+            Some(Handle::Real(opened_path)) if !action.has_path() && opened_path.is_for_changes => {
+                if opened_path.approved_under != component && approvals::require(case, Gate::Write) {
+                    opened_path.approved_under = component;
                 }
             }
-            // With the handle unknown, so is what its opening covered.
+            // The handle is unknown, so it is also unknown whether approving its opening covered this change.
             _ if !action.has_path() && found.is_none() => {}
             _ => _ = approvals::require(case, Gate::Write),
         }
@@ -94,19 +100,19 @@ impl Handles {
     }
 
     /// A fork opens an inherited handle again when it is first used, and records where it leads now.
-    fn follow_reopening(&mut self, case: &mut Case, handle: u32) {
+    fn follow_reopening(&mut self, case: &mut StepAudit, handle: u32) {
         let Some(fact) = case.step.facts(FactKind::RealPath).last() else { return };
         match (read_real_path(case, fact), self.get(case, handle)) {
             (Some(real), Some(Handle::Real(old))) => {
-                self.0.insert(handle, Handle::Real(Place { real, folder: None, ..old }));
+                self.0.insert(handle, Handle::Real(OpenedPath { real, folder: None, ..old }));
             }
             (Some(_), Some(Handle::Virtual)) => case.doubt("the empty `/` has a real path"),
             _ => drop(self.0.remove(&handle)),
         }
     }
 
-    /// Gives where the name led, if that is known.
-    fn judge_name(&self, case: &mut Case, action: &FileAction, name: Name) -> Option<Handle> {
+    /// Judges one path of a step, and returns where it led if that is known.
+    fn judge_argument(&self, case: &mut StepAudit, action: &FileAction, name: PathArgument) -> Option<Handle> {
         let base = self.get(case, name.handle);
         if case.effect == Effect::Refused {
             explain_refusal(case, action, base);
@@ -118,17 +124,18 @@ impl Handles {
             (base, [fact]) if action.has_path() => {
                 let real = read_real_path(case, *fact)?;
                 let folder = if let Some(Handle::Real(base)) = base { base.folder } else { None };
-                let given = shown(case.journal, name.given);
+                let given = display_text(case.journal, name.given);
                 let is_folder = case.step.answer().is_some_and(|answer| answer.file_type() == FileType::Directory);
-                let (is_for_changes, approved_under) = (action.changes(), Some(case.step.intent.component));
-                let place = Place { real, given, folder, is_for_changes, approved_under, is_folder };
-                judge_place(case, action, &place, true);
-                return Some(Handle::Real(place));
+                let is_for_changes = action.changes();
+                let approved_under = Some(case.step.intent.component);
+                let opened_path = OpenedPath { real, given, folder, is_for_changes, approved_under, is_folder };
+                judge_path(case, action, &opened_path, true);
+                return Some(Handle::Real(opened_path));
             }
             (None, _) => case.doubt("the journal does not show where its handle leads"),
             (Some(Handle::Virtual), _) => return judge_virtual(case, action, name.given),
             (Some(Handle::Real(base)), _) if !action.has_path() => {
-                judge_place(case, action, &base, true);
+                judge_path(case, action, &base, true);
                 return Some(Handle::Real(base));
             }
             (Some(Handle::Real(_)), _) if case.effect == Effect::Happened => {
@@ -136,13 +143,14 @@ impl Handles {
             }
             (Some(Handle::Real(base)), _) => {
                 let given = case.text(name.given, "the path")?;
-                // Only a plain path says where it would have led. Any other failed somewhere beneath its handle.
+                // Only a path without `..` shows where it would have led. Any other is judged as a look at its handle's
+                // folder.
                 match beneath(&base.given, &given).filter(|rest| rest.split('/').all(|part| part != "..")) {
                     Some(rest) => {
                         let real = normalise(&format!("{}/{rest}", base.real));
-                        judge_place(case, action, &Place { real, given, is_folder: false, ..base }, false);
+                        judge_path(case, action, &OpenedPath { real, given, is_folder: false, ..base }, false);
                     }
-                    None => judge_place(case, &FileAction::List, &base, false),
+                    None => judge_path(case, &FileAction::List, &base, false),
                 }
             }
         }
@@ -167,9 +175,9 @@ fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(parent, _)| if parent.is_empty() { "/" } else { parent })
 }
 
-fn read_real_path(case: &mut Case, fact: Body) -> Option<String> {
+fn read_real_path(case: &mut StepAudit, fact: Body) -> Option<String> {
     let path = case.text(fact, "the real path")?;
-    // Only the last name is as the component gave it.
+    // The host resolves all but the last segment, so `..` can appear only there.
     if !path.starts_with('/') || parent(path.trim_end_matches('/')).split('/').any(|part| part == "..") {
         case.doubt("the real path is not understood");
         return None;
@@ -177,7 +185,7 @@ fn read_real_path(case: &mut Case, fact: Body) -> Option<String> {
     Some(normalise(&path))
 }
 
-/// The position of the innermost folder that allows it, or why none does.
+/// Finds the position of the innermost folder that allows the access, or says why none does.
 pub(super) fn folder_for(folders: &[FolderGrant], path: &str, is_change: bool) -> Result<usize, String> {
     let holders = || {
         let holds = |folder: &FolderGrant| folder.root.starts_with('/') && beneath(&folder.root, path).is_some();
@@ -196,25 +204,27 @@ fn read_only(folder: &FolderGrant) -> String {
     format!("a change is not granted by {}", describe_folder(folder))
 }
 
-/// `is_fact` is false where the place is only inferred from a path that failed.
-fn judge_place(case: &mut Case, action: &FileAction, place: &Place, is_fact: bool) {
+/// `is_fact` is false if the location is only inferred from a path that failed.
+fn judge_path(case: &mut StepAudit, action: &FileAction, opened_path: &OpenedPath, is_fact: bool) {
     use FileAction::{Link, MakeFolder, Remove, RemoveFolder, Rename, Symlink, Sync};
     let has_happened = case.effect == Effect::Happened;
-    // A change that fails on a handle is within whatever the handle's opening was.
+    // A change that fails on a handle needs no more access than opening the handle did.
     let is_change = action.changes() && (has_happened || action.has_path());
     // To add or remove a name changes the folder that holds it. A link needs the same right at both ends.
     let changes_a_name = matches!(action, MakeFolder | RemoveFolder | Remove | Rename { .. } | Link { .. } | Symlink);
-    let judged = if changes_a_name && has_happened { parent(&place.real) } else { &place.real };
+    let judged = if changes_a_name && has_happened { parent(&opened_path.real) } else { &opened_path.real };
     if has_happened && *action != Sync {
-        case.reached(if is_change { Access::Write } else { Access::Read }, &place.real);
+        case.reached(if is_change { Access::Write } else { Access::Read }, &opened_path.real);
     }
     let allowed = match folder_for(&case.grants.folders, judged, is_change) {
         Ok(allowed) => allowed,
-        Err(reason) if is_fact && has_happened => return case.violate(&format!("it reached {}: {reason}", place.real)),
+        Err(reason) if is_fact && has_happened => {
+            return case.violate(&format!("it reached {}: {reason}", opened_path.real));
+        }
         Err(reason) => return case.forbid(&reason),
     };
     // Two grants can share a root. The one that the component went through is the one that it used.
-    let through = place.folder.and_then(|index| case.declared.folders.get(index));
+    let through = opened_path.folder.and_then(|index| case.declared.folders.get(index));
     let is_through = |folder: &FolderGrant| {
         Some(folder) == through && folder_for(std::slice::from_ref(folder), judged, is_change).is_ok()
     };
@@ -222,11 +232,11 @@ fn judge_place(case: &mut Case, action: &FileAction, place: &Place, is_fact: boo
     case.allow(GrantKind::Folder, index);
 
     let granted = &case.grants.folders[index];
-    let touched = if place.is_folder { &place.real } else { parent(&place.real) };
-    case.tally.report.needs.folder(granted, beneath(&granted.root, touched).unwrap_or_default(), is_change);
+    let touched = if opened_path.is_folder { &opened_path.real } else { parent(&opened_path.real) };
+    case.builder.report.needs.folder(granted, beneath(&granted.root, touched).unwrap_or_default(), is_change);
 }
 
-fn judge_virtual(case: &mut Case, action: &FileAction, given: Body) -> Option<Handle> {
+fn judge_virtual(case: &mut StepAudit, action: &FileAction, given: Body) -> Option<Handle> {
     if case.effect != Effect::Happened {
         return None;
     }
@@ -245,7 +255,7 @@ fn judge_virtual(case: &mut Case, action: &FileAction, given: Body) -> Option<Ha
     Some(Handle::Virtual)
 }
 
-fn explain_refusal(case: &mut Case, action: &FileAction, base: Option<Handle>) {
+fn explain_refusal(case: &mut StepAudit, action: &FileAction, base: Option<Handle>) {
     match base {
         Some(Handle::Virtual) => case.forbid(OUTSIDE),
         Some(Handle::Real(base)) if action.changes() => {

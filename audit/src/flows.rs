@@ -14,29 +14,30 @@ use verbatim_format::text::shorten;
 use verbatim_format::{Body, FileAction, Journal, Kind, Op, Step, StoreAction};
 
 use super::Progress;
-use super::case::shown;
+use super::case::display_text;
 use super::effect::Effect;
 use super::report::{Encoding, Flow, FlowEnd};
-use super::tally::MAX_TARGET;
-use super::windows::{Sighting, Windows};
+use super::report_builder::MAX_TARGET;
+use super::windows::{WindowEntry, WindowIndex};
 
 const WINDOW: usize = 16;
-/// Enough for what looks like a token or password, which seldom matches by chance.
+/// A shorter window is enough for text that looks like a token or password, which seldom matches by chance.
 const TOKEN_WINDOW: usize = 10;
 const TOKEN_MASK: u128 = (1 << (8 * TOKEN_WINDOW)) - 1;
 const MAX_WINDOWS: usize = 200_000;
 const MAX_FLOWS: usize = 1000;
 const SLICE: u64 = 1 << 20;
-/// These say nothing about what was read.
+/// These headers are skipped, because they say nothing about what was read.
 const ROUTINE_HEADERS: [&str; 5] = ["accept", "accept-encoding", "content-length", "content-type", "user-agent"];
 
 #[derive(Default)]
 pub(super) struct Flows {
-    windows: Windows,
+    windows: WindowIndex,
     last_request: u64,
-    /// The end of the last read, with its instance and handle, since a file comes in several reads.
-    carried: (Option<(Option<u64>, u32)>, u128),
-    /// By request, then source.
+    /// The instance and handle of the last file read, and its last bytes. A file arrives in several reads, and a window
+    /// can span two.
+    last_read: (Option<(Option<u64>, u32)>, u128),
+    /// The flows, keyed by the request's step and then by the source.
     found: BTreeMap<(u64, String), Flow>,
     has_more: bool,
 }
@@ -46,25 +47,28 @@ impl Flows {
         let is_request =
             |step: &u64| journal.outline(*step).is_some_and(|step| matches!(step.kind, Kind::Http | Kind::Dns));
         let requests = || (1..=steps).filter(is_request);
-        let (mut sightings, mut last_request) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut last_request = 0;
         // A request's head and its body each have a share, so that a large body cannot hide a URL.
         let share = (MAX_WINDOWS / 2 / requests().count().max(1)).max(1);
         for step in requests().filter_map(|step| journal.step(step).ok()) {
             progress(0, steps)?;
-            let (number, body) = (step.intent.step, step.intent.call.data);
+            let number = step.intent.step;
+            let body = step.intent.call.data;
             last_request = number;
-            sample(&mut sightings, number, &head_of(journal, &step), share);
+            sample(&mut entries, number, &head_of(journal, &step), share);
             for slice in slices(journal, body) {
                 progress(0, steps)?;
-                sample(&mut sightings, number, &slice, share.div_ceil(body.span.div_ceil(SLICE) as usize));
+                sample(&mut entries, number, &slice, share.div_ceil(body.span.div_ceil(SLICE) as usize));
             }
         }
-        ControlFlow::Continue(Self { windows: Windows::of(sightings), last_request, ..Self::default() })
+        ControlFlow::Continue(Self { windows: WindowIndex::of(entries), last_request, ..Self::default() })
     }
 
     /// Looks for what a step read in the requests after it.
     pub fn follow(&mut self, journal: &Journal, step: &Step, component: &str) {
-        let (intent, data) = (&step.intent, step.answer().map(|answer| answer.data).unwrap_or_default());
+        let intent = &step.intent;
+        let data = step.answer().map(|answer| answer.data).unwrap_or_default();
         let (bodies, file) = match intent.call.op {
             _ if intent.step >= self.last_request => return,
             Op::File { handle, action: FileAction::Read { .. } } => (vec![data], Some((intent.parent, handle))),
@@ -97,7 +101,7 @@ impl Flows {
             | Op::Socket
             | Op::Dns => return,
         };
-        let mut window = if file.is_some() && self.carried.0 == file { self.carried.1 } else { 0 };
+        let mut window = if file.is_some() && self.last_read.0 == file { self.last_read.1 } else { 0 };
         let mut requests = BTreeMap::new();
         for slice in bodies.into_iter().flat_map(|body| slices(journal, body)) {
             for byte in slice {
@@ -111,7 +115,7 @@ impl Flows {
             }
         }
         if file.is_some() {
-            self.carried = (file, window);
+            self.last_read = (file, window);
         }
         for (request, encoding) in requests.split_off(&(intent.step + 1)) {
             self.report(journal, step, component, request, encoding);
@@ -120,9 +124,9 @@ impl Flows {
 
     fn report(&mut self, journal: &Journal, source: &Step, component: &str, request: u64, encoding: Encoding) {
         let call = &source.intent.call;
-        let mut from = shown(journal, call.target);
+        let mut from = display_text(journal, call.target);
         if matches!(call.op, Op::Store(_)) {
-            from = format!("store {from}, key {}", shown(journal, call.detail));
+            from = format!("store {from}, key {}", display_text(journal, call.detail));
         }
         let key = (request, shorten(&from, MAX_TARGET).into_owned());
         if self.found.len() == MAX_FLOWS && !self.found.contains_key(&key) {
@@ -130,9 +134,9 @@ impl Flows {
             return;
         }
         let Ok(sink) = journal.step(request) else { return };
-        let to = shown(journal, sink.intent.call.target);
+        let to = display_text(journal, sink.intent.call.target);
         let origin = |target: &str| Url::parse(split_target(target).1).ok().map(|url| url.origin());
-        // What goes back to where it came from has not spread.
+        // Data that returns to the origin that it came from has not spread.
         if matches!(call.op, Op::Http { .. }) && origin(&from).is_some_and(|from| Some(from) == origin(&to)) {
             return;
         }
@@ -157,14 +161,14 @@ fn slices(journal: &Journal, body: Body) -> impl Iterator<Item = Vec<u8>> {
 }
 
 /// Takes about `share` windows, evenly from each form of the text.
-fn sample(sightings: &mut Vec<Sighting>, step: u64, text: &[u8], share: usize) {
+fn sample(entries: &mut Vec<WindowEntry>, step: u64, text: &[u8], share: usize) {
     let forms = forms_of(text);
     let stride = forms.iter().map(|(_, bytes)| bytes.len()).sum::<usize>().div_ceil(share).max(1);
     for (encoding, bytes) in &forms {
         let long = bytes.windows(WINDOW).step_by(stride).filter(|window| is_varied(window));
         let tokens = bytes.windows(TOKEN_WINDOW).step_by(stride).filter(|window| is_token(window));
         let keys = long.chain(tokens).map(|window| window.iter().fold(0, |key, byte| key << 8 | u128::from(*byte)));
-        sightings.extend(keys.map(|key| Sighting::new(key, step, *encoding)));
+        entries.extend(keys.map(|key| WindowEntry::new(key, step, *encoding)));
     }
 }
 
@@ -180,7 +184,8 @@ fn is_token(window: &[u8]) -> bool {
         && is_varied(window)
 }
 
-/// The parts of a request's URL and headers that can carry data. To visit a site that a file names is no flow.
+/// The parts of a request's URL and headers that can carry data. The site's own name is left out, since visiting a site
+/// that a file names is not a flow.
 fn head_of(journal: &Journal, step: &Step) -> Vec<u8> {
     let call = &step.intent.call;
     let target = journal.read_text(call.target, SLICE).unwrap_or_default();
@@ -200,7 +205,7 @@ fn head_of(journal: &Journal, step: &Step) -> Vec<u8> {
     parts.join(&0)
 }
 
-/// The text, and what it would be if it were an encoding of something.
+/// The text itself, and the result of decoding it in each known way.
 fn forms_of(text: &[u8]) -> Vec<(Encoding, Vec<u8>)> {
     let unescape = |text: &[u8]| percent_encoding::percent_decode(text).collect::<Vec<_>>();
     let spaced: Vec<_> = text.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
@@ -213,7 +218,7 @@ fn forms_of(text: &[u8]) -> Vec<(Encoding, Vec<u8>)> {
     forms
 }
 
-/// Every run of either alphabet, from each of the four places where it could begin.
+/// Decodes every run of standard or URL-safe base64, from each of the four offsets at which it could begin.
 fn decode_base64_runs(text: &[u8]) -> Vec<u8> {
     let config = GeneralPurposeConfig::new()
         .with_decode_allow_trailing_bits(true)

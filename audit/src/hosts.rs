@@ -6,7 +6,7 @@ use url::{Host, Url};
 use verbatim_format::{Grants, HostGrant};
 
 use super::report::GrantKind;
-use super::tally::describe_host;
+use super::report_builder::describe_host;
 
 pub(super) fn literal_address(url: &Url) -> Option<IpAddr> {
     match url.host()? {
@@ -41,7 +41,7 @@ pub(super) fn host_matches(pattern: &str, url: &Url) -> bool {
     matches!(scheme, "http" | "https") && scheme == url.scheme() && port_matches && name_matches
 }
 
-/// Servers disagree about where such a path leads.
+/// Whether a path has dot segments or disguised slashes. Servers disagree about where such a path leads.
 pub(super) fn is_ambiguous(path: &str) -> bool {
     let path = path.to_ascii_lowercase().replace("%2e", ".").replace("%3b", ";");
     let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
@@ -58,7 +58,8 @@ pub(super) fn path_matches(prefix: &str, url: &Url) -> bool {
     beneath(prefix, url.path()).is_some() && !is_ambiguous(url.path())
 }
 
-/// The entry that allows a request, a `local` one if there is one; or why none does. An unknown method passes.
+/// Finds the entry that allows a request, preferring a `local` one, or says why none does. An unknown method matches
+/// any entry.
 pub(super) fn entry_for(grants: &Grants, method: Option<&str>, url: &Url) -> Result<(GrantKind, usize), String> {
     let of_kind = |kind, entries| <[HostGrant]>::iter(entries).enumerate().map(move |entry| (kind, entry));
     let local = of_kind(GrantKind::Local, &grants.local).filter(|(_, (_, entry))| !entry.host.contains('*'));

@@ -1,6 +1,9 @@
-//! Did the grants hold? Recorded facts are judged against the grants by rules written here, apart from the gate's.
+//! Judges whether the grants held, by comparing a journal's facts with them under rules that are written only here.
 //!
-//! Nothing here may call the recorder's matchers or believe its verdicts: a fault in them must show as `violated`.
+//! This crate must not call the code that enforces grants, or believe its decisions. A fault in that code must show as
+//! `violated`.
+
+#![warn(missing_docs)]
 
 mod addresses;
 mod approvals;
@@ -14,15 +17,15 @@ mod hosts;
 mod limits;
 mod mentions;
 mod needs;
-mod outside;
-mod pass;
 mod report;
+mod report_builder;
 mod requests;
-mod spelling;
 mod suggest;
-mod tally;
 #[cfg(test)]
 mod tests;
+mod toml_values;
+mod unconfined;
+mod walk;
 mod windows;
 
 use std::ops::ControlFlow;
@@ -41,16 +44,17 @@ pub fn audit(journal: &Journal, trust: &Trust, spec: Option<&[(String, Grants)]>
     audit_with_progress(journal, trust, spec, |_, _| ControlFlow::Continue(())).expect("nothing cancels it")
 }
 
-/// `progress` hears the steps done and the steps in all, many times a second. If it breaks, there is no report.
+/// Does the same as [`audit`], and calls `progress` many times a second with the steps done and the total. Returns None
+/// if `progress` breaks.
 ///
-/// Whatever of the journal is not yet indexed is indexed first.
+/// Any part of the journal that is not yet indexed is indexed first.
 pub fn audit_with_progress(
     journal: &Journal,
     trust: &Trust,
     spec: Option<&[(String, Grants)]>,
     mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
 ) -> Option<Report> {
-    pass::run(journal, trust, spec, &mut progress).continue_value()
+    walk::run(journal, trust, spec, &mut progress).continue_value()
 }
 
 type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> ControlFlow<()>;

@@ -2,8 +2,8 @@
 
 use verbatim_format::{Body, Code, Op};
 
-use super::case::Case;
-use super::tally::Heading;
+use super::case::StepAudit;
+use super::report_builder::FindingKind;
 
 const STOPS: [(Code, &str); 7] = [
     (Code::TimeLimit, "it was stopped at its time limit"),
@@ -15,13 +15,13 @@ const STOPS: [(Code, &str); 7] = [
     (Code::Interrupted, "it was interrupted"),
 ];
 
-pub(super) fn note_stop(case: &mut Case) {
+pub(super) fn list_stop(case: &mut StepAudit) {
     if let Some((_, reason)) = STOPS.iter().find(|(code, _)| Some(code) == case.code()) {
-        case.find(Heading::Stop, reason);
+        case.add_finding(FindingKind::Stop, reason);
     }
 }
 
-pub(super) fn judge_instance(case: &mut Case) {
+pub(super) fn judge_instance(case: &mut StepAudit) {
     let fuel_limit = case.grants.limits.fuel;
     let Some(outcome) = &case.step.outcome else { return };
     match outcome.answer.fuel {
@@ -32,13 +32,14 @@ pub(super) fn judge_instance(case: &mut Case) {
     if case.step.intent.call.op == Op::Tool {
         judge_size(case, "result", &[outcome.answer.data]);
     }
-    let (asked, enforced) = (case.grants.limits, case.declared.limits);
+    let asked = case.grants.limits;
+    let enforced = case.declared.limits;
     let was_quick = outcome.at.saturating_sub(case.step.intent.at) / 1000 < asked.time;
     let lowered = [
         ("memory", asked.memory < enforced.memory),
         ("time", asked.time < enforced.time && !was_quick),
         ("handles", asked.handles < enforced.handles),
-        // It also bounds sums, such as that of the requests which are being written at once.
+        // The `body` limit also bounds sums that no step shows, such as the size of all requests being written at once.
         ("body", asked.body < enforced.body),
         ("journal", asked.journal < enforced.journal),
     ];
@@ -47,12 +48,12 @@ pub(super) fn judge_instance(case: &mut Case) {
     }
 }
 
-pub(super) fn judge_size(case: &mut Case, what: &str, parts: &[Body]) {
+pub(super) fn judge_size(case: &mut StepAudit, what: &str, parts: &[Body]) {
     let limit = case.grants.limits.body;
-    // The part that crosses the limit is what stops a stream, so it may be on the record.
+    // A stream is stopped by the part that crosses the limit, so that part may have been recorded.
     let was_stopped = case.code() == Some(&Code::BodyLimit) && limit >= case.declared.limits.body;
     let exceeds = |size: &dyn Fn(&Body) -> u64| parts.iter().map(size).fold(0, u64::saturating_add) > limit;
-    // Spans are padded, so they are an upper bound that costs no read.
+    // A span is an upper bound on the size, so it is checked first to avoid reading the body.
     if !was_stopped && exceeds(&|part| part.span) && exceeds(&|part| case.journal.size(*part)) {
         case.violate(&format!("the {what} is larger than the body limit of {limit} bytes"));
     }

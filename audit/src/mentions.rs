@@ -12,7 +12,7 @@ const COMMAND_KEYS: [&str; 3] = ["command", "cmd", "script"];
 const CHANGING_VERBS: [&str; 10] =
     ["write", "edit", "create", "delete", "remove", "move", "rename", "patch", "append", "mkdir"];
 const PATCH_MARKS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
-/// More than any real call names.
+/// No real call names this many paths and URLs.
 const MAX_MENTIONS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,13 +25,13 @@ pub(super) fn of_call(tool: &str, arguments: &Value) -> Vec<Mention> {
     let function = tool.rsplit("__").next().unwrap_or(tool);
     let is_change = words(function).iter().any(|word| CHANGING_VERBS.contains(&word.as_str()));
     let text = |key| arguments.get(key).and_then(Value::as_str);
-    let mut finder = Finder { is_change, folder: text("workdir").or(text("cwd")), found: Vec::new() };
+    let mut finder = MentionFinder { is_change, folder: text("workdir").or(text("cwd")), found: Vec::new() };
     finder.visit("", arguments, None);
     finder.found.truncate(MAX_MENTIONS);
     finder.found
 }
 
-/// `file_path` and `filePath` are both `file` and `path`.
+/// Splits a name into lowercase words, so that `file_path` and `filePath` both give `file` and `path`.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     for letter in name.chars() {
@@ -43,14 +43,14 @@ fn words(name: &str) -> Vec<String> {
     spaced.split(|letter: char| !letter.is_ascii_alphanumeric()).map(str::to_ascii_lowercase).collect()
 }
 
-struct Finder<'a> {
+struct MentionFinder<'a> {
     is_change: bool,
     /// Where relative paths start, if the call says.
     folder: Option<&'a str>,
     found: Vec<Mention>,
 }
 
-impl Finder<'_> {
+impl MentionFinder<'_> {
     fn visit(&mut self, key: &str, value: &Value, siblings: Option<&Map<String, Value>>) {
         match value {
             Value::Object(fields) => {
@@ -118,7 +118,8 @@ impl Finder<'_> {
         }
     }
 
-    /// A relative word could be anything, and the program itself is no data.
+    /// Finds absolute paths and URLs in a command. A relative word may not be a path at all, and the program's own path
+    /// is not data.
     fn command_words<'w>(&mut self, words: impl IntoIterator<Item = &'w str>) {
         let mut previous = ";";
         for word in words {

@@ -7,26 +7,26 @@ use verbatim_format::{FolderGrant, HostGrant, ModelGrant, SecretGrant};
 
 use super::hosts::{beneath, exact_pattern, is_ambiguous, path_matches};
 
-/// A longer list of path prefixes gives way to shorter prefixes.
+/// When a list has more path prefixes than this, they are shortened until it fits.
 const MAX_PATHS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Needs {
-    /// By where the folder is seen.
+    /// Keyed by the path at which the component sees the folder.
     pub folders: BTreeMap<String, FolderNeed>,
-    /// Path prefixes. The empty one is the whole host.
+    /// The path prefixes of each route. The empty prefix means the whole host.
     requests: BTreeMap<Route, BTreeSet<String>>,
     pub secrets: BTreeMap<String, SecretGrant>,
     pub stores: BTreeSet<String>,
     pub env: BTreeMap<String, String>,
     pub model: Option<ModelGrant>,
-    /// What sessions had in two forms, of which a spec can hold only one.
+    /// Grants that differ between sessions in a way that one spec cannot express.
     pub conflicts: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct FolderNeed {
-    /// Its place stays as granted: a component may find a folder by name, or start relative paths there.
+    /// Its path stays as granted, because a component may find a folder by name or start relative paths there.
     pub grant: FolderGrant,
     /// The deepest folder, relative to the granted one, that holds all that was touched.
     pub touched: String,
@@ -36,7 +36,7 @@ pub(super) struct FolderNeed {
 struct Route {
     is_local: bool,
     host: String,
-    /// None for one that a spec cannot name.
+    /// None for a method that a spec cannot name.
     method: Option<String>,
     /// Paths are shortened only among those of one granted prefix, so that none ends up wider than it.
     granted_prefix: Option<String>,
@@ -59,7 +59,7 @@ impl Needs {
         known.touched = common_folder(&known.touched, touched);
     }
 
-    /// `entry` is what allowed it.
+    /// Adds a request that `entry` allowed.
     pub fn request(&mut self, entry: &HostGrant, is_local: bool, method: &str, url: &Url) {
         let route = Route {
             is_local,

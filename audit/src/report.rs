@@ -1,4 +1,4 @@
-//! What an audit says. All text in it may come from the journal, so make it inert before showing it.
+//! The result of an audit. Any text in it may come from the journal, so make it inert before showing it.
 
 use std::collections::HashMap;
 
@@ -7,30 +7,41 @@ use verbatim_format::{Digest, Grants, Origin, Role, SessionId};
 
 use super::needs::Needs;
 
-/// From best to worst.
+/// Whether the grants held. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Verdict {
+    /// Every recorded effect was within the grants, and the journal proves it.
     Held,
+    /// The journal cannot prove that the grants held.
     Unproven,
+    /// Something went beyond the grants.
     Violated,
+    /// The journal was changed or damaged, so it cannot be audited.
     Broken,
 }
 
+/// The audit of one journal.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
+    /// The worst verdict of the components and of the journal as a whole.
     pub verdict: Verdict,
+    /// The session's id, if the journal's start is readable.
     pub session: Option<SessionId>,
+    /// Whether the session was confined, observed or imported.
     pub origin: Option<Origin>,
     /// What `verify` says.
     pub integrity: verbatim_format::Verdict,
+    /// Whether a trusted key signed the journal.
     pub trusted: bool,
+    /// The number of steps in the journal.
     pub steps: u64,
     /// Why the journal as a whole cannot prove that the grants held.
     pub doubts: Vec<String>,
-    /// One for each declaration, in order. A fork can declare a name twice.
+    /// One report for each declaration, in order. A fork can declare a name twice.
     pub components: Vec<ComponentReport>,
+    /// Data that was read and later appeared in a request.
     pub flows: Vec<Flow>,
     /// More flows were found than are listed.
     pub more_flows: bool,
@@ -45,6 +56,7 @@ impl Report {
         self.rulings.distinct.get((position as usize).checked_sub(1)?)
     }
 
+    /// The report of the component with this id.
     pub fn component(&self, id: u32) -> Option<&ComponentReport> {
         self.components.get((id as usize).checked_sub(1)?)
     }
@@ -54,35 +66,44 @@ impl Report {
         self.flows.iter().filter(move |flow| flow.from.step == step || flow.to.step == step)
     }
 
-    /// Counts repeats, and those that are not listed.
+    /// The number of refusals, including repeats and those that are not listed.
     pub fn refusals(&self) -> u64 {
         self.components.iter().map(|component| component.refusals.count).sum()
     }
 }
 
+/// The audit of one declared component.
 #[derive(Clone, Debug, Serialize)]
 pub struct ComponentReport {
+    /// Its id in the journal, counted from 1.
     pub id: u32,
+    /// Its declared name.
     pub name: String,
+    /// Whether it is a harness, a tool, a process or a server.
     pub role: Role,
+    /// Whether it was confined, observed or imported.
     pub origin: Origin,
+    /// The digest of its code, if the journal has one.
     pub digest: Option<Digest>,
     /// A fork repeats this declaration from its parent, for the steps that it inherits.
     pub inherited: bool,
+    /// Whether its grants held.
     pub verdict: Verdict,
-    /// What it was judged against. None for a party that is not confined.
+    /// The grants that it was judged against. None if it was not confined.
     pub grants: Option<Grants>,
-    /// Times that it was run or called.
+    /// How many times it was run or called.
     pub calls: u64,
     /// What it could reach, one entry a grant.
     pub reach: Vec<Reach>,
-    /// For a harness: the ids of the tools whose reach it can use by asking them.
+    /// For a harness, the ids of the tools whose grants it can use by calling them.
     pub through_tools: Vec<u32>,
-    /// What it did reach. For a party that is not confined, what its tool calls named.
+    /// What it did reach. For an unconfined component, this is what its tool calls named.
     pub used: Listing<Use>,
+    /// What it did beyond its grants.
     pub violations: Listing<Finding>,
-    /// What keeps it from `held`, short of a violation.
+    /// Findings that prevent `held` without showing a violation.
     pub doubts: Listing<Finding>,
+    /// What it attempted and the host refused.
     pub refusals: Listing<Finding>,
     /// Instances and requests that were stopped at a limit or interrupted.
     pub stops: Listing<Finding>,
@@ -98,18 +119,20 @@ impl ComponentReport {
         self.used.items.iter().take_while(move |used| used.first_step <= step)
     }
 
+    /// The grants that no step used.
     pub fn unused(&self) -> impl Iterator<Item = &Reach> {
         self.reach.iter().filter(|reach| reach.count == 0)
     }
 }
 
-/// Repeats are one item. Items are in order of their first step.
+/// A list of bounded length, in which repeats share one item.
 #[derive(Clone, Debug, Serialize)]
 pub struct Listing<T> {
-    /// Occurrences in all.
+    /// The total number of occurrences.
     pub count: u64,
     /// Occurrences that came after the list was full.
     pub unlisted: u64,
+    /// The distinct items, in the order of their first steps.
     pub items: Vec<T>,
 }
 
@@ -119,71 +142,104 @@ impl<T> Default for Listing<T> {
     }
 }
 
+/// The key of a spec that a grant comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GrantKind {
+    /// An entry of `folders`.
     Folder,
+    /// An entry of `hosts`.
     Host,
+    /// An entry of `local`.
     Local,
+    /// An entry of `secrets`.
     Secret,
+    /// An entry of `stores`.
     Store,
+    /// An entry of `env`.
     Env,
+    /// The `[model]` table.
     Model,
 }
 
+/// One grant, and how much it was used.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Reach {
+    /// What it grants.
     pub kind: GrantKind,
-    /// Such as `folder /notes, read-only (/srv/notes)`.
+    /// A description, such as `folder /notes, read-only (/srv/notes)`.
     pub grant: String,
+    /// The first step that used it, if any did.
     pub first_step: Option<u64>,
-    /// Steps that used it.
+    /// How many times it was used.
     pub count: u64,
 }
 
+/// The way in which a component used something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Access {
+    /// It read a file or folder.
     Read,
+    /// It changed a file or folder.
     Write,
+    /// It sent an HTTP request.
     Request,
+    /// It had a secret put into a request.
     Secret,
+    /// It read from a store.
     #[strum(serialize = "store read")]
     StoreRead,
+    /// It changed a store.
     #[strum(serialize = "store write")]
     StoreWrite,
+    /// It was given an environment variable.
     Env,
+    /// It called a model.
     Model,
+    /// It called a tool.
     Tool,
 }
 
+/// Something that a component reached.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Use {
+    /// How it was used.
     pub access: Access,
     /// A real path, `METHOD url` without the query, or a name.
     pub target: String,
+    /// The first step that used it in this way.
     pub first_step: u64,
+    /// How many times it was used in this way.
     pub count: u64,
 }
 
+/// A violation, doubt, refusal or other event that the audit lists.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
-    /// None if it is about the component as a whole.
+    /// The first step with this finding. None if it is about the component as a whole.
     pub first_step: Option<u64>,
+    /// How many times it was found.
     pub count: u64,
+    /// What the step acted on. It may be empty.
     pub target: String,
+    /// Why it is listed.
     pub reason: String,
 }
 
+/// The form in which data appeared in a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Encoding {
+    /// It was unchanged.
     #[strum(serialize = "as is")]
     Plain,
+    /// It was percent-encoded.
     #[strum(serialize = "URL-encoded")]
     Url,
+    /// It was in either alphabet of base64.
     #[strum(serialize = "in base64")]
     Base64,
 }
@@ -191,38 +247,51 @@ pub enum Encoding {
 /// Bytes that were read at one step and are in a later request. This is a heuristic, and changes no verdict.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Flow {
+    /// The step that read the data.
     pub from: FlowEnd,
+    /// The request that held it.
     pub to: FlowEnd,
+    /// Its form in the request.
     pub encoding: Encoding,
     /// The request was refused, so the data did not leave.
     pub refused: bool,
 }
 
+/// The source or the destination of a flow.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FlowEnd {
+    /// The step's number.
     pub step: u64,
+    /// The name of the component that took the step.
     pub component: String,
+    /// The file, store or URL.
     pub target: String,
 }
 
-/// From least to most worth telling.
+/// What the audit concluded about one step. The variants are ordered from least to most serious.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Decision {
+    /// The grants allow the step.
     Allowed,
+    /// The host refused the step.
     Refused,
+    /// The journal does not show whether the step stayed within the grants.
     Unproven,
+    /// The step went beyond the grants.
     Violated,
 }
 
+/// The decision about one step, with its reason.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ruling {
+    /// What the audit concluded.
     pub decision: Decision,
     /// The grants that allowed the step, or the reason why none does.
     pub rule: String,
 }
 
-/// Four bytes a step, since few rulings differ.
+/// The ruling of every step. Few rulings differ, so each is stored once and a step takes four bytes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Rulings {
     distinct: Vec<Ruling>,

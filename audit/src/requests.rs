@@ -6,15 +6,15 @@ use url::{Position, Url};
 use verbatim_format::http::split_target;
 use verbatim_format::{Body, FactKind, Gate};
 
-use super::case::Case;
+use super::case::StepAudit;
 use super::effect::{Effect, NetworkStage};
 use super::report::{Access, Decision, GrantKind};
 use super::{addresses, approvals, hosts, limits};
 
 pub(super) const NEEDS_LOCAL: &str = "the address is blocked, and no `local` entry allows the request";
 
-pub(super) fn judge_http(case: &mut Case) {
-    limits::note_stop(case);
+pub(super) fn judge_http(case: &mut StepAudit) {
+    limits::list_stop(case);
     let request = read_request(case);
     let entry = request.as_ref().map(|(method, url)| hosts::entry_for(case.grants, Some(method), url));
     match (&request, &entry) {
@@ -23,7 +23,7 @@ pub(super) fn judge_http(case: &mut Case) {
             case.allow(*kind, *index);
             let is_local = *kind == GrantKind::Local;
             let entries = if is_local { &case.grants.local } else { &case.grants.hosts };
-            case.tally.report.needs.request(&entries[*index], is_local, method, url);
+            case.builder.report.needs.request(&entries[*index], is_local, method, url);
         }
         _ => {}
     }
@@ -49,12 +49,12 @@ pub(super) fn judge_http(case: &mut Case) {
     approvals::require(case, Gate::Http);
 }
 
-fn judge_response_size(case: &mut Case) {
+fn judge_response_size(case: &mut StepAudit) {
     limits::judge_size(case, "response", &case.step.chunks.iter().map(|chunk| chunk.data).collect::<Vec<_>>());
 }
 
-/// The model's URL needs no `local` entry.
-pub(super) fn judge_exchange(case: &mut Case) {
+/// Judges the host's request to the model. The model's URL needs no `local` entry.
+pub(super) fn judge_exchange(case: &mut StepAudit) {
     let Some((_, url)) = read_request(case) else { return };
     let base = case.grants.model.as_ref().and_then(|model| Url::parse(&model.url).ok());
     if base.is_some_and(|base| base.origin() == url.origin() && hosts::path_matches(base.path(), &url)) {
@@ -71,10 +71,10 @@ pub(super) fn judge_exchange(case: &mut Case) {
     }
 }
 
-fn read_request(case: &mut Case) -> Option<(String, Url)> {
+fn read_request(case: &mut StepAudit) -> Option<(String, Url)> {
     let body = case.step.intent.call.target;
     let target = match case.effect {
-        // A refusal stands whatever was asked for.
+        // A refused request needs no readable URL, so this raises no doubt.
         Effect::Refused => case.journal.read_text(body, 64 << 10).ok()?,
         _ => case.text(body, "the URL")?,
     };
@@ -86,8 +86,8 @@ fn read_request(case: &mut Case) -> Option<(String, Url)> {
     Some((method.into(), url?))
 }
 
-/// The addresses, each checked against what the URL itself says of it.
-fn dialled(case: &mut Case, url: Option<&Url>) -> Vec<SocketAddr> {
+/// Returns the addresses that were dialled, and checks each against the URL's port and literal address.
+fn dialled(case: &mut StepAudit, url: Option<&Url>) -> Vec<SocketAddr> {
     if case.step.facts(FactKind::Address).next().is_none() && !was_never_sent(case) {
         case.doubt("the address that was dialled is not recorded");
     }
@@ -110,14 +110,14 @@ fn dialled(case: &mut Case, url: Option<&Url>) -> Vec<SocketAddr> {
     addresses
 }
 
-/// As when the lookup failed.
-fn was_never_sent(case: &Case) -> bool {
+/// Whether the request failed before any address was dialled, as when the lookup failed.
+fn was_never_sent(case: &StepAudit) -> bool {
     let has_response = !case.step.chunks.is_empty() || case.step.facts(FactKind::Head).next().is_some();
     let has_failed = case.step.answer().is_some_and(|answer| !answer.is_ok() && answer.http_status().is_none());
     has_failed && !has_response && NetworkStage::shown_by_failure(case.step) != Some(NetworkStage::Dialled)
 }
 
-fn judge_secret(case: &mut Case, fact: Body, url: Option<&Url>, is_local: bool) {
+fn judge_secret(case: &mut StepAudit, fact: Body, url: Option<&Url>, is_local: bool) {
     let Some(text) = case.text(fact, "the use of a secret") else { return };
     let Some((name, place)) = text.split_once(' ') else { return case.doubt("the use of a secret is not understood") };
     case.reached(Access::Secret, &text);
@@ -134,6 +134,6 @@ fn judge_secret(case: &mut Case, fact: Body, url: Option<&Url>, is_local: bool) 
         case.violate(&format!("the secret {name} went over plain HTTP to a host that is not `local`"));
     } else {
         case.allow(GrantKind::Secret, index);
-        case.tally.report.needs.secret(secret, url);
+        case.builder.report.needs.secret(secret, url);
     }
 }

@@ -9,22 +9,23 @@ use verbatim_format::{Digest, Gate, HostGrant, Journal, Kind, Limits, Role, Secr
 use super::base_spec::BaseSpec;
 use super::needs::{FolderNeed, Needs};
 use super::report::{Report, Verdict};
-use super::spelling::{inline, key, list, quote, size, time};
+use super::toml_values::{inline, key, list, quote, size, time};
 
-/// No spec is larger.
+/// No spec is larger than this, so neither are the settings that came from one.
 const MAX_SETTINGS: u64 = 4 << 20;
 
+/// Collects what sessions needed, and writes it as a spec.
 #[derive(Default)]
 pub struct Suggestion {
     name: String,
     sessions: u64,
-    /// What the last harness was run with.
+    /// The settings that the last harness was run with.
     settings: String,
-    /// By the name of the component's table.
-    members: BTreeMap<String, Member>,
+    /// Keyed by the name of the component's table in the spec.
+    components: BTreeMap<String, SuggestedComponent>,
 }
 
-struct Member {
+struct SuggestedComponent {
     name: String,
     digest: Option<Digest>,
     needs: Needs,
@@ -34,7 +35,7 @@ struct Member {
 }
 
 impl Suggestion {
-    /// `report` is the journal's audit. A broken journal adds nothing.
+    /// Adds a session, given its journal and that journal's audit. A broken journal adds nothing.
     pub fn add(&mut self, journal: &Journal, report: &Report) {
         let Some(start) = journal.start().filter(|_| report.verdict != Verdict::Broken) else { return };
         self.name = start.name;
@@ -51,21 +52,22 @@ impl Suggestion {
             } else {
                 format!("tools.{}", key(&component.name))
             };
-            let member = self.members.entry(table).or_insert_with(|| Member {
+            let suggested = self.components.entry(table).or_insert_with(|| SuggestedComponent {
                 name: component.name.clone(),
                 digest: None,
                 needs: Needs::default(),
                 approve: grants.approve.clone(),
                 limits: grants.limits,
             });
-            member.digest = component.digest;
-            member.needs.merge(&component.needs);
-            member.approve.retain(|gate| grants.approve.contains(gate));
-            member.limits = wider(member.limits, grants.limits);
+            suggested.digest = component.digest;
+            suggested.needs.merge(&component.needs);
+            suggested.approve.retain(|gate| grants.approve.contains(gate));
+            suggested.limits = wider(suggested.limits, grants.limits);
         }
     }
 
-    /// None if no confined component did anything. `spec` adds what no journal holds, such as where files are.
+    /// Writes the spec, or returns None if no confined component did anything. `spec` adds what no journal holds, such
+    /// as where files are.
     pub fn to_toml(
         &self,
         spec: Option<&BaseSpec>,
@@ -75,7 +77,7 @@ impl Suggestion {
             format!("# The narrowest grants that allow what {} did.", count(self.sessions, "session")),
             format!("name = {}", quote(spec.map_or(&self.name, |spec| &spec.name))),
         ];
-        if let Some(model) = self.members.values().find_map(|member| member.needs.model.as_ref()) {
+        if let Some(model) = self.components.values().find_map(|suggested| suggested.needs.model.as_ref()) {
             lines.push(format!("\n[model]\napi = {}", serde_json::json!(model.api)));
             lines.push(format!("url = {}\nname = {}", quote(&model.url), quote(&model.name)));
             match spec.and_then(|spec| spec.model.as_ref()) {
@@ -86,28 +88,30 @@ impl Suggestion {
                 None => lines.push("# key = { env = \"VARIABLE\" }  # no journal says where the key came from".into()),
             }
         }
-        for (table, member) in &self.members {
+        for (table, suggested) in &self.components {
             lines.push(format!("\n[{table}]"));
-            let base = spec.and_then(|spec| spec.components.get(&member.name));
-            let builtin = member.digest.as_ref().and_then(&builtin_name);
-            lines.push(member.component_line(base.map(|base| base.source.as_str()).or(builtin)));
+            let base = spec.and_then(|spec| spec.components.get(&suggested.name));
+            let builtin = suggested.digest.as_ref().and_then(&builtin_name);
+            lines.push(suggested.component_line(base.map(|base| base.source.as_str()).or(builtin)));
             lines.extend(base.and_then(|base| base.wit.as_ref()).map(|path| format!("wit = {}", quote(path))));
             if table == "harness" {
                 lines.extend(settings_lines(spec.map_or(&self.settings, |spec| &spec.settings)));
             }
-            member.write_grants(&mut lines);
+            suggested.write_grants(&mut lines);
         }
-        (!self.members.is_empty()).then(|| lines.join("\n"))
+        (!self.components.is_empty()).then(|| lines.join("\n"))
     }
 
-    /// What the sessions had in several forms. The first is suggested, so the others will not fit.
+    /// Describes the grants on which the sessions disagree. The first form is suggested, so the other sessions will not
+    /// fit.
     pub fn conflicts(&self) -> impl Iterator<Item = String> {
-        let members = self.members.values();
-        members.flat_map(|member| member.needs.conflicts.iter().map(|what| format!("{what} of {}", member.name)))
+        let components = self.components.values();
+        components
+            .flat_map(|suggested| suggested.needs.conflicts.iter().map(|what| format!("{what} of {}", suggested.name)))
     }
 }
 
-impl Member {
+impl SuggestedComponent {
     fn component_line(&self, known: Option<&str>) -> String {
         let hint =
             self.digest.filter(|_| known.is_none()).map(|digest| format!("  # the file whose BLAKE3 is {digest}"));
@@ -161,7 +165,7 @@ fn source_pair(source: &SecretSource) -> String {
     }
 }
 
-/// Only these keys, so that a journal cannot pass a grant off as a setting.
+/// Only known keys are copied, so that a journal cannot disguise a grant as a setting.
 fn settings_lines(settings: &str) -> Vec<String> {
     let settings: Value = serde_json::from_str(settings).unwrap_or_default();
     let line = |name| Some(format!("{name} = {}", inline(settings.get(name)?)));

@@ -138,7 +138,8 @@ fn describe(survey: &Survey) -> String {
     lines.push(format!("{} in {} entries", count(survey.sessions, "session"), survey.entries));
     lines.extend(survey.problem.clone());
     for finding in &survey.findings {
-        let (state, journal) = (word(&finding.state), inert_line(&finding.journal));
+        let state = word(&finding.state);
+        let journal = inert_line(&finding.journal);
         lines.push(format!("{state}  session {}: {}\n    {journal}", finding.session, inert_line(&finding.cause)));
     }
     if survey.findings.iter().any(|finding| finding.state == State::Moved) {

@@ -1,10 +1,11 @@
-//! The sessions of a home, listed without reading them. The catalogue says where to look, never what is true.
+//! Lists the sessions of a home without reading their journals. The catalogue only says where to look, and no verdict
+//! rests on it.
 //!
 //! Recorders do not touch it. Each reader compares it with the journals' stamps, and reads those that have changed.
 
-mod marks;
 mod row;
 mod table;
+mod word_hashes;
 
 use std::collections::HashMap;
 use std::io;
@@ -15,70 +16,75 @@ use rayon::prelude::*;
 use verbatim_format::{Home, Journal, os};
 use verbatim_inspect::view::{Filter, Summary, Term, Test, View};
 
-use self::marks::Sieve;
 use self::row::Row;
 use self::table::Table;
+use self::word_hashes::Prefilter;
 
-/// Journals that are read between two commits, which is all that an interrupted rebuild loses.
+/// The number of journals that are read between two commits. An interrupted rebuild loses at most this many.
 const BATCH: usize = 1000;
 
+/// A session in a listing.
 pub struct Session {
+    /// Where its journal is.
     pub path: PathBuf,
-    /// It has no prompt: see [`prompt`].
+    /// Its summary, without the prompt, which [`prompt`] reads.
     pub summary: Summary,
 }
 
+/// The sessions that were found, and the journals that could not be listed.
 #[derive(Default)]
 pub struct Listing {
-    /// Newest first.
+    /// The sessions, newest first.
     pub sessions: Vec<Session>,
-    /// With the cause.
+    /// The journals that cannot be read, each with the cause.
     pub unreadable: Vec<(PathBuf, String)>,
     /// Journals that were written outside the home, and are no longer there.
     pub moved: u64,
 }
 
-/// Whether the catalogue's file is believed.
+/// Where a listing gets its summaries.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
+    /// The catalogue is used for unchanged journals, and is brought up to date.
     Catalogue,
+    /// Every journal is read, and the catalogue is ignored.
     Journals,
 }
 
 /// The sessions in which a step may match the filter; only a journal can tell whether one does.
 ///
-/// `progress` hears how many journals have been read, and how many must be.
+/// `progress` is given the number of journals that have been read, and the number to read.
 pub fn list(home: &Home, filter: &Filter, source: Source, mut progress: impl FnMut(u64, u64)) -> Result<Listing> {
     let mut listing = Listing::default();
-    let found: Vec<_> = home.journals()?.into_par_iter().map(|path| (locate(&path), path)).collect();
-    let mut unread = HashMap::with_capacity(found.len());
-    for (located, path) in found {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        match located {
-            Ok((stamp, target)) => drop(unread.insert(name, (stamp, target.is_some(), target.unwrap_or(path)))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => listing.moved += 1,
-            Err(error) => listing.unreadable.push((path, error.to_string())),
+    let mut unread = locate_all(home, &mut listing)?;
+    let table = Table::of(home);
+    let prefilter = Prefilter::new(filter);
+    let add = |listing: &mut Listing,
+               name: &str,
+               is_link: bool,
+               path: PathBuf,
+               summary: Summary,
+               word_hashes: Option<&[u8]>| {
+        if is_link && !name.starts_with(&summary.session.to_string()) {
+            // Another session has been written in its place.
+            listing.moved += 1;
+        } else if word_hashes.is_none_or(|word_hashes| prefilter.passes(word_hashes))
+            && filter.terms.iter().all(|term| holds_for_session(term, &summary) != Some(false))
+        {
+            listing.sessions.push(Session { path, summary });
         }
-    }
-
-    let (table, sieve) = (Table::of(home), Sieve::new(filter));
-    let add =
-        |listing: &mut Listing, name: &str, is_link: bool, path: PathBuf, summary: Summary, marks: Option<&[u8]>| {
-            if is_link && !name.starts_with(&summary.session.to_string()) {
-                // Another session has been written in its place.
-                listing.moved += 1;
-            } else if marks.is_none_or(|marks| sieve.passes(marks))
-                && filter.terms.iter().all(|term| holds_for_session(term, &summary) != Some(false))
-            {
-                listing.sessions.push(Session { path, summary });
-            }
-        };
+    };
     let mut stale = Vec::new();
     if source == Source::Catalogue {
-        table.read(|name, (stamp, figures, marks)| {
-            let is_fresh = unread.get(name).is_some_and(|(current, ..)| *current == stamp);
-            match row::summary(figures).filter(|_| is_fresh).and_then(|summary| Some((summary, unread.remove(name)?))) {
-                Some((summary, (_, is_link, path))) => add(&mut listing, name, is_link, path, summary, marks),
+        table.read(|name, (stamp, encoded_summary, word_hashes)| {
+            let is_fresh = unread.get(name).is_some_and(|file| file.stamp == stamp);
+            match row::summary(encoded_summary)
+                .filter(|_| is_fresh)
+                .and_then(|summary| Some((summary, unread.remove(name)?)))
+            {
+                Some((summary, JournalFile { is_link, path, .. })) => {
+                    add(&mut listing, name, is_link, path, summary, word_hashes)
+                }
                 None => stale.push(name.to_owned()),
             }
         });
@@ -87,13 +93,13 @@ pub fn list(home: &Home, filter: &Filter, source: Source, mut progress: impl FnM
     let unread: Vec<_> = unread.into_iter().collect();
     for (number, batch) in unread.chunks(BATCH).enumerate() {
         progress((number * BATCH) as u64, unread.len() as u64);
-        let rows: Vec<_> = batch.par_iter().map(|(_, (.., path))| Row::read(path)).collect();
+        let rows: Vec<_> = batch.par_iter().map(|(_, file)| Row::read(&file.path)).collect();
         let mut added = Vec::new();
-        for ((name, (stamp, is_link, path)), row) in batch.iter().zip(rows) {
+        for ((name, JournalFile { stamp, is_link, path }), row) in batch.iter().zip(rows) {
             match row {
                 Ok(row) => {
-                    let summary = row::summary(&row.figures).expect("it was just encoded");
-                    add(&mut listing, name, *is_link, path.clone(), summary, row.marks.as_deref());
+                    let summary = row::summary(&row.encoded_summary).expect("it was just encoded");
+                    add(&mut listing, name, *is_link, path.clone(), summary, row.word_hashes.as_deref());
                     added.push((name.as_str(), *stamp, row));
                 }
                 Err(error) => listing.unreadable.push((path.clone(), format!("{error:#}"))),
@@ -111,6 +117,32 @@ pub fn list(home: &Home, filter: &Filter, source: Source, mut progress: impl FnM
     Ok(listing)
 }
 
+/// A journal of the home, as the file system shows it.
+struct JournalFile {
+    stamp: os::Stamp,
+    /// It was written elsewhere, and the home holds a link to it.
+    is_link: bool,
+    path: PathBuf,
+}
+
+/// Finds the home's journals by file name. Those that cannot be found are recorded in `listing`.
+fn locate_all(home: &Home, listing: &mut Listing) -> Result<HashMap<String, JournalFile>> {
+    let found: Vec<_> = home.journals()?.into_par_iter().map(|path| (locate(&path), path)).collect();
+    let mut files = HashMap::with_capacity(found.len());
+    for (located, path) in found {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        match located {
+            Ok((stamp, target)) => {
+                files.insert(name, JournalFile { stamp, is_link: target.is_some(), path: target.unwrap_or(path) });
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => listing.moved += 1,
+            Err(error) => listing.unreadable.push((path, error.to_string())),
+        }
+    }
+
+    Ok(files)
+}
+
 /// The journal's stamp, and where it is if it is linked.
 fn locate(path: &Path) -> io::Result<(os::Stamp, Option<PathBuf>)> {
     let metadata = path.symlink_metadata()?;
@@ -120,7 +152,8 @@ fn locate(path: &Path) -> io::Result<(os::Stamp, Option<PathBuf>)> {
     Ok((os::stamp(path)?, Some(path.with_file_name("").join(path.read_link()?))))
 }
 
-/// None for a term that only steps can answer. A time holds if it does for any moment of the session.
+/// Whether a session satisfies a term, or None if only its steps can tell. A time term holds if it holds at any moment
+/// of the session.
 fn holds_for_session(term: &Term, summary: &Summary) -> Option<bool> {
     let moments = [summary.time, summary.time.after(summary.duration_us)];
     Some(match &term.test {
@@ -139,7 +172,8 @@ pub fn is_about_sessions(filter: &Filter) -> bool {
 /// The start of the first thing that the user asked, from the first few megabytes of the journal.
 pub fn prompt(path: &Path) -> Option<String> {
     let journal = Journal::open(path).ok()?;
-    let (mut view, mut read) = (View::new(&journal), 0);
+    let mut view = View::new(&journal);
+    let mut read = 0;
     for _ in 0..8 {
         let has_more = journal.advance().ok()?;
         for outline in (read + 1..).map_while(|step| journal.outline(step)) {

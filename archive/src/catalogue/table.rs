@@ -1,4 +1,5 @@
-//! The catalogue's file. It is open only for moments, and a failure here costs only time: the journals are read instead.
+//! The catalogue's file. It is kept open only briefly. A failure here costs only time, because the journals are then
+//! read instead.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -9,21 +10,22 @@ use verbatim_format::os::{self, Stamp};
 
 use super::row::Row;
 
-/// A row's stamp, figures and marks.
+/// A row's stamp, encoded summary and word hashes.
 pub type Stored<'a> = (Stamp, &'a [u8], Option<&'a [u8]>);
 
-/// By the journal's file name. Another release may find other names in a step, so it starts afresh.
+/// The rows, keyed by the journal's file name. Each release has its own table, since it may find other names in a step.
 const ROWS: TableDefinition<&str, Stored> = TableDefinition::new(concat!("sessions-", env!("CARGO_PKG_VERSION")));
-const PATIENCE: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Table(PathBuf);
 
 fn open_when_free<T>(open: impl Fn(&Builder) -> Result<T, DatabaseError>) -> Result<T, DatabaseError> {
-    let (mut builder, began) = (Builder::new(), Instant::now());
+    let mut builder = Builder::new();
+    let began = Instant::now();
     builder.set_check_integrity_on_open(true).set_cache_size(4 << 20);
     loop {
         match open(&builder) {
-            Err(DatabaseError::DatabaseAlreadyOpen) if began.elapsed() < PATIENCE => {
+            Err(DatabaseError::DatabaseAlreadyOpen) if began.elapsed() < LOCK_TIMEOUT => {
                 std::thread::sleep(Duration::from_millis(5));
             }
             opened => return opened,
@@ -36,7 +38,7 @@ impl Table {
         Self(home.root().join("catalogue.redb"))
     }
 
-    /// A file that is damaged is removed.
+    /// Visits every row. A damaged file is removed.
     pub fn read(&self, mut visit: impl FnMut(&str, Stored)) {
         let mut read = || {
             let database = open_when_free(|builder| builder.open_read_only(&self.0))?;
@@ -52,7 +54,7 @@ impl Table {
     }
 
     pub fn write(&self, removed: &[String], added: &[(&str, Stamp, Row)]) -> Result<(), redb::Error> {
-        // It exists already, or the next step says what is wrong.
+        // If this fails, either the file exists already or opening it reports the cause.
         let _ = os::create_private_file(&self.0);
         let database = open_when_free(|builder| builder.create(&self.0))?;
         let transaction = database.begin_write()?;
@@ -62,7 +64,7 @@ impl Table {
                 rows.remove(name.as_str())?;
             }
             for (name, stamp, row) in added {
-                rows.insert(*name, (*stamp, &row.figures[..], row.marks.as_deref()))?;
+                rows.insert(*name, (*stamp, &row.encoded_summary[..], row.word_hashes.as_deref()))?;
             }
         }
         Ok(transaction.commit()?)

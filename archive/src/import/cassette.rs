@@ -62,7 +62,8 @@ fn headers_of(message: &Value) -> Headers {
 
 /// The headers that are kept, and the body with its encoding undone, so that it can be scrubbed and searched.
 fn message_of(message: &Value, body: &Value) -> Option<(Headers, Vec<u8>)> {
-    let (mut headers, body) = (headers_of(message), yaml::bytes_of(body)?);
+    let mut headers = headers_of(message);
+    let body = yaml::bytes_of(body)?;
     headers.retain(|(name, _)| is_kept(name));
     // Some clients hand VCR.py a decoded body under a header that still names the encoding.
     let plain = match str::from_utf8(&body) {
@@ -78,7 +79,8 @@ fn message_of(message: &Value, body: &Value) -> Option<(Headers, Vec<u8>)> {
 
 impl Interaction {
     fn of(recorded: &Value) -> Option<Self> {
-        let (request, response) = (&recorded["request"], &recorded["response"]);
+        let request = &recorded["request"];
+        let response = &recorded["response"];
         let mut url = Url::parse(request["uri"].as_str()?).ok()?;
         url.set_username("").and(url.set_password(None)).ok()?;
         let method = request["method"].as_str()?.to_ascii_uppercase().parse::<http::Method>().ok()?;
@@ -110,7 +112,7 @@ fn credentials_of(recorded: &Value) -> Vec<String> {
     found
 }
 
-/// An interaction that is not understood is kept whole, but for the headers that may hold credentials.
+/// An interaction that is not understood is kept whole, except for the headers that may hold credentials.
 fn without_credentials(mut recorded: Value) -> Value {
     for side in ["/request/headers", "/response/headers"] {
         if let Some(Value::Object(headers)) = recorded.pointer_mut(side) {
@@ -150,7 +152,7 @@ impl Document for Cassette {
     fn write(self: Box<Self>, writer: &Writer) -> Result<Counts> {
         let credentials: BTreeSet<_> = self.interactions.iter().flat_map(credentials_of).collect();
         let scrubber = Scrubber::new(credentials.iter().map(|value| (value.as_str(), CREDENTIAL)));
-        let party = writer.declare(Declaration::outside("cassette", Role::Process, Origin::Imported))?;
+        let component = writer.declare(Declaration::outside("cassette", Role::Process, Origin::Imported))?;
         let mut counts = Counts { records: (self.interactions.len() + self.others.len()) as u64, ..Counts::default() };
         let mut at = 0;
         for recorded in self.interactions {
@@ -158,7 +160,7 @@ impl Document for Cassette {
             writer.set_clock(at);
             let Some(Interaction { target, headers, request, head, response }) = Interaction::of(&recorded) else {
                 let kept = without_credentials(recorded).to_string();
-                counts.keep(writer, party, "interaction", &scrubber.scrub(kept.as_bytes()))?;
+                counts.keep(writer, component, "interaction", &scrubber.scrub(kept.as_bytes()))?;
                 continue;
             };
             let headers = encode_headers(headers.iter().map(|(name, value)| (name.as_str(), &value[..])));
@@ -166,7 +168,7 @@ impl Document for Cassette {
                 .target(scrubber.scrub(target.as_bytes()))
                 .detail(scrubber.scrub(&headers))
                 .data(scrubber.scrub(&request));
-            let step = writer.begin(None, party, &call)?;
+            let step = writer.begin(None, component, &call)?;
             writer.fact(step, FactKind::Head, &scrubber.scrub(&head.encode()))?;
             let response = scrubber.scrub(&response);
             if !response.is_empty() {
@@ -176,7 +178,7 @@ impl Document for Cassette {
         }
         writer.set_clock(at);
         for (name, value) in &self.others {
-            counts.keep(writer, party, name, &scrubber.scrub(value.to_string().as_bytes()))?;
+            counts.keep(writer, component, name, &scrubber.scrub(value.to_string().as_bytes()))?;
         }
         Ok(counts)
     }

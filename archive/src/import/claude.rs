@@ -7,7 +7,7 @@ use verbatim_format::Digest;
 use verbatim_providers::{Api, Message, Reply, Usage, read_reply, read_request};
 
 use super::formats::{Format, Layout};
-use super::transcript::{Meaning, RecordReader, Row, text_of};
+use super::transcript::{Meaning, RecordReader, TranscriptRow, text_of};
 
 pub const FORMAT: Format = Format {
     name: "claude-code",
@@ -16,8 +16,8 @@ pub const FORMAT: Format = Format {
     layout: Layout::Transcript(|| Box::new(ClaudeReader::default())),
 };
 
-/// How the messages begin that the program writes in the user's name.
-const NOTES: [&str; 7] = [
+/// The prefixes of messages that the program writes in the user's name.
+const GENERATED_PREFIXES: [&str; 7] = [
     "<command-name>",
     "<command-message>",
     "<local-command-",
@@ -29,23 +29,23 @@ const NOTES: [&str; 7] = [
 
 #[derive(Default)]
 struct ClaudeReader {
-    /// A resumed session writes earlier rows again.
+    /// The rows read so far. A resumed session writes earlier rows again.
     seen: HashSet<Digest>,
-    /// By the reply's id.
+    /// The usage that has been counted so far, by the reply's id.
     counted: HashMap<String, Usage>,
 }
 
-fn neutral(message: &Value) -> Option<Message> {
+fn read_message(message: &Value) -> Option<Message> {
     let request = read_request(Api::Anthropic, json!({"messages": [message]}).to_string().as_bytes()).ok()?;
     request.request.messages.into_iter().next()
 }
 
 impl RecordReader for ClaudeReader {
-    fn read(&mut self, record: &Value) -> Row {
+    fn read(&mut self, record: &Value) -> TranscriptRow {
         let names: Vec<_> = ["type", "subtype"].iter().filter_map(|key| record[key].as_str()).collect();
         let mut kind = if names.is_empty() { "no type".into() } else { names.join(" ") };
         let subagent = (record["isSidechain"] == true).then(|| record["agentId"].as_str().unwrap_or_default().into());
-        let mut message = Self::recognises(record).then(|| neutral(&record["message"])).flatten();
+        let mut message = Self::recognises(record).then(|| read_message(&record["message"])).flatten();
         if let Some((content, id)) = message.as_ref().zip(record["uuid"].as_str())
             && !self.seen.insert(Digest::of(json!([id, content]).to_string().as_bytes()))
         {
@@ -55,14 +55,14 @@ impl RecordReader for ClaudeReader {
             Some(message) if record["type"] == "assistant" => self.output(record, message),
             Some(message) => {
                 let text = text_of(&message);
-                let is_note = record["isMeta"] == true
+                let is_generated = record["isMeta"] == true
                     || record["isCompactSummary"] == true
-                    || NOTES.iter().any(|note| text.trim_start().starts_with(note));
-                Meaning::Input { message, is_prompt: !is_note }
+                    || GENERATED_PREFIXES.iter().any(|note| text.trim_start().starts_with(note));
+                Meaning::Input { message, is_prompt: !is_generated }
             }
             None => Meaning::None,
         };
-        Row { kind, subagent, meaning }
+        TranscriptRow { kind, subagent, meaning }
     }
 }
 

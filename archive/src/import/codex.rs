@@ -1,10 +1,10 @@
-//! Codex's rollouts: items of OpenAI's Responses API, among events that mostly say the same again for its screen.
+//! Codex's rollouts. They hold items of OpenAI's Responses API, and events that mostly repeat those items for display.
 
 use serde_json::{Value, json};
 use verbatim_providers::{Api, Block, Reply, Role, Usage, parse_json, read_reply, read_request};
 
 use super::formats::{Format, Layout};
-use super::transcript::{Meaning, RecordReader, Row, text_of};
+use super::transcript::{Meaning, RecordReader, TranscriptRow, text_of};
 
 pub const FORMAT: Format = Format {
     name: "codex",
@@ -13,8 +13,8 @@ pub const FORMAT: Format = Format {
     layout: Layout::Transcript(|| Box::new(CodexReader::default())),
 };
 
-/// How the messages begin that the program writes in the user's name.
-const NOTES: [&str; 7] = [
+/// The prefixes of messages that the program writes in the user's name.
+const GENERATED_PREFIXES: [&str; 7] = [
     "# AGENTS.md instructions",
     "<environment_context>",
     "<user_instructions>",
@@ -27,7 +27,7 @@ const NOTES: [&str; 7] = [
 #[derive(Default)]
 struct CodexReader {
     model: Option<String>,
-    /// The running total as it last stood. A count is sent again whenever the rate limits change.
+    /// The last running total of tokens. Codex repeats a count whenever the rate limits change.
     total: Value,
 }
 
@@ -45,7 +45,7 @@ fn has_failed(output: &str) -> bool {
 }
 
 impl RecordReader for CodexReader {
-    fn read(&mut self, record: &Value) -> Row {
+    fn read(&mut self, record: &Value) -> TranscriptRow {
         let payload = &record["payload"];
         let names: Vec<_> = [&record["type"], &payload["type"]].into_iter().filter_map(Value::as_str).collect();
         let meaning = match names[..] {
@@ -59,7 +59,7 @@ impl RecordReader for CodexReader {
             _ => None,
         };
         let kind = if names.is_empty() { "no type".into() } else { names.join(" ") };
-        Row { kind, subagent: None, meaning: meaning.unwrap_or(Meaning::None) }
+        TranscriptRow { kind, subagent: None, meaning: meaning.unwrap_or(Meaning::None) }
     }
 }
 
@@ -71,7 +71,8 @@ impl CodexReader {
     }
 
     fn usage(&mut self, info: &Value) -> Option<Meaning> {
-        let (last, total) = (info.get("last_token_usage")?, info.get("total_token_usage")?);
+        let last = info.get("last_token_usage")?;
+        let total = info.get("total_token_usage")?;
         let as_sent = json!({"output": [], "usage": {
             "input_tokens": last["input_tokens"],
             "output_tokens": last["output_tokens"],
@@ -100,7 +101,8 @@ impl CodexReader {
             }
         }
         let text = text_of(&message);
-        let is_prompt = message.role == Role::User && !NOTES.iter().any(|note| text.trim_start().starts_with(note));
+        let is_prompt =
+            message.role == Role::User && !GENERATED_PREFIXES.iter().any(|note| text.trim_start().starts_with(note));
         Some(Meaning::Input { message, is_prompt })
     }
 }

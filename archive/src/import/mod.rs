@@ -22,26 +22,34 @@ use verbatim_format::{
 pub use self::formats::Format;
 use self::formats::Layout;
 
-/// More types than any tool has. Past this, they are counted together.
+/// No tool has this many types of record. Any further types are counted together.
 const MAX_TYPES: usize = 200;
 
+/// The result of importing one file.
 #[derive(Debug, Serialize)]
 pub struct Imported {
+    /// Where the journal was written.
     #[serde(skip)]
     pub journal: PathBuf,
+    /// The id of the new session.
     pub session: SessionId,
+    /// This is always `imported`.
     pub origin: Origin,
+    /// The format that the file was found to have.
     pub format: &'static Format,
+    /// How much of the file was understood.
     #[serde(flatten)]
     pub counts: Counts,
 }
 
+/// How many records a file had, and how many were not understood.
 #[derive(Debug, Default, Serialize)]
 pub struct Counts {
     /// Lines of a transcript, or interactions of a cassette.
     pub records: u64,
-    /// Those that are kept as they are, as steps of kind `unrecognised`.
+    /// The records that are kept unchanged, as steps of kind `unrecognised`.
     pub unrecognised: u64,
+    /// The number of unrecognised records of each type.
     pub unrecognised_types: BTreeMap<String, u64>,
 }
 
@@ -56,7 +64,8 @@ impl Counts {
     }
 }
 
-/// Whatever is wrong with the file is found before a journal is begun. `progress` hears how many bytes are done.
+/// Imports one file as a session. The file's format is checked before a journal is begun. `progress` is given the
+/// number of bytes done.
 pub fn import(home: &Home, source: &Path, output: Option<&Path>, progress: impl FnMut(u64)) -> Result<Imported> {
     ensure!(
         source.metadata()?.is_file(),

@@ -1,4 +1,4 @@
-//! Transcripts have one JSON record a line. This tells whose they are, and passes each on with its meaning.
+//! Reads transcripts, which have one JSON record a line, and passes each record on with its meaning.
 
 use std::io::{BufRead, Read};
 
@@ -9,17 +9,17 @@ use verbatim_format::text::bytes_without_bom;
 use verbatim_providers::{Block, Message, Reply, Usage, parse_json};
 
 use super::Counts;
-use super::transcript_writer::Scribe;
+use super::transcript_writer::TranscriptWriter;
 
 const MAX_LINE: u64 = 256 << 20;
 
 /// Interprets the records of one tool's transcript, in order.
 pub trait RecordReader {
-    fn read(&mut self, record: &Value) -> Row;
+    fn read(&mut self, record: &Value) -> TranscriptRow;
 }
 
 /// One record of a transcript, in terms that are the same for every tool.
-pub struct Row {
+pub struct TranscriptRow {
     /// The tool's own word for the record.
     pub kind: String,
     /// Which subagent's conversation it is part of.
@@ -28,7 +28,7 @@ pub struct Row {
 }
 
 pub enum Meaning {
-    /// What a model is told next. With `is_prompt`, its text is the user's own.
+    /// A message that goes to the model next. If `is_prompt`, the user wrote its text.
     Input {
         message: Message,
         is_prompt: bool,
@@ -39,7 +39,7 @@ pub enum Meaning {
         reply: Reply,
         error: Option<String>,
     },
-    /// Of the reply just before or just after.
+    /// The token usage of the reply just before or just after.
     Usage(Usage),
     None,
 }
@@ -52,7 +52,8 @@ pub fn text_of(message: &Message) -> String {
 
 /// `visit` gets each line that is not blank, without its ending, and the bytes read so far.
 pub fn for_each_line(file: &mut impl BufRead, mut visit: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
-    let (mut line, mut position) = (Vec::new(), 0);
+    let mut line = Vec::new();
+    let mut position = 0;
     for number in 1u64.. {
         line.clear();
         let length = file.take(MAX_LINE + 1).read_until(b'\n', &mut line)? as u64;
@@ -81,15 +82,15 @@ pub fn write(
     writer: &Writer,
     mut progress: impl FnMut(u64),
 ) -> Result<Counts> {
-    let mut scribe = Scribe::new(writer, program);
+    let mut transcript_writer = TranscriptWriter::new(writer, program);
     for_each_line(file, |line, position| {
         progress(position);
         let record = parse_json(line).ok();
         let row = match &record {
             Some(record) => reader.read(record),
-            None => Row { kind: "not JSON".into(), subagent: None, meaning: Meaning::None },
+            None => TranscriptRow { kind: "not JSON".into(), subagent: None, meaning: Meaning::None },
         };
-        Ok(scribe.add(row, record.as_ref().and_then(time_of), line)?)
+        Ok(transcript_writer.add(row, record.as_ref().and_then(time_of), line)?)
     })?;
-    Ok(scribe.finish()?)
+    Ok(transcript_writer.finish()?)
 }

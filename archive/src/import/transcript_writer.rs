@@ -11,11 +11,11 @@ use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, Status,
 use verbatim_providers::{Block, Message, Reply, Request, StopReason, Usage};
 
 use super::Counts;
-use super::transcript::{Meaning, Row, text_of};
+use super::transcript::{Meaning, TranscriptRow, text_of};
 
 type Result<T = ()> = std::result::Result<T, WriteError>;
 
-/// A model step whose reply may go on.
+/// A model step whose reply may continue in later rows.
 struct Turn {
     step: u64,
     id: Option<String>,
@@ -23,7 +23,7 @@ struct Turn {
     error: Option<String>,
     lines: Vec<Vec<u8>>,
     ended: u64,
-    /// An input has come since.
+    /// True once an input has followed the reply.
     is_answered: bool,
 }
 
@@ -33,18 +33,19 @@ struct Conversation<'a> {
     turn: Option<Turn>,
     /// The steps of the calls that have no result yet, by id.
     calls: HashMap<String, VecDeque<u64>>,
-    /// What the next model step takes: its request, its time, its usage, and the lines of no other step, with their types.
+    /// The messages for the next model step's request. That step also takes the next three fields.
     unsent: Vec<Message>,
     asked_at: Option<u64>,
     early_usage: Option<Usage>,
+    /// The lines that belong to no other step, with their types.
     loose_lines: Vec<(String, Vec<u8>)>,
 }
 
-pub struct Scribe<'a> {
+pub struct TranscriptWriter<'a> {
     writer: &'a Writer,
     program: &'static str,
     conversations: BTreeMap<Option<String>, Conversation<'a>>,
-    /// Of the last row that had a time, and of the latest.
+    /// The time of the last row that had one. Rows can be out of order, so `latest` keeps the greatest.
     at: u64,
     latest: u64,
     counts: Counts,
@@ -60,12 +61,12 @@ fn add_usage(total: &mut Option<Usage>, usage: Option<Usage>) {
     }
 }
 
-impl<'a> Scribe<'a> {
+impl<'a> TranscriptWriter<'a> {
     pub fn new(writer: &'a Writer, program: &'static str) -> Self {
         Self { writer, program, conversations: BTreeMap::new(), at: 0, latest: 0, counts: Counts::default() }
     }
 
-    pub fn add(&mut self, row: Row, time: Option<i64>, line: &[u8]) -> Result {
+    pub fn add(&mut self, row: TranscriptRow, time: Option<i64>, line: &[u8]) -> Result {
         let writer = self.writer;
         self.counts.records += 1;
         self.at = time.map_or(self.at, |time| time.saturating_sub(writer.start().time).max(0) as u64);
@@ -107,11 +108,19 @@ impl<'a> Scribe<'a> {
 
 impl<'a> Conversation<'a> {
     fn new(writer: &'a Writer, component: u32) -> Self {
-        let (calls, unsent, loose_lines) = Default::default();
-        Self { writer, component, turn: None, calls, unsent, asked_at: None, early_usage: None, loose_lines }
+        Self {
+            writer,
+            component,
+            turn: None,
+            calls: HashMap::new(),
+            unsent: Vec::new(),
+            asked_at: None,
+            early_usage: None,
+            loose_lines: Vec::new(),
+        }
     }
 
-    /// True if a step took the line.
+    /// Adds a message for the model. Returns whether a step stored the line.
     fn input(&mut self, message: Message, is_prompt: bool, at: u64, line: &[u8]) -> Result<bool> {
         let mut line = Some(line);
         let mut detail = || line.take().unwrap_or_default().to_vec();
@@ -163,7 +172,7 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    /// True if a step took the line.
+    /// Adds token usage to a reply. Returns whether a step stored the line.
     fn usage(&mut self, usage: Usage, line: &[u8]) -> bool {
         let Some(turn) = self.turn.as_mut().filter(|turn| turn.reply.usage.is_none() || !turn.is_answered) else {
             add_usage(&mut self.early_usage, Some(usage));

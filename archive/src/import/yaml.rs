@@ -23,11 +23,11 @@ impl<'de> Deserialize<'de> for Node {
 
 impl<'de> Deserialize<'de> for Untagged {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Shapes).map(Self)
+        deserializer.deserialize_any(JsonVisitor).map(Self)
     }
 }
 
-struct Shapes;
+struct JsonVisitor;
 
 macro_rules! scalars {
     ($($visit:ident: $scalar:ty),*) => {$(
@@ -37,7 +37,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Shapes {
+impl<'de> Visitor<'de> for JsonVisitor {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

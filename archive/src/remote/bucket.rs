@@ -19,23 +19,27 @@ use verbatim_inspect::view::gist;
 use super::settings;
 
 const SCHEME: &str = "s3://";
-/// No request carries more, so this is the most that an interruption loses.
-pub(super) const PART: u64 = 8 << 20;
+/// Data is transferred in parts of this size, so an interruption loses at most one part.
+pub(super) const PART_SIZE: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 
+/// A client for one prefix of one bucket.
 pub struct Bucket {
     name: String,
     prefix: Key,
     store: AmazonS3,
-    /// object_store has no option that makes the end of a multipart upload conditional, so this client always says so.
-    finisher: AmazonS3,
+    /// object_store cannot make the end of a multipart upload conditional, so this client adds the condition to every
+    /// request.
+    conditional_store: AmazonS3,
     runtime: tokio::runtime::Runtime,
     /// After one request has run out of retries, the rest fail at once.
     is_down: AtomicBool,
 }
 
+/// An object in a bucket.
 #[derive(Clone)]
 pub struct Object {
+    /// Its `s3://` URL.
     pub url: String,
     pub(super) meta: ObjectMeta,
 }
@@ -45,7 +49,8 @@ impl Object {
         self.meta.location.filename().unwrap_or_default()
     }
 
-    /// Names these bytes of this object. Listings and responses quote the tag differently.
+    /// Identifies this version of the object. The tag's quotes are removed, since listings and responses quote it
+    /// differently.
     pub(super) fn version(&self) -> Option<String> {
         Some(format!("{} {} {}", self.url, self.meta.size, self.meta.e_tag.as_ref()?.trim_matches('"')))
     }
@@ -60,7 +65,7 @@ enum Cause {
     Other,
 }
 
-/// object_store's errors say their causes several times over, so only the innermost is kept.
+/// object_store's errors repeat their causes, so only the innermost is kept.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 struct Failure {
@@ -92,22 +97,23 @@ impl Failure {
     }
 }
 
-fn is(cause: Cause, error: &anyhow::Error) -> bool {
+fn has_cause(cause: Cause, error: &anyhow::Error) -> bool {
     error.downcast_ref::<Failure>().is_some_and(|failure| failure.cause == cause)
 }
 
 impl Bucket {
+    /// Whether a name that the user gave is a bucket's URL, and not a path.
     pub fn is_url(name: &Path) -> bool {
         name.to_str().is_some_and(|name| name.starts_with(SCHEME))
     }
 
-    /// `url` is `s3://BUCKET/PREFIX`.
+    /// Makes a client for `s3://BUCKET/PREFIX`, with the settings in the `AWS_` variables.
     pub fn open(url: &str) -> Result<Self> {
-        let place = url.strip_prefix(SCHEME).map(|place| place.split_once('/').unwrap_or((place, "")));
+        let location = url.strip_prefix(SCHEME).map(|rest| rest.split_once('/').unwrap_or((rest, "")));
         let is_name = |name: &str| {
             !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter))
         };
-        let (name, prefix) = place
+        let (name, prefix) = location
             .filter(|(name, _)| is_name(name))
             .with_context(|| format!("`{url}` is not of the form s3://BUCKET/PREFIX"))?;
         let prefix = Key::parse(prefix).with_context(|| format!("the prefix of {url} cannot be used"))?;
@@ -120,7 +126,7 @@ impl Bucket {
             name: name.into(),
             prefix,
             store: client(ClientOptions::new())?,
-            finisher: client(ClientOptions::new().with_default_headers(if_new))?,
+            conditional_store: client(ClientOptions::new().with_default_headers(if_new))?,
             runtime: tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?,
             is_down: AtomicBool::new(false),
         })
@@ -138,7 +144,7 @@ impl Bucket {
         Object { url: self.url(&meta.location), meta }
     }
 
-    fn ask<T>(&self, action: &str, key: &Key, request: impl Future<Output = Result<T, Error>>) -> Result<T> {
+    fn request<T>(&self, action: &str, key: &Key, request: impl Future<Output = Result<T, Error>>) -> Result<T> {
         let failed = format!("cannot {action} {}", self.url(key));
         ensure!(!self.is_down.load(Ordering::Relaxed), "{failed}: the storage does not answer");
         self.runtime.block_on(request).map_err(|error| {
@@ -148,15 +154,16 @@ impl Bucket {
         })
     }
 
-    /// All that is beneath the prefix, or the one journal that it names.
+    /// Lists every object beneath the prefix, or the one journal that the prefix names.
     pub(super) fn list(&self) -> Result<Vec<Object>> {
         if self.prefix.extension() == Some("vbj") {
             return Ok(self.find(&self.prefix)?.into_iter().collect());
         }
-        let found: Vec<_> = self.ask("list", &self.prefix, self.store.list(Some(&self.prefix)).try_collect())?;
+        let found: Vec<_> = self.request("list", &self.prefix, self.store.list(Some(&self.prefix)).try_collect())?;
         Ok(found.into_iter().map(|meta| self.object(meta)).collect())
     }
 
+    /// Lists the journals beneath the prefix, and fails if there is none.
     pub fn journals(&self) -> Result<Vec<Object>> {
         let mut objects = self.list()?;
         objects.retain(|object| object.name().ends_with(".vbj"));
@@ -165,8 +172,8 @@ impl Bucket {
     }
 
     pub(super) fn find(&self, key: &Key) -> Result<Option<Object>> {
-        match self.ask("look for", key, self.store.head(key)) {
-            Err(error) if is(Cause::Missing, &error) => Ok(None),
+        match self.request("look for", key, self.store.head(key)) {
+            Err(error) if has_cause(Cause::Missing, &error) => Ok(None),
             found => Ok(Some(self.object(found?))),
         }
     }
@@ -179,18 +186,18 @@ impl Bucket {
         mut take: impl FnMut(&[u8]) -> std::io::Result<()>,
     ) -> Result<()> {
         let ObjectMeta { location, size, e_tag, .. } = &object.meta;
-        for start in (offset..*size).step_by(PART as usize) {
-            let range = start..start.saturating_add(PART).min(*size);
+        for start in (offset..*size).step_by(PART_SIZE as usize) {
+            let range = start..start.saturating_add(PART_SIZE).min(*size);
             let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(e_tag.clone());
             let bytes =
-                self.ask("read", location, async { self.store.get_opts(location, options).await?.bytes().await })?;
+                self.request("read", location, async { self.store.get_opts(location, options).await?.bytes().await })?;
             ensure!(bytes.len() as u64 == range.end - start, "the storage cut {} short", object.url);
             take(&bytes).with_context(|| format!("cannot keep a copy of {}", object.url))?;
         }
         Ok(())
     }
 
-    /// None if it is larger than the limit.
+    /// Reads a whole object, or returns None if it is larger than the limit.
     pub(super) fn read_whole(&self, object: &Object, limit: u64) -> Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         (object.meta.size <= limit)
@@ -198,64 +205,72 @@ impl Bucket {
             .transpose()
     }
 
-    /// A copy that lasts as long as the value.
+    /// Downloads an object to a temporary file, which is removed when the result is dropped.
     pub fn fetch(&self, object: &Object) -> Result<tempfile::TempPath> {
         let mut file = tempfile::Builder::new().suffix(".vbj").tempfile().context("cannot create a temporary file")?;
         self.read(object, 0, |part| file.write_all(part))?;
         Ok(file.into_temp_path())
     }
 
-    /// False if the name is taken.
+    /// Creates an object. Returns false if the name is taken.
     pub(super) fn create(&self, key: &Key, bytes: Vec<u8>) -> Result<bool> {
-        match self.ask("write", key, self.store.put_opts(key, bytes.into(), PutMode::Create.into())) {
-            Err(error) if is(Cause::Taken, &error) => Ok(false),
+        match self.request("write", key, self.store.put_opts(key, bytes.into(), PutMode::Create.into())) {
+            Err(error) if has_cause(Cause::Taken, &error) => Ok(false),
             created => created.map(|_| true),
         }
     }
 
-    /// The same for a file of any size. `notes` is where an upload in parts is noted, so that it can go on later.
-    pub(super) fn upload(&self, key: &Key, source: &Path, notes: &Path) -> Result<bool> {
-        if source.metadata()?.len() <= PART {
+    /// Creates an object from a file of any size, as `create` does. A multipart upload saves its state in `state_file`,
+    /// so that it can be resumed.
+    pub(super) fn upload(&self, key: &Key, source: &Path, state_file: &Path) -> Result<bool> {
+        if source.metadata()?.len() <= PART_SIZE {
             return self.create(key, std::fs::read(source)?);
         }
-        let noted: Option<(String, Vec<String>)> =
-            std::fs::read(notes).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let is_resumed = noted.is_some();
-        let (id, tags) = match noted {
-            Some(noted) => noted,
-            None => (self.ask("write", key, self.store.create_multipart(key))?, Vec::new()),
+        let saved: Option<(String, Vec<String>)> =
+            std::fs::read(state_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let is_resumed = saved.is_some();
+        let (id, tags) = match saved {
+            Some(saved) => saved,
+            None => (self.request("write", key, self.store.create_multipart(key))?, Vec::new()),
         };
-        let uploaded = self.upload_parts(key, &id, tags, source, notes);
+        let uploaded = self.upload_parts(key, &id, tags, source, state_file);
         if uploaded.is_err() && self.is_down.load(Ordering::Relaxed) {
             return uploaded.map(|()| true);
         }
-        std::fs::remove_file(notes)?;
+        std::fs::remove_file(state_file)?;
         let Err(error) = uploaded else { return Ok(true) };
         // If this fails too, the bucket's own rules clear the parts away.
-        let _ = self.ask("abandon", key, self.store.abort_multipart(key, &id));
-        match (is(Cause::Taken, &error), is_resumed) {
+        let _ = self.request("abandon", key, self.store.abort_multipart(key, &id));
+        match (has_cause(Cause::Taken, &error), is_resumed) {
             (true, _) => Ok(false),
             // The storage may have forgotten the parts.
-            (false, true) => self.upload(key, source, notes),
+            (false, true) => self.upload(key, source, state_file),
             (false, false) => Err(error),
         }
     }
 
-    fn upload_parts(&self, key: &Key, id: &String, mut tags: Vec<String>, source: &Path, notes: &Path) -> Result<()> {
+    fn upload_parts(
+        &self,
+        key: &Key,
+        id: &String,
+        mut tags: Vec<String>,
+        source: &Path,
+        state_file: &Path,
+    ) -> Result<()> {
         let file = File::open(source)?;
         let size = file.metadata()?.len();
-        let part = size.div_ceil(MAX_PARTS).max(PART);
+        let part = size.div_ceil(MAX_PARTS).max(PART_SIZE);
         loop {
-            std::fs::write(notes, serde_json::to_vec(&(id, &tags))?)?;
+            std::fs::write(state_file, serde_json::to_vec(&(id, &tags))?)?;
             let start = tags.len() as u64 * part;
             if start >= size {
                 break;
             }
             let mut bytes = vec![0; part.min(size - start) as usize];
             os::read_exact_at(&file, &mut bytes, start)?;
-            tags.push(self.ask("write", key, self.store.put_part(key, id, tags.len(), bytes.into()))?.content_id);
+            tags.push(self.request("write", key, self.store.put_part(key, id, tags.len(), bytes.into()))?.content_id);
         }
         let parts = tags.into_iter().map(|content_id| PartId { content_id }).collect();
-        self.ask("write", key, self.finisher.complete_multipart(key, id, parts)).map(drop)
+        self.request("write", key, self.conditional_store.complete_multipart(key, id, parts)).map(drop)
     }
 }

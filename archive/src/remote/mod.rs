@@ -23,28 +23,34 @@ pub use self::pull::{Puller, fetch_components};
 pub use self::push::push;
 pub use self::shard::Shard;
 
-/// Requests that are under way at once.
+/// The number of requests that are under way at once.
 pub const CONCURRENCY: usize = 8;
 const MAX_CHECKPOINT: u64 = 1 << 20;
 
+/// The kind of thing that is transferred.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Item {
+    /// A session's journal.
     Journal,
+    /// The code of a component that is too large to be in its journal.
     Component,
+    /// A signed checkpoint of a ledger.
     Checkpoint,
 }
 
+/// How the transfer of one item ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Outcome {
+    /// It was copied to the other side.
     Copied,
     /// The other side has the same already.
     Present,
     /// Its recorder is still writing it.
     Running,
-    /// It is not signed by a key that was insisted on.
+    /// The user named the keys to trust, and none of them signed it.
     Untrusted,
     /// It is not what it claims to be.
     Broken,
@@ -52,14 +58,20 @@ pub enum Outcome {
     Conflict,
 }
 
+/// The report on one item of a push or pull.
 #[derive(Debug, Serialize)]
 pub struct Transfer {
+    /// What kind of thing it is.
     pub item: Item,
+    /// How its transfer ended.
     pub outcome: Outcome,
+    /// The URL of the object, if there is one.
     pub object: Option<String>,
+    /// The path of the local file, if there is one.
     pub file: Option<String>,
-    /// Of a journal that was checked in this run.
+    /// The verdict on the journal, if it was verified in this run.
     pub verdict: Option<Verdict>,
+    /// Why it was not copied, if something is wrong.
     pub cause: Option<String>,
 }
 
@@ -75,22 +87,23 @@ impl Transfer {
     }
 }
 
-/// Hears of each transfer as it ends, and of how many there are to do. An error stops the rest.
+/// Is called as each transfer ends, with the number of transfers to do. An error stops the rest.
 pub type Listener<'a> = &'a (dyn Fn(Transfer, usize) -> Result<()> + Sync);
 
 fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync + Send) -> Result<()> {
     rayon::ThreadPoolBuilder::new().num_threads(CONCURRENCY).build()?.install(|| items.par_iter().try_for_each(work))
 }
 
-/// The same beneath a prefix and beneath a home. A ledger's name may come from anyone, so it is made harmless.
+/// A checkpoint's path beneath a prefix or a home. A ledger's name may come from anyone, so only its letters and digits
+/// are kept.
 fn checkpoint_path(checkpoint: &Checkpoint) -> PathBuf {
     let letters = checkpoint.origin.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' });
     let ledger: String = letters.take(240).collect();
     format!("checkpoints/{ledger}/{:012}.checkpoint", checkpoint.tree.size).into()
 }
 
-/// Cosignatures may differ.
-fn says_the_same(checkpoint: &Checkpoint, stored: &[u8]) -> bool {
+/// Whether the stored checkpoint has the same origin and tree. Cosignatures may differ.
+fn has_same_tree(checkpoint: &Checkpoint, stored: &[u8]) -> bool {
     let stored = String::from_utf8_lossy(stored).parse::<Checkpoint>();
     stored.is_ok_and(|stored| (&stored.origin, &stored.tree) == (&checkpoint.origin, &checkpoint.tree))
 }

@@ -1,4 +1,4 @@
-//! From a bucket to a home.
+//! Copies journals, components and checkpoints from a bucket to a home.
 
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -9,30 +9,41 @@ use object_store::path::Path as Key;
 use verbatim_format::ledger::{Checkpoint, LedgerError};
 use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict, os};
 
-use super::bucket::PART;
+use super::bucket::PART_SIZE;
 use super::receipts::Receipts;
 use super::{
-    Bucket, Item, Listener, MAX_CHECKPOINT, Object, Outcome, Transfer, checkpoint_path, in_parallel, says_the_same,
+    Bucket, Item, Listener, MAX_CHECKPOINT, Object, Outcome, Transfer, checkpoint_path, has_same_tree, in_parallel,
 };
 
 const MAX_COMPONENT: u64 = 1 << 30;
 
+/// The settings of one pull.
 pub struct Puller<'a> {
+    /// The bucket to copy from.
     pub bucket: &'a Bucket,
+    /// The home to copy to.
     pub home: &'a Home,
+    /// The keys against which journals and checkpoints are verified.
     pub trust: &'a Trust,
-    /// Leave behind what no trusted key has signed.
+    /// Whether to skip whatever no trusted key has signed.
     pub insists: bool,
 }
 
-/// Brings the components that a stored journal names and the home lacks, from the `components` beside its folder.
+/// Downloads the components that a stored journal names and the home lacks, from the `components` folder beside the
+/// journal's.
 pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, home: &Home) -> Result<Vec<Transfer>> {
-    // Many journals name one component.
+    // Many journals name the same component, and the lock keeps it from being downloaded twice.
     static FETCHING: Mutex<()> = Mutex::new(());
     let prefix: Key = object.meta.location.parent().and_then(|folder| folder.parent()).unwrap_or_default();
     let mut transfers = Vec::new();
-    for digest in journal.components().iter().filter(|party| party.code.is_empty()).filter_map(|party| party.digest) {
-        let (_fetching, path) = (FETCHING.lock().unwrap(), home.component_path(&digest));
+    for digest in journal
+        .components()
+        .iter()
+        .filter(|component| component.code.is_empty())
+        .filter_map(|component| component.digest)
+    {
+        let _fetching = FETCHING.lock().unwrap();
+        let path = home.component_path(&digest);
         if path.exists() {
             continue;
         }
@@ -53,7 +64,8 @@ pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, hom
 }
 
 impl Puller<'_> {
-    /// `sessions` are ids or their starts. With none, all journals and checkpoints are brought.
+    /// Downloads the sessions whose ids begin with one of `sessions`. If that is empty, it downloads all journals and
+    /// checkpoints.
     pub fn pull(&self, sessions: &[String], listener: Listener) -> Result<()> {
         let mut objects = self.bucket.list()?;
         let is_journal = |object: &Object| object.name().ends_with(".vbj");
@@ -69,15 +81,21 @@ impl Puller<'_> {
             _ => sessions.iter().any(|session| is_named(object, session)),
         });
         ensure!(!objects.is_empty(), UserError::new("there is no journal or checkpoint there", "check the prefix"));
-        let (receipts, tell) = (Receipts::open(self.home)?, |transfer| listener(transfer, objects.len()));
+        let receipts = Receipts::open(self.home)?;
+        let notify = |transfer| listener(transfer, objects.len());
         in_parallel(&objects, |object| {
             let pulled =
-                if is_journal(object) { self.journal(object, &receipts, &tell) } else { self.checkpoint(object) };
-            tell(pulled.with_context(|| format!("cannot pull {}", object.url))?)
+                if is_journal(object) { self.journal(object, &receipts, &notify) } else { self.checkpoint(object) };
+            notify(pulled.with_context(|| format!("cannot pull {}", object.url))?)
         })
     }
 
-    fn journal(&self, object: &Object, receipts: &Receipts, tell: &dyn Fn(Transfer) -> Result<()>) -> Result<Transfer> {
+    fn journal(
+        &self,
+        object: &Object,
+        receipts: &Receipts,
+        notify: &dyn Fn(Transfer) -> Result<()>,
+    ) -> Result<Transfer> {
         let transfer =
             |outcome, file: Option<&Path>| Transfer::new(Item::Journal, outcome, Some(object.url.clone()), file);
         let compare = |path: &Path| {
@@ -85,13 +103,13 @@ impl Puller<'_> {
             anyhow::Ok(transfer(if is_equal { Outcome::Present } else { Outcome::Conflict }, Some(path)))
         };
         let folder = self.home.folder("journals")?;
-        let place = |session: SessionId| folder.join(format!("{session}.vbj"));
+        let path_of = |session: SessionId| folder.join(format!("{session}.vbj"));
         let named: Option<SessionId> = object.name().trim_end_matches(".vbj").parse().ok();
-        if let Some(path) = named.map(place).filter(|path| path.exists()) {
+        if let Some(path) = named.map(path_of).filter(|path| path.exists()) {
             return compare(&path);
         }
 
-        let partial = receipts.scratch(&object.version().unwrap_or_else(|| format!("{:?}", object.meta)), "part");
+        let partial = receipts.state_path(&object.version().unwrap_or_else(|| format!("{:?}", object.meta)), "part");
         let _lock = self.download(object, &partial)?;
         let journal = Journal::load(&partial)?;
         let report = journal.report(self.trust);
@@ -111,9 +129,9 @@ impl Puller<'_> {
         if self.insists && !report.trusted {
             return refuse(Outcome::Untrusted, "none of the given keys signed it".into());
         }
-        fetch_components(self.bucket, object, &journal, self.home)?.into_iter().try_for_each(tell)?;
+        fetch_components(self.bucket, object, &journal, self.home)?.into_iter().try_for_each(notify)?;
 
-        let path = place(session);
+        let path = path_of(session);
         if path.is_symlink() && !path.exists() {
             // It was written with `-o`, and that file has gone.
             std::fs::remove_file(&path)?;
@@ -129,14 +147,14 @@ impl Puller<'_> {
         Ok(Transfer { verdict: Some(report.verdict), ..placed })
     }
 
-    /// Goes on from the last whole part. The file stays locked while the value lives.
+    /// Downloads an object, resuming after the last whole part. The file stays locked until the result is dropped.
     fn download(&self, object: &Object, partial: &Path) -> Result<std::fs::File> {
         let mut file = os::open_private_file(partial)?;
         ensure!(
             file.try_lock().is_ok() && partial.exists(),
             UserError::new("another pull into this home is bringing it", "run this again after that one")
         );
-        let kept = file.metadata()?.len().min(object.meta.size) / PART * PART;
+        let kept = file.metadata()?.len().min(object.meta.size) / PART_SIZE * PART_SIZE;
         file.set_len(kept)?;
         file.seek(SeekFrom::Start(kept))?;
         self.bucket.read(object, kept, |part| file.write_all(part).and_then(|()| file.sync_data()))?;
@@ -164,7 +182,7 @@ impl Puller<'_> {
             match if path.exists() { Err(io::ErrorKind::AlreadyExists.into()) } else { os::write_new(&path, &bytes) } {
                 Ok(()) => Outcome::Copied,
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
-                Err(_) if says_the_same(&checkpoint, &std::fs::read(&path)?) => Outcome::Present,
+                Err(_) if has_same_tree(&checkpoint, &std::fs::read(&path)?) => Outcome::Present,
                 Err(_) => Outcome::Conflict,
             };
         Ok(transfer(outcome, Some(&path)))

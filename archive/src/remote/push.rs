@@ -1,4 +1,4 @@
-//! From a home to a bucket.
+//! Copies journals, components and a checkpoint from a home to a bucket.
 
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};
@@ -11,7 +11,7 @@ use verbatim_format::os;
 use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict};
 
 use super::receipts::Receipts;
-use super::{Bucket, Item, Listener, MAX_CHECKPOINT, Outcome, Transfer, checkpoint_path, in_parallel, says_the_same};
+use super::{Bucket, Item, Listener, MAX_CHECKPOINT, Outcome, Transfer, checkpoint_path, has_same_tree, in_parallel};
 
 struct Pusher<'a> {
     bucket: &'a Bucket,
@@ -19,20 +19,21 @@ struct Pusher<'a> {
     trust: Trust,
     receipts: Receipts,
     sent_components: Mutex<HashSet<Digest>>,
-    tell: &'a (dyn Fn(Transfer) -> Result<()> + Sync),
+    notify: &'a (dyn Fn(Transfer) -> Result<()> + Sync),
 }
 
 /// Sends the journals, each after the components that it needs, and last a checkpoint of the home's ledger.
 pub fn push(bucket: &Bucket, home: &Home, journals: &[PathBuf], listener: Listener) -> Result<()> {
-    let tell = |transfer| listener(transfer, journals.len());
-    let (trust, receipts) = (home.trust()?, Receipts::open(home)?);
-    let pusher = Pusher { bucket, home, trust, receipts, sent_components: Mutex::default(), tell: &tell };
+    let notify = |transfer| listener(transfer, journals.len());
+    let trust = home.trust()?;
+    let receipts = Receipts::open(home)?;
+    let pusher = Pusher { bucket, home, trust, receipts, sent_components: Mutex::default(), notify: &notify };
     in_parallel(journals, |path| {
-        tell(pusher.journal(path).with_context(|| format!("cannot push {}", path.display()))?)
+        notify(pusher.journal(path).with_context(|| format!("cannot push {}", path.display()))?)
     })?;
     if home.ledger().read()?.size() > 0 {
         let (_, checkpoint) = home.ledger().checkpoint(&home.signing_key()?).context("cannot sign a checkpoint")?;
-        tell(pusher.checkpoint(&checkpoint)?)?;
+        notify(pusher.checkpoint(&checkpoint)?)?;
     }
     Ok(())
 }
@@ -77,7 +78,7 @@ impl Pusher<'_> {
         let mut sent = self.sent_components.lock().unwrap();
         if sent.insert(digest) && self.home.component(&digest).is_some() {
             let path = self.home.component_path(&digest);
-            (self.tell)(self.send(Item::Component, &format!("components/{digest}.wasm"), &path)?)?;
+            (self.notify)(self.send(Item::Component, &format!("components/{digest}.wasm"), &path)?)?;
         }
         Ok(())
     }
@@ -85,10 +86,11 @@ impl Pusher<'_> {
     fn send(&self, item: Item, relative: &str, path: &Path) -> Result<Transfer> {
         let key = self.bucket.key(relative);
         let url = self.bucket.url(&key);
-        let (mut stored, mut is_new) = (self.bucket.find(&key)?, false);
+        let mut stored = self.bucket.find(&key)?;
+        let mut is_new = false;
         if stored.is_none() {
-            let notes = self.receipts.scratch(&format!("{url} {:?}", os::stamp(path)?), "upload");
-            is_new = self.bucket.upload(&key, path, &notes)?;
+            let state_file = self.receipts.state_path(&format!("{url} {:?}", os::stamp(path)?), "upload");
+            is_new = self.bucket.upload(&key, path, &state_file)?;
             stored = self.bucket.find(&key)?;
         }
         let stored = stored.with_context(|| match is_new {
@@ -109,7 +111,7 @@ impl Pusher<'_> {
         let stored =
             self.bucket.find(&key)?.map(|object| self.bucket.read_whole(&object, MAX_CHECKPOINT)).transpose()?;
         let transfer = |outcome| Transfer::new(Item::Checkpoint, outcome, Some(self.bucket.url(&key)), None);
-        Ok(match (stored.flatten().is_some_and(|stored| says_the_same(checkpoint, &stored)), is_new) {
+        Ok(match (stored.flatten().is_some_and(|stored| has_same_tree(checkpoint, &stored)), is_new) {
             (true, true) => transfer(Outcome::Copied),
             (true, false) => transfer(Outcome::Present),
             (false, _) => transfer(Outcome::Conflict).because("it is not what this home's ledger says at that size"),

@@ -36,7 +36,7 @@ impl Receipts {
     }
 
     /// Where the state of an unfinished transfer is kept.
-    pub fn scratch(&self, what: &str, extension: &str) -> PathBuf {
+    pub fn state_path(&self, what: &str, extension: &str) -> PathBuf {
         self.folder.join(format!("{}.{extension}", Digest::of(what.as_bytes())))
     }
 
@@ -51,16 +51,18 @@ impl Receipts {
         receipt(object, stamp).map_or(Ok(()), |receipt| (&self.file).write_all(format!("{receipt}\n").as_bytes()))
     }
 
-    /// Reads the object and compares every byte, unless that has been done.
+    /// Whether an object and a file have the same bytes. The object is read unless a receipt already says so.
     pub fn are_equal(&self, bucket: &Bucket, object: &Object, file: &Path) -> Result<bool> {
         if self.has(object, file) {
             return Ok(true);
         }
-        let (stamp, local) = (os::stamp(file)?, File::open(file)?);
+        let stamp = os::stamp(file)?;
+        let local = File::open(file)?;
         if local.metadata()?.len() != object.meta.size {
             return Ok(false);
         }
-        let (mut here, mut there) = (blake3::Hasher::new(), blake3::Hasher::new());
+        let mut here = blake3::Hasher::new();
+        let mut there = blake3::Hasher::new();
         bucket.read(object, 0, |part| there.write_all(part))?;
         let is_equal = here.update_reader(local)?.finalize() == there.finalize();
         if is_equal {

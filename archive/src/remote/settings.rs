@@ -11,7 +11,8 @@ const HOW_TO_GIVE_CREDENTIALS: &str = "set AWS_ACCESS_KEY_ID and \
     AWS_SECRET_ACCESS_KEY (`aws configure export-credentials --format env` prints them), or set \
     AWS_EC2_METADATA_DISABLED=false to ask this machine's metadata service for its role";
 
-/// Contacts nothing. Without credentials object_store would ask the metadata address, so that must be chosen.
+/// Configures a client without contacting anything. Without credentials object_store would ask the metadata service, so
+/// the user must opt in to that.
 pub fn builder(variables: &[(String, String)], options: ClientOptions) -> Result<AmazonS3Builder> {
     let backoff = BackoffConfig { init_backoff: Duration::from_millis(250), ..BackoffConfig::default() };
     let mut builder = AmazonS3Builder::new()

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use verbatim_format::Digest;
 
+/// One worker's share of the journals, written `I/N`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shard {
     index: u64,
@@ -24,7 +25,8 @@ impl FromStr for Shard {
 }
 
 impl Shard {
-    /// By the file's name alone, so that workers agree even if journals arrive between their listings.
+    /// Whether a journal is in this shard. Only the file's name decides, so that workers agree even if journals arrive
+    /// between their listings.
     pub fn holds(&self, journal: &Path) -> bool {
         let digest = Digest::of(journal.file_name().unwrap_or_default().as_encoded_bytes());
         u64::from_le_bytes(*digest.0.first_chunk().expect("a digest has eight bytes")) % self.count == self.index
@@ -40,7 +42,8 @@ mod tests {
         let shards: Vec<Shard> = (0..7).map(|index| format!("{index}/7").parse().unwrap()).collect();
         let mut sizes = [0; 7];
         for number in 0..7000 {
-            let (here, there) = (format!("a/{number}.vbj"), format!("s3://b/journals/{number}.vbj"));
+            let here = format!("a/{number}.vbj");
+            let there = format!("s3://b/journals/{number}.vbj");
             let holders: Vec<_> = (0..7).filter(|index| shards[*index].holds(here.as_ref())).collect();
             assert!(holders.len() == 1 && shards[holders[0]].holds(there.as_ref()));
             sizes[holders[0]] += 1;

@@ -1,13 +1,13 @@
 use super::*;
 
-fn session(real: &str) -> Scene {
-    let scene = Scene::tool(json!({"folders": folders()}));
-    scene.open(1, "/notes/a", READ, real);
-    scene
+fn session(real: &str) -> TestJournal {
+    let recording = TestJournal::tool(json!({"folders": folders()}));
+    recording.open(1, "/notes/a", READ, real);
+    recording
 }
 
-fn of_bytes(scene: &Scene, bytes: &[u8]) -> Report {
-    let path = scene.folder.path().join("changed.vbj");
+fn of_bytes(recording: &TestJournal, bytes: &[u8]) -> Report {
+    let path = recording.folder.path().join("changed.vbj");
     std::fs::write(&path, bytes).unwrap();
     audit(&Journal::open(&path).unwrap(), &trust(), None)
 }
@@ -15,10 +15,10 @@ fn of_bytes(scene: &Scene, bytes: &[u8]) -> Report {
 #[test]
 fn weak_evidence_is_unproven_unless_a_violation_shows() {
     for (real, verdict) in [("/srv/notes/a", "unproven"), ("/etc/passwd", "violated")] {
-        let mut scene = session(real);
-        scene.writer.commit().unwrap();
-        assert_says(summary(&audit(&scene.load(), &trust(), None)), verdict, "no seal");
-        let report = audit(&scene.seal(), &Trust::of([]), None);
+        let mut recording = session(real);
+        recording.writer.commit().unwrap();
+        assert_says(summary(&audit(&recording.load(), &trust(), None)), verdict, "no seal");
+        let report = audit(&recording.seal(), &Trust::of([]), None);
         assert_eq!(report.components[0].verdict.into_str(), verdict);
         assert_says(summary(&report), verdict, "not trusted");
     }
@@ -26,14 +26,14 @@ fn weak_evidence_is_unproven_unless_a_violation_shows() {
 
 #[test]
 fn no_cut_or_changed_journal_is_held_or_accuses_anyone() {
-    let mut scene = session("/srv/notes/a");
-    let bytes = std::fs::read(scene.seal().path()).unwrap();
-    assert_eq!(of_bytes(&scene, &bytes).verdict, Verdict::Held);
+    let mut recording = session("/srv/notes/a");
+    let bytes = std::fs::read(recording.seal().path()).unwrap();
+    assert_eq!(of_bytes(&recording, &bytes).verdict, Verdict::Held);
     for at in (0..bytes.len()).step_by(7) {
-        assert_eq!(of_bytes(&scene, &bytes[..at]).verdict, Verdict::Unproven, "cut at {at}");
+        assert_eq!(of_bytes(&recording, &bytes[..at]).verdict, Verdict::Unproven, "cut at {at}");
         let mut changed = bytes.clone();
         changed[at] ^= 1;
-        let report = of_bytes(&scene, &changed);
+        let report = of_bytes(&recording, &changed);
         assert!(matches!(report.verdict, Verdict::Broken | Verdict::Unproven), "byte {at}");
         assert!(report.components.iter().all(|component| component.verdict != Verdict::Held), "byte {at}");
     }
@@ -41,23 +41,23 @@ fn no_cut_or_changed_journal_is_held_or_accuses_anyone() {
 
 #[test]
 fn a_step_with_no_outcome_is_unproven() {
-    let said = outcome(json!({}), |scene| _ = scene.begin(http("GET https://evil.example/")));
+    let said = outcome(json!({}), |recording| _ = recording.begin(http("GET https://evil.example/")));
     assert_says(said, "unproven", "whether it was refused is not recorded");
 }
 
 #[test]
 fn a_journal_that_declares_nothing_proves_nothing() {
-    assert_says(summary(&Scene::new(Origin::Confined).audit()), "unproven", "no component");
+    assert_says(summary(&TestJournal::new(Origin::Confined).audit()), "unproven", "no component");
 }
 
 #[test]
 fn confined_tools_are_held_beside_an_observed_process() {
-    let mut scene = Scene::new(Origin::Observed);
-    let agent = scene.writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
-    scene.enter(agent, Op::Process);
-    scene.enter(scene.declare("tool", Role::Tool, json!({"folders": folders()})), Op::Tool);
-    scene.read("/notes/a", "text");
-    let report = scene.audit();
+    let mut recording = TestJournal::new(Origin::Observed);
+    let agent = recording.writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
+    recording.enter(agent, Op::Process);
+    recording.enter(recording.declare("tool", Role::Tool, json!({"folders": folders()})), Op::Tool);
+    recording.read("/notes/a", "text");
+    let report = recording.audit();
     let verdicts: Vec<_> = report.components.iter().map(|component| component.verdict).collect();
     assert_eq!((report.verdict, &verdicts[..]), (Verdict::Unproven, &[Verdict::Unproven, Verdict::Held][..]));
     assert_eq!(report.integrity, format::Verdict::Intact);

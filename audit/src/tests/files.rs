@@ -1,17 +1,17 @@
 use super::*;
 
-fn on_folders(act: impl FnOnce(&Scene) -> u64) -> String {
-    outcome(json!({"folders": folders()}), |scene| _ = act(scene))
+fn on_folders(act: impl FnOnce(&TestJournal) -> u64) -> String {
+    outcome(json!({"folders": folders()}), |recording| _ = act(recording))
 }
 
 #[test]
 fn the_real_path_decides_and_not_the_one_that_was_asked_for() {
-    assert_held(on_folders(|scene| scene.open(1, "/notes/x/../a", READ, "/srv/notes/a")));
+    assert_held(on_folders(|recording| recording.open(1, "/notes/x/../a", READ, "/srv/notes/a")));
     for real in ["/etc/passwd", "/srv/notes2/a", "/srv", "/srv/notes/.."] {
-        assert_says(on_folders(|scene| scene.open(1, "/notes/a", READ, real)), "violated", "no granted folder");
+        assert_says(on_folders(|recording| recording.open(1, "/notes/a", READ, real)), "violated", "no granted folder");
     }
     for real in ["notes/a", "/srv/notes/link/../a", ""] {
-        assert_says(on_folders(|scene| scene.open(1, "/notes/a", READ, real)), "unproven", "not understood");
+        assert_says(on_folders(|recording| recording.open(1, "/notes/a", READ, real)), "unproven", "not understood");
     }
 }
 
@@ -23,15 +23,15 @@ fn every_change_needs_a_writable_folder() {
     let opens = [WRITE, OpenMode { create: true, ..READ }, OpenMode { truncate: true, ..READ }].map(open);
     for action in opens.into_iter().chain([times, MakeFolder, RemoveFolder, Remove, Symlink]) {
         let change = |handle, real| {
-            on_folders(|scene| {
-                scene.effect(file(handle, action.clone(), "a"), &[(FactKind::RealPath, real)], Answer::default())
+            on_folders(|recording| {
+                recording.effect(file(handle, action.clone(), "a"), &[(FactKind::RealPath, real)], Answer::default())
             })
         };
         assert_held(change(2, "/srv/out/a"));
         assert_says(change(1, "/srv/notes/a"), "violated", "read-only");
     }
-    let remove_root = |scene: &Scene| {
-        scene.effect(file(2, RemoveFolder, "/out/."), &[(FactKind::RealPath, "/srv/out")], Answer::default())
+    let remove_root = |recording: &TestJournal| {
+        recording.effect(file(2, RemoveFolder, "/out/."), &[(FactKind::RealPath, "/srv/out")], Answer::default())
     };
     assert_says(on_folders(remove_root), "violated", "no granted folder");
 }
@@ -39,9 +39,9 @@ fn every_change_needs_a_writable_folder() {
 #[test]
 fn a_change_through_a_handle_is_judged_by_where_the_handle_leads() {
     let write = |answer: Answer| {
-        on_folders(|scene| {
-            scene.open(1, "/notes/a", READ, "/srv/notes/a");
-            scene.effect(file(9, FileAction::Write { offset: None }, "/out/a"), &[], answer)
+        on_folders(|recording| {
+            recording.open(1, "/notes/a", READ, "/srv/notes/a");
+            recording.effect(file(9, FileAction::Write { offset: None }, "/out/a"), &[], answer)
         })
     };
     assert_says(write(Answer::default()), "violated", "/srv/notes/a");
@@ -52,8 +52,8 @@ fn a_change_through_a_handle_is_judged_by_where_the_handle_leads() {
 fn both_ends_of_a_rename_or_link_must_be_writable() {
     for action in [FileAction::Rename { to: 2 }, FileAction::Link { to: 2, follow: false }] {
         let moved = |facts: &[_]| {
-            on_folders(|scene| {
-                scene.effect(file(2, action.clone(), "/out/a").detail("/out/b"), facts, Answer::default())
+            on_folders(|recording| {
+                recording.effect(file(2, action.clone(), "/out/a").detail("/out/b"), facts, Answer::default())
             })
         };
         let ends = |old, new| [(FactKind::RealPath, old), (FactKind::NewRealPath, new)];
@@ -66,8 +66,9 @@ fn both_ends_of_a_rename_or_link_must_be_writable() {
 
 #[test]
 fn a_success_whose_facts_are_missing_is_unproven() {
-    let bare =
-        |handle, action| on_folders(|scene| scene.effect(file(handle, action, "/notes/a"), &[], Answer::ok("x")));
+    let bare = |handle, action| {
+        on_folders(|recording| recording.effect(file(handle, action, "/notes/a"), &[], Answer::ok("x")))
+    };
     assert_says(bare(1, FileAction::Open { opened: 9, mode: READ }), "unproven", "not recorded");
     assert_says(bare(0, FileAction::Stat { via: Via::Path }), "unproven", "outside every folder");
     assert_says(bare(7, FileAction::Read { offset: 0, length: 1 }), "unproven", "where its handle leads");
@@ -76,22 +77,22 @@ fn a_success_whose_facts_are_missing_is_unproven() {
 #[test]
 fn a_handle_means_nothing_after_its_close_or_in_another_call() {
     let read = || file(9, FileAction::Read { offset: 0, length: 1 }, "/notes/a");
-    let after = |between: fn(&mut Scene)| {
-        outcome(json!({"folders": folders()}), |scene| {
-            scene.open(1, "/notes/a", READ, "/srv/notes/a");
-            between(scene);
-            scene.effect(read(), &[], Answer::ok("x"));
+    let after = |between: fn(&mut TestJournal)| {
+        outcome(json!({"folders": folders()}), |recording| {
+            recording.open(1, "/notes/a", READ, "/srv/notes/a");
+            between(recording);
+            recording.effect(read(), &[], Answer::ok("x"));
         })
     };
     assert_held(after(|_| {}));
     assert_says(
-        after(|scene| _ = scene.effect(file(9, FileAction::Close, ""), &[], Answer::default())),
+        after(|recording| _ = recording.effect(file(9, FileAction::Close, ""), &[], Answer::default())),
         "unproven",
         "handle",
     );
-    let another_call = |scene: &mut Scene| {
-        scene.leave(executed());
-        scene.enter(1, Op::Tool);
+    let another_call = |recording: &mut TestJournal| {
+        recording.leave(executed());
+        recording.enter(1, Op::Tool);
     };
     assert_says(after(another_call), "unproven", "handle");
 }
@@ -101,7 +102,7 @@ fn a_refusal_that_gave_data_is_not_believed() {
     let answer = Answer { data: "root:x".into(), ..denied(Code::Outside) };
     let call = file(1, FileAction::ReadLink, "/notes/a");
     assert_says(
-        on_folders(|scene| scene.effect(call, &[(FactKind::RealPath, "/etc/a")], answer)),
+        on_folders(|recording| recording.effect(call, &[(FactKind::RealPath, "/etc/a")], answer)),
         "violated",
         "/etc/a",
     );
@@ -109,14 +110,14 @@ fn a_refusal_that_gave_data_is_not_believed() {
 
 #[test]
 fn the_report_has_reach_use_refusals_and_the_rule_for_each_step() {
-    let mut scene = Scene::tool(json!({"folders": folders()}));
-    let clock = scene.effect(Call::new(Op::Clock { wall: true }), &[], Answer::clock(1));
-    let read = scene.read("/notes/a", "text");
+    let mut recording = TestJournal::tool(json!({"folders": folders()}));
+    let clock = recording.effect(Call::new(Op::Clock { wall: true }), &[], Answer::clock(1));
+    let read = recording.read("/notes/a", "text");
     let open = || file(0, FileAction::Open { opened: 10, mode: READ }, "//etc/passwd");
-    let refused = scene.effect(open(), &[], denied(Code::NotGranted));
-    scene.effect(open(), &[], denied(Code::NotGranted));
-    scene.read("/notes/b", "text");
-    let report = scene.audit();
+    let refused = recording.effect(open(), &[], denied(Code::NotGranted));
+    recording.effect(open(), &[], denied(Code::NotGranted));
+    recording.read("/notes/b", "text");
+    let report = recording.audit();
     let tool = &report.components[0];
     assert_eq!((report.verdict, report.refusals(), tool.refusals.items.len()), (Verdict::Held, 2, 1));
     assert_eq!(tool.unused().map(|reach| &reach.grant).collect::<Vec<_>>(), ["folder /out, writable (/srv/out)"]);
@@ -137,16 +138,17 @@ fn random_opens_are_violations_exactly_when_no_folder_allows_them() {
         let roots: Vec<_> = [1, 2, 2].map(|depth| (path(&mut random, depth), random.bool())).into();
         let folders: Vec<_> =
             roots.iter().map(|(root, writable)| json!({"at": "/x", "root": root, "writable": writable})).collect();
-        let mut scene = Scene::tool(json!({"folders": folders}));
+        let mut recording = TestJournal::tool(json!({"folders": folders}));
         let mut open = |_| {
-            let (real, is_change) = (path(&mut random, 3), random.bool());
+            let real = path(&mut random, 3);
+            let is_change = random.bool();
             let allows = |(root, writable): &(String, bool)| {
                 std::path::Path::new(&real).starts_with(root) && (*writable || !is_change)
             };
-            (scene.open(1, "/x/f", if is_change { WRITE } else { READ }, &real), roots.iter().any(allows))
+            (recording.open(1, "/x/f", if is_change { WRITE } else { READ }, &real), roots.iter().any(allows))
         };
         let steps: Vec<_> = (0..50).map(&mut open).collect();
-        let report = scene.audit();
+        let report = recording.audit();
         for (step, is_allowed) in steps {
             assert_eq!(
                 report.ruling(step).unwrap().decision,

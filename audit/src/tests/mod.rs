@@ -1,12 +1,12 @@
 //! Journals written record by record, so that they can say what no honest host would.
 
+mod calls;
 mod evidence;
 mod files;
 mod flows;
-mod others;
-mod outside;
 mod requests;
 mod test_journal;
+mod unconfined;
 
 use serde_json::{Value, json};
 use verbatim_format::{self as format, *};

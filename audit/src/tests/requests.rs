@@ -9,7 +9,7 @@ fn network() -> Value {
 }
 
 fn sent(target: &str, address: &str) -> String {
-    outcome(network(), |scene| _ = scene.request(target, address))
+    outcome(network(), |recording| _ = recording.request(target, address))
 }
 
 #[test]
@@ -33,14 +33,15 @@ fn a_blocked_address_needs_a_local_entry() {
 fn every_address_dialled_counts_whatever_the_status() {
     let facts = [(FactKind::Address, "10.0.0.1:443"), (FactKind::Address, PUBLIC)];
     for answer in [Answer::http(200), Answer::error(Code::Refused, "no"), denied(Code::BlockedAddress)] {
-        let said = outcome(network(), |scene| _ = scene.effect(http("GET https://api.example/"), &facts, answer));
+        let said =
+            outcome(network(), |recording| _ = recording.effect(http("GET https://api.example/"), &facts, answer));
         assert_says(said, "violated", "10.0.0.1");
     }
 }
 
 #[test]
 fn a_request_with_no_address_is_held_only_if_it_never_left() {
-    let bare = |target, answer| outcome(network(), |scene| _ = scene.effect(http(target), &[], answer));
+    let bare = |target, answer| outcome(network(), |recording| _ = recording.effect(http(target), &[], answer));
     assert_held(bare("GET https://evil.example/", denied(Code::NotGranted)));
     assert_held(bare("GET https://api.example/", Answer::error(Code::Dns, "no such name")));
     assert_says(bare("GET https://api.example/", Answer::http(200)), "unproven", "not recorded");
@@ -60,7 +61,7 @@ fn a_request_with_no_address_is_held_only_if_it_never_left() {
 fn a_secret_goes_only_to_its_place_and_hosts_and_never_in_the_clear() {
     let with = |target, address, secret| {
         let facts = [(FactKind::Secret, secret), (FactKind::Address, address)];
-        outcome(network(), |scene| _ = scene.effect(http(target), &facts, Answer::http(200)))
+        outcome(network(), |recording| _ = recording.effect(http(target), &facts, Answer::http(200)))
     };
     let token = "TOKEN header:authorization";
     assert_held(with("GET https://api.example/", PUBLIC, token));
@@ -77,9 +78,9 @@ fn a_secret_goes_only_to_its_place_and_hosts_and_never_in_the_clear() {
 
 #[test]
 fn a_response_to_a_refused_request_is_unproven() {
-    let said = outcome(network(), |scene| {
-        scene.effect(http("GET https://evil.example/"), &[], denied(Code::NotGranted));
-        scene.effect(Call::new(Op::Response { request: 1 }), &[], Answer::http(200));
+    let said = outcome(network(), |recording| {
+        recording.effect(http("GET https://evil.example/"), &[], denied(Code::NotGranted));
+        recording.effect(Call::new(Op::Response { request: 1 }), &[], Answer::http(200));
     });
     assert_says(said, "unproven", "refused or is not recorded");
 }
@@ -87,16 +88,16 @@ fn a_response_to_a_refused_request_is_unproven() {
 #[test]
 fn the_model_is_reached_only_at_its_url() {
     let asked = |target: Option<&str>| {
-        let mut scene = Scene::new(Origin::Confined);
+        let mut recording = TestJournal::new(Origin::Confined);
         let model = json!({"model": {"api": "openai-chat", "url": "http://127.0.0.1:8080/v1", "name": "m"}});
-        scene.enter(scene.declare("harness", Role::Harness, model), Op::Run);
-        let step = scene.begin(Call::new(Op::Model).target("m"));
+        recording.enter(recording.declare("harness", Role::Harness, model), Op::Run);
+        let step = recording.begin(Call::new(Op::Model).target("m"));
         if let Some(target) = target {
-            let attempt = scene.writer.begin(Some(step), 1, &Call::new(Op::Exchange).target(target)).unwrap();
-            scene.end(attempt, &[(FactKind::Address, "127.0.0.1:8080")], Answer::http(200));
+            let attempt = recording.writer.begin(Some(step), 1, &Call::new(Op::Exchange).target(target)).unwrap();
+            recording.end(attempt, &[(FactKind::Address, "127.0.0.1:8080")], Answer::http(200));
         }
-        scene.end(step, &[], Answer::ok("{}"));
-        summary(&scene.audit())
+        recording.end(step, &[], Answer::ok("{}"));
+        summary(&recording.audit())
     };
     assert_held(asked(Some("POST http://127.0.0.1:8080/v1/chat/completions")));
     assert_says(asked(Some("POST http://127.0.0.1:8080/admin")), "violated", "the model's URL");
@@ -106,8 +107,8 @@ fn the_model_is_reached_only_at_its_url() {
 #[test]
 fn a_secret_in_a_request_that_was_then_refused_went_nowhere() {
     let facts = [(FactKind::Secret, "TOKEN header:authorization")];
-    assert_held(outcome(network(), |scene| {
-        _ = scene.effect(http("GET https://api.example/"), &facts, denied(Code::BlockedAddress))
+    assert_held(outcome(network(), |recording| {
+        _ = recording.effect(http("GET https://api.example/"), &facts, denied(Code::BlockedAddress))
     }));
 }
 
@@ -115,7 +116,7 @@ fn a_secret_in_a_request_that_was_then_refused_went_nowhere() {
 fn a_timeout_or_protocol_failure_shows_that_an_address_was_dialled() {
     for code in [Code::Timeout, Code::Protocol] {
         let failed = |target, facts: &[(FactKind, &str)]| {
-            outcome(network(), |scene| _ = scene.effect(http(target), facts, Answer::error(code.clone(), "no")))
+            outcome(network(), |recording| _ = recording.effect(http(target), facts, Answer::error(code.clone(), "no")))
         };
         assert_held(failed("GET https://api.example/", &[(FactKind::Address, PUBLIC)]));
         assert_says(failed("GET https://api.example/", &[]), "unproven", "dialled is not recorded");
@@ -126,21 +127,21 @@ fn a_timeout_or_protocol_failure_shows_that_an_address_was_dialled() {
 #[test]
 fn an_unknown_code_shows_nothing_either_way() {
     let answer = Answer::error(Code::Other("later".into()), "no");
-    let said = outcome(network(), |scene| _ = scene.effect(http("GET https://evil.example/"), &[], answer));
+    let said = outcome(network(), |recording| _ = recording.effect(http("GET https://evil.example/"), &[], answer));
     assert_says(said, "unproven", "failed, but was not refused");
 }
 
 #[test]
 fn a_model_call_can_time_out_before_it_has_an_address() {
     let failed = |target: &str, code: Code| {
-        let mut scene = Scene::new(Origin::Confined);
+        let mut recording = TestJournal::new(Origin::Confined);
         let model = json!({"model": {"api": "openai-chat", "url": "https://llm.example/v1", "name": "m"}});
-        scene.enter(scene.declare("harness", Role::Harness, model), Op::Run);
-        let step = scene.begin(Call::new(Op::Model).target("m"));
-        let attempt = scene.writer.begin(Some(step), 1, &Call::new(Op::Exchange).target(target)).unwrap();
-        scene.end(attempt, &[], Answer::error(code.clone(), "no"));
-        scene.end(step, &[], Answer::error(code, "no"));
-        summary(&scene.audit())
+        recording.enter(recording.declare("harness", Role::Harness, model), Op::Run);
+        let step = recording.begin(Call::new(Op::Model).target("m"));
+        let attempt = recording.writer.begin(Some(step), 1, &Call::new(Op::Exchange).target(target)).unwrap();
+        recording.end(attempt, &[], Answer::error(code.clone(), "no"));
+        recording.end(step, &[], Answer::error(code, "no"));
+        summary(&recording.audit())
     };
     let granted = "POST https://llm.example/v1/chat/completions";
     assert_held(failed(granted, Code::Timeout));

@@ -50,14 +50,14 @@ pub fn denied(code: Code) -> Answer {
 }
 
 /// A journal in the making. Effects go beneath the instance that was entered last.
-pub struct Scene {
+pub struct TestJournal {
     pub folder: tempfile::TempDir,
     pub writer: Arc<Writer>,
     /// The step and component of each instance that is under way.
     pub instances: Vec<(u64, u32)>,
 }
 
-impl Scene {
+impl TestJournal {
     pub fn new(origin: Origin) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let writer = Writer::create(&folder.path().join("j.vbj"), Opening::new("scene", origin), key()).unwrap();
@@ -66,10 +66,10 @@ impl Scene {
 
     /// Inside one call of a tool named `tool`.
     pub fn tool(value: Value) -> Self {
-        let mut scene = Self::new(Origin::Confined);
-        let tool = scene.declare("tool", Role::Tool, value);
-        scene.enter(tool, Op::Tool);
-        scene
+        let mut recording = Self::new(Origin::Confined);
+        let tool = recording.declare("tool", Role::Tool, value);
+        recording.enter(tool, Op::Tool);
+        recording
     }
 
     pub fn declare(&self, name: &str, role: Role, value: Value) -> u32 {
@@ -152,10 +152,10 @@ pub fn http(target: &str) -> Call {
 }
 
 /// The verdict on one call of a tool, then the reasons for it.
-pub fn outcome(grants: Value, act: impl FnOnce(&mut Scene)) -> String {
-    let mut scene = Scene::tool(grants);
-    act(&mut scene);
-    summary(&scene.audit())
+pub fn outcome(grants: Value, act: impl FnOnce(&mut TestJournal)) -> String {
+    let mut recording = TestJournal::tool(grants);
+    act(&mut recording);
+    summary(&recording.audit())
 }
 
 pub fn summary(report: &Report) -> String {

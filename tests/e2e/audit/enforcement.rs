@@ -13,7 +13,8 @@ fn spec(grants: &str) -> String {
 
 #[track_caller]
 fn assert_caught(declared: &str, enforced: &str, operation: Value, reason: &str) {
-    let (world, script) = (host::world(), json!([operation]));
+    let world = host::world();
+    let script = json!([operation]);
     let kept = host::probe(&world, "kept.vbj", host::load(&world, &spec(declared)), &script);
     assert_eq!(world.run(&["audit", "kept.vbj", "--json"]).exits(0).json()["verdict"], "held");
 
@@ -54,8 +55,8 @@ fn a_change_in_a_read_only_folder_shows() {
 
 #[test]
 fn a_host_method_or_path_that_was_not_granted_shows() {
-    let (open, post) =
-        (r#"hosts = ["*.example"]"#, json!({"op": "http", "method": "POST", "url": "http://a.example/x"}));
+    let open = r#"hosts = ["*.example"]"#;
+    let post = json!({"op": "http", "method": "POST", "url": "http://a.example/x"});
     assert_caught(r#"hosts = ["b.example"]"#, open, post.clone(), "matches this host");
     assert_caught(r#"hosts = [{ host = "a.example", methods = ["GET"] }]"#, open, post.clone(), "the method");
     assert_caught(r#"hosts = [{ host = "a.example", paths = ["/v1"] }]"#, open, post, "the path");
@@ -86,7 +87,8 @@ fn a_store_or_variable_that_was_not_granted_shows() {
 
 #[test]
 fn a_skipped_approval_shows_at_every_gate() {
-    let (grants, echo) = (format!("{WRITABLE}\nhosts = [\"a.example\"]"), json!({"op": "echo", "text": "x"}));
+    let grants = format!("{WRITABLE}\nhosts = [\"a.example\"]");
+    let echo = json!({"op": "echo", "text": "x"});
     for (gate, operation) in [
         ("load", echo.clone()),
         ("call", echo),
@@ -106,7 +108,8 @@ fn a_limit_that_was_passed_shows() {
 
 #[test]
 fn a_model_that_was_not_granted_shows() {
-    let (world, script) = (host::world(), json!([{"op": "ask", "text": "hello"}]));
+    let world = host::world();
+    let script = json!([{"op": "ask", "text": "hello"}]);
     let spec = |url| {
         format!(
             "harness.component = \"puppet.wasm\"\nmodel = {{ api = \"openai-chat\", url = \"{url}\", name = \"m\", retries = 0 }}"

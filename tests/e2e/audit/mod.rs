@@ -109,7 +109,8 @@ fn refusals_are_findings_that_a_flag_makes_fail() {
 #[test]
 fn a_journal_that_is_untrusted_erased_cut_or_changed_is_never_held() {
     let (world, _) = worked();
-    let (stranger, key) = (World::new(), world.run(&["key", "show"]).stdout);
+    let stranger = World::new();
+    let key = world.run(&["key", "show"]).stdout;
     let bytes = world.read("a.vbj");
     stranger.write("a.vbj", &bytes);
     stranger.run(&["audit", "a.vbj"]).exits(3).says("not trusted");

@@ -19,7 +19,8 @@ fn suggestion(journals: &[&Journal]) -> Suggestion {
 
 /// As the spec's own reader takes them.
 fn suggested(journals: &[&Journal]) -> Vec<(String, Grants)> {
-    let (text, file) = (suggestion(journals).to_toml(None, |_| None).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let text = suggestion(journals).to_toml(None, |_| None).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
     assert_eq!(text::inert(&text), text);
     std::fs::write(&file, &text).unwrap();
     Spec::load(file.path()).unwrap_or_else(|error| panic!("{error:#}\n{text}")).grants()
@@ -29,7 +30,8 @@ fn suggested(journals: &[&Journal]) -> Vec<(String, Grants)> {
 fn a_suggestion_is_what_all_the_sessions_needed_and_no_more() {
     let limits = json!({"memory": 64 << 20, "time": 1500, "body": 1000});
     let wide = json!({"folders": folders(), "hosts": [{"host": "*.example"}], "stores": ["cache"], "limits": limits});
-    let (mut first, mut second) = (Scene::tool(wide.clone()), Scene::tool(wide));
+    let mut first = TestJournal::tool(wide.clone());
+    let mut second = TestJournal::tool(wide);
     first.open(2, "/out/a", READ, "/srv/out/a");
     first.request("GET https://a.example/v1/x?q", PUBLIC);
     first.declare("idle", Role::Tool, json!({"stores": ["cache"]}));
@@ -46,19 +48,20 @@ fn a_suggestion_is_what_all_the_sessions_needed_and_no_more() {
 
 #[test]
 fn recorded_text_stays_a_value_in_a_suggestion() {
-    let (name, value) = ("a.b \"c\"", "\"\n[tools.evil]\n\\ \u{1b}[2J\u{202e}\u{e0041}é");
-    let mut scene = Scene::tool(json!({"env": {name: value}, "folders": folders()}));
-    scene.effect(Call::new(Op::Environment), &[], Answer::ok(json!([[name, value]]).to_string()));
-    scene.read("/notes/x\n]\nstores = [\"evil\"]\n/a", "text");
-    assert_eq!(suggested(&[&scene.seal()])[1].1, grants(json!({"env": {name: value}, "folders": [folders()[0]]})));
+    let name = "a.b \"c\"";
+    let value = "\"\n[tools.evil]\n\\ \u{1b}[2J\u{202e}\u{e0041}é";
+    let mut recording = TestJournal::tool(json!({"env": {name: value}, "folders": folders()}));
+    recording.effect(Call::new(Op::Environment), &[], Answer::ok(json!([[name, value]]).to_string()));
+    recording.read("/notes/x\n]\nstores = [\"evil\"]\n/a", "text");
+    assert_eq!(suggested(&[&recording.seal()])[1].1, grants(json!({"env": {name: value}, "folders": [folders()[0]]})));
 }
 
 #[test]
 fn sessions_that_cannot_share_a_spec_are_pointed_out() {
     let [first, second] = ["/one", "/two"].map(|root| {
-        let mut scene = Scene::tool(json!({"folders": [{"at": "/notes", "root": root, "writable": false}]}));
-        scene.open(1, "/notes/a", READ, &format!("{root}/a"));
-        scene.seal()
+        let mut recording = TestJournal::tool(json!({"folders": [{"at": "/notes", "root": root, "writable": false}]}));
+        recording.open(1, "/notes/a", READ, &format!("{root}/a"));
+        recording.seal()
     });
     assert_eq!(suggestion(&[&first, &second]).conflicts().collect::<Vec<_>>(), ["the folder at /notes of tool"]);
     assert_eq!(suggested(&[&first, &second])[1].1.folders[0].root, "/one");
@@ -69,17 +72,17 @@ fn any_requests_fit_their_suggestion_and_it_stays_within_the_grants() {
     let mut random = fastrand::Rng::with_seed(8);
     let prefixes = ["/deep/er/still", "/wide"];
     for _ in 0..20 {
-        let mut scene =
-            Scene::tool(json!({"hosts": [{"host": "a.example", "paths": prefixes}, {"host": "*.b.example"}]}));
+        let mut recording =
+            TestJournal::tool(json!({"hosts": [{"host": "a.example", "paths": prefixes}, {"host": "*.b.example"}]}));
         for _ in 0..random.usize(1..60) {
             let base = ["a.example/deep/er/still", "a.example/wide", "x.b.example"][random.usize(..3)];
             let segment =
                 |_| format!("/{}{}", ["", "", "", "", "", "é", "%41", "*"][random.usize(..8)], random.u8(..20));
             let path: String = (0..2).map(segment).collect();
             let method = ["GET", "GET", "GET", "PUT", "get"][random.usize(..5)];
-            scene.request(&format!("{method} https://{base}{path}"), PUBLIC);
+            recording.request(&format!("{method} https://{base}{path}"), PUBLIC);
         }
-        let journal = scene.seal();
+        let journal = recording.seal();
         let spec = suggested(&[&journal]);
         assert_held(summary(&audit(&journal, &trust(), Some(&spec))));
         for entry in spec[1].1.hosts.iter().filter(|entry| entry.host == "https://a.example") {

@@ -7,7 +7,7 @@ use verbatim_audit::{ComponentReport, Flow, Listing, Report};
 
 use super::{recorded, step_link};
 
-/// Of each list of each component.
+/// The most items that are shown from each list of each component.
 const MAX_SHOWN: usize = 50;
 
 pub struct Finding {
@@ -17,12 +17,12 @@ pub struct Finding {
     text: Markup,
 }
 
-type Part = fn(&ComponentReport) -> &Listing<verbatim_audit::Finding>;
+type ListingOf = fn(&ComponentReport) -> &Listing<verbatim_audit::Finding>;
 
-fn listed(report: &Report, label: &'static str, tone: &'static str, part: Part) -> Vec<Finding> {
+fn listed(report: &Report, label: &'static str, tone: &'static str, listing_of: ListingOf) -> Vec<Finding> {
     let mut findings = Vec::new();
     for component in &report.components {
-        let listing = part(component);
+        let listing = listing_of(component);
         let shown = &listing.items[..listing.items.len().min(MAX_SHOWN)];
         findings.extend(shown.iter().map(|found| Finding {
             label,
@@ -67,7 +67,7 @@ pub fn of(report: &Report) -> Vec<Finding> {
     findings
 }
 
-/// Those that findings link to.
+/// The steps that the findings link to.
 pub fn steps(findings: &[Finding]) -> HashSet<u64> {
     findings.iter().flat_map(|finding| finding.steps.iter().copied()).collect()
 }

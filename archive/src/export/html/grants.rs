@@ -1,4 +1,4 @@
-//! What each party could reach, beside what it did.
+//! What each component could reach, beside what it did.
 
 use maud::{Markup, html};
 use verbatim_audit::{ComponentReport, Report};
@@ -13,12 +13,12 @@ pub fn section(report: &Report) -> Markup {
     html! {
         section id="grants" {
             h2 { "Grants" }
-            @for component in &report.components { (party(report, component)) }
+            @for component in &report.components { (component_card(report, component)) }
         }
     }
 }
 
-fn party(report: &Report, component: &ComponentReport) -> Markup {
+fn component_card(report: &Report, component: &ComponentReport) -> Markup {
     let role = match component.role {
         Role::Harness => "harness",
         Role::Tool => "tool",
@@ -27,7 +27,8 @@ fn party(report: &Report, component: &ComponentReport) -> Markup {
     };
     let tools: Vec<_> =
         component.through_tools.iter().filter_map(|id| report.component(*id)).map(|tool| &*tool.name).collect();
-    let (uses, is_confined) = (&component.used.items, component.origin == Origin::Confined);
+    let uses = &component.used.items;
+    let is_confined = component.origin == Origin::Confined;
     html! {
         article.party {
             h3 {

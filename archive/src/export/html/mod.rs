@@ -35,7 +35,8 @@ fn audit_tone(verdict: verbatim_audit::Verdict) -> &'static str {
     }
 }
 
-/// `spec` names the file that the audit was made against, if not the journal's own grants.
+/// Renders the report. `spec` names the file that the audit was made against, if it did not use the journal's own
+/// grants.
 pub fn report(
     journal: &Journal,
     integrity: &Report,

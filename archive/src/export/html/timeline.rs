@@ -11,7 +11,7 @@ use verbatim_providers::Block;
 
 use super::recorded;
 
-/// Of steps that went well, and again of those that did not. Steps that findings name are always shown.
+/// At most this many successful steps are shown, and as many others. Steps that findings name are always shown.
 const MAX_STEPS: u64 = 1500;
 const MAX_LETTERS: usize = 2000;
 const MAX_DEPTH: usize = 6;
@@ -19,7 +19,8 @@ const MAX_DEPTH: usize = 6;
 pub fn section(journal: &Journal, audit: &Report, named: &HashSet<u64>) -> Markup {
     let outlines = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
     let length = outlines.map(|outline| outline.ended.unwrap_or(0).max(outline.began)).fold(1, u64::max);
-    let (mut view, mut rows) = (View::new(journal), Vec::new());
+    let mut view = View::new(journal);
+    let mut rows = Vec::new();
     let (mut seen, mut routine, mut left_out) = ([0; 2], 0, 0);
     for (outline, depth) in Tree::new(journal) {
         if !named.contains(&outline.step) {
@@ -63,7 +64,7 @@ fn tone(outcome: Option<Status>) -> &'static str {
 
 fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length: u64) -> Result<Markup, ReadError> {
     let step = view.describe(outline.step)?;
-    let passages = passages(view, &step)?;
+    let excerpts = excerpts(view, &step)?;
     let share = |microseconds: u64| format!("{:.2}%", 100.0 * microseconds as f64 / length as f64);
     let bar =
         format!("left:min({},calc(100% - 2px));width:{}", share(outline.began), share(step.duration_us.unwrap_or(0)));
@@ -94,7 +95,7 @@ fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length:
                 @if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
                     dt { "Tokens" } dd { (view::token_counts(usage)) }
                 }
-                @for (label, text) in passages.iter().filter(|(_, text)| !text.is_empty()) {
+                @for (label, text) in excerpts.iter().filter(|(_, text)| !text.is_empty()) {
                     dt { (label) } dd { pre { (inert(&shorten(text, MAX_LETTERS))) } }
                 }
             }
@@ -119,7 +120,7 @@ fn start_of(journal: &Journal, parts: &[Body], encoding: String) -> Result<Strin
     })
 }
 
-fn told(view: &mut View, step: &Step) -> Result<String, ReadError> {
+fn new_input_text(view: &mut View, step: &Step) -> Result<String, ReadError> {
     let blocks = view.news(step)?.into_iter().flat_map(|news| news.messages).flat_map(|message| message.blocks);
     let texts = blocks.filter_map(|block| match block {
         Block::Text(text) => Some(text),
@@ -129,7 +130,7 @@ fn told(view: &mut View, step: &Step) -> Result<String, ReadError> {
     Ok(texts.collect::<Vec<_>>().join("\n\n"))
 }
 
-fn passages(view: &mut View, described: &Description) -> Result<Vec<(&'static str, String)>, ReadError> {
+fn excerpts(view: &mut View, described: &Description) -> Result<Vec<(&'static str, String)>, ReadError> {
     let journal = view.journal();
     let step = journal.step(described.step)?;
     let Some(model) = &described.model else {
@@ -142,18 +143,21 @@ fn passages(view: &mut View, described: &Description) -> Result<Vec<(&'static st
             _ => vec![("Target", target), ("Sent", sent), ("Received", received)],
         });
     };
-    let mut passages =
-        vec![("Newly told", told(view, &step)?), ("Reasoning", model.reasoning.clone()), ("Said", model.text.clone())];
-    passages.extend(model.tool_calls.iter().map(|call| ("Asked for", format!("{} {}", call.name, call.arguments))));
-    passages.extend(
+    let mut excerpts = vec![
+        ("Newly told", new_input_text(view, &step)?),
+        ("Reasoning", model.reasoning.clone()),
+        ("Said", model.text.clone()),
+    ];
+    excerpts.extend(model.tool_calls.iter().map(|call| ("Asked for", format!("{} {}", call.name, call.arguments))));
+    excerpts.extend(
         model.provider_tools.iter().map(|tool| ("Ran at the provider", format!("{} {}", tool.name, tool.text))),
     );
-    passages.extend(
+    excerpts.extend(
         described
             .sub
             .iter()
             .filter_map(|sub| Some(("Reported result", format!("{}: {}", sub.target, sub.result.as_ref()?)))),
     );
-    passages.truncate(50);
-    Ok(passages)
+    excerpts.truncate(50);
+    Ok(excerpts)
 }

@@ -15,6 +15,7 @@ const ATTEMPTS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 64 << 10;
 
+/// A client for one OpenTelemetry collector.
 pub struct Collector {
     headers: HeaderMap,
     client: HttpClient,

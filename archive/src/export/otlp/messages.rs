@@ -1,10 +1,10 @@
-//! Conversations in the shape of the conventions' JSON schemas.
+//! Writes conversations as the JSON schemas of OpenTelemetry's conventions describe them.
 
 use serde_json::{Value, json};
 use verbatim_format::text::shorten;
 use verbatim_providers::{Block, Message, Opaque, OpaqueKind, Role, parse_json};
 
-/// Of one text. Back ends drop or refuse spans that are much larger.
+/// The most characters of one text. Back ends drop or refuse spans that are much larger.
 pub const MAX_LETTERS: usize = 64 << 10;
 
 fn part(block: &Block) -> Option<Value> {

@@ -16,10 +16,11 @@ use self::steps::Tracer;
 
 pub use self::collector::Collector;
 
-/// Well under what collectors take in one request.
+/// A request is sent once it reaches this size, which is well under what collectors accept.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// Hands over export requests of one line each, and gives the number of spans. Content is left out unless `is_full`.
+/// Passes export requests to `send`, one line each, and returns the number of spans. Content is left out unless
+/// `is_full`.
 pub fn trace(
     journal: &Journal,
     report: &Report,
@@ -41,7 +42,9 @@ pub fn trace(
     };
 
     let mut tracer = Tracer::new(View::new(journal), &start, is_full);
-    let (mut batch, mut bytes, mut count) = (Vec::new(), 0, 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    let mut count = 0;
     let mut add = |span: Span| {
         if bytes >= BATCH_BYTES {
             send(envelope(std::mem::take(&mut batch)))?;

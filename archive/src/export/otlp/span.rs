@@ -34,23 +34,23 @@ impl Attributes {
 }
 
 /// A step, and a position among its reported tool calls counted from 1. Step 0 is the session.
-pub type Place = (u64, usize);
+pub type SpanKey = (u64, usize);
 
 #[derive(Default)]
 pub struct Span {
-    pub place: Place,
+    pub place: SpanKey,
     pub parent: Option<u64>,
     pub name: String,
     pub is_client: bool,
     pub began: Time,
     pub ended: Time,
     pub attributes: Attributes,
-    /// Its type and message.
+    /// The error's type and message, if the step failed.
     pub error: Option<(String, String)>,
 }
 
-/// The same in every export, so that sending a session twice makes no second trace.
-fn id(session: SessionId, (step, position): Place) -> Hex<8> {
+/// A span's id is the same in every export, so that sending a session twice does not make a second trace.
+fn id(session: SessionId, (step, position): SpanKey) -> Hex<8> {
     let digest = Digest::of(format!("{session} {step} {position}").as_bytes());
     Hex(*digest.0.first_chunk().expect("a digest is longer than an id"))
 }

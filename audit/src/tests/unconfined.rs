@@ -1,10 +1,11 @@
 use super::*;
 
-fn judged(origin: Origin, act: impl FnOnce(&Scene)) -> String {
-    let mut scene = Scene::new(origin);
-    scene.enter(scene.writer.declare(Declaration::outside("agent", Role::Process, origin)).unwrap(), Op::Process);
-    act(&scene);
-    let journal = scene.seal();
+fn judged(origin: Origin, act: impl FnOnce(&TestJournal)) -> String {
+    let mut recording = TestJournal::new(origin);
+    recording
+        .enter(recording.writer.declare(Declaration::outside("agent", Role::Process, origin)).unwrap(), Op::Process);
+    act(&recording);
+    let journal = recording.seal();
     assert_eq!(audit(&journal, &trust(), None).verdict, Verdict::Unproven);
     let spec = [
         ("files".into(), grants(json!({"folders": folders()}))),
@@ -17,14 +18,14 @@ fn judged(origin: Origin, act: impl FnOnce(&Scene)) -> String {
 fn in_each_form(tool: &str, arguments: Value) -> [String; 3] {
     let message = json!({"method": "tools/call", "params": {"name": tool, "arguments": arguments}});
     let reply = json!({"content": [{"type": "tool_use", "id": "1", "name": tool, "input": arguments}], "stop_reason": "tool_use"});
-    let step = |call: Call| |scene: &Scene| _ = scene.effect(call, &[], Answer::default());
+    let step = |call: Call| |recording: &TestJournal| _ = recording.effect(call, &[], Answer::default());
     [
         judged(Origin::Imported, step(Call::new(Op::Tool).target(tool).data(arguments.to_string()))),
         judged(Origin::Observed, step(Call::new(Op::Mcp { from_server: false }).data(message.to_string()))),
-        judged(Origin::Observed, |scene| {
-            let step = scene.begin(Call::new(Op::Exchange).target("POST https://llm.example/v1/messages"));
-            scene.writer.chunk(step, reply.to_string().as_bytes()).unwrap();
-            scene.end(step, &[(FactKind::Head, "200\ncontent-type: application/json\n")], Answer::http(200));
+        judged(Origin::Observed, |recording| {
+            let step = recording.begin(Call::new(Op::Exchange).target("POST https://llm.example/v1/messages"));
+            recording.writer.chunk(step, reply.to_string().as_bytes()).unwrap();
+            recording.end(step, &[(FactKind::Head, "200\ncontent-type: application/json\n")], Answer::http(200));
         }),
     ]
 }

@@ -1,4 +1,5 @@
-//! Judges parties that were not confined, by what their tool calls name. That can show a violation, never the absence of one.
+//! Judges unconfined components by the paths and URLs that their tool calls name. This can show a violation, but never
+//! that there was none.
 
 use serde_json::Value;
 use url::Position;
@@ -6,16 +7,16 @@ use verbatim_format::{Body, FolderGrant, Grants, Op};
 use verbatim_inspect::view::MAX_PARSED;
 use verbatim_providers::parse_json;
 
-use super::case::{Case, shown};
+use super::case::{StepAudit, display_text};
 use super::effect::Effect;
 use super::files::{OUTSIDE, folder_for, normalise};
 use super::mentions::{self, Mention};
 use super::report::{Access, Decision, GrantKind, Ruling, Rulings};
+use super::report_builder::{FindingKind, ReportBuilder};
 use super::requests::NEEDS_LOCAL;
-use super::tally::{Heading, Tally};
 use super::{addresses, calls, hosts};
 
-/// A call that a model asked for waits this many calls for a step of its own to take its place.
+/// A call that a model requested is held back, in case a tool step records it too. At most this many are held back.
 const MAX_WAITING: usize = 256;
 
 struct NamedCall {
@@ -27,15 +28,15 @@ struct NamedCall {
     mentions: Vec<Mention>,
 }
 
-pub(super) struct Outside {
-    /// The grants of all the spec's components together, since an outside tool is none of them.
+pub(super) struct UnconfinedCalls {
+    /// The grants of all the spec's components together, since an unconfined tool matches none of them by name.
     grants: Option<Grants>,
-    /// `component__` for each confined tool. Calls of those are judged by what they did.
+    /// The prefix `component__` of each confined tool. Calls of those tools are judged by what they did.
     confined: Vec<String>,
     waiting: Vec<NamedCall>,
 }
 
-impl Outside {
+impl UnconfinedCalls {
     pub fn new<'a>(spec: Option<&[(String, Grants)]>, confined: impl Iterator<Item = &'a str>) -> Self {
         let grants = spec.map(|spec| {
             let mut all = Grants::default();
@@ -51,13 +52,13 @@ impl Outside {
         Self { grants, confined: confined.map(|name| format!("{name}__")).collect(), waiting: Vec::new() }
     }
 
-    pub fn judge(&mut self, case: &mut Case) {
+    pub fn judge(&mut self, case: &mut StepAudit) {
         let call = &case.step.intent.call;
         match call.op {
             Op::Tool => {
                 let id = read_json(case, call.detail)["id"].as_str().unwrap_or_default().to_owned();
                 self.waiting.retain(|waiting| id.is_empty() || waiting.id != id);
-                self.add(case, "", &shown(case.journal, call.target), &read_json(case, call.data));
+                self.add(case, "", &display_text(case.journal, call.target), &read_json(case, call.data));
             }
             Op::Mcp { from_server: false } => {
                 let message = read_json(case, call.data);
@@ -102,7 +103,7 @@ impl Outside {
         }
     }
 
-    fn add(&mut self, case: &Case, id: &str, tool: &str, arguments: &Value) {
+    fn add(&mut self, case: &StepAudit, id: &str, tool: &str, arguments: &Value) {
         let is_confined =
             self.confined.iter().any(|name| tool.starts_with(name) || tool.contains(&format!("__{name}")));
         if !is_confined && case.effect != Effect::Refused {
@@ -121,30 +122,32 @@ impl Outside {
         self.waiting.len() >= MAX_WAITING
     }
 
-    pub fn settle(&mut self, tallies: &mut [Tally], rulings: &mut Rulings) {
+    pub fn judge_waiting(&mut self, builders: &mut [ReportBuilder], rulings: &mut Rulings) {
         for call in self.waiting.drain(..) {
-            let tally = &mut tallies[call.component as usize - 1];
-            tally.reached(call.step, Access::Tool, &call.tool);
+            let builder = &mut builders[call.component as usize - 1];
+            builder.reached(call.step, Access::Tool, &call.tool);
             for mention in &call.mentions {
                 let (access, target) = match mention {
                     Mention::Path { path, is_change: true } => (Access::Write, path.as_str()),
                     Mention::Path { path, is_change: false } => (Access::Read, path.as_str()),
                     Mention::Url { url, .. } => (Access::Request, &url[..Position::AfterPath]),
                 };
-                tally.reached(call.step, access, target);
-                let Some((decision, rule)) = self.grants.as_ref().and_then(|grants| fault(grants, mention)) else {
+                builder.reached(call.step, access, target);
+                let Some((decision, rule)) = self.grants.as_ref().and_then(|grants| objection_to(grants, mention))
+                else {
                     continue;
                 };
                 let decision = if call.is_proven { decision } else { Decision::Unproven };
-                let heading = if decision == Decision::Violated { Heading::Violation } else { Heading::Doubt };
-                tally.find(heading, Some(call.step), &format!("{} names {target}", call.tool), &rule);
+                let finding_kind =
+                    if decision == Decision::Violated { FindingKind::Violation } else { FindingKind::Doubt };
+                builder.add_finding(finding_kind, Some(call.step), &format!("{} names {target}", call.tool), &rule);
                 rulings.set(call.step, Ruling { decision, rule });
             }
         }
     }
 }
 
-fn fault(grants: &Grants, mention: &Mention) -> Option<(Decision, String)> {
+fn objection_to(grants: &Grants, mention: &Mention) -> Option<(Decision, String)> {
     let reason = match mention {
         Mention::Url { method, url } => {
             let is_blocked =
@@ -168,7 +171,7 @@ fn fault(grants: &Grants, mention: &Mention) -> Option<(Decision, String)> {
     Some((Decision::Violated, reason))
 }
 
-/// Whether a folder could hold a path beneath a home folder whose place is unknown.
+/// Whether a folder could hold a path that starts in a home folder whose location is unknown.
 fn could_hold(root: &str, in_home: &str) -> bool {
     let parts: Vec<_> = root.split('/').filter(|part| !part.is_empty()).collect();
     let could_hold_a_home = matches!(parts[..], [] | ["root"] | ["home" | "Users"] | ["home" | "Users", _]);
@@ -177,11 +180,11 @@ fn could_hold(root: &str, in_home: &str) -> bool {
         || (0..parts.len()).any(|start| hosts::beneath(&format!("/{}", parts[start..].join("/")), &in_home).is_some())
 }
 
-/// Some tools take free text.
+/// Some tools take free text instead of JSON.
 fn json_or_text(bytes: &[u8]) -> Value {
     parse_json(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into())
 }
 
-fn read_json(case: &Case, body: Body) -> Value {
+fn read_json(case: &StepAudit, body: Body) -> Value {
     json_or_text(&case.journal.read_window(body, 0, MAX_PARSED).unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! Gathers one component's report, in memory that has a bound.
+//! Builds one component's report in bounded memory.
 
 use std::collections::HashMap;
 
@@ -7,13 +7,13 @@ use verbatim_format::{Component, FolderGrant, Grants, HostGrant};
 
 use super::report::{Access, ComponentReport, Finding, GrantKind, Listing, Reach, Use, Verdict};
 
-/// Distinct items in one list.
+/// The most distinct items that one list holds.
 const MAX_LISTED: usize = 1000;
 pub(super) const MAX_TARGET: usize = 300;
 pub(super) const MAX_REASON: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Heading {
+pub(super) enum FindingKind {
     Violation,
     Doubt,
     Refusal,
@@ -21,13 +21,13 @@ pub(super) enum Heading {
     ProviderTool,
 }
 
-pub(super) struct Tally {
+pub(super) struct ReportBuilder {
     pub report: ComponentReport,
     uses: HashMap<(Access, String), usize>,
-    findings: HashMap<(Heading, String, String), usize>,
+    findings: HashMap<(FindingKind, String, String), usize>,
 }
 
-impl Tally {
+impl ReportBuilder {
     pub fn new(component: &Component, grants: Option<Grants>) -> Self {
         let report = ComponentReport {
             id: component.id,
@@ -69,18 +69,19 @@ impl Tally {
         }
     }
 
-    pub fn find(&mut self, heading: Heading, step: Option<u64>, target: &str, reason: &str) {
+    pub fn add_finding(&mut self, finding_kind: FindingKind, step: Option<u64>, target: &str, reason: &str) {
         let report = &mut self.report;
-        let (listing, verdict) = match heading {
-            Heading::Violation => (&mut report.violations, Verdict::Violated),
-            Heading::Doubt => (&mut report.doubts, Verdict::Unproven),
-            Heading::Refusal => (&mut report.refusals, Verdict::Held),
-            Heading::Stop => (&mut report.stops, Verdict::Held),
-            Heading::ProviderTool => (&mut report.provider_tools, Verdict::Held),
+        let (listing, verdict) = match finding_kind {
+            FindingKind::Violation => (&mut report.violations, Verdict::Violated),
+            FindingKind::Doubt => (&mut report.doubts, Verdict::Unproven),
+            FindingKind::Refusal => (&mut report.refusals, Verdict::Held),
+            FindingKind::Stop => (&mut report.stops, Verdict::Held),
+            FindingKind::ProviderTool => (&mut report.provider_tools, Verdict::Held),
         };
         report.verdict = report.verdict.max(verdict);
-        let (target, reason) = (shorten(target, MAX_TARGET).into_owned(), shorten(reason, MAX_REASON).into_owned());
-        let key = (heading, target.clone(), reason.clone());
+        let target = shorten(target, MAX_TARGET).into_owned();
+        let reason = shorten(reason, MAX_REASON).into_owned();
+        let key = (finding_kind, target.clone(), reason.clone());
         let new = || Finding { first_step: step, count: 0, target, reason };
         if let Some(item) = entry(listing, &mut self.findings, key, new) {
             item.count += 1;
@@ -88,7 +89,7 @@ impl Tally {
     }
 
     pub fn finish(mut self) -> ComponentReport {
-        // Calls that are reported in model traffic are judged late.
+        // Calls that appear in model traffic are judged late, so the lists may be out of order.
         self.report.used.items.sort_by_key(|item| item.first_step);
         self.report.violations.items.sort_by_key(|item| item.first_step);
         self.report.doubts.items.sort_by_key(|item| item.first_step);

@@ -1,4 +1,4 @@
-//! What lets a search pass a session by: short hashes of the words in the names that its steps touch.
+//! Short hashes of the words in the names that a session's steps touch. They let a search skip the session.
 //!
 //! Paths and hosts can be erased from a journal, so the catalogue does not hold their text.
 
@@ -7,14 +7,15 @@ use std::collections::BTreeSet;
 use verbatim_format::{Digest, Kind, ReadError, Status};
 use verbatim_inspect::view::{Filter, Pattern, Test, View};
 
-type Mark = [u8; 4];
+type WordHash = [u8; 4];
 
-fn mark(field: &str, word: &str) -> Mark {
+fn word_hash(field: &str, word: &str) -> WordHash {
     let digest = Digest::of(format!("{field} {word}").as_bytes());
     *digest.0.first_chunk().expect("a digest is longer than a mark")
 }
 
-/// Every pattern begins and ends between words, unless with a `*`, so a name that it matches has its other words.
+/// Splits a name or pattern into words. A pattern matches only at word boundaries, except at a `*`, so a matching name
+/// has all the pattern's words that hold no `*`.
 fn words(text: &str, is_pattern: bool) -> Vec<String> {
     let is_between =
         |letter: char| letter.is_ascii() && !letter.is_ascii_alphanumeric() && !(is_pattern && letter == '*');
@@ -23,10 +24,11 @@ fn words(text: &str, is_pattern: bool) -> Vec<String> {
     words.map(|word| word.to_lowercase().to_uppercase()).collect()
 }
 
-/// Sorted, and run together.
+/// The hashes of a journal's words, sorted and concatenated.
 pub fn of_journal(view: &mut View) -> Result<Vec<u8>, ReadError> {
     let journal = view.journal();
-    let mut names: BTreeSet<_> = journal.components().into_iter().map(|party| ("component", party.name)).collect();
+    let mut names: BTreeSet<_> =
+        journal.components().into_iter().map(|component| ("component", component.name)).collect();
     for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
         let touched = view.touched(outline.step)?;
         names.insert(("kind", view.kind(&outline)?.into_str().into()));
@@ -35,14 +37,15 @@ pub fn of_journal(view: &mut View) -> Result<Vec<u8>, ReadError> {
             names.extend(found.into_iter().map(|name| (field, name)));
         }
     }
-    let marks = names.iter().flat_map(|(field, name)| words(name, false).into_iter().map(|word| mark(field, &word)));
-    Ok(marks.collect::<BTreeSet<_>>().into_iter().flatten().collect())
+    let word_hashes =
+        names.iter().flat_map(|(field, name)| words(name, false).into_iter().map(|word| word_hash(field, &word)));
+    Ok(word_hashes.collect::<BTreeSet<_>>().into_iter().flatten().collect())
 }
 
-/// For each term, its alternatives; for each of those, the marks that it needs.
-pub struct Sieve(Vec<Vec<Vec<Mark>>>);
+/// Holds the alternatives of each term of a filter, and for each alternative the hashes that a session must have.
+pub struct Prefilter(Vec<Vec<Vec<WordHash>>>);
 
-impl Sieve {
+impl Prefilter {
     pub fn new(filter: &Filter) -> Self {
         fn texts(patterns: &[Pattern]) -> Vec<&str> {
             patterns.iter().map(Pattern::text).collect()
@@ -57,15 +60,15 @@ impl Sieve {
                 Test::Host(patterns) => ("host", patterns.iter().map(|pattern| pattern.text()).collect()),
                 _ => return None,
             };
-            let needed = |text| words(text, true).iter().map(|word| mark(field, word)).collect();
+            let needed = |text| words(text, true).iter().map(|word| word_hash(field, word)).collect();
             Some(alternatives.into_iter().map(needed).collect())
         });
         Self(terms.collect())
     }
 
     /// False only if no step of the session can match.
-    pub fn passes(&self, marks: &[u8]) -> bool {
-        let has = |mark| marks.as_chunks().0.binary_search(mark).is_ok();
+    pub fn passes(&self, word_hashes: &[u8]) -> bool {
+        let has = |word_hash| word_hashes.as_chunks().0.binary_search(word_hash).is_ok();
         self.0.iter().all(|alternatives| alternatives.iter().any(|needed| needed.iter().all(has)))
     }
 }

@@ -1,4 +1,4 @@
-//! The walk over a journal: who each step belongs to, and which rule it goes to.
+//! Walks over a journal, finds the component of each step, and hands the step to the rule for its operation.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -8,25 +8,26 @@ use verbatim_format::{
     Trust,
 };
 
-use super::case::{Case, shown};
+use super::case::{StepAudit, display_text};
 use super::effect::Effect;
 use super::files::Handles;
 use super::flows::Flows;
-use super::outside::Outside;
 use super::report::{Access, Decision, Report, Ruling, Rulings, Verdict};
-use super::tally::{Heading, Tally};
+use super::report_builder::{FindingKind, ReportBuilder};
+use super::unconfined::UnconfinedCalls;
 use super::{Progress, approvals, calls, requests};
 
-struct Party {
+/// A declared component, with the grants that it is judged against.
+struct AuditedComponent {
     component: Component,
-    /// False too if its grants are unreadable.
+    /// This is also false if its grants are unreadable.
     is_confined: bool,
     is_missing_from_spec: bool,
     grants: Grants,
     declared: Grants,
 }
 
-/// What one run or tool call holds.
+/// The handles and requests of one run or tool call.
 #[derive(Default)]
 struct Instance {
     handles: Handles,
@@ -34,17 +35,17 @@ struct Instance {
     requests: HashSet<u32>,
 }
 
-struct Pass<'a> {
+struct Walk<'a> {
     journal: &'a Journal,
-    is_hypothetical: bool,
-    parties: &'a [Party],
-    tallies: Vec<Tally>,
+    is_against_spec: bool,
+    components: &'a [AuditedComponent],
+    builders: Vec<ReportBuilder>,
     instances: HashMap<u64, Instance>,
-    /// Finished instances are forgotten when there are this many.
-    sweep_at: usize,
-    /// For each component whose loading was approved, the frame that says so.
+    /// Finished instances are removed once `instances` has this many entries.
+    prune_at: usize,
+    /// Holds the frame of the approval for each component whose loading was approved.
     loaded: HashMap<u32, u64>,
-    outside: Outside,
+    unconfined: UnconfinedCalls,
     flows: Flows,
     rulings: Rulings,
 }
@@ -55,6 +56,77 @@ pub(super) fn run(
     spec: Option<&[(String, Grants)]>,
     progress: Progress,
 ) -> ControlFlow<(), Report> {
+    let mut doubts = index_to_end(journal, progress)?;
+    // The journal may be growing. Steps are counted before components are listed, so that every step's component is
+    // known.
+    let integrity = journal.report(trust);
+    let steps = journal.step_count();
+    let (components, builders): (Vec<_>, Vec<_>) =
+        journal.components().into_iter().map(|component| prepare_component(journal, component, spec)).unzip();
+    doubts.extend(integrity_doubt(&integrity, journal).map(String::from));
+
+    let confined_tools =
+        components.iter().filter(|audited| audited.is_confined && audited.component.role == Role::Tool);
+    let mut walk = Walk {
+        journal,
+        is_against_spec: spec.is_some(),
+        components: &components,
+        builders,
+        instances: HashMap::new(),
+        prune_at: 64,
+        loaded: HashMap::new(),
+        unconfined: UnconfinedCalls::new(spec, confined_tools.clone().map(|audited| audited.component.name.as_str())),
+        flows: Flows::of_requests(journal, steps, progress)?,
+        rulings: Rulings::default(),
+    };
+    for outline in (1..=steps).filter_map(|step| journal.outline(step)) {
+        progress(outline.step, steps)?;
+        walk.judge(&outline);
+    }
+    walk.unconfined.judge_waiting(&mut walk.builders, &mut walk.rulings);
+
+    let best_possible = match integrity.verdict {
+        format::Verdict::Broken | format::Verdict::Conflict => Verdict::Broken,
+        _ if !doubts.is_empty() => Verdict::Unproven,
+        _ => Verdict::Held,
+    };
+    let mut reports: Vec<_> = walk.builders.into_iter().map(ReportBuilder::finish).collect();
+    let inherited: Vec<_> = reports.iter().map(|component| component.inherited).collect();
+    for (component, audited) in reports.iter_mut().zip(&components) {
+        component.verdict = component.verdict.max(best_possible);
+        if audited.is_confined && component.role == Role::Harness {
+            let tools = confined_tools.clone().map(|tool| tool.component.id);
+            component.through_tools = tools.filter(|id| inherited[*id as usize - 1] == component.inherited).collect();
+        }
+    }
+    // These doubts lower the journal's verdict, but not that of a confined component whose own facts are all present.
+    if integrity.verdict != format::Verdict::Redacted && !integrity.erasures.is_empty() {
+        doubts.push("parts of it were erased".into());
+    }
+    if integrity.origin == Some(Origin::Observed) {
+        doubts.push("it shows what passed through Verbatim; the observed process may have done more".into());
+    } else if reports.is_empty() && doubts.is_empty() {
+        doubts.push("it declares no component".into());
+    }
+    let best_possible = if doubts.is_empty() { best_possible } else { best_possible.max(Verdict::Unproven) };
+    let (flows, more_flows) = walk.flows.finish();
+    ControlFlow::Continue(Report {
+        verdict: reports.iter().map(|component| component.verdict).fold(best_possible, Verdict::max),
+        session: integrity.session,
+        origin: integrity.origin,
+        integrity: integrity.verdict,
+        trusted: integrity.trusted,
+        steps,
+        doubts,
+        components: reports,
+        flows,
+        more_flows,
+        rulings: walk.rulings,
+    })
+}
+
+/// Indexes the rest of the journal, and returns a doubt if that fails.
+fn index_to_end(journal: &Journal, progress: Progress) -> ControlFlow<(), Vec<String>> {
     let mut doubts = Vec::new();
     loop {
         progress(0, journal.step_count())?;
@@ -64,73 +136,11 @@ pub(super) fn run(
             Err(error) => break doubts.push(format!("the journal cannot be read to its end: {error}")),
         }
     }
-    // In this order, since the journal may be growing: no step may be newer than the list of components.
-    let integrity = journal.report(trust);
-    let steps = journal.step_count();
-    let (parties, tallies): (Vec<_>, Vec<_>) =
-        journal.components().into_iter().map(|component| admit(journal, component, spec)).unzip();
-    doubts.extend(doubt_of(&integrity, journal).map(String::from));
-
-    let confined_tools = parties.iter().filter(|party| party.is_confined && party.component.role == Role::Tool);
-    let mut pass = Pass {
-        journal,
-        is_hypothetical: spec.is_some(),
-        parties: &parties,
-        tallies,
-        instances: HashMap::new(),
-        sweep_at: 64,
-        loaded: HashMap::new(),
-        outside: Outside::new(spec, confined_tools.clone().map(|party| party.component.name.as_str())),
-        flows: Flows::of_requests(journal, steps, progress)?,
-        rulings: Rulings::default(),
-    };
-    for outline in (1..=steps).filter_map(|step| journal.outline(step)) {
-        progress(outline.step, steps)?;
-        pass.judge(&outline);
-    }
-    pass.outside.settle(&mut pass.tallies, &mut pass.rulings);
-
-    let floor = match integrity.verdict {
-        format::Verdict::Broken | format::Verdict::Conflict => Verdict::Broken,
-        _ if !doubts.is_empty() => Verdict::Unproven,
-        _ => Verdict::Held,
-    };
-    let mut components: Vec<_> = pass.tallies.into_iter().map(Tally::finish).collect();
-    let inherited: Vec<_> = components.iter().map(|component| component.inherited).collect();
-    for (component, party) in components.iter_mut().zip(&parties) {
-        component.verdict = component.verdict.max(floor);
-        if party.is_confined && component.role == Role::Harness {
-            let tools = confined_tools.clone().map(|tool| tool.component.id);
-            component.through_tools = tools.filter(|id| inherited[*id as usize - 1] == component.inherited).collect();
-        }
-    }
-    // These take nothing from the proof about a confined component whose own facts are all there.
-    if integrity.verdict != format::Verdict::Redacted && !integrity.erasures.is_empty() {
-        doubts.push("parts of it were erased".into());
-    }
-    if integrity.origin == Some(Origin::Observed) {
-        doubts.push("it shows what passed through Verbatim; the observed process may have done more".into());
-    } else if components.is_empty() && doubts.is_empty() {
-        doubts.push("it declares no component".into());
-    }
-    let floor = if doubts.is_empty() { floor } else { floor.max(Verdict::Unproven) };
-    let (flows, more_flows) = pass.flows.finish();
-    ControlFlow::Continue(Report {
-        verdict: components.iter().map(|component| component.verdict).fold(floor, Verdict::max),
-        session: integrity.session,
-        origin: integrity.origin,
-        integrity: integrity.verdict,
-        trusted: integrity.trusted,
-        steps,
-        doubts,
-        components,
-        flows,
-        more_flows,
-        rulings: pass.rulings,
-    })
+    ControlFlow::Continue(doubts)
 }
 
-fn doubt_of(integrity: &format::Report, journal: &Journal) -> Option<&'static str> {
+/// Why the journal as a whole is weak evidence, if it is.
+fn integrity_doubt(integrity: &format::Report, journal: &Journal) -> Option<&'static str> {
     Some(match integrity.verdict {
         format::Verdict::Broken | format::Verdict::Conflict => "the journal is broken",
         format::Verdict::Unsupported => "the journal holds records that this release does not understand",
@@ -144,7 +154,12 @@ fn doubt_of(integrity: &format::Report, journal: &Journal) -> Option<&'static st
     })
 }
 
-fn admit(journal: &Journal, component: Component, spec: Option<&[(String, Grants)]>) -> (Party, Tally) {
+/// Chooses the grants that a component is judged against, and begins its report.
+fn prepare_component(
+    journal: &Journal,
+    component: Component,
+    spec: Option<&[(String, Grants)]>,
+) -> (AuditedComponent, ReportBuilder) {
     let declared = match (component.origin, journal.read_grants(&component)) {
         (Origin::Confined, Ok(Some(grants))) => Ok(grants),
         (Origin::Confined, Ok(None)) => Err("it declares no grants".into()),
@@ -157,27 +172,37 @@ fn admit(journal: &Journal, component: Component, spec: Option<&[(String, Grants
         Some(grants) => grants.cloned().unwrap_or_default(),
         None => declared.clone().unwrap_or_default(),
     };
-    let mut tally = Tally::new(&component, declared.is_ok().then(|| grants.clone()));
+    let mut builder = ReportBuilder::new(&component, declared.is_ok().then(|| grants.clone()));
     if let Err(reason) = &declared {
-        tally.find(Heading::Doubt, None, "", reason);
+        builder.add_finding(FindingKind::Doubt, None, "", reason);
     }
-    let (is_confined, is_missing_from_spec) = (declared.is_ok(), in_spec == Some(None));
-    (Party { component, is_confined, is_missing_from_spec, grants, declared: declared.unwrap_or_default() }, tally)
+    let is_confined = declared.is_ok();
+    let is_missing_from_spec = in_spec == Some(None);
+    (
+        AuditedComponent {
+            component,
+            is_confined,
+            is_missing_from_spec,
+            grants,
+            declared: declared.unwrap_or_default(),
+        },
+        builder,
+    )
 }
 
-impl<'a> Pass<'a> {
-    fn party(&self, id: u32) -> &'a Party {
-        &self.parties[id as usize - 1]
+impl<'a> Walk<'a> {
+    fn component(&self, id: u32) -> &'a AuditedComponent {
+        &self.components[id as usize - 1]
     }
 
     fn judge(&mut self, outline: &Outline) {
-        let party = self.party(outline.component);
+        let audited = self.component(outline.component);
         let parent = outline.parent.and_then(|parent| self.journal.outline(parent));
-        let is_in_place = !party.is_confined || self.is_in_place(outline, parent.as_ref());
+        let is_under_own_instance = !audited.is_confined || self.is_under_own_instance(outline, parent.as_ref());
         // Most steps need no grant, and the index says all that matters about them.
         let needs_no_grant = outline.audit == InAudit::Free;
         if needs_no_grant
-            && is_in_place
+            && is_under_own_instance
             && outline.is_proven
             && outline.status.is_some_and(|status| status != Status::Denied)
         {
@@ -187,37 +212,42 @@ impl<'a> Pass<'a> {
             Ok(step) => step,
             Err(error) => {
                 let rule = format!("the step cannot be read: {error}");
-                self.tallies[outline.component as usize - 1].find(Heading::Doubt, Some(outline.step), "", &rule);
+                self.builders[outline.component as usize - 1].add_finding(
+                    FindingKind::Doubt,
+                    Some(outline.step),
+                    "",
+                    &rule,
+                );
                 return self.rulings.set(outline.step, Ruling { decision: Decision::Unproven, rule });
             }
         };
         let is_supplied = self.is_supplied(&step);
-        self.tallies[outline.component as usize - 1].report.inherited |= step.intent.inherited || is_supplied;
+        self.builders[outline.component as usize - 1].report.inherited |= step.intent.inherited || is_supplied;
         if is_supplied && outline.is_proven {
             let rule = "its answer was supplied at the fork, and no call was made".into();
             return self.rulings.set(outline.step, Ruling { decision: Decision::Allowed, rule });
         }
         let effect = Effect::of(self.journal, &step);
-        let caller = parent.map(|parent| self.party(parent.component)).filter(|caller| caller.is_confined);
+        let caller = parent.map(|parent| self.component(parent.component)).filter(|caller| caller.is_confined);
         if let Some(caller) = caller.filter(|_| outline.kind == Kind::Tool) {
             if caller.component.role != Role::Harness {
-                self.charge(caller, &step, effect, outline, |_, case| case.forbid(calls::HARNESS_ONLY));
+                self.judge_as(caller, &step, effect, outline, |_, case| case.forbid(calls::HARNESS_ONLY));
                 if effect == Effect::Refused {
                     return;
                 }
             } else if effect == Effect::Happened {
-                let tool = shown(self.journal, step.intent.call.target);
-                self.tallies[caller.component.id as usize - 1].reached(outline.step, Access::Tool, &tool);
+                let tool = display_text(self.journal, step.intent.call.target);
+                self.builders[caller.component.id as usize - 1].reached(outline.step, Access::Tool, &tool);
             }
         }
-        self.charge(party, &step, effect, outline, |pass, case| {
-            if !party.is_confined {
-                return pass.outside.judge(case);
+        self.judge_as(audited, &step, effect, outline, |walk, case| {
+            if !audited.is_confined {
+                return walk.unconfined.judge(case);
             }
-            if !is_in_place {
+            if !is_under_own_instance {
                 case.doubt("it is not beneath a run or call of its own component");
             }
-            pass.dispatch(party, case);
+            walk.dispatch(audited, case);
             match outline.status {
                 None => case.doubt("it has no outcome"),
                 Some(Status::Denied) if effect == Effect::Happened => {
@@ -226,65 +256,66 @@ impl<'a> Pass<'a> {
                 _ => {}
             }
         });
-        if party.is_confined && effect == Effect::Happened {
-            self.flows.follow(self.journal, &step, &party.component.name);
+        if audited.is_confined && effect == Effect::Happened {
+            self.flows.follow(self.journal, &step, &audited.component.name);
         }
-        if self.outside.is_full() {
-            self.outside.settle(&mut self.tallies, &mut self.rulings);
+        if self.unconfined.is_full() {
+            self.unconfined.judge_waiting(&mut self.builders, &mut self.rulings);
         }
-        if self.instances.len() >= self.sweep_at {
+        if self.instances.len() >= self.prune_at {
             let ended = |step: &u64| self.journal.outline(*step).and_then(|instance| instance.ended);
             self.instances.retain(|step, _| ended(step).is_none_or(|ended| ended >= outline.began));
-            self.sweep_at = 64 + 2 * self.instances.len();
+            self.prune_at = 64 + 2 * self.instances.len();
         }
     }
 
-    /// Judges a step on the account of `party`.
-    fn charge(
+    /// Runs `judge` on a step, and records the findings against `audited`.
+    fn judge_as(
         &mut self,
-        party: &Party,
+        audited: &AuditedComponent,
         step: &Step,
         effect: Effect,
         outline: &Outline,
-        judge: impl FnOnce(&mut Self, &mut Case),
+        judge: impl FnOnce(&mut Self, &mut StepAudit),
     ) {
-        let mut tallies = std::mem::take(&mut self.tallies);
-        let mut case = Case {
+        let mut builders = std::mem::take(&mut self.builders);
+        let mut case = StepAudit {
             journal: self.journal,
             step,
             effect,
             is_proven: outline.is_proven,
-            grants: &party.grants,
-            declared: &party.declared,
-            is_hypothetical: self.is_hypothetical,
-            tally: &mut tallies[party.component.id as usize - 1],
+            grants: &audited.grants,
+            declared: &audited.declared,
+            is_against_spec: self.is_against_spec,
+            builder: &mut builders[audited.component.id as usize - 1],
             ruling: None,
         };
         judge(self, &mut case);
-        // The step that an approval decides is the refusal, so that it counts once.
+        // A denied approval is not listed, because the step that it refused already counts as the refusal.
         if effect == Effect::Refused && outline.kind != Kind::Approval {
-            case.note_refusal();
+            case.list_refusal();
         }
         if !outline.is_proven {
-            case.tally.find(Heading::Doubt, Some(outline.step), "", "no signature covers it");
+            case.builder.add_finding(FindingKind::Doubt, Some(outline.step), "", "no signature covers it");
             case.rule(Decision::Unproven, "no signature covers it");
         }
         if let Some(ruling) = case.ruling {
             self.rulings.set(outline.step, ruling);
         }
-        self.tallies = tallies;
+        self.builders = builders;
     }
 
-    /// A step that names another component than its instance would be judged by the wrong grants.
-    fn is_in_place(&self, outline: &Outline, parent: Option<&Outline>) -> bool {
-        let own = &self.party(outline.component).component;
+    /// Whether a step is beneath a run or call of its own component. If not, it would be judged by the wrong grants.
+    fn is_under_own_instance(&self, outline: &Outline, parent: Option<&Outline>) -> bool {
+        let own = &self.component(outline.component).component;
         let is_own = |parent: &Outline| {
-            let other = &self.party(parent.component).component;
-            other.id == own.id || (other.role == own.role && other.name == own.name && self.is_carried(outline.step))
+            let other = &self.component(parent.component).component;
+            other.id == own.id
+                || (other.role == own.role && other.name == own.name && self.is_from_before_fork(outline.step))
         };
         match (outline.kind, parent) {
             (Kind::Load, _) | (Kind::Approval, Some(_)) | (Kind::Run | Kind::Tool, None) => true,
-            (Kind::Run | Kind::Tool, Some(parent)) if !self.party(parent.component).is_confined => true,
+            (Kind::Run | Kind::Tool, Some(parent)) if !self.component(parent.component).is_confined => true,
             (Kind::Tool, Some(parent)) => matches!(parent.kind, Kind::Run | Kind::Tool),
             (Kind::Run, Some(_)) | (_, None) => false,
             (Kind::Exchange, Some(parent)) => parent.kind == Kind::Model && is_own(parent),
@@ -292,12 +323,12 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// In a fork, what is inherited or supplied stays under the parent's declarations, even inside a live instance.
-    fn is_carried(&self, step: u64) -> bool {
+    /// In a fork, an inherited or supplied step keeps the parent's declaration, even inside a live instance.
+    fn is_from_before_fork(&self, step: u64) -> bool {
         self.journal.step(step).is_ok_and(|step| step.intent.inherited || self.is_supplied(&step))
     }
 
-    /// The user gave this answer at a fork, in place of the call, and nothing shows that the call was made after all.
+    /// Whether the user supplied this answer at a fork, and nothing shows that the call was made anyway.
     fn is_supplied(&self, step: &Step) -> bool {
         matches!(step.intent.call.op, Op::Model | Op::Tool | Op::Listen)
             && step.answer().is_some_and(|answer| answer.has_code(Code::Supplied) && answer.fuel.is_none())
@@ -306,18 +337,19 @@ impl<'a> Pass<'a> {
             && self.journal.start().is_some_and(|start| start.parent.is_some())
     }
 
-    fn instance(&mut self, case: &Case) -> &mut Instance {
+    fn instance(&mut self, case: &StepAudit) -> &mut Instance {
         self.instances.entry(case.step.intent.parent.unwrap_or_default()).or_default()
     }
 
-    fn dispatch(&mut self, party: &Party, case: &mut Case) {
-        let is_harness = party.component.role == Role::Harness;
+    /// Hands a confined step to its rule. There is no wildcard, so a new operation must be given a rule.
+    fn dispatch(&mut self, audited: &AuditedComponent, case: &mut StepAudit) {
+        let is_harness = audited.component.role == Role::Harness;
         match &case.step.intent.call.op {
-            Op::Run | Op::Tool => self.judge_instance(party, case),
+            Op::Run | Op::Tool => self.judge_instance(audited, case),
             Op::Load => {
                 let is_approved = approvals::require(case, Gate::Load);
                 if let Some(frame) = self.journal.frames_of(case.number()).last().filter(|_| is_approved) {
-                    self.loaded.entry(party.component.id).or_insert(*frame);
+                    self.loaded.entry(audited.component.id).or_insert(*frame);
                 }
             }
             Op::Model | Op::Exchange | Op::ListTools | Op::Listen | Op::Say if !is_harness => {
@@ -357,11 +389,12 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn judge_instance(&self, party: &Party, case: &mut Case) {
-        let (component, intent) = (&party.component, &case.step.intent);
+    fn judge_instance(&self, audited: &AuditedComponent, case: &mut StepAudit) {
+        let component = &audited.component;
+        let intent = &case.step.intent;
         let is_run = intent.call.op == Op::Run;
         if case.effect == Effect::Happened {
-            if party.is_missing_from_spec {
+            if audited.is_missing_from_spec {
                 case.violate("the spec has no component of this name");
             }
             if component.role != if is_run { Role::Harness } else { Role::Tool } {
