@@ -10,7 +10,7 @@ use super::needs::Needs;
 /// Whether the grants held. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     /// Every recorded effect was within the grants, and the journal proves it.
     Held,
@@ -20,6 +20,13 @@ pub enum Verdict {
     Violated,
     /// The journal was changed or damaged, so it cannot be audited.
     Broken,
+}
+
+impl Verdict {
+    /// The name that is shown to users.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// The audit of one journal.
@@ -178,7 +185,7 @@ pub struct Reach {
 /// The way in which a component used something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Access {
     /// It read a file or folder.
     Read,
@@ -200,6 +207,13 @@ pub enum Access {
     Model,
     /// It called a tool.
     Tool,
+}
+
+impl Access {
+    /// The name that is shown to users.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// Something that a component reached.
@@ -231,7 +245,7 @@ pub struct Finding {
 /// The form in which data appeared in a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Encoding {
     /// It was unchanged.
     #[strum(serialize = "as is")]
@@ -242,6 +256,13 @@ pub enum Encoding {
     /// It was in either alphabet of base64.
     #[strum(serialize = "in base64")]
     Base64,
+}
+
+impl Encoding {
+    /// The name that is shown to users.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// Bytes that were read at one step and are in a later request. This is a heuristic, and changes no verdict.
@@ -270,7 +291,7 @@ pub struct FlowEnd {
 
 /// What the audit concluded about one step. The variants are ordered from least to most serious.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Decision {
     /// The grants allow the step.
     Allowed,
@@ -280,6 +301,13 @@ pub enum Decision {
     Unproven,
     /// The step went beyond the grants.
     Violated,
+}
+
+impl Decision {
+    /// The name that is shown to users.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// The decision about one step, with its reason.

@@ -42,7 +42,7 @@ pub enum Item {
 /// How the transfer of one item ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     /// It was copied to the other side.
     Copied,
@@ -56,6 +56,13 @@ pub enum Outcome {
     Broken,
     /// The other side has something else under its name.
     Conflict,
+}
+
+impl Outcome {
+    /// The name that is shown to users.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// The report on one item of a push or pull.
