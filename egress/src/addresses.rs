@@ -30,7 +30,7 @@ static BLOCKED: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     ranges.map(|range| range.parse().expect("a valid range")).into()
 });
 
-pub fn is_blocked(address: IpAddr) -> bool {
+pub(crate) fn is_blocked(address: IpAddr) -> bool {
     let meant = match address {
         IpAddr::V6(address) => match address.segments() {
             // IPv4-mapped, NAT64 and 6to4 addresses lead to the IPv4 address inside them.

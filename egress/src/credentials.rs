@@ -15,14 +15,15 @@ pub const CREDENTIAL: &str = "[credential]";
 const MAX_LEARNT: usize = 256;
 
 /// A value and what replaces it.
-pub type Secret = (String, String);
+pub type Masking = (String, String);
 
+/// The credentials that one outside process has been seen to have.
 #[derive(Default)]
 pub struct Secrets(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    given: Vec<Secret>,
+    given: Vec<Masking>,
     learnt: Vec<String>,
     scrubber: Scrubber,
 }
@@ -40,7 +41,8 @@ impl Known {
 }
 
 impl Secrets {
-    pub fn add(&self, secrets: impl IntoIterator<Item = Secret>) {
+    /// Adds credentials that are never forgotten.
+    pub fn add(&self, secrets: impl IntoIterator<Item = Masking>) {
         let mut known = self.0.lock().unwrap();
         for secret in secrets {
             if known.should_add(&secret.0) {
@@ -50,6 +52,7 @@ impl Secrets {
         known.rebuild();
     }
 
+    /// Adds the credentials that a request carries.
     pub fn learn_from_request(&self, headers: &HeaderMap, url: &str) {
         let mut known = self.0.lock().unwrap();
         for value in in_request(headers, url) {
@@ -63,12 +66,45 @@ impl Secrets {
         }
     }
 
+    /// Masks all that are known now.
     pub fn scrubber(&self) -> Scrubber {
         self.0.lock().unwrap().scrubber.clone()
     }
 }
 
-/// Judges a variable, header, parameter or option by its last word.
+/// Any other header might carry a credential, so only these are recorded.
+const KEPT_HEADERS: &[&str] = &[
+    "accept",
+    "anthropic-beta",
+    "anthropic-version",
+    "content-encoding",
+    "content-type",
+    "mcp-protocol-version",
+    "openai-beta",
+    "request-id",
+    "retry-after",
+    "retry-after-ms",
+    "user-agent",
+    "x-request-id",
+    "x-should-retry",
+];
+
+/// Whether a header of an exchange, named in lower case, is recorded.
+pub fn is_kept(name: &str) -> bool {
+    KEPT_HEADERS.contains(&name)
+}
+
+/// Replaces the value of each query parameter that is named like a credential.
+pub fn hide_query(url: &str) -> String {
+    let Some((path, query)) = url.split_once('?') else { return url.into() };
+    let hide = |pair: &str| match pair.split_once('=') {
+        Some((name, _)) if names_a_secret(name) => format!("{name}={CREDENTIAL}"),
+        _ => pair.into(),
+    };
+    format!("{path}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
+}
+
+/// Whether a variable, header, parameter or option is named like a credential. Its last word decides.
 pub fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let last = name.rsplit(['_', '-', '.']).next().unwrap_or_default();
@@ -77,7 +113,8 @@ pub fn names_a_secret(name: &str) -> bool {
     is_secret && !["idempotency", "websocket", "page", "public"].iter().any(|word| name.contains(word))
 }
 
-/// Such as `anything`, given as a key to a server that needs none. Replacing it would change ordinary text.
+/// Whether a value is an ordinary word, such as `anything` given to a server that needs no key. Masking it would change
+/// ordinary text.
 pub fn is_plain_word(value: &str) -> bool {
     value.len() <= 12 && value.bytes().all(|byte| byte.is_ascii_alphabetic())
 }
@@ -107,7 +144,7 @@ pub fn in_request(headers: &HeaderMap, url: &str) -> Vec<String> {
 }
 
 /// What this process's environment, and the command that it is about to run, show to be secret.
-pub fn of_this_process(command: &[String]) -> Vec<Secret> {
+pub fn of_this_process(command: &[String]) -> Vec<Masking> {
     let mut found = Vec::new();
     for provider in Provider::all() {
         found.extend(keys_of(provider).map(|(name, value)| (value, placeholder(name))));
@@ -145,6 +182,7 @@ pub fn of_this_process(command: &[String]) -> Vec<Secret> {
     found
 }
 
-pub fn unnamed(value: &str) -> Secret {
+/// Masks a credential that has no name of its own.
+pub fn unnamed(value: &str) -> Masking {
     (value.into(), CREDENTIAL.into())
 }

@@ -1,140 +1,188 @@
-//! Puts one request to a provider, and its response, on the record without its credentials.
+//! One request on its way: looked up once, sent to a checked address, and its response decoded, scrubbed and recorded.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::Duration;
+use http::{HeaderValue, Method, header};
+use verbatim_format::http::{Head, header};
+use verbatim_format::{Answer, Code, WriteError};
+use verbatim_providers::{ContentDecoder, DecodeError};
 
-use tokio::time::Instant;
-use verbatim_format::http::{Head, encode_headers};
-use verbatim_format::{Answer, Call, FactKind, Op, WriteError, Writer};
-
-use crate::net::Request;
+use crate::addresses::is_blocked;
+pub use crate::credentials::is_kept;
+use crate::failure::Failure;
+use crate::hosts::Route;
+use crate::net::{Client, ResponseBody};
+use crate::record::StepRecorder;
+use crate::request::Request;
 use crate::scrub::{ScrubStream, Scrubber};
+use crate::sender::BodyLimit;
 
-/// A stream's bytes become one chunk for about this long.
-const COALESCE: Duration = Duration::from_millis(100);
-const MAX_CHUNK: usize = 256 << 10;
-
-/// Any other header might carry a credential, so only these are kept.
-const KEPT_HEADERS: &[&str] = &[
-    "accept",
-    "anthropic-beta",
-    "anthropic-version",
-    "content-encoding",
-    "content-type",
-    "mcp-protocol-version",
-    "openai-beta",
-    "request-id",
-    "retry-after",
-    "retry-after-ms",
-    "user-agent",
-    "x-request-id",
-    "x-should-retry",
-];
-
-pub fn is_kept(name: &str) -> bool {
-    KEPT_HEADERS.contains(&name)
-}
-
-/// Waits for the disk without holding up other tasks.
-pub async fn commit(writer: &Arc<Writer>) -> Result<(), WriteError> {
-    let writer = writer.clone();
-    tokio::task::spawn_blocking(move || writer.commit()).await.expect("a commit does not panic")
-}
-
+/// A request whose intent is durable. Call [`Self::send`], then [`Self::next`] until the end, then [`Self::finish`].
+///
+/// Any of its futures may be dropped, for a time-out or because the caller has left, and the record stays whole.
 pub struct Exchange {
-    writer: Arc<Writer>,
-    step: u64,
+    /// None once it has been sent.
+    request: Option<Request>,
+    route: Route,
     scrubber: Scrubber,
     stream: ScrubStream,
-    status: Option<u16>,
-    unwritten: Vec<u8>,
-    due: Option<Instant>,
+    body_limit: Option<BodyLimit>,
+    decodes: bool,
+    recorder: Option<StepRecorder>,
+    /// None before the head has come, and after the body's last bytes.
+    body: Option<ResponseBody>,
+    decoder: Option<ContentDecoder>,
+    received_bytes: u64,
+    decoded_bytes: u64,
 }
 
 impl Exchange {
-    /// Returns once the intent is durable; only then may the request be sent.
-    pub async fn begin(
-        writer: &Arc<Writer>,
-        parent: Option<u64>,
-        component: u32,
-        request: &Request,
-        scrubber: &Scrubber,
-    ) -> Result<Self, WriteError> {
-        let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let (target, headers) =
-            (format!("{} {}", request.method, request.url), encode_headers(headers.filter(|(name, _)| is_kept(name))));
-        let [target, detail, data] =
-            [target.as_bytes(), &headers, &request.body].map(|part| scrubber.scrub_if_needed(part));
-        let call = Call { op: Op::Exchange, target, detail, data };
-        let step = writer.begin(parent, component, &call)?;
-        commit(writer).await?;
-        let (writer, stream) = (writer.clone(), scrubber.stream());
-        Ok(Self { writer, step, scrubber: scrubber.clone(), stream, status: None, unwritten: Vec::new(), due: None })
-    }
-
-    pub fn step(&self) -> u64 {
-        self.step
-    }
-
-    /// A failure here is final, so it reaches the next write too.
-    pub fn dialling(&self, address: SocketAddr) {
-        let _ = self.writer.fact(self.step, FactKind::Address, address.to_string().as_bytes());
-    }
-
-    pub fn head(&mut self, head: &Head) -> Result<(), WriteError> {
-        self.status = Some(head.status);
-        let headers = head.headers.iter().filter(|(name, _)| is_kept(name)).cloned().collect();
-        self.writer.fact(
-            self.step,
-            FactKind::Head,
-            &self.scrubber.scrub(&Head { status: head.status, headers }.encode()),
-        )
-    }
-
-    /// Takes the next bytes of the body, and gives them back as they will be recorded.
-    pub fn push(&mut self, bytes: &[u8]) -> Result<Vec<u8>, WriteError> {
-        let scrubbed = self.stream.push(bytes);
-        self.unwritten.extend_from_slice(&scrubbed);
-        self.due.get_or_insert_with(|| Instant::now() + COALESCE);
-        if self.unwritten.len() >= MAX_CHUNK {
-            self.write_chunk()?;
+    pub(crate) fn new(
+        request: Request,
+        route: Route,
+        scrubber: Scrubber,
+        body_limit: Option<BodyLimit>,
+        decodes: bool,
+        recorder: Option<StepRecorder>,
+    ) -> Self {
+        Self {
+            request: Some(request),
+            route,
+            stream: scrubber.stream(),
+            scrubber,
+            body_limit,
+            decodes,
+            recorder,
+            body: None,
+            decoder: None,
+            received_bytes: 0,
+            decoded_bytes: 0,
         }
+    }
+
+    /// Sends the request, at most once, and gives the head of the response with its secrets scrubbed.
+    pub async fn send(&mut self, client: &Client) -> Result<Head, Failure> {
+        let head = self.send_unscrubbed(client).await;
+        head.map_err(|failure| self.scrub_failure(failure))
+    }
+
+    async fn send_unscrubbed(&mut self, client: &Client) -> Result<Head, Failure> {
+        let mut request = self.request.take().expect("a request is sent only once");
+        let addresses = client.resolve(&request.url).await?;
+        if self.route == Route::Public && addresses.iter().any(|address| is_blocked(address.ip())) {
+            let reason = "the host is at a loopback, private or link-local address, which only `local` grants";
+            return Err(Answer::denied(Code::BlockedAddress, reason).into());
+        }
+        if self.decodes {
+            request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        let has_body = request.method != Method::HEAD;
+        let recorder = &self.recorder;
+        let dialling = |address| recorder.iter().for_each(|recorder| recorder.dialling(address));
+        let (mut head, body) = client.send(request, &addresses, dialling).await?;
+
+        if !matches!(&*header(&head.headers, "transfer-encoding").to_ascii_lowercase(), "" | "chunked") {
+            return Err(Answer::error(Code::Encoding, "the response has an unknown transfer encoding").into());
+        }
+        if self.decodes && has_body {
+            self.take_over_encoding(&mut head)?;
+        }
+        let scrubbed = Head::decode(&self.scrubber.scrub(&head.encode())).unwrap_or_default();
+        self.recorder.iter_mut().try_for_each(|recorder| recorder.head(&head, &scrubbed))?;
+        self.body = Some(body);
         Ok(scrubbed)
     }
 
-    /// Gives the last bytes of the body, which were held back in case they began a secret.
-    pub fn end_of_body(&mut self) -> Vec<u8> {
-        let held = self.stream.finish();
-        self.unwritten.extend_from_slice(&held);
-        held
-    }
-
-    /// Waits for `next`, and meanwhile records what has come so far, so that a stalled stream loses nothing.
-    pub async fn wait<T>(&mut self, next: impl Future<Output = T>) -> Result<T, WriteError> {
-        let mut next = std::pin::pin!(next);
-        if let Some(due) = self.due {
-            if let Ok(value) = tokio::time::timeout_at(due, &mut next).await {
-                if Instant::now() >= due {
-                    self.write_chunk()?;
-                }
-                return Ok(value);
-            }
-            self.write_chunk()?;
+    /// Prepares to decode the body, and removes the headers that will no longer describe it.
+    fn take_over_encoding(&mut self, head: &mut Head) -> Result<(), Failure> {
+        let values = head.headers.iter().filter(|(name, _)| name == "content-encoding");
+        let names: Vec<_> = values.map(|(_, value)| String::from_utf8_lossy(value)).collect();
+        match ContentDecoder::new(&names.join(",")) {
+            Ok(decoder) => self.decoder = decoder,
+            // With no secret that could hide in it, an unknown encoding does no harm.
+            Err(_) if self.scrubber.is_empty() => return Ok(()),
+            Err(reason) => return Err(Answer::error(Code::Encoding, reason).into()),
         }
-        Ok(next.await)
+        head.headers.retain(|(name, _)| name != "content-length" && name != "content-encoding");
+        Ok(())
     }
 
-    fn write_chunk(&mut self) -> Result<(), WriteError> {
-        self.due = None;
-        let bytes = std::mem::take(&mut self.unwritten);
-        if bytes.is_empty() { Ok(()) } else { self.writer.chunk(self.step, &bytes) }
+    /// The next bytes of the body with their secrets scrubbed, or None at its end.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        loop {
+            let Some(bytes) = self.next_decoded().await.map_err(|failure| self.scrub_failure(failure))? else {
+                return Ok(Some(self.take_held()).filter(|held| !held.is_empty()));
+            };
+            self.recorder.iter_mut().try_for_each(|recorder| recorder.push(&bytes))?;
+            let scrubbed = self.stream.push(&bytes);
+            if !scrubbed.is_empty() {
+                return Ok(Some(scrubbed));
+            }
+        }
     }
 
-    pub fn finish(mut self, answer: Answer) -> Result<(), WriteError> {
-        self.end_of_body();
-        self.write_chunk()?;
-        let message = self.scrubber.scrub(&answer.message);
-        self.writer.finish(self.step, &Answer { message, ..answer }.with_http_status(self.status)).map(drop)
+    /// The bytes that were held back in case they began a secret, for a caller that reads no further.
+    pub fn take_held(&mut self) -> Vec<u8> {
+        self.stream.finish()
     }
+
+    async fn next_decoded(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        loop {
+            if let Some(decoder) = &mut self.decoder {
+                let part = decoder.next_part().map_err(|error| match error {
+                    DecodeError::Cut => Answer::error(Code::Cut, "the response ended before its compressed stream did"),
+                    DecodeError::Damaged(reason) => Answer::error(Code::Encoding, reason),
+                })?;
+                self.decoded_bytes += part.len() as u64;
+                self.check_size(self.decoded_bytes)?;
+                if !part.is_empty() {
+                    return Ok(Some(part));
+                }
+            }
+            let Some(body) = &mut self.body else { return Ok(None) };
+            let bytes = record_while(&mut self.recorder, body.next()).await??;
+            self.received_bytes += bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
+            self.check_size(self.received_bytes)?;
+            match (bytes, &mut self.decoder) {
+                (Some(bytes), Some(decoder)) => decoder.push(&bytes),
+                (Some(bytes), None) => return Ok(Some(bytes.into())),
+                (None, decoder) => {
+                    decoder.iter_mut().for_each(ContentDecoder::end);
+                    self.body = None;
+                }
+            }
+        }
+    }
+
+    fn check_size(&self, size: u64) -> Result<(), Failure> {
+        self.body_limit.iter().find(|limit| size > limit.bytes).map_or(Ok(()), |limit| Err(limit.answer.clone().into()))
+    }
+
+    fn scrub_failure(&self, failure: Failure) -> Failure {
+        match failure {
+            Failure::Answer(answer) => Answer { message: self.scrubber.scrub(&answer.message), ..*answer }.into(),
+            journal => journal,
+        }
+    }
+
+    /// Waits for `work`, and meanwhile records what has come so far, so that a slow caller delays no record.
+    pub async fn record_while<T>(&mut self, work: impl Future<Output = T>) -> Result<T, WriteError> {
+        record_while(&mut self.recorder, work).await
+    }
+
+    /// Records the outcome of an `exchange` step. The caller decides it, since only it knows what the body meant.
+    pub fn finish(self, answer: Answer) -> Result<(), WriteError> {
+        self.recorder.map_or(Ok(()), |recorder| recorder.finish(answer))
+    }
+}
+
+async fn record_while<T>(recorder: &mut Option<StepRecorder>, work: impl Future<Output = T>) -> Result<T, WriteError> {
+    let mut work = std::pin::pin!(work);
+    if let Some(recorder) = recorder
+        && let Some(due) = recorder.due()
+    {
+        match tokio::time::timeout_at(due, &mut work).await {
+            Ok(value) => return Ok(value),
+            Err(_) => recorder.write_chunk()?,
+        }
+    }
+    Ok(work.await)
 }

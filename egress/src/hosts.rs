@@ -8,7 +8,7 @@ use verbatim_format::{Grants, HostGrant};
 
 use super::addresses::is_blocked;
 
-/// `[scheme://][*.]host[:port]`.
+/// A host as a grant names it: `[scheme://][*.]host[:port]`.
 pub struct Pattern {
     scheme: Option<String>,
     is_suffix: bool,
@@ -54,11 +54,12 @@ impl fmt::Display for Pattern {
 }
 
 impl Pattern {
+    /// Whether it names one host and one port.
     pub fn is_exact(&self) -> bool {
         !self.is_suffix && self.port.is_some()
     }
 
-    /// Whether that is plain without a lookup.
+    /// Whether its host is known to be at a blocked address without a lookup.
     pub fn is_blocked(&self) -> bool {
         match &self.host {
             Host::Domain(name) => name == "localhost",
@@ -84,21 +85,28 @@ impl Pattern {
     }
 }
 
-pub fn matches(pattern: &str, url: &Url) -> bool {
+pub(crate) fn matches(pattern: &str, url: &Url) -> bool {
     pattern.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(url))
 }
 
+/// Which addresses a request may be sent to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Route {
+pub(crate) enum Route {
+    /// Any that is not blocked.
     Public,
+    /// Any at all, because the user named the host and port exactly.
     Local,
 }
 
+pub(crate) fn not_granted(url: &Url) -> String {
+    format!("{} is not a granted host", &url[..url::Position::AfterPort])
+}
+
 /// How a request is granted, or why it is not.
-pub fn route(grants: &Grants, method: &str, url: &Url) -> Result<Route, String> {
+pub(crate) fn route(grants: &Grants, method: &str, url: &Url) -> Result<Route, String> {
     let local = grants.local.iter().map(|grant| (Route::Local, grant));
     let entries = local.chain(grants.hosts.iter().map(|grant| (Route::Public, grant)));
-    let mut why = format!("{} is not a granted host", &url[..url::Position::AfterPort]);
+    let mut why = not_granted(url);
     for (route, HostGrant { host, methods, paths }) in entries.filter(|(_, grant)| matches(&grant.host, url)) {
         if !methods.is_empty() && !methods.iter().any(|granted| granted == method) {
             why = format!("{host} is granted only for {}", methods.join(", "));
@@ -111,7 +119,7 @@ pub fn route(grants: &Grants, method: &str, url: &Url) -> Result<Route, String> 
     Err(why)
 }
 
-/// The URL parser has resolved plain dot segments. What a server might still take for one matches nothing.
+/// The URL parser has resolved plain dot segments. A path with anything that a server might take for one never matches.
 fn is_beneath(path: &str, prefix: &str) -> bool {
     let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     let hides_a_slash = decoded.matches('/').count() != path.matches('/').count() || decoded.contains('\\');

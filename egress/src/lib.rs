@@ -1,9 +1,34 @@
-//! The one way out to the network. This crate is internal to Verbatim: its Rust API may change in any release.
+//! The one way out to the network, for components, the host's model calls, the gateway and remote MCP servers.
+//!
+//! A request moves through three types, and each can be had only from the one before:
+//!
+//! 1. [`Sender::authorize`] checks the request and its grant, asks for approval, and swaps placeholders for secrets.
+//! 2. [`Authorized::commit`] makes the intent durable.
+//! 3. [`Exchange`] looks the name up, checks the addresses and dials one. It decodes, scrubs and records the response.
+//!
+//! Whoever made the request is taken to be hostile. This crate is internal to Verbatim: its Rust API may change in any
+//! release.
 
-pub mod addresses;
+#![warn(missing_docs)]
+
+mod addresses;
 pub mod credentials;
 pub mod exchange;
+mod failure;
 pub mod hosts;
 pub mod net;
 pub mod placeholders;
+mod record;
+mod request;
 pub mod scrub;
+mod secrets;
+mod sender;
+#[cfg(test)]
+mod tests;
+
+pub use exchange::Exchange;
+pub use failure::Failure;
+pub use record::{Record, commit};
+pub use request::{MAX_REQUEST, Request, is_hop_header, without_content_encoding};
+pub use secrets::Secret;
+pub use sender::{Access, Authorized, BodyLimit, Question, Sender};

@@ -9,12 +9,13 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use base64::prelude::*;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
-/// What URL encoders leave alone.
-pub const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// The bytes that URL encoders escape.
+pub(crate) const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Replacing anything shorter would mangle ordinary text, and show the secret by what went missing.
+/// The shortest value that is scrubbed. Replacing a shorter one would damage ordinary text, and the gaps would reveal it.
 pub const MIN_SECRET_LEN: usize = 8;
 
+/// Replaces the values of a fixed set of secrets. It is cheap to clone.
 #[derive(Clone, Default)]
 pub struct Scrubber(Option<Arc<Patterns>>);
 
@@ -27,7 +28,8 @@ struct Patterns {
 impl Scrubber {
     /// Takes each value and its replacement. A value is found as it is, URL-encoded, JSON-escaped and inside base64.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let (mut swaps, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut swaps = Vec::new();
+        let mut seen = BTreeSet::new();
         for (value, replacement) in
             secrets.into_iter().filter(|(value, _)| value.len() >= MIN_SECRET_LEN && seen.insert(*value))
         {
@@ -41,10 +43,12 @@ impl Scrubber {
         Self(Some(Arc::new(Patterns { finder: finder.expect("a few short patterns"), swaps })))
     }
 
+    /// Whether it knows no secret.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
+    /// The bytes with every secret replaced.
     pub fn scrub(&self, bytes: &[u8]) -> Vec<u8> {
         let mut stream = self.stream();
         let mut scrubbed = stream.push(bytes);
@@ -57,15 +61,17 @@ impl Scrubber {
         if self.finds_any(bytes) { self.scrub(bytes).into() } else { bytes.into() }
     }
 
+    /// The text with every secret replaced.
     pub fn scrub_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.scrub(text.as_bytes())).into_owned()
     }
 
-    /// How far a secret can reach beyond any one of its bytes.
+    /// The length of the longest spelling of any secret.
     pub fn reach(&self) -> usize {
         self.0.as_ref().map_or(0, |patterns| patterns.finder.max_pattern_len())
     }
 
+    /// Whether the bytes hold a secret.
     pub fn finds_any(&self, bytes: &[u8]) -> bool {
         self.touches(bytes, 0..bytes.len())
     }
@@ -76,6 +82,7 @@ impl Scrubber {
         found.any(|secret| secret.start() < range.end && range.start < secret.end())
     }
 
+    /// Scrubs bytes that arrive in parts.
     pub fn stream(&self) -> ScrubStream {
         ScrubStream { scrubber: self.clone(), held: Vec::new() }
     }
@@ -136,11 +143,13 @@ pub struct ScrubStream {
 }
 
 impl ScrubStream {
+    /// Takes the next bytes, and gives those that are safe to pass on.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(bytes);
         self.release(false)
     }
 
+    /// Gives the bytes that were held back.
     pub fn finish(&mut self) -> Vec<u8> {
         self.release(true)
     }
@@ -158,7 +167,9 @@ impl ScrubStream {
             let mut tail = held.len().saturating_sub(patterns.finder.max_pattern_len()).max(done)..held.len();
             tail.find(|at| !is_last && could_grow(at)).unwrap_or(held.len())
         };
-        let (mut released, mut done, mut undecided) = (Vec::with_capacity(held.len()), 0, undecided_from(0));
+        let mut released = Vec::with_capacity(held.len());
+        let mut done = 0;
+        let mut undecided = undecided_from(0);
         for found in patterns.finder.find_iter(held) {
             if found.start() >= undecided {
                 break;
@@ -187,7 +198,9 @@ mod tests {
         let scrubber = Scrubber::new([(SECRET, "[A]"), ("s3cr/et+", "[B]")]);
         let text = format!("s3cr{SECRET}{SECRET} s3cr/et+s3 s3cr%2Fet%2Bs3cr%22value s3cr\\/et+s3cr\\\"value s3");
         for seed in 0..200 {
-            let (mut rng, mut stream, mut scrubbed) = (fastrand::Rng::with_seed(seed), scrubber.stream(), Vec::new());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut stream = scrubber.stream();
+            let mut scrubbed = Vec::new();
             let mut rest = text.as_bytes();
             while !rest.is_empty() {
                 scrubbed.extend(stream.push(rest.split_off(..rng.usize(1..=rest.len().min(9))).unwrap()));

@@ -10,15 +10,15 @@ use verbatim_format::{Answer, Code, Gate};
 
 use crate::os;
 
-/// `GATE` or `COMPONENT:GATE`, where the gate may be `all`.
+/// An approval that is given beforehand, written `GATE` or `COMPONENT:GATE`. The gate may be `all`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Consent {
-    pub component: Option<String>,
+    component: Option<String>,
     gate: Option<Gate>,
 }
 
 impl Consent {
-    /// A consent for a component that does not exist is a slip, and would leave the real one unapproved.
+    /// Refuses a consent for a component that does not exist, since that typo would leave the real one unapproved.
     pub fn check_all(consents: &[Self], spec: &crate::Spec) -> anyhow::Result<()> {
         for name in consents.iter().filter_map(|consent| consent.component.as_ref()) {
             let is_known = spec.grants().iter().any(|(own, _)| own == name);
@@ -40,16 +40,21 @@ impl FromStr for Consent {
     }
 }
 
+/// A person's answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Decision {
+    /// Yes, for this call.
     Once,
+    /// Yes, for this component and gate until the session ends.
     Always,
+    /// No, for this call.
     No,
 }
 
 /// Puts a question about a component and a gate to a person. None if there is nobody.
 pub type Ask = Box<dyn Fn(&str, Gate, &str) -> Option<Decision> + Send + Sync>;
 
+/// Decides at the gates of one session.
 pub struct Approvals {
     given: Vec<Consent>,
     ask: Ask,
@@ -65,10 +70,12 @@ impl Default for Approvals {
 }
 
 impl Approvals {
+    /// Decides by the consents that are given, and otherwise by asking.
     pub fn new(given: Vec<Consent>, ask: Ask) -> Self {
         Self { given, ask, always: Mutex::default() }
     }
 
+    /// Asks on the controlling terminal.
     pub fn on_terminal(given: Vec<Consent>) -> Self {
         Self::new(given, Box::new(|component, gate, question| ask_terminal(component, gate, question).ok()))
     }

@@ -1,5 +1,7 @@
 //! The Verbatim host. This crate is internal to Verbatim: its Rust API may change in any release.
 
+#![warn(missing_docs)]
+
 pub mod approvals;
 pub mod component;
 pub mod demo;

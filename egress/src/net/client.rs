@@ -5,60 +5,41 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, header};
+use http::{Method, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use url::{Host, Position, Url};
-use verbatim_format::Code;
 use verbatim_format::http::Head;
+use verbatim_format::{Answer, Code};
 
 use super::{Network, Stream, SystemNetwork};
+use crate::failure::Failure;
+use crate::request::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Under the five seconds after which common servers close an idle connection.
+/// This is less than the five seconds after which common servers close an idle connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct NetError {
-    pub code: Code,
-    pub message: String,
+fn failed(code: Code, message: impl Into<String>) -> Failure {
+    Answer::error(code, message).into()
 }
 
-impl NetError {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
-    }
-
-    fn caused(code: Code, what: String, cause: impl Into<anyhow::Error>) -> Self {
-        Self::new(code, format!("{what}: {:#}", cause.into()))
-    }
+fn caused(code: Code, what: String, cause: impl Into<anyhow::Error>) -> Failure {
+    failed(code, format!("{what}: {:#}", cause.into()))
 }
 
-#[derive(Clone)]
-pub struct Request {
-    pub method: Method,
-    pub url: Url,
-    /// `Host` and the framing headers come from the URL and the body, whatever is here.
-    pub headers: HeaderMap,
-    pub body: Bytes,
-}
+/// The body of a response, as it comes over the connection.
+pub(crate) struct ResponseBody(Incoming);
 
-pub struct Response {
-    pub head: Head,
-    body: Incoming,
-}
-
-impl Response {
+impl ResponseBody {
     /// The next bytes, or None at the end.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, NetError> {
-        while let Some(frame) = self.body.frame().await {
-            let frame =
-                frame.map_err(|error| NetError::caused(Code::Cut, "the response was cut short".into(), error))?;
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
+        while let Some(frame) = self.0.frame().await {
+            let frame = frame.map_err(|error| caused(Code::Cut, "the response was cut short".into(), error))?;
             if let Some(bytes) = frame.into_data().ok().filter(|bytes| !bytes.is_empty()) {
                 return Ok(Some(bytes));
             }
@@ -74,6 +55,7 @@ struct Connection {
     last_used: Instant,
 }
 
+/// Keeps connections for reuse. Only an [`Exchange`](crate::Exchange) can send through it.
 pub struct Client {
     network: Arc<dyn Network>,
     tls: OnceLock<Arc<rustls::ClientConfig>>,
@@ -87,30 +69,31 @@ impl Default for Client {
 }
 
 impl Client {
+    /// A client on this network.
     pub fn new(network: Arc<dyn Network>) -> Self {
         Self { network, tls: OnceLock::new(), connections: Mutex::default() }
     }
 
     /// Looks a name up once. An address in the URL needs no lookup.
-    pub async fn resolve(&self, url: &Url) -> Result<Vec<SocketAddr>, NetError> {
+    pub(crate) async fn resolve(&self, url: &Url) -> Result<Vec<SocketAddr>, Failure> {
         let port = url.port_or_known_default().unwrap_or_default();
-        match url.host().ok_or_else(|| NetError::new(Code::Dns, "the URL has no host"))? {
+        match url.host().ok_or_else(|| failed(Code::Dns, "the URL has no host"))? {
             Host::Ipv4(address) => Ok(vec![(address, port).into()]),
             Host::Ipv6(address) => Ok(vec![(address, port).into()]),
             Host::Domain(name) => {
                 let found = self.network.resolve(name, port).await;
-                found.map_err(|error| NetError::caused(Code::Dns, format!("cannot look up {name}"), error))
+                found.map_err(|error| caused(Code::Dns, format!("cannot look up {name}"), error))
             }
         }
     }
 
     /// Tries the addresses in turn, telling `dialling` of each first. The request is sent at most once.
-    pub async fn send(
+    pub(crate) async fn send(
         &self,
         request: Request,
         addresses: &[SocketAddr],
         mut dialling: impl FnMut(SocketAddr) + Send,
-    ) -> Result<Response, NetError> {
+    ) -> Result<(Head, ResponseBody), Failure> {
         let Request { method, url, mut headers, body } = request;
         let mut connection = match self.idle_connection(&url, addresses) {
             Some(connection) => {
@@ -119,11 +102,9 @@ impl Client {
             }
             None => self.connect(&url, addresses, dialling).await?,
         };
-        let malformed = |error: http::Error| NetError::caused(Code::Protocol, "the request is malformed".into(), error);
+        let malformed = |error: http::Error| caused(Code::Protocol, "the request is malformed".into(), error);
         let host = url[Position::BeforeHost..Position::AfterPort].parse::<http::HeaderValue>();
         headers.insert(header::HOST, host.map_err(|error| malformed(error.into()))?);
-        headers.remove(header::TRANSFER_ENCODING);
-        headers.remove(header::CONTENT_LENGTH);
         if body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
             headers.insert(header::CONTENT_LENGTH, 0.into());
         }
@@ -132,11 +113,11 @@ impl Client {
         *request.headers_mut() = headers;
 
         let response = connection.sender.send_request(request).await;
-        let no_answer = |error| NetError::caused(Code::Cut, format!("{} gave no answer", connection.address), error);
+        let no_answer = |error| caused(Code::Cut, format!("{} gave no answer", connection.address), error);
         let (parts, body) = response.map_err(no_answer)?.into_parts();
         self.connections.lock().unwrap().push(Connection { last_used: Instant::now(), ..connection });
         let headers = parts.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
-        Ok(Response { head: Head { status: parts.status.as_u16(), headers }, body })
+        Ok((Head { status: parts.status.as_u16(), headers }, ResponseBody(body)))
     }
 
     fn idle_connection(&self, url: &Url, addresses: &[SocketAddr]) -> Option<Connection> {
@@ -153,29 +134,29 @@ impl Client {
         url: &Url,
         addresses: &[SocketAddr],
         mut dialling: impl FnMut(SocketAddr) + Send,
-    ) -> Result<Connection, NetError> {
-        let mut failure = NetError::new(Code::Dns, format!("{} has no address", url.host_str().unwrap_or_default()));
+    ) -> Result<Connection, Failure> {
+        let mut failure = failed(Code::Dns, format!("{} has no address", url.host_str().unwrap_or_default()));
         for &address in addresses {
             dialling(address);
             failure = match tokio::time::timeout(CONNECT_TIMEOUT, self.network.connect(address)).await {
                 Ok(Ok(stream)) => {
                     let stream = if url.scheme() == "https" { self.secure(url, stream).await? } else { stream };
-                    let failed = |error| NetError::caused(Code::Protocol, format!("cannot talk to {address}"), error);
-                    let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(failed)?;
+                    let cannot_talk = |error| caused(Code::Protocol, format!("cannot talk to {address}"), error);
+                    let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(cannot_talk)?;
                     tokio::spawn(connection);
                     return Ok(Connection { origin: url.origin(), address, sender, last_used: Instant::now() });
                 }
-                Ok(Err(error)) => NetError::caused(Code::Refused, format!("cannot connect to {address}"), error),
-                Err(_) => NetError::new(Code::Timeout, format!("connecting to {address} timed out")),
+                Ok(Err(error)) => caused(Code::Refused, format!("cannot connect to {address}"), error),
+                Err(_) => failed(Code::Timeout, format!("connecting to {address} timed out")),
             };
         }
         Err(failure)
     }
 
-    async fn secure(&self, url: &Url, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, NetError> {
+    async fn secure(&self, url: &Url, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, Failure> {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let failed = |error: anyhow::Error| NetError::caused(Code::Tls, format!("TLS with {host} failed"), error);
-        let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(error.into()))?;
+        let no_tls = |error: anyhow::Error| caused(Code::Tls, format!("TLS with {host} failed"), error);
+        let name = ServerName::try_from(host.to_owned()).map_err(|error| no_tls(error.into()))?;
         let config = self.tls.get_or_init(|| {
             // The platform's roots, or those of SSL_CERT_FILE and SSL_CERT_DIR.
             let mut roots = rustls::RootCertStore::empty();
@@ -186,7 +167,7 @@ impl Client {
             Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
         });
         let connecting = tokio_rustls::TlsConnector::from(config.clone()).connect(name, stream);
-        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await.map_err(|error| failed(error.into()))?;
-        Ok(Box::new(stream.map_err(|error| failed(error.into()))?))
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await.map_err(|error| no_tls(error.into()))?;
+        Ok(Box::new(stream.map_err(|error| no_tls(error.into()))?))
     }
 }

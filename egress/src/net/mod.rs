@@ -8,19 +8,23 @@ use std::net::SocketAddr;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::client::{Client, NetError, Request, Response};
+pub use self::client::Client;
+pub(crate) use self::client::ResponseBody;
 
+/// A connection.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// A resolver and a connector. Tests and the demo bring their own.
 pub trait Network: Send + Sync {
+    /// Looks a name up.
     fn resolve<'a>(&'a self, name: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>>;
+    /// Opens a connection to exactly this address.
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>>;
 }
 
-pub struct SystemNetwork;
+struct SystemNetwork;
 
 impl Network for SystemNetwork {
     fn resolve<'a>(&'a self, name: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {

@@ -46,6 +46,51 @@ fn a_cut_compressed_stream_gives_what_it_held() {
     }
 }
 
+fn decode_in_parts(encoding: &str, bytes: &[u8], size: usize) -> (Vec<u8>, Option<crate::DecodeError>) {
+    let mut decoder = crate::ContentDecoder::new(encoding).unwrap().unwrap();
+    let mut plain = Vec::new();
+    for part in bytes.chunks(size).map(Some).chain([None]) {
+        match part {
+            Some(part) => decoder.push(part),
+            None => decoder.end(),
+        }
+        loop {
+            match decoder.next_part() {
+                Ok(part) if part.is_empty() => break,
+                Ok(part) => plain.extend(part),
+                Err(error) => return (plain, Some(error)),
+            }
+        }
+    }
+    (plain, None)
+}
+
+#[test]
+fn every_encoding_and_split_gives_the_plain_bytes_and_a_cut_is_never_whole() {
+    let plain: Vec<u8> = (0..3000).flat_map(|number| format!("data: {number}\n\n").into_bytes()).collect();
+    let zlib = compress("deflate", &plain);
+    let mut bodies = ENCODINGS.map(|encoding| (encoding, compress(encoding, &plain))).to_vec();
+    bodies.push(("GZip, zstd", compress("zstd", &compress("gzip", &plain))));
+    bodies.push(("deflate", zlib[2..zlib.len() - 4].to_vec()));
+    for (encoding, bytes) in bodies {
+        for size in [1, 7, 1000, bytes.len()] {
+            assert!(decode_in_parts(encoding, &bytes, size) == (plain.clone(), None), "{encoding} in parts of {size}");
+        }
+        for cut in [1, 9, bytes.len() / 2, bytes.len() - 1] {
+            let (decoded, error) = decode_in_parts(encoding, &bytes[..cut], 100);
+            assert!(plain.starts_with(&decoded), "{encoding} at {cut}");
+            assert_eq!(error, Some(crate::DecodeError::Cut), "{encoding} at {cut}");
+        }
+    }
+}
+
+#[test]
+fn a_bomb_is_decoded_a_part_at_a_time() {
+    let mut decoder = crate::ContentDecoder::new("zstd").unwrap().unwrap();
+    decoder.push(&compress("zstd", &vec![0; 16 << 20]));
+    assert_eq!(decoder.next_part().unwrap().len(), 256 << 10);
+}
+
 #[test]
 fn bombs_damage_and_unknown_encodings_are_refused() {
     for encoding in ENCODINGS {

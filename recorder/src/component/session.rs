@@ -18,47 +18,76 @@ use crate::component::workload::{LoadedComponent, Workload};
 
 /// Whoever started the session.
 pub trait User: Send + Sync {
-    /// None when they have finished.
+    /// Waits for the user's next message. Gives None when they have finished.
     fn listen(&self) -> Option<String> {
         None
     }
 
+    /// Shows text from the harness.
     fn say(&self, _text: &str) {}
 
+    /// Shows progress.
     fn notice(&self, _event: Event) {}
 }
 
-/// Progress to show. The journal has it all, too.
+/// Progress to show while a session runs. All of it is in the journal too.
 pub enum Event<'a> {
+    /// The next part of the model's reply has come.
     Streamed(Delta),
+    /// An attempt at a model call has ended.
     ReplyEnded,
-    Retrying { cause: &'a str, delay: std::time::Duration },
+    /// A model call failed and will be tried again.
+    Retrying {
+        /// Why it failed.
+        cause: &'a str,
+        /// How long the host waits first.
+        delay: std::time::Duration,
+    },
+    /// A tool is about to be called.
     Calling(&'a Call),
-    Refused { component: &'a str, call: &'a Call, answer: &'a Answer },
+    /// The host refused a call.
+    Refused {
+        /// Who made the call.
+        component: &'a str,
+        /// What was asked.
+        call: &'a Call,
+        /// The refusal.
+        answer: &'a Answer,
+    },
 }
 
-struct Nobody;
+struct NoUser;
 
-impl User for Nobody {}
+impl User for NoUser {}
 
+/// What a session uses from the program that hosts it.
 pub struct Services {
     /// Runs timers and the network. It must have worker threads of its own.
     pub runtime: Handle,
+    /// Sends requests.
     pub client: Arc<Client>,
+    /// Takes part in the conversation.
     pub user: Arc<dyn User>,
+    /// Decides at the gates.
     pub approvals: Arc<Approvals>,
-    /// Ends every instance, on the record.
+    /// When it is cancelled, every instance is stopped and the stop is recorded.
     pub interrupt: CancellationToken,
 }
 
 impl Services {
     /// The real network, no user and no approvals.
     pub fn new(runtime: Handle) -> Self {
-        let (client, approvals, interrupt) = Default::default();
-        Self { runtime, client, user: Arc::new(Nobody), approvals, interrupt }
+        Self {
+            runtime,
+            client: Arc::default(),
+            user: Arc::new(NoUser),
+            approvals: Arc::default(),
+            interrupt: CancellationToken::new(),
+        }
     }
 }
 
+/// A workload that is running and being recorded. Clones share it.
 #[derive(Clone)]
 pub struct Session(Arc<Shared>);
 
@@ -70,7 +99,7 @@ struct Shared {
     seats: Vec<DeclaredComponent>,
 }
 
-/// A member's place in one session.
+/// A loaded component as one session's journal declares it.
 pub(crate) struct DeclaredComponent {
     pub id: u32,
     pub role: Role,
@@ -82,7 +111,9 @@ pub(crate) struct DeclaredComponent {
 /// The step that makes a call, and its component.
 #[derive(Clone, Copy)]
 pub struct Caller {
+    /// The step.
     pub step: u64,
+    /// The number of the step's component in the journal.
     pub component: u32,
 }
 
@@ -90,7 +121,7 @@ pub struct Caller {
 pub struct Job<'a> {
     session: &'a Session,
     step: u64,
-    /// The seat that runs it, or its recorded answer if nothing does.
+    /// The position of the component that runs it, or its recorded answer if nothing will run.
     work: Result<(usize, Invocation<'a>), Box<Answer>>,
 }
 
@@ -101,9 +132,16 @@ impl Session {
         let mut seats = Vec::new();
         for (member, role) in harness.chain(workload.tools.iter().map(|member| (member, Role::Tool))) {
             let roots = member.reach.folders.iter().map(Root::open).collect::<Result<_>>()?;
-            let (name, digest, code) = (&member.name, member.program.digest, &member.code);
-            let (origin, grants) = (Origin::Confined, Some(&member.grants));
-            let id = writer.declare(Declaration { name, role, origin, digest: Some(digest), code, grants })?;
+            let name = &member.name;
+            let digest = member.program.digest;
+            let id = writer.declare(Declaration {
+                name,
+                role,
+                origin: Origin::Confined,
+                digest: Some(digest),
+                code: &member.code,
+                grants: Some(&member.grants),
+            })?;
             let mut refusal = None;
             if member.reach.approve.contains(&Gate::Load) {
                 let step = writer.begin(None, id, &Call::new(Op::Load).target(format!("{name} {digest}")))?;
@@ -117,29 +155,32 @@ impl Session {
         Ok(Self(Arc::new(Shared { workload, writer, services, seats })))
     }
 
+    /// The components and their grants.
     pub fn workload(&self) -> &Workload {
         &self.0.workload
     }
 
+    /// The journal.
     pub fn writer(&self) -> &Arc<Writer> {
         &self.0.writer
     }
 
+    /// What the session uses from its host.
     pub fn services(&self) -> &Services {
         &self.0.services
     }
 
-    pub(crate) fn seat(&self, place: usize) -> (&DeclaredComponent, &LoadedComponent) {
+    pub(crate) fn seat(&self, position: usize) -> (&DeclaredComponent, &LoadedComponent) {
         let workload = self.workload();
         (
-            &self.0.seats[place],
-            workload.harness.iter().chain(&workload.tools).nth(place).expect("a member for each seat"),
+            &self.0.seats[position],
+            workload.harness.iter().chain(&workload.tools).nth(position).expect("a member for each seat"),
         )
     }
 
     fn tool_seats(&self) -> impl Iterator<Item = (usize, &DeclaredComponent, &LoadedComponent)> {
-        let seats = (0..self.0.seats.len()).map(|place| (place, self.seat(place)));
-        seats.map(|(place, (seat, member))| (place, seat, member)).filter(|(_, seat, _)| seat.role == Role::Tool)
+        let seats = (0..self.0.seats.len()).map(|position| (position, self.seat(position)));
+        seats.map(|(position, (seat, member))| (position, seat, member)).filter(|(_, seat, _)| seat.role == Role::Tool)
     }
 
     /// What the model is offered.
@@ -151,13 +192,13 @@ impl Session {
     }
 
     fn find_tool(&self, name: &str) -> Option<(usize, &Function)> {
-        self.tool_seats().find_map(|(place, _, member)| {
+        self.tool_seats().find_map(|(position, _, member)| {
             let mut functions = member.program.functions.callable.iter();
-            Some((place, functions.find(|function| function.tool_name(&member.name) == name)?))
+            Some((position, functions.find(|function| function.tool_name(&member.name) == name)?))
         })
     }
 
-    /// The workload must have a harness.
+    /// Records the intent to run the harness, which the workload must have.
     pub fn begin_run(&self) -> Result<Job<'_>> {
         let (seat, member) = self.seat(0);
         let call = Call::new(Op::Run).data(self.workload().settings.as_str());
@@ -171,34 +212,37 @@ impl Session {
         self.begin_tool(caller, self.outside_call(call))?.run()
     }
 
-    pub fn outside_call(&self, call: ToolCall) -> Call {
+    /// The call as it is recorded, with secrets scrubbed from its arguments.
+    fn outside_call(&self, call: ToolCall) -> Call {
         tool_call(ToolCall { arguments: self.workload().scrubber.scrub_text(&call.arguments), ..call })
     }
 
+    /// Records a tool call's intent, checks its arguments and asks for any approval.
     pub fn begin_tool(&self, caller: Option<Caller>, call: Call) -> Result<Job<'_>> {
-        let (name, parent) = (requested_name(&call), caller.map(|caller| caller.step));
-        let Some((place, function)) = self.find_tool(&name) else {
+        let name = requested_name(&call);
+        let parent = caller.map(|caller| caller.step);
+        let Some((position, function)) = self.find_tool(&name) else {
             let names: Vec<_> = self.tools().into_iter().map(|tool| tool.name).collect();
             let answer =
                 Answer::error(Code::UnknownTool, format!("there is no tool `{name}`; there are: {}", names.join(", ")));
             let step = self.writer().begin(parent, caller.map_or(1, |caller| caller.component), &call.target(name))?;
-            return self.settled(step, answer);
+            return self.answered(step, answer);
         };
-        let (seat, member) = self.seat(place);
+        let (seat, member) = self.seat(position);
         let call = call.target(format!("{}.{}", member.name, function.label));
         let step = self.writer().begin(parent, seat.id, &call)?;
         self.services().user.notice(Event::Calling(&call));
-        self.admit(step, place, &call, function.with_json(&call.data))
+        self.admit(step, position, &call, function.with_json(&call.data))
     }
 
     fn admit<'a>(
         &'a self,
         step: u64,
-        place: usize,
+        position: usize,
         call: &Call,
         invocation: Result<Invocation<'a>, String>,
     ) -> Result<Job<'a>> {
-        let (seat, member) = self.seat(place);
+        let (seat, member) = self.seat(position);
         let admitted = (|| -> Outcome<_> {
             seat.refusal.clone().map_or(Ok(()), Err)?;
             let invocation = invocation.map_err(|mistake| Answer::error(Code::BadArguments, mistake))?;
@@ -210,15 +254,15 @@ impl Session {
             Ok(invocation)
         })();
         match Failure::split(admitted)? {
-            Ok(invocation) => Ok(Job { session: self, step, work: Ok((place, invocation)) }),
+            Ok(invocation) => Ok(Job { session: self, step, work: Ok((position, invocation)) }),
             Err(answer) => {
                 self.notice_refusal(&member.name, call, &answer);
-                self.settled(step, answer)
+                self.answered(step, answer)
             }
         }
     }
 
-    pub(crate) fn settled(&self, step: u64, answer: Answer) -> Result<Job<'_>> {
+    pub(crate) fn answered(&self, step: u64, answer: Answer) -> Result<Job<'_>> {
         self.writer().finish(step, &answer)?;
         Ok(Job { session: self, step, work: Err(answer.into()) })
     }
@@ -235,8 +279,8 @@ impl Session {
 }
 
 impl Services {
-    /// Waits for a person, on a thread that an interrupt leaves behind.
-    pub(crate) fn attend<T: Send + 'static>(&self, wait: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    /// Waits for a person on a thread of its own, so that an interrupt need not wait too. Gives None on an interrupt.
+    pub(crate) fn wait_for_user<T: Send + 'static>(&self, wait: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let (sender, receiver) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || sender.send(wait()));
         self.runtime.block_on(self.interrupt.run_until_cancelled(receiver))?.ok()
@@ -253,31 +297,33 @@ fn approve(
 ) -> Outcome<()> {
     let call = Call::new(Op::Approval { gate }).target(question.as_str());
     let step = writer.begin(Some(decided.step), decided.component, &call)?;
-    let (approvals, name) = (services.approvals.clone(), name.to_owned());
-    let decision = services.attend(move || approvals.decide(&name, gate, &question));
+    let approvals = services.approvals.clone();
+    let name = name.to_owned();
+    let decision = services.wait_for_user(move || approvals.decide(&name, gate, &question));
     let decision = decision.unwrap_or_else(|| Stop::Interrupted.answer(Status::Denied, &Default::default()));
     writer.finish(step, &decision)?;
     if decision.is_ok() { Ok(()) } else { Err(Answer { detail: Vec::new(), ..decision }.into()) }
 }
 
 impl Job<'_> {
-    /// Why nothing will run.
+    /// The recorded answer, if nothing will run.
     pub fn refusal(&self) -> Option<&Answer> {
         self.work.as_ref().err().map(Box::as_ref)
     }
 
+    /// Executes the component live, and records its outcome.
     pub fn run(self) -> Result<Answer> {
         self.run_through(|live| Box::new(live))
     }
 
-    /// `detour` may put a recorded past in front of the live line.
-    pub fn run_through(self, detour: impl FnOnce(LiveHandler) -> Box<dyn EffectHandler>) -> Result<Answer> {
-        let (place, invocation) = match self.work {
+    /// The same, with a handler that `wrap` puts in front of the live one, such as one that follows a record first.
+    pub fn run_through(self, wrap: impl FnOnce(LiveHandler) -> Box<dyn EffectHandler>) -> Result<Answer> {
+        let (position, invocation) = match self.work {
             Ok(work) => work,
             Err(answer) => return Ok(*answer),
         };
-        let member = self.session.seat(place).1;
-        let live = LiveHandler::new(self.session.clone(), place, self.step);
-        crate::execute(&member.program, invocation, &member.reach.limits, detour(live))
+        let member = self.session.seat(position).1;
+        let live = LiveHandler::new(self.session.clone(), position, self.step);
+        crate::execute(&member.program, invocation, &member.reach.limits, wrap(live))
     }
 }

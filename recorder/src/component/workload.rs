@@ -1,38 +1,49 @@
-//! A spec made ready to run: its components compiled, its secrets read and its grants found safe.
+//! Makes a spec ready to run: compiles its components, reads its secrets and checks that its grants are safe.
 
 use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use verbatim_egress::Secret;
 use verbatim_egress::scrub::{MIN_SECRET_LEN, Scrubber};
-use verbatim_format::{Grants, Home, MAX_EMBEDDED, SecretSource};
+use verbatim_format::{Grants, Home, MAX_EMBEDDED, SecretSource, UserError};
 use verbatim_providers::Tool;
 
 use crate::component::engine::{Engine, Program, read_component};
-use crate::component::live::secrets::{Secret, placeholder};
+use crate::component::live::environment::placeholder;
 use crate::component::live::stores::Stores;
 use crate::component::reserved::Reserved;
 use crate::component::tools::Descriptions;
 use crate::spec::{self, ComponentSpec, Source, Spec};
 
+/// Stands for the model's key until a request is sent, and wherever a server echoes it.
+const MODEL_KEY: &str = "[the model's key]";
+
+/// The components of a spec, ready to run in any number of sessions.
 pub struct Workload {
+    /// The spec's name.
     pub name: String,
+    /// The component that drives the session. `call` and `serve` have none.
     pub harness: Option<LoadedComponent>,
+    /// The components that are offered as tools.
     pub tools: Vec<LoadedComponent>,
     pub(crate) settings: String,
-    pub(crate) model: Option<(spec::Model, Option<String>)>,
+    pub(crate) model: Option<(spec::Model, Option<Secret>)>,
     pub(crate) scrubber: Scrubber,
     pub(crate) stores: Stores,
     reserved: Reserved,
 }
 
+/// A compiled component with its grants and secrets.
 pub struct LoadedComponent {
+    /// Its name in the spec.
     pub name: String,
+    /// Its compiled code.
     pub program: Arc<Program>,
     /// What the journal declares.
     pub grants: Grants,
-    /// What the gate enforces. Only a test of the audit makes the two differ.
+    /// What the host enforces. Only a test of the audit makes this differ from what is declared.
     pub reach: Grants,
     /// Empty if it is too large to travel in a journal.
     pub(crate) code: Cow<'static, [u8]>,
@@ -41,12 +52,13 @@ pub struct LoadedComponent {
 }
 
 impl Workload {
+    /// Compiles a spec's components, and reads its secrets from this process's environment and from files.
     pub fn load(spec: Spec, engine: &Engine) -> Result<Self> {
         Self::load_with(spec, engine, &|name| std::env::var(name).ok())
     }
 
     /// Takes the variables that hold secrets from `variable`.
-    pub fn load_with(spec: Spec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+    pub(crate) fn load_with(spec: Spec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let reserved = Reserved::check(&spec, engine.home())?;
         let stores = Stores::of(&spec, engine.home());
         let key_source = spec.model.as_ref().and_then(|model| model.key.as_ref());
@@ -59,27 +71,32 @@ impl Workload {
         let harness = spec.harness.map(member).transpose()?;
         ensure!(
             harness.iter().all(|harness| harness.program.functions.harness_entry().is_some()),
-            "the [harness] component does not export `run: func(settings: string) -> result<_, string>`; \
-             if it is a tool, put it under [tools.NAME]"
+            UserError::new(
+                "the [harness] component does not export `run: func(settings: string) -> result<_, string>`",
+                "if it is a tool, put it under [tools.NAME]"
+            )
         );
         let tools = spec.tools.into_iter().map(member).collect::<Result<Vec<_>>>()?;
 
         let secrets = harness.iter().chain(&tools).flat_map(|member| &member.secrets);
         let swaps = secrets.map(|secret| (secret.value.as_str(), secret.placeholder.as_str()));
-        // A part that this session leaves out need not have its secret, but a granted file may hold it all the same.
+        // A component that this session leaves out need not have its secret set. If it is set, a granted file may hold it.
         let granted = harness.iter().chain(&tools).flat_map(|member| &member.grants.secrets);
         let read: Vec<_> = granted.map(|grant| &grant.source).chain(key_source).collect();
         let unread = spec.secrets.iter().filter(|source| !read.contains(source));
         let others: Vec<_> = unread.filter_map(|source| read_secret(source, variable).ok()).collect();
-        let swaps = swaps.chain(key.as_deref().map(|key| (key, "[the model's key]")));
+        let swaps = swaps.chain(key.as_deref().map(|key| (key, MODEL_KEY)));
         let scrubber = Scrubber::new(swaps.chain(others.iter().map(|value| (value.as_str(), "[a secret]"))));
         let model_url = spec.model.as_ref().map(|model| &model.grant.url);
         let written = harness.iter().chain(&tools).flat_map(|member| member.grants.env.values());
         ensure!(
             written.chain([&spec.settings]).chain(model_url).all(|text| !scrubber.finds_any(text.as_bytes())),
-            "the spec holds the value of a secret in `env`, [harness] or the model's `url`; remove it, and name it \
-             under `secrets` or `key`"
+            UserError::new(
+                "the spec holds the value of a secret in `env`, [harness] or the model's `url`",
+                "remove it, and name it under `secrets` or `key`"
+            )
         );
+        let key = key.map(|value| Secret { name: "key".into(), placeholder: MODEL_KEY.into(), value });
         let model = spec.model.map(|model| (model, key));
         Ok(Self { name: spec.name, harness, tools, settings: spec.settings, model, scrubber, stores, reserved })
     }
@@ -93,6 +110,7 @@ impl Workload {
         self.reserved.has_folder_within(path)
     }
 
+    /// What the user should know about the tools before they run.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |member: &LoadedComponent| match &member.program.functions {
             functions if !functions.skipped.is_empty() => Some(format!(
@@ -106,6 +124,7 @@ impl Workload {
         self.tools.iter().filter_map(warning).collect()
     }
 
+    /// Knows every secret of the spec.
     pub fn scrubber(&self) -> &Scrubber {
         &self.scrubber
     }
@@ -162,7 +181,10 @@ fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>)
         SecretSource::File(path) => (crate::read_text(path.as_ref())?, format!("the file {path}")),
     };
     let value = value.trim();
-    ensure!(!value.is_empty(), "{place} is not set or is empty; put the value there");
-    ensure!(!value.contains(char::is_control), "{place} holds more than one line; it must hold the value alone");
+    ensure!(!value.is_empty(), UserError::new(format!("{place} is not set or is empty"), "put the value there"));
+    ensure!(
+        !value.contains(char::is_control),
+        UserError::new(format!("{place} holds more than one line"), "it must hold the value alone")
+    );
     Ok(value.into())
 }

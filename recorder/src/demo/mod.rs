@@ -13,6 +13,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use verbatim_egress::net::{Network, Stream};
 
+/// What the demo's user asks for.
 pub const PROMPT: &str = "Summarise the newest bug report into /out/summary.md.";
 
 const FILES: [(&str, &str); 4] = [
@@ -32,7 +33,7 @@ pub fn lay_out(folder: &Path) -> io::Result<PathBuf> {
     Ok(folder.join(FILES[0].0))
 }
 
-/// Makes no system call, so nothing can leave the process.
+/// The demo's network. It makes no system call, so nothing can leave the process.
 pub struct InProcessNetwork;
 
 impl Network for InProcessNetwork {

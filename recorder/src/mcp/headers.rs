@@ -10,7 +10,7 @@ use super::Message;
 
 /// What the server's earlier answers have said.
 #[derive(Default)]
-pub(super) struct Derived {
+pub(super) struct ServerState {
     pub session: Option<HeaderValue>,
     /// Agreed in `initialize`.
     version: Option<String>,
@@ -18,8 +18,8 @@ pub(super) struct Derived {
     copied: HashMap<String, Vec<(Vec<String>, HeaderName)>>,
 }
 
-impl Derived {
-    pub fn has_shaken_hands(&self) -> bool {
+impl ServerState {
+    pub fn is_initialized(&self) -> bool {
         self.version.is_some()
     }
 

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::message::MAX_MESSAGE;
 
-/// Towards the session a packet reports; from the session it says to go ahead.
+/// A packet to the session reports an event. The same packet from the session says that it is recorded and may be delivered.
 #[derive(Debug)]
 pub enum Packet {
     /// A [`Hello`](super::Hello) as JSON.
@@ -18,11 +18,13 @@ pub enum Packet {
     Refusal(String),
     /// A line from the client, without its line feed.
     Client(Vec<u8>),
+    /// A line from the server, without its line feed.
     Server(Vec<u8>),
+    /// The client has closed its output.
     ClientEnded,
-    /// With its exit status.
+    /// The server has ended with this exit status.
     ServerEnded(u8),
-    /// For the standard error that the client reads.
+    /// Text for the standard error that the client reads.
     Warning(String),
 }
 
@@ -55,32 +57,39 @@ impl Packet {
     }
 }
 
-/// Sending never waits, so that a client and a server which both write before they read cannot lock each other up.
+/// The sending half of a link. Sending never waits, so that a client and a server which both write before they read cannot lock each other up.
 #[derive(Clone)]
 pub struct Outbox(mpsc::UnboundedSender<Packet>);
 
 impl Outbox {
-    /// If the other end has gone, [`Link::next`] says so.
+    /// Queues a packet. If the other end has gone, [`Link::next`] says so.
     pub fn send(&self, packet: Packet) {
         let _ = self.0.send(packet);
     }
 }
 
+/// One end of the channel.
 pub struct Link {
+    /// Sends packets to the other end.
     pub out: Outbox,
     incoming: mpsc::UnboundedReceiver<Packet>,
 }
 
 impl Link {
     /// Both ends, in one process.
-    pub fn pair() -> (Self, Self) {
-        let ((to_far, at_far), (to_near, at_near)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    pub(super) fn pair() -> (Self, Self) {
+        let (to_far, at_far) = mpsc::unbounded_channel();
+        let (to_near, at_near) = mpsc::unbounded_channel();
         (Self { out: Outbox(to_far), incoming: at_near }, Self { out: Outbox(to_near), incoming: at_far })
     }
 
     /// The link ends with the stream, or at `stop`.
-    pub fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static, stop: impl Future + Send + 'static) -> Self {
-        let ((reader, writer), (near, far)) = (tokio::io::split(stream), Self::pair());
+    pub(super) fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        stop: impl Future + Send + 'static,
+    ) -> Self {
+        let (reader, writer) = tokio::io::split(stream);
+        let (near, far) = Self::pair();
         tokio::spawn(write_packets(writer, far.incoming));
         tokio::spawn(async move {
             tokio::select! {
@@ -91,7 +100,7 @@ impl Link {
         near
     }
 
-    /// None once the other end has gone.
+    /// The next packet, or None once the other end has gone.
     pub async fn next(&mut self) -> Option<Packet> {
         self.incoming.recv().await
     }
@@ -115,7 +124,8 @@ async fn write_packets(
 async fn read_packets(reader: impl AsyncRead + Unpin, out: Outbox) -> io::Result<()> {
     let mut reader = BufReader::new(reader);
     loop {
-        let (kind, length) = (reader.read_u8().await?, reader.read_u64().await?);
+        let kind = reader.read_u8().await?;
+        let length = reader.read_u64().await?;
         if length > MAX_MESSAGE as u64 {
             return Err(io::ErrorKind::InvalidData.into());
         }

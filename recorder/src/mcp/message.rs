@@ -1,4 +1,4 @@
-//! A look at a JSON-RPC message that leaves its bytes as they are.
+//! Reads a JSON-RPC message without changing its bytes.
 
 use std::borrow::Cow;
 
@@ -6,27 +6,35 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use verbatim_providers::parse_json;
 
-/// Of one line, a whole batch included.
-pub const MAX_MESSAGE: usize = 256 << 20;
+/// The longest line, which may be a whole batch.
+pub(super) const MAX_MESSAGE: usize = 256 << 20;
+/// JSON-RPC's code for a failure of the server itself.
 pub const INTERNAL_ERROR: i64 = -32603;
 
 /// The keys that lead to a value.
 pub type Place = &'static [&'static str];
 
+/// One message.
 pub struct Message<'a> {
+    /// The message as it was written.
     pub bytes: &'a [u8],
-    /// Null if the bytes are not JSON.
+    /// Its parsed form, which is null if the bytes are not JSON.
     pub value: Value,
 }
 
 impl<'a> Message<'a> {
+    /// Where a request or response has its id.
     pub const ID: Place = &["id"];
     /// Where a request says how its progress is to be labelled.
     pub const OFFERED_TOKEN: Place = &["params", "_meta", "progressToken"];
+    /// Where a progress notification names its request.
     pub const PROGRESS_TOKEN: Place = &["params", "progressToken"];
+    /// Where a cancellation names its request.
     pub const CANCELLED_ID: Place = &["params", "requestId"];
+    /// Where a request with no handshake gives its protocol revision.
     pub const VERSION: Place = &["params", "_meta", "io.modelcontextprotocol/protocolVersion"];
 
+    /// Parses one message.
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, value: parse_json(bytes).unwrap_or_default() }
     }
@@ -45,14 +53,17 @@ impl<'a> Message<'a> {
         if is_batch && !answers.is_empty() { Some([b"[", &*answers.join(&b','), b"]"].concat()) } else { answers.pop() }
     }
 
+    /// The method of a request or notification.
     pub fn method(&self) -> Option<&str> {
         self.value["method"].as_str()
     }
 
+    /// Whether it has a method and expects an answer.
     pub fn is_request(&self) -> bool {
         self.method().is_some() && self.value.get("id").is_some()
     }
 
+    /// Whether it answers a request.
     pub fn is_response(&self) -> bool {
         self.method().is_none() && self.value.get("id").is_some()
     }
@@ -67,11 +78,12 @@ impl<'a> Message<'a> {
         self.value["params"][field].as_str()
     }
 
+    /// The value beneath these keys.
     pub fn get(&self, place: Place) -> Option<&Value> {
         place.iter().try_fold(&self.value, |value, key| value.get(key))
     }
 
-    /// The same for an id or token however it is escaped, and different for `1` and `"1"`.
+    /// An id or token in a form to compare: the same however it is escaped, and different for `1` and `"1"`.
     pub fn key(&self, place: Place) -> Option<String> {
         match self.get(place)? {
             Value::Number(number) if number.is_f64() => self.raw(place).map(String::from),
@@ -103,7 +115,7 @@ fn raw_at(bytes: &[u8], place: Place) -> Option<&RawValue> {
     if rest.is_empty() { Some(value) } else { raw_at(value.get().as_bytes(), rest) }
 }
 
-/// `id` is JSON, as the request had it.
+/// An error response. `id` is JSON, as the request had it.
 pub fn error_response(id: &str, code: i64, message: &str) -> Vec<u8> {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, json!({"code": code, "message": message})).into_bytes()
 }

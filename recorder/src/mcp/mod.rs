@@ -1,47 +1,50 @@
-//! The Model Context Protocol: standing in front of a server, and offering components as one.
+//! The Model Context Protocol: recording the traffic of a server, and offering components as a server.
 //!
 //! The process that a client starts only carries messages. Each goes over a [`Link`] to whoever holds the session,
 //! which records it and sends it back to be delivered, or answers it from a journal.
 
-mod door;
-mod front;
 mod headers;
 mod link;
 mod message;
+mod recorder;
 mod remote;
 mod serve;
-mod tap;
+mod socket;
+mod stdio;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use verbatim_egress::credentials::{self, Secret, Secrets};
+use verbatim_egress::credentials::{self, Masking, Secrets};
 use verbatim_format::{Home, Opening, Origin, Recording};
 
-use self::tap::{Tap, relay};
+use self::recorder::{MessageRecorder, relay};
 use crate::component::session::Caller;
 use crate::process::{CommandLine, end_reason, file_name};
 
-pub use self::door::{Door, SESSION_VARIABLE};
 pub use self::link::{Link, Outbox, Packet};
 pub use self::message::{INTERNAL_ERROR, Message, Place, error_response};
 pub use self::remote::Remote;
 pub use self::serve::Offer;
+pub(crate) use self::socket::{SESSION_VARIABLE, SessionSocket};
 
 /// The first packet on a link.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
-    /// What stands for the server: its command line, or its URL alone.
+    /// What identifies the server: its command line, or its URL alone.
     pub words: Vec<String>,
-    /// Those that only the joining process knows.
-    pub secrets: Vec<Secret>,
+    /// The credentials that only the joining process knows.
+    pub secrets: Vec<Masking>,
     /// From `verbatim serve`.
     offer: Option<Offer>,
 }
 
+/// An MCP server that is not Verbatim's own.
 pub enum Server {
+    /// A program that speaks on its standard input and output.
     Program(CommandLine),
+    /// A server that speaks streamable HTTP.
     Remote(Remote),
 }
 
@@ -55,7 +58,7 @@ impl Server {
     }
 }
 
-/// The name of a server's party: the host of its URL, or the last part of its program or script.
+/// The name of a server in a journal: the host of its URL, or the last part of its program or script.
 pub fn server_name(words: &[String]) -> String {
     const LAUNCHERS: &[&str] = &["bash", "bun", "bunx", "deno", "node", "npx", "run", "sh", "uv", "uvx"];
     let program = words.first().map_or("", String::as_str);
@@ -68,18 +71,19 @@ pub fn server_name(words: &[String]) -> String {
     named.unwrap_or(file_name(program)).into()
 }
 
+/// What became of a server.
 pub struct Served {
     /// The server's exit status.
     pub status: u8,
-    /// None if an enclosing session was joined.
+    /// Where the journal is. None if an enclosing session was joined.
     pub journal: Option<PathBuf>,
 }
 
-/// Speaks for `server` on this process's standard input and output.
+/// Relays and records the messages between `server` and the client on this process's standard input and output.
 pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Served> {
     let hello = server.hello();
-    if let Some(link) = door::join(&hello).await? {
-        return Ok(Served { status: front::run(link, Some(server), |_| {}).await?, journal: None });
+    if let Some(link) = socket::join(&hello).await? {
+        return Ok(Served { status: stdio::run(link, Some(server), |_| {}).await?, journal: None });
     }
     match &server {
         Server::Program(line) => line.check()?,
@@ -90,8 +94,8 @@ pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Ser
     let name = secrets.scrubber().scrub_text(&server_name(&hello.words));
     let recording = Home::from_environment()?.record(output, Opening::new(&name, Origin::Observed))?;
     let (near, far) = Link::pair();
-    let relaying = refusing(far.out.clone(), relay(&recording.writer, None, &secrets, &hello.words, far));
-    let ended = tokio::join!(front::run(near, Some(server), |_| {}), relaying);
+    let relaying = report_failure(far.out.clone(), relay(&recording.writer, None, &secrets, &hello.words, far));
+    let ended = tokio::join!(stdio::run(near, Some(server), |_| {}), relaying);
     conclude(recording, ended)
 }
 
@@ -99,8 +103,8 @@ pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Ser
 pub async fn serve(output: Option<&Path>, offer: Offer, warn: fn(&str)) -> Result<Served> {
     let words = offer.words();
     let hello = Hello { secrets: credentials::of_this_process(&words), words, offer: Some(offer.clone()) };
-    if let Some(link) = door::join(&hello).await? {
-        return Ok(Served { status: front::run(link, None, warn).await?, journal: None });
+    if let Some(link) = socket::join(&hello).await? {
+        return Ok(Served { status: stdio::run(link, None, warn).await?, journal: None });
     }
     let home = Home::from_environment()?;
     let workload = offer.load(&home, output).await?;
@@ -108,8 +112,8 @@ pub async fn serve(output: Option<&Path>, offer: Offer, warn: fn(&str)) -> Resul
         Opening { engine: crate::component::engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
     let recording = home.record(output, opening)?;
     let (near, far) = Link::pair();
-    let serving = refusing(far.out.clone(), offer.serve(workload, recording.writer.clone(), None, far));
-    let ended = tokio::join!(front::run(near, None, warn), serving);
+    let serving = report_failure(far.out.clone(), offer.serve(workload, recording.writer.clone(), None, far));
+    let ended = tokio::join!(stdio::run(near, None, warn), serving);
     conclude(recording, ended)
 }
 
@@ -128,21 +132,26 @@ pub(crate) async fn record(
     hello: Hello,
     link: Link,
 ) -> Result<u64> {
-    let (writer, parent, out) = (&recording.writer, Some(process.step), link.out.clone());
+    let writer = &recording.writer;
+    let parent = Some(process.step);
+    let out = link.out.clone();
     let Some(offer) = hello.offer else {
-        return refusing(out, relay(writer, parent, secrets, &hello.words, link)).await;
+        return report_failure(out, relay(writer, parent, secrets, &hello.words, link)).await;
     };
     let serving = async {
         let workload = offer.load(home, Some(&recording.path)).await?;
         // The messages are the process's own. Verbatim is no party to its journal.
-        let tap = Tap::begin(writer, parent, process.component, secrets, &hello.words)?;
-        offer.serve(workload, writer.clone(), Some(tap), link).await
+        let recorder = MessageRecorder::begin(writer, parent, process.component, secrets, &hello.words)?;
+        offer.serve(workload, writer.clone(), Some(recorder), link).await
     };
-    refusing(out, serving).await
+    report_failure(out, serving).await
 }
 
 /// Tells the other end of a link why `work` failed, if it does.
-async fn refusing<E: Into<anyhow::Error>>(out: Outbox, work: impl Future<Output = Result<u64, E>>) -> Result<u64> {
+async fn report_failure<E: Into<anyhow::Error>>(
+    out: Outbox,
+    work: impl Future<Output = Result<u64, E>>,
+) -> Result<u64> {
     work.await.map_err(Into::into).inspect_err(|error| out.send(Packet::Refusal(format!("{error:#}"))))
 }
 

@@ -9,20 +9,23 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use url::Url;
-use verbatim_egress::credentials::{self, Secret};
-use verbatim_egress::net::{Client, Request, Response};
-use verbatim_format::http::header;
+use verbatim_egress::credentials::{self, Masking, hide_query};
+use verbatim_egress::net::Client;
+use verbatim_egress::scrub::Scrubber;
+use verbatim_egress::{Access, Authorized, Exchange, Failure, Record, Request, Sender};
+use verbatim_format::UserError;
+use verbatim_format::http::{Head, header};
 use verbatim_providers::EventSplitter;
 
-use super::headers::Derived;
+use super::headers::ServerState;
 use super::message::MAX_MESSAGE;
 use super::{INTERNAL_ERROR, Message, Outbox, Packet, error_response};
-use crate::process::gateway::hide_query;
 
 /// Between the end of an event stream and asking for the rest of it.
 const RECONNECT: Duration = Duration::from_millis(500);
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The URL and headers of a server that speaks streamable HTTP.
 pub struct Remote {
     url: Url,
     /// Their values may name variables.
@@ -30,11 +33,14 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// Errors quote neither the URL nor a header, which may hold credentials.
+    /// Takes `--url` and each `--header`. Errors quote neither the URL nor a header, which may hold credentials.
     pub fn new(url: &str, headers: &[String]) -> Result<Self> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("--url must start with http:// or https://")?;
-        ensure!(url.username().is_empty() && url.password().is_none(), "--url cannot hold a user; use --header");
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            UserError::new("--url cannot hold a user", "use --header")
+        );
         let parse = |line: &String| {
             let (name, value) = line.split_once(':')?;
             Some((name.trim().parse().ok()?, value.trim().to_owned()))
@@ -63,7 +69,7 @@ impl Remote {
         Ok(headers)
     }
 
-    pub(super) fn secrets(&self) -> Vec<Secret> {
+    pub(super) fn secrets(&self) -> Vec<Masking> {
         let mut values = credentials::in_request(&self.headers().unwrap_or_default(), self.url.as_str());
         let variables = self.headers.iter().flat_map(|(_, template)| template.split("${").skip(1));
         values.extend(variables.filter_map(|part| std::env::var(part.split_once('}')?.0).ok()));
@@ -71,27 +77,32 @@ impl Remote {
     }
 
     /// Ends when the client has, and its requests have been answered.
-    pub(super) async fn bridge(&self, mut from_client: UnboundedReceiver<Vec<u8>>, out: &Outbox) -> Result<()> {
-        let (url, headers, out) = (self.url.clone(), self.headers()?, out.clone());
-        let bridge = Arc::new(Bridge { url, headers, out, client: Client::default(), derived: Mutex::default() });
-        let (mut requests, mut streams, mut by_id) = (JoinSet::new(), JoinSet::new(), HashMap::new());
+    pub(super) async fn relay(&self, mut from_client: UnboundedReceiver<Vec<u8>>, out: &Outbox) -> Result<()> {
+        let url = self.url.clone();
+        let headers = self.headers()?;
+        let out = out.clone();
+        let transport =
+            Arc::new(HttpTransport { url, headers, out, client: Client::default(), state: Mutex::default() });
+        let mut requests = JoinSet::new();
+        let mut streams = JoinSet::new();
+        let mut by_id = HashMap::new();
         while let Some(line) = from_client.recv().await {
             while requests.try_join_next().is_some() {}
             by_id.retain(|_, task: &mut tokio::task::AbortHandle| !task.is_finished());
             let message = Message::new(&line);
-            let posting = bridge.clone().post(line.clone());
+            let posting = transport.clone().post(line.clone());
             match message.method().unwrap_or_default() {
                 _ if line.trim_ascii().is_empty() => {}
                 // What follows needs the session that this opens.
                 "initialize" => posting.await,
                 "notifications/initialized" => {
                     posting.await;
-                    streams.spawn(bridge.clone().listen());
+                    streams.spawn(transport.clone().listen());
                 }
                 "notifications/cancelled" => {
                     let task = message.key(Message::CANCELLED_ID).and_then(|id| by_id.remove(&id));
                     // With no handshake, hanging up is the only way to cancel.
-                    if bridge.derived.lock().unwrap().has_shaken_hands() {
+                    if transport.state.lock().unwrap().is_initialized() {
                         posting.await;
                     }
                     task.inspect(|task| task.abort());
@@ -104,19 +115,24 @@ impl Remote {
             }
         }
         while requests.join_next().await.is_some() {}
-        if bridge.derived.lock().unwrap().session.is_some() {
-            let _ = tokio::time::timeout(FAREWELL, bridge.send(Method::DELETE, &Message::new(b""), None)).await;
+        if transport.state.lock().unwrap().session.is_some() {
+            let _ = tokio::time::timeout(CLOSE_TIMEOUT, transport.send(Method::DELETE, &Message::new(b""), None)).await;
         }
         Ok(())
     }
 }
 
-struct Bridge {
+struct HttpTransport {
     url: Url,
     headers: HeaderMap,
     out: Outbox,
     client: Client,
-    derived: Mutex<Derived>,
+    state: Mutex<ServerState>,
+}
+
+struct Response {
+    head: Head,
+    exchange: Exchange,
 }
 
 /// A line that was posted, and the ids in it that have no answer yet, each as a key and as it was written.
@@ -136,20 +152,26 @@ impl<'a> Posted<'a> {
     }
 }
 
-impl Bridge {
+impl HttpTransport {
     async fn send(&self, method: Method, message: &Message<'_>, last_event: Option<&str>) -> Result<Response> {
         let mut headers = self.headers.clone();
         headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static("verbatim"));
         if let Some(id) = last_event {
             headers.insert("last-event-id", id.parse()?);
         }
-        self.derived.lock().unwrap().add_to(&mut headers, message);
+        self.state.lock().unwrap().add_to(&mut headers, message);
         let request = Request { method, url: self.url.clone(), headers, body: message.bytes.to_vec().into() };
-        let addresses = self.client.resolve(&self.url).await?;
-        Ok(self.client.send(request, &addresses, |_| {}).await?)
+        let mut exchange = self.authorize(request)?.commit(Record::Messages).await?;
+        Ok(Response { head: exchange.send(&self.client).await?, exchange })
+    }
+
+    /// The client holds its own credentials, so there is none to put in or to scrub here. The session masks them.
+    fn authorize(&self, request: Request) -> Result<Authorized, Failure> {
+        let access = Access::Server(&self.url);
+        Sender { access, secrets: &[], scrubber: &Scrubber::default(), body_limit: None, approve: None }
+            .authorize(request)
     }
 
     /// Every request in the line gets an answer, if only an error of ours.
@@ -167,7 +189,7 @@ impl Bridge {
     async fn exchange(&self, posted: &mut Posted<'_>) -> Result<()> {
         let mut response = self.send(Method::POST, &posted.message, None).await?;
         if posted.message.method() == Some("initialize") {
-            self.derived.lock().unwrap().session =
+            self.state.lock().unwrap().session =
                 header(&response.head.headers, "mcp-session-id").parse().ok().filter(|id: &HeaderValue| !id.is_empty());
         }
         if !is_event_stream(&response) {
@@ -197,9 +219,11 @@ impl Bridge {
     }
 
     async fn read_events(&self, mut response: Response, posted: &mut Posted<'_>) -> Result<()> {
-        let (mut splitter, mut unsplit, wants_answer) = (EventSplitter::new(), 0, !posted.waiting.is_empty());
+        let mut splitter = EventSplitter::new();
+        let mut unsplit = 0;
+        let wants_answer = !posted.waiting.is_empty();
         while !(wants_answer && posted.waiting.is_empty())
-            && let Some(bytes) = response.next().await?
+            && let Some(bytes) = response.exchange.next().await?
         {
             unsplit += bytes.len();
             ensure!(unsplit <= MAX_MESSAGE, "a message of the MCP server is longer than 256 MiB");
@@ -216,8 +240,9 @@ impl Bridge {
     }
 
     async fn read_body(&self, mut response: Response, posted: &mut Posted<'_>) -> Result<()> {
-        let (status, mut body) = (response.head.status, Vec::new());
-        while let Some(bytes) = response.next().await? {
+        let status = response.head.status;
+        let mut body = Vec::new();
+        while let Some(bytes) = response.exchange.next().await? {
             body.extend_from_slice(&bytes);
             ensure!(body.len() <= MAX_MESSAGE, "a message of the MCP server is longer than 256 MiB");
         }
@@ -247,7 +272,7 @@ impl Bridge {
     fn deliver(&self, json: &[u8], posted: &mut Posted) {
         for response in Message::split(json).0.iter().filter(|message| message.is_response()) {
             if response.key(Message::ID).and_then(|id| posted.waiting.remove(&id)).is_some() {
-                self.derived.lock().unwrap().learn(&posted.message, response);
+                self.state.lock().unwrap().learn(&posted.message, response);
             }
         }
         self.out.send(Packet::Server(one_line(json)));

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 use verbatim_egress::placeholders::PLACEHOLDER_PREFIX;
-use verbatim_format::{Code, Home, Writer};
+use verbatim_format::{Code, Home, UserError, Writer};
 use verbatim_providers::ToolCall;
 
-use super::tap::Tap;
+use super::recorder::MessageRecorder;
 use super::{Link, Message, Outbox, Packet, error_response};
 use crate::approvals::{Approvals, Consent};
 use crate::component::engine::Engine;
@@ -43,6 +43,7 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// Takes the environment of this process with it.
     pub fn new(spec: &Path, consents: Vec<Consent>) -> Result<Self> {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
@@ -50,14 +51,15 @@ impl Offer {
         Ok(Self { spec: std::path::absolute(spec)?, consents, environment })
     }
 
-    /// What stands for it in a journal, wherever the spec lies.
+    /// The command line that a journal shows for it, which is the same wherever the spec lies.
     pub(super) fn words(&self) -> Vec<String> {
         vec!["verbatim".into(), "serve".into(), self.spec.file_name().unwrap_or_default().to_string_lossy().into()]
     }
 
     /// `journal` is where the record will be, if that is outside the home.
     pub(super) async fn load(&self, home: &Home, journal: Option<&Path>) -> Result<Arc<Workload>> {
-        let (offer, home) = (self.clone(), home.clone());
+        let offer = self.clone();
+        let home = home.clone();
         let load = move || {
             let variable = |name: &str| offer.environment.get(name).cloned().or_else(|| std::env::var(name).ok());
             let spec = Spec::load(&offer.spec)?;
@@ -65,18 +67,21 @@ impl Offer {
             Workload::load_with(spec.without_harness(), &Engine::new(&home)?, &variable)
         };
         let workload = spawn_blocking(load).await??;
-        ensure!(!workload.tools.is_empty(), "{} has no tool to serve; add a [tools.NAME] table", self.spec.display());
+        ensure!(
+            !workload.tools.is_empty(),
+            UserError::new(format!("{} has no tool to serve", self.spec.display()), "add a [tools.NAME] table")
+        );
         journal.map_or(Ok(()), |path| workload.check_journal_path(path))?;
         Ok(Arc::new(workload))
     }
 
-    /// With a `tap` the messages are recorded too, so that a replay of the client can be answered. Without one the
-    /// journal holds only confined calls. Gives the number of requests that the tap saw.
+    /// With a `recorder` the messages are recorded too, so that a replay of the client can be answered. Without one the
+    /// journal holds only confined calls. Gives the number of requests that the recorder saw.
     pub(super) async fn serve(
         self,
         workload: Arc<Workload>,
         writer: Arc<Writer>,
-        mut tap: Option<Tap<'_>>,
+        mut recorder: Option<MessageRecorder<'_>>,
         mut link: Link,
     ) -> Result<u64> {
         workload.warnings().into_iter().for_each(|warning| link.out.send(Packet::Warning(warning)));
@@ -87,15 +92,18 @@ impl Offer {
         let session = spawn_blocking(move || Session::open(workload, writer, services)).await??;
         link.out.send(Packet::Welcome(false));
 
-        let (mut running, permits) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_PARALLEL)));
+        let mut running = JoinSet::new();
+        let permits = Arc::new(Semaphore::new(MAX_PARALLEL));
         let mut status = None;
         while status.is_none() || !running.is_empty() {
             tokio::select! {
-                Some(answered) = running.join_next() => reply(answered??, &session, &mut tap, &link.out)?,
+                Some(answered) = running.join_next() => reply(answered??, &session, &mut recorder, &link.out)?,
                 packet = link.next(), if !interrupt.is_cancelled() => match packet {
                     Some(Packet::Client(line)) => {
-                        let recorded = tap.as_mut().map(|tap| tap.record(&line, false, session.workload().scrubber()));
-                        let (callers, session, permits) = (recorded.transpose()?.unwrap_or_default(), session.clone(), permits.clone());
+                        let recorded = recorder.as_mut().map(|recorder| recorder.record(&line, false, session.workload().scrubber()));
+                        let callers = recorded.transpose()?.unwrap_or_default();
+                        let session = session.clone();
+                        let permits = permits.clone();
                         running.spawn(async move {
                             let _permit = permits.acquire().await;
                             spawn_blocking(move || answer_line(&session, &line, &callers)).await?
@@ -110,15 +118,15 @@ impl Offer {
                 },
             }
         }
-        let requests = tap.map(|tap| tap.end(status)).transpose()?;
+        let requests = recorder.map(|recorder| recorder.end(status)).transpose()?;
         link.out.send(Packet::ServerEnded(status.unwrap_or_default()));
         Ok(requests.unwrap_or_default())
     }
 }
 
-fn reply(line: Option<Vec<u8>>, session: &Session, tap: &mut Option<Tap>, out: &Outbox) -> Result<()> {
+fn reply(line: Option<Vec<u8>>, session: &Session, recorder: &mut Option<MessageRecorder>, out: &Outbox) -> Result<()> {
     let Some(line) = line else { return Ok(()) };
-    tap.as_mut().map(|tap| tap.record(&line, true, session.workload().scrubber())).transpose()?;
+    recorder.as_mut().map(|recorder| recorder.record(&line, true, session.workload().scrubber())).transpose()?;
     out.send(Packet::Server(line));
     Ok(())
 }
@@ -143,7 +151,8 @@ fn answer_line(session: &Session, line: &[u8], callers: &[Caller]) -> Result<Opt
 fn answer(session: &Session, request: &Message, id: &str, caller: Option<Caller>) -> Result<Vec<u8>> {
     let respond =
         |field: &str, value: Value| format!(r#"{{"jsonrpc":"2.0","id":{id},"{field}":{value}}}"#).into_bytes();
-    let (method, version) = (request.method().unwrap_or_default(), request.get(Message::VERSION));
+    let method = request.method().unwrap_or_default();
+    let version = request.get(Message::VERSION);
     if let Some(requested) = version.filter(|version| !WITHOUT_HANDSHAKE.iter().any(|known| *version == known)) {
         let mut supported = [&WITHOUT_HANDSHAKE[..], &WITH_HANDSHAKE].concat();
         // An older revision is spoken only after `initialize`.

@@ -35,7 +35,8 @@ pub fn reopen(file: &File) -> io::Result<File> {
 
 /// Gives fewer than `length` bytes only at the end of the file.
 pub fn read_at(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut filled) = (vec![0; length], 0);
+    let mut bytes = vec![0; length];
+    let mut filled = 0;
     while filled < length {
         match file.read_at(&mut bytes[filled..], offset.saturating_add(filled as u64))? {
             0 => break,

@@ -1,6 +1,5 @@
 //! Signals, processes and local sockets.
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
@@ -10,7 +9,7 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::iterator::{Handle, SignalsInfo};
-pub use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
+pub(crate) use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
 use tokio::process::Child;
 use tokio::sync::mpsc;
 
@@ -27,6 +26,7 @@ pub struct Signals {
 }
 
 impl Signals {
+    /// Catches them from now on, until this is dropped.
     pub fn catch() -> io::Result<Self> {
         // Catching one that is ignored, as under `nohup`, would stop children from ignoring it.
         let ignored =
@@ -45,13 +45,13 @@ impl Signals {
         Ok(Self { caught, handle })
     }
 
-    /// Waits for one, and gives the status of a process that it has ended.
+    /// Waits for a signal, and gives the exit status that a shell shows for a process which it ends.
     pub async fn next(&mut self) -> u8 {
         128 + self.caught.recv().await.map_or(0, |caught| caught.number as u8)
     }
 
-    /// Gives the child's exit status, as a shell would.
-    pub async fn pass_on_until_exit(&mut self, child: &mut Child) -> io::Result<u8> {
+    /// Passes signals on to a child until it ends, and gives its exit status as a shell would.
+    pub(crate) async fn pass_on_until_exit(&mut self, child: &mut Child) -> io::Result<u8> {
         loop {
             tokio::select! {
                 status = child.wait() => {
@@ -77,7 +77,7 @@ impl Drop for Signals {
     }
 }
 
-/// One field of Linux's account of a process.
+/// One field of a process's status file in `/proc`.
 fn process_status(process: &str, field: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
@@ -85,7 +85,7 @@ fn process_status(process: &str, field: &str) -> Option<String> {
 }
 
 /// This process's parent, its parent, and so on.
-pub fn ancestors() -> impl Iterator<Item = u32> {
+pub(crate) fn ancestors() -> impl Iterator<Item = u32> {
     let parent = |process: &u32| {
         let text = if cfg!(target_os = "linux") {
             process_status(&process.to_string(), "PPid")?
@@ -99,24 +99,14 @@ pub fn ancestors() -> impl Iterator<Item = u32> {
     std::iter::successors(Some(std::os::unix::process::parent_id()), parent)
 }
 
-/// Depends on no variable, so that a process with a scrubbed environment finds it too.
-pub fn socket_folder() -> PathBuf {
+/// The folder of session sockets. It depends on no variable, so that a process with a scrubbed environment finds it too.
+pub(crate) fn socket_folder() -> PathBuf {
     format!("/tmp/verbatim-{}", geteuid().as_raw()).into()
 }
 
 /// Whether only this user can put anything in the folder.
-pub fn is_private_folder(path: &Path) -> bool {
+pub(crate) fn is_private_folder(path: &Path) -> bool {
     let is_private =
         |found: std::fs::Metadata| found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0;
     path.symlink_metadata().is_ok_and(is_private)
-}
-
-/// Whether starting the program could find it.
-pub fn is_program(name: &OsStr) -> bool {
-    let can_run = |path: &Path| path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
-    if name.as_encoded_bytes().contains(&b'/') {
-        return can_run(Path::new(name));
-    }
-    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    std::env::split_paths(&folders).any(|folder| can_run(&folder.join(name)))
 }

@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use verbatim_egress::credentials::{self, Secrets};
 use verbatim_egress::placeholders::{keys_of, placeholder};
 use verbatim_format::{Answer, Call, Code, EndReason, Op};
 use verbatim_providers::Provider;
 
-use crate::mcp::{Door, Hello, Link, SESSION_VARIABLE};
-use crate::os::{self, Signals};
+use crate::mcp::{Hello, Link, SESSION_VARIABLE, SessionSocket};
+use crate::os::Signals;
 use crate::process::gateway::{Gateway, ModelCall, Responder};
 
 pub use self::record::{Recorded, record};
@@ -24,9 +25,12 @@ pub use self::record::{Recorded, record};
 /// How long MCP servers get to end by themselves after the command has.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// Answers the calls of an outside command: by forwarding and recording them, or from a journal.
 pub trait Backend: Send + Sync + 'static {
+    /// The credentials that the command is known to have.
     fn secrets(&self) -> &Secrets;
 
+    /// Answers one request to a provider.
     fn exchange(&self, call: ModelCall, out: Responder) -> impl Future<Output = ()> + Send;
 
     /// The command made a call that never reached [`Self::exchange`].
@@ -36,67 +40,54 @@ pub trait Backend: Send + Sync + 'static {
     fn join(&self, hello: Hello, link: Link) -> impl Future<Output = ()> + Send;
 }
 
-/// Work that must reach its end before the journal is sealed or the verdict is given.
-#[derive(Clone, Default)]
-pub struct Tasks(watch::Sender<()>);
-
-impl Tasks {
-    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let running = self.0.subscribe();
-        tokio::spawn(async move {
-            work.await;
-            drop(running);
-        });
-    }
-
-    pub async fn finished(&self) {
-        self.0.closed().await;
-    }
-}
-
 /// A program and its arguments.
 pub struct CommandLine(pub Vec<OsString>);
 
 impl CommandLine {
+    /// The program and its arguments as text.
     pub fn words(&self) -> Vec<String> {
         self.0.iter().map(|word| word.to_string_lossy().into_owned()).collect()
     }
 
-    pub fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.0[0]);
-        // Whoever is on the record has no use for the key that signs it.
+        // The recorded command must not get the key that signs its journal.
         command.args(&self.0[1..]).env_remove("VERBATIM_KEY");
         command
     }
 
     /// Fails before a journal is made for a command that cannot start.
     pub fn check(&self) -> Result<()> {
+        // Without PATH, the C library looks in these folders when it starts a program.
+        let folders = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
         ensure!(
-            os::is_program(&self.0[0]),
+            which::which_in(&self.0[0], Some(folders), ".").is_ok(),
             "{}: there is no such program, or it is not executable",
             self.cannot_start()
         );
         Ok(())
     }
 
-    pub fn cannot_start(&self) -> String {
+    pub(crate) fn cannot_start(&self) -> String {
         format!("cannot start `{}`", self.0[0].display())
     }
 }
 
-/// The last part of a path. Names of parties cannot be erased, so they say no more than this.
+/// The last part of a path. A component's name cannot be erased from a journal, so it holds no more than this.
 pub fn file_name(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
 }
 
-/// Gives the command's exit status, as a shell would. Each of `keys` holds a placeholder.
+/// Runs a command against a back end, and gives its exit status as a shell would.
+///
+/// Each variable that `keys` names is set to a placeholder.
 pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>) -> Result<u8> {
     let gateway = Gateway::bind().await.context("cannot listen on 127.0.0.1")?;
-    let door = Door::open()?;
+    let socket = SessionSocket::open()?;
     backend.secrets().add([credentials::unnamed(gateway.token())]);
 
     let mut command = line.command();
-    command.env(SESSION_VARIABLE, door.path());
+    command.env(SESSION_VARIABLE, socket.path());
     for provider in Provider::all() {
         let [usual, other] = provider.url_variables;
         command.env(usual, gateway.base_url(provider));
@@ -111,20 +102,25 @@ pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>
 
     let mut signals = Signals::catch()?;
     let mut child = command.spawn().with_context(|| line.cannot_start())?;
-    let (calls, links, (stop, stopped)) = (Tasks::default(), Tasks::default(), watch::channel(()));
+    // Calls and links must reach their end before the journal is sealed or a verdict is given.
+    let calls = TaskTracker::new();
+    let links = TaskTracker::new();
+    let stop = CancellationToken::new();
     let status = tokio::select! {
         status = signals.pass_on_until_exit(&mut child) => status,
         never = gateway.serve(backend.clone(), calls.clone()) => match never {},
-        never = door.serve(backend, links.clone(), stopped) => match never {},
+        never = socket.serve(backend, links.clone(), stop.clone()) => match never {},
     };
-    calls.finished().await;
-    let _ = tokio::time::timeout(GRACE, links.finished()).await;
-    drop(stop);
-    links.finished().await;
+    calls.close();
+    links.close();
+    calls.wait().await;
+    let _ = tokio::time::timeout(GRACE, links.wait()).await;
+    stop.cancel();
+    links.wait().await;
     Ok(status?)
 }
 
-/// A proxy would be sent the token, and could not reach the gateway.
+/// Makes the command reach the gateway directly. A proxy would learn the token, and could not reach loopback.
 fn keep_from_proxies(command: &mut Command) {
     let get = |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_ascii_uppercase())).ok();
     if ["http_proxy", "https_proxy", "all_proxy"].into_iter().any(|name| get(name).is_some()) {
@@ -161,7 +157,7 @@ pub(crate) fn exit_answer(status: u8) -> Answer {
     answer.with_exit_status(status)
 }
 
-/// Does not wait for work that is left over, such as a read of standard input, which cannot be cancelled.
+/// Runs `work` on a new runtime. It does not wait for leftover tasks, since a read of standard input cannot be cancelled.
 pub fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     // Handing a call from one worker to another adds more delay than the work itself.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use verbatim_egress::commit;
 use verbatim_egress::credentials::{self, Secrets};
-use verbatim_egress::exchange::commit;
 use verbatim_format::{Answer, Code, Declaration, Home, Opening, Origin, Recording, Role};
 
 use super::{Backend, CommandLine, end_reason, exit_answer, file_name, process_call};
@@ -14,11 +14,15 @@ use crate::component::session::Caller;
 use crate::mcp::{self, Hello, Link};
 use crate::process::gateway::{Forwarder, ModelCall, Responder, Upstreams};
 
+/// What became of a recorded command.
 pub struct Recorded {
+    /// Where its journal is.
     pub path: PathBuf,
     /// The command's exit status.
     pub status: u8,
+    /// How many requests it made to providers.
     pub model_calls: u64,
+    /// How many requests it made to MCP servers.
     pub mcp_calls: u64,
     /// Why a call was neither made nor recorded, if one was not.
     pub refusal: Option<String>,
@@ -57,9 +61,12 @@ impl Backend for Recorder {
     }
 }
 
+/// Runs a command and records it, at `output` or in the home.
 pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> Result<Recorded> {
     line.check()?;
-    let (upstreams, words, secrets) = (Upstreams::from_environment()?, line.words(), Secrets::default());
+    let upstreams = Upstreams::from_environment()?;
+    let words = line.words();
+    let secrets = Secrets::default();
     secrets.add(credentials::of_this_process(&words));
     let name = secrets.scrubber().scrub_text(file_name(&words[0]));
     // Components may join, through `verbatim serve`.
@@ -67,12 +74,12 @@ pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> R
     let recording = home.record(output, opening)?;
     let writer = recording.writer.clone();
     let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
-    let wiring = upstreams.wiring.clone();
-    let step = writer.begin(None, component, &process_call(&words, &serde_json::to_string(&wiring)?, &secrets))?;
+    let settings = upstreams.settings.clone();
+    let step = writer.begin(None, component, &process_call(&words, &serde_json::to_string(&settings)?, &secrets))?;
     commit(&writer).await?;
 
     let recorder = Arc::new(Recorder {
-        forwarder: Forwarder::new(writer.clone(), step, component, upstreams),
+        forwarder: Forwarder::new(writer.clone(), Caller { step, component }, upstreams),
         home: home.clone(),
         recording,
         process: Caller { step, component },
@@ -81,7 +88,7 @@ pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> R
         mcp_calls: 0.into(),
         refusal: Mutex::default(),
     });
-    let ran = super::run(line, &wiring.keys, recorder.clone()).await;
+    let ran = super::run(line, &settings.keys, recorder.clone()).await;
     let answer = match &ran {
         Ok(status) => exit_answer(*status),
         Err(error) => Answer::error(Code::NotStarted, format!("{error:#}")),

@@ -4,63 +4,42 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
-use url::Url;
-use verbatim_egress::hosts;
-use verbatim_egress::net::Request;
-use verbatim_format::http::{decode_headers, split_target};
-use verbatim_format::{Answer, Body, Call, Code, FactKind, Gate, Op, Status, Wait, WriteError};
+use verbatim_egress::{Access, BodyLimit, Question, Record, Request, Sender};
+use verbatim_format::{Answer, Body, Call, Code, Gate, Op, Status, Wait, WriteError};
 
-use super::transfer::{Errand, Transfer};
-use super::{LiveHandler, Outcome, excerpt, secrets};
+use super::transfer::Transfer;
+use super::{LiveHandler, Outcome, excerpt};
 use crate::component::handler::Stop;
 
-/// Each may hold a connection and a body.
+/// Each open request may hold a connection and a body.
 const MAX_OPEN_REQUESTS: usize = 256;
 
-/// The URL is parsed here, once: what is checked is what is sent.
-fn parse(call: &Call) -> Result<Request, String> {
-    let target = String::from_utf8_lossy(&call.target);
-    let (method, url) = split_target(&target);
-    // The parser would drop some of these, and so send what was not asked for.
-    if url.contains(char::is_control) {
-        return Err("the URL holds a control character".into());
-    }
-    // It would also take the start of the path for the host.
-    if url.split_once("://").is_none_or(|(_, rest)| rest.starts_with(['/', '\\'])) {
-        return Err("the URL has no host".into());
-    }
-    let url = Url::parse(url).map_err(|error| format!("the URL is not valid: {error}"))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err("a URL with a user name is never sent; use an authorization header".into());
-    }
-    let method =
-        method.parse().ok().filter(|method| method != http::Method::CONNECT).ok_or("tunnels are never opened")?;
-    let header =
-        |(name, value): (String, Vec<u8>)| Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?));
-    let headers: Option<HeaderMap> = decode_headers(&call.detail).into_iter().map(header).collect();
-    Ok(Request { method, url, headers: headers.ok_or("a header is not valid")?, body: call.data.clone().into() })
+fn describe(Question { request, secrets }: Question, call: &Call) -> String {
+    let secrets: String = secrets.iter().map(|fact| format!(", with the secret {fact}")).collect();
+    let target = format!("{} {}", request.method, request.url);
+    let [target, headers, body] = [target.as_bytes(), &call.detail, &call.data].map(excerpt);
+    format!("send this request{secrets}\n{target}\n{headers}\n{body}")
 }
 
 impl LiveHandler {
     pub(super) fn send(&mut self, step: u64, number: u32, call: &Call) -> Outcome {
-        let refused = |why| Answer::denied(Code::NotGranted, why);
-        let mut request = parse(call).map_err(refused)?;
-        let route = hosts::route(self.reach(), request.method.as_str(), &request.url).map_err(refused)?;
+        let request = Request::of_call(call).map_err(|reason| Answer::denied(Code::NotGranted, reason))?;
         if self.transfers.len() >= MAX_OPEN_REQUESTS {
             return Err(self.stopped(Stop::Handles, Status::Denied));
         }
-        let asked = format!("{} {}", request.method, request.url);
-        let used = secrets::insert(self.member(), route, &mut request);
-        self.approve(step, Gate::Http, || {
-            let secrets: String = used.iter().map(|fact| format!(", with the secret {fact}")).collect();
-            let [asked, headers, body] = [asked.as_bytes(), &call.detail, &call.data].map(excerpt);
-            format!("send this request{secrets}\n{asked}\n{headers}\n{body}")
-        })?;
-        used.iter().try_for_each(|fact| self.writer().fact(step, FactKind::Secret, fact.as_bytes()))?;
-        self.writer().commit()?;
-        let errand = Errand { session: self.session.clone(), step, route, limits: self.reach().limits };
-        self.transfers.insert(number, errand.start(request));
+        let limits = &self.reach().limits;
+        let sender = Sender {
+            access: Access::Granted(self.reach()),
+            secrets: &self.member().secrets,
+            scrubber: &self.session.workload().scrubber,
+            body_limit: Some(BodyLimit { bytes: limits.body, answer: Stop::Body.answer(Status::Error, limits) }),
+            approve: Some(&|question| self.approve(step, Gate::Http, || describe(question, call))),
+        };
+        let services = self.session.services();
+        let record = Record::Facts { writer: self.session.writer(), step };
+        let exchange = services.runtime.block_on(sender.authorize(request)?.commit(record))?;
+        let transfer = Transfer::start(step, exchange, services);
+        self.transfers.insert(number, transfer);
         Ok(Answer::default())
     }
 
@@ -76,7 +55,9 @@ impl LiveHandler {
     }
 
     pub(super) fn poll(&mut self, waits: &[Wait], block: bool) -> Outcome {
-        let (runtime, clock, transfers) = (&self.session.services().runtime, self.clock, &mut self.transfers);
+        let runtime = &self.session.services().runtime;
+        let clock = self.clock;
+        let transfers = &mut self.transfers;
         let mut ready = |context: &mut Context| {
             let now = clock.now();
             let mut is_ready = |wait: &Wait| match wait {

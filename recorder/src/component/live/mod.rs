@@ -1,12 +1,14 @@
-//! The line of a live instance: intent, grant, approval, commit, the deed, outcome, in that order.
+//! Performs and records the effects of a live instance.
+//!
+//! Each goes through the same stages: intent, grant, approval, commit, the effect itself, and outcome.
 
 mod budget;
+pub(crate) mod environment;
 pub(crate) mod files;
 mod http;
 mod model;
 mod past;
 mod retry;
-pub(crate) mod secrets;
 pub(crate) mod stores;
 mod transfer;
 
@@ -15,7 +17,8 @@ use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
-use verbatim_format::{Answer, Call, Code, Gate, Grants, Op, Role, Status, WriteError, Writer};
+pub(crate) use verbatim_egress::Failure;
+use verbatim_format::{Answer, Call, Code, Gate, Grants, Op, Role, Status, Writer};
 
 use self::budget::Budget;
 use self::transfer::Transfer;
@@ -23,13 +26,15 @@ use crate::component::handler::{EffectHandler, Stop, StopCheck};
 use crate::component::session::{Caller, DeclaredComponent, Job, Session};
 use crate::component::workload::LoadedComponent;
 
+pub use self::environment::environment;
 pub use self::model::reply_answer;
 pub use self::past::PastResponse;
-pub use self::secrets::environment;
 
+/// The most tool calls of one batch that run at the same time.
 pub const MAX_PARALLEL_TOOLS: usize = 16;
 const MAX_EXCERPT: usize = 8 << 10;
 
+/// Handles one instance's effects by performing and recording them.
 pub struct LiveHandler {
     session: Session,
     seat: usize,
@@ -51,38 +56,9 @@ impl Clock {
     }
 }
 
-/// Why an effect goes no further.
-pub(crate) enum Failure {
-    /// The component is told, and goes on.
-    Answer(Box<Answer>),
-    Journal(WriteError),
-}
-
 pub(crate) type Outcome<T = Answer> = Result<T, Failure>;
 
-impl From<Answer> for Failure {
-    fn from(answer: Answer) -> Self {
-        Self::Answer(answer.into())
-    }
-}
-
-impl From<WriteError> for Failure {
-    fn from(error: WriteError) -> Self {
-        Self::Journal(error)
-    }
-}
-
-impl Failure {
-    pub fn split<T>(outcome: Outcome<T>) -> Result<Result<T, Answer>, WriteError> {
-        match outcome {
-            Ok(value) => Ok(Ok(value)),
-            Err(Self::Answer(answer)) => Ok(Err(*answer)),
-            Err(Self::Journal(error)) => Err(error),
-        }
-    }
-}
-
-/// Bytes as a question shows them.
+/// The start of some bytes, for a question to a person.
 pub(crate) fn excerpt(bytes: &[u8]) -> String {
     let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_EXCERPT)]);
     match bytes.len().saturating_sub(MAX_EXCERPT) {
@@ -97,7 +73,8 @@ fn as_json(value: &impl serde::Serialize) -> Answer {
 
 /// Runs jobs at the same time, and gives their answers in order.
 pub fn in_parallel(jobs: Vec<impl FnOnce() -> Result<Answer> + Send>) -> Result<Vec<Answer>> {
-    let (threads, answers) = (jobs.len().min(MAX_PARALLEL_TOOLS), Mutex::new(BTreeMap::new()));
+    let threads = jobs.len().min(MAX_PARALLEL_TOOLS);
+    let answers = Mutex::new(BTreeMap::new());
     let jobs = Mutex::new(jobs.into_iter().enumerate());
     let next = || jobs.lock().unwrap().next();
     std::thread::scope(|scope| {
@@ -116,14 +93,23 @@ pub fn in_parallel(jobs: Vec<impl FnOnce() -> Result<Answer> + Send>) -> Result<
 impl LiveHandler {
     pub(crate) fn new(session: Session, seat: usize, step: u64) -> Self {
         let budget = Budget::new(&session.seat(seat).1.reach.limits, session.services().interrupt.clone());
-        let (files, transfers) = Default::default();
-        Self { session, seat, step, budget, clock: Clock(Instant::now(), 0), files, transfers }
+        Self {
+            session,
+            seat,
+            step,
+            budget,
+            clock: Clock(Instant::now(), 0),
+            files: files::Files::default(),
+            transfers: BTreeMap::new(),
+        }
     }
 
+    /// The session that the instance belongs to.
     pub fn session(&self) -> &Session {
         &self.session
     }
 
+    /// The instance's own step and component.
     pub fn caller(&self) -> Caller {
         Caller { step: self.step, component: self.seat().id }
     }
@@ -169,7 +155,7 @@ impl LiveHandler {
         self.untimed(|| self.session.approve(Caller { step, ..self.caller() }, name, gate, question))
     }
 
-    /// Work whose time is not the component's own.
+    /// Does work whose time does not count towards the component's `time` limit.
     pub fn untimed<T>(&self, work: impl FnOnce() -> T) -> T {
         self.budget.pause(work)
     }
@@ -205,21 +191,28 @@ impl LiveHandler {
             Op::Print { .. } | Op::Abandon { .. } => Answer::default(),
             Op::Socket => Answer::denied(Code::NotGranted, "components have no sockets; they can use wasi:http"),
             Op::Dns => Answer::denied(Code::NotGranted, "components cannot look up names; they can use wasi:http"),
-            op => unreachable!("no adapter makes {op:?}"),
+            op @ (Op::Run
+            | Op::Tool
+            | Op::Load
+            | Op::Exchange
+            | Op::Mcp { .. }
+            | Op::Process
+            | Op::Unrecognised
+            | Op::Approval { .. }) => unreachable!("no adapter makes {op:?} as an effect"),
         })
     }
 
     fn listen(&self) -> Outcome {
         let services = self.session.services();
         let user = services.user.clone();
-        match self.untimed(|| services.attend(move || user.listen())) {
+        match self.untimed(|| services.wait_for_user(move || user.listen())) {
             Some(Some(text)) => Ok(Answer::present(self.session.workload().scrubber.scrub(text.as_bytes()))),
             Some(None) => Ok(Answer::absent()),
             None => Err(self.stopped(Stop::Interrupted, Status::Incomplete)),
         }
     }
 
-    /// Records a tool call's intent and settles whether it may run.
+    /// Records a tool call's intent and decides whether it may run.
     pub fn begin_tool<'a>(&mut self, session: &'a Session, call: Call) -> Result<Job<'a>> {
         let Err(refusal) = Failure::split(self.admit(&call))? else {
             return self.untimed(|| session.begin_tool(Some(self.caller()), call));
@@ -227,7 +220,7 @@ impl LiveHandler {
         let name = crate::component::tools::requested_name(&call);
         let call = call.target(name);
         session.notice_refusal(&self.member().name, &call, &refusal);
-        session.settled(self.writer().begin(Some(self.step), self.seat().id, &call)?, refusal)
+        session.answered(self.writer().begin(Some(self.step), self.seat().id, &call)?, refusal)
     }
 }
 

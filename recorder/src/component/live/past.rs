@@ -1,4 +1,4 @@
-//! Lets a live line follow effects that another session carried out, so that it can go on where that one left off.
+//! Brings a live handler up to date with the effects of an earlier session, so that a fork can go on from there.
 
 use std::time::Instant;
 
@@ -11,18 +11,24 @@ use super::{Clock, Failure, LiveHandler};
 
 /// All that a journal holds of a response.
 pub struct PastResponse {
+    /// The status and headers, if they came.
     pub head: Option<Head>,
+    /// As much of the body as was received.
     pub body: Vec<u8>,
+    /// How the response ended.
     pub end: Answer,
 }
 
 impl LiveHandler {
-    /// `step` is the request's in the new journal. Its outcome is written when the component is done with it.
+    /// Takes over an earlier request, whose step in the new journal is `step`.
+    ///
+    /// Its outcome is written when the component is done with it.
     pub fn inherit_request(&mut self, request: u32, step: u64, response: PastResponse) {
         self.transfers.insert(request, Transfer::recorded(step, response.head, response.body, response.end));
     }
 
-    /// Any other effect, which is in the new journal already. `data` is the body of the answer's data there.
+    /// Takes over any other effect, which is in the new journal already with `data` as the body of its answer.
+    ///
     /// With `is_resumed`, an open file must still be the same file when it is next used.
     pub fn inherit(&mut self, call: &Call, answer: &Answer, data: Body, is_resumed: bool) -> Result<()> {
         match &call.op {

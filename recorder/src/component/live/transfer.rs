@@ -1,20 +1,17 @@
-//! One request on its way: looked up once, sent to a checked address, and its response scrubbed of secrets.
+//! The response to one request of a component: what has arrived, and what the component has been told of it.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker};
 
-use http::{HeaderValue, Method, header};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use verbatim_egress::addresses::is_blocked;
-use verbatim_egress::hosts::Route;
-use verbatim_egress::net::{NetError, Request, Response};
-use verbatim_format::http::{Head, header};
-use verbatim_format::{Answer, Code, FactKind, Limits, Status, WriteError};
-use verbatim_providers::decode_content;
+use verbatim_egress::net::Client;
+use verbatim_egress::{Exchange, Failure};
+use verbatim_format::http::Head;
+use verbatim_format::{Answer, Code, Status, WriteError};
 
 use crate::component::handler::Stop;
-use crate::component::session::Session;
+use crate::component::session::{Services, Session};
 
 /// The response is read no further ahead of the component than this, and a few pieces.
 const READ_AHEAD: usize = 1 << 20;
@@ -38,11 +35,26 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
+    pub fn start(step: u64, exchange: Exchange, services: &Services) -> Self {
+        let (sender, events) = mpsc::channel(4);
+        let client = services.client.clone();
+        let task = services.runtime.spawn(async move {
+            let end = match download(exchange, &client, &sender).await {
+                Ok(()) => Answer::default(),
+                Err(Failure::Answer(answer)) => *answer,
+                // The component never gets this, since recording its next effect fails too.
+                Err(Failure::Journal(error)) => Answer::error(Code::Cut, error.to_string()),
+            };
+            let _ = sender.send(Event::End(end)).await;
+        });
+        Self { step: Some(step), running: Some((AbortOnDropHandle::new(task), events)), ..Self::default() }
+    }
+
     pub fn refused(answer: Answer) -> Self {
         Self { end: Some(answer), ..Self::default() }
     }
 
-    /// One that another session made.
+    /// A request that an earlier session made.
     pub fn recorded(step: u64, head: Option<Head>, body: Vec<u8>, end: Answer) -> Self {
         Self { step: Some(step), head, unread: body.into(), end: Some(end), ..Self::default() }
     }
@@ -55,7 +67,7 @@ impl Transfer {
         self.step
     }
 
-    fn take_in(&mut self, context: &mut Context) {
+    fn take_events(&mut self, context: &mut Context) {
         while self.unread.len() < READ_AHEAD
             && let Some((_, events)) = &mut self.running
             && let Poll::Ready(Some(event)) = events.poll_recv(context)
@@ -69,16 +81,16 @@ impl Transfer {
     }
 
     pub fn has_response(&mut self, context: &mut Context) -> bool {
-        self.take_in(context);
+        self.take_events(context);
         self.head.is_some() || self.end.is_some()
     }
 
     pub fn has_bytes(&mut self, context: &mut Context) -> bool {
-        self.take_in(context);
+        self.take_events(context);
         !self.unread.is_empty() || self.end.is_some()
     }
 
-    /// A refusal is recorded once, on the request's own step; to those who ask after it, it is an error.
+    /// A refusal is recorded once, on the request's own step. Later steps that ask about the request get it as an error.
     fn failure(&mut self) -> Option<Answer> {
         let end = self.end.as_ref().filter(|end| !end.is_ok() && self.unread.is_empty())?;
         self.is_failure_told = true;
@@ -86,7 +98,7 @@ impl Transfer {
     }
 
     pub fn response(&mut self) -> Answer {
-        self.take_in(&mut Context::from_waker(Waker::noop()));
+        self.take_events(&mut Context::from_waker(Waker::noop()));
         match &self.head {
             Some(head) => Answer { detail: head.encoded_headers(), ..Answer::http(head.status) },
             None => self.failure().unwrap_or_default(),
@@ -94,7 +106,7 @@ impl Transfer {
     }
 
     pub fn receive(&mut self, length: usize) -> Answer {
-        self.take_in(&mut Context::from_waker(Waker::noop()));
+        self.take_events(&mut Context::from_waker(Waker::noop()));
         if let Some(failure) = self.failure() {
             return failure;
         }
@@ -109,7 +121,7 @@ impl Transfer {
             // Once the task is gone, nothing can be dialled without its fact.
             task.abort();
             let _ = session.services().runtime.block_on(task);
-            self.take_in(&mut Context::from_waker(Waker::noop()));
+            self.take_events(&mut Context::from_waker(Waker::noop()));
         }
         let answer = match (self.end, stop) {
             (Some(end), _) if !end.is_ok() && (self.is_failure_told || self.head.is_none()) => end,
@@ -121,83 +133,11 @@ impl Transfer {
     }
 }
 
-pub(super) struct Errand {
-    pub session: Session,
-    pub step: u64,
-    pub route: Route,
-    pub limits: Limits,
-}
-
-type Done<T = ()> = Result<T, Box<Answer>>;
-
-fn failed(error: NetError) -> Box<Answer> {
-    Answer::error(error.code, error.message).into()
-}
-
-impl Errand {
-    pub fn start(self, request: Request) -> Transfer {
-        let (step, (sender, events)) = (self.step, mpsc::channel(4));
-        let task = self.session.services().runtime.clone().spawn(async move {
-            let mut end = self.run(request, &sender).await.map_or_else(|failure| *failure, |()| Answer::default());
-            end.message = self.session.workload().scrubber.scrub(&end.message);
-            let _ = sender.send(Event::End(end)).await;
-        });
-        Transfer { step: Some(step), running: Some((AbortOnDropHandle::new(task), events)), ..Transfer::default() }
+/// Runs in the background, and passes the response on as fast as the component takes it.
+async fn download(mut exchange: Exchange, client: &Client, events: &mpsc::Sender<Event>) -> Result<(), Failure> {
+    let _ = events.send(Event::Head(exchange.send(client).await?)).await;
+    while let Some(bytes) = exchange.next().await? {
+        let _ = events.send(Event::Bytes(bytes)).await;
     }
-
-    /// A failure is final for the writer, so it reaches the component's next effect.
-    fn fact(&self, kind: FactKind, value: &[u8]) {
-        let _ = self.session.writer().fact(self.step, kind, value);
-    }
-
-    async fn run(&self, mut request: Request, events: &mpsc::Sender<Event>) -> Done {
-        let (client, scrubber) = (&self.session.services().client, &self.session.workload().scrubber);
-        let addresses = client.resolve(&request.url).await.map_err(failed)?;
-        if self.route == Route::Public && addresses.iter().any(|address| is_blocked(address.ip())) {
-            let why = "the host is at a loopback, private or link-local address, which only `local` grants";
-            return Err(Answer::denied(Code::BlockedAddress, why).into());
-        }
-        let has_body = request.method != Method::HEAD;
-        if !scrubber.is_empty() {
-            request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        }
-        let dialling = |address: std::net::SocketAddr| self.fact(FactKind::Address, address.to_string().as_bytes());
-        let mut response = client.send(request, &addresses, dialling).await.map_err(failed)?;
-
-        let mut head = response.head.clone();
-        let encodings = head.headers.iter().filter(|(name, _)| name == "content-encoding");
-        let encoding = encodings.map(|(_, value)| String::from_utf8_lossy(value)).collect::<Vec<_>>().join(",");
-        if !scrubber.is_empty() && has_body {
-            head.headers.retain(|(name, _)| name != "content-length" && name != "content-encoding");
-        }
-        if !matches!(&*header(&head.headers, "transfer-encoding").to_ascii_lowercase(), "" | "chunked") {
-            return Err(Answer::error(Code::Encoding, "the response has an unknown transfer encoding").into());
-        }
-        let head = Head::decode(&scrubber.scrub(&head.encode())).unwrap_or_default();
-        self.fact(FactKind::Head, &head.encode());
-        let _ = events.send(Event::Head(head)).await;
-
-        let (mut stream, mut size, mut compressed) = (scrubber.stream(), 0, Vec::new());
-        while let Some(bytes) = self.next(&mut response, &mut size).await? {
-            if scrubber.is_empty() || matches!(&*encoding, "" | "identity") {
-                let _ = events.send(Event::Bytes(stream.push(&bytes))).await;
-            } else {
-                compressed.extend_from_slice(&bytes);
-            }
-        }
-        if !compressed.is_empty() {
-            // An echo could hide in what the server compressed although it was asked not to.
-            let plain = decode_content(&encoding, &compressed, self.limits.body as usize);
-            let plain = plain.map_err(|problem| Answer::error(Code::Encoding, problem))?;
-            let _ = events.send(Event::Bytes(stream.push(&plain))).await;
-        }
-        let _ = events.send(Event::Bytes(stream.finish())).await;
-        Ok(())
-    }
-
-    async fn next(&self, response: &mut Response, size: &mut u64) -> Done<Option<bytes::Bytes>> {
-        let bytes = response.next().await.map_err(failed)?;
-        *size += bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
-        if *size > self.limits.body { Err(Stop::Body.answer(Status::Error, &self.limits).into()) } else { Ok(bytes) }
-    }
+    Ok(())
 }

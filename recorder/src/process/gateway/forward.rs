@@ -1,144 +1,130 @@
-//! Sends a command's request on to its provider, on the record first, and passes the response back as it comes.
+//! Sends a command's request on to its provider, and passes the response back as it comes.
 
 use std::sync::Arc;
 
-use http::{HeaderValue, header};
-use verbatim_egress::credentials::is_plain_word;
-use verbatim_egress::exchange::Exchange;
-use verbatim_egress::net::{Client, NetError, Request, Response};
+use url::Url;
+use verbatim_egress::net::Client;
 use verbatim_egress::scrub::Scrubber;
-use verbatim_format::http::header;
-use verbatim_format::{Answer, Code, WriteError, Writer};
+use verbatim_egress::{Access, Authorized, BodyLimit, Exchange, Failure, Record, Request, Sender};
+use verbatim_format::http::{Head, header};
+use verbatim_format::{Answer, Code, Status, WriteError, Writer};
 use verbatim_providers::{Api, Ending, ReplyReader, api_of_path};
 
-use super::decoder::Decoder;
-use super::{ModelCall, Responder, Upstreams};
+use super::upstreams::Upstreams;
+use super::{ModelCall, Responder};
+use crate::component::session::Caller;
 
-/// What a reader of the journal will take as one stream.
-const MAX_RESPONSE: usize = 1 << 30;
+/// A reader of the journal takes no longer stream.
+const MAX_RESPONSE: u64 = 1 << 30;
 
-pub struct Forwarder {
+/// Forwards the model calls of one recorded process.
+pub(crate) struct Forwarder {
     writer: Arc<Writer>,
-    parent: u64,
-    component: u32,
+    process: Caller,
     upstreams: Upstreams,
     client: Client,
     /// Turns an echo of a key back into the placeholder that the command knows.
-    for_command: Scrubber,
+    key_scrubber: Scrubber,
 }
 
 impl Forwarder {
-    pub fn new(writer: Arc<Writer>, parent: u64, component: u32, upstreams: Upstreams) -> Self {
-        let keys = upstreams.keys.iter().filter(|key| !is_plain_word(&key.value));
-        let for_command = Scrubber::new(keys.map(|key| (key.value.as_str(), key.placeholder.as_str())));
-        Self { writer, parent, component, upstreams, client: Client::default(), for_command }
+    pub fn new(writer: Arc<Writer>, process: Caller, upstreams: Upstreams) -> Self {
+        Self { writer, process, key_scrubber: upstreams.key_scrubber(), upstreams, client: Client::default() }
     }
 
-    /// A failure of the journal is final, and so reaches whoever seals it.
+    /// `scrubber` knows every credential that must stay out of the journal.
     pub async fn forward(&self, call: ModelCall, scrubber: &Scrubber, out: Responder) {
         let path = call.path.clone();
-        let (Ok(recorded), Ok(mut request)) = (self.request(call.plain()), self.request(call.clone())) else {
-            return out.fail(400, &path, "the request's path is not valid in a URL").await;
+        let (authorized, upstream_path) = match self.authorize(call) {
+            Ok(authorized) => authorized,
+            Err(reason) => return out.fail(400, &path, &reason).await,
         };
-        self.upstreams.put_in_keys(call.provider, &mut request.headers);
-        request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        match Exchange::begin(&self.writer, Some(self.parent), self.component, &recorded, scrubber).await {
-            Ok(exchange) => drop(self.carry_out(request, exchange, out).await),
+        let Caller { step: parent, component } = self.process;
+        let record = Record::Exchange { writer: &self.writer, parent, component, scrubber, masks_query: true };
+        match authorized.commit(record).await {
+            // A failure of the journal is final, so it is reported when the journal is sealed.
+            Ok(exchange) => drop(self.carry_out(exchange, &upstream_path, out).await),
             Err(error) => out.fail(500, &path, &format!("the call was not made, because {error}")).await,
         }
     }
 
-    fn request(&self, call: ModelCall) -> Result<Request, url::ParseError> {
-        let url = self.upstreams.wiring.url(&call)?;
-        Ok(Request { method: call.method, url, headers: call.headers, body: call.body })
+    /// Also gives the path at the provider, which tells the API.
+    fn authorize(&self, call: ModelCall) -> Result<(Authorized, String), String> {
+        let settings = &self.upstreams.settings;
+        let invalid = |_| "the request's path is not valid in a URL";
+        let base = Url::parse(settings.base_url(call.provider)).map_err(invalid)?;
+        let url = settings.url(&call).map_err(invalid)?;
+        let too_large = Answer::error(Code::Cut, "the response is over 1 GiB");
+        let sender = Sender {
+            access: Access::Server(&base),
+            secrets: self.upstreams.keys(call.provider),
+            scrubber: &self.key_scrubber,
+            body_limit: Some(BodyLimit { bytes: MAX_RESPONSE, answer: too_large }),
+            approve: None,
+        };
+        let path = url.path().to_owned();
+        let request = Request { method: call.method, url, headers: call.headers, body: call.body };
+        Ok((sender.authorize(request).map_err(|refusal| refusal.to_string())?, path))
     }
 
-    async fn carry_out(&self, request: Request, mut exchange: Exchange, out: Responder) -> Result<(), WriteError> {
-        let path = request.url.path().to_owned();
-        let sending = async {
-            let addresses = self.client.resolve(&request.url).await?;
-            self.client.send(request, &addresses, |address| exchange.dialling(address)).await
+    async fn carry_out(&self, mut exchange: Exchange, path: &str, out: Responder) -> Result<(), WriteError> {
+        let Some(sent) = out.while_wanted(exchange.send(&self.client)).await else {
+            return exchange.finish(abandoned());
         };
-        match out.while_wanted(sending).await {
-            None => exchange.finish(abandoned()),
-            Some(Err(NetError { code, message })) => {
-                exchange.finish(Answer::error(code, &message))?;
-                out.fail(502, &path, &message).await;
-                Ok(())
-            }
-            Some(Ok(response)) => {
-                let (answer, is_whole) = self.pass_back(response, api_of_path(&path), &mut exchange, &out).await?;
-                exchange.finish(answer)?;
-                if is_whole {
-                    out.end().await;
-                }
+        match Failure::split(sent)? {
+            Ok(head) => pass_back(exchange, head, api_of_path(path), out).await,
+            Err(failure) => {
+                exchange.finish(failure.clone())?;
+                out.fail(502, path, &failure.text()).await;
                 Ok(())
             }
         }
     }
+}
 
-    /// Gives the outcome, and whether the body came to its end.
-    async fn pass_back(
-        &self,
-        mut response: Response,
-        api: Option<Api>,
-        exchange: &mut Exchange,
-        out: &Responder,
-    ) -> Result<(Answer, bool), WriteError> {
-        let mut head = std::mem::take(&mut response.head);
-        let (status, mut decoder) = (head.status, Decoder::take_over(&mut head));
-        let mut reader = api.map(|api| ReplyReader::new(api, status, &header(&head.headers, "content-type")));
-        exchange.head(&head)?;
-        for (_, value) in &mut head.headers {
-            *value = self.for_command.scrub(value);
+async fn pass_back(mut exchange: Exchange, head: Head, api: Option<Api>, out: Responder) -> Result<(), WriteError> {
+    let status = head.status;
+    let mut reader = api.map(|api| ReplyReader::new(api, status, &header(&head.headers, "content-type")));
+    out.head(head).await;
+    let broke_off = loop {
+        let Some(next) = out.while_wanted(exchange.next()).await else { break Some(abandoned()) };
+        match Failure::split(next)? {
+            Ok(Some(bytes)) => {
+                reader.iter_mut().for_each(|reader| drop(reader.push(&bytes)));
+                exchange.record_while(out.bytes(bytes)).await?;
+            }
+            Ok(None) => break None,
+            // A replay breaks off wherever it finds this code.
+            Err(failure) => break Some(Answer { status: Status::Incomplete, code: Some(Code::Cut), ..failure }),
         }
-        out.head(head).await;
+    };
+    let held = exchange.take_held();
+    reader.iter_mut().for_each(|reader| drop(reader.push(&held)));
+    out.bytes(held).await;
 
-        let (mut for_command, mut size) = (self.for_command.stream(), 0);
-        let broke_off = loop {
-            let bytes = match exchange.wait(out.while_wanted(response.next())).await? {
-                Some(Ok(Some(bytes))) => decoder.push(&bytes),
-                Some(Ok(None)) => break None,
-                Some(Err(error)) => break Some(cut(error.message)),
-                None => break Some(abandoned()),
-            };
-            let bytes = match bytes {
-                Ok(bytes) if size + bytes.len() > MAX_RESPONSE => break Some(cut("the response is over 1 GiB".into())),
-                Ok(bytes) => bytes,
-                Err(error) => break Some(cut(format!("the response cannot be decompressed: {error}"))),
-            };
-            size += bytes.len();
-            exchange.push(&bytes)?;
-            exchange.wait(out.bytes(for_command.push(&bytes))).await?;
-            if let Some(reader) = &mut reader {
-                reader.push(&bytes);
-            }
-        };
-        out.bytes(for_command.finish()).await;
+    let is_whole = broke_off.is_none();
+    exchange.finish(outcome(status, reader.map(|reader| reader.finish().ending), broke_off))?;
+    if is_whole {
+        out.end().await;
+    }
+    Ok(())
+}
 
-        let is_whole = broke_off.is_none();
-        let answer = match (reader.map(|reader| reader.finish().ending), broke_off) {
-            // Clients hang up as soon as they have the last event.
-            (Some(Ending::Complete), Some(answer)) if answer.has_code(Code::Abandoned) => Answer::default(),
-            (Some(Ending::Error(message)), Some(answer)) if answer.has_code(Code::Abandoned) => {
-                Answer::error(Code::Provider, message)
-            }
-            (_, Some(answer)) => answer,
-            (Some(Ending::Error(message)), None) => Answer::error(Code::Provider, message),
-            (Some(Ending::Incomplete), None) => {
-                Answer::incomplete(Code::Unfinished, "the response ended before the answer did")
-            }
-            (None, None) if status >= 400 => Answer::error(Code::Provider, format!("status {status}")),
-            (Some(Ending::Complete) | None, None) => Answer::default(),
-        };
-        Ok((answer, is_whole))
+/// `ending` is None for a response of no API that is known.
+fn outcome(status: u16, ending: Option<Ending>, broke_off: Option<Answer>) -> Answer {
+    // Clients hang up as soon as they have the last event.
+    let has_last_event = matches!(ending, Some(Ending::Complete | Ending::Error(_)));
+    match (ending, broke_off.filter(|answer| !(has_last_event && answer.has_code(Code::Abandoned)))) {
+        (_, Some(answer)) => answer,
+        (Some(Ending::Error(message)), None) => Answer::error(Code::Provider, message),
+        (Some(Ending::Incomplete), None) => {
+            Answer::incomplete(Code::Unfinished, "the response ended before the answer did")
+        }
+        (None, None) if status >= 400 => Answer::error(Code::Provider, format!("status {status}")),
+        (Some(Ending::Complete) | None, None) => Answer::default(),
     }
 }
 
 fn abandoned() -> Answer {
     Answer::incomplete(Code::Abandoned, "the command stopped waiting for the response")
-}
-
-fn cut(message: String) -> Answer {
-    Answer::incomplete(Code::Cut, message)
 }

@@ -1,88 +1,76 @@
 //! The loopback server that stands in for the model providers while an outside process runs.
 
-mod decoder;
 mod forward;
-mod provider;
 mod server;
-
-use std::borrow::Cow;
+mod upstreams;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, header};
+use http::{HeaderMap, Method};
 use tokio::sync::mpsc;
-use verbatim_egress::credentials::{CREDENTIAL, names_a_secret};
+pub use verbatim_egress::MAX_REQUEST;
+use verbatim_egress::credentials::hide_query;
+use verbatim_egress::without_content_encoding;
 use verbatim_format::http::Head;
-use verbatim_providers::{Provider, api_of_path, decode_content, error_body};
+use verbatim_providers::{Provider, api_of_path, error_body};
 
-pub use self::forward::Forwarder;
-pub use self::provider::{ProviderSettings, Upstreams};
-pub use self::server::Gateway;
-
-/// Of one request, compressed or not. The providers' own limits are lower.
-pub const MAX_REQUEST: usize = 256 << 20;
+pub(crate) use self::forward::Forwarder;
+pub(crate) use self::server::Gateway;
+pub use self::upstreams::ProviderSettings;
+pub(crate) use self::upstreams::Upstreams;
 
 /// A request as the command made it.
 #[derive(Clone)]
 pub struct ModelCall {
+    /// The provider whose base URL the command used.
     pub provider: &'static Provider,
+    /// The method.
     pub method: Method,
     /// What follows the base URL, with the query.
     pub path: String,
+    /// Every header.
     pub headers: HeaderMap,
+    /// The whole body.
     pub body: Bytes,
 }
 
 impl ModelCall {
-    /// The form that is recorded and compared. It is not compressed, so that scrubbing, sharing and erasure see its text.
+    /// The form in which a call is recorded, for a replay to compare.
     pub fn plain(&self) -> Self {
-        let (mut headers, mut body) = (self.headers.clone(), self.body.clone());
-        if let Some(encoding) = self.headers.get(header::CONTENT_ENCODING).and_then(|value| value.to_str().ok())
-            && let Ok(Cow::Owned(decoded)) = decode_content(encoding, &self.body, MAX_REQUEST)
-        {
-            headers.remove(header::CONTENT_ENCODING);
-            body = decoded.into();
-        }
+        let (headers, body) = without_content_encoding(&self.headers, &self.body);
         Self { provider: self.provider, method: self.method.clone(), path: hide_query(&self.path), headers, body }
     }
 }
 
-/// Replaces the value of each query parameter that is named like a credential.
-pub fn hide_query(url: &str) -> String {
-    let Some((path, query)) = url.split_once('?') else { return url.into() };
-    let hide = |pair: &str| match pair.split_once('=') {
-        Some((name, _)) if names_a_secret(name) => format!("{name}={CREDENTIAL}"),
-        _ => pair.into(),
-    };
-    format!("{path}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
-}
-
-enum Part {
+enum ResponsePart {
     Head(Head),
     Bytes(Bytes),
     End,
 }
 
-/// The way back to the caller. Dropped before [`Self::end`], it breaks the connection after what was sent.
+/// Sends a response to the command. If it is dropped before [`Self::end`], the connection breaks after what was sent.
 ///
 /// Sending to a caller who has gone does nothing.
-pub struct Responder(mpsc::Sender<Part>);
+pub struct Responder(mpsc::Sender<ResponsePart>);
 
 impl Responder {
+    /// Sends the status and headers.
     pub async fn head(&self, head: Head) {
-        let _ = self.0.send(Part::Head(head)).await;
+        let _ = self.0.send(ResponsePart::Head(head)).await;
     }
 
+    /// Sends the next bytes of the body.
     pub async fn bytes(&self, bytes: Vec<u8>) {
         if !bytes.is_empty() {
-            let _ = self.0.send(Part::Bytes(bytes.into())).await;
+            let _ = self.0.send(ResponsePart::Bytes(bytes.into())).await;
         }
     }
 
+    /// Ends the body properly.
     pub async fn end(self) {
-        let _ = self.0.send(Part::End).await;
+        let _ = self.0.send(ResponsePart::End).await;
     }
 
-    /// None if the caller goes away first.
+    /// Waits for `work`. Gives None if the caller goes away first.
     pub async fn while_wanted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -91,7 +79,7 @@ impl Responder {
         }
     }
 
-    /// An error of Verbatim's own, in the provider's shape. Only a 502 is worth another try.
+    /// Sends an error of Verbatim's own, in the provider's shape. The client is told to retry only after a 502.
     pub async fn fail(self, status: u16, path: &str, message: &str) {
         let mut headers = vec![("content-type".into(), b"application/json".into())];
         if status != 502 {

@@ -13,7 +13,7 @@ use crate::os::Signals;
 use crate::process::CommandLine;
 
 /// How long a server's output is read after it has ended. A process that it left behind may hold the pipe for ever.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const DRAIN_TIME: Duration = Duration::from_millis(500);
 
 /// Gives the server's exit status.
 pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) -> Result<u8> {
@@ -40,7 +40,7 @@ pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) 
         let status = match server.filter(|_| starts_server) {
             Some(Server::Program(line)) => run_program(&line, from_client, &out, &mut signals).await?,
             Some(Server::Remote(remote)) => tokio::select! {
-                ended = remote.bridge(from_client, &out) => ended.map(|()| 0)?,
+                ended = remote.relay(from_client, &out) => ended.map(|()| 0)?,
                 status = signals.next() => status,
             },
             None => {
@@ -52,7 +52,8 @@ pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) 
         std::future::pending().await
     };
     let session = async {
-        let (mut to_server, mut stdout) = (Some(to_server), tokio::io::stdout());
+        let mut to_server = Some(to_server);
+        let mut stdout = tokio::io::stdout();
         loop {
             match link.next().await {
                 Some(Packet::Client(line)) => drop(to_server.as_ref().map(|server| server.send(line))),
@@ -81,7 +82,8 @@ async fn run_program(
     let mut command = line.command();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().with_context(|| line.cannot_start())?;
-    let (mut stdin, stdout) = (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
+    let mut stdin = child.stdin.take().expect("it is piped");
+    let stdout = child.stdout.take().expect("it is piped");
     tokio::spawn(async move {
         while let Some(line) = from_client.recv().await
             && write_line(&mut stdin, line).await.is_ok()
@@ -89,14 +91,15 @@ async fn run_program(
     });
     let reading =
         async { read_lines(stdout, |line| out.send(Packet::Server(line))).await.context("the server's output") };
-    let (mut reading, mut exit) = (std::pin::pin!(reading), std::pin::pin!(signals.pass_on_until_exit(&mut child)));
+    let mut reading = std::pin::pin!(reading);
+    let mut exit = std::pin::pin!(signals.pass_on_until_exit(&mut child));
     tokio::select! {
         read = &mut reading => {
             read?;
             Ok(exit.await?)
         }
         status = &mut exit => {
-            tokio::time::timeout(LAST_WORDS, reading).await.unwrap_or(Ok(()))?;
+            tokio::time::timeout(DRAIN_TIME, reading).await.unwrap_or(Ok(()))?;
             Ok(status?)
         }
     }

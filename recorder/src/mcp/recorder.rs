@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use verbatim_egress::commit;
 use verbatim_egress::credentials::Secrets;
-use verbatim_egress::exchange::commit;
 use verbatim_egress::scrub::Scrubber;
 use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, Status, WriteError, Writer};
 
@@ -13,7 +13,7 @@ use crate::component::session::Caller;
 use crate::process::{exit_answer, process_call};
 
 /// A connection is a process step, with a step beneath it for each request and notification.
-pub(super) struct Tap<'a> {
+pub(super) struct MessageRecorder<'a> {
     writer: &'a Arc<Writer>,
     secrets: &'a Secrets,
     component: u32,
@@ -26,7 +26,7 @@ pub(super) struct Tap<'a> {
     requests: u64,
 }
 
-impl<'a> Tap<'a> {
+impl<'a> MessageRecorder<'a> {
     pub fn begin(
         writer: &'a Arc<Writer>,
         parent: Option<u64>,
@@ -35,8 +35,16 @@ impl<'a> Tap<'a> {
         words: &[String],
     ) -> Result<Self, WriteError> {
         let step = writer.begin(parent, component, &process_call(words, "", secrets))?;
-        let (open, working) = Default::default();
-        Ok(Self { writer, secrets, component, step, open, working, has_client_ended: false, requests: 0 })
+        Ok(Self {
+            writer,
+            secrets,
+            component,
+            step,
+            open: HashMap::new(),
+            working: BTreeMap::new(),
+            has_client_ended: false,
+            requests: 0,
+        })
     }
 
     /// Gives the step of each message in the line. `also` knows secrets that the session does not.
@@ -47,7 +55,8 @@ impl<'a> Tap<'a> {
     }
 
     fn record_one(&mut self, message: &Message, from_server: bool, also: &Scrubber) -> Result<u64, WriteError> {
-        let (scrubber, id) = (self.secrets.scrubber(), message.key(Message::ID).unwrap_or_default());
+        let scrubber = self.secrets.scrubber();
+        let id = message.key(Message::ID).unwrap_or_default();
         let data = also.scrub(&scrubber.scrub(message.bytes));
         if message.is_response()
             && let Some(step) = self.open.remove(&(!from_server, id.clone()))
@@ -82,7 +91,7 @@ impl<'a> Tap<'a> {
         Ok(step)
     }
 
-    /// The request that a server's own message belongs to. Only progress says so; for the rest it is the newest.
+    /// The request that a server's own message belongs to. Progress names it; any other message goes with the newest.
     fn cause_of(&self, message: &Message) -> Option<u64> {
         let token = message.key(Message::PROGRESS_TOKEN);
         let mut newest_first = self.working.iter().rev();
@@ -134,19 +143,19 @@ pub(super) async fn relay(
     let out = link.out.clone();
     let name = secrets.scrubber().scrub_text(&server_name(words));
     let component = writer.declare(Declaration::outside(&name, Role::Server, Origin::Observed))?;
-    let mut tap = Tap::begin(writer, parent, component, secrets, words)?;
+    let mut recorder = MessageRecorder::begin(writer, parent, component, secrets, words)?;
     commit(writer).await?;
     out.send(Packet::Welcome(true));
     while let Some(packet) = link.next().await {
         match &packet {
             Packet::Client(line) => {
-                tap.record(line, false, &Scrubber::default())?;
+                recorder.record(line, false, &Scrubber::default())?;
                 commit(writer).await?;
             }
-            Packet::Server(line) => drop(tap.record(line, true, &Scrubber::default())?),
-            Packet::ClientEnded => tap.client_ended(),
+            Packet::Server(line) => drop(recorder.record(line, true, &Scrubber::default())?),
+            Packet::ClientEnded => recorder.client_ended(),
             Packet::ServerEnded(status) => {
-                let requests = tap.end(Some(*status))?;
+                let requests = recorder.end(Some(*status))?;
                 out.send(packet);
                 return Ok(requests);
             }
@@ -154,5 +163,5 @@ pub(super) async fn relay(
         }
         out.send(packet);
     }
-    tap.end(None)
+    recorder.end(None)
 }

@@ -8,16 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use verbatim_format::UserError;
 
 use super::{Hello, Link, Packet};
 use crate::os::{self, LocalListener, LocalStream};
-use crate::process::{Backend, Tasks};
+use crate::process::Backend;
 
 /// Names the socket, for a process that has left its parents but kept its environment.
-pub const SESSION_VARIABLE: &str = "VERBATIM_SESSION";
+pub(crate) const SESSION_VARIABLE: &str = "VERBATIM_SESSION";
 
-pub struct Door {
+pub(crate) struct SessionSocket {
     listener: LocalListener,
     path: PathBuf,
 }
@@ -26,12 +28,16 @@ fn socket_of(process: u32) -> PathBuf {
     os::socket_folder().join(process.to_string())
 }
 
-impl Door {
+impl SessionSocket {
     pub fn open() -> Result<Self> {
-        let (folder, path) = (os::socket_folder(), socket_of(std::process::id()));
+        let folder = os::socket_folder();
+        let path = socket_of(std::process::id());
         verbatim_format::os::create_private_folder(&folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        ensure!(os::is_private_folder(&folder), "{} is not this user's alone; remove it", folder.display());
+        ensure!(
+            os::is_private_folder(&folder),
+            UserError::new(format!("{} is not this user's alone", folder.display()), "remove it")
+        );
         // A process that had this number may have been killed.
         let _ = std::fs::remove_file(&path);
         let listener = LocalListener::bind(&path).with_context(|| format!("cannot listen at {}", path.display()))?;
@@ -42,15 +48,15 @@ impl Door {
         &self.path
     }
 
-    /// Links go on in `tasks` until they end, or until the sender of `stopped` is dropped.
-    pub async fn serve(self, backend: Arc<impl Backend>, tasks: Tasks, stopped: watch::Receiver<()>) -> Infallible {
+    /// Links go on in `tasks` until they end, or until `stop` is cancelled.
+    pub async fn serve(self, backend: Arc<impl Backend>, tasks: TaskTracker, stop: CancellationToken) -> Infallible {
         loop {
             let Ok((stream, _)) = self.listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(20)).await;
                 continue;
             };
-            let (backend, mut stopped) = (backend.clone(), stopped.clone());
-            let mut link = Link::over(stream, async move { stopped.changed().await.ok() });
+            let backend = backend.clone();
+            let mut link = Link::over(stream, stop.clone().cancelled_owned());
             tasks.spawn(async move {
                 let Some(Packet::Hello(json)) = link.next().await else { return };
                 let Ok(hello) = serde_json::from_slice::<Hello>(&json) else {
@@ -65,7 +71,7 @@ impl Door {
     }
 }
 
-impl Drop for Door {
+impl Drop for SessionSocket {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.path);
     }

@@ -1,0 +1,95 @@
+//! A request as its caller made it, and the checks that do not depend on any grant.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use url::Url;
+use verbatim_format::Call;
+use verbatim_format::http::{decode_headers, split_target};
+use verbatim_providers::decode_whole;
+
+/// The largest request body of an outside process, compressed or not. The providers' own limits are lower.
+pub const MAX_REQUEST: usize = 256 << 20;
+
+/// An HTTP request. Its URL is parsed once, so that the URL which is checked is the URL which is sent.
+#[derive(Clone)]
+pub struct Request {
+    /// The method.
+    pub method: Method,
+    /// Where it goes.
+    pub url: Url,
+    /// `Host` and the framing headers come from the URL and the body, whatever is here.
+    pub headers: HeaderMap,
+    /// The whole body.
+    pub body: Bytes,
+}
+
+impl Request {
+    /// Reads the request in a component's `http` call. An error is the reason for refusing it.
+    pub fn of_call(call: &Call) -> Result<Self, String> {
+        let target = String::from_utf8_lossy(&call.target);
+        let (method, url) = split_target(&target);
+        // The parser would drop some control characters, and so send what was not asked for.
+        if url.contains(char::is_control) {
+            return Err("the URL holds a control character".into());
+        }
+        // With no host, the parser would take the start of the path for one.
+        if url.split_once("://").is_none_or(|(_, rest)| rest.starts_with(['/', '\\'])) {
+            return Err("the URL has no host".into());
+        }
+        let url = Url::parse(url).map_err(|error| format!("the URL is not valid: {error}"))?;
+        let method = method.parse().map_err(|_| NO_TUNNELS)?;
+        let header = |(name, value): (String, Vec<u8>)| {
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+        };
+        let headers: Option<HeaderMap> = decode_headers(&call.detail).into_iter().map(header).collect();
+        Ok(Self { method, url, headers: headers.ok_or("a header is not valid")?, body: call.data.clone().into() })
+    }
+
+    /// Refuses what no grant allows, and removes the headers through which a caller could steer the connection.
+    pub(crate) fn check(&mut self) -> Result<(), String> {
+        if !self.url.username().is_empty() || self.url.password().is_some() {
+            return Err("a URL with a user name is never sent; use an authorization header".into());
+        }
+        if self.method == Method::CONNECT {
+            return Err(NO_TUNNELS.into());
+        }
+        for name in HOP_HEADERS {
+            self.headers.remove(*name);
+        }
+        Ok(())
+    }
+}
+
+const NO_TUNNELS: &str = "tunnels are never opened";
+
+const HOP_HEADERS: &[&str] = &[
+    "connection",
+    "content-length",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// Whether a header, named in lower case, describes one connection or its framing. Such headers are not passed on.
+pub fn is_hop_header(name: &str) -> bool {
+    HOP_HEADERS.contains(&name)
+}
+
+/// Decompresses a request's body, so that scrubbing, comparison and erasure see its text.
+///
+/// A body that cannot be decoded to its end keeps its bytes and its header.
+pub fn without_content_encoding(headers: &HeaderMap, body: &Bytes) -> (HeaderMap, Bytes) {
+    let mut headers = headers.clone();
+    let encoding = headers.get(header::CONTENT_ENCODING).and_then(|value| value.to_str().ok());
+    let Some(Cow::Owned(decoded)) = encoding.and_then(|encoding| decode_whole(encoding, body, MAX_REQUEST)) else {
+        return (headers, body.clone());
+    };
+    headers.remove(header::CONTENT_ENCODING);
+    (headers, decoded.into())
+}

@@ -1,0 +1,124 @@
+//! Decides whether a request may be sent: its grant, its approval and its secrets.
+
+use url::Url;
+use verbatim_format::{Answer, Code, Gate, Grants, WriteError};
+
+use crate::exchange::Exchange;
+use crate::failure::Failure;
+use crate::hosts::{self, Route};
+use crate::record::{Record, StepRecorder};
+use crate::request::Request;
+use crate::scrub::Scrubber;
+use crate::secrets::Secret;
+
+/// Where a sender's requests may go.
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
+    /// To the hosts that these grants name. Each secret goes only where its own grant says.
+    Granted(&'a Grants),
+    /// To the one server that the user named, at whatever address. Secrets go in any header.
+    Server(&'a Url),
+}
+
+/// The most that a response's body may hold, before or after it is decoded.
+#[derive(Clone)]
+pub struct BodyLimit {
+    /// The size in bytes.
+    pub bytes: u64,
+    /// What the caller is told of a larger body.
+    pub answer: Answer,
+}
+
+/// What a person is asked to approve.
+pub struct Question<'a> {
+    /// The request, still with its placeholders.
+    pub request: &'a Request,
+    /// Each secret that would be sent, with its place.
+    pub secrets: &'a [String],
+}
+
+/// Someone on whose behalf requests are sent.
+pub struct Sender<'a> {
+    /// Where its requests may go.
+    pub access: Access<'a>,
+    /// The secrets whose placeholders it holds.
+    pub secrets: &'a [Secret],
+    /// Takes secrets out of responses before it sees them.
+    pub scrubber: &'a Scrubber,
+    /// Bounds each response. With None, the sender bounds what it keeps.
+    pub body_limit: Option<BodyLimit>,
+    /// Asks a person, when the grants have the `http` gate. With None, such a request is refused.
+    pub approve: Option<Approve<'a>>,
+}
+
+type Approve<'a> = &'a dyn Fn(Question) -> Result<(), Failure>;
+
+/// A request that is granted and approved, and has not been recorded yet.
+pub struct Authorized {
+    /// The request with its placeholders, which is what may be recorded.
+    asked: Request,
+    /// The request with the values of its secrets.
+    outgoing: Request,
+    route: Route,
+    secret_facts: Vec<String>,
+    scrubber: Scrubber,
+    body_limit: Option<BodyLimit>,
+}
+
+impl Sender<'_> {
+    /// Checks a request before anything leaves the machine, even the lookup of its host.
+    pub fn authorize(&self, mut asked: Request) -> Result<Authorized, Failure> {
+        let not_granted = |reason| Answer::denied(Code::NotGranted, reason);
+        asked.check().map_err(not_granted)?;
+        let route = self.route(&asked).map_err(not_granted)?;
+        let mut outgoing = asked.clone();
+        let secret_facts = self.put_in_secrets(&mut outgoing, route);
+        if let Access::Granted(grants) = self.access
+            && grants.approve.contains(&Gate::Http)
+        {
+            let nobody = || Answer::denied(Code::NotApproved, "it needs approval, and there is nobody to ask");
+            self.approve.ok_or_else(nobody)?(Question { request: &asked, secrets: &secret_facts })?;
+        }
+        let scrubber = self.scrubber.clone();
+        Ok(Authorized { asked, outgoing, route, secret_facts, scrubber, body_limit: self.body_limit.clone() })
+    }
+
+    fn route(&self, request: &Request) -> Result<Route, String> {
+        match self.access {
+            Access::Granted(grants) => hosts::route(grants, request.method.as_str(), &request.url),
+            Access::Server(url) if url.origin() == request.url.origin() => Ok(Route::Local),
+            Access::Server(_) => Err(hosts::not_granted(&request.url)),
+        }
+    }
+
+    /// Gives a fact for each granted secret that went in. Anywhere else, a placeholder is sent as it is.
+    fn put_in_secrets(&self, request: &mut Request, route: Route) -> Vec<String> {
+        let Access::Granted(grants) = self.access else {
+            for secret in self.secrets {
+                secret.put_in_headers(request, |_| true);
+            }
+            return Vec::new();
+        };
+        let is_private = route == Route::Local || request.url.scheme() == "https";
+        let mut facts = Vec::new();
+        for grant in grants.secrets.iter().filter(|_| is_private) {
+            if let Some(secret) = self.secrets.iter().find(|secret| secret.name == grant.name)
+                && grant.hosts.iter().any(|host| hosts::matches(host, &request.url))
+                && secret.put_in(request, &grant.place)
+            {
+                facts.push(format!("{} {}", grant.name, grant.place));
+            }
+        }
+        facts
+    }
+}
+
+impl Authorized {
+    /// Returns once the intent is durable. Only what this gives can send the request.
+    pub async fn commit(self, record: Record<'_>) -> Result<Exchange, WriteError> {
+        // The host must see the text of a body that it parses, records or scrubs. Any other passes as it was sent.
+        let decodes = !matches!(record, Record::Facts { .. }) || !self.scrubber.is_empty();
+        let recorder = StepRecorder::begin(record, &self.asked, &self.secret_facts).await?;
+        Ok(Exchange::new(self.outgoing, self.route, self.scrubber, self.body_limit, decodes, recorder))
+    }
+}
