@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
 
 use verbatim_format::text::inert;
-use verbatim_inspect::view::gist;
+use verbatim_inspect::view::one_line;
 use verbatim_providers::Delta;
-use verbatim_recorder::component::session::{Event, User};
+use verbatim_recorder::component::session::{Notice, User};
 
 use crate::output;
 
@@ -81,29 +81,29 @@ impl User for Console {
         }
     }
 
-    fn notice(&self, event: Event) {
-        let line = |bytes: &[u8]| gist(&String::from_utf8_lossy(bytes), SUMMARY_LENGTH);
+    fn notice(&self, event: Notice) {
+        let line = |bytes: &[u8]| one_line(&String::from_utf8_lossy(bytes), SUMMARY_LENGTH);
         match event {
-            Event::Streamed(delta) if io::stderr().is_terminal() => self.stream.lock().unwrap().show(delta),
-            Event::Streamed(_) => {}
-            Event::ReplyEnded => {
+            Notice::Streamed(delta) if io::stderr().is_terminal() => self.stream.lock().unwrap().show(delta),
+            Notice::Streamed(_) => {}
+            Notice::ReplyEnded => {
                 let mut stream = self.stream.lock().unwrap();
                 stream.close_line();
                 stream.has_ended = true;
             }
-            Event::Retrying { cause, delay } => {
+            Notice::Retrying { cause, delay } => {
                 output::note(format!(
                     "  trying again in {:.1} s: {}",
                     delay.as_secs_f32(),
-                    gist(cause, SUMMARY_LENGTH)
+                    one_line(cause, SUMMARY_LENGTH)
                 ));
             }
-            Event::Calling(call) => output::note(format!("  → {} {}", line(&call.target), line(&call.data))),
-            Event::Refused { component, call, answer } => {
+            Notice::Calling(call) => output::note(format!("  → {} {}", line(&call.target), line(&call.data))),
+            Notice::Refused { component, call, answer } => {
                 output::note(format!(
                     "  refused: {component}: {}: {}",
                     line(&call.target),
-                    gist(&answer.text(), 2 * SUMMARY_LENGTH)
+                    one_line(&answer.text(), 2 * SUMMARY_LENGTH)
                 ));
             }
         }

@@ -9,10 +9,8 @@ use verbatim_archive::remote::{self, Bucket, Object, Shard};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Journal, UserError};
 
-pub use crate::arguments::{CheckpointArguments, TrustArguments};
 use crate::exit::Exit;
-pub use crate::files::{cannot_read, read_signed};
-pub use crate::keys::read_keys;
+use crate::files::cannot_read;
 use crate::{error, output};
 
 /// Finds the journal that a name refers to, or every journal beneath a folder.

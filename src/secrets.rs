@@ -3,18 +3,18 @@
 use anyhow::{Context, Result};
 use verbatim_format::Journal;
 use verbatim_format::text::{count, inert_line};
-use verbatim_inspect::redact::{self, Spot};
+use verbatim_inspect::redact::{self, MatchedBody};
 
 use crate::output;
 
 /// Says in one line where something was found, and why it was picked.
-pub fn describe_spot(spot: &Spot) -> String {
+pub fn describe_spot(spot: &MatchedBody) -> String {
     let causes: Vec<_> = spot.causes.iter().map(ToString::to_string).collect();
     format!("{}: {}", inert_line(&spot.location.to_string()), causes.join(", "))
 }
 
 /// Lists the likely secrets of a loaded journal on stderr, and returns them.
-pub fn warn_of_secrets(journal: &Journal) -> Result<Vec<Spot>> {
+pub fn warn_of_secrets(journal: &Journal) -> Result<Vec<MatchedBody>> {
     const SHOWN: usize = 10;
     let progress = output::byte_progress("Looking for secrets", journal.progress().1);
     let found = redact::likely_secrets(journal, |done| progress.set_position(done));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rayon::prelude::*;
 use verbatim_format::{Journal, ReadError};
-use verbatim_inspect::view::{Content, Filter, Matcher, View, gist};
+use verbatim_inspect::view::{Content, Filter, Matcher, View, one_line};
 
 /// Bytes shown on each side of a match.
 const CONTEXT: usize = 48;
@@ -13,7 +13,7 @@ const CONTEXT: usize = 48;
 const MAX_EXCERPTED: u64 = 8 << 20;
 
 /// A journal that has been searched as far as its first hit.
-pub struct Searched {
+pub struct JournalSearch {
     /// The journal that is being searched.
     pub journal: Journal,
     matcher: Matcher,
@@ -30,7 +30,7 @@ fn next_hit(view: &mut View, matcher: &mut Matcher, after: u64) -> Result<Option
     Ok(None)
 }
 
-impl Searched {
+impl JournalSearch {
     /// Loads a journal and finds its first hit.
     pub fn open(path: &Path, filter: &Filter) -> Result<Self> {
         let journal = Journal::load(path)?;
@@ -57,9 +57,9 @@ impl Searched {
 }
 
 /// Searches the journals and yields them in the order given. A few are read ahead on every core.
-pub fn each<'a>(paths: &'a [PathBuf], filter: &'a Filter) -> impl Iterator<Item = Result<Searched>> {
+pub fn each<'a>(paths: &'a [PathBuf], filter: &'a Filter) -> impl Iterator<Item = Result<JournalSearch>> {
     let batches = paths.chunks(4 * rayon::current_num_threads());
-    batches.flat_map(|batch| batch.par_iter().map(|path| Searched::open(path, filter)).collect::<Vec<_>>())
+    batches.flat_map(|batch| batch.par_iter().map(|path| JournalSearch::open(path, filter)).collect::<Vec<_>>())
 }
 
 /// The text around a phrase of the filter, on one line and inert.
@@ -80,6 +80,6 @@ pub fn excerpt(view: &View, step: u64, filter: &Filter) -> Result<Option<String>
         let from = text.floor_char_boundary(found.start().saturating_sub(CONTEXT));
         let to = text.ceil_char_boundary(found.end() + CONTEXT);
         let ellipsis = |is_cut| if is_cut { "…" } else { "" };
-        Some(format!("{name}: {}{}{}", ellipsis(from > 0), gist(&text[from..to], 400), ellipsis(to < text.len())))
+        Some(format!("{name}: {}{}{}", ellipsis(from > 0), one_line(&text[from..to], 400), ellipsis(to < text.len())))
     }))
 }

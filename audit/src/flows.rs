@@ -157,7 +157,7 @@ impl Flows {
 }
 
 fn slices(journal: &Journal, body: Body) -> impl Iterator<Item = Vec<u8>> {
-    (0..body.span).step_by(SLICE as usize).filter_map(move |offset| journal.read_window(body, offset, SLICE).ok())
+    (0..body.span).step_by(SLICE as usize).filter_map(move |offset| journal.read_part_marked(body, offset, SLICE).ok())
 }
 
 /// Takes about `share` windows, evenly from each form of the text.
@@ -199,7 +199,7 @@ fn head_of(journal: &Journal, step: &Step) -> Vec<u8> {
         Err(_) if call.op == Op::Dns => vec![subdomains(&target).into_bytes()],
         Err(_) => vec![target.into_bytes()],
     };
-    let headers = decode_headers(&journal.read_window(call.detail, 0, SLICE).unwrap_or_default());
+    let headers = decode_headers(&journal.read_part_marked(call.detail, 0, SLICE).unwrap_or_default());
     let is_routine = |name: &str| ROUTINE_HEADERS.iter().any(|routine| routine.eq_ignore_ascii_case(name));
     parts.extend(headers.into_iter().filter(|(name, _)| !is_routine(name)).map(|(_, value)| value));
     parts.join(&0)

@@ -34,8 +34,8 @@ use verbatim_format::{Grants, Journal, Trust};
 
 pub use self::base_spec::{BaseComponent, BaseModel, BaseSpec};
 pub use self::report::{
-    Access, ComponentReport, Decision, Encoding, Finding, Flow, FlowEnd, GrantKind, Listing, Reach, Report, Ruling,
-    Use, Verdict,
+    Access, ComponentReport, Decision, Encoding, Finding, Flow, FlowEnd, GrantKind, GrantUsage, Listing, Report,
+    Ruling, Use, Verdict,
 };
 pub use self::suggest::Suggestion;
 

@@ -101,7 +101,7 @@ pub struct ComponentReport {
     /// How many times it was run or called.
     pub calls: u64,
     /// What it could reach, one entry a grant.
-    pub reach: Vec<Reach>,
+    pub reach: Vec<GrantUsage>,
     /// For a harness, the ids of the tools whose grants it can use by calling them.
     pub through_tools: Vec<u32>,
     /// What it did reach. For an unconfined component, this is what its tool calls named.
@@ -127,7 +127,7 @@ impl ComponentReport {
     }
 
     /// The grants that no step used.
-    pub fn unused(&self) -> impl Iterator<Item = &Reach> {
+    pub fn unused(&self) -> impl Iterator<Item = &GrantUsage> {
         self.reach.iter().filter(|reach| reach.count == 0)
     }
 }
@@ -171,7 +171,7 @@ pub enum GrantKind {
 
 /// One grant, and how much it was used.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Reach {
+pub struct GrantUsage {
     /// What it grants.
     pub kind: GrantKind,
     /// A description, such as `folder /notes, read-only (/srv/notes)`.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use verbatim_format::text::shorten;
 use verbatim_format::{Component, FolderGrant, Grants, HostGrant};
 
-use super::report::{Access, ComponentReport, Finding, GrantKind, Listing, Reach, Use, Verdict};
+use super::report::{Access, ComponentReport, Finding, GrantKind, GrantUsage, Listing, Use, Verdict};
 
 /// The most distinct items that one list holds.
 const MAX_LISTED: usize = 1000;
@@ -131,9 +131,9 @@ pub(super) fn describe_host(kind: GrantKind, grant: &HostGrant) -> String {
     text
 }
 
-fn reach_of(grants: &Grants) -> Vec<Reach> {
+fn reach_of(grants: &Grants) -> Vec<GrantUsage> {
     let mut reach = Vec::new();
-    let mut add = |kind, grant| reach.push(Reach { kind, grant, first_step: None, count: 0 });
+    let mut add = |kind, grant| reach.push(GrantUsage { kind, grant, first_step: None, count: 0 });
     for folder in &grants.folders {
         add(GrantKind::Folder, describe_folder(folder));
     }

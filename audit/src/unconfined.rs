@@ -186,5 +186,5 @@ fn json_or_text(bytes: &[u8]) -> Value {
 }
 
 fn read_json(case: &StepAudit, body: Body) -> Value {
-    json_or_text(&case.journal.read_window(body, 0, MAX_PARSED).unwrap_or_default())
+    json_or_text(&case.journal.read_part_marked(body, 0, MAX_PARSED).unwrap_or_default())
 }

@@ -6,9 +6,8 @@ use verbatim_format::{Answer, Code, WriteError};
 use verbatim_providers::{ContentDecoder, DecodeError};
 
 use crate::addresses::is_blocked;
-pub use crate::credentials::is_kept;
 use crate::failure::Failure;
-use crate::hosts::Route;
+use crate::hosts::AddressScope;
 use crate::net::{Client, ResponseBody};
 use crate::record::StepRecorder;
 use crate::request::Request;
@@ -21,7 +20,7 @@ use crate::sender::BodyLimit;
 pub struct Exchange {
     /// None once it has been sent.
     request: Option<Request>,
-    route: Route,
+    route: AddressScope,
     scrubber: Scrubber,
     stream: ScrubStream,
     body_limit: Option<BodyLimit>,
@@ -37,7 +36,7 @@ pub struct Exchange {
 impl Exchange {
     pub(crate) fn new(
         request: Request,
-        route: Route,
+        route: AddressScope,
         scrubber: Scrubber,
         body_limit: Option<BodyLimit>,
         decodes: bool,
@@ -67,7 +66,7 @@ impl Exchange {
     async fn send_unscrubbed(&mut self, client: &Client) -> Result<Head, Failure> {
         let mut request = self.request.take().expect("a request is sent only once");
         let addresses = client.resolve(&request.url).await?;
-        if self.route == Route::Public && addresses.iter().any(|address| is_blocked(address.ip())) {
+        if self.route == AddressScope::Public && addresses.iter().any(|address| is_blocked(address.ip())) {
             let reason = "the host is at a loopback, private or link-local address, which only `local` grants";
             return Err(Answer::denied(Code::BlockedAddress, reason).into());
         }

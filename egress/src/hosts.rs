@@ -91,7 +91,7 @@ pub(crate) fn matches(pattern: &str, url: &Url) -> bool {
 
 /// Which addresses a request may be sent to.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Route {
+pub(crate) enum AddressScope {
     /// Any that is not blocked.
     Public,
     /// Any at all, because the user named the host and port exactly.
@@ -103,9 +103,9 @@ pub(crate) fn not_granted(url: &Url) -> String {
 }
 
 /// How a request is granted, or why it is not.
-pub(crate) fn route(grants: &Grants, method: &str, url: &Url) -> Result<Route, String> {
-    let local = grants.local.iter().map(|grant| (Route::Local, grant));
-    let entries = local.chain(grants.hosts.iter().map(|grant| (Route::Public, grant)));
+pub(crate) fn route(grants: &Grants, method: &str, url: &Url) -> Result<AddressScope, String> {
+    let local = grants.local.iter().map(|grant| (AddressScope::Local, grant));
+    let entries = local.chain(grants.hosts.iter().map(|grant| (AddressScope::Public, grant)));
     let mut why = not_granted(url);
     for (route, HostGrant { host, methods, paths }) in entries.filter(|(_, grant)| matches(&grant.host, url)) {
         if !methods.is_empty() && !methods.iter().any(|granted| granted == method) {

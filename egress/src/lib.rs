@@ -13,7 +13,7 @@
 
 mod addresses;
 pub mod credentials;
-pub mod exchange;
+mod exchange;
 mod failure;
 pub mod hosts;
 pub mod net;
@@ -28,7 +28,7 @@ mod tests;
 
 pub use exchange::Exchange;
 pub use failure::Failure;
-pub use record::{Record, commit};
+pub use record::{RecordAs, commit};
 pub use request::{MAX_REQUEST, Request, is_hop_header, without_content_encoding};
 pub use secrets::Secret;
-pub use sender::{Access, Authorized, BodyLimit, Question, Sender};
+pub use sender::{Authorized, BodyLimit, Destinations, Question, Sender};

@@ -17,7 +17,7 @@ const COALESCE: Duration = Duration::from_millis(100);
 const MAX_CHUNK: usize = 256 << 10;
 
 /// How a request goes on the record.
-pub enum Record<'a> {
+pub enum RecordAs<'a> {
     /// As an `exchange` step of its own, with the response and the outcome.
     Exchange {
         /// The journal.
@@ -75,11 +75,15 @@ fn exchange_call(request: &Request, scrubber: &Scrubber, masks_query: bool) -> (
 
 impl StepRecorder {
     /// Returns once the intent is durable.
-    pub async fn begin(record: Record<'_>, request: &Request, secrets: &[String]) -> Result<Option<Self>, WriteError> {
+    pub async fn begin(
+        record: RecordAs<'_>,
+        request: &Request,
+        secrets: &[String],
+    ) -> Result<Option<Self>, WriteError> {
         let recorder = match record {
-            Record::Messages => return Ok(None),
-            Record::Facts { writer, step } => Self { writer: writer.clone(), step, response: None },
-            Record::Exchange { writer, parent, component, scrubber, masks_query } => {
+            RecordAs::Messages => return Ok(None),
+            RecordAs::Facts { writer, step } => Self { writer: writer.clone(), step, response: None },
+            RecordAs::Exchange { writer, parent, component, scrubber, masks_query } => {
                 let (target, headers, body) = exchange_call(request, scrubber, masks_query);
                 let data = scrubber.scrub_if_needed(&body);
                 let call = Call { op: Op::Exchange, target: target.into(), detail: headers.into(), data };

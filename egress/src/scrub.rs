@@ -67,7 +67,7 @@ impl Scrubber {
     }
 
     /// The length of the longest spelling of any secret.
-    pub fn reach(&self) -> usize {
+    pub fn longest_spelling(&self) -> usize {
         self.0.as_ref().map_or(0, |patterns| patterns.finder.max_pattern_len())
     }
 

@@ -5,15 +5,15 @@ use verbatim_format::{Answer, Code, Gate, Grants, WriteError};
 
 use crate::exchange::Exchange;
 use crate::failure::Failure;
-use crate::hosts::{self, Route};
-use crate::record::{Record, StepRecorder};
+use crate::hosts::{self, AddressScope};
+use crate::record::{RecordAs, StepRecorder};
 use crate::request::Request;
 use crate::scrub::Scrubber;
 use crate::secrets::Secret;
 
 /// Where a sender's requests may go.
 #[derive(Clone, Copy)]
-pub enum Access<'a> {
+pub enum Destinations<'a> {
     /// To the hosts that these grants name. Each secret goes only where its own grant says.
     Granted(&'a Grants),
     /// To the one server that the user named, at whatever address. Secrets go in any header.
@@ -40,7 +40,7 @@ pub struct Question<'a> {
 /// Someone on whose behalf requests are sent.
 pub struct Sender<'a> {
     /// Where its requests may go.
-    pub access: Access<'a>,
+    pub destinations: Destinations<'a>,
     /// The secrets whose placeholders it holds.
     pub secrets: &'a [Secret],
     /// Takes secrets out of responses before it sees them.
@@ -59,7 +59,7 @@ pub struct Authorized {
     asked: Request,
     /// The request with the values of its secrets.
     outgoing: Request,
-    route: Route,
+    route: AddressScope,
     secret_facts: Vec<String>,
     scrubber: Scrubber,
     body_limit: Option<BodyLimit>,
@@ -73,7 +73,7 @@ impl Sender<'_> {
         let route = self.route(&asked).map_err(not_granted)?;
         let mut outgoing = asked.clone();
         let secret_facts = self.put_in_secrets(&mut outgoing, route);
-        if let Access::Granted(grants) = self.access
+        if let Destinations::Granted(grants) = self.destinations
             && grants.approve.contains(&Gate::Http)
         {
             let nobody = || Answer::denied(Code::NotApproved, "it needs approval, and there is nobody to ask");
@@ -83,23 +83,23 @@ impl Sender<'_> {
         Ok(Authorized { asked, outgoing, route, secret_facts, scrubber, body_limit: self.body_limit.clone() })
     }
 
-    fn route(&self, request: &Request) -> Result<Route, String> {
-        match self.access {
-            Access::Granted(grants) => hosts::route(grants, request.method.as_str(), &request.url),
-            Access::Server(url) if url.origin() == request.url.origin() => Ok(Route::Local),
-            Access::Server(_) => Err(hosts::not_granted(&request.url)),
+    fn route(&self, request: &Request) -> Result<AddressScope, String> {
+        match self.destinations {
+            Destinations::Granted(grants) => hosts::route(grants, request.method.as_str(), &request.url),
+            Destinations::Server(url) if url.origin() == request.url.origin() => Ok(AddressScope::Local),
+            Destinations::Server(_) => Err(hosts::not_granted(&request.url)),
         }
     }
 
     /// Gives a fact for each granted secret that went in. Anywhere else, a placeholder is sent as it is.
-    fn put_in_secrets(&self, request: &mut Request, route: Route) -> Vec<String> {
-        let Access::Granted(grants) = self.access else {
+    fn put_in_secrets(&self, request: &mut Request, route: AddressScope) -> Vec<String> {
+        let Destinations::Granted(grants) = self.destinations else {
             for secret in self.secrets {
                 secret.put_in_headers(request, |_| true);
             }
             return Vec::new();
         };
-        let is_private = route == Route::Local || request.url.scheme() == "https";
+        let is_private = route == AddressScope::Local || request.url.scheme() == "https";
         let mut facts = Vec::new();
         for grant in grants.secrets.iter().filter(|_| is_private) {
             if let Some(secret) = self.secrets.iter().find(|secret| secret.name == grant.name)
@@ -115,9 +115,9 @@ impl Sender<'_> {
 
 impl Authorized {
     /// Returns once the intent is durable. Only what this gives can send the request.
-    pub async fn commit(self, record: Record<'_>) -> Result<Exchange, WriteError> {
+    pub async fn commit(self, record: RecordAs<'_>) -> Result<Exchange, WriteError> {
         // The host must see the text of a body that it parses, records or scrubs. Any other passes as it was sent.
-        let decodes = !matches!(record, Record::Facts { .. }) || !self.scrubber.is_empty();
+        let decodes = !matches!(record, RecordAs::Facts { .. }) || !self.scrubber.is_empty();
         let recorder = StepRecorder::begin(record, &self.asked, &self.secret_facts).await?;
         Ok(Exchange::new(self.outgoing, self.route, self.scrubber, self.body_limit, decodes, recorder))
     }

@@ -10,7 +10,7 @@ use verbatim_format::*;
 
 use crate::net::{Client, Network, Stream};
 use crate::scrub::Scrubber;
-use crate::{Access, BodyLimit, Failure, Record, Request, Secret, Sender};
+use crate::{BodyLimit, Destinations, Failure, RecordAs, Request, Secret, Sender};
 
 const KEY: &str = "the-real-key-0123";
 
@@ -59,7 +59,7 @@ fn response(encoding: &str, body: &[u8]) -> Vec<u8> {
     [head.as_bytes(), body].concat()
 }
 
-async fn attempt(access: Access<'_>, address: &str, target: &str, response: Vec<u8>) -> Trial {
+async fn attempt(destinations: Destinations<'_>, address: &str, target: &str, response: Vec<u8>) -> Trial {
     let seen = Arc::<Mutex<Vec<String>>>::default();
     let client = Client::new(Arc::new(FakeNetwork { address: address.parse().unwrap(), response, seen: seen.clone() }));
     let folder = tempfile::tempdir().unwrap();
@@ -71,11 +71,11 @@ async fn attempt(access: Access<'_>, address: &str, target: &str, response: Vec<
     let scrubber = Scrubber::new([(KEY, "PLACEHOLDER")]);
     let secrets = [Secret { name: "KEY".into(), placeholder: "PLACEHOLDER".into(), value: KEY.into() }];
     let body_limit = Some(BodyLimit { bytes: 1 << 20, answer: Answer::error(Code::BodyLimit, "") });
-    let sender = Sender { access, secrets: &secrets, scrubber: &scrubber, body_limit, approve: None };
+    let sender = Sender { destinations, secrets: &secrets, scrubber: &scrubber, body_limit, approve: None };
     let headers = "authorization: PLACEHOLDER\nhost: other.example\nupgrade: websocket\n";
     let request = Request::of_call(&Call::new(Op::Http { request: 1 }).target(target).detail(headers)).unwrap();
     let result = async {
-        let record = Record::Exchange { writer: &writer, parent, component, scrubber: &scrubber, masks_query: true };
+        let record = RecordAs::Exchange { writer: &writer, parent, component, scrubber: &scrubber, masks_query: true };
         let mut exchange = sender.authorize(request)?.commit(record).await?;
         exchange.send(&client).await?;
         let mut body = Vec::new();
@@ -102,7 +102,7 @@ fn grants(approve: &[Gate]) -> Grants {
 async fn what_is_not_allowed_is_refused_before_any_lookup() {
     let server = "http://api.example/v1".parse().unwrap();
     let granted = grants(&[]);
-    for access in [Access::Server(&server), Access::Granted(&granted)] {
+    for destinations in [Destinations::Server(&server), Destinations::Granted(&granted)] {
         for target in [
             "GET http://evil.example/v1",
             "GET http://api.example:81/v1",
@@ -110,17 +110,19 @@ async fn what_is_not_allowed_is_refused_before_any_lookup() {
             "GET http://user@api.example/",
             "CONNECT http://api.example/",
         ] {
-            let trial = attempt(access, "192.0.2.1", target, Vec::new()).await;
+            let trial = attempt(destinations, "192.0.2.1", target, Vec::new()).await;
             assert_eq!((trial.result, trial.seen), (Err(Some(Code::NotGranted)), Vec::new()), "{target}");
         }
     }
-    let trial = attempt(Access::Granted(&grants(&[Gate::Http])), "192.0.2.1", "GET http://api.example/", vec![]).await;
+    let trial =
+        attempt(Destinations::Granted(&grants(&[Gate::Http])), "192.0.2.1", "GET http://api.example/", vec![]).await;
     assert_eq!((trial.result, trial.seen), (Err(Some(Code::NotApproved)), Vec::new()));
 }
 
 #[tokio::test]
 async fn a_granted_name_at_a_blocked_address_is_not_dialled() {
-    let trial = attempt(Access::Granted(&grants(&[])), "169.254.169.254", "GET http://api.example/", vec![]).await;
+    let trial =
+        attempt(Destinations::Granted(&grants(&[])), "169.254.169.254", "GET http://api.example/", vec![]).await;
     assert_eq!((trial.result, trial.seen), (Err(Some(Code::BlockedAddress)), vec!["api.example".into()]));
 }
 
@@ -128,7 +130,7 @@ async fn a_granted_name_at_a_blocked_address_is_not_dialled() {
 async fn the_server_gets_the_secret_and_neither_the_caller_nor_the_journal_gets_its_echo() {
     let server = "http://api.example/".parse().unwrap();
     let echo = response("gzip", &gzip(format!("<{KEY}>").as_bytes()));
-    let trial = attempt(Access::Server(&server), "192.0.2.1", "GET http://api.example/", echo).await;
+    let trial = attempt(Destinations::Server(&server), "192.0.2.1", "GET http://api.example/", echo).await;
     assert_eq!((trial.result.unwrap().as_str(), trial.journal.as_str()), ("<PLACEHOLDER>", "<PLACEHOLDER>"));
     let sent = &trial.seen[1];
     assert!(sent.contains(KEY) && sent.contains("host: api.example\r\n"), "{sent}");
@@ -147,7 +149,7 @@ async fn a_body_that_cannot_be_decoded_whole_is_a_failure() {
         (response("rot13", b"grkg"), Code::Encoding),
         (response("gzip", &gzip(&vec![0; 2 << 20])), Code::BodyLimit),
     ] {
-        let trial = attempt(Access::Server(&server), "192.0.2.1", "GET http://api.example/", response).await;
+        let trial = attempt(Destinations::Server(&server), "192.0.2.1", "GET http://api.example/", response).await;
         assert_eq!(trial.result, Err(Some(code)));
     }
 }

@@ -68,7 +68,7 @@ impl Evidence {
     /// Compares the home's ledger with a checkpoint of it, which must have been authenticated.
     pub fn from_ledger(home: &Home, kept: &Checkpoint) -> Result<Self, LedgerError> {
         let history = home.ledger().read()?;
-        home.claim(&history, kept)?;
+        home.ensure_own_ledger(&history, kept)?;
         Ok(Self(match history.extends(&kept.tree) {
             Ok(()) => Source::Ledger { history, kept: kept.tree },
             Err(conflict) => Source::Conflict(conflict.to_string()),

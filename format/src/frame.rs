@@ -197,7 +197,7 @@ impl Chain {
 
 /// The payload of a checkpoint or a seal.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Checkpoint {
+pub struct ChainCheckpoint {
     /// The session that is signed.
     pub session: SessionId,
     /// The session's frames before this one.
@@ -208,7 +208,7 @@ pub struct Checkpoint {
     pub signature: [u8; 64],
 }
 
-impl Checkpoint {
+impl ChainCheckpoint {
     /// The bytes of its payload.
     pub const LEN: usize = 100;
 

@@ -43,6 +43,8 @@ pub use write::{Declaration, Disk, MAX_EMBEDDED, Opening, WriteError, Writer};
 /// The home's list of every opening and seal, its checkpoints and proofs, and its comparison with the journals.
 pub mod ledger {
     pub use crate::merkle::TreeHead;
-    pub use crate::survey::{Finding, State, Survey, SurveyVerdict};
-    pub use crate::transparency::{Checkpoint, Entry, Event, History, Ledger, LedgerError, Proof, Standing};
+    pub use crate::survey::{SessionFault, Survey, SurveyFinding, SurveyVerdict};
+    pub use crate::transparency::{
+        Checkpoint, History, Ledger, LedgerEntry, LedgerError, LedgerEvent, Proof, Standing,
+    };
 }

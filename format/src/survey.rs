@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::check::{Report, Verdict, verify};
 use crate::home::Home;
 use crate::home_error::HomeError;
-use crate::transparency::{Checkpoint, Event, LedgerError, Listing, opening_head};
+use crate::transparency::{Checkpoint, LedgerError, LedgerEvent, SessionEntries, opening_head};
 use crate::trust::Trust;
 use crate::vocabulary::{Digest, SessionId};
 
@@ -31,7 +31,7 @@ pub enum SurveyVerdict {
 /// What keeps a session from being accounted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum SessionFault {
     /// Its journal is gone from the home.
     Deleted,
     /// Its file holds another session.
@@ -56,7 +56,7 @@ pub enum State {
     Unsupported,
 }
 
-impl State {
+impl SessionFault {
     fn verdict(self) -> SurveyVerdict {
         match self {
             Self::Deleted | Self::Swapped | Self::Rewritten | Self::Broken => SurveyVerdict::Broken,
@@ -67,9 +67,9 @@ impl State {
 
 /// A session that is not accounted for.
 #[derive(Clone, Debug, Serialize)]
-pub struct Finding {
+pub struct SurveyFinding {
     /// What is wrong.
-    pub state: State,
+    pub state: SessionFault,
     /// The session.
     pub session: SessionId,
     /// The path of its journal.
@@ -95,7 +95,7 @@ pub struct Survey {
     /// What is wrong with the ledger itself.
     pub problem: Option<String>,
     /// The sessions that are not accounted for.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<SurveyFinding>,
 }
 
 struct CheckedJournal {
@@ -109,18 +109,19 @@ impl CheckedJournal {
         Ok(Self { path: path.into(), opening: opening_head(path)?, report: verify(path, trust, |_| ())? })
     }
 
-    fn fault(&self, listing: &Listing) -> Option<(State, String)> {
+    fn fault(&self, listing: &SessionEntries) -> Option<(SessionFault, String)> {
         let (state, cause) = match (self.report.verdict, listing.contradiction(self.opening, self.report.head)) {
-            (Verdict::Broken, _) => (State::Broken, "it is damaged; `verbatim verify` shows where"),
-            (_, Some(cause)) => (State::Rewritten, cause),
-            (Verdict::Unsupported, _) => (State::Unsupported, "a later release wrote it"),
-            (Verdict::Untrusted, _) => (State::Untrusted, "its signer is not trusted"),
-            (Verdict::Unsealed, _) => (State::Unsealed, "it is still being written, or its recorder crashed"),
-            _ if listing.seal.is_none() => {
-                (State::Unlisted, "the ledger has its opening but not its seal, as after a crash between the two")
-            }
+            (Verdict::Broken, _) => (SessionFault::Broken, "it is damaged; `verbatim verify` shows where"),
+            (_, Some(cause)) => (SessionFault::Rewritten, cause),
+            (Verdict::Unsupported, _) => (SessionFault::Unsupported, "a later release wrote it"),
+            (Verdict::Untrusted, _) => (SessionFault::Untrusted, "its signer is not trusted"),
+            (Verdict::Unsealed, _) => (SessionFault::Unsealed, "it is still being written, or its recorder crashed"),
+            _ if listing.seal.is_none() => (
+                SessionFault::Unlisted,
+                "the ledger has its opening but not its seal, as after a crash between the two",
+            ),
             (Verdict::Intact, _) => return None,
-            _ => (State::Redacted, "a key that is not trusted has erased part of it"),
+            _ => (SessionFault::Redacted, "a key that is not trusted has erased part of it"),
         };
         Some((state, cause.into()))
     }
@@ -130,28 +131,32 @@ impl CheckedJournal {
 fn findings_for(
     home: &Home,
     session: SessionId,
-    listing: &Listing,
+    listing: &SessionEntries,
     elsewhere: &[CheckedJournal],
     trust: &Trust,
-) -> Vec<Finding> {
+) -> Vec<SurveyFinding> {
     let listed = home.listed_path(session);
     let path = std::fs::read_link(&listed).unwrap_or(listed);
-    let is_away = listing.opening.is_some_and(|entry| entry.event == Event::Away);
+    let is_away = listing.opening.is_some_and(|entry| entry.event == LedgerEvent::Away);
     let fault = match CheckedJournal::new(&path, trust) {
         Ok(found) if found.report.session == Some(session) => found.fault(listing),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Some((State::Unreadable, error.to_string())),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Some((SessionFault::Unreadable, error.to_string())),
         _ if is_away && !elsewhere.is_empty() => None,
-        Ok(_) if is_away => Some((State::Moved, "it was written outside the home, where another file is now".into())),
-        Err(_) if is_away => Some((State::Moved, "it was written outside the home, and was moved or deleted".into())),
+        Ok(_) if is_away => {
+            Some((SessionFault::Moved, "it was written outside the home, where another file is now".into()))
+        }
+        Err(_) if is_away => {
+            Some((SessionFault::Moved, "it was written outside the home, and was moved or deleted".into()))
+        }
         Ok(CheckedJournal { report: Report { session: Some(other), .. }, .. }) => {
-            Some((State::Swapped, format!("its file holds session {other}")))
+            Some((SessionFault::Swapped, format!("its file holds session {other}")))
         }
         Ok(found) => found.fault(listing),
-        Err(_) => Some((State::Deleted, "its journal is gone from the home".into())),
+        Err(_) => Some((SessionFault::Deleted, "its journal is gone from the home".into())),
     };
     let faults = elsewhere.iter().map(|copy| (&copy.path, copy.fault(listing))).chain([(&path, fault)]);
     let finding = |(path, fault): (&PathBuf, Option<_>)| {
-        fault.map(|(state, cause)| Finding { state, session, journal: path.to_string_lossy().into(), cause })
+        fault.map(|(state, cause)| SurveyFinding { state, session, journal: path.to_string_lossy().into(), cause })
     };
     faults.filter_map(finding).collect()
 }
@@ -172,7 +177,7 @@ impl Survey {
         let history = home.ledger().read()?;
         let in_home = home.journals()?;
         match kept {
-            Some(kept) => home.claim(&history, kept)?,
+            Some(kept) => home.ensure_own_ledger(&history, kept)?,
             None if history.origin.is_none() && last.is_none() && in_home.is_empty() => return Err(LedgerError::Empty),
             None => (),
         }
@@ -201,8 +206,8 @@ impl Survey {
         named.sort_by_key(|(_, path)| *path);
         let unlisted = in_home.chain(named).filter(|(session, _)| !history.listings.contains_key(session));
         findings.extend(unlisted.map(|(session, path)| {
-            Finding {
-                state: State::Unlisted,
+            SurveyFinding {
+                state: SessionFault::Unlisted,
                 session,
                 journal: path.to_string_lossy().into(),
                 cause:

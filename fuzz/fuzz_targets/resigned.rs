@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use verbatim_format::frame::{Chain, Checkpoint, Frame, HEADER_LEN, MAGIC, kind, parse_header};
+use verbatim_format::frame::{Chain, ChainCheckpoint, Frame, HEADER_LEN, MAGIC, kind, parse_header};
 use verbatim_format::{Journal, ReadError, SigningKey, Verdict, verify_bytes};
 use verbatim_inspect::view::{Filter, Matcher, Tree, View};
 
@@ -33,12 +33,12 @@ fn resign(input: &[u8]) -> (Vec<u8>, u64) {
         match kind {
             kind::START => sessions.push(Default::default()),
             kind::CHECKPOINT | kind::SEAL => {
-                let Some(found) = Checkpoint::decode(&payload) else { continue };
+                let Some(found) = ChainCheckpoint::decode(&payload) else { continue };
                 // A second "first checkpoint" is the fork's, after its parent.
                 let is_nested = sessions.len() > 1;
                 sessions.pop_if(|(_, previous)| is_nested && *previous > 0 && found.previous == 0);
                 let Some((chain, previous)) = sessions.last_mut() else { continue };
-                let mut checkpoint = Checkpoint { count: chain.count, previous: *previous, ..found };
+                let mut checkpoint = ChainCheckpoint { count: chain.count, previous: *previous, ..found };
                 checkpoint.signature = KEY.sign(&checkpoint.message(kind, &chain.head));
                 (*previous, payload) = (chain.count, checkpoint.encode());
             }
@@ -76,7 +76,7 @@ fn read_everything(journal: &Journal) {
     for (outline, _) in Tree::new(journal).take(12) {
         let step = journal.step(outline.step).unwrap();
         let data = step.intent.call.data;
-        if let (Ok(whole), Ok(window)) = (journal.read(data), journal.read_window(data, 1, 70)) {
+        if let (Ok(whole), Ok(window)) = (journal.read(data), journal.read_part_marked(data, 1, 70)) {
             assert!(whole.iter().skip(1).take(70).eq(&window));
         }
         check(journal.extents(data));

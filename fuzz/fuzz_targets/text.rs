@@ -6,7 +6,7 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use verbatim_format::ledger::{Checkpoint, Entry, Proof};
+use verbatim_format::ledger::{Checkpoint, LedgerEntry, Proof};
 use verbatim_format::{PublicKey, SigningKey, Trust, WitnessKey, key_lines, text};
 use verbatim_inspect::view::{Filter, Time};
 
@@ -20,7 +20,7 @@ fn round_trip<T: FromStr + Display + Debug + PartialEq>(text: &str) -> Option<T>
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    Entry::parse(bytes);
+    LedgerEntry::parse(bytes);
     let Ok(text) = str::from_utf8(bytes) else { return };
     assert!(!text::inert_line(text).contains(char::is_control));
     for (_, line) in key_lines(text).take(3) {

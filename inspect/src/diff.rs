@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 64;
 /// One half of a step. A step's call is ordered before the steps beneath it, and its result after them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
+pub enum StepHalf {
     /// What was asked.
     Call,
     /// What was answered.
@@ -37,7 +37,7 @@ pub struct Change {
     /// The step's number in the second session, if it is there.
     pub b: Option<u64>,
     /// The half of the step that differs.
-    pub part: Part,
+    pub part: StepHalf,
     /// The step's kind and headline.
     pub summary: String,
     /// The first few fields that differ. It is empty if only one session has the step.
@@ -67,7 +67,7 @@ pub struct Diff {
 #[derive(Clone, Copy)]
 struct Entry {
     step: u64,
-    part: Part,
+    part: StepHalf,
     /// Entries with the same key are aligned as versions of the same step.
     key: Digest,
     content: Digest,
@@ -123,14 +123,14 @@ impl<'a> Side<'a> {
             let step = self.view.describe(outline.step)?;
             self.has_erasures |= step.erased;
             self.model_calls.extend((step.kind == Kind::Model).then_some(step.step));
-            self.add(&step, Part::Call)?;
+            self.add(&step, StepHalf::Call)?;
             self.add_children(Some(step.step), depth + 1)?;
-            self.add(&step, Part::Result)?;
+            self.add(&step, StepHalf::Result)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, step: &Description, part: Part) -> Result<()> {
+    fn add(&mut self, step: &Description, part: StepHalf) -> Result<()> {
         let target = if matches!(step.kind, Kind::Model | Kind::Approval | Kind::Process) { "" } else { &step.target };
         let key = json!([step.component, step.kind, step.action, target, part]).to_string();
         let mut content = self.content(step, part, false)?;
@@ -145,7 +145,7 @@ impl<'a> Side<'a> {
     }
 
     /// What is compared of one half of a step. With `parse`, JSON bodies are taken apart to show where they differ.
-    fn content(&mut self, described: &Description, part: Part, parse: bool) -> Result<Value> {
+    fn content(&mut self, described: &Description, part: StepHalf, parse: bool) -> Result<Value> {
         let journal = self.view.journal();
         let step = journal.step(described.step)?;
         let call = &step.intent.call;
@@ -153,25 +153,25 @@ impl<'a> Side<'a> {
             if matches!(call.op, Op::Mcp { .. }) { without_ids(body(&bytes, true)) } else { body(&bytes, parse) }
         };
         Ok(match (part, &described.model) {
-            (Part::Call, _) if described.kind == Kind::Model => {
+            (StepHalf::Call, _) if described.kind == Kind::Model => {
                 // Each later request repeats all that differed before it, so only what is new in it counts here.
                 let sent = match call.op {
                     _ if self.model_calls.first() == Some(&described.step) => {
                         body(&self.whole_request(described.step)?, true)
                     }
                     Op::Model => Value::Null,
-                    _ => json!(self.view.news(&step)?.map(|news| news.messages)),
+                    _ => json!(self.view.new_messages(&step)?.map(|news| news.messages)),
                 };
                 json!({"model": described.target, "request": without_ids(sent)})
             }
-            (Part::Call, _) => {
+            (StepHalf::Call, _) => {
                 let has_detail = matches!(call.op, Op::File { .. } | Op::Http { .. });
                 let op = matches!(call.op, Op::File { .. } | Op::Store(_)).then(|| without_handles(&call.op));
                 let detail = if has_detail { body(&journal.read_marked(call.detail)?, false) } else { Value::Null };
                 let arguments = message(self.view.request_body(&step)?);
                 json!({"target": described.target, "op": op, "detail": detail, "arguments": arguments})
             }
-            (Part::Result, Some(model)) => {
+            (StepHalf::Result, Some(model)) => {
                 let calls: Vec<_> = model
                     .tool_calls
                     .iter()
@@ -179,7 +179,7 @@ impl<'a> Side<'a> {
                     .collect();
                 json!({"outcome": Status::name(described.outcome), "text": model.text, "tool_calls": calls})
             }
-            (Part::Result, None) => {
+            (StepHalf::Result, None) => {
                 let numbers = step.answer().filter(|_| matches!(call.op, Op::Store(_))).map(|answer| &answer.numbers);
                 let result = message(self.view.response_body(&step)?);
                 json!({"outcome": described.result(), "numbers": numbers, "result": result})
@@ -191,8 +191,8 @@ impl<'a> Side<'a> {
     fn one_entry_per_step(&self, range: Range<usize>) -> Vec<Entry> {
         let entries = self.entries[range].iter().copied();
         let calls: HashSet<_> =
-            entries.clone().filter(|entry| entry.part == Part::Call).map(|entry| entry.step).collect();
-        entries.filter(|entry| entry.part == Part::Call || !calls.contains(&entry.step)).collect()
+            entries.clone().filter(|entry| entry.part == StepHalf::Call).map(|entry| entry.step).collect();
+        entries.filter(|entry| entry.part == StepHalf::Call || !calls.contains(&entry.step)).collect()
     }
 
     fn summary(&mut self, step: u64) -> Result<String> {
@@ -275,7 +275,7 @@ fn rewritten_history(a: &mut Side, b: &Side) -> Result<Option<Change>> {
             if sent_a != sent_b {
                 let summary = a.summary(one)?;
                 let fields = fields(&sent_a, &sent_b);
-                return Ok(Some(Change { a: Some(one), b: Some(other), part: Part::Call, summary, fields }));
+                return Ok(Some(Change { a: Some(one), b: Some(other), part: StepHalf::Call, summary, fields }));
             }
         }
     }

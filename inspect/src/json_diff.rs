@@ -20,7 +20,7 @@ pub struct Difference {
     pub replayed: Option<String>,
     /// About how many bytes differ.
     #[serde(skip)]
-    pub weight: usize,
+    pub differing_bytes: usize,
 }
 
 /// Writes the path and both values on three lines, with control characters escaped.
@@ -97,7 +97,7 @@ fn difference(path: &str, recorded: Option<&Value>, replayed: Option<&Value>) ->
     };
     Difference {
         path: path.into(),
-        weight: left.len().max(right.len()) - start - end,
+        differing_bytes: left.len().max(right.len()) - start - end,
         recorded: recorded.as_deref().map(excerpt),
         replayed: replayed.as_deref().map(excerpt),
     }

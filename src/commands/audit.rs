@@ -9,7 +9,7 @@ use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust, UserError};
 use verbatim_recorder::Spec;
 use verbatim_recorder::component::builtin;
-use verbatim_recorder::spec::Source;
+use verbatim_recorder::spec::ComponentSource;
 
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
@@ -88,8 +88,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 fn base_spec(spec: &Spec) -> BaseSpec {
     let components = spec.harness.iter().chain(&spec.tools).map(|component| {
         let source = match &component.source {
-            Source::Builtin(builtin) => builtin.name.into(),
-            Source::File(path) => path.to_string_lossy().into(),
+            ComponentSource::Builtin(builtin) => builtin.name.into(),
+            ComponentSource::File(path) => path.to_string_lossy().into(),
         };
         let wit = component.wit.as_ref().map(|path| path.to_string_lossy().into());
         (component.name.clone(), BaseComponent { source, wit })

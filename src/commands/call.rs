@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use verbatim_format::text::without_bom;
 use verbatim_format::{Answer, UserError};
 use verbatim_providers::ToolCall;
-use verbatim_recorder::component::session::{Event, User};
+use verbatim_recorder::component::session::{Notice, User};
 
 use crate::console::Console;
 use crate::exit::Exit;
@@ -34,8 +34,8 @@ pub struct Arguments {
 struct RefusalConsole(Console);
 
 impl User for RefusalConsole {
-    fn notice(&self, event: Event) {
-        if matches!(event, Event::Refused { .. }) {
+    fn notice(&self, event: Notice) {
+        if matches!(event, Notice::Refused { .. }) {
             self.0.notice(event);
         }
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Verdict};
-use verbatim_inspect::diff::{Change, Part, diff};
+use verbatim_inspect::diff::{Change, StepHalf, diff};
 
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
@@ -72,7 +72,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 fn describe(change: &Change) -> String {
-    let part = if change.part == Part::Call { "call" } else { "result" };
+    let part = if change.part == StepHalf::Call { "call" } else { "result" };
     let steps = match (change.a, change.b) {
         (Some(a), Some(b)) => format!("~ A {a}, B {b}, the {part} of"),
         (Some(a), None) => format!("- only A {a}:"),

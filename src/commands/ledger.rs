@@ -3,13 +3,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_archive::witness::{self, WitnessError};
-use verbatim_format::ledger::{Checkpoint, LedgerError, State, Survey, SurveyVerdict};
+use verbatim_format::ledger::{Checkpoint, SessionFault, Survey, SurveyVerdict};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, Trust, UserError, Verdict, WitnessKey};
 
+use crate::arguments::{CheckpointArguments, TrustArguments};
 use crate::exit::Exit;
-use crate::journals::{self, CheckpointArguments, TrustArguments};
-use crate::output;
+use crate::files::read_signed;
+use crate::keys::read_keys;
+use crate::{journals, output};
 
 /// Show that no session of this home was deleted, swapped or rewritten
 #[derive(clap::Args)]
@@ -68,14 +70,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         Action::Prove { journal, checkpoint } => prove(&home, &journal, checkpoint.as_deref()),
         Action::Witness { url, key } => cosign(&home, &url, &key),
     };
-    match printed {
-        Ok(text) => output::print(text.trim_end())?,
-        Err(error) => {
-            let Some(LedgerError::Conflict(cause)) = error.downcast_ref() else { return Err(error) };
-            output::note(format!("conflict: {cause}; `verbatim ledger verify` checks each session"));
-            return Ok(Exit::No);
-        }
-    }
+    output::print(printed?.trim_end())?;
     Ok(Exit::Yes)
 }
 
@@ -91,15 +86,15 @@ fn prove(home: &Home, journal: &Path, checkpoint: Option<&Path>) -> Result<Strin
         bail!(UserError::new(cause, "`verbatim verify` says more"));
     };
     let (history, checkpoint) = match checkpoint {
-        Some(path) => (home.ledger().read()?, journals::read_signed(path, "a checkpoint")?),
+        Some(path) => (home.ledger().read()?, read_signed(path, "a checkpoint")?),
         None => home.ledger().checkpoint(&home.signing_key()?)?,
     };
-    home.claim(&history, &checkpoint)?;
+    home.ensure_own_ledger(&history, &checkpoint)?;
     Ok(history.prove(session, head, checkpoint)?.to_string())
 }
 
 fn cosign(home: &Home, url: &str, key: &str) -> Result<String> {
-    let [key] = &journals::read_keys::<WitnessKey>(key)?[..] else {
+    let [key] = &read_keys::<WitnessKey>(key)?[..] else {
         bail!(UserError::new(format!("{key} holds several keys"), "give one"))
     };
     let (history, mut checkpoint) = home.ledger().checkpoint(&home.signing_key()?)?;
@@ -142,7 +137,7 @@ fn describe(survey: &Survey) -> String {
         let journal = inert_line(&finding.journal);
         lines.push(format!("{state}  session {}: {}\n    {journal}", finding.session, inert_line(&finding.cause)));
     }
-    if survey.findings.iter().any(|finding| finding.state == State::Moved) {
+    if survey.findings.iter().any(|finding| finding.state == SessionFault::Moved) {
         lines.push("To account for a journal that has moved, name it or its folder.".into());
     }
     lines.extend(match survey.covered {

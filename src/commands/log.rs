@@ -165,10 +165,11 @@ pub fn step_line(step: &Description, origin: Option<Origin>) -> String {
 /// The lines that are printed beneath a step.
 fn notes(step: &Description) -> Vec<String> {
     let mut notes = Vec::new();
-    notes.extend(step.message.iter().map(|message| format!("! {}", view::gist(message, 3 * HEADLINE_LENGTH))));
+    notes.extend(step.message.iter().map(|message| format!("! {}", view::one_line(message, 3 * HEADLINE_LENGTH))));
     notes.extend(step.facts.secrets.iter().map(|secret| format!("+ sent the secret {}", inert_line(secret))));
     for tool in step.model.iter().flat_map(|model| &model.provider_tools) {
-        let (name, text) = (view::gist(&tool.name, HEADLINE_LENGTH), view::gist(&tool.text, HEADLINE_LENGTH));
+        let name = view::one_line(&tool.name, HEADLINE_LENGTH);
+        let text = view::one_line(&tool.text, HEADLINE_LENGTH);
         notes.push(format!("+ tool {name} {text}  [ran at the provider, beyond the grants]"));
     }
     for sub in &step.sub {

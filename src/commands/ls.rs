@@ -1,7 +1,7 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use verbatim_archive::catalogue::{self, Listing, Session, Source};
+use verbatim_archive::catalogue::{self, ListedSession, ListingSource, SessionListing};
 use verbatim_archive::search;
 use verbatim_format::text::{count, inert_json, inert_line};
 use verbatim_format::{EndReason, Home};
@@ -36,7 +36,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let filter = arguments.filter.parse()?;
-    let Listing { mut sessions, .. } = list(&Home::from_environment()?, &filter, Source::Catalogue)?;
+    let SessionListing { mut sessions, .. } = list(&Home::from_environment()?, &filter, ListingSource::Catalogue)?;
     let limit = arguments.limit.unwrap_or(if arguments.all || arguments.json { usize::MAX } else { DEFAULT_ROWS });
     if !catalogue::is_about_sessions(&filter) {
         sessions = keep_matching(sessions, &filter, limit.saturating_add(1));
@@ -45,7 +45,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     sessions.truncate(limit);
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     if arguments.json {
-        for Session { path, summary } in &sessions {
+        for ListedSession { path, summary } in &sessions {
             writeln!(out, "{}", inert_json(&output::JournalReport::new(path, summary)))?;
         }
     } else if !sessions.is_empty() {
@@ -61,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 /// Lists the home's sessions with a progress bar, and notes the journals that are unreadable or have moved.
-pub fn list(home: &Home, filter: &Filter, source: Source) -> Result<Listing> {
+pub fn list(home: &Home, filter: &Filter, source: ListingSource) -> Result<SessionListing> {
     let progress = output::count_progress("Reading journals");
     let listing = catalogue::list(home, filter, source, |done, total| {
         progress.set_length(total);
@@ -83,7 +83,7 @@ pub fn note_moved(journals: u64) {
 }
 
 /// Keeps the first `wanted` sessions in which a step really matches. The catalogue can only rule sessions out.
-fn keep_matching(candidates: Vec<Session>, filter: &Filter, wanted: usize) -> Vec<Session> {
+fn keep_matching(candidates: Vec<ListedSession>, filter: &Filter, wanted: usize) -> Vec<ListedSession> {
     let paths: Vec<_> = candidates.iter().map(|session| session.path.clone()).collect();
     let confirmed = candidates.into_iter().zip(search::each(&paths, filter)).filter_map(|(session, searched)| {
         let searched = searched.map_err(|error| error::report(&error.context(session.path.display().to_string())));
@@ -96,7 +96,7 @@ fn cells(summary: &Summary) -> [String; 9] {
     [
         summary.session.to_string()[..SHORT_ID_LENGTH].into(),
         summary.time.to_seconds(),
-        view::gist(&summary.name, 24),
+        view::one_line(&summary.name, 24),
         summary.origin.into_str().into(),
         match summary.end {
             Some(EndReason::Completed) => view::duration(summary.duration_us),
@@ -111,14 +111,15 @@ fn cells(summary: &Summary) -> [String; 9] {
     ]
 }
 
-fn write_table(out: &mut impl Write, sessions: &[Session]) -> io::Result<()> {
+fn write_table(out: &mut impl Write, sessions: &[ListedSession]) -> io::Result<()> {
     let heading = ["SESSION", "BEGAN (UTC)", "NAME", "ORIGIN", "TOOK", "MODEL", "TOOLS", "TOKENS", "REFUSED"];
     let rows: Vec<_> = std::iter::once(heading.map(String::from))
         .chain(sessions.iter().map(|session| cells(&session.summary)))
         .collect();
     let widths: [usize; 9] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max));
-    let prompts = sessions.iter().map(|session| view::gist(&catalogue::prompt(&session.path).unwrap_or_default(), 48));
+    let prompts =
+        sessions.iter().map(|session| view::one_line(&catalogue::prompt(&session.path).unwrap_or_default(), 48));
     for (row, prompt) in rows.iter().zip(std::iter::once("PROMPT".into()).chain(prompts)) {
         let padded = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| match column {
             ..4 => format!("{cell:width$}  "),

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use verbatim_format::text::inert_line;
 use verbatim_format::{Home, Report};
-use verbatim_inspect::redact::{self, Added, Spot};
+use verbatim_inspect::redact::{self, AttachedComponent, MatchedBody};
 use verbatim_inspect::view::byte_size;
 
 use super::verify;
@@ -35,8 +35,8 @@ pub struct Arguments {
 struct PackReport {
     #[serde(flatten)]
     report: Report,
-    added: Vec<Added>,
-    likely_secrets: Vec<Spot>,
+    added: Vec<AttachedComponent>,
+    likely_secrets: Vec<MatchedBody>,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
@@ -55,7 +55,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         output::print_report(&copy, &PackReport { report, added, likely_secrets })?;
         return Ok(Exit::Yes);
     }
-    for Added { component, bytes, .. } in &added {
+    for AttachedComponent { component, bytes, .. } in &added {
         output::print(format!("Added {} ({})", inert_line(component), byte_size(*bytes)))?;
     }
     if added.is_empty() {

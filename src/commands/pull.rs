@@ -30,6 +30,6 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let bucket = Bucket::open(&arguments.url)?;
     let trust = arguments.trust.trust(&home)?;
-    let puller = Puller { bucket: &bucket, home: &home, trust: &trust, insists: arguments.trust.is_given() };
+    let puller = Puller { bucket: &bucket, home: &home, trust: &trust, requires_trust: arguments.trust.is_given() };
     push::report_transfers("Pulling", arguments.json, |listener| puller.pull(&arguments.sessions, listener))
 }

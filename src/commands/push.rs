@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
-use verbatim_archive::remote::{self, Bucket, Item, Listener, Outcome, Transfer};
+use verbatim_archive::remote::{self, Bucket, Listener, Transfer, TransferKind, TransferOutcome};
 use verbatim_format::text::inert_line;
 use verbatim_format::{Home, UserError, Verdict};
 
@@ -59,10 +59,10 @@ pub fn report_transfers(
     let done = work(&|transfer, total| {
         *counts.lock().unwrap().entry(transfer.outcome).or_default() += 1;
         progress.set_length(total as u64);
-        progress.inc((transfer.item != Item::Component).into());
+        progress.inc((transfer.item != TransferKind::Component).into());
         Ok(progress.suspend(|| match transfer.outcome {
             _ if is_json => output::print_json(&transfer),
-            Outcome::Present => Ok(()),
+            TransferOutcome::Present => Ok(()),
             _ => output::print(describe(&transfer)),
         })?)
     });
@@ -78,9 +78,9 @@ pub fn report_transfers(
         );
     }
     let exits = counts.keys().map(|outcome| match outcome {
-        Outcome::Copied | Outcome::Present | Outcome::Running => Exit::Yes,
-        Outcome::Untrusted => Exit::Unproven,
-        Outcome::Broken | Outcome::Conflict => Exit::No,
+        TransferOutcome::Copied | TransferOutcome::Present | TransferOutcome::Running => Exit::Yes,
+        TransferOutcome::Untrusted => Exit::Unproven,
+        TransferOutcome::Broken | TransferOutcome::Conflict => Exit::No,
     });
     Ok(exits.fold(done.map_or_else(|error| error::report(&error), |()| Exit::Yes), Exit::max))
 }

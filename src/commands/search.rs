@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use verbatim_archive::catalogue::Source;
-use verbatim_archive::search::{self, Searched};
+use verbatim_archive::catalogue::ListingSource;
+use verbatim_archive::search::{self, JournalSearch};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{ErrorKind, Home, SessionId, Trust, Verdict};
 use verbatim_inspect::view::{self, Description, Filter, Time};
@@ -54,7 +54,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;
     let (paths, mut is_complete): (Vec<_>, _) = if arguments.journals.is_empty() {
-        let listing = ls::list(&home, &filter, if arguments.verify { Source::Journals } else { Source::Catalogue })?;
+        let listing = ls::list(
+            &home,
+            &filter,
+            if arguments.verify { ListingSource::Journals } else { ListingSource::Catalogue },
+        )?;
         (listing.sessions.into_iter().map(|session| session.path).collect(), listing.unreadable.is_empty())
     } else {
         (arguments.journals.iter().map(|name| journals::find(&home, name)).collect::<Result<Vec<_>>>()?.concat(), true)
@@ -86,7 +90,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 /// Prints the hits in one journal. It fails if part of the journal could not be searched.
-fn print_hits(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trust, is_json: bool) -> Result<()> {
+fn print_hits(path: &Path, mut searched: JournalSearch, filter: &Filter, trust: &Trust, is_json: bool) -> Result<()> {
     let report = searched.journal.report(trust);
     let start = searched.journal.start().context("it does not begin as a journal does")?;
     let width = report.steps.to_string().len();
@@ -99,7 +103,7 @@ fn print_hits(path: &Path, mut searched: Searched, filter: &Filter, trust: &Trus
             return Ok(output::print_report(path, &hit)?);
         }
         if hits == 1 {
-            let name = view::gist(&start.name, 60);
+            let name = view::one_line(&start.name, 60);
             let origin = report.origin.unwrap_or(start.origin).into_str();
             let began = Time(start.time).to_seconds();
             let verdict = report.verdict.into_str();

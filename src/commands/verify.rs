@@ -7,8 +7,10 @@ use verbatim_format::ledger::Standing;
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Evidence, Home, Origin, ProofAnchor, Report, Trust, Verdict, Verification};
 
+use crate::arguments::{CheckpointArguments, TrustArguments};
 use crate::exit::Exit;
-use crate::journals::{self, CheckpointArguments, JournalArguments, TrustArguments};
+use crate::files::{cannot_read, read_signed};
+use crate::journals::{self, JournalArguments};
 use crate::output;
 
 /// Check that journals are genuine: chain, signatures, signer and completeness
@@ -54,7 +56,7 @@ fn read_evidence(arguments: &Arguments, home: &Home, trust: &mut Trust) -> Resul
             None => Evidence::default(),
         });
     };
-    let proof = journals::read_signed(path, "a proof")?;
+    let proof = read_signed(path, "a proof")?;
     let anchor = match kept {
         Some(kept) => ProofAnchor::Kept(kept),
         None => ProofAnchor::Witnesses(arguments.kept.witnesses()?),
@@ -65,7 +67,7 @@ fn read_evidence(arguments: &Arguments, home: &Home, trust: &mut Trust) -> Resul
 /// Checks a journal by itself, and shows progress.
 pub fn check(path: &Path, trust: &Trust) -> Result<Report> {
     let progress = output::byte_progress("Checking", path.metadata().map_or(0, |metadata| metadata.len()));
-    verbatim_format::verify(path, trust, |done| progress.set_position(done)).with_context(journals::cannot_read(path))
+    verbatim_format::verify(path, trust, |done| progress.set_position(done)).with_context(cannot_read(path))
 }
 
 /// Describes a report that was compared with no evidence.

@@ -102,7 +102,8 @@ fn listings_show_prompts_and_excerpts_that_the_catalogue_does_not_hold() {
 #[test]
 fn a_lost_or_damaged_catalogue_is_rebuilt() {
     let (world, _) = three_sessions();
-    let (file, mut random) = (world.home().root().join("catalogue.redb"), fastrand::Rng::with_seed(8));
+    let file = world.home().root().join("catalogue.redb");
+    let mut random = fastrand::Rng::with_seed(8);
     let expected = world.run(&["ls", "--json"]).exits(0).stdout;
     for round in 0..24 {
         let mut bytes = std::fs::read(&file).unwrap();

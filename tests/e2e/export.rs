@@ -20,7 +20,8 @@ fn spans(lines: Vec<Value>) -> Vec<Value> {
 
 #[test]
 fn a_report_gives_the_verdicts_that_the_reader_would_get() {
-    let (world, stranger) = (imported(""), World::new());
+    let world = imported("");
+    let stranger = World::new();
     let report = world.run(&["export", "a.vbj", "--to", "html"]).exits(0).says(r#"id="verify">intact<"#);
     assert!(!report.says(r#"id="audit">unproven<"#).says("&lt;b&gt;notes").stdout.contains("<b>notes"));
     stranger.write("a.vbj", world.read("a.vbj"));

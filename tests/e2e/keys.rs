@@ -27,8 +27,10 @@ fn the_key_is_owner_only_and_never_silently_replaced() {
 
 #[test]
 fn a_key_can_be_supplied_by_variable_or_file() {
-    let (world, key) = (World::new(), SigningKey::generate());
-    let (private, public) = (key.private_text(), key.public().to_string());
+    let world = World::new();
+    let key = SigningKey::generate();
+    let private = key.private_text();
+    let public = key.public().to_string();
     world.write("key", format!("\u{feff}{private}\r\n"));
     let run = |action, variables: &[(&str, &str)]| {
         let output = Output::of(world.command(&["key", action]).envs(variables.iter().copied()));
@@ -65,7 +67,8 @@ fn rotation_keeps_old_journals_and_checkpoints_trusted() {
 #[test]
 fn a_stolen_key_cannot_backdate() {
     let world = World::new();
-    let (first, stolen) = (record(&world, Some("first.vbj")), world.home().signing_key().unwrap());
+    let first = record(&world, Some("first.vbj"));
+    let stolen = world.home().signing_key().unwrap();
     keep(&world, "early", &["ledger", "checkpoint"]);
     record(&world, Some("second.vbj"));
     keep(&world, "old.pub", &["key", "show"]);
@@ -88,7 +91,8 @@ fn a_stolen_key_cannot_backdate() {
 
 #[test]
 fn elsewhere_only_a_proof_against_the_kept_checkpoint_vouches_for_a_revoked_key() {
-    let (recorder, auditor) = (World::new(), World::new());
+    let recorder = World::new();
+    let auditor = World::new();
     record(&recorder, Some("old.vbj"));
     keep(&recorder, "key", &["key", "show"]);
     keep(&recorder, "kept", &["ledger", "checkpoint"]);
@@ -112,7 +116,8 @@ fn elsewhere_only_a_proof_against_the_kept_checkpoint_vouches_for_a_revoked_key(
 
 #[test]
 fn revoking_never_adds_trust() {
-    let (recorder, auditor) = (World::new(), World::new());
+    let recorder = World::new();
+    let auditor = World::new();
     record(&recorder, Some("old.vbj"));
     keep(&recorder, "key", &["key", "show"]);
     keep(&recorder, "kept", &["ledger", "checkpoint"]);

@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use verbatim_format::ledger::Entry;
+use verbatim_format::ledger::LedgerEntry;
 use verbatim_format::*;
 
 use crate::support::World;
@@ -73,15 +73,16 @@ fn a_journal_outside_the_home_may_move_but_not_change() {
 
 #[test]
 fn a_crash_between_journal_and_ledger_never_reads_as_tampering() {
-    for (length, is_zeroed) in [0, 1, Entry::LEN, Entry::LEN + 60].into_iter().flat_map(|at| [(at, false), (at, true)])
+    for (length, is_zeroed) in
+        [0, 1, LedgerEntry::LEN, LedgerEntry::LEN + 60].into_iter().flat_map(|at| [(at, false), (at, true)])
     {
         let world = World::new();
         record(&world, None);
         keep(&world, "before", &["ledger", "checkpoint"]);
         record(&world, None);
         edit_entries(&world, |bytes| match is_zeroed {
-            true => bytes[2 * Entry::LEN + length..].fill(0),
-            false => bytes.truncate(2 * Entry::LEN + length),
+            true => bytes[2 * LedgerEntry::LEN + length..].fill(0),
+            false => bytes.truncate(2 * LedgerEntry::LEN + length),
         });
         record(&world, None);
         assert_eq!(states(&world, &["--checkpoint", "before"], 3), ["unlisted"], "{length} {is_zeroed}");
@@ -121,13 +122,14 @@ fn a_checkpoint_kept_elsewhere_catches_a_key_holder() {
     unlisted.seal(EndReason::Completed).unwrap();
     assert_eq!(check("c.vbj", 3)["checkpoint"]["standing"], "absent");
 
-    let (session, head) = (first.writer.start().session, forge(&first, &world.path("a.vbj"), key));
+    let session = first.writer.start().session;
+    let head = forge(&first, &world.path("a.vbj"), key);
     let seal = format!("verbatim/v1 seal {session} {head}\n").into_bytes();
     assert_eq!(check("a.vbj", 1)["verdict"], "conflict");
     edit_entries(&world, |bytes| bytes.extend(&seal));
     assert_eq!(check("a.vbj", 1)["verdict"], "conflict");
 
-    edit_entries(&world, |bytes| drop(bytes.splice(Entry::LEN.., seal)));
+    edit_entries(&world, |bytes| drop(bytes.splice(LedgerEntry::LEN.., seal)));
     world.run(&["ledger", "checkpoint"]).exits(1).says("conflict");
     std::fs::remove_file(world.home().root().join("ledger/checkpoint")).unwrap();
     assert_eq!(states(&world, &[], 3), ["unlisted"]);
@@ -139,7 +141,8 @@ fn a_checkpoint_kept_elsewhere_catches_a_key_holder() {
 
 #[test]
 fn a_proof_checks_away_from_the_home() {
-    let (recorder, stranger) = (World::new(), World::new());
+    let recorder = World::new();
+    let stranger = World::new();
     let proven = record(&recorder, Some("a.vbj"));
     keep(&recorder, "early", &["ledger", "checkpoint"]);
     record(&recorder, Some("b.vbj"));
@@ -204,7 +207,8 @@ fn a_witness_is_believed_only_with_a_good_cosignature() {
 
 #[test]
 fn a_named_journal_that_the_ledger_lacks_is_a_finding() {
-    let (world, stranger) = (World::new(), World::new());
+    let world = World::new();
+    let stranger = World::new();
     record(&world, None);
     record(&stranger, Some("other.vbj"));
     world.write("other.vbj", stranger.read("other.vbj"));

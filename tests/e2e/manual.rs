@@ -35,9 +35,11 @@ fn every_sh_block_runs() {
     let binaries = Path::new(env!("CARGO_BIN_EXE_verbatim")).parent().unwrap();
     let mut run = 0;
     for (path, page) in pages() {
-        let (world, script) = (World::new(), blocks(&page, "sh").collect::<String>());
+        let world = World::new();
+        let script = blocks(&page, "sh").collect::<String>();
         run += script.lines().count();
-        let (verbatim, mut shell) = (world.command(&[]), Command::new("bash"));
+        let verbatim = world.command(&[]);
+        let mut shell = Command::new("bash");
         shell.env_clear().envs(verbatim.get_envs().map(|(name, value)| (name, value.unwrap())));
         shell.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
         let output = Output::of(shell.args(["-exc", &script]).current_dir(world.path("")));

@@ -47,7 +47,8 @@ fn the_report_lists_what_went_and_never_prints_it() {
 
 #[test]
 fn a_copy_is_intact_only_for_those_who_trust_its_eraser_and_keeps_its_proof() {
-    let (recorder, eraser) = (World::new(), World::new());
+    let recorder = World::new();
+    let eraser = World::new();
     record(&recorder, "a", &["hunter2"]);
     eraser.write("a.vbj", recorder.read("a.vbj"));
     eraser.write("proof", recorder.run(&["ledger", "prove", "last"]).exits(0).stdout);
@@ -84,7 +85,8 @@ fn bad_input_leaves_no_copy_and_a_match_that_cannot_be_erased_fails() {
 
 #[test]
 fn pack_warns_of_likely_secrets_until_they_are_erased() {
-    let (world, token) = (World::new(), format!("ghp_{}", "a1".repeat(18)));
+    let world = World::new();
+    let token = format!("ghp_{}", "a1".repeat(18));
     record(&world, "a", &["harmless", &format!("the token is {token}")]);
     let packed = world.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(0);
     assert!(packed.stderr.contains("step 2, response: GitHub token") && !packed.stderr.contains(&token));
@@ -131,7 +133,8 @@ fn record_component(world: &World, padding: usize) {
 
 #[test]
 fn a_packed_journal_replays_with_an_empty_home() {
-    let (recorder, stranger) = (World::new(), World::new());
+    let recorder = World::new();
+    let stranger = World::new();
     record_component(&recorder, MAX_EMBEDDED);
     recorder.run(&["pack", "a.vbj", "-o", "packed.vbj"]).exits(0).says("Added tool");
     for name in ["a.vbj", "packed.vbj"] {
@@ -152,7 +155,8 @@ fn a_packed_journal_replays_with_an_empty_home() {
 #[test]
 fn text_is_erased_from_a_components_code_whether_embedded_or_attached() {
     for padding in [0, MAX_EMBEDDED] {
-        let (recorder, stranger) = (World::new(), World::new());
+        let recorder = World::new();
+        let stranger = World::new();
         record_component(&recorder, padding);
         recorder.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(0);
         recorder.run(&["redact", "b.vbj", "--text", "a marker", "-o", "c.vbj"]).exits(0).says("code of tool: text 1");

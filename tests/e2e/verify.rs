@@ -20,7 +20,8 @@ fn a_journal_is_found_by_file_folder_id_or_last() {
 
 #[test]
 fn trust_comes_from_outside_the_file() {
-    let (recorder, stranger) = (World::new(), World::new().with_variable("NO_COLOR", "1"));
+    let recorder = World::new();
+    let stranger = World::new().with_variable("NO_COLOR", "1");
     record(&recorder, "a.vbj");
     stranger.write("a.vbj", recorder.read("a.vbj"));
     stranger.run(&["verify", "a.vbj"]).exits(3).says("untrusted");

@@ -24,7 +24,7 @@ use self::word_hashes::Prefilter;
 const BATCH: usize = 1000;
 
 /// A session in a listing.
-pub struct Session {
+pub struct ListedSession {
     /// Where its journal is.
     pub path: PathBuf,
     /// Its summary, without the prompt, which [`prompt`] reads.
@@ -33,9 +33,9 @@ pub struct Session {
 
 /// The sessions that were found, and the journals that could not be listed.
 #[derive(Default)]
-pub struct Listing {
+pub struct SessionListing {
     /// The sessions, newest first.
-    pub sessions: Vec<Session>,
+    pub sessions: Vec<ListedSession>,
     /// The journals that cannot be read, each with the cause.
     pub unreadable: Vec<(PathBuf, String)>,
     /// Journals that were written outside the home, and are no longer there.
@@ -44,7 +44,7 @@ pub struct Listing {
 
 /// Where a listing gets its summaries.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum ListingSource {
     /// The catalogue is used for unchanged journals, and is brought up to date.
     Catalogue,
     /// Every journal is read, and the catalogue is ignored.
@@ -54,12 +54,17 @@ pub enum Source {
 /// The sessions in which a step may match the filter; only a journal can tell whether one does.
 ///
 /// `progress` is given the number of journals that have been read, and the number to read.
-pub fn list(home: &Home, filter: &Filter, source: Source, mut progress: impl FnMut(u64, u64)) -> Result<Listing> {
-    let mut listing = Listing::default();
+pub fn list(
+    home: &Home,
+    filter: &Filter,
+    source: ListingSource,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<SessionListing> {
+    let mut listing = SessionListing::default();
     let mut unread = locate_all(home, &mut listing)?;
     let table = Table::of(home);
     let prefilter = Prefilter::new(filter);
-    let add = |listing: &mut Listing,
+    let add = |listing: &mut SessionListing,
                name: &str,
                is_link: bool,
                path: PathBuf,
@@ -71,11 +76,11 @@ pub fn list(home: &Home, filter: &Filter, source: Source, mut progress: impl FnM
         } else if word_hashes.is_none_or(|word_hashes| prefilter.passes(word_hashes))
             && filter.terms.iter().all(|term| holds_for_session(term, &summary) != Some(false))
         {
-            listing.sessions.push(Session { path, summary });
+            listing.sessions.push(ListedSession { path, summary });
         }
     };
     let mut stale = Vec::new();
-    if source == Source::Catalogue {
+    if source == ListingSource::Catalogue {
         table.read(|name, (stamp, encoded_summary, word_hashes)| {
             let is_fresh = unread.get(name).is_some_and(|file| file.stamp == stamp);
             match row::summary(encoded_summary)
@@ -105,7 +110,7 @@ pub fn list(home: &Home, filter: &Filter, source: Source, mut progress: impl FnM
                 Err(error) => listing.unreadable.push((path.clone(), format!("{error:#}"))),
             }
         }
-        if source == Source::Catalogue && !added.is_empty() {
+        if source == ListingSource::Catalogue && !added.is_empty() {
             let _ = table.write(&std::mem::take(&mut stale), &added);
         }
     }
@@ -126,7 +131,7 @@ struct JournalFile {
 }
 
 /// Finds the home's journals by file name. Those that cannot be found are recorded in `listing`.
-fn locate_all(home: &Home, listing: &mut Listing) -> Result<HashMap<String, JournalFile>> {
+fn locate_all(home: &Home, listing: &mut SessionListing) -> Result<HashMap<String, JournalFile>> {
     let found: Vec<_> = home.journals()?.into_par_iter().map(|path| (locate(&path), path)).collect();
     let mut files = HashMap::with_capacity(found.len());
     for (located, path) in found {

@@ -7,7 +7,7 @@ use verbatim_format::Digest;
 use verbatim_providers::{Api, Message, Reply, Usage, read_reply, read_request};
 
 use super::formats::{Format, Layout};
-use super::transcript::{Meaning, RecordReader, TranscriptRow, text_of};
+use super::transcript::{RecordReader, RowContent, TranscriptRow, text_of};
 
 pub const FORMAT: Format = Format {
     name: "claude-code",
@@ -58,9 +58,9 @@ impl RecordReader for ClaudeReader {
                 let is_generated = record["isMeta"] == true
                     || record["isCompactSummary"] == true
                     || GENERATED_PREFIXES.iter().any(|note| text.trim_start().starts_with(note));
-                Meaning::Input { message, is_prompt: !is_generated }
+                RowContent::Input { message, is_prompt: !is_generated }
             }
-            None => Meaning::None,
+            None => RowContent::None,
         };
         TranscriptRow { kind, subagent, meaning }
     }
@@ -71,14 +71,14 @@ impl ClaudeReader {
         matches!(record["type"].as_str(), Some("user" | "assistant")) && record["message"]["role"] == record["type"]
     }
 
-    fn output(&mut self, record: &Value, message: Message) -> Meaning {
+    fn output(&mut self, record: &Value, message: Message) -> RowContent {
         let source = &record["message"];
         let id = [&source["id"], &record["requestId"]].into_iter().find_map(Value::as_str).map(String::from);
         if record["isApiErrorMessage"] == true {
-            return Meaning::Output { id, reply: Reply::default(), error: Some(text_of(&message)) };
+            return RowContent::Output { id, reply: Reply::default(), error: Some(text_of(&message)) };
         }
         if source["model"] == "<synthetic>" {
-            return Meaning::None;
+            return RowContent::None;
         }
         let mut reply = read_reply(Api::Anthropic, 200, "application/json", source.to_string().as_bytes()).reply;
         // A row is written once its block is whole, though the reply may not have stopped.
@@ -88,6 +88,6 @@ impl ClaudeReader {
             *usage = usage.combine(*counted, u64::saturating_sub);
             *counted = counted.combine(*usage, u64::saturating_add);
         }
-        Meaning::Output { id, reply, error: None }
+        RowContent::Output { id, reply, error: None }
     }
 }

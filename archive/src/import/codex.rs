@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use verbatim_providers::{Api, Block, Reply, Role, Usage, parse_json, read_reply, read_request};
 
 use super::formats::{Format, Layout};
-use super::transcript::{Meaning, RecordReader, TranscriptRow, text_of};
+use super::transcript::{RecordReader, RowContent, TranscriptRow, text_of};
 
 pub const FORMAT: Format = Format {
     name: "codex",
@@ -59,7 +59,7 @@ impl RecordReader for CodexReader {
             _ => None,
         };
         let kind = if names.is_empty() { "no type".into() } else { names.join(" ") };
-        TranscriptRow { kind, subagent: None, meaning: meaning.unwrap_or(Meaning::None) }
+        TranscriptRow { kind, subagent: None, meaning: meaning.unwrap_or(RowContent::None) }
     }
 }
 
@@ -70,7 +70,7 @@ impl CodexReader {
         (is_wrapped && record["payload"].is_object()) || record["record_type"] == "state"
     }
 
-    fn usage(&mut self, info: &Value) -> Option<Meaning> {
+    fn usage(&mut self, info: &Value) -> Option<RowContent> {
         let last = info.get("last_token_usage")?;
         let total = info.get("total_token_usage")?;
         let as_sent = json!({"output": [], "usage": {
@@ -82,10 +82,10 @@ impl CodexReader {
         let usage =
             read_reply(Api::OpenAiResponses, 200, "application/json", as_sent.to_string().as_bytes()).reply.usage?;
         let is_new = std::mem::replace(&mut self.total, total.clone()) != *total;
-        (is_new && usage != Usage::default()).then_some(Meaning::Usage(usage))
+        (is_new && usage != Usage::default()).then_some(RowContent::Usage(usage))
     }
 
-    fn item(&self, kind: &str, item: &Value) -> Option<Meaning> {
+    fn item(&self, kind: &str, item: &Value) -> Option<RowContent> {
         if !matches!(kind, "message" | "reasoning") && !kind.ends_with("_call") && !kind.ends_with("_output") {
             return None;
         }
@@ -93,7 +93,7 @@ impl CodexReader {
         let mut message = request.request.messages.into_iter().next().filter(|message| !message.blocks.is_empty())?;
         if message.role == Role::Assistant {
             let reply = Reply { blocks: message.blocks, model: self.model.clone(), ..Reply::default() };
-            return Some(Meaning::Output { id: None, reply, error: None });
+            return Some(RowContent::Output { id: None, reply, error: None });
         }
         for block in &mut message.blocks {
             if let Block::ToolResult(result) = block {
@@ -103,6 +103,6 @@ impl CodexReader {
         let text = text_of(&message);
         let is_prompt =
             message.role == Role::User && !GENERATED_PREFIXES.iter().any(|note| text.trim_start().starts_with(note));
-        Some(Meaning::Input { message, is_prompt })
+        Some(RowContent::Input { message, is_prompt })
     }
 }

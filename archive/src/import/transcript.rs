@@ -24,10 +24,10 @@ pub struct TranscriptRow {
     pub kind: String,
     /// Which subagent's conversation it is part of.
     pub subagent: Option<String>,
-    pub meaning: Meaning,
+    pub meaning: RowContent,
 }
 
-pub enum Meaning {
+pub enum RowContent {
     /// A message that goes to the model next. If `is_prompt`, the user wrote its text.
     Input {
         message: Message,
@@ -88,7 +88,7 @@ pub fn write(
         let record = parse_json(line).ok();
         let row = match &record {
             Some(record) => reader.read(record),
-            None => TranscriptRow { kind: "not JSON".into(), subagent: None, meaning: Meaning::None },
+            None => TranscriptRow { kind: "not JSON".into(), subagent: None, meaning: RowContent::None },
         };
         Ok(transcript_writer.add(row, record.as_ref().and_then(time_of), line)?)
     })?;

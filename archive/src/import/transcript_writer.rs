@@ -11,7 +11,7 @@ use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, Status,
 use verbatim_providers::{Block, Message, Reply, Request, StopReason, Usage};
 
 use super::Counts;
-use super::transcript::{Meaning, TranscriptRow, text_of};
+use super::transcript::{RowContent, TranscriptRow, text_of};
 
 type Result<T = ()> = std::result::Result<T, WriteError>;
 
@@ -79,10 +79,10 @@ impl<'a> TranscriptWriter<'a> {
         }
         let conversation = self.conversations.get_mut(&row.subagent).expect("it was just added");
         let is_kept = match row.meaning {
-            Meaning::Input { message, is_prompt } => conversation.input(message, is_prompt, self.at, line)?,
-            Meaning::Output { id, reply, error } => return conversation.output(id, reply, error, self.at, line),
-            Meaning::Usage(usage) => conversation.usage(usage, line),
-            Meaning::None => return self.counts.keep(writer, conversation.component, &row.kind, line),
+            RowContent::Input { message, is_prompt } => conversation.input(message, is_prompt, self.at, line)?,
+            RowContent::Output { id, reply, error } => return conversation.output(id, reply, error, self.at, line),
+            RowContent::Usage(usage) => conversation.usage(usage, line),
+            RowContent::None => return self.counts.keep(writer, conversation.component, &row.kind, line),
         };
         if !is_kept {
             conversation.loose_lines.push((row.kind, line.into()));

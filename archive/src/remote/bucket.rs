@@ -14,7 +14,7 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use verbatim_format::os;
-use verbatim_inspect::view::gist;
+use verbatim_inspect::view::one_line;
 
 use super::settings;
 
@@ -77,7 +77,7 @@ impl Failure {
     fn new(what: &str, error: &Error) -> Self {
         let chain: Vec<_> =
             std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source()).collect();
-        let root = gist(&chain[chain.len() - 1].to_string(), 400);
+        let root = one_line(&chain[chain.len() - 1].to_string(), 400);
         let cause = match error {
             Error::NotFound { .. } => Cause::Missing,
             Error::AlreadyExists { .. } | Error::Precondition { .. } => Cause::Taken,

@@ -30,7 +30,7 @@ const MAX_CHECKPOINT: u64 = 1 << 20;
 /// The kind of thing that is transferred.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Item {
+pub enum TransferKind {
     /// A session's journal.
     Journal,
     /// The code of a component that is too large to be in its journal.
@@ -43,7 +43,7 @@ pub enum Item {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Outcome {
+pub enum TransferOutcome {
     /// It was copied to the other side.
     Copied,
     /// The other side has the same already.
@@ -58,7 +58,7 @@ pub enum Outcome {
     Conflict,
 }
 
-impl Outcome {
+impl TransferOutcome {
     /// The name that is shown to users.
     pub fn into_str(self) -> &'static str {
         self.into()
@@ -69,9 +69,9 @@ impl Outcome {
 #[derive(Debug, Serialize)]
 pub struct Transfer {
     /// What kind of thing it is.
-    pub item: Item,
+    pub item: TransferKind,
     /// How its transfer ended.
-    pub outcome: Outcome,
+    pub outcome: TransferOutcome,
     /// The URL of the object, if there is one.
     pub object: Option<String>,
     /// The path of the local file, if there is one.
@@ -83,8 +83,13 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    fn new(item: Item, outcome: Outcome, object: Option<String>, file: Option<&std::path::Path>) -> Self {
-        let cause = (outcome == Outcome::Conflict)
+    fn new(
+        item: TransferKind,
+        outcome: TransferOutcome,
+        object: Option<String>,
+        file: Option<&std::path::Path>,
+    ) -> Self {
+        let cause = (outcome == TransferOutcome::Conflict)
             .then(|| "the object and the file differ, and both are left as they are".into());
         Self { item, outcome, object, file: file.map(|file| file.to_string_lossy().into()), verdict: None, cause }
     }

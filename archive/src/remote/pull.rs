@@ -12,7 +12,8 @@ use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdic
 use super::bucket::PART_SIZE;
 use super::receipts::Receipts;
 use super::{
-    Bucket, Item, Listener, MAX_CHECKPOINT, Object, Outcome, Transfer, checkpoint_path, has_same_tree, in_parallel,
+    Bucket, Listener, MAX_CHECKPOINT, Object, Transfer, TransferKind, TransferOutcome, checkpoint_path, has_same_tree,
+    in_parallel,
 };
 
 const MAX_COMPONENT: u64 = 1 << 30;
@@ -26,7 +27,7 @@ pub struct Puller<'a> {
     /// The keys against which journals and checkpoints are verified.
     pub trust: &'a Trust,
     /// Whether to skip whatever no trusted key has signed.
-    pub insists: bool,
+    pub requires_trust: bool,
 }
 
 /// Downloads the components that a stored journal names and the home lacks, from the `components` folder beside the
@@ -54,9 +55,9 @@ pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, hom
         transfers.push(match code {
             Some(code) => {
                 home.keep_component(&digest, &code)?;
-                Transfer::new(Item::Component, Outcome::Copied, Some(stored.url), Some(&path))
+                Transfer::new(TransferKind::Component, TransferOutcome::Copied, Some(stored.url), Some(&path))
             }
-            None => Transfer::new(Item::Component, Outcome::Broken, Some(stored.url), None)
+            None => Transfer::new(TransferKind::Component, TransferOutcome::Broken, Some(stored.url), None)
                 .because("it does not have the digest in its name"),
         });
     }
@@ -96,11 +97,15 @@ impl Puller<'_> {
         receipts: &Receipts,
         notify: &dyn Fn(Transfer) -> Result<()>,
     ) -> Result<Transfer> {
-        let transfer =
-            |outcome, file: Option<&Path>| Transfer::new(Item::Journal, outcome, Some(object.url.clone()), file);
+        let transfer = |outcome, file: Option<&Path>| {
+            Transfer::new(TransferKind::Journal, outcome, Some(object.url.clone()), file)
+        };
         let compare = |path: &Path| {
             let is_equal = receipts.are_equal(self.bucket, object, path)?;
-            anyhow::Ok(transfer(if is_equal { Outcome::Present } else { Outcome::Conflict }, Some(path)))
+            anyhow::Ok(transfer(
+                if is_equal { TransferOutcome::Present } else { TransferOutcome::Conflict },
+                Some(path),
+            ))
         };
         let folder = self.home.folder("journals")?;
         let path_of = |session: SessionId| folder.join(format!("{session}.vbj"));
@@ -119,15 +124,15 @@ impl Puller<'_> {
         };
         let Some(session) = report.session.filter(|_| report.verdict != Verdict::Broken) else {
             return refuse(
-                Outcome::Broken,
+                TransferOutcome::Broken,
                 report.problem.as_ref().map_or("it is not a journal".into(), |problem| problem.cause.clone()),
             );
         };
         if named.is_some_and(|named| named != session) {
-            return refuse(Outcome::Broken, format!("it holds another session, {session}"));
+            return refuse(TransferOutcome::Broken, format!("it holds another session, {session}"));
         }
-        if self.insists && !report.trusted {
-            return refuse(Outcome::Untrusted, "none of the given keys signed it".into());
+        if self.requires_trust && !report.trusted {
+            return refuse(TransferOutcome::Untrusted, "none of the given keys signed it".into());
         }
         fetch_components(self.bucket, object, &journal, self.home)?.into_iter().try_for_each(notify)?;
 
@@ -141,7 +146,7 @@ impl Puller<'_> {
             placed => {
                 placed.map_err(io::Error::from).and_then(|()| os::sync_folder_of(&path))?;
                 receipts.add(object, os::stamp(&path)?)?;
-                transfer(Outcome::Copied, Some(&path))
+                transfer(TransferOutcome::Copied, Some(&path))
             }
         };
         Ok(Transfer { verdict: Some(report.verdict), ..placed })
@@ -162,28 +167,31 @@ impl Puller<'_> {
     }
 
     fn checkpoint(&self, object: &Object) -> Result<Transfer> {
-        let transfer =
-            |outcome, file: Option<&Path>| Transfer::new(Item::Checkpoint, outcome, Some(object.url.clone()), file);
+        let transfer = |outcome, file: Option<&Path>| {
+            Transfer::new(TransferKind::Checkpoint, outcome, Some(object.url.clone()), file)
+        };
         let bytes = self.bucket.read_whole(object, MAX_CHECKPOINT)?.unwrap_or_default();
         let checkpoint: Checkpoint = match String::from_utf8_lossy(&bytes).parse() {
             Ok(checkpoint) => checkpoint,
             Err(error) => {
-                return Ok(transfer(Outcome::Broken, None).because(format!("it is not a checkpoint: {error}")));
+                return Ok(transfer(TransferOutcome::Broken, None).because(format!("it is not a checkpoint: {error}")));
             }
         };
         match checkpoint.authenticate(self.trust, &[]) {
-            Err(error @ LedgerError::BadSignature(_)) => return Ok(transfer(Outcome::Broken, None).because(error)),
-            Err(error) if self.insists => return Ok(transfer(Outcome::Untrusted, None).because(error)),
+            Err(error @ LedgerError::BadSignature(_)) => {
+                return Ok(transfer(TransferOutcome::Broken, None).because(error));
+            }
+            Err(error) if self.requires_trust => return Ok(transfer(TransferOutcome::Untrusted, None).because(error)),
             _ => {}
         }
         let path = self.home.root().join(checkpoint_path(&checkpoint));
         os::create_private_folder(os::folder_of(&path))?;
         let outcome =
             match if path.exists() { Err(io::ErrorKind::AlreadyExists.into()) } else { os::write_new(&path, &bytes) } {
-                Ok(()) => Outcome::Copied,
+                Ok(()) => TransferOutcome::Copied,
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
-                Err(_) if has_same_tree(&checkpoint, &std::fs::read(&path)?) => Outcome::Present,
-                Err(_) => Outcome::Conflict,
+                Err(_) if has_same_tree(&checkpoint, &std::fs::read(&path)?) => TransferOutcome::Present,
+                Err(_) => TransferOutcome::Conflict,
             };
         Ok(transfer(outcome, Some(&path)))
     }

@@ -11,7 +11,10 @@ use verbatim_format::os;
 use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict};
 
 use super::receipts::Receipts;
-use super::{Bucket, Item, Listener, MAX_CHECKPOINT, Outcome, Transfer, checkpoint_path, has_same_tree, in_parallel};
+use super::{
+    Bucket, Listener, MAX_CHECKPOINT, Transfer, TransferKind, TransferOutcome, checkpoint_path, has_same_tree,
+    in_parallel,
+};
 
 struct Pusher<'a> {
     bucket: &'a Bucket,
@@ -44,46 +47,45 @@ fn key_of(session: SessionId) -> String {
 
 impl Pusher<'_> {
     fn journal(&self, path: &Path) -> Result<Transfer> {
-        let unsent = |outcome| Transfer::new(Item::Journal, outcome, None, Some(path));
+        let unsent = |outcome| Transfer::new(TransferKind::Journal, outcome, None, Some(path));
         let named = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
         if let Some(object) =
             named.map(|session| self.bucket.find(&self.bucket.key(&key_of(session)))).transpose()?.flatten()
             && self.receipts.has(&object, path)
         {
-            return Ok(Transfer { object: Some(object.url), ..unsent(Outcome::Present) });
+            return Ok(Transfer { object: Some(object.url), ..unsent(TransferOutcome::Present) });
         }
         let journal = Journal::load(path)?;
         // A recorder locks its file before it writes the start, so this cannot get in its way.
         let is_locked =
             journal.start().is_some() && matches!(File::open(path)?.try_lock_shared(), Err(TryLockError::WouldBlock));
         if (is_locked && !journal.report(&self.trust).sealed) || path.metadata()?.len() == 0 {
-            return Ok(unsent(Outcome::Running));
+            return Ok(unsent(TransferOutcome::Running));
         }
         // It may have been sealed meanwhile.
         while journal.advance()? {}
         let report = journal.report(&self.trust);
         let verdict = Some(report.verdict);
         let Some(session) = report.session.filter(|_| report.verdict != Verdict::Broken) else {
-            return Ok(
-                Transfer { verdict, ..unsent(Outcome::Broken) }.because("it is not sent; `verbatim verify` says why")
-            );
+            return Ok(Transfer { verdict, ..unsent(TransferOutcome::Broken) }
+                .because("it is not sent; `verbatim verify` says why"));
         };
         for digest in journal.components().iter().filter_map(|component| component.digest) {
             self.component(digest)?;
         }
-        Ok(Transfer { verdict, ..self.send(Item::Journal, &key_of(session), path)? })
+        Ok(Transfer { verdict, ..self.send(TransferKind::Journal, &key_of(session), path)? })
     }
 
     fn component(&self, digest: Digest) -> Result<()> {
         let mut sent = self.sent_components.lock().unwrap();
         if sent.insert(digest) && self.home.component(&digest).is_some() {
             let path = self.home.component_path(&digest);
-            (self.notify)(self.send(Item::Component, &format!("components/{digest}.wasm"), &path)?)?;
+            (self.notify)(self.send(TransferKind::Component, &format!("components/{digest}.wasm"), &path)?)?;
         }
         Ok(())
     }
 
-    fn send(&self, item: Item, relative: &str, path: &Path) -> Result<Transfer> {
+    fn send(&self, item: TransferKind, relative: &str, path: &Path) -> Result<Transfer> {
         let key = self.bucket.key(relative);
         let url = self.bucket.url(&key);
         let mut stored = self.bucket.find(&key)?;
@@ -98,9 +100,9 @@ impl Pusher<'_> {
             false => UserError::new(format!("someone else was writing {url} at the same time"), "run this again"),
         })?;
         let outcome = match (self.receipts.are_equal(self.bucket, &stored, path)?, is_new) {
-            (true, true) => Outcome::Copied,
-            (true, false) => Outcome::Present,
-            (false, _) => Outcome::Conflict,
+            (true, true) => TransferOutcome::Copied,
+            (true, false) => TransferOutcome::Present,
+            (false, _) => TransferOutcome::Conflict,
         };
         Ok(Transfer::new(item, outcome, Some(url), Some(path)))
     }
@@ -110,11 +112,13 @@ impl Pusher<'_> {
         let is_new = self.bucket.find(&key)?.is_none() && self.bucket.create(&key, checkpoint.to_string().into())?;
         let stored =
             self.bucket.find(&key)?.map(|object| self.bucket.read_whole(&object, MAX_CHECKPOINT)).transpose()?;
-        let transfer = |outcome| Transfer::new(Item::Checkpoint, outcome, Some(self.bucket.url(&key)), None);
+        let transfer = |outcome| Transfer::new(TransferKind::Checkpoint, outcome, Some(self.bucket.url(&key)), None);
         Ok(match (stored.flatten().is_some_and(|stored| has_same_tree(checkpoint, &stored)), is_new) {
-            (true, true) => transfer(Outcome::Copied),
-            (true, false) => transfer(Outcome::Present),
-            (false, _) => transfer(Outcome::Conflict).because("it is not what this home's ledger says at that size"),
+            (true, true) => transfer(TransferOutcome::Copied),
+            (true, false) => transfer(TransferOutcome::Present),
+            (false, _) => {
+                transfer(TransferOutcome::Conflict).because("it is not what this home's ledger says at that size")
+            }
         })
     }
 }

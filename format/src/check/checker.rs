@@ -290,7 +290,7 @@ impl Checker {
     }
 
     fn accept_checkpoint(&mut self, frame: Frame) -> Result<(), Stop> {
-        let found = Checkpoint::decode(frame.payload)
+        let found = ChainCheckpoint::decode(frame.payload)
             .ok_or_else(|| (ProblemKind::Checksum, "a checkpoint fails its checksum".into()))?;
         let expected = self.session().next_checkpoint(found.signature);
         if found != expected {
@@ -321,7 +321,7 @@ impl Checker {
             self.findings.unknown.take_if(|other| other.place.frame > unknown.place.frame);
             self.findings.unknown.get_or_insert(unknown);
         }
-        let offset = offset + (HEADER_LEN + Checkpoint::LEN) as u64;
+        let offset = offset + (HEADER_LEN + ChainCheckpoint::LEN) as u64;
         self.findings.proven = Place { offset, frame: frame + 1, step };
         self.proven_count = found.checkpoint.count;
     }

@@ -161,13 +161,13 @@ impl<R: Read + Seek> Scanner<R> {
     /// A crash can spoil only the last commit. So damage is no accident if the rest of the file holds a seal, a
     /// checkpoint with anything after it, or a checkpoint that names an earlier one which could not be proven.
     fn find_later_commit(&mut self) -> io::Result<bool> {
-        const SIZE: usize = HEADER_LEN + Checkpoint::LEN;
+        const SIZE: usize = HEADER_LEN + ChainCheckpoint::LEN;
         let session = self.checker.session_id();
         let proven_count = self.checker.proven_count;
         let shows_commit = |bytes: &[u8]| {
             [kind::CHECKPOINT, kind::SEAL].into_iter().any(|kind| {
-                memchr::memmem::find_iter(bytes, &header(kind, Checkpoint::LEN)).any(|at| {
-                    let found = bytes.get(at + HEADER_LEN..at + SIZE).and_then(Checkpoint::decode);
+                memchr::memmem::find_iter(bytes, &header(kind, ChainCheckpoint::LEN)).any(|at| {
+                    let found = bytes.get(at + HEADER_LEN..at + SIZE).and_then(ChainCheckpoint::decode);
                     let found = found.filter(|found| session.is_none_or(|session| session == found.session));
                     // A body can hold a copy of this very journal, but only of commits that are proven already.
                     found.filter(|found| found.count > proven_count).is_some_and(|found| {

@@ -2,7 +2,7 @@
 
 use super::report::Place;
 use super::rules::RecordRules;
-use crate::frame::{Chain, Checkpoint, Leaf, kind};
+use crate::frame::{Chain, ChainCheckpoint, Leaf, kind};
 use crate::key::PublicKey;
 use crate::vocabulary::{Digest, Parent, SessionId, Start};
 
@@ -28,7 +28,7 @@ pub(super) struct SessionChain {
 /// A checkpoint as it must be at its place, with the signature that was found there.
 pub(super) struct FoundCheckpoint {
     pub place: Place,
-    pub checkpoint: Checkpoint,
+    pub checkpoint: ChainCheckpoint,
     kind: u8,
     head: Digest,
 }
@@ -55,11 +55,11 @@ impl SessionChain {
     }
 
     /// The checkpoint that would come next.
-    pub fn next_checkpoint(&self, signature: [u8; 64]) -> Checkpoint {
-        Checkpoint { session: self.id, count: self.chain.count, previous: self.signed, signature }
+    pub fn next_checkpoint(&self, signature: [u8; 64]) -> ChainCheckpoint {
+        ChainCheckpoint { session: self.id, count: self.chain.count, previous: self.signed, signature }
     }
 
-    pub fn add_checkpoint(&mut self, place: Place, kind: u8, checkpoint: Checkpoint) {
+    pub fn add_checkpoint(&mut self, place: Place, kind: u8, checkpoint: ChainCheckpoint) {
         // Only a parent's last signature counts.
         if self.expected.is_some() {
             self.pending.clear();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::folder::Home;
 use crate::home_error::HomeError;
 use crate::os;
-use crate::transparency::{Appender, Entry, Event, opening_head};
+use crate::transparency::{Appender, LedgerEntry, LedgerEvent, opening_head};
 use crate::vocabulary::{EndReason, SessionId};
 use crate::write::{Opening, Writer};
 
@@ -24,7 +24,7 @@ impl Recording {
     /// Seals the journal, and then adds the seal to the ledger.
     pub fn seal(&self, reason: EndReason) -> Result<(), HomeError> {
         let head = self.writer.seal(reason)?.head;
-        self.ledger.append(Entry { event: Event::Seal, session: self.writer.start().session, head })
+        self.ledger.append(LedgerEntry { event: LedgerEvent::Seal, session: self.writer.start().session, head })
     }
 }
 
@@ -52,8 +52,8 @@ impl Home {
         }
         // The journal is durable by now, so that no crash leaves an entry for one that never was.
         let head = opening_head(&path).and_then(|head| head.ok_or(io::ErrorKind::UnexpectedEof.into()));
-        let event = if output.is_some() { Event::Away } else { Event::Open };
-        ledger.append(Entry { event, session, head: head.map_err(HomeError::io("read", &path))? })?;
+        let event = if output.is_some() { LedgerEvent::Away } else { LedgerEvent::Open };
+        ledger.append(LedgerEntry { event, session, head: head.map_err(HomeError::io("read", &path))? })?;
         let draft = self.root().join(format!("last.{session}"));
         let last = self.root().join("last");
         std::fs::write(&draft, session.to_string())

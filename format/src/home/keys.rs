@@ -196,7 +196,7 @@ impl Home {
     }
 
     /// Fails unless the checkpoint is of this home's ledger. If the ledger is gone, the key's name identifies it.
-    pub fn claim(&self, history: &History, checkpoint: &Checkpoint) -> Result<(), LedgerError> {
+    pub fn ensure_own_ledger(&self, history: &History, checkpoint: &Checkpoint) -> Result<(), LedgerError> {
         let origin = &checkpoint.origin;
         let is_own = history.origin.as_ref() == Some(origin)
             || self.stored_key()?.is_some_and(|key| key.public().name() == origin);

@@ -197,13 +197,13 @@ impl Journal {
     }
 
     /// Reads up to `length` bytes from `offset` for display, with a mark in place of what was erased.
-    pub fn read_window(&self, body: Body, offset: u64, length: u64) -> Result<Vec<u8>, ReadError> {
+    pub fn read_part_marked(&self, body: Body, offset: u64, length: u64) -> Result<Vec<u8>, ReadError> {
         read_range(body, offset, length, |body| self.read_marked(body))
     }
 
     /// Reads the start of a body as text for display.
     pub fn read_text(&self, body: Body, length: u64) -> Result<String, ReadError> {
-        Ok(String::from_utf8_lossy(&self.read_window(body, 0, length)?).into_owned())
+        Ok(String::from_utf8_lossy(&self.read_part_marked(body, 0, length)?).into_owned())
     }
 
     /// The size in bytes. For a tiny body that is erased, its padded size.

@@ -12,7 +12,7 @@ const PREFIX: &str = "verbatim/v1";
 /// What happened to a journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Event {
+pub enum LedgerEvent {
     /// A journal was begun in the home.
     Open,
     /// A journal was begun in a file of the user's, who may move or delete it.
@@ -21,7 +21,7 @@ pub enum Event {
     Seal,
 }
 
-impl Event {
+impl LedgerEvent {
     /// Its name, as it is stored and shown.
     pub fn into_str(&self) -> &'static str {
         self.into()
@@ -30,16 +30,16 @@ impl Event {
 
 /// One line of the ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct LedgerEntry {
     /// What happened.
-    pub event: Event,
+    pub event: LedgerEvent,
     /// The session that it happened to.
     pub session: SessionId,
     /// The chain head after the start frame, or after the seal.
     pub head: Digest,
 }
 
-impl Entry {
+impl LedgerEntry {
     /// The bytes of every line, with its line feed.
     pub const LEN: usize = 115;
 
@@ -52,7 +52,9 @@ impl Entry {
     pub fn parse(line: &[u8]) -> Option<Self> {
         let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace().skip(1);
         let name = words.next()?;
-        let event = [Event::Open, Event::Away, Event::Seal].into_iter().find(|event| event.into_str() == name)?;
+        let event = [LedgerEvent::Open, LedgerEvent::Away, LedgerEvent::Seal]
+            .into_iter()
+            .find(|event| event.into_str() == name)?;
         let entry = Self { event, session: words.next()?.parse().ok()?, head: words.next()?.parse().ok()? };
         (entry.line().as_bytes() == line).then_some(entry)
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::Checkpoint;
-use super::entry::Entry;
+use super::entry::LedgerEntry;
 use super::error::LedgerError;
 use super::history::History;
 use crate::home_error::HomeError;
@@ -26,7 +26,7 @@ pub(crate) struct Appender {
 
 impl Appender {
     /// Returns once the entry is durable. The journal's frames that it names must be durable already.
-    pub fn append(&self, entry: Entry) -> Result<(), HomeError> {
+    pub fn append(&self, entry: LedgerEntry) -> Result<(), HomeError> {
         let append = |mut file: &File| {
             file.lock()?;
             // A partial entry was left by a crash or a full disk. It was never in the tree, so it is overwritten.
@@ -41,7 +41,7 @@ impl Appender {
 
 fn whole_length(file: &File) -> io::Result<u64> {
     let length = file.metadata()?.len();
-    Ok(length - length % Entry::LEN as u64)
+    Ok(length - length % LedgerEntry::LEN as u64)
 }
 
 fn read_entries(path: &Path) -> io::Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::checkpoint::Checkpoint;
-use super::entry::{Entry, Event};
+use super::entry::{LedgerEntry, LedgerEvent};
 use super::error::LedgerError;
 use super::proof::Proof;
 use crate::check::{Report, Verdict};
@@ -14,15 +14,15 @@ use crate::vocabulary::{Digest, SessionId};
 
 /// What the entries say of one session. Its first opening and its first seal are the ones that count.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Listing {
-    pub opening: Option<Entry>,
+pub(crate) struct SessionEntries {
+    pub opening: Option<LedgerEntry>,
     /// The seal's index and entry.
-    pub seal: Option<(u64, Entry)>,
+    pub seal: Option<(u64, LedgerEntry)>,
     /// Appending a second version is how a key holder would rewrite a session and keep every checkpoint true.
     pub is_listed_twice: bool,
 }
 
-impl Listing {
+impl SessionEntries {
     /// How a journal of this session differs from what is listed.
     pub fn contradiction(&self, opening: Option<Digest>, head: Option<Digest>) -> Option<&'static str> {
         Some(match (self.seal, head) {
@@ -70,7 +70,7 @@ impl Proof {
     /// been authenticated.
     pub(crate) fn standing(&self, report: &Report, kept: Option<&Checkpoint>) -> Result<Standing, LedgerError> {
         let Self { entry, index, checkpoint, .. } = self;
-        if entry.event != Event::Seal {
+        if entry.event != LedgerEvent::Seal {
             return Err(LedgerError::NotCovered(entry.session));
         }
         if report.session.is_some_and(|session| session != entry.session) {
@@ -79,7 +79,7 @@ impl Proof {
         if kept.is_some_and(|kept| kept.origin != checkpoint.origin || kept.tree.size != checkpoint.tree.size) {
             return Err(LedgerError::OtherCheckpoint);
         }
-        let listing = Listing { seal: Some((*index, *entry)), ..Listing::default() };
+        let listing = SessionEntries { seal: Some((*index, *entry)), ..SessionEntries::default() };
         let cause = match kept.is_some_and(|kept| kept.tree != checkpoint.tree) {
             true => Some("the proof and the checkpoint show two histories of one ledger"),
             false => listing.contradiction(None, report.head),
@@ -93,7 +93,7 @@ pub struct History {
     /// The ledger's name. It has none until something is recorded.
     pub origin: Option<String>,
     leaves: Vec<Hash>,
-    pub(crate) listings: HashMap<SessionId, Listing>,
+    pub(crate) listings: HashMap<SessionId, SessionEntries>,
     /// In the order of their first entries.
     pub(crate) sessions: Vec<SessionId>,
     /// The first entry that cannot be read, and that no crash can explain.
@@ -102,10 +102,10 @@ pub struct History {
 
 impl History {
     pub(crate) fn new(origin: Option<String>, entries: &[u8]) -> Self {
-        let leaves = entries.chunks_exact(Entry::LEN).map(merkle::leaf_hash).collect();
+        let leaves = entries.chunks_exact(LedgerEntry::LEN).map(merkle::leaf_hash).collect();
         let mut history = Self { origin, leaves, listings: HashMap::new(), sessions: Vec::new(), damaged: None };
-        for (index, line) in (0..).zip(entries.chunks_exact(Entry::LEN)) {
-            match Entry::parse(line) {
+        for (index, line) in (0..).zip(entries.chunks_exact(LedgerEntry::LEN)) {
+            match LedgerEntry::parse(line) {
                 Some(entry) => history.list(index, entry),
                 // A power cut leaves zeros where an entry was not yet on the disk.
                 None if line.contains(&0) => (),
@@ -115,14 +115,14 @@ impl History {
         history
     }
 
-    fn list(&mut self, index: u64, entry: Entry) {
+    fn list(&mut self, index: u64, entry: LedgerEntry) {
         let listing = self.listings.entry(entry.session).or_insert_with(|| {
             self.sessions.push(entry.session);
-            Listing::default()
+            SessionEntries::default()
         });
         let first = match entry.event {
-            Event::Seal => listing.seal.get_or_insert((index, entry)).1,
-            Event::Open | Event::Away => *listing.opening.get_or_insert(entry),
+            LedgerEvent::Seal => listing.seal.get_or_insert((index, entry)).1,
+            LedgerEvent::Open | LedgerEvent::Away => *listing.opening.get_or_insert(entry),
         };
         listing.is_listed_twice |= first != entry;
     }

@@ -12,10 +12,10 @@ mod proof;
 
 pub use checkpoint::Checkpoint;
 pub(crate) use entry::opening_head;
-pub use entry::{Entry, Event};
+pub use entry::{LedgerEntry, LedgerEvent};
 pub use error::LedgerError;
 pub(crate) use files::Appender;
 pub use files::Ledger;
-pub(crate) use history::Listing;
+pub(crate) use history::SessionEntries;
 pub use history::{History, Standing};
 pub use proof::Proof;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::checkpoint::{Checkpoint, normalize};
-use super::entry::Entry;
+use super::entry::LedgerEntry;
 use super::error::LedgerError;
 use crate::merkle::{Hash, TreeHead, follow_path, hash_lines, leaf_hash, parse_hash, parse_number};
 
@@ -16,7 +16,7 @@ const PROOF_HEADER: &str = "c2sp.org/tlog-proof@v1";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proof {
     /// The entry that is proven.
-    pub entry: Entry,
+    pub entry: LedgerEntry,
     /// Its position in the ledger, from 0.
     pub index: u64,
     pub(super) path: Vec<Hash>,
@@ -40,7 +40,7 @@ impl FromStr for Proof {
         let parts = || {
             let (front, checkpoint) = text.strip_prefix(PROOF_HEADER)?.strip_prefix('\n')?.split_once("\n\n")?;
             let mut lines = front.lines();
-            let entry = Entry::parse(&BASE64_STANDARD.decode(lines.next()?.strip_prefix("extra ")?).ok()?)?;
+            let entry = LedgerEntry::parse(&BASE64_STANDARD.decode(lines.next()?.strip_prefix("extra ")?).ok()?)?;
             let index = parse_number(lines.next()?.strip_prefix("index ")?)?;
             Some((entry, index, lines.map(parse_hash).collect::<Option<Vec<_>>>()?, checkpoint))
         };
@@ -60,7 +60,7 @@ mod tests {
     use super::*;
     use crate::key::SigningKey;
     use crate::merkle;
-    use crate::transparency::entry::Event;
+    use crate::transparency::entry::LedgerEvent;
     use crate::trust::Trust;
     use crate::vocabulary::{Digest, Hex};
 
@@ -68,8 +68,9 @@ mod tests {
     fn a_changed_proof_is_refused_and_one_saved_by_an_editor_is_not() {
         let key = SigningKey::from_seed("test", &[7; 32]);
         let trust = Trust::of([key.public().clone()]);
-        let entry = |number| Entry { event: Event::Seal, session: Hex([number; 16]), head: Digest::of(&[number]) };
-        assert_eq!(entry(0).line().len(), Entry::LEN);
+        let entry =
+            |number| LedgerEntry { event: LedgerEvent::Seal, session: Hex([number; 16]), head: Digest::of(&[number]) };
+        assert_eq!(entry(0).line().len(), LedgerEntry::LEN);
         let leaves: Vec<_> = (0..5).map(|number| leaf_hash(entry(number).line().as_bytes())).collect();
         let checkpoint = Checkpoint::sign("test", TreeHead { size: 5, root: merkle::root(&leaves) }, &key);
         let proof = Proof { entry: entry(2), index: 2, path: merkle::inclusion_path(&leaves, 2), checkpoint };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::error::WriteError;
 use super::layout::{Layout, PreparedFrame};
 use crate::cbor;
-use crate::frame::{Chain, Checkpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, kind, max_named, max_run};
+use crate::frame::{Chain, ChainCheckpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, kind, max_named, max_run};
 use crate::key::SigningKey;
 use crate::vocabulary::{Body, Record, SessionId};
 
@@ -120,7 +120,8 @@ impl Tail {
     }
 
     pub fn push_checkpoint(&mut self, kind: u8, session: SessionId, key: &SigningKey) {
-        let mut checkpoint = Checkpoint { session, count: self.chain.count, previous: self.signed, signature: [0; 64] };
+        let mut checkpoint =
+            ChainCheckpoint { session, count: self.chain.count, previous: self.signed, signature: [0; 64] };
         checkpoint.signature = key.sign(&checkpoint.message(kind, &self.chain.head));
         self.signed = self.chain.count;
         self.push_payload(kind, &checkpoint.encode());

@@ -21,7 +21,7 @@ fn round_trip(bodies: &[Vec<u8>]) -> usize {
         assert!(journal.read(body).unwrap() == bodies[index], "body {index}");
         assert_eq!(journal.size(body), bodies[index].len() as u64);
         let window: Vec<_> = bodies[index].iter().skip(5).take(40).copied().collect();
-        assert_eq!(journal.read_window(body, 5, 40).unwrap(), window);
+        assert_eq!(journal.read_part_marked(body, 5, 40).unwrap(), window);
     }
     writer.size() as usize
 }

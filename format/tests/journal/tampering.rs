@@ -4,7 +4,7 @@ use verbatim_format::*;
 
 use crate::support::*;
 
-const SEAL_BYTES: usize = frame::HEADER_LEN + frame::Checkpoint::LEN;
+const SEAL_BYTES: usize = frame::HEADER_LEN + frame::ChainCheckpoint::LEN;
 
 #[test]
 fn every_bit_flip_is_caught() {

@@ -25,7 +25,7 @@ use self::matcher::{StepContent, TextMatcher};
 use self::search::{Marks, Search};
 
 pub use self::matcher::Cause;
-pub use self::pack::{Added, pack};
+pub use self::pack::{AttachedComponent, pack};
 pub use self::texts::Location;
 
 const MAX_REASON: usize = 500;
@@ -87,7 +87,7 @@ pub struct Selection {
 
 /// The matching pieces of one body. Later bodies that copy from it share these pieces.
 #[derive(Clone, Debug, Serialize)]
-pub struct Spot {
+pub struct MatchedBody {
     /// The body that holds them.
     #[serde(flatten)]
     pub location: Location,
@@ -114,22 +114,22 @@ pub struct Redaction {
     #[serde(flatten)]
     pub report: Report,
     /// What was erased.
-    pub erased: Vec<Spot>,
+    pub erased: Vec<MatchedBody>,
     /// The texts and patterns that occur nowhere.
     pub unmatched: Vec<Cause>,
     /// The matches that cannot be erased, and so are still in the copy.
     pub remaining: Vec<UnerasableMatch>,
 }
 
-fn spots(journal: &Journal, marks: &Marks, frames: u64) -> Result<Vec<Spot>, ReadError> {
+fn spots(journal: &Journal, marks: &Marks, frames: u64) -> Result<Vec<MatchedBody>, ReadError> {
     let located = marks.locate(journal, frames)?.into_iter();
-    Ok(located.map(|(location, (bytes, causes))| Spot { location, bytes, causes }).collect())
+    Ok(located.map(|(location, (bytes, causes))| MatchedBody { location, bytes, causes }).collect())
 }
 
 /// Returns `None` if nothing in the attached code matches.
-fn spot_in_attachment(search: &mut Search, component: String, code: &[u8]) -> Option<Spot> {
+fn spot_in_attachment(search: &mut Search, component: String, code: &[u8]) -> Option<MatchedBody> {
     let location = Location { component: Some(component), part: "attached_code", ..Location::default() };
-    Some(Spot { location, bytes: code.len() as u64, causes: search.search_bytes(code) })
+    Some(MatchedBody { location, bytes: code.len() as u64, causes: search.search_bytes(code) })
         .filter(|spot| !spot.causes.is_empty())
 }
 
@@ -192,7 +192,7 @@ fn check_reason(reason: &str, matcher: &TextMatcher) -> Result<(), RedactError> 
 
 /// Finds where a loaded journal seems to hold secrets, for a warning before it is shared. The result never holds the
 /// secrets themselves.
-pub fn likely_secrets(journal: &Journal, mut progress: impl FnMut(u64)) -> Result<Vec<Spot>, ReadError> {
+pub fn likely_secrets(journal: &Journal, mut progress: impl FnMut(u64)) -> Result<Vec<MatchedBody>, ReadError> {
     let patterns: Vec<_> = secrets::patterns().collect();
     let matcher = TextMatcher::new(&[], &patterns, StepContent::default()).expect("the patterns are tested");
     let report = journal.report(&Trust::default());
@@ -205,8 +205,11 @@ pub fn likely_secrets(journal: &Journal, mut progress: impl FnMut(u64)) -> Resul
         let (component, code) = attachment?;
         found.extend(spot_in_attachment(&mut search, component, &code));
     }
-    let in_record =
-        |(cause, part)| Spot { location: Location { part, ..Location::default() }, bytes: 0, causes: [cause].into() };
+    let in_record = |(cause, part)| MatchedBody {
+        location: Location { part, ..Location::default() },
+        bytes: 0,
+        causes: [cause].into(),
+    };
     found.extend(search.unerasable.into_iter().map(in_record));
     Ok(found)
 }

@@ -12,7 +12,7 @@ use super::RedactError;
 
 /// A component whose code was attached to the copy.
 #[derive(Clone, Debug, Serialize)]
-pub struct Added {
+pub struct AttachedComponent {
     /// The component's name.
     pub component: String,
     /// The digest of its code.
@@ -28,7 +28,7 @@ pub fn pack(
     output: &Path,
     trust: &Trust,
     find: impl Fn(&Digest) -> Option<Vec<u8>>,
-) -> Result<(Report, Vec<Added>), RedactError> {
+) -> Result<(Report, Vec<AttachedComponent>), RedactError> {
     let mut copy = JournalCopy::new(journal, output)?;
     let mut added = Vec::new();
     let mut seen = HashSet::new();
@@ -44,7 +44,7 @@ pub fn pack(
         };
         let code = find(&digest).ok_or_else(|| RedactError::NoComponent(component.name.clone(), digest))?;
         copy.write_frame(kind::ATTACHMENT, &code)?;
-        added.push(Added { component: component.name, digest, bytes: code.len() as u64 });
+        added.push(AttachedComponent { component: component.name, digest, bytes: code.len() as u64 });
     }
     Ok((copy.finish(trust)?, added))
 }

@@ -76,7 +76,7 @@ fn collect_content(view: &mut View, step: &Step, content: &mut StepContent) -> R
         Kind::Model => {
             add_blocks(&view.reply(step)?.reply.blocks, content);
             // What an outside process newly tells the model has no step of its own.
-            let news = if *op == Op::Exchange { view.news(step)? } else { None };
+            let news = if *op == Op::Exchange { view.new_messages(step)? } else { None };
             let messages = news.iter().flat_map(|news| &news.messages).filter(|message| message.role != Role::System);
             messages.for_each(|message| add_blocks(&message.blocks, content));
         }

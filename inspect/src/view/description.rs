@@ -5,7 +5,7 @@ use verbatim_format::{
     Body, Code, FactKind, FileAction, Kind, Op, Origin, Outline, ReadError, Status, Step, Trust, http,
 };
 
-use super::{Bodies, ModelOutput, Sub, Time, View, model};
+use super::{Bodies, ModelOutput, ReportedCall, Time, View, model};
 
 /// Longer targets and messages are cut here; [`Bodies`] has them whole.
 pub(super) const MAX_LABEL: u64 = 64 << 10;
@@ -59,7 +59,7 @@ pub struct Description {
     pub model: Option<ModelOutput>,
     /// The tool calls that the agent only reported.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub sub: Vec<Sub>,
+    pub sub: Vec<ReportedCall>,
     /// The step's bodies, if the caller fills them in from [`View::bodies`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bodies: Option<Bodies>,
@@ -130,7 +130,7 @@ impl View<'_> {
         let step = self.journal.step(number)?;
         let answer = self.reply(&step)?;
         if step.intent.call.op == Op::Exchange {
-            let asked = self.news(&step)?.and_then(|news| news.model);
+            let asked = self.new_messages(&step)?.and_then(|news| news.model);
             if let Some(name) = asked.or_else(|| answer.reply.model.clone()) {
                 description.target = name;
             }

@@ -28,7 +28,7 @@ impl CachedSearch {
         max_match: u64,
     ) -> Result<bool, ReadError> {
         self.find(journal, body, max_match, |window| {
-            let bytes = journal.read_window(body, window.start, window.end - window.start)?;
+            let bytes = journal.read_part_marked(body, window.start, window.end - window.start)?;
             let is_exact = bytes.len() as u64 == window.end - window.start;
             Ok(regex.find(&bytes).map(|found| match is_exact {
                 true => window.start + found.start() as u64..window.start + found.end() as u64,

@@ -3,7 +3,7 @@
 use verbatim_format::{Journal, Kind, Outline, Status, text};
 use verbatim_providers::Usage;
 
-use super::{Description, Sub};
+use super::{Description, ReportedCall};
 
 /// Every step with its depth, each before the steps beneath it.
 pub struct Tree<'a> {
@@ -68,7 +68,7 @@ pub fn token_counts(usage: Usage) -> String {
 }
 
 /// The start of a text on one line, with control characters escaped.
-pub fn gist(whole: &str, letters: usize) -> String {
+pub fn one_line(whole: &str, letters: usize) -> String {
     let start = text::shorten(whole.trim_start(), letters);
     let lines: Vec<_> = start.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     text::inert_line(&lines.join(" ")).into()
@@ -78,10 +78,10 @@ impl Description {
     /// What was done, in the words that follow the kind in a listing. Control characters are escaped.
     pub fn headline(&self, letters: usize) -> String {
         let target = text::inert_line(&text::shorten(&self.target, letters)).into_owned();
-        let action = gist(&self.action, 40);
-        let excerpt = gist(&self.excerpt, letters);
+        let action = one_line(&self.action, 40);
+        let excerpt = one_line(&self.excerpt, letters);
         let words = match self.kind {
-            Kind::Run => vec![gist(&self.component, letters)],
+            Kind::Run => vec![one_line(&self.component, letters)],
             Kind::User if self.action == "say" => vec!["is told:".into(), excerpt],
             Kind::User if self.outcome.is_none() => vec!["is awaited".into()],
             Kind::User if excerpt.is_empty() => vec!["has finished".into()],
@@ -99,8 +99,8 @@ impl Description {
         let Some(model) = &self.model else { return String::new() };
         let names: Vec<_> = model.tool_calls.iter().map(|call| call.name.as_str()).collect();
         match (names.is_empty(), model.text.is_empty()) {
-            (false, _) => format!("→ {}", gist(&names.join(", "), letters)),
-            (true, false) => format!("→ “{}”", gist(&model.text, letters)),
+            (false, _) => format!("→ {}", one_line(&names.join(", "), letters)),
+            (true, false) => format!("→ “{}”", one_line(&model.text, letters)),
             (true, true) => String::new(),
         }
     }
@@ -109,17 +109,17 @@ impl Description {
     pub fn result(&self) -> String {
         let mut words = vec![Status::name(self.outcome).to_owned()];
         words.extend(self.status.map(|status| status.to_string()));
-        words.extend(self.code.as_ref().map(|code| format!("({})", gist(&code.to_string(), 40))));
+        words.extend(self.code.as_ref().map(|code| format!("({})", one_line(&code.to_string(), 40))));
         words.join(" ")
     }
 }
 
-impl Sub {
+impl ReportedCall {
     /// The tool and its arguments. Control characters are escaped.
     pub fn headline(&self, letters: usize) -> String {
         if self.target.is_empty() {
-            return format!("result of the earlier call {}", gist(&self.id, letters));
+            return format!("result of the earlier call {}", one_line(&self.id, letters));
         }
-        format!("{} {}", gist(&self.target, letters), gist(&self.arguments.to_string(), letters))
+        format!("{} {}", one_line(&self.target, letters), one_line(&self.arguments.to_string(), letters))
     }
 }

@@ -9,11 +9,11 @@ use verbatim_providers::{Block, ToolResult};
 
 use super::description::serialize_outcome;
 use super::model::arguments_value;
-use super::{News, View};
+use super::{NewMessages, View};
 
 /// A tool call that appears only inside model traffic. It is listed under the step whose reply asked for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Sub {
+pub struct ReportedCall {
     /// Always `tool`.
     pub kind: Kind,
     /// Always true: this is the agent's word, and nothing that Verbatim saw happen.
@@ -59,7 +59,7 @@ pub(super) struct CallIndex {
     seen: HashSet<(Digest, u64)>,
 }
 
-fn results(news: Option<News>) -> Vec<ToolResult> {
+fn results(news: Option<NewMessages>) -> Vec<ToolResult> {
     let blocks = news.into_iter().flat_map(|news| news.messages).flat_map(|message| message.blocks);
     blocks.filter_map(|block| if let Block::ToolResult(result) = block { Some(result) } else { None }).collect()
 }
@@ -85,7 +85,7 @@ impl View<'_> {
 
     fn scan_exchange(&mut self, number: u64) -> Result<(), ReadError> {
         let step = self.journal.step(number)?;
-        let results = results(self.news(&step)?);
+        let results = results(self.new_messages(&step)?);
         let reply = self.reply(&step)?.reply;
         let reported = &mut self.reported;
         reported.unfinished.extend(step.outcome.is_none().then_some(number));
@@ -135,7 +135,7 @@ impl View<'_> {
     }
 
     /// The reported calls of an outside process's model step. This reads ahead until each call's result is found.
-    pub(super) fn reported_calls(&mut self, number: u64) -> Result<Vec<Sub>, ReadError> {
+    pub(super) fn reported_calls(&mut self, number: u64) -> Result<Vec<ReportedCall>, ReadError> {
         // In a growing journal, a reply that has come since may hold calls that later results answer.
         let has_finished = |step: &u64| self.journal.outline(*step).is_some_and(|outline| outline.status.is_some());
         if self.reported.unfinished.iter().any(has_finished) {
@@ -154,11 +154,11 @@ impl View<'_> {
             let mut result = None;
             if let Some((step, position)) = answer {
                 if let std::collections::hash_map::Entry::Vacant(entry) = read.entry(step) {
-                    entry.insert(results(view.news(&view.journal.step(step)?)?));
+                    entry.insert(results(view.new_messages(&view.journal.step(step)?)?));
                 }
                 result = read[&step].get(position).cloned();
             }
-            calls.push(Sub {
+            calls.push(ReportedCall {
                 kind: Kind::Tool,
                 reported: true,
                 id: result.as_ref().map_or(id, |result| &result.id).into(),

@@ -15,7 +15,7 @@ const CACHED_LAYOUTS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 /// What a model request adds to the conversation.
 #[derive(Clone, Debug, PartialEq)]
-pub struct News {
+pub struct NewMessages {
     /// The model that the request names.
     pub model: Option<String>,
     /// The messages after the model's last answer. In a first request, these are all of them.
@@ -47,7 +47,7 @@ impl LayoutCache {
             Some((layout.head.clone(), layout.answers[kept]))
         });
         let (head, resume) = known.unwrap_or_default();
-        let rest = journal.read_window(body, resume, body.span)?;
+        let rest = journal.read_part_marked(body, resume, body.span)?;
         // An erasure changes the length, and so every offset after it.
         let is_exact = rest.len() as u64 == body.span - resume;
         let request = [&head[..], &rest].concat();
@@ -74,7 +74,7 @@ fn parse(api: Option<Api>, bytes: &[u8]) -> Result<RequestView, String> {
 
 impl View<'_> {
     /// What is new in a model step, or in an exchange with a model. Returns `None` if the request cannot be understood.
-    pub fn news(&mut self, step: &Step) -> Result<Option<News>, ReadError> {
+    pub fn new_messages(&mut self, step: &Step) -> Result<Option<NewMessages>, ReadError> {
         let body = step.intent.call.data;
         if body.span > self.max_parsed {
             return Ok(None);
@@ -92,7 +92,7 @@ impl View<'_> {
         let last_asked = messages.iter().rposition(|message| message.role != Role::Assistant).unwrap_or(0);
         let last_answer = messages[..last_asked].iter().rposition(|message| message.role == Role::Assistant);
         messages.drain(..last_answer.map_or(0, |position| position + 1));
-        Ok(Some(News { model, messages }))
+        Ok(Some(NewMessages { model, messages }))
     }
 
     /// The whole request of a model step, or why it cannot be shown.

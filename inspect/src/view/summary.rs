@@ -97,7 +97,7 @@ impl View<'_> {
         let prompt = match step.intent.call.op {
             Op::Listen => step.answer().map(|answer| self.label(answer.data)).transpose()?,
             Op::Model | Op::Exchange => {
-                let messages = self.news(&step)?.into_iter().flat_map(|news| news.messages);
+                let messages = self.new_messages(&step)?.into_iter().flat_map(|news| news.messages);
                 let blocks = messages.filter(|message| message.role == Role::User).flat_map(|message| message.blocks);
                 blocks.filter_map(|block| if let Block::Text(text) = block { Some(text) } else { None }).next_back()
             }

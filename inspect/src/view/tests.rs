@@ -9,12 +9,12 @@ use super::*;
 
 const CHAT: &str = "POST https://api.example.com/v1/chat/completions";
 
-struct Session {
+struct TestJournal {
     folder: tempfile::TempDir,
     writer: Arc<Writer>,
 }
 
-impl Session {
+impl TestJournal {
     fn new(origin: Origin) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let opening = Opening { time: 1_772_357_400_000_000, ..Opening::new("triage", origin) };
@@ -81,7 +81,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_reported_result_shows_once_though_history_is_resent_retried_and_ids_repeat() {
-    let session = Session::new(Origin::Observed);
+    let session = TestJournal::new(Origin::Observed);
     let mut history = vec![says("user", &"Tidy up. ".repeat(30)), calls("old", "ls", json!({})), result("old", "a b")];
     for turn in 0..4 {
         let answer = calls("call_0", "read", json!({"file_path": format!("/notes/{turn}.md")}));
@@ -103,7 +103,7 @@ fn a_reported_result_shows_once_though_history_is_resent_retried_and_ids_repeat(
 
 #[test]
 fn a_reply_that_arrives_while_a_journal_is_followed_gets_its_results() {
-    let session = Session::new(Origin::Observed);
+    let session = TestJournal::new(Origin::Observed);
     let ask = says("user", "Go.");
     let answer = calls("c", "ls", json!({}));
     let call = Call::new(Op::Exchange).target(CHAT).data(json!({"messages": [ask]}).to_string());
@@ -124,7 +124,7 @@ fn a_reply_that_arrives_while_a_journal_is_followed_gets_its_results() {
 
 #[test]
 fn a_call_with_a_step_of_its_own_is_not_also_reported() {
-    let session = Session::new(Origin::Observed);
+    let session = TestJournal::new(Origin::Observed);
     let ask = says("user", "Go.");
     let answer = calls("c", "mcp__notes__find", json!({"a": 1, "b": 2}));
     session.chat(None, std::slice::from_ref(&ask), &answer);
@@ -143,7 +143,7 @@ fn a_call_with_a_step_of_its_own_is_not_also_reported() {
 
 #[test]
 fn usage_is_counted_once_for_a_model_step_and_its_attempts() {
-    let session = Session::new(Origin::Confined);
+    let session = TestJournal::new(Origin::Confined);
     let usage = Usage { input_tokens: 10, output_tokens: 3, ..Usage::default() };
     let reply = serde_json::to_vec(&Reply { usage: Some(usage), ..Reply::default() }).unwrap();
     let model = session.step(None, Call::new(Op::Model), Answer::ok(reply));
@@ -156,7 +156,7 @@ fn usage_is_counted_once_for_a_model_step_and_its_attempts() {
 
 #[test]
 fn encoded_and_streamed_traffic_is_shown_and_searched_as_text() {
-    let session = Session::new(Origin::Observed);
+    let session = TestJournal::new(Origin::Observed);
     let event = |text| format!("data: {}\n\n", json!({"choices": [{"index": 0, "delta": {"content": text}}]}));
     let stream = gzip(format!("{}{}data: [DONE]\n\n", event("pine"), event("apple")).as_bytes());
     let request = json!({"model": "m", "messages": [says("user", "Name a fruit.")]}).to_string();
@@ -172,7 +172,7 @@ fn encoded_and_streamed_traffic_is_shown_and_searched_as_text() {
 
 #[test]
 fn an_imported_conversation_is_all_of_its_steps_together() {
-    let session = Session::new(Origin::Imported);
+    let session = TestJournal::new(Origin::Imported);
     for (ask, answer) in [("one", "two"), ("three", "four")] {
         let messages = vec![Message { role: verbatim_providers::Role::User, blocks: vec![Block::Text(ask.into())] }];
         let request = serde_json::to_vec(&Request { messages, ..Request::default() }).unwrap();
@@ -192,7 +192,7 @@ fn an_imported_conversation_is_all_of_its_steps_together() {
 fn skipping_resent_history_changes_no_answer() {
     for (seed, api) in (0..9).zip([Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic].into_iter().cycle()) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let session = Session::new(Origin::Observed);
+        let session = TestJournal::new(Origin::Observed);
         let mut histories = [Request::default(), Request::default()];
         let mut sent = Vec::new();
         for _ in 0..30 {
@@ -218,8 +218,8 @@ fn skipping_resent_history_changes_no_answer() {
         let journal = session.load();
         let mut view = View::new(&journal);
         for (step, ask, _) in &sent {
-            let news = view.news(&journal.step(*step).unwrap()).unwrap().unwrap();
-            assert_eq!(news, News { model: Some("m".into()), messages: vec![ask.clone()] }, "seed {seed}");
+            let news = view.new_messages(&journal.step(*step).unwrap()).unwrap().unwrap();
+            assert_eq!(news, NewMessages { model: Some("m".into()), messages: vec![ask.clone()] }, "seed {seed}");
         }
         for _ in 0..10 {
             let word: String = (0..6).map(|_| random.choice(['a', 'b', 'c', 'd']).unwrap()).collect();
@@ -231,7 +231,7 @@ fn skipping_resent_history_changes_no_answer() {
 
 #[test]
 fn each_field_of_a_filter_selects_its_steps() {
-    let session = Session::new(Origin::Confined);
+    let session = TestJournal::new(Origin::Confined);
     session.writer.set_clock(0);
     let tool = Call::new(Op::Tool).target("files.read").data(r#"{"say":"\"caf\u00e9\", then"}"#);
     session.step(None, tool, Answer::default());

@@ -15,7 +15,7 @@ pub trait EffectHandler: Send {
     fn tools(&mut self, calls: Vec<Call>) -> Result<Vec<Answer>>;
 
     /// Returns the check that runs at intervals while the instance computes.
-    fn alarm(&self) -> StopCheck;
+    fn stop_check(&self) -> StopCheck;
 
     /// Takes the instance's own answer, once it has ended.
     fn end(self: Box<Self>, answer: &Answer) -> Result<()>;
@@ -26,7 +26,7 @@ pub type StopCheck = Box<dyn Fn() -> Option<Stop>>;
 
 /// Why the host ends an instance. A limit has the name that a spec gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::EnumIter, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 #[error("{}", self.code())]
 pub enum Stop {
     /// It ran past its time limit.
@@ -46,6 +46,11 @@ pub enum Stop {
 }
 
 impl Stop {
+    /// The name of the limit in a spec.
+    pub fn into_str(self) -> &'static str {
+        self.into()
+    }
+
     /// Returns the code that a journal stores for this stop.
     pub fn code(self) -> Code {
         match self {

@@ -4,7 +4,7 @@ pub mod builtin;
 pub mod engine;
 pub mod handler;
 pub mod live;
-mod reserved;
+mod protected;
 pub(crate) mod sandbox;
 pub mod session;
 pub mod tools;

@@ -11,8 +11,8 @@ use verbatim_providers::{Delta, Tool, ToolCall};
 
 use crate::approvals::Approvals;
 use crate::component::handler::{EffectHandler, Stop};
-use crate::component::live::files::Root;
-use crate::component::live::{Failure, LiveHandler, Outcome, excerpt};
+use crate::component::live::files::GrantedFolder;
+use crate::component::live::{EffectResult, Failure, LiveHandler, excerpt};
 use crate::component::tools::{Function, Invocation, requested_name, tool_call};
 use crate::component::workload::{LoadedComponent, Workload};
 
@@ -27,11 +27,11 @@ pub trait User: Send + Sync {
     fn say(&self, _text: &str) {}
 
     /// Shows progress.
-    fn notice(&self, _event: Event) {}
+    fn notice(&self, _event: Notice) {}
 }
 
 /// Progress to show while a session runs. All of it is in the journal too.
-pub enum Event<'a> {
+pub enum Notice<'a> {
     /// The next part of the model's reply has come.
     Streamed(Delta),
     /// An attempt at a model call has ended.
@@ -96,14 +96,14 @@ struct Shared {
     writer: Arc<Writer>,
     services: Services,
     /// The harness, if there is one, and then the tools.
-    seats: Vec<DeclaredComponent>,
+    declarations: Vec<DeclaredComponent>,
 }
 
 /// A loaded component as one session's journal declares it.
 pub(crate) struct DeclaredComponent {
     pub id: u32,
     pub role: Role,
-    pub roots: Vec<Root>,
+    pub folders: Vec<GrantedFolder>,
     /// Why it was not loaded.
     refusal: Option<Answer>,
 }
@@ -128,31 +128,32 @@ pub struct Job<'a> {
 impl Session {
     /// Declares the components, and asks for those that need approval to be loaded.
     pub fn open(workload: Arc<Workload>, writer: Arc<Writer>, services: Services) -> Result<Self> {
-        let harness = workload.harness.iter().map(|member| (member, Role::Harness));
-        let mut seats = Vec::new();
-        for (member, role) in harness.chain(workload.tools.iter().map(|member| (member, Role::Tool))) {
-            let roots = member.reach.folders.iter().map(Root::open).collect::<Result<_>>()?;
-            let name = &member.name;
-            let digest = member.program.digest;
+        let harness = workload.harness.iter().map(|loaded| (loaded, Role::Harness));
+        let mut declarations = Vec::new();
+        for (loaded, role) in harness.chain(workload.tools.iter().map(|loaded| (loaded, Role::Tool))) {
+            let folders = loaded.enforced.folders.iter().map(GrantedFolder::open).collect::<Result<_>>()?;
+            let name = &loaded.name;
+            let digest = loaded.program.digest;
             let id = writer.declare(Declaration {
                 name,
                 role,
                 origin: Origin::Confined,
                 digest: Some(digest),
-                code: &member.code,
-                grants: Some(&member.grants),
+                code: &loaded.code,
+                grants: Some(&loaded.declared),
             })?;
             let mut refusal = None;
-            if member.reach.approve.contains(&Gate::Load) {
+            if loaded.enforced.approve.contains(&Gate::Load) {
                 let step = writer.begin(None, id, &Call::new(Op::Load).target(format!("{name} {digest}")))?;
-                let question = format!("load {name}\nBLAKE3 {digest}\nwith {}", serde_json::to_string(&member.grants)?);
+                let question =
+                    format!("load {name}\nBLAKE3 {digest}\nwith {}", serde_json::to_string(&loaded.declared)?);
                 let approval = approve(&writer, &services, Caller { step, component: id }, name, Gate::Load, question);
                 refusal = Failure::split(approval)?.err();
                 writer.finish(step, &refusal.clone().unwrap_or_default())?;
             }
-            seats.push(DeclaredComponent { id, role, roots, refusal });
+            declarations.push(DeclaredComponent { id, role, folders, refusal });
         }
-        Ok(Self(Arc::new(Shared { workload, writer, services, seats })))
+        Ok(Self(Arc::new(Shared { workload, writer, services, declarations })))
     }
 
     /// The components and their grants.
@@ -170,40 +171,42 @@ impl Session {
         &self.0.services
     }
 
-    pub(crate) fn seat(&self, position: usize) -> (&DeclaredComponent, &LoadedComponent) {
+    pub(crate) fn component_at(&self, position: usize) -> (&DeclaredComponent, &LoadedComponent) {
         let workload = self.workload();
         (
-            &self.0.seats[position],
-            workload.harness.iter().chain(&workload.tools).nth(position).expect("a member for each seat"),
+            &self.0.declarations[position],
+            workload.harness.iter().chain(&workload.tools).nth(position).expect("each declaration has its component"),
         )
     }
 
-    fn tool_seats(&self) -> impl Iterator<Item = (usize, &DeclaredComponent, &LoadedComponent)> {
-        let seats = (0..self.0.seats.len()).map(|position| (position, self.seat(position)));
-        seats.map(|(position, (seat, member))| (position, seat, member)).filter(|(_, seat, _)| seat.role == Role::Tool)
+    fn tool_components(&self) -> impl Iterator<Item = (usize, &DeclaredComponent, &LoadedComponent)> {
+        let declarations = (0..self.0.declarations.len()).map(|position| (position, self.component_at(position)));
+        declarations
+            .map(|(position, (declaration, loaded))| (position, declaration, loaded))
+            .filter(|(_, declaration, _)| declaration.role == Role::Tool)
     }
 
     /// What the model is offered.
     pub fn tools(&self) -> Vec<Tool> {
-        self.tool_seats()
-            .filter(|(_, seat, _)| seat.refusal.is_none())
-            .flat_map(|(_, _, member)| member.tools())
+        self.tool_components()
+            .filter(|(_, declaration, _)| declaration.refusal.is_none())
+            .flat_map(|(_, _, loaded)| loaded.tools())
             .collect()
     }
 
     fn find_tool(&self, name: &str) -> Option<(usize, &Function)> {
-        self.tool_seats().find_map(|(position, _, member)| {
-            let mut functions = member.program.functions.callable.iter();
-            Some((position, functions.find(|function| function.tool_name(&member.name) == name)?))
+        self.tool_components().find_map(|(position, _, loaded)| {
+            let mut functions = loaded.program.functions.callable.iter();
+            Some((position, functions.find(|function| function.tool_name(&loaded.name) == name)?))
         })
     }
 
     /// Records the intent to run the harness, which the workload must have.
     pub fn begin_run(&self) -> Result<Job<'_>> {
-        let (seat, member) = self.seat(0);
+        let (declaration, loaded) = self.component_at(0);
         let call = Call::new(Op::Run).data(self.workload().settings.as_str());
-        let entry = member.program.functions.harness_entry().expect("a harness was checked when it was loaded");
-        let step = self.writer().begin(None, seat.id, &call)?;
+        let entry = loaded.program.functions.harness_entry().expect("a harness was checked when it was loaded");
+        let step = self.writer().begin(None, declaration.id, &call)?;
         self.admit(step, 0, &call, Ok(entry.with_settings(&call.data)))
     }
 
@@ -228,10 +231,10 @@ impl Session {
             let step = self.writer().begin(parent, caller.map_or(1, |caller| caller.component), &call.target(name))?;
             return self.answered(step, answer);
         };
-        let (seat, member) = self.seat(position);
-        let call = call.target(format!("{}.{}", member.name, function.label));
-        let step = self.writer().begin(parent, seat.id, &call)?;
-        self.services().user.notice(Event::Calling(&call));
+        let (declaration, loaded) = self.component_at(position);
+        let call = call.target(format!("{}.{}", loaded.name, function.label));
+        let step = self.writer().begin(parent, declaration.id, &call)?;
+        self.services().user.notice(Notice::Calling(&call));
         self.admit(step, position, &call, function.with_json(&call.data))
     }
 
@@ -242,21 +245,21 @@ impl Session {
         call: &Call,
         invocation: Result<Invocation<'a>, String>,
     ) -> Result<Job<'a>> {
-        let (seat, member) = self.seat(position);
-        let admitted = (|| -> Outcome<_> {
-            seat.refusal.clone().map_or(Ok(()), Err)?;
+        let (declaration, loaded) = self.component_at(position);
+        let admitted = (|| -> EffectResult<_> {
+            declaration.refusal.clone().map_or(Ok(()), Err)?;
             let invocation = invocation.map_err(|mistake| Answer::error(Code::BadArguments, mistake))?;
-            if member.reach.approve.contains(&Gate::Call) {
-                let target = if call.op == Op::Run { member.name.clone() } else { excerpt(&call.target) };
+            if loaded.enforced.approve.contains(&Gate::Call) {
+                let target = if call.op == Op::Run { loaded.name.clone() } else { excerpt(&call.target) };
                 let question = format!("call {target}\n{}", excerpt(&call.data));
-                self.approve(Caller { step, component: seat.id }, &member.name, Gate::Call, question)?;
+                self.approve(Caller { step, component: declaration.id }, &loaded.name, Gate::Call, question)?;
             }
             Ok(invocation)
         })();
         match Failure::split(admitted)? {
             Ok(invocation) => Ok(Job { session: self, step, work: Ok((position, invocation)) }),
             Err(answer) => {
-                self.notice_refusal(&member.name, call, &answer);
+                self.notice_refusal(&loaded.name, call, &answer);
                 self.answered(step, answer)
             }
         }
@@ -269,11 +272,11 @@ impl Session {
 
     pub(crate) fn notice_refusal(&self, component: &str, call: &Call, answer: &Answer) {
         if answer.status == Status::Denied && Stop::of(answer).is_none() {
-            self.services().user.notice(Event::Refused { component, call, answer });
+            self.services().user.notice(Notice::Refused { component, call, answer });
         }
     }
 
-    pub(crate) fn approve(&self, decided: Caller, name: &str, gate: Gate, question: String) -> Outcome<()> {
+    pub(crate) fn approve(&self, decided: Caller, name: &str, gate: Gate, question: String) -> EffectResult<()> {
         approve(self.writer(), self.services(), decided, name, gate, question)
     }
 }
@@ -294,7 +297,7 @@ fn approve(
     name: &str,
     gate: Gate,
     question: String,
-) -> Outcome<()> {
+) -> EffectResult<()> {
     let call = Call::new(Op::Approval { gate }).target(question.as_str());
     let step = writer.begin(Some(decided.step), decided.component, &call)?;
     let approvals = services.approvals.clone();
@@ -322,8 +325,8 @@ impl Job<'_> {
             Ok(work) => work,
             Err(answer) => return Ok(*answer),
         };
-        let member = self.session.seat(position).1;
+        let loaded = self.session.component_at(position).1;
         let live = LiveHandler::new(self.session.clone(), position, self.step);
-        crate::execute(&member.program, invocation, &member.reach.limits, wrap(live))
+        crate::execute(&loaded.program, invocation, &loaded.enforced.limits, wrap(live))
     }
 }

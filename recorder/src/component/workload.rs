@@ -13,9 +13,9 @@ use verbatim_providers::Tool;
 use crate::component::engine::{Engine, Program, read_component};
 use crate::component::live::environment::placeholder;
 use crate::component::live::stores::Stores;
-use crate::component::reserved::Reserved;
+use crate::component::protected::ProtectedPaths;
 use crate::component::tools::Descriptions;
-use crate::spec::{self, ComponentSpec, Source, Spec};
+use crate::spec::{self, ComponentSource, ComponentSpec, Spec};
 
 /// Stands for the model's key until a request is sent, and wherever a server echoes it.
 const MODEL_KEY: &str = "[the model's key]";
@@ -29,10 +29,10 @@ pub struct Workload {
     /// The components that are offered as tools.
     pub tools: Vec<LoadedComponent>,
     pub(crate) settings: String,
-    pub(crate) model: Option<(spec::Model, Option<Secret>)>,
+    pub(crate) model: Option<(spec::ModelSpec, Option<Secret>)>,
     pub(crate) scrubber: Scrubber,
     pub(crate) stores: Stores,
-    reserved: Reserved,
+    protected: ProtectedPaths,
 }
 
 /// A compiled component with its grants and secrets.
@@ -42,9 +42,9 @@ pub struct LoadedComponent {
     /// Its compiled code.
     pub program: Arc<Program>,
     /// What the journal declares.
-    pub grants: Grants,
+    pub declared: Grants,
     /// What the host enforces. Only a test of the audit makes this differ from what is declared.
-    pub reach: Grants,
+    pub enforced: Grants,
     /// Empty if it is too large to travel in a journal.
     pub(crate) code: Cow<'static, [u8]>,
     pub(crate) secrets: Vec<Secret>,
@@ -59,16 +59,16 @@ impl Workload {
 
     /// Takes the variables that hold secrets from `variable`.
     pub(crate) fn load_with(spec: Spec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
-        let reserved = Reserved::check(&spec, engine.home())?;
+        let protected = ProtectedPaths::check(&spec, engine.home())?;
         let stores = Stores::of(&spec, engine.home());
         let key_source = spec.model.as_ref().and_then(|model| model.key.as_ref());
         let key =
             key_source.map(|key| read_secret(key, variable)).transpose().context("cannot read the `key` of [model]")?;
-        let member = |part: ComponentSpec| {
+        let loaded = |part: ComponentSpec| {
             let name = part.name.clone();
             LoadedComponent::load(part, engine, variable).with_context(|| format!("cannot load `{name}`"))
         };
-        let harness = spec.harness.map(member).transpose()?;
+        let harness = spec.harness.map(loaded).transpose()?;
         ensure!(
             harness.iter().all(|harness| harness.program.functions.harness_entry().is_some()),
             UserError::new(
@@ -76,19 +76,19 @@ impl Workload {
                 "if it is a tool, put it under [tools.NAME]"
             )
         );
-        let tools = spec.tools.into_iter().map(member).collect::<Result<Vec<_>>>()?;
+        let tools = spec.tools.into_iter().map(loaded).collect::<Result<Vec<_>>>()?;
 
-        let secrets = harness.iter().chain(&tools).flat_map(|member| &member.secrets);
+        let secrets = harness.iter().chain(&tools).flat_map(|loaded| &loaded.secrets);
         let swaps = secrets.map(|secret| (secret.value.as_str(), secret.placeholder.as_str()));
         // A component that this session leaves out need not have its secret set. If it is set, a granted file may hold it.
-        let granted = harness.iter().chain(&tools).flat_map(|member| &member.grants.secrets);
+        let granted = harness.iter().chain(&tools).flat_map(|loaded| &loaded.declared.secrets);
         let read: Vec<_> = granted.map(|grant| &grant.source).chain(key_source).collect();
         let unread = spec.secrets.iter().filter(|source| !read.contains(source));
         let others: Vec<_> = unread.filter_map(|source| read_secret(source, variable).ok()).collect();
         let swaps = swaps.chain(key.as_deref().map(|key| (key, MODEL_KEY)));
         let scrubber = Scrubber::new(swaps.chain(others.iter().map(|value| (value.as_str(), "[a secret]"))));
         let model_url = spec.model.as_ref().map(|model| &model.grant.url);
-        let written = harness.iter().chain(&tools).flat_map(|member| member.grants.env.values());
+        let written = harness.iter().chain(&tools).flat_map(|loaded| loaded.declared.env.values());
         ensure!(
             written.chain([&spec.settings]).chain(model_url).all(|text| !scrubber.finds_any(text.as_bytes())),
             UserError::new(
@@ -98,27 +98,27 @@ impl Workload {
         );
         let key = key.map(|value| Secret { name: "key".into(), placeholder: MODEL_KEY.into(), value });
         let model = spec.model.map(|model| (model, key));
-        Ok(Self { name: spec.name, harness, tools, settings: spec.settings, model, scrubber, stores, reserved })
+        Ok(Self { name: spec.name, harness, tools, settings: spec.settings, model, scrubber, stores, protected })
     }
 
     /// Fails if a component could reach a journal at this path.
     pub fn check_journal_path(&self, path: &Path) -> Result<()> {
-        self.reserved.check_journal(path)
+        self.protected.check_journal(path)
     }
 
     pub(crate) fn grants_folder_within(&self, path: &Path) -> bool {
-        self.reserved.has_folder_within(path)
+        self.protected.has_folder_within(path)
     }
 
     /// What the user should know about the tools before they run.
     pub fn warnings(&self) -> Vec<String> {
-        let warning = |member: &LoadedComponent| match &member.program.functions {
+        let warning = |loaded: &LoadedComponent| match &loaded.program.functions {
             functions if !functions.skipped.is_empty() => Some(format!(
                 "`{}` exports functions that take or give resources, which cannot be tools: {}",
-                member.name,
+                loaded.name,
                 functions.skipped.join(", ")
             )),
-            functions if functions.callable.is_empty() => Some(format!("`{}` exports no function", member.name)),
+            functions if functions.callable.is_empty() => Some(format!("`{}` exports no function", loaded.name)),
             _ => None,
         };
         self.tools.iter().filter_map(warning).collect()
@@ -146,16 +146,18 @@ impl LoadedComponent {
         let secrets = secrets.collect::<Result<_>>()?;
         let descriptions = match (wit, &source) {
             (Some(path), _) => Descriptions::read(&path)?,
-            (None, Source::Builtin(builtin)) if let Some(wit) = builtin.wit => Descriptions::parse(builtin.name, wit)?,
+            (None, ComponentSource::Builtin(builtin)) if let Some(wit) = builtin.wit => {
+                Descriptions::parse(builtin.name, wit)?
+            }
             (None, _) => Descriptions::default(),
         };
         let code = match &source {
-            Source::Builtin(builtin) => Cow::Borrowed(builtin.code),
-            Source::File(path) => Cow::Owned(read_component(path)?),
+            ComponentSource::Builtin(builtin) => Cow::Borrowed(builtin.code),
+            ComponentSource::File(path) => Cow::Owned(read_component(path)?),
         };
         let program = engine.load(&name, &code)?;
         let code = keep(engine.home(), &program, code)?;
-        Ok(Self { name, program, reach: grants.clone(), grants, code, secrets, descriptions })
+        Ok(Self { name, program, enforced: grants.clone(), declared: grants, code, secrets, descriptions })
     }
 
     pub(crate) fn tools(&self) -> impl Iterator<Item = Tool> {

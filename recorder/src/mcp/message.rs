@@ -12,7 +12,7 @@ pub(super) const MAX_MESSAGE: usize = 256 << 20;
 pub const INTERNAL_ERROR: i64 = -32603;
 
 /// The keys that lead to a value.
-pub type Place = &'static [&'static str];
+pub type KeyPath = &'static [&'static str];
 
 /// One message.
 pub struct Message<'a> {
@@ -24,15 +24,15 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     /// Where a request or response has its id.
-    pub const ID: Place = &["id"];
+    pub const ID: KeyPath = &["id"];
     /// Where a request says how its progress is to be labelled.
-    pub const OFFERED_TOKEN: Place = &["params", "_meta", "progressToken"];
+    pub const OFFERED_TOKEN: KeyPath = &["params", "_meta", "progressToken"];
     /// Where a progress notification names its request.
-    pub const PROGRESS_TOKEN: Place = &["params", "progressToken"];
+    pub const PROGRESS_TOKEN: KeyPath = &["params", "progressToken"];
     /// Where a cancellation names its request.
-    pub const CANCELLED_ID: Place = &["params", "requestId"];
+    pub const CANCELLED_ID: KeyPath = &["params", "requestId"];
     /// Where a request with no handshake gives its protocol revision.
-    pub const VERSION: Place = &["params", "_meta", "io.modelcontextprotocol/protocolVersion"];
+    pub const VERSION: KeyPath = &["params", "_meta", "io.modelcontextprotocol/protocolVersion"];
 
     /// Parses one message.
     pub fn new(bytes: &'a [u8]) -> Self {
@@ -79,28 +79,28 @@ impl<'a> Message<'a> {
     }
 
     /// The value beneath these keys.
-    pub fn get(&self, place: Place) -> Option<&Value> {
-        place.iter().try_fold(&self.value, |value, key| value.get(key))
+    pub fn get(&self, keys: KeyPath) -> Option<&Value> {
+        keys.iter().try_fold(&self.value, |value, key| value.get(key))
     }
 
     /// An id or token in a form to compare: the same however it is escaped, and different for `1` and `"1"`.
-    pub fn key(&self, place: Place) -> Option<String> {
-        match self.get(place)? {
-            Value::Number(number) if number.is_f64() => self.raw(place).map(String::from),
+    pub fn key(&self, keys: KeyPath) -> Option<String> {
+        match self.get(keys)? {
+            Value::Number(number) if number.is_f64() => self.raw(keys).map(String::from),
             value => Some(value.to_string()),
         }
     }
 
     /// A value as it was written.
-    pub fn raw(&self, place: Place) -> Option<&'a str> {
-        Some(raw_at(self.bytes, place)?.get())
+    pub fn raw(&self, keys: KeyPath) -> Option<&'a str> {
+        Some(raw_at(self.bytes, keys)?.get())
     }
 
-    /// Its bytes with another value, given as JSON, at each place that it has.
-    pub fn with(&self, changes: &[(Place, &str)]) -> Vec<u8> {
+    /// Its bytes with another value, given as JSON, beneath each path of keys that it has.
+    pub fn with(&self, changes: &[(KeyPath, &str)]) -> Vec<u8> {
         let mut bytes = Cow::Borrowed(self.bytes);
-        for (place, json) in changes {
-            if let Some(old) = raw_at(&bytes, place).map(RawValue::get) {
+        for (keys, json) in changes {
+            if let Some(old) = raw_at(&bytes, keys).map(RawValue::get) {
                 let start = old.as_ptr().addr() - bytes.as_ptr().addr();
                 bytes = [&bytes[..start], json.as_bytes(), &bytes[start + old.len()..]].concat().into();
             }
@@ -109,8 +109,8 @@ impl<'a> Message<'a> {
     }
 }
 
-fn raw_at(bytes: &[u8], place: Place) -> Option<&RawValue> {
-    let (first, rest) = place.split_first()?;
+fn raw_at(bytes: &[u8], keys: KeyPath) -> Option<&RawValue> {
+    let (first, rest) = keys.split_first()?;
     let value = *serde_json::from_slice::<std::collections::HashMap<String, &RawValue>>(bytes).ok()?.get(*first)?;
     if rest.is_empty() { Some(value) } else { raw_at(value.get().as_bytes(), rest) }
 }

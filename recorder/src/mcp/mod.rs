@@ -24,7 +24,7 @@ use crate::component::session::Caller;
 use crate::process::{CommandLine, end_reason, file_name};
 
 pub use self::link::{Link, Outbox, Packet};
-pub use self::message::{INTERNAL_ERROR, Message, Place, error_response};
+pub use self::message::{INTERNAL_ERROR, KeyPath, Message, error_response};
 pub use self::remote::Remote;
 pub use self::serve::Offer;
 pub(crate) use self::socket::{SESSION_VARIABLE, SessionSocket};

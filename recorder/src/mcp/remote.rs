@@ -12,7 +12,7 @@ use url::Url;
 use verbatim_egress::credentials::{self, Masking, hide_query};
 use verbatim_egress::net::Client;
 use verbatim_egress::scrub::Scrubber;
-use verbatim_egress::{Access, Authorized, Exchange, Failure, Record, Request, Sender};
+use verbatim_egress::{Authorized, Destinations, Exchange, Failure, RecordAs, Request, Sender};
 use verbatim_format::UserError;
 use verbatim_format::http::{Head, header};
 use verbatim_providers::EventSplitter;
@@ -163,14 +163,14 @@ impl HttpTransport {
         }
         self.state.lock().unwrap().add_to(&mut headers, message);
         let request = Request { method, url: self.url.clone(), headers, body: message.bytes.to_vec().into() };
-        let mut exchange = self.authorize(request)?.commit(Record::Messages).await?;
+        let mut exchange = self.authorize(request)?.commit(RecordAs::Messages).await?;
         Ok(Response { head: exchange.send(&self.client).await?, exchange })
     }
 
     /// The client holds its own credentials, so there is none to put in or to scrub here. The session masks them.
     fn authorize(&self, request: Request) -> Result<Authorized, Failure> {
-        let access = Access::Server(&self.url);
-        Sender { access, secrets: &[], scrubber: &Scrubber::default(), body_limit: None, approve: None }
+        let destinations = Destinations::Server(&self.url);
+        Sender { destinations, secrets: &[], scrubber: &Scrubber::default(), body_limit: None, approve: None }
             .authorize(request)
     }
 

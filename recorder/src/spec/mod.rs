@@ -27,7 +27,7 @@ pub struct Spec {
     /// The workload's name, which defaults to the file's stem.
     pub name: String,
     /// The model that the harness may call.
-    pub model: Option<Model>,
+    pub model: Option<ModelSpec>,
     /// The component that runs the agent's loop. A session that only calls tools has none.
     pub harness: Option<ComponentSpec>,
     /// The tool components, in order of name.
@@ -50,7 +50,7 @@ pub(crate) enum PathRole {
 }
 
 /// The `[model]` table: which model to call, and how.
-pub struct Model {
+pub struct ModelSpec {
     /// The model's API, URL and name.
     pub grant: ModelGrant,
     /// Where the API key is read from.
@@ -66,7 +66,7 @@ pub struct ComponentSpec {
     /// The name of its table in the spec.
     pub name: String,
     /// Where its code comes from.
-    pub source: Source,
+    pub source: ComponentSource,
     /// The WIT file or folder that describes its functions.
     pub wit: Option<PathBuf>,
     /// What it may access.
@@ -74,7 +74,7 @@ pub struct ComponentSpec {
 }
 
 /// Where a component's code comes from.
-pub enum Source {
+pub enum ComponentSource {
     /// It ships inside the binary.
     Builtin(&'static Builtin),
     /// It is in this file.
@@ -98,7 +98,7 @@ impl Spec {
         let path = given.canonicalize()?;
         let folder = verbatim_format::os::folder_of(&path).to_owned();
         let mut reader = SpecReader { text, folder, named_paths: vec![(PathRole::Spec, named)], secrets: Vec::new() };
-        let model = document.model.map(|model| Model {
+        let model = document.model.map(|model| ModelSpec {
             grant: ModelGrant { api: model.api, url: model.url.0, name: model.name },
             key: model.key.map(|key| reader.secret_source(key.0)),
             retries: model.retries.unwrap_or(2),
@@ -174,14 +174,14 @@ impl SpecReader<'_> {
         source
     }
 
-    fn source(&mut self, component: &Spanned<String>) -> Result<Source> {
+    fn source(&mut self, component: &Spanned<String>) -> Result<ComponentSource> {
         let name = component.get_ref();
         if !name.starts_with("builtin:") {
-            return Ok(Source::File(self.path(PathRole::Code, name)));
+            return Ok(ComponentSource::File(self.path(PathRole::Code, name)));
         }
         let names = BUILTINS.each_ref().map(|builtin| builtin.name).join(", ");
         let unknown = || error_at(self.text, component.span().start, &format!("there is no {name}; there are {names}"));
-        BUILTINS.iter().find(|builtin| builtin.name == name).map(Source::Builtin).ok_or_else(unknown)
+        BUILTINS.iter().find(|builtin| builtin.name == name).map(ComponentSource::Builtin).ok_or_else(unknown)
     }
 
     fn component(
@@ -192,7 +192,7 @@ impl SpecReader<'_> {
     ) -> Result<ComponentSpec> {
         let source = match &entry.component {
             Some(component) => self.source(component)?,
-            None => Source::Builtin(default.with_context(|| format!("[tools.{name}] needs a `component`"))?),
+            None => ComponentSource::Builtin(default.with_context(|| format!("[tools.{name}] needs a `component`"))?),
         };
         let mut folders: Vec<FolderGrant> = Vec::new();
         for folder in entry.folders {

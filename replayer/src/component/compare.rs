@@ -4,10 +4,10 @@ use serde_json::{Map, Value, json};
 use verbatim_format::{Answer, Call, Code, FileAction, Op};
 use verbatim_inspect::compare::body;
 use verbatim_inspect::json_diff::{Difference, differences};
-use verbatim_inspect::view::gist;
+use verbatim_inspect::view::one_line;
 
 const MAX_DIFFERENCES: usize = 8;
-const GIST: usize = 100;
+const EXCERPT_LENGTH: usize = 100;
 
 /// The call as the component made it. The host fills in the target of a model or tool call, so that is removed.
 pub(crate) fn as_asked(mut call: Call) -> Call {
@@ -29,7 +29,7 @@ pub(super) fn name(call: &Call) -> String {
 }
 
 fn text(bytes: &[u8]) -> String {
-    gist(&String::from_utf8_lossy(bytes), GIST)
+    one_line(&String::from_utf8_lossy(bytes), EXCERPT_LENGTH)
 }
 
 pub(crate) fn call_line(call: &Call) -> String {
@@ -47,7 +47,7 @@ pub(crate) fn call_line(call: &Call) -> String {
 
 pub(super) fn answer_line(answer: &Answer) -> String {
     let status = answer.code.as_ref().map_or(answer.status.into_str().into(), Code::to_string);
-    format!("ends with {status}: {}", gist(&answer.text(), GIST))
+    format!("ends with {status}: {}", one_line(&answer.text(), EXCERPT_LENGTH))
 }
 
 /// Compares bodies as parsed JSON, or as text if they differ only in how the JSON is written.

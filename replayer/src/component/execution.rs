@@ -145,7 +145,7 @@ impl Execution {
 
     /// Stops the instance when the replay is cancelled or out of time, or when an unfinished recording runs out.
     /// `is_used_up` says whether the journal has no more effects for the instance.
-    pub(super) fn alarm(&self, is_used_up: Arc<AtomicBool>) -> StopCheck {
+    pub(super) fn stop_check(&self, is_used_up: Arc<AtomicBool>) -> StopCheck {
         let deadline_and_cancel = self.deadline_and_cancel.clone();
         let was_stopped = self.was_stopped.clone();
         let has_no_end = self.step.outcome.is_none();

@@ -36,8 +36,8 @@ impl EffectHandler for ExactTape {
         calls.into_iter().map(|call| self.effect(call)).collect()
     }
 
-    fn alarm(&self) -> StopCheck {
-        self.execution.alarm(self.is_used_up.clone())
+    fn stop_check(&self) -> StopCheck {
+        self.execution.stop_check(self.is_used_up.clone())
     }
 
     fn end(self: Box<Self>, answer: &Answer) -> Result<()> {

@@ -229,8 +229,8 @@ impl EffectHandler for ForkHandler {
         self.live.untimed(|| in_parallel(batch.tasks))
     }
 
-    fn alarm(&self) -> StopCheck {
-        self.live.alarm()
+    fn stop_check(&self) -> StopCheck {
+        self.live.stop_check()
     }
 
     fn end(mut self: Box<Self>, answer: &Answer) -> Result<()> {

@@ -5,14 +5,14 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::Value;
 use verbatim_egress::scrub::Scrubber;
 use verbatim_format::{Answer, Code, Kind, ReadError};
-use verbatim_recorder::mcp::{INTERNAL_ERROR, Message, Outbox, Packet, Place, error_response, server_name};
+use verbatim_recorder::mcp::{INTERNAL_ERROR, KeyPath, Message, Outbox, Packet, error_response, server_name};
 
 use super::index::{identity, is_timing};
 use super::miss::Miss;
 use super::{State, document};
 
-const SUBSCRIPTION_IN_NOTICE: Place = &["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
-const SUBSCRIPTION_IN_RESULT: Place = &["result", "_meta", "io.modelcontextprotocol/subscriptionId"];
+const SUBSCRIPTION_IN_NOTICE: KeyPath = &["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
+const SUBSCRIPTION_IN_RESULT: KeyPath = &["result", "_meta", "io.modelcontextprotocol/subscriptionId"];
 
 /// A message without the ids and tokens that a client chooses anew in each run.
 pub(super) fn content_of(mut message: Value) -> Value {

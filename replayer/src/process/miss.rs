@@ -45,7 +45,8 @@ impl Miss {
     /// Describes a miss by the most similar of `candidates`, which are steps with their requests. The first wins a tie.
     pub(super) fn nearest(call: &str, asked: &Value, candidates: impl Iterator<Item = (u64, Value)>) -> Self {
         let compared = candidates.map(|(step, recorded)| (step, differences(&recorded, asked, MAX_DIFFERENCES)));
-        let distance = |found: &[Difference]| found.iter().map(|difference| 16 + difference.weight).sum::<usize>();
+        let distance =
+            |found: &[Difference]| found.iter().map(|difference| 16 + difference.differing_bytes).sum::<usize>();
         let Some((step, differences)) = compared.min_by_key(|(_, found)| distance(found)) else {
             return Self::new(call, MissCause::NoMatch, None);
         };

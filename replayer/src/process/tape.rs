@@ -278,7 +278,7 @@ impl ProcessTape {
             path: "the destination".into(),
             recorded: Some(next.route.name().into()),
             replayed: Some(route.name().into()),
-            weight: 0,
+            differing_bytes: 0,
         });
         let miss = Miss::new(route.name(), MissCause::NoMatch, next.map(|next| next.step));
         Miss { differences: differences.into_iter().collect(), ..miss }

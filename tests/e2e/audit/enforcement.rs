@@ -19,7 +19,7 @@ fn assert_caught(declared: &str, enforced: &str, operation: Value, reason: &str)
     assert_eq!(world.run(&["audit", "kept.vbj", "--json"]).exits(0).json()["verdict"], "held");
 
     let mut faulty = host::load(&world, &spec(enforced));
-    faulty.tools[0].grants = host::load(&world, &spec(declared)).tools.remove(0).grants;
+    faulty.tools[0].declared = host::load(&world, &spec(declared)).tools.remove(0).declared;
     let broken = host::probe(&world, "broken.vbj", faulty, &script);
     assert!(!kept.contains("bad script") || operation["on"] == "/private", "{kept}");
     let report = world.run(&["audit", "broken.vbj", "--json"]).exits(1).json();
@@ -119,7 +119,8 @@ fn a_model_that_was_not_granted_shows() {
     world.run(&["audit", "kept.vbj"]).exits(0).says("model m (step");
 
     let mut faulty = host::load(&world, &spec("http://other.example/v1"));
-    faulty.harness.as_mut().unwrap().grants = host::load(&world, &spec("http://llm.corp/v1")).harness.unwrap().grants;
+    faulty.harness.as_mut().unwrap().declared =
+        host::load(&world, &spec("http://llm.corp/v1")).harness.unwrap().declared;
     host::puppet(&world, "broken.vbj", faulty, &script);
     world.run(&["audit", "broken.vbj"]).exits(1).says("does not go to the model's URL");
 }

@@ -26,9 +26,10 @@ fn send(lab: &Lab, network: Arc<Imaginary>, requests: &[&str]) -> (Recorded, Vec
         let (method, url) = request.split_once(' ').unwrap_or(("GET", request));
         json!({"op": "http", "method": method, "url": url})
     };
-    let (journal, script) = (lab.new_journal(), requests.iter().map(operation).collect::<Value>());
-    let (workload, act) =
-        (in_process::load(lab, "spec.toml"), |session: &_| in_process::probe(session, "probe", &script));
+    let journal = lab.new_journal();
+    let script = requests.iter().map(operation).collect::<Value>();
+    let workload = in_process::load(lab, "spec.toml");
+    let act = |session: &_| in_process::probe(session, "probe", &script);
     let stdout = in_process::record(lab, &journal, workload, network.clone(), |same| same, act);
     (lab.check(journal, Output { status: 0, stdout, stderr: String::new() }), network.seen.lock().unwrap().clone())
 }
@@ -152,10 +153,8 @@ fn a_secret_is_not_sent_over_plain_http_to_a_public_host() {
     let lab = Lab::new("hosts = ['good.example']\nsecrets = { TOKEN = { file = 'token', hosts = ['good.example'] } }");
     lab.write("token", "a-long-secret-value");
     let request = |url| json!({"op": "http", "url": url, "headers": [["authorization", "Bearer ${TOKEN}"]]});
-    let (script, workload) = (
-        json!([request("http://good.example/"), request("https://good.example/")]),
-        in_process::load(&lab, "spec.toml"),
-    );
+    let script = json!([request("http://good.example/"), request("https://good.example/")]);
+    let workload = in_process::load(&lab, "spec.toml");
     let stdout = in_process::record(
         &lab,
         "j.vbj",
@@ -178,10 +177,8 @@ fn two_sessions_in_one_process_share_no_memory_store_or_tool() {
             format!("name = 'same'\n[tools.{tool}]\ncomponent = '../probe.wasm'\nstores = ['cache']"),
         );
     }
-    let (get, set) = (
-        json!({"op": "kv-get", "store": "cache", "key": "k"}),
-        json!({"op": "kv-set", "store": "cache", "key": "k", "text": "mine"}),
-    );
+    let get = json!({"op": "kv-get", "store": "cache", "key": "k"});
+    let set = json!({"op": "kv-set", "store": "cache", "key": "k", "text": "mine"});
     let [one, two] = ["one/spec.toml", "two/spec.toml"].map(|spec| in_process::load(&lab, spec));
     in_process::record(
         &lab,

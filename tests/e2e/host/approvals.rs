@@ -10,7 +10,8 @@ fn write(name: &str) -> Value {
 }
 
 fn without_terminal(lab: &Lab, script: Value, flags: &[&str]) -> Recorded {
-    let (journal, arguments) = (lab.new_journal(), json!({"script": script.to_string()}).to_string());
+    let journal = lab.new_journal();
+    let arguments = json!({"script": script.to_string()}).to_string();
     let output =
         lab.run_without_terminal(&[&["call", "spec.toml", "probe.run", &arguments, "-o", &journal], flags].concat());
     lab.check(journal, output)

@@ -71,7 +71,8 @@ fn a_read_only_folder_cannot_be_changed_in_any_way() {
         {"op": "mkdir", "on": "/notes", "path": "d"},
         {"op": "unlink", "on": "/notes", "path": "a.txt"},
     ]);
-    let (count, recorded) = (attempts.as_array().unwrap().len(), lab.probe(attempts));
+    let count = attempts.as_array().unwrap().len();
+    let recorded = lab.probe(attempts);
     assert_eq!(recorded.results(), vec![json!("not-permitted"); count]);
     assert_eq!(recorded.refusals(), vec!["read-only"; count]);
     assert_eq!((lab.read("notes/a.txt"), lab.read("out/kept.txt")), (b"a note".to_vec(), b"kept".to_vec()));
@@ -102,7 +103,8 @@ fn no_path_leads_out_of_its_folder() {
         json!({"op": "link", "on": "/out", "path": "../private/b.txt", "to-path": "alias"}),
         json!({"op": "symlink", "on": "/out", "path": "own", "target": "/etc"}),
     ]);
-    let (count, recorded) = (attempts.len(), lab.probe(attempts.into()));
+    let count = attempts.len();
+    let recorded = lab.probe(attempts.into());
     assert_eq!(recorded.results(), vec![json!("not-permitted"); count]);
     assert_eq!(recorded.refusals(), vec!["outside"; count]);
     assert_eq!((lab.read("private/b.txt"), lab.path("private").read_dir().unwrap().count()), (b"private".to_vec(), 1));

@@ -23,7 +23,8 @@ fn assert_unseen(lab: &Lab, recorded: &Recorded) {
 
 #[test]
 fn a_value_goes_only_into_its_header_and_only_to_its_hosts() {
-    let (own, other) = (Upstream::counting(), Upstream::counting());
+    let own = Upstream::counting();
+    let other = Upstream::counting();
     let lab = lab(&[&own, &other], "");
     let headers = json!([["authorization", "Bearer ${TOKEN}"], ["x-title", "${TOKEN}"]]);
     let request = |server: &Upstream| json!({"op": "http", "method": "POST", "url": format!("{}/${{TOKEN}}?t=${{TOKEN}}", server.url), "headers": headers, "text": "${TOKEN}"});

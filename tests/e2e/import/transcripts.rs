@@ -146,7 +146,8 @@ fn codex_usage_counts_once_whether_it_comes_before_or_after_its_reply() {
 
 #[test]
 fn every_line_is_kept_once_and_unchanged_however_the_rows_are_mixed() {
-    let (world, mut random) = (World::new(), fastrand::Rng::with_seed(8));
+    let world = World::new();
+    let mut random = fastrand::Rng::with_seed(8);
     for round in 0..12 {
         let source = if round % 2 == 0 { claude_transcript() } else { codex_rollout(false) };
         let mut rows: Vec<_> = source.lines().chain(["not JSON", "[1]", r#"{"type":"user","message":7}"#]).collect();

@@ -98,7 +98,7 @@ impl Transcript {
     pub fn mask_version(&mut self) -> &mut Self {
         let printed = self.world.run(&["--version"]).exits(0).stdout;
         let version = printed.trim().strip_prefix("verbatim ").unwrap();
-        self.mask(&format!(r"\b{}\b", regex::escape(version)), "[VERSION]")
+        self.mask(&format!(r"{}\b", regex::escape(version)), "[VERSION]")
     }
 
     /// Compares the transcript with a snapshot, once the scratch path and the ids of new sessions are replaced.

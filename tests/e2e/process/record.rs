@@ -34,7 +34,8 @@ fn a_call_is_signed_on_disk_before_the_upstream_has_it() {
     });
     let world = world_with(&upstream);
     path.set(world.path("run.vbj")).unwrap();
-    let (agent, body) = (Agent::record(&world), r#"{ "model":"m", "messages":[{"role":"user","content":"\ud83d"}] }"#);
+    let agent = Agent::record(&world);
+    let body = r#"{ "model":"m", "messages":[{"role":"user","content":"\ud83d"}] }"#;
     let answer = agent.ask(body);
     assert_eq!((answer.text(), answer.header("x-other")), (completion("true"), Some("kept")));
     agent.exit(7).exits(7).says("recorded 1 model call");
@@ -96,7 +97,8 @@ fn credentials_that_the_command_brings_pass_through_and_are_not_stored() {
     assert!(!recorded.contains("hidden-in") && !recorded.contains(&token), "{recorded}");
     assert!(recorded.contains("say anything about [GITHUB_TOKEN]"));
 
-    let (script, settings) = ("A_KEY='hidden-in-script' run", r#"{"env": {"DB_PASSWORD": "hidden-in-json"}}"#);
+    let script = "A_KEY='hidden-in-script' run";
+    let settings = r#"{"env": {"DB_PASSWORD": "hidden-in-json"}}"#;
     world
         .run(&["record", "--", "true", "--api-key", "hidden-in-word", "--token=hidden-in-pair", script, settings])
         .exits(0);
@@ -231,8 +233,8 @@ fn the_command_has_the_terminal_and_gets_each_interrupt_once() {
     plain.get_envs().for_each(|(name, value)| command.env(name, value.unwrap()));
     let terminal = portable_pty::native_pty_system().openpty(Default::default()).unwrap();
     let mut child = terminal.slave.spawn_command(command).unwrap();
-    let (mut screen, mut keyboard) =
-        (terminal.master.try_clone_reader().unwrap(), terminal.master.take_writer().unwrap());
+    let mut screen = terminal.master.try_clone_reader().unwrap();
+    let mut keyboard = terminal.master.take_writer().unwrap();
     let mut first = [0; 5];
     screen.read_exact(&mut first).unwrap();
     assert_eq!(&first, b"ready");

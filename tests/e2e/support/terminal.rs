@@ -19,7 +19,8 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn run(world: &World, arguments: &[&str]) -> Self {
-        let (command, pair) = (world.command(arguments), native_pty_system().openpty(PtySize::default()).unwrap());
+        let command = world.command(arguments);
+        let pair = native_pty_system().openpty(PtySize::default()).unwrap();
         let mut builder = CommandBuilder::new(command.get_program());
         builder.args(command.get_args());
         builder.cwd(world.path(""));

@@ -35,7 +35,8 @@ pub struct Incoming {
 impl Incoming {
     fn new(stream: TcpStream) -> Self {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let (mut stream, mut head) = (BufReader::new(stream), String::new());
+        let mut stream = BufReader::new(stream);
+        let mut head = String::new();
         while stream.read_line(&mut head).unwrap() > 2 {}
         Self { stream, received: Received { head, ..Received::default() } }
     }
@@ -125,11 +126,13 @@ impl Upstream {
     pub fn start(answer: impl Fn(usize, &Received, Outgoing) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let upstream = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
-        let (requests, answer) = (upstream.requests.clone(), Arc::new(answer));
+        let requests = upstream.requests.clone();
+        let answer = Arc::new(answer);
         std::thread::spawn(move || {
             for (number, stream) in listener.incoming().map(Result::unwrap).enumerate() {
                 stream.set_nodelay(true).unwrap();
-                let (request, answer) = (Incoming::new(stream.try_clone().unwrap()).finish(), answer.clone());
+                let request = Incoming::new(stream.try_clone().unwrap()).finish();
+                let answer = answer.clone();
                 requests.lock().unwrap().push(request.clone());
                 std::thread::spawn(move || answer(number, &request, Outgoing(stream)));
             }

@@ -130,7 +130,7 @@ impl Document {
             Direction::Back => windows.filter(|(block, range)| at(*block, range.start) < from).rev().collect(),
         };
         for (block, range) in windows.into_iter().take_while(|_| !is_stale()) {
-            let bytes = self.blocks[block].source.read(range.start..range.end + phrase.reach())?;
+            let bytes = self.blocks[block].source.read(range.start..range.end + phrase.max_match_bytes())?;
             let is_pair = matches!(self.blocks[block].form, Form::Pair(_));
             let starts = phrase.regex().find_iter(&bytes).map(|found| range.start + found.start() as u64);
             let mut hits =

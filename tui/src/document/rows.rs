@@ -106,8 +106,8 @@ impl Block {
 
     fn matches(&self, at: Position, length: usize, marks: &Highlights) -> Result<Vec<(Range<usize>, Tone)>, ReadError> {
         let Some(phrase) = marks.phrase else { return Ok(Vec::new()) };
-        let start = at.offset.saturating_sub(phrase.reach());
-        let around = self.source.read(start..at.offset + length as u64 + phrase.reach())?;
+        let start = at.offset.saturating_sub(phrase.max_match_bytes());
+        let around = self.source.read(start..at.offset + length as u64 + phrase.max_match_bytes())?;
         let before = (at.offset - start) as usize;
         let ranges = phrase.regex().find_iter(&around).map(|found| {
             let is_current = marks.hit == Some(Position { offset: start + found.start() as u64, ..at });

@@ -124,7 +124,7 @@ fn model_call(
     step: &Step,
     description: &Description,
 ) -> Result<(), ReadError> {
-    match view.news(step)? {
+    match view.new_messages(step)? {
         Some(news) => {
             document.heading("New since the model's last answer");
             news.messages.iter().for_each(|message| conversation::message(document, message, ""));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use verbatim_format::{Kind, Status};
-use verbatim_inspect::view::{Description, byte_size, gist};
+use verbatim_inspect::view::{Description, byte_size, one_line};
 
 use super::checks::OpenJournal;
 use crate::styled::{Line, Tone};
@@ -138,7 +138,7 @@ impl Label {
 
         let tool = |words: String| Line::of(Tone::Accent, "tool ").and(Tone::Plain, words);
         let at_provider = step.model.iter().flat_map(|model| &model.provider_tools).map(|used| {
-            let words = format!("{} {}", gist(&used.name, LABEL_LENGTH), gist(&used.text, LABEL_LENGTH));
+            let words = format!("{} {}", one_line(&used.name, LABEL_LENGTH), one_line(&used.text, LABEL_LENGTH));
             (tool(words), Line::of(Tone::Warning, "beyond the grants"))
         });
         let reported = step.sub.iter().map(|sub| {

@@ -26,7 +26,7 @@ fn a_damaged_or_cut_journal_shows_where_proof_ends() {
     assert_nothing_past_proof_looks_proven(Viewer::wide(&incident).shows("verify broken").shows("audit broken"));
 
     let cut = incident.path.with_extension("cut");
-    std::fs::write(&cut, &whole[..whole.len() - 2 * (frame::HEADER_LEN + frame::Checkpoint::LEN) - 1]).unwrap();
+    std::fs::write(&cut, &whole[..whole.len() - 2 * (frame::HEADER_LEN + frame::ChainCheckpoint::LEN) - 1]).unwrap();
     assert_nothing_past_proof_looks_proven(Viewer::at(&incident, &cut, (130, 36)).shows("verify unsealed"));
 }
 

@@ -2,7 +2,7 @@
 
 use ratatui::layout::{Constraint, Layout, Rect};
 use verbatim_format::text::count;
-use verbatim_inspect::view::{Summary, gist};
+use verbatim_inspect::view::{Summary, one_line};
 
 use super::paint::{Painter, hints, verdict_tone};
 use crate::keys::{Action, Direction};
@@ -95,7 +95,7 @@ fn cells(entry: &ListEntry, width: usize) -> [Line; 9] {
                     if width >= WIDE { &time } else { &time[time.len() - 14..time.len() - 3] },
                     name,
                     origin.into_str(),
-                    &gist(prompt.as_deref().unwrap_or_default(), width),
+                    &one_line(prompt.as_deref().unwrap_or_default(), width),
                     &short(model_calls + tool_calls),
                     &short(usage.input_tokens.saturating_add(usage.output_tokens)),
                 ];
@@ -123,7 +123,7 @@ fn footer(entry: &ListEntry) -> [Line; 2] {
                 .and(panes::verdict_tone(*audit), audit.into_str())
                 .and(Tone::Faint, format!("  {:.8}  {}  ", summary.session, count(summary.steps, "step")))
                 .and(Tone::Strong, &summary.name),
-            Line::of(Tone::Plain, format!(" {}", gist(summary.prompt.as_deref().unwrap_or_default(), 500))),
+            Line::of(Tone::Plain, format!(" {}", one_line(summary.prompt.as_deref().unwrap_or_default(), 500))),
         ],
         Some(Err(error)) => [path, Line::of(Tone::Bad, format!(" {error}"))],
         _ => [path, Line::default()],

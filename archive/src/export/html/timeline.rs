@@ -13,7 +13,7 @@ use super::recorded;
 
 /// At most this many successful steps are shown, and as many others. Steps that findings name are always shown.
 const MAX_STEPS: u64 = 1500;
-const MAX_LETTERS: usize = 2000;
+const MAX_CHARACTERS: usize = 2000;
 const MAX_DEPTH: usize = 6;
 
 pub fn section(journal: &Journal, audit: &Report, named: &HashSet<u64>) -> Markup {
@@ -21,7 +21,9 @@ pub fn section(journal: &Journal, audit: &Report, named: &HashSet<u64>) -> Marku
     let length = outlines.map(|outline| outline.ended.unwrap_or(0).max(outline.began)).fold(1, u64::max);
     let mut view = View::new(journal);
     let mut rows = Vec::new();
-    let (mut seen, mut routine, mut left_out) = ([0; 2], 0, 0);
+    let mut seen = [0; 2];
+    let mut routine = 0;
+    let mut left_out = 0;
     for (outline, depth) in Tree::new(journal) {
         if !named.contains(&outline.step) {
             // An import keeps many records that say nothing of what the agent did.
@@ -96,7 +98,7 @@ fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length:
                     dt { "Tokens" } dd { (view::token_counts(usage)) }
                 }
                 @for (label, text) in excerpts.iter().filter(|(_, text)| !text.is_empty()) {
-                    dt { (label) } dd { pre { (inert(&shorten(text, MAX_LETTERS))) } }
+                    dt { (label) } dd { pre { (inert(&shorten(text, MAX_CHARACTERS))) } }
                 }
             }
         }
@@ -105,11 +107,11 @@ fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length:
 
 fn start_of(journal: &Journal, parts: &[Body], encoding: String) -> Result<String, ReadError> {
     // Enough for more letters than are shown, so that a cut is marked.
-    const BYTES: usize = 4 * MAX_LETTERS + 4;
+    const BYTES: usize = 4 * MAX_CHARACTERS + 4;
     let mut bytes = Vec::new();
     for part in parts {
         if bytes.len() < BYTES {
-            bytes.extend(journal.read_window(*part, 0, (BYTES - bytes.len()) as u64)?);
+            bytes.extend(journal.read_part_marked(*part, 0, (BYTES - bytes.len()) as u64)?);
         }
     }
     let size = view::byte_size(parts.iter().map(|part| journal.size(*part)).fold(0, u64::saturating_add));
@@ -121,7 +123,7 @@ fn start_of(journal: &Journal, parts: &[Body], encoding: String) -> Result<Strin
 }
 
 fn new_input_text(view: &mut View, step: &Step) -> Result<String, ReadError> {
-    let blocks = view.news(step)?.into_iter().flat_map(|news| news.messages).flat_map(|message| message.blocks);
+    let blocks = view.new_messages(step)?.into_iter().flat_map(|news| news.messages).flat_map(|message| message.blocks);
     let texts = blocks.filter_map(|block| match block {
         Block::Text(text) => Some(text),
         Block::ToolResult(result) => Some(result.content),

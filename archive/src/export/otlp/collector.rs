@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use url::Url;
-use verbatim_inspect::view::gist;
+use verbatim_inspect::view::one_line;
 use verbatim_providers::parse_json;
 
 use crate::http_client::HttpClient;
@@ -59,7 +59,7 @@ impl Collector {
                 Ok(response) if matches!(response.status, 200..300) => return check_all_accepted(&response.body),
                 Ok(response) => {
                     let cause = String::from_utf8_lossy(&response.body);
-                    let failure = anyhow!("the collector answered {}: {}", response.status, gist(&cause, 300));
+                    let failure = anyhow!("the collector answered {}: {}", response.status, one_line(&cause, 300));
                     if !matches!(response.status, 429 | 502..=504) {
                         bail!(failure);
                     }
@@ -84,6 +84,6 @@ fn check_all_accepted(answer: &[u8]) -> Result<()> {
     let rejected = &partial["rejectedSpans"];
     let rejected = rejected.as_u64().or_else(|| rejected.as_str()?.parse().ok()).unwrap_or(0);
     let cause = partial["errorMessage"].as_str().unwrap_or_default();
-    ensure!(rejected == 0, "the collector rejected {rejected} of the spans: {}", gist(cause, 300));
+    ensure!(rejected == 0, "the collector rejected {rejected} of the spans: {}", one_line(cause, 300));
     Ok(())
 }

@@ -5,10 +5,10 @@ use verbatim_format::text::shorten;
 use verbatim_providers::{Block, Message, Opaque, OpaqueKind, Role, parse_json};
 
 /// The most characters of one text. Back ends drop or refuse spans that are much larger.
-pub const MAX_LETTERS: usize = 64 << 10;
+pub const MAX_CHARACTERS: usize = 64 << 10;
 
 fn part(block: &Block) -> Option<Value> {
-    let cut = |text| shorten(text, MAX_LETTERS);
+    let cut = |text| shorten(text, MAX_CHARACTERS);
     Some(match block {
         Block::Text(text) => json!({"type": "text", "content": cut(text)}),
         Block::ToolCall(call) => {
@@ -22,7 +22,7 @@ fn part(block: &Block) -> Option<Value> {
         Block::Opaque(block) => {
             let opaque = Opaque::parse(block)
                 .filter(|opaque| opaque.kind == OpaqueKind::Reasoning && !opaque.text.is_empty())?;
-            json!({"type": "reasoning", "content": shorten(&opaque.text, MAX_LETTERS)})
+            json!({"type": "reasoning", "content": shorten(&opaque.text, MAX_CHARACTERS)})
         }
     })
 }

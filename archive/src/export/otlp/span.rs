@@ -38,7 +38,7 @@ pub type SpanKey = (u64, usize);
 
 #[derive(Default)]
 pub struct Span {
-    pub place: SpanKey,
+    pub key: SpanKey,
     pub parent: Option<u64>,
     pub name: String,
     pub is_client: bool,
@@ -62,7 +62,7 @@ impl Span {
         self.attributes.add("error.type", error);
         json!({
             "traceId": session,
-            "spanId": id(session, self.place),
+            "spanId": id(session, self.key),
             "parentSpanId": self.parent.map(|step| id(session, (step, 0)).to_string()).unwrap_or_default(),
             "name": self.name,
             "kind": if self.is_client { CLIENT } else { INTERNAL },

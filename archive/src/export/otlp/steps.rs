@@ -3,10 +3,10 @@
 use url::{Position, Url};
 use verbatim_format::text::shorten;
 use verbatim_format::{EndReason, Kind, Op, ReadError, Start, Status, Step, http};
-use verbatim_inspect::view::{Description, Sub, Time, View};
+use verbatim_inspect::view::{Description, ReportedCall, Time, View};
 use verbatim_providers::{Api, StopReason, api_of_path, parse_json, row};
 
-use super::messages::{self, MAX_LETTERS};
+use super::messages::{self, MAX_CHARACTERS};
 use super::span::{Attributes, Span};
 
 /// OpenTelemetry's names for well-known servers, by the end of the host's name. Many speak another provider's API.
@@ -107,10 +107,10 @@ impl<'a> Tracer<'a> {
         attributes.add("verbatim.proven", step.proven);
         let error =
             outcome.filter(|status| *status != Status::Ok).map(|_| (Status::name(outcome).into(), String::new()));
-        let place = (step.step, position);
+        let key = (step.step, position);
         let parent = Some(step.parent.unwrap_or(0));
         Span {
-            place,
+            key,
             parent,
             began: step.began,
             ended: step.ended.unwrap_or(step.began),
@@ -171,8 +171,10 @@ impl<'a> Tracer<'a> {
         };
         attributes.add("gen_ai.response.finish_reasons", reason.map(|reason| vec![reason]));
         if self.is_full {
-            attributes
-                .add("gen_ai.input.messages", self.view.news(recorded)?.map(|news| messages::input(&news.messages)));
+            attributes.add(
+                "gen_ai.input.messages",
+                self.view.new_messages(recorded)?.map(|news| messages::input(&news.messages)),
+            );
             attributes.add("gen_ai.output.messages", messages::output(&reply.blocks, reason.unwrap_or("unknown")));
         }
         Ok(())
@@ -183,21 +185,21 @@ impl<'a> Tracer<'a> {
         span.attributes.add("gen_ai.tool.name", name);
         span.attributes.add("gen_ai.tool.call.id", id);
         if self.is_full {
-            span.attributes.add("gen_ai.tool.call.arguments", shorten(arguments, MAX_LETTERS));
-            span.attributes.add("gen_ai.tool.call.result", shorten(result, MAX_LETTERS));
+            span.attributes.add("gen_ai.tool.call.arguments", shorten(arguments, MAX_CHARACTERS));
+            span.attributes.add("gen_ai.tool.call.result", shorten(result, MAX_CHARACTERS));
         }
     }
 
     fn tool(&self, span: &mut Span, step: &Description, recorded: &Step) -> Result<(), ReadError> {
         let journal = self.view.journal();
-        let detail = parse_json(&journal.read_window(recorded.intent.call.detail, 0, 4096)?).unwrap_or_default();
+        let detail = parse_json(&journal.read_part_marked(recorded.intent.call.detail, 0, 4096)?).unwrap_or_default();
         let mut arguments = String::new();
         let mut result = String::new();
         if self.is_full {
             arguments = self.view.tool_arguments(recorded)?;
             result = journal.read_text(
                 recorded.answer().map(|answer| answer.data).unwrap_or_default(),
-                4 * MAX_LETTERS as u64 + 4,
+                4 * MAX_CHARACTERS as u64 + 4,
             )?;
         }
         self.tool_call(span, &step.target, detail["id"].as_str().unwrap_or_default(), &arguments, &result);
@@ -205,7 +207,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// The span of a reported call, which ran between the reply that asked for it and the request that held its result.
-    fn reported(&self, step: &Description, position: usize, sub: &Sub) -> Span {
+    fn reported(&self, step: &Description, position: usize, sub: &ReportedCall) -> Span {
         let mut span = self.span(step, position, sub.outcome);
         let answered = sub.result_step.and_then(|step| self.view.journal().outline(step));
         span.began = span.ended;

@@ -75,15 +75,15 @@ fn holds_text(view: &View, step: &Step, phrase: &Phrase, finder: &mut CachedSear
     let journal = view.journal();
     let regex = phrase.regex();
     for body in whole_bodies(step) {
-        if finder.has_match(journal, body, regex, phrase.reach())? {
+        if finder.has_match(journal, body, regex, phrase.max_match_bytes())? {
             return Ok(true);
         }
     }
     let mut window = Vec::new();
     for chunk in &step.chunks {
         for offset in (0..chunk.data.span).step_by(WINDOW as usize) {
-            window.drain(..window.len().saturating_sub(phrase.reach() as usize));
-            window.extend(journal.read_window(chunk.data, offset, WINDOW)?);
+            window.drain(..window.len().saturating_sub(phrase.max_match_bytes() as usize));
+            window.extend(journal.read_part_marked(chunk.data, offset, WINDOW)?);
             if regex.is_match(&window) {
                 return Ok(true);
             }

@@ -42,7 +42,7 @@ impl Phrase {
     }
 
     /// The most bytes that a match can have. Windows that overlap by this much miss no match.
-    pub fn reach(&self) -> u64 {
+    pub fn max_match_bytes(&self) -> u64 {
         self.text.len() as u64 * 7
     }
 }

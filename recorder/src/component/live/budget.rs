@@ -32,7 +32,7 @@ impl Budget {
         Self { deadline, interrupt, journal_left: limits.journal, last_model_request: Vec::new() }
     }
 
-    pub fn alarm(&self) -> StopCheck {
+    pub fn stop_check(&self) -> StopCheck {
         let deadline = self.deadline.clone();
         let interrupt = self.interrupt.clone();
         Box::new(move || due_stop(&deadline, &interrupt))

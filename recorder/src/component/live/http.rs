@@ -4,11 +4,11 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use verbatim_egress::{Access, BodyLimit, Question, Record, Request, Sender};
+use verbatim_egress::{BodyLimit, Destinations, Question, RecordAs, Request, Sender};
 use verbatim_format::{Answer, Body, Call, Code, Gate, Op, Status, Wait, WriteError};
 
 use super::transfer::Transfer;
-use super::{LiveHandler, Outcome, excerpt};
+use super::{EffectResult, LiveHandler, excerpt};
 use crate::component::handler::Stop;
 
 /// Each open request may hold a connection and a body.
@@ -22,21 +22,21 @@ fn describe(Question { request, secrets }: Question, call: &Call) -> String {
 }
 
 impl LiveHandler {
-    pub(super) fn send(&mut self, step: u64, number: u32, call: &Call) -> Outcome {
+    pub(super) fn send(&mut self, step: u64, number: u32, call: &Call) -> EffectResult {
         let request = Request::of_call(call).map_err(|reason| Answer::denied(Code::NotGranted, reason))?;
         if self.transfers.len() >= MAX_OPEN_REQUESTS {
             return Err(self.stopped(Stop::Handles, Status::Denied));
         }
-        let limits = &self.reach().limits;
+        let limits = &self.enforced().limits;
         let sender = Sender {
-            access: Access::Granted(self.reach()),
-            secrets: &self.member().secrets,
+            destinations: Destinations::Granted(self.enforced()),
+            secrets: &self.loaded().secrets,
             scrubber: &self.session.workload().scrubber,
             body_limit: Some(BodyLimit { bytes: limits.body, answer: Stop::Body.answer(Status::Error, limits) }),
             approve: Some(&|question| self.approve(step, Gate::Http, || describe(question, call))),
         };
         let services = self.session.services();
-        let record = Record::Facts { writer: self.session.writer(), step };
+        let record = RecordAs::Facts { writer: self.session.writer(), step };
         let exchange = services.runtime.block_on(sender.authorize(request)?.commit(record))?;
         let transfer = Transfer::start(step, exchange, services);
         self.transfers.insert(number, transfer);
@@ -47,14 +47,14 @@ impl LiveHandler {
         self.transfers.get_mut(&request).map_or_else(Transfer::lost, Transfer::response)
     }
 
-    pub(super) fn receive(&mut self, request: u32, length: u64, block: bool) -> Outcome {
+    pub(super) fn receive(&mut self, request: u32, length: u64, block: bool) -> EffectResult {
         if block {
             self.poll(&[Wait::Receive(request)], true)?;
         }
         Ok(self.transfers.get_mut(&request).map_or_else(Transfer::lost, |transfer| transfer.receive(length as usize)))
     }
 
-    pub(super) fn poll(&mut self, waits: &[Wait], block: bool) -> Outcome {
+    pub(super) fn poll(&mut self, waits: &[Wait], block: bool) -> EffectResult {
         let runtime = &self.session.services().runtime;
         let clock = self.clock;
         let transfers = &mut self.transfers;

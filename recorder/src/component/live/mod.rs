@@ -37,7 +37,7 @@ const MAX_EXCERPT: usize = 8 << 10;
 /// Handles one instance's effects by performing and recording them.
 pub struct LiveHandler {
     session: Session,
-    seat: usize,
+    position: usize,
     /// The run or tool call.
     step: u64,
     budget: Budget,
@@ -56,7 +56,7 @@ impl Clock {
     }
 }
 
-pub(crate) type Outcome<T = Answer> = Result<T, Failure>;
+pub(crate) type EffectResult<T = Answer> = Result<T, Failure>;
 
 /// The start of some bytes, for a question to a person.
 pub(crate) fn excerpt(bytes: &[u8]) -> String {
@@ -91,11 +91,12 @@ pub fn in_parallel(jobs: Vec<impl FnOnce() -> Result<Answer> + Send>) -> Result<
 }
 
 impl LiveHandler {
-    pub(crate) fn new(session: Session, seat: usize, step: u64) -> Self {
-        let budget = Budget::new(&session.seat(seat).1.reach.limits, session.services().interrupt.clone());
+    pub(crate) fn new(session: Session, position: usize, step: u64) -> Self {
+        let budget =
+            Budget::new(&session.component_at(position).1.enforced.limits, session.services().interrupt.clone());
         Self {
             session,
-            seat,
+            position,
             step,
             budget,
             clock: Clock(Instant::now(), 0),
@@ -111,19 +112,19 @@ impl LiveHandler {
 
     /// The instance's own step and component.
     pub fn caller(&self) -> Caller {
-        Caller { step: self.step, component: self.seat().id }
+        Caller { step: self.step, component: self.declaration().id }
     }
 
-    fn seat(&self) -> &DeclaredComponent {
-        self.session.seat(self.seat).0
+    fn declaration(&self) -> &DeclaredComponent {
+        self.session.component_at(self.position).0
     }
 
-    fn member(&self) -> &LoadedComponent {
-        self.session.seat(self.seat).1
+    fn loaded(&self) -> &LoadedComponent {
+        self.session.component_at(self.position).1
     }
 
-    fn reach(&self) -> &Grants {
-        &self.member().reach
+    fn enforced(&self) -> &Grants {
+        &self.loaded().enforced
     }
 
     fn writer(&self) -> &Writer {
@@ -131,14 +132,14 @@ impl LiveHandler {
     }
 
     fn stopped(&self, stop: Stop, status: Status) -> Failure {
-        stop.answer(status, &self.reach().limits).into()
+        stop.answer(status, &self.enforced().limits).into()
     }
 
     /// Checks what every effect needs. An instance that is past a limit is refused on the record, which ends it.
-    fn admit(&mut self, call: &Call) -> Outcome<()> {
+    fn admit(&mut self, call: &Call) -> EffectResult<()> {
         self.budget.admit(call).map_err(|stop| self.stopped(stop, Status::Denied))?;
         let is_for_harness = matches!(call.op, Op::Model | Op::Tool | Op::ListTools | Op::Listen | Op::Say);
-        if is_for_harness && self.seat().role != Role::Harness {
+        if is_for_harness && self.declaration().role != Role::Harness {
             return Err(
                 Answer::denied(Code::NotHarness, "only the harness can call the model, tools or the user").into()
             );
@@ -146,11 +147,11 @@ impl LiveHandler {
         Ok(())
     }
 
-    fn approve(&self, step: u64, gate: Gate, question: impl FnOnce() -> String) -> Outcome<()> {
-        if !self.reach().approve.contains(&gate) {
+    fn approve(&self, step: u64, gate: Gate, question: impl FnOnce() -> String) -> EffectResult<()> {
+        if !self.enforced().approve.contains(&gate) {
             return Ok(());
         }
-        let name = &self.member().name;
+        let name = &self.loaded().name;
         let question = format!("{name} wants to {}", question());
         self.untimed(|| self.session.approve(Caller { step, ..self.caller() }, name, gate, question))
     }
@@ -160,7 +161,7 @@ impl LiveHandler {
         self.budget.pause(work)
     }
 
-    fn perform(&mut self, step: u64, call: &Call) -> Outcome {
+    fn perform(&mut self, step: u64, call: &Call) -> EffectResult {
         self.admit(call)?;
         Ok(match &call.op {
             Op::File { handle, action } => self.file(step, *handle, action, call)?,
@@ -178,7 +179,7 @@ impl LiveHandler {
                 self.untimed(|| self.session.services().user.say(&String::from_utf8_lossy(&call.data)));
                 Answer::default()
             }
-            Op::Environment => environment(&self.member().name, self.reach()),
+            Op::Environment => environment(&self.loaded().name, self.enforced()),
             Op::Clock { wall: false } => Answer::clock(self.clock.now()),
             Op::Clock { wall: true } => {
                 Answer::clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64)
@@ -202,7 +203,7 @@ impl LiveHandler {
         })
     }
 
-    fn listen(&self) -> Outcome {
+    fn listen(&self) -> EffectResult {
         let services = self.session.services();
         let user = services.user.clone();
         match self.untimed(|| services.wait_for_user(move || user.listen())) {
@@ -219,17 +220,17 @@ impl LiveHandler {
         };
         let name = crate::component::tools::requested_name(&call);
         let call = call.target(name);
-        session.notice_refusal(&self.member().name, &call, &refusal);
-        session.answered(self.writer().begin(Some(self.step), self.seat().id, &call)?, refusal)
+        session.notice_refusal(&self.loaded().name, &call, &refusal);
+        session.answered(self.writer().begin(Some(self.step), self.declaration().id, &call)?, refusal)
     }
 }
 
 impl EffectHandler for LiveHandler {
     fn effect(&mut self, mut call: Call) -> Result<Answer> {
-        if let (Op::Model, Some(model)) = (&call.op, &self.reach().model) {
+        if let (Op::Model, Some(model)) = (&call.op, &self.enforced().model) {
             call.target = model.name.clone().into_bytes();
         }
-        let step = self.writer().begin(Some(self.step), self.seat().id, &call)?;
+        let step = self.writer().begin(Some(self.step), self.declaration().id, &call)?;
         let outcome = Failure::split(self.perform(step, &call))?;
         if let (Op::Http { .. }, Ok(_)) = (&call.op, &outcome) {
             return Ok(Answer::default());
@@ -237,7 +238,7 @@ impl EffectHandler for LiveHandler {
         let answer = outcome.unwrap_or_else(|failure| failure);
         let data = self.writer().finish(step, &answer)?;
         self.budget.count(&answer);
-        self.session.notice_refusal(&self.member().name, &call, &answer);
+        self.session.notice_refusal(&self.loaded().name, &call, &answer);
         self.follow_transfer(&call.op, &answer, data)?;
         Ok(answer)
     }
@@ -249,8 +250,8 @@ impl EffectHandler for LiveHandler {
         self.untimed(|| in_parallel(jobs))
     }
 
-    fn alarm(&self) -> StopCheck {
-        self.budget.alarm()
+    fn stop_check(&self) -> StopCheck {
+        self.budget.stop_check()
     }
 
     fn end(mut self: Box<Self>, answer: &Answer) -> Result<()> {

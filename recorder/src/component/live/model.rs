@@ -6,20 +6,20 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use serde_json::json;
 use tokio::time::timeout;
 use url::Url;
-use verbatim_egress::{Access, Authorized, BodyLimit, Exchange, Record, Request, Secret, Sender};
+use verbatim_egress::{Authorized, BodyLimit, Destinations, Exchange, RecordAs, Request, Secret, Sender};
 use verbatim_format::http::{Head, header};
 use verbatim_format::{Answer, Call, Code, Status};
 use verbatim_providers::{Ending, Reply, ReplyReader, encode_request};
 
-use super::{Failure, LiveHandler, Outcome, retry};
+use super::{EffectResult, Failure, LiveHandler, retry};
 use crate::component::handler::Stop;
-use crate::component::session::Event;
-use crate::spec::Model;
+use crate::component::session::Notice;
+use crate::spec::ModelSpec;
 
 /// How long a server may take to close a stream whose last event has come.
 const LINGER: Duration = Duration::from_millis(200);
 
-fn request(model: &Model, key: Option<&Secret>, body: Vec<u8>) -> Request {
+fn request(model: &ModelSpec, key: Option<&Secret>, body: Vec<u8>) -> Request {
     let row = verbatim_providers::row(model.grant.api);
     let mut url = Url::parse(&model.grant.url).expect("the spec checked it");
     url.set_path(&format!("{}{}", url.path().trim_end_matches('/'), row.endpoint));
@@ -57,9 +57,9 @@ fn rejected(status: u16, cause: &str) -> Answer {
 }
 
 impl LiveHandler {
-    pub(super) fn ask_model(&self, step: u64, call: &Call) -> Outcome {
+    pub(super) fn ask_model(&self, step: u64, call: &Call) -> EffectResult {
         let workload = self.session.workload();
-        let Some((model, key)) = workload.model.as_ref().filter(|_| self.reach().model.is_some()) else {
+        let Some((model, key)) = workload.model.as_ref().filter(|_| self.enforced().model.is_some()) else {
             return Ok(Answer::denied(Code::NotGranted, "the spec has no [model]; `verbatim init` writes an example"));
         };
         let neutral: verbatim_providers::Request = serde_json::from_slice(&call.data).expect("the adapter wrote it");
@@ -74,10 +74,10 @@ impl LiveHandler {
         Ok(answer)
     }
 
-    fn authorize(&self, keys: &[Secret], request: &Request) -> Outcome<Authorized> {
-        let limits = &self.reach().limits;
+    fn authorize(&self, keys: &[Secret], request: &Request) -> EffectResult<Authorized> {
+        let limits = &self.enforced().limits;
         let sender = Sender {
-            access: Access::Server(&request.url),
+            destinations: Destinations::Server(&request.url),
             secrets: keys,
             scrubber: &self.session.workload().scrubber,
             body_limit: Some(BodyLimit { bytes: limits.body, answer: Stop::Body.answer(Status::Incomplete, limits) }),
@@ -86,19 +86,30 @@ impl LiveHandler {
         sender.authorize(request.clone())
     }
 
-    async fn ask_with_retries(&self, step: u64, model: &Model, keys: &[Secret], request: Request) -> Outcome<Reply> {
+    async fn ask_with_retries(
+        &self,
+        step: u64,
+        model: &ModelSpec,
+        keys: &[Secret],
+        request: Request,
+    ) -> EffectResult<Reply> {
         let services = self.session.services();
         let scrubber = &self.session.workload().scrubber;
         let interrupted = || self.stopped(Stop::Interrupted, Status::Incomplete);
         for retries in 0.. {
             let writer = self.session.writer();
-            let record =
-                Record::Exchange { writer, parent: step, component: self.seat().id, scrubber, masks_query: false };
+            let record = RecordAs::Exchange {
+                writer,
+                parent: step,
+                component: self.declaration().id,
+                scrubber,
+                masks_query: false,
+            };
             let mut exchange = self.authorize(keys, &request)?.commit(record).await?;
             let mut head = None;
             let attempt = self.attempt(model, &mut exchange, &mut head);
             let attempt = services.interrupt.run_until_cancelled(attempt).await.unwrap_or_else(|| Err(interrupted()));
-            services.user.notice(Event::ReplyEnded);
+            services.user.notice(Notice::ReplyEnded);
             let attempt = Failure::split(attempt)?;
             exchange.finish(attempt.as_ref().err().cloned().unwrap_or_default())?;
             let failure = match attempt {
@@ -109,7 +120,7 @@ impl LiveHandler {
             let Some(delay) = retry::delay(head.as_ref(), retries).filter(|_| may_retry) else {
                 return Err(failure.into());
             };
-            services.user.notice(Event::Retrying { cause: &scrubber.scrub_text(&failure.text()), delay });
+            services.user.notice(Notice::Retrying { cause: &scrubber.scrub_text(&failure.text()), delay });
             if services.interrupt.run_until_cancelled(tokio::time::sleep(delay)).await.is_none() {
                 break;
             }
@@ -117,7 +128,12 @@ impl LiveHandler {
         Err(interrupted())
     }
 
-    async fn attempt(&self, model: &Model, exchange: &mut Exchange, head: &mut Option<Head>) -> Outcome<Reply> {
+    async fn attempt(
+        &self,
+        model: &ModelSpec,
+        exchange: &mut Exchange,
+        head: &mut Option<Head>,
+    ) -> EffectResult<Reply> {
         let services = self.session.services();
         let silence = || {
             let waited = humantime::format_duration(model.timeout);
@@ -132,7 +148,7 @@ impl LiveHandler {
             let wait = if was_complete { LINGER } else { model.timeout };
             match Failure::split(timeout(wait, exchange.next()).await.unwrap_or_else(|_| Err(silence())))? {
                 Ok(Some(bytes)) => {
-                    reader.push(&bytes).into_iter().for_each(|delta| services.user.notice(Event::Streamed(delta)));
+                    reader.push(&bytes).into_iter().for_each(|delta| services.user.notice(Notice::Streamed(delta)));
                 }
                 Ok(None) => break None,
                 Err(failure) if Stop::of(&failure).is_some() => return Err(failure.into()),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use redb::{ConcurrencyMode, Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use verbatim_format::{Answer, Call, Code, Digest, Home, Status, StoreAction, os};
 
-use super::{LiveHandler, Outcome, as_json};
+use super::{EffectResult, LiveHandler, as_json};
 use crate::component::handler::Stop;
 use crate::spec::Spec;
 
@@ -89,10 +89,10 @@ impl Stores {
 }
 
 impl LiveHandler {
-    pub(super) fn store(&self, action: &StoreAction, call: &Call) -> Outcome {
+    pub(super) fn store(&self, action: &StoreAction, call: &Call) -> EffectResult {
         let name = String::from_utf8_lossy(&call.target);
         let key = String::from_utf8_lossy(&call.detail);
-        if !self.reach().stores.iter().any(|granted| *granted == name) {
+        if !self.enforced().stores.iter().any(|granted| *granted == name) {
             return Ok(Answer::denied(Code::NotGranted, format!("the store `{name}` is not granted")));
         }
         let stores = &self.session.workload().stores;
@@ -106,7 +106,7 @@ impl LiveHandler {
             _ => stores.read(table, action, &key),
         };
         if *action == StoreAction::Get
-            && done.as_ref().is_ok_and(|value| value.data.len() as u64 > self.reach().limits.body)
+            && done.as_ref().is_ok_and(|value| value.data.len() as u64 > self.enforced().limits.body)
         {
             return Err(self.stopped(Stop::Body, Status::Denied));
         }

@@ -16,7 +16,7 @@ use crate::component::session::{Services, Session};
 /// The response is read no further ahead of the component than this, and a few pieces.
 const READ_AHEAD: usize = 1 << 20;
 
-enum Event {
+enum Arrival {
     Head(Head),
     Bytes(Vec<u8>),
     End(Answer),
@@ -26,7 +26,7 @@ enum Event {
 pub(super) struct Transfer {
     /// None if the request's outcome is on the record already.
     step: Option<u64>,
-    running: Option<(AbortOnDropHandle<()>, mpsc::Receiver<Event>)>,
+    running: Option<(AbortOnDropHandle<()>, mpsc::Receiver<Arrival>)>,
     head: Option<Head>,
     unread: VecDeque<u8>,
     end: Option<Answer>,
@@ -45,7 +45,7 @@ impl Transfer {
                 // The component never gets this, since recording its next effect fails too.
                 Err(Failure::Journal(error)) => Answer::error(Code::Cut, error.to_string()),
             };
-            let _ = sender.send(Event::End(end)).await;
+            let _ = sender.send(Arrival::End(end)).await;
         });
         Self { step: Some(step), running: Some((AbortOnDropHandle::new(task), events)), ..Self::default() }
     }
@@ -73,9 +73,9 @@ impl Transfer {
             && let Poll::Ready(Some(event)) = events.poll_recv(context)
         {
             match event {
-                Event::Head(head) => self.head = Some(head),
-                Event::Bytes(bytes) => self.unread.extend(bytes),
-                Event::End(answer) => self.end = Some(answer),
+                Arrival::Head(head) => self.head = Some(head),
+                Arrival::Bytes(bytes) => self.unread.extend(bytes),
+                Arrival::End(answer) => self.end = Some(answer),
             }
         }
     }
@@ -134,10 +134,10 @@ impl Transfer {
 }
 
 /// Runs in the background, and passes the response on as fast as the component takes it.
-async fn download(mut exchange: Exchange, client: &Client, events: &mpsc::Sender<Event>) -> Result<(), Failure> {
-    let _ = events.send(Event::Head(exchange.send(client).await?)).await;
+async fn download(mut exchange: Exchange, client: &Client, events: &mpsc::Sender<Arrival>) -> Result<(), Failure> {
+    let _ = events.send(Arrival::Head(exchange.send(client).await?)).await;
     while let Some(bytes) = exchange.next().await? {
-        let _ = events.send(Event::Bytes(bytes)).await;
+        let _ = events.send(Arrival::Bytes(bytes)).await;
     }
     Ok(())
 }

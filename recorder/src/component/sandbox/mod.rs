@@ -69,7 +69,7 @@ pub fn execute(
     limits: &Limits,
     handler: Box<dyn EffectHandler>,
 ) -> anyhow::Result<Answer> {
-    let stop_check = handler.alarm();
+    let stop_check = handler.stop_check();
     let mut store = Store::new(program.linked.engine(), Guest::new(handler, *limits));
     store.limiter(|guest| &mut guest.limiter);
     // This bounds what one call can make the host copy. Each item of a list costs 48 bytes, unless the list is bytes

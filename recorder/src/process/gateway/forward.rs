@@ -5,7 +5,7 @@ use std::sync::Arc;
 use url::Url;
 use verbatim_egress::net::Client;
 use verbatim_egress::scrub::Scrubber;
-use verbatim_egress::{Access, Authorized, BodyLimit, Exchange, Failure, Record, Request, Sender};
+use verbatim_egress::{Authorized, BodyLimit, Destinations, Exchange, Failure, RecordAs, Request, Sender};
 use verbatim_format::http::{Head, header};
 use verbatim_format::{Answer, Code, Status, WriteError, Writer};
 use verbatim_providers::{Api, Ending, ReplyReader, api_of_path};
@@ -40,7 +40,7 @@ impl Forwarder {
             Err(reason) => return out.fail(400, &path, &reason).await,
         };
         let Caller { step: parent, component } = self.process;
-        let record = Record::Exchange { writer: &self.writer, parent, component, scrubber, masks_query: true };
+        let record = RecordAs::Exchange { writer: &self.writer, parent, component, scrubber, masks_query: true };
         match authorized.commit(record).await {
             // A failure of the journal is final, so it is reported when the journal is sealed.
             Ok(exchange) => drop(self.carry_out(exchange, &upstream_path, out).await),
@@ -56,7 +56,7 @@ impl Forwarder {
         let url = settings.url(&call).map_err(invalid)?;
         let too_large = Answer::error(Code::Cut, "the response is over 1 GiB");
         let sender = Sender {
-            access: Access::Server(&base),
+            destinations: Destinations::Server(&base),
             secrets: self.upstreams.keys(call.provider),
             scrubber: &self.key_scrubber,
             body_limit: Some(BodyLimit { bytes: MAX_RESPONSE, answer: too_large }),

@@ -249,8 +249,8 @@ impl EffectHandler for RebuildTape {
         calls.into_iter().map(|call| self.effect(call)).collect()
     }
 
-    fn alarm(&self) -> StopCheck {
-        self.execution.alarm(Default::default())
+    fn stop_check(&self) -> StopCheck {
+        self.execution.stop_check(Default::default())
     }
 
     fn end(self: Box<Self>, answer: &Answer) -> Result<()> {

@@ -4,7 +4,7 @@ use verbatim_format::{Answer, Call, Code, FileAction, Gate, NewTime};
 
 use super::disk::is_followed;
 use super::{RelativePath, read_only};
-use crate::component::live::{LiveHandler, Outcome, excerpt};
+use crate::component::live::{EffectResult, LiveHandler, excerpt};
 
 impl LiveHandler {
     pub(super) fn permit_change(
@@ -14,7 +14,7 @@ impl LiveHandler {
         action: &FileAction,
         call: &Call,
         paths: [Option<&RelativePath>; 2],
-    ) -> Outcome<()> {
+    ) -> EffectResult<()> {
         let target = String::from_utf8_lossy(&call.target);
         let handle = &self.files.handles[&number];
         for (relative, path) in paths.iter().zip([&call.target, &call.detail]) {
@@ -25,7 +25,7 @@ impl LiveHandler {
         if matches!(action, FileAction::Write { .. } | FileAction::Resize { .. }) && !handle.mode.write {
             return Err(Answer::error(Code::BadDescriptor, format!("{target} is not open for writing")).into());
         }
-        if (action.has_path() || !handle.is_approved) && self.reach().approve.contains(&Gate::Write) {
+        if (action.has_path() || !handle.is_approved) && self.enforced().approve.contains(&Gate::Write) {
             let mut question = describe_change(action, call);
             for (relative, follows) in paths.into_iter().flatten().zip([follows_link(action), false]) {
                 let path = self.files.disk.expected_path(relative.node, relative.path, follows)?;

@@ -15,7 +15,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
     MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
 };
 
-use crate::component::live::{Failure, Outcome, as_json};
+use crate::component::live::{EffectResult, Failure, as_json};
 use crate::os;
 
 const MAX_LINKS: usize = 40;
@@ -58,7 +58,7 @@ fn io_failure(error: io::Error) -> Failure {
     Answer::error(ErrorCode::from(&error).name().into(), error.to_string()).into()
 }
 
-fn run_blocking<T>(work: impl Future<Output = FsResult<T>>) -> Outcome<T> {
+fn run_blocking<T>(work: impl Future<Output = FsResult<T>>) -> EffectResult<T> {
     let done = work.now_or_never().expect("file calls block instead of waiting");
     done.map_err(|error| failure(error.downcast().unwrap_or(ErrorCode::Io)))
 }
@@ -134,7 +134,7 @@ impl Disk {
 
     /// Returns where a path leads now, for an approval question. It follows even a link whose target does not exist
     /// yet.
-    pub fn expected_path(&mut self, node: Node, path: &str, follows: bool) -> Outcome<PathBuf> {
+    pub fn expected_path(&mut self, node: Node, path: &str, follows: bool) -> EffectResult<PathBuf> {
         let mut path = path.to_owned();
         for _ in 0..MAX_LINKS {
             let Some((folder, name)) = self.open_parent(node, &path)? else {
@@ -151,7 +151,7 @@ impl Disk {
     }
 
     /// Refuses pipes and devices, since opening one could block for ever and no limit would stop it.
-    fn check_type(&mut self, folder: Node, path: &str, follow: bool) -> Outcome<()> {
+    fn check_type(&mut self, folder: Node, path: &str, follow: bool) -> EffectResult<()> {
         let found = run_blocking(self.view().stat_at(folder.resource(), path_flags(follow), path.into()));
         use DescriptorType::{Directory, RegularFile, SymbolicLink};
         if found.is_ok_and(|found| !matches!(found.type_, RegularFile | Directory | SymbolicLink)) {
@@ -160,7 +160,7 @@ impl Disk {
         Ok(())
     }
 
-    pub fn open(&mut self, folder: Node, path: &str, mode: OpenMode) -> Outcome<Node> {
+    pub fn open(&mut self, folder: Node, path: &str, mode: OpenMode) -> EffectResult<Node> {
         self.check_type(folder, path, mode.follow)?;
         let mut open = OpenFlags::empty();
         let mut rights = DescriptorFlags::empty();
@@ -180,7 +180,7 @@ impl Disk {
 
     /// Opens the folder that holds a path's last name, and returns it with that name. Returns `None` if the path does
     /// not end in a name.
-    fn open_parent<'a>(&mut self, folder: Node, path: &'a str) -> Outcome<Option<(Node, &'a str)>> {
+    fn open_parent<'a>(&mut self, folder: Node, path: &'a str) -> EffectResult<Option<(Node, &'a str)>> {
         let (parent, name) = path.split_at(path.trim_end_matches('/').rfind('/').map_or(0, |slash| slash + 1));
         if matches!(name.trim_end_matches('/'), "" | "." | "..") {
             return Ok(None);
@@ -188,13 +188,13 @@ impl Disk {
         Ok(Some((self.open_folder(folder, if parent.is_empty() { "." } else { parent })?, name)))
     }
 
-    fn open_folder(&mut self, within: Node, path: &str) -> Outcome<Node> {
+    fn open_folder(&mut self, within: Node, path: &str) -> EffectResult<Node> {
         self.open(within, path, OpenMode { read: true, directory: true, follow: true, ..OpenMode::default() })
     }
 
     /// Returns the nearest folder that an action can start from, and the rest of the path. If the node is new, the
     /// caller must close it.
-    pub fn locate<'a>(&mut self, folder: Node, path: &'a str, action: &FileAction) -> Outcome<(Node, &'a str)> {
+    pub fn locate<'a>(&mut self, folder: Node, path: &'a str, action: &FileAction) -> EffectResult<(Node, &'a str)> {
         let inspects =
             matches!(action, FileAction::Stat { .. } | FileAction::Identify { .. } | FileAction::SetTimes { .. });
         // A path that can only name a folder follows a symbolic link, whatever the flags say.
@@ -207,12 +207,12 @@ impl Disk {
     }
 
     /// Builds the answer to the call that opened the node.
-    pub fn describe(&mut self, node: Node) -> Outcome {
+    pub fn describe(&mut self, node: Node) -> EffectResult {
         let kind = run_blocking(self.view().get_type(node.resource()))?;
         Ok(Answer::opened(file_type(kind), run_blocking(self.view().metadata_hash(node.resource()))?.lower))
     }
 
-    pub fn read(&self, node: Node, offset: u64, length: usize) -> Outcome<Vec<u8>> {
+    pub fn read(&self, node: Node, offset: u64, length: usize) -> EffectResult<Vec<u8>> {
         os::read_at(self.file(node), offset, length).map_err(io_failure)
     }
 
@@ -223,7 +223,7 @@ impl Disk {
 
     /// Lists a folder in sorted order, since the system's order differs between machines. Names that are not UTF-8 are
     /// left out.
-    fn list(&mut self, node: Node) -> Outcome {
+    fn list(&mut self, node: Node) -> EffectResult {
         let mut view = self.view();
         let mut entries = Vec::new();
         let listing = run_blocking(view.read_directory(node.resource()))?;
@@ -239,7 +239,7 @@ impl Disk {
         Ok(as_json(&entries))
     }
 
-    pub fn act_on_handle(&mut self, node: Node, action: &FileAction, data: &[u8]) -> Outcome {
+    pub fn act_on_handle(&mut self, node: Node, action: &FileAction, data: &[u8]) -> EffectResult {
         let this = node.resource();
         match *action {
             FileAction::List => self.list(node),
@@ -263,7 +263,7 @@ impl Disk {
         action: &FileAction,
         to: Option<(Node, &str)>,
         points_to: &str,
-    ) -> Outcome {
+    ) -> EffectResult {
         if matches!(action, FileAction::SetTimes { .. }) {
             self.check_type(folder, path, is_followed(action))?;
         }

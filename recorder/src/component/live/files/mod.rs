@@ -13,14 +13,14 @@ use wasmtime_wasi::FsPerms;
 use wasmtime_wasi::filesystem::Dir;
 
 use self::disk::{Disk, Node, is_followed};
-use super::{LiveHandler, Outcome, as_json};
+use super::{EffectResult, LiveHandler, as_json};
 
 const EMPTY_ROOT: u32 = 0;
 
 /// A granted folder. It is opened before any component runs, so that none can change what it is.
-pub(crate) struct Root(Dir);
+pub(crate) struct GrantedFolder(Dir);
 
-impl Root {
+impl GrantedFolder {
     pub fn open(grant: &FolderGrant) -> anyhow::Result<Self> {
         let folder =
             std::fs::File::open(&grant.root).with_context(|| format!("cannot open the folder {}", grant.root))?;
@@ -91,21 +91,21 @@ struct RelativePath<'a> {
 
 impl LiveHandler {
     pub(super) fn offer_folders(&mut self) -> Answer {
-        let (seat, member) = self.session.seat(self.seat);
-        for (number, (grant, root)) in (1..).zip(member.reach.folders.iter().zip(&seat.roots)) {
+        let (declaration, loaded) = self.session.component_at(self.position);
+        for (number, (grant, root)) in (1..).zip(loaded.enforced.folders.iter().zip(&declaration.folders)) {
             let node = self.files.disk.add(root.0.clone());
             self.files.handles.insert(number, Handle::new(&grant.at, OpenMode::default(), Some(node)));
         }
-        as_json(&member.reach.folders.iter().map(|folder| &folder.at).collect::<Vec<_>>())
+        as_json(&loaded.enforced.folders.iter().map(|folder| &folder.at).collect::<Vec<_>>())
     }
 
     /// Looks up a handle. An inherited one is opened again by its path, under this session's grants.
-    fn handle(&mut self, number: u32, target: &str) -> Outcome<(Handle, Node)> {
+    fn handle(&mut self, number: u32, target: &str) -> EffectResult<(Handle, Node)> {
         let handle = self.files.handles.get_mut(&number).ok_or_else(|| not_granted(target))?;
         if handle.node.is_none() {
-            let (seat, member) = self.session.seat(self.seat);
+            let (declaration, loaded) = self.session.component_at(self.position);
             let whole = format!("{}/", handle.path.trim_end_matches('/'));
-            let candidates = member.reach.folders.iter().zip(&seat.roots);
+            let candidates = loaded.enforced.folders.iter().zip(&declaration.folders);
             let candidates = candidates.filter_map(|(grant, root)| Some((beneath(&grant.at, &whole)?, root)));
             let (path, root) = candidates.min_by_key(|(path, _)| path.len()).ok_or_else(|| not_granted(target))?;
             let root = self.files.disk.add(root.0.clone());
@@ -126,17 +126,17 @@ impl LiveHandler {
         Ok((handle.clone(), handle.node.expect("it is open now")))
     }
 
-    fn relative_path<'a>(&mut self, number: u32, target: &'a str, has_path: bool) -> Outcome<RelativePath<'a>> {
+    fn relative_path<'a>(&mut self, number: u32, target: &'a str, has_path: bool) -> EffectResult<RelativePath<'a>> {
         let (handle, node) = self.handle(number, target)?;
         Ok(RelativePath { node, path: beneath(&handle.path, target).filter(|_| has_path).unwrap_or_default() })
     }
 
-    fn record_path(&self, step: u64, kind: FactKind, path: std::io::Result<PathBuf>) -> Outcome<()> {
+    fn record_path(&self, step: u64, kind: FactKind, path: std::io::Result<PathBuf>) -> EffectResult<()> {
         // If the path is unknown, no fact is recorded, and an audit says that the step cannot be proven.
         Ok(path.map_or(Ok(()), |path| self.writer().fact(step, kind, path.as_os_str().as_encoded_bytes()))?)
     }
 
-    pub(super) fn file(&mut self, step: u64, number: u32, action: &FileAction, call: &Call) -> Outcome {
+    pub(super) fn file(&mut self, step: u64, number: u32, action: &FileAction, call: &Call) -> EffectResult {
         let target = String::from_utf8_lossy(&call.target);
         let detail = String::from_utf8_lossy(&call.detail);
         match (number, action) {
@@ -187,7 +187,7 @@ impl LiveHandler {
         from: RelativePath,
         to: Option<RelativePath>,
         detail: &str,
-    ) -> Outcome {
+    ) -> EffectResult {
         let mut opened = Vec::new();
         let mut located = Vec::new();
         let done = (|| {

@@ -8,19 +8,19 @@ use verbatim_format::{FolderGrant, Home, UserError, os};
 
 use crate::spec::{PathRole, Spec};
 
-pub(crate) struct Reserved {
+pub(crate) struct ProtectedPaths {
     /// Each granted folder, with the name of its component.
     folders: Vec<(String, FolderGrant)>,
 }
 
-impl Reserved {
+impl ProtectedPaths {
     pub fn check(spec: &Spec, home: &Home) -> Result<Self> {
         let components = spec.harness.iter().chain(&spec.tools);
         let folders = components.flat_map(|component| {
             component.grants.folders.iter().map(|folder| (component.name.clone(), folder.clone()))
         });
-        let reserved = Self { folders: folders.collect() };
-        for (name, FolderGrant { root, .. }) in &reserved.folders {
+        let protected = Self { folders: folders.collect() };
+        for (name, FolderGrant { root, .. }) in &protected.folders {
             let path = Path::new(root);
             ensure!(
                 path.is_dir(),
@@ -37,24 +37,24 @@ impl Reserved {
                 );
             }
         }
-        reserved.ensure_not_granted("Verbatim's home", &locations(home.root()), |_| true)?;
+        protected.ensure_not_granted("Verbatim's home", &locations(home.root()), |_| true)?;
         for path in home.key_files() {
-            reserved.ensure_not_granted("the signing key", &locations(&path), |_| true)?;
+            protected.ensure_not_granted("the signing key", &locations(&path), |_| true)?;
         }
         let is_writable = |folder: &FolderGrant| folder.writable;
         for (role, path) in &spec.named_paths {
             match role {
-                PathRole::Secret => reserved.ensure_not_granted("a secret's file", &locations(path), |_| true)?,
-                PathRole::Spec => reserved.ensure_not_granted("the spec", &locations(path), is_writable)?,
+                PathRole::Secret => protected.ensure_not_granted("a secret's file", &locations(path), |_| true)?,
+                PathRole::Spec => protected.ensure_not_granted("the spec", &locations(path), is_writable)?,
                 PathRole::Code => {
-                    reserved.ensure_not_granted("a component or its WIT", &locations(path), is_writable)?
+                    protected.ensure_not_granted("a component or its WIT", &locations(path), is_writable)?
                 }
                 PathRole::Folder => {
-                    reserved.ensure_not_granted("a link that leads to a granted folder", &links(path), is_writable)?
+                    protected.ensure_not_granted("a link that leads to a granted folder", &links(path), is_writable)?
                 }
             }
         }
-        Ok(reserved)
+        Ok(protected)
     }
 
     pub fn check_journal(&self, path: &Path) -> Result<()> {
