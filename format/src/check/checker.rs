@@ -9,7 +9,7 @@ use super::erasures::ErasedPieces;
 use super::report::{Findings, Place, Problem, ProblemKind};
 use super::session::{ExpectedParent, SessionChain};
 use crate::frame::{
-    Checkpoint, Frame, HEADER_LEN, Leaf, MAGIC, MAX_BODY, MAX_FORK_DEPTH, MAX_NOTES, MAX_START, kind, max_run,
+    ChainCheckpoint, Frame, HEADER_LEN, Leaf, MAGIC, MAX_BODY, MAX_FORK_DEPTH, MAX_NOTES, MAX_START, kind, max_run,
 };
 use crate::trailer::Note;
 use crate::vocabulary::{Digest, FORMAT_VERSION, Record, SessionId, Start};

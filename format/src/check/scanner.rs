@@ -8,7 +8,9 @@ use rayon::prelude::{IntoParallelIterator, ParallelIterator};
 
 use super::checker::{Checker, ParsedFrame};
 use super::report::{Findings, Place, ProblemKind};
-use crate::frame::{Checkpoint, Frame, HEADER_LEN, MAGIC, MAX_ATTACHMENT, MAX_PAYLOAD, header, kind, parse_header};
+use crate::frame::{
+    ChainCheckpoint, Frame, HEADER_LEN, MAGIC, MAX_ATTACHMENT, MAX_PAYLOAD, header, kind, parse_header,
+};
 use crate::vocabulary::{Digest, Hex};
 
 const BATCH_BYTES: usize = 1 << 20;
