@@ -71,6 +71,8 @@ pub(super) struct DecodingSearch<'a> {
     matcher: &'a TextMatcher,
     overlap: usize,
     inflatable: Cell<usize>,
+    /// Whether the strings of any JSON are joined, and not only those of a stream of events.
+    joins_any_json: bool,
 }
 
 /// Searches decoded text, and reports in terms of its source.
@@ -80,12 +82,22 @@ fn within(decoded: &Decoded, found: OnMatch, search: impl FnOnce(&[u8], OnMatch)
 
 impl<'a> DecodingSearch<'a> {
     pub fn new(matcher: &'a TextMatcher, overlap: usize) -> Self {
-        Self { matcher, overlap, inflatable: Cell::new(MAX_INFLATED) }
+        Self { matcher, overlap, inflatable: Cell::new(MAX_INFLATED), joins_any_json: true }
+    }
+
+    /// Joins strings only in a stream of events, so that a match does not run on from one message into the next.
+    pub fn joining_only_events(self) -> Self {
+        Self { joins_any_json: false, ..self }
     }
 
     /// Searches a text of any length, compressed or not.
     pub fn search(&self, text: &[u8], depth: usize, found: OnMatch) {
         self.search_compressed(text, depth, found);
+        self.search_windows(text, depth, found);
+    }
+
+    /// Searches a text of any length that is not compressed.
+    pub fn search_windows(&self, text: &[u8], depth: usize, found: OnMatch) {
         for (window, _) in windows(0..text.len(), text.len(), 0, self.overlap) {
             let start = window.start;
             self.search_plain(&text[window], depth, &mut |cause, hit| found(cause, start + hit.start..start + hit.end));
@@ -115,7 +127,8 @@ impl<'a> DecodingSearch<'a> {
     }
 
     fn search_deltas(&self, text: &[u8], depth: usize, found: OnMatch) {
-        if memchr::memmem::find(text, b"\":").is_some() {
+        let holds = |mark: &[u8]| memchr::memmem::find(text, mark).is_some();
+        if holds(b"\":") && (self.joins_any_json || holds(b"\ndata:")) {
             for joined in deltas::join(text) {
                 within(&joined, found, |text, found| self.search_escaped(text, 0, depth, false, found));
             }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
@@ -112,6 +113,7 @@ pub(super) struct TextMatcher {
     /// Tells in one pass which patterns are worth a pass of their own.
     any_pattern: RegexSet,
     content: StepContent,
+    finds_secrets: bool,
 }
 
 impl TextMatcher {
@@ -129,7 +131,20 @@ impl TextMatcher {
         let any_pattern =
             RegexSetBuilder::new(patterns.iter().map(|(_, pattern)| pattern)).multi_line(true).crlf(true).build();
         let any_pattern = any_pattern.map_err(|_| RedactError::TooLarge("the patterns are too large together"))?;
-        Ok(Self { literals, texts: texts.len(), patterns: compiled, any_pattern, content })
+        Ok(Self { literals, texts: texts.len(), patterns: compiled, any_pattern, content, finds_secrets: false })
+    }
+
+    /// Sets whether likely secrets match too.
+    pub fn with_secrets(self, finds_secrets: bool) -> Self {
+        Self { finds_secrets, ..self }
+    }
+
+    /// Matches likely secrets and nothing else.
+    pub fn of_secrets() -> &'static Self {
+        static MATCHER: LazyLock<TextMatcher> = LazyLock::new(|| {
+            TextMatcher::new(&[], &[], StepContent::default()).expect("nothing is compiled").with_secrets(true)
+        });
+        &MATCHER
     }
 
     pub fn longest_text(&self) -> usize {
@@ -146,11 +161,13 @@ impl TextMatcher {
         if !self.patterns.is_empty() {
             for index in self.any_pattern.matches(text) {
                 let (cause, regex) = &self.patterns[index];
-                let is_harmless = |hit: &[u8]| matches!(cause, Cause::Secret(_)) && secrets::is_placeholder(hit);
-                for hit in regex.find_iter(text).filter(|hit| !hit.is_empty() && !is_harmless(hit.as_bytes())) {
+                for hit in regex.find_iter(text).filter(|hit| !hit.is_empty()) {
                     found(*cause, hit.range());
                 }
             }
+        }
+        if self.finds_secrets {
+            secrets::find(text, found);
         }
         self.content.find_blocks(text, found);
     }

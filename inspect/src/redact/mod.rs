@@ -4,6 +4,8 @@
 mod decoded;
 mod deltas;
 mod encodings;
+mod labelled;
+mod mask;
 mod matcher;
 mod pack;
 mod search;
@@ -21,9 +23,10 @@ use verbatim_format::frame::kind;
 use verbatim_format::trailer::Note;
 use verbatim_format::{Digest, Journal, ReadError, Report, SigningKey, Trust};
 
-use self::matcher::{StepContent, TextMatcher};
+use self::matcher::TextMatcher;
 use self::search::{Marks, Search};
 
+pub use self::mask::{MASK, likely_secret_ranges, mask_and_count, mask_likely_secrets};
 pub use self::matcher::Cause;
 pub use self::pack::{AttachedComponent, pack};
 pub use self::texts::Location;
@@ -144,9 +147,9 @@ pub fn redact(
 ) -> Result<Redaction, RedactError> {
     let mut copy = JournalCopy::new(journal, output)?;
     let given = (1..).zip(&selection.patterns).map(|(number, pattern)| (Cause::Pattern(number), pattern.as_str()));
-    let patterns: Vec<_> = given.chain(secrets::patterns().filter(|_| selection.secrets)).collect();
+    let patterns: Vec<_> = given.collect();
     let (marks, content) = steps::mark(journal, &selection.steps)?;
-    let matcher = TextMatcher::new(&selection.texts, &patterns, content)?;
+    let matcher = TextMatcher::new(&selection.texts, &patterns, content)?.with_secrets(selection.secrets);
     check_reason(&selection.reason, &matcher)?;
 
     let mut search = Search::new(journal, &matcher, marks);
@@ -193,12 +196,10 @@ fn check_reason(reason: &str, matcher: &TextMatcher) -> Result<(), RedactError> 
 /// Finds where a loaded journal seems to hold secrets, for a warning before it is shared. The result never holds the
 /// secrets themselves.
 pub fn likely_secrets(journal: &Journal, mut progress: impl FnMut(u64)) -> Result<Vec<MatchedBody>, ReadError> {
-    let patterns: Vec<_> = secrets::patterns().collect();
-    let matcher = TextMatcher::new(&[], &patterns, StepContent::default()).expect("the patterns are tested");
     let report = journal.report(&Trust::default());
     // Unsigned frames are shown and exported too, as far as they make sense.
     let frames = report.problem.map_or(u64::MAX, |problem| problem.place.frame);
-    let mut search = Search::new(journal, &matcher, Marks::default());
+    let mut search = Search::new(journal, TextMatcher::of_secrets(), Marks::default());
     search.run(frames, &mut progress)?;
     let mut found = spots(journal, &search.marks, frames)?;
     for attachment in copy::attachments(journal) {

@@ -1,8 +1,15 @@
 //! Patterns for what secrets look like. They miss a secret that has no recognisable form, and may match an example.
 
-use super::matcher::Cause;
+use std::ops::Range;
+use std::sync::LazyLock;
 
-const KINDS: [(&str, &str); 14] = [
+use regex::bytes::{Regex, RegexSet};
+
+use super::labelled;
+use super::matcher::{Cause, OnMatch};
+
+/// Where a pattern has a group, only the group is the secret.
+const KINDS: [(&str, &str); 13] = [
     ("model provider's key", r"(?-u)\b(?:sk-(?:ant-|proj-|svcacct-|or-)[\w-]{20,}|(?:sk-|gsk_|xai-)[A-Za-z0-9]{20,})"),
     ("AWS access key", r"(?-u)\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
     ("Google API key", r"(?-u)\bAIza[\w-]{35}"),
@@ -13,24 +20,52 @@ const KINDS: [(&str, &str); 14] = [
     ("package or model hub token", r"(?-u)\b(?:(?:npm|hf)_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{40,})"),
     (
         "private key",
-        r"(?-u)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^-]|-[^-])*?[A-Za-z0-9+/]{40}(?:(?:[^-]|-[^-])*-----END|[\sA-Za-z0-9+/=]*)",
+        r"(?-u)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^-]|-[^-])*?[A-Za-z0-9+/]{40}(?:(?:[^-]|-[^-])*-----END(?:[A-Z ]*-----)?|[\sA-Za-z0-9+/=]*)",
     ),
     ("Verbatim signing key", r"(?-u)PRIVATE\+KEY\+[^\s+]+\+[0-9a-f]{8}\+[A-Za-z0-9+/]{44}"),
     ("JSON web token", r"(?-u)\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}"),
-    ("password in a URL", r#"(?-u)://[\w.%+-]*:[^\s/@:"'\\<>{}$*]{6,}@[\w-]"#),
-    ("authorization header", r#"(?i-u)authorization["']?\s*[:=]\s*["']?(?:bearer|basic|token) +[\w.~+/-]{16,}"#),
-    (
-        "named password or key",
-        r#"(?i-u)(?:password|passwd|secret|(?:api|access|secret)[_-]?key|(?:access|auth|refresh)[_-]?token)["']?[ \t]*[:=][ \t]*["']?(?:[\w+/!@#%^&*-]{7,}[0-9]|[0-9][\w+/!@#%^&*-]{7}|[\w+/!@#%^&*-]+[0-9][\w+/!@#%^&*-]{6})[\w+/=!@#%^&*.-]*"#,
-    ),
+    ("password in a URL", r#"(?-u)://[\w.%+-]*:([^\s/@:"'\\<>{}$*\[]{6,})@[\w-]"#),
+    ("authorization header", r#"(?i-u)authorization["']?\s*[:=]\s*["']?(?:bearer|basic|token) +([\w.~+/-]{16,}=*)"#),
 ];
+const LABELLED: &str = "named password or key";
 
-pub(super) fn patterns<'a>() -> impl Iterator<Item = (Cause, &'a str)> {
-    KINDS.into_iter().map(|(kind, pattern)| (Cause::Secret(kind), pattern))
+static PATTERNS: LazyLock<[Regex; KINDS.len()]> =
+    LazyLock::new(|| KINDS.map(|(_, pattern)| Regex::new(pattern).expect("the patterns are tested")));
+/// Tells in one pass which patterns are worth a pass of their own.
+static ANY_PATTERN: LazyLock<RegexSet> =
+    LazyLock::new(|| RegexSet::new(KINDS.map(|(_, pattern)| pattern)).expect("the patterns are tested"));
+static KEY_LINE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)[0-9]*[A-Za-z+/](?:[A-Za-z0-9+/]{15,}=*|[A-Za-z0-9+/]*=+)").expect("the pattern is tested")
+});
+
+/// Reports the value of each likely secret in a text that is already decoded.
+pub(super) fn find(text: &[u8], found: OnMatch) {
+    let mut report = |kind, value: Range<usize>| {
+        // A value that begins with the letter of an escape, as in `\npm_…`, takes the backslash with it.
+        let backslashes = text[..value.start].iter().rev().take_while(|byte| **byte == b'\\').count();
+        if !is_placeholder(&text[value.clone()]) {
+            found(Cause::Secret(kind), value.start - backslashes % 2..value.end);
+        }
+    };
+    for index in ANY_PATTERN.matches(text) {
+        let (kind, _) = KINDS[index];
+        for groups in PATTERNS[index].captures_iter(text) {
+            let value = groups.get(1).unwrap_or_else(|| groups.get_match());
+            if !value.as_bytes().contains(&b'"') {
+                report(kind, value.range());
+                continue;
+            }
+            // A private key may lie in several strings, and what stands between them is no part of it.
+            for line in KEY_LINE.find_iter(value.as_bytes()) {
+                report(kind, value.start() + line.start()..value.start() + line.end());
+            }
+        }
+    }
+    labelled::find(text, |value| report(LABELLED, value));
 }
 
 /// Whether the text holds a placeholder, which the host gives components and recorded processes instead of a secret.
-pub(super) fn is_placeholder(text: &[u8]) -> bool {
+fn is_placeholder(text: &[u8]) -> bool {
     ["verbatim-secret-", "sk-verbatim-placeholder-"]
         .iter()
         .any(|mark| memchr::memmem::find(text, mark.as_bytes()).is_some())

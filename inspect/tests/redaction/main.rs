@@ -1,5 +1,6 @@
 //! What `redact` promises, tested through the crate's public functions.
 
 mod copies;
+mod masks;
 mod spellings;
 mod support;

@@ -1,0 +1,54 @@
+//! Masks likely secrets in text that is handed on. No I/O.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::encodings::DecodingSearch;
+use super::matcher::{Cause, TextMatcher};
+
+/// What stands in the place of a likely secret.
+pub const MASK: &str = "[credential]";
+/// How far the windows of a very long text overlap.
+const OVERLAP: usize = 1 << 20;
+
+/// Where the bytes hold likely secrets, without their labels. The ranges are sorted and do not overlap.
+///
+/// It sees through escapes, percent-encoding and base64, but the bytes must not be compressed. A secret that is split
+/// between the events of a stream has a range in each. No range splits an escape, so JSON stays valid when each is
+/// replaced.
+pub fn likely_secret_ranges(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut hits = Vec::new();
+    let search = DecodingSearch::new(TextMatcher::of_secrets(), OVERLAP).joining_only_events();
+    search.search_windows(bytes, 0, &mut |cause, hit| hits.extend(matches!(cause, Cause::Secret(_)).then_some(hit)));
+    hits.sort_unstable_by_key(|hit| hit.start);
+    let mut ranges = Vec::<Range<usize>>::new();
+    for hit in hits {
+        match ranges.last_mut() {
+            Some(last) if hit.start <= last.end => last.end = last.end.max(hit.end),
+            _ => ranges.push(hit),
+        }
+    }
+    ranges
+}
+
+/// The text with [`MASK`] in the place of each likely secret.
+pub fn mask_likely_secrets(text: &str) -> Cow<'_, str> {
+    mask_and_count(text).0
+}
+
+/// As [`mask_likely_secrets`], with the number of masks.
+pub fn mask_and_count(text: &str) -> (Cow<'_, str>, usize) {
+    let ranges = likely_secret_ranges(text.as_bytes());
+    if ranges.is_empty() {
+        return (text.into(), 0);
+    }
+    let mut masked = String::with_capacity(text.len());
+    let mut done = 0;
+    for range in &ranges {
+        masked.push_str(&text[done..text.floor_char_boundary(range.start).max(done)]);
+        masked.push_str(MASK);
+        done = text.ceil_char_boundary(range.end);
+    }
+    masked.push_str(&text[done..]);
+    (masked.into(), ranges.len())
+}
