@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_egress::net::Client;
-use verbatim_format::text::inert_line;
+use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Answer, EndReason, ErrorKind, Home, Opening, Origin, UserError};
 use verbatim_recorder::approvals::{Approvals, Consent};
 use verbatim_recorder::component::engine;
 use verbatim_recorder::component::handler::Stop;
+use verbatim_recorder::component::live::stores::Stores;
 use verbatim_recorder::component::session::User;
 use verbatim_recorder::os::Signals;
 use verbatim_recorder::{Engine, Services, Session, Spec, Workload};
@@ -27,6 +28,9 @@ pub struct SessionArguments {
     /// Say yes beforehand at a gate: load, call, write, http or all, for every component or for one. May be repeated
     #[arg(long = "approve", value_name = "[COMPONENT:]GATE")]
     pub consents: Vec<Consent>,
+    /// First copy into this spec's stores the keys that they lack, from those of the spec that is or was at this path
+    #[arg(long, value_name = "OLD_SPEC")]
+    pub stores_from: Option<PathBuf>,
 }
 
 /// Makes an engine that shows a spinner while it compiles a component, which can take many seconds.
@@ -55,14 +59,25 @@ impl SessionArguments {
         let workload = Workload::load(spec, &engine(&home)?)?;
         self.output.iter().try_for_each(|path| workload.check_journal_path(path))?;
         workload.warnings().iter().for_each(|warning| output::note(format!("warning: {}", inert_line(warning))));
-        let opening = Opening { engine: engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
+        let mut opening = Opening { engine: engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
+        opening.settings.extend(workload.stores.settings());
         Ok(PreparedSession { home, arguments: self, workload: workload.into(), opening, client: Client::default() })
     }
 
-    /// Loads a spec, and checks each `--approve` against it.
+    /// Loads a spec, checks each `--approve` against it, and copies any stores that were asked for.
     pub fn load_spec(&self, path: &Path) -> Result<Spec> {
         let spec = Spec::load(path)?;
         Consent::check_all(&self.consents, &spec)?;
+        if let Some(old_spec) = &self.stores_from {
+            let copied = Stores::of(&spec, &Home::from_environment()?).copy_from(old_spec)?;
+            output::note(format!("verbatim: copied {} into this spec's stores", count(copied.added, "key")));
+            if copied.kept > 0 {
+                output::note(format!(
+                    "warning: this spec keeps its own, different value for {}",
+                    count(copied.kept, "key")
+                ));
+            }
+        }
         Ok(spec)
     }
 }

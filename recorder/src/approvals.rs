@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::str::FromStr;
 use std::sync::Mutex;
 
+use tokio_util::sync::CancellationToken;
 use verbatim_format::text::{inert, shorten};
 use verbatim_format::{Answer, Code, Gate};
 
@@ -80,8 +81,14 @@ impl Approvals {
         Self::new(given, Box::new(|component, gate, question| ask_terminal(component, gate, question).ok()))
     }
 
-    /// The answer's detail says who decided.
-    pub(crate) fn decide(&self, component: &str, gate: Gate, question: &str) -> Answer {
+    /// The answer's detail says who decided. Gives None if the call was interrupted before its question came up.
+    pub(crate) fn decide(
+        &self,
+        component: &str,
+        gate: Gate,
+        question: &str,
+        interrupt: &CancellationToken,
+    ) -> Option<Answer> {
         let approved = |by: &str| Answer { detail: by.into(), ..Answer::default() };
         let refused = |by: &str, why: String| Answer { detail: by.into(), ..Answer::denied(Code::NotApproved, why) };
         let covers = |consent: &Consent| {
@@ -89,13 +96,16 @@ impl Approvals {
                 && consent.gate.is_none_or(|own| own == gate)
         };
         if self.given.iter().any(covers) {
-            return approved("flag");
+            return Some(approved("flag"));
         }
         let mut always = self.always.lock().unwrap();
         if always.contains(&(component.into(), gate)) {
-            return approved("earlier always");
+            return Some(approved("earlier always"));
         }
-        match (self.ask)(component, gate, question) {
+        if interrupt.is_cancelled() {
+            return None;
+        }
+        Some(match (self.ask)(component, gate, question) {
             Some(Decision::Once) => approved("user once"),
             Some(Decision::Always) => {
                 always.insert((component.into(), gate));
@@ -109,7 +119,7 @@ impl Approvals {
                     format!("it needs approval, and there is no terminal to ask on; `{flag}` gives it"),
                 )
             }
-        }
+        })
     }
 }
 

@@ -2,12 +2,13 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use verbatim_format::text::inert_line;
-use verbatim_format::{Home, Journal, Report};
+use verbatim_format::{Home, Journal, Report, Trust, UserError, Verdict};
 use verbatim_replayer::fork::{Choice, Plan, Supplied, UnknownCall};
 
 use super::call;
+use crate::arguments::TrustArguments;
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::sessions::{self, SessionArguments};
@@ -42,6 +43,11 @@ pub struct ContinuationArguments {
     /// What to do, without asking, about each call that may or may not have happened
     #[arg(long, value_name = "CHOICE")]
     unknown: Option<UnknownCallChoice>,
+    /// Go on with this spec's stores as they are, even if they are not those that the session used
+    #[arg(long, conflicts_with = "stores_from")]
+    own_stores: bool,
+    #[command(flatten)]
+    trust: TrustArguments,
     #[command(flatten)]
     session: SessionArguments,
 }
@@ -55,30 +61,49 @@ enum UnknownCallChoice {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let (journal, checked) = load_parent(&arguments.journal)?;
+    let home = Home::from_environment()?;
+    let (journal, checked) = arguments.continuation.load_parent(&home, &home.find_journal(&arguments.journal)?)?;
     let supplied = arguments.result.map(Supplied::Result).or(arguments.error.map(Supplied::Error));
-    arguments.continuation.run_plan(Plan::fork(journal, &checked, arguments.at, supplied)?, false)
+    arguments.continuation.run_plan(&home, Plan::fork(journal, &checked, arguments.at, supplied)?, false)
 }
 
-/// Loads and verifies the journal to continue from, and warns if its signer is not trusted.
-pub fn load_parent(name: &Path) -> Result<(Arc<Journal>, Report)> {
-    let home = Home::from_environment()?;
-    let journal = journals::load(&home.find_journal(name)?)?;
-    let checked = journal.report(&home.trust()?);
-    if checked.signer.is_some() && !checked.trusted {
-        output::note(
-            "warning: the journal's signer is not trusted. What it says happened will steer an agent that has your grants, and the new journal will be untrusted too.",
-        );
-    }
-    Ok((journal.into(), checked))
+/// Says why a journal is not trusted, and how it can come to be.
+fn untrusted(checked: &Report, trust: &Trust) -> UserError {
+    let whose = match &checked.signer {
+        Some(signer) if trust.revocation(signer).is_some() => {
+            let cause = format!("the journal's signer {} is revoked, so nothing goes live from it", signer.label());
+            return UserError::new(cause, "start the session again");
+        }
+        Some(signer) if !trust.trusts(signer) => format!("the journal's signer {}", signer.label()),
+        _ => "the signer of a session that the journal was forked from".into(),
+    };
+    UserError::new(
+        format!("{whose} is not trusted, and the journal would steer an agent that has your grants"),
+        "if you trust its owner, get the key from them and pass it with --key, or add it with `verbatim key trust`",
+    )
 }
 
 impl ContinuationArguments {
+    /// Loads and verifies the journal to continue from, and refuses it if it is not trusted.
+    pub fn load_parent(&self, home: &Home, path: &Path) -> Result<(Arc<Journal>, Report)> {
+        let trust = self.trust.trust(home)?;
+        let journal = journals::load(path)?;
+        let checked = journal.report(&trust);
+        // No plan can be made from a journal that is damaged or has nothing signed, and the plan's error says why.
+        let is_unusable =
+            matches!(checked.verdict, Verdict::Broken | Verdict::Unsupported) || checked.proven.frame == 0;
+        ensure!(checked.trusted || is_unusable, untrusted(&checked, &trust));
+        Ok((journal.into(), checked))
+    }
+
     /// Settles the calls whose outcome is unknown, then runs the plan and records it in a new journal.
-    pub fn run_plan(self, mut plan: Plan, may_converse: bool) -> Result<Exit> {
+    pub fn run_plan(self, home: &Home, mut plan: Plan, may_converse: bool) -> Result<Exit> {
         let spec = self.session.load_spec(&self.spec)?;
         let is_run = plan.is_run();
         let mut prepared = self.session.prepare(if is_run { spec } else { spec.without_harness() })?;
+        if !self.own_stores && self.session.stores_from.is_none() {
+            plan.check_stores(&prepared.workload.stores)?;
+        }
         let unknown = plan.unknown_calls()?;
         for call in &unknown {
             let choice = match self.unknown {
@@ -95,7 +120,10 @@ impl ContinuationArguments {
         }
         prepared.opening = plan.opening(prepared.opening)?;
         let console = Console::new(plan.later_messages()?, may_converse && io::stdin().is_terminal());
-        let (journal, answer) = prepared.record(Arc::new(console), |session| plan.run(session))?;
+        let (journal, answer) = prepared.record(Arc::new(console), |session| {
+            home.add_continuation(plan.parent()?, session.writer().start().session)?;
+            plan.run(session)
+        })?;
         if is_run { Ok(sessions::report_end(&journal, &answer)) } else { call::print_result(&journal, &answer) }
     }
 }

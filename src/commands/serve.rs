@@ -22,6 +22,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
+    if arguments.session.stores_from.is_some() {
+        // Otherwise the spec is not read here, because a replay does without it.
+        arguments.session.load_spec(&arguments.spec)?;
+    }
     let offer = Offer::new(&arguments.spec, arguments.session.consents)?;
     let path = arguments.session.output.as_deref();
     let served = block_on(mcp::serve(path, offer, |text| output::note(format!("warning: {text}"))))??;

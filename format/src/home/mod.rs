@@ -1,6 +1,7 @@
 //! The folder where Verbatim keeps its state: keys, the ledger, journals, large components, caches and stores.
 
 mod components;
+mod continuations;
 mod folder;
 mod journals;
 mod key_source;

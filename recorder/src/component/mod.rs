@@ -5,6 +5,7 @@ pub mod engine;
 pub mod handler;
 pub mod live;
 mod protected;
+pub mod queue;
 pub(crate) mod sandbox;
 pub mod session;
 pub mod tools;

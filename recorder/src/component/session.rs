@@ -13,6 +13,7 @@ use crate::approvals::Approvals;
 use crate::component::handler::{EffectHandler, Stop};
 use crate::component::live::files::GrantedFolder;
 use crate::component::live::{EffectResult, Failure, LiveHandler, excerpt};
+use crate::component::queue::{CallQueue, Turn};
 use crate::component::tools::{Function, Invocation, requested_name, tool_call};
 use crate::component::workload::{LoadedComponent, Workload};
 
@@ -97,6 +98,7 @@ struct Shared {
     services: Services,
     /// The harness, if there is one, and then the tools.
     declarations: Vec<DeclaredComponent>,
+    queue: Arc<CallQueue>,
 }
 
 /// A loaded component as one session's journal declares it.
@@ -121,8 +123,8 @@ pub struct Caller {
 pub struct Job<'a> {
     session: &'a Session,
     step: u64,
-    /// The position of the component that runs it, or its recorded answer if nothing will run.
-    work: Result<(usize, Invocation<'a>), Box<Answer>>,
+    /// The position of the component that runs it and its turn, or its recorded answer if nothing will run.
+    work: Result<(usize, Invocation<'a>, Turn), Box<Answer>>,
 }
 
 impl Session {
@@ -147,13 +149,23 @@ impl Session {
                 let step = writer.begin(None, id, &Call::new(Op::Load).target(format!("{name} {digest}")))?;
                 let question =
                     format!("load {name}\nBLAKE3 {digest}\nwith {}", serde_json::to_string(&loaded.declared)?);
-                let approval = approve(&writer, &services, Caller { step, component: id }, name, Gate::Load, question);
+                let approval = approve(
+                    &writer,
+                    &services,
+                    &services.interrupt,
+                    Caller { step, component: id },
+                    name,
+                    Gate::Load,
+                    question,
+                );
                 refusal = Failure::split(approval)?.err();
                 writer.finish(step, &refusal.clone().unwrap_or_default())?;
             }
             declarations.push(DeclaredComponent { id, role, folders, refusal });
         }
-        Ok(Self(Arc::new(Shared { workload, writer, services, declarations })))
+        let grants: Vec<_> = workload.harness.iter().chain(&workload.tools).map(|loaded| &loaded.enforced).collect();
+        let queue = CallQueue::new(&grants);
+        Ok(Self(Arc::new(Shared { workload, writer, services, declarations, queue })))
     }
 
     /// The components and their grants.
@@ -207,12 +219,28 @@ impl Session {
         let call = Call::new(Op::Run).data(self.workload().settings.as_str());
         let entry = loaded.program.functions.harness_entry().expect("a harness was checked when it was loaded");
         let step = self.writer().begin(None, declaration.id, &call)?;
-        self.admit(step, 0, &call, Ok(entry.with_settings(&call.data)))
+        let turn = Turn::immediate(self.services().interrupt.clone());
+        self.admit(step, 0, &call, Ok(entry.with_settings(&call.data)), turn)
     }
 
     /// One call from outside any component. An error means that the journal cannot be written.
     pub fn call_tool(&self, caller: Option<Caller>, call: ToolCall) -> Result<Answer> {
-        self.begin_tool(caller, self.outside_call(call))?.run()
+        let turn = self.queue_call(&call.name);
+        self.call_in_turn(caller, call, turn)
+    }
+
+    /// The same, for a call that has its place in the queue already.
+    pub(crate) fn call_in_turn(&self, caller: Option<Caller>, call: ToolCall, turn: Turn) -> Result<Answer> {
+        self.begin_in_turn(caller, self.outside_call(call), turn)?.run()
+    }
+
+    /// Gives a call of this tool its place behind the calls that were asked for before it.
+    pub(crate) fn queue_call(&self, tool: &str) -> Turn {
+        let interrupt = self.services().interrupt.child_token();
+        match self.find_tool(tool) {
+            Some((position, _)) => self.0.queue.join(position, interrupt),
+            None => Turn::immediate(interrupt),
+        }
     }
 
     /// The call as it is recorded, with secrets scrubbed from its arguments.
@@ -220,8 +248,13 @@ impl Session {
         tool_call(ToolCall { arguments: self.workload().scrubber.scrub_text(&call.arguments), ..call })
     }
 
-    /// Records a tool call's intent, checks its arguments and asks for any approval.
+    /// Queues a tool call, records its intent, checks its arguments and asks for any approval.
     pub fn begin_tool(&self, caller: Option<Caller>, call: Call) -> Result<Job<'_>> {
+        let turn = self.queue_call(&requested_name(&call));
+        self.begin_in_turn(caller, call, turn)
+    }
+
+    fn begin_in_turn(&self, caller: Option<Caller>, call: Call, turn: Turn) -> Result<Job<'_>> {
         let name = requested_name(&call);
         let parent = caller.map(|caller| caller.step);
         let Some((position, function)) = self.find_tool(&name) else {
@@ -235,7 +268,7 @@ impl Session {
         let call = call.target(format!("{}.{}", loaded.name, function.label));
         let step = self.writer().begin(parent, declaration.id, &call)?;
         self.services().user.notice(Notice::Calling(&call));
-        self.admit(step, position, &call, function.with_json(&call.data))
+        self.admit(step, position, &call, function.with_json(&call.data), turn)
     }
 
     fn admit<'a>(
@@ -244,6 +277,7 @@ impl Session {
         position: usize,
         call: &Call,
         invocation: Result<Invocation<'a>, String>,
+        turn: Turn,
     ) -> Result<Job<'a>> {
         let (declaration, loaded) = self.component_at(position);
         let admitted = (|| -> EffectResult<_> {
@@ -252,12 +286,12 @@ impl Session {
             if loaded.enforced.approve.contains(&Gate::Call) {
                 let target = if call.op == Op::Run { loaded.name.clone() } else { excerpt(&call.target) };
                 let question = format!("call {target}\n{}", excerpt(&call.data));
-                self.approve(Caller { step, component: declaration.id }, &loaded.name, Gate::Call, question)?;
+                self.approve(&turn, Caller { step, component: declaration.id }, &loaded.name, Gate::Call, question)?;
             }
             Ok(invocation)
         })();
         match Failure::split(admitted)? {
-            Ok(invocation) => Ok(Job { session: self, step, work: Ok((position, invocation)) }),
+            Ok(invocation) => Ok(Job { session: self, step, work: Ok((position, invocation, turn)) }),
             Err(answer) => {
                 self.notice_refusal(&loaded.name, call, &answer);
                 self.answered(step, answer)
@@ -276,23 +310,48 @@ impl Session {
         }
     }
 
-    pub(crate) fn approve(&self, decided: Caller, name: &str, gate: Gate, question: String) -> EffectResult<()> {
-        approve(self.writer(), self.services(), decided, name, gate, question)
+    pub(crate) fn approve(
+        &self,
+        turn: &Turn,
+        decided: Caller,
+        name: &str,
+        gate: Gate,
+        question: String,
+    ) -> EffectResult<()> {
+        approve(self.writer(), self.services(), &turn.interrupt, decided, name, gate, question)
     }
 }
 
 impl Services {
     /// Waits for a person on a thread of its own, so that an interrupt need not wait too. Gives None on an interrupt.
-    pub(crate) fn wait_for_user<T: Send + 'static>(&self, wait: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    pub(crate) fn wait_for_user<T: Send + 'static>(
+        &self,
+        interrupt: &CancellationToken,
+        wait: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
         let (sender, receiver) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || sender.send(wait()));
-        self.runtime.block_on(self.interrupt.run_until_cancelled(receiver))?.ok()
+        self.runtime.block_on(interrupt.run_until_cancelled(receiver))?.ok()
+    }
+
+    /// Corrects the message of an interruption that stopped one call, and not the session.
+    pub(crate) fn explain_stop(&self, answer: Answer) -> Answer {
+        if Stop::of(&answer) != Some(Stop::Interrupted) || self.interrupt.is_cancelled() {
+            return answer;
+        }
+        Answer { message: "the client cancelled the call".into(), ..answer }
+    }
+
+    /// The answer for something that was interrupted before it began.
+    fn not_started(&self) -> Answer {
+        self.explain_stop(Stop::Interrupted.answer(Status::Denied, &Default::default()))
     }
 }
 
 fn approve(
     writer: &Writer,
     services: &Services,
+    interrupt: &CancellationToken,
     decided: Caller,
     name: &str,
     gate: Gate,
@@ -302,8 +361,9 @@ fn approve(
     let step = writer.begin(Some(decided.step), decided.component, &call)?;
     let approvals = services.approvals.clone();
     let name = name.to_owned();
-    let decision = services.wait_for_user(move || approvals.decide(&name, gate, &question));
-    let decision = decision.unwrap_or_else(|| Stop::Interrupted.answer(Status::Denied, &Default::default()));
+    let withdrawn = interrupt.clone();
+    let decision = services.wait_for_user(interrupt, move || approvals.decide(&name, gate, &question, &withdrawn));
+    let decision = decision.flatten().unwrap_or_else(|| services.not_started());
     writer.finish(step, &decision)?;
     if decision.is_ok() { Ok(()) } else { Err(Answer { detail: Vec::new(), ..decision }.into()) }
 }
@@ -314,19 +374,28 @@ impl Job<'_> {
         self.work.as_ref().err().map(Box::as_ref)
     }
 
-    /// Executes the component live, and records its outcome.
-    pub fn run(self) -> Result<Answer> {
-        self.run_through(|live| Box::new(live))
+    /// Waits until the call may run. If it is interrupted first, that is recorded and nothing will run.
+    pub fn wait_for_turn(mut self) -> Result<Self> {
+        let Ok((_, _, turn)) = &mut self.work else { return Ok(self) };
+        let services = self.session.services();
+        services.runtime.block_on(turn.wait());
+        if turn.interrupt.is_cancelled() { self.session.answered(self.step, services.not_started()) } else { Ok(self) }
     }
 
-    /// The same, with a handler that `wrap` puts in front of the live one, such as one that follows a record first.
+    /// Executes the component live when its turn comes, and records its outcome.
+    pub fn run(self) -> Result<Answer> {
+        self.wait_for_turn()?.run_through(|live| Box::new(live))
+    }
+
+    /// Executes the component at once, with a handler that `wrap` puts in front of the live one, such as one that
+    /// follows a record first. That handler must call [`LiveHandler::wait_for_turn`] before it goes live.
     pub fn run_through(self, wrap: impl FnOnce(LiveHandler) -> Box<dyn EffectHandler>) -> Result<Answer> {
-        let (position, invocation) = match self.work {
+        let (position, invocation, turn) = match self.work {
             Ok(work) => work,
             Err(answer) => return Ok(*answer),
         };
         let loaded = self.session.component_at(position).1;
-        let live = LiveHandler::new(self.session.clone(), position, self.step);
+        let live = LiveHandler::new(self.session.clone(), position, self.step, turn);
         crate::execute(&loaded.program, invocation, &loaded.enforced.limits, wrap(live))
     }
 }

@@ -31,7 +31,8 @@ pub struct Workload {
     pub(crate) settings: String,
     pub(crate) model: Option<(spec::ModelSpec, Option<Secret>)>,
     pub(crate) scrubber: Scrubber,
-    pub(crate) stores: Stores,
+    /// What its components keep between sessions.
+    pub stores: Stores,
     protected: ProtectedPaths,
 }
 
@@ -121,7 +122,7 @@ impl Workload {
             functions if functions.callable.is_empty() => Some(format!("`{}` exports no function", loaded.name)),
             _ => None,
         };
-        self.tools.iter().filter_map(warning).collect()
+        self.tools.iter().filter_map(warning).chain(self.stores.warning()).collect()
     }
 
     /// Knows every secret of the spec.

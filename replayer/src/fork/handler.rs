@@ -8,7 +8,8 @@ use verbatim_format::http::Head;
 use verbatim_format::{Answer, Call, Code, FactKind, Kind, Op, Step, UserError};
 use verbatim_recorder::Session;
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
-use verbatim_recorder::component::live::{LiveHandler, MAX_PARALLEL_TOOLS, PastResponse, in_parallel};
+use verbatim_recorder::component::live::{LiveHandler, PastResponse, in_parallel};
+use verbatim_recorder::component::queue::MAX_PARALLEL_TOOLS;
 use verbatim_recorder::component::session::Job;
 
 use super::Choice;
@@ -16,7 +17,7 @@ use super::barrier::{BatchCancelled, CatchUpGuard};
 use super::copier::StepCopier;
 use crate::component::Execution;
 
-/// Each unfinished call holds a thread while it waits for the others, so their number is limited.
+/// Each unfinished call holds an instance while it waits for the others, so their number is limited.
 const TOO_MANY: &str = "more tool calls were under way at once than can be followed";
 
 type ToolTask<'a> = Box<dyn FnOnce() -> Result<Answer> + Send + 'a>;
@@ -62,6 +63,8 @@ pub(super) fn run(job: Job, copier: &Arc<StepCopier>, recorded: u64, guard: Opti
         guard.into_iter().for_each(CatchUpGuard::arrive);
         return job.run();
     }
+    // A call that others wait for at the barrier follows its record out of turn. It has no effects until it is live.
+    let job = if guard.is_some() { job } else { job.wait_for_turn()? };
     let copier = copier.clone();
     job.run_through(|live| Box::new(ForkHandler { copier, execution, remaining, received_whole, guard, live }))
 }
@@ -142,7 +145,7 @@ impl ForkHandler {
                     guard.is_none() || batch.followed < MAX_PARALLEL_TOOLS,
                     UserError::new(TOO_MANY, "fork before them")
                 );
-                batch.followed += 1;
+                batch.followed += usize::from(guard.is_some());
                 let job = self.live.begin_tool(session, call)?;
                 Box::new(move || ignore_cancellation(run(job, copier, step.intent.step, guard)))
             }
@@ -169,6 +172,7 @@ impl ForkHandler {
     fn go_live(&mut self, call: Call) -> Result<Answer> {
         self.stop_following();
         self.live.untimed(|| self.copier.barrier.wait())?;
+        self.live.wait_for_turn();
         self.live.effect(call)
     }
 

@@ -7,11 +7,12 @@ mod barrier;
 mod copier;
 mod handler;
 mod plan;
+mod stores;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use verbatim_format::{Answer, Kind, Op, Opening, ReadError, UserError};
+use verbatim_format::{Answer, Kind, Op, Opening, ReadError, SessionId, UserError};
 use verbatim_recorder::Session;
 use verbatim_recorder::component::engine;
 
@@ -27,6 +28,11 @@ impl Plan {
     /// Whether the session has a harness, and is not one tool call.
     pub fn is_run(&self) -> bool {
         self.root.intent.call.op == Op::Run
+    }
+
+    /// The session that is carried on.
+    pub fn parent(&self) -> Result<SessionId> {
+        Ok(self.journal.start().context("the journal has no start")?.session)
     }
 
     /// Adds the parent's signed frames to the opening of the new journal.

@@ -5,17 +5,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use verbatim_format::{
-    Answer, Code, InFork, InReplay, Journal, Kind, Op, Origin, Outline, Report, Status, Step, UserError, Verdict,
+    Answer, Code, EndReason, Grants, InFork, InReplay, Journal, Kind, Op, Origin, Outline, Report, Status, Step,
+    UserError, Verdict,
 };
 use verbatim_providers::{Block, Reply, StopReason};
 use verbatim_recorder::component::handler::Stop;
 use verbatim_recorder::component::live::reply_answer;
+use verbatim_recorder::component::queue::can_interfere;
 
 use crate::component::{call_line, effects_of};
 use crate::steps::is_instance;
 
 /// A setting of the new journal: how many unrepeatable steps it has once it has caught up with its parent.
 pub(super) const PARENT_UNREPEATABLE_STEPS: &str = "parent_deeds";
+
+const NOT_BEGUN: &str = "the session stopped before it had done anything";
 
 /// Where a fork or resumption goes live, and what it inherits until then.
 pub struct Plan {
@@ -24,7 +28,7 @@ pub struct Plan {
     pub(super) root: Step,
     /// The first step that is not inherited. With None, every finished step is inherited.
     pub(super) cut: Option<u64>,
-    /// The steps that the cut lies beneath.
+    /// The steps that the cut lies beneath, and the tool calls that were waiting for one of those to end.
     pub(super) above_cut: BTreeSet<u64>,
     pub(super) supplied: Option<Answer>,
     pub(super) proven_steps: u64,
@@ -57,7 +61,7 @@ pub enum Choice {
 }
 
 /// Whether making the call twice differs from making it once.
-fn is_unrepeatable(outline: &Outline) -> bool {
+pub(super) fn is_unrepeatable(outline: &Outline) -> bool {
     match outline.fork {
         InFork::Unrepeatable => true,
         InFork::Repeatable => false,
@@ -120,6 +124,7 @@ impl Plan {
         let cut = lineage.next().map_or(at, |step| step.step);
         plan.cut = Some(cut);
         plan.above_cut = lineage.map(|step| step.step).collect();
+        plan.above_cut.extend(plan.calls_waiting_at(cut));
         let step = journal.step(cut)?;
         plan.supplied = supplied.map(|supplied| supplied.answer(&step.intent.call.op)).transpose()?;
         ensure!(
@@ -129,15 +134,49 @@ impl Plan {
         Ok(plan)
     }
 
+    /// The tool calls that were asked for before the cut, but had to take effect after the call that holds it. If they
+    /// were inherited, that call would now take effect after them.
+    fn calls_waiting_at(&self, cut: u64) -> Vec<u64> {
+        let journal = &self.journal;
+        let grants = |call: &Outline| journal.read_grants(&journal.component(call.component)?).ok().flatten();
+        let holder = self.above_cut.last().and_then(|step| journal.outline(*step));
+        let Some(holder) = holder.filter(|step| step.kind == Kind::Tool) else { return Vec::new() };
+        let mut ahead: Vec<Grants> = grants(&holder).into_iter().collect();
+        let mut waiting = Vec::new();
+        for call in self.later_siblings(holder.step).filter(|later| later.kind == Kind::Tool) {
+            let first_effect = effects_of(journal, call.step).next();
+            if first_effect.map_or(!self.is_settled(call.step), |first| first > cut)
+                && let Some(own) = grants(&call).filter(|own| ahead.iter().any(|earlier| can_interfere(earlier, own)))
+            {
+                ahead.push(own);
+                waiting.push(call.step);
+            }
+        }
+        waiting
+    }
+
+    /// Whether the journal of a fork or resumption shows that it left its parent's remaining work undone.
+    pub fn stopped_before_live(journal: Arc<Journal>, checked: &Report) -> bool {
+        match Self::new(journal, checked) {
+            Ok(plan) => !plan.is_settled(plan.root.intent.step) && plan.has_caught_up().is_ok_and(|is_live| !is_live),
+            Err(error) => error.downcast_ref().is_some_and(|error: &UserError| error.cause == NOT_BEGUN),
+        }
+    }
+
     /// Plans to carry on a session that stopped before its end.
     pub fn resume(journal: Arc<Journal>, checked: &Report) -> Result<Self> {
         let plan = Self::new(journal, checked)?;
         let root = plan.root.intent.step;
+        // A call that its client cancelled is unfinished, in a session that is not.
+        let is_completed = plan.journal.end().is_some_and(|end| end.reason == EndReason::Completed);
         ensure!(
-            !plan.is_settled(root),
+            !(plan.is_settled(root) || is_completed && checked.sealed),
             UserError::new("the session ran to its end", "`verbatim fork` goes on from one of its steps")
         );
-        plan.check_caught_up()?;
+        if let Some(parent) = plan.journal.start().and_then(|start| start.parent) {
+            let next_step = format!("go on from the parent instead, session {}", parent.session);
+            ensure!(plan.has_caught_up()?, UserError::new("it stopped before it had gone live", next_step));
+        }
         let is_progress =
             |step: &u64| plan.is_settled(*step) && plan.journal.outline(*step).is_some_and(|step| !step.is_routine);
         ensure!(
@@ -149,17 +188,15 @@ impl Plan {
         Ok(plan)
     }
 
-    fn signed_steps(&self) -> impl Iterator<Item = Outline> {
+    pub(super) fn signed_steps(&self) -> impl Iterator<Item = Outline> {
         (1..=self.proven_steps).filter_map(|step| self.journal.outline(step))
     }
 
-    /// Refuses to resume a fork that has not yet inherited all of its parent's unrepeatable steps and gone live. Until
-    /// then its journal lacks calls that were made, and they could be made again.
-    fn check_caught_up(&self) -> Result<()> {
+    /// Whether a fork has inherited all of its parent's unrepeatable steps and gone live. Until then its journal lacks
+    /// calls that were made, and resuming it could make them again.
+    fn has_caught_up(&self) -> Result<bool> {
         let start = self.journal.start().ok_or_else(not_begun)?;
-        let (Some(parent), Some(due)) = (start.parent, start.settings.get(PARENT_UNREPEATABLE_STEPS)) else {
-            return Ok(());
-        };
+        let Some(due) = start.settings.get(PARENT_UNREPEATABLE_STEPS) else { return Ok(true) };
         let mut inherited = 0;
         let mut has_gone_live = false;
         for outline in self.signed_steps() {
@@ -172,14 +209,7 @@ impl Plan {
                 has_gone_live |= !step.intent.inherited && !is_followed;
             }
         }
-        ensure!(
-            has_gone_live && inherited >= due.parse()?,
-            UserError::new(
-                "it stopped before it had gone live",
-                format!("go on from the parent instead, session {}", parent.session)
-            )
-        );
-        Ok(())
+        Ok(has_gone_live && inherited >= due.parse()?)
     }
 
     pub(super) fn unrepeatable_steps_to_inherit(&self) -> usize {
@@ -315,7 +345,7 @@ impl Plan {
 }
 
 fn not_begun() -> UserError {
-    UserError::new("the session stopped before it had done anything", "start it again")
+    UserError::new(NOT_BEGUN, "start it again")
 }
 
 impl Supplied {

@@ -6,6 +6,7 @@ mod commands;
 mod files;
 mod limits;
 mod model;
+mod order;
 mod requests;
 mod secrets;
 mod spec;

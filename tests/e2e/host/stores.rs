@@ -56,3 +56,40 @@ fn a_value_past_the_body_limit_is_not_handed_over() {
     lab.run(&["audit", &large, "--spec", "spec.toml"]).exits(1);
     lab.run(&["audit", &small, "--spec", "spec.toml"]).exits(3).says("lower `body` limit");
 }
+
+#[test]
+fn a_fork_does_not_go_live_with_other_stores_unasked() {
+    let lab = Lab::new("stores = ['cache']");
+    lab.probe(on_cache(json!([{"op": "kv-set", "key": "invoice", "text": "paid"}])));
+    let parent = lab.probe(on_cache(json!([{"op": "kv-get", "key": "invoice"}]))).journal;
+    lab.write("other.toml", lab.read("spec.toml"));
+    let fork = |spec, more: &[&str]| lab.run(&[&["fork", &parent, "--at", "1", "--spec", spec], more].concat());
+    fork("spec.toml", &[]).exits(0).says("paid");
+    fork("other.toml", &[]).exits(2).says("store `cache` is not the one").says("spec.toml");
+    assert!(!fork("other.toml", &["--own-stores"]).exits(0).stdout.contains("paid"));
+    fork("other.toml", &[]).exits(2);
+    fork("other.toml", &["--stores-from", "spec.toml"]).exits(0).says("paid");
+
+    std::fs::remove_dir_all(lab.home().root().join("stores")).unwrap();
+    fork("spec.toml", &[]).exits(2).says("would be empty");
+}
+
+#[test]
+fn a_renamed_project_is_told_that_its_stores_are_new_and_can_copy_the_old_ones() {
+    let lab = Lab::new("");
+    lab.write("old/spec.toml", "[tools.probe]\ncomponent = '../probe.wasm'\nstores = ['cache']");
+    let call = |spec, script: Value, more: &[&str]| {
+        let arguments = json!({"script": on_cache(script).to_string()}).to_string();
+        lab.run(&[&["call", spec, "probe.run", &arguments], more].concat())
+    };
+    let first = call("old/spec.toml", json!([{"op": "kv-set-many", "entries": [["a", "old"], ["b", "old"]]}]), &[]);
+    assert!(!first.exits(0).stderr.contains("warning"));
+    std::fs::rename(lab.path("old"), lab.path("new")).unwrap();
+    let set = json!([{"op": "kv-set", "key": "b", "text": "new"}]);
+    call("new/spec.toml", set, &[]).exits(0).says("are new and empty").says("old/spec.toml`");
+
+    let get = json!([{"op": "kv-get-many", "keys": ["a", "b"]}]);
+    call("new/spec.toml", get.clone(), &["--stores-from", "never/spec.toml"]).exits(2).says("no other stores");
+    let copied = call("new/spec.toml", get, &["--stores-from", "old/spec.toml"]).exits(0).says("value for 1 key");
+    assert_eq!(copied.json()[0]["ok"], json!([["a", "old"], ["b", "new"]]));
+}

@@ -105,7 +105,7 @@ fn resume() {
         }
     }
     transcript
-        .run("resume cut.vbj --spec writer.toml --unknown retry -o resumed.vbj")
+        .run("resume cut.vbj --spec writer.toml --unknown retry --again -o resumed.vbj")
         .run("resume whole.vbj --spec writer.toml")
         .run("resume missing.vbj --spec writer.toml")
         .assert_snapshot("resume");

@@ -73,9 +73,13 @@ fn a_fork_carries_its_parents_frames_and_is_trusted_no_more_than_it() {
     let bytes = theirs.read(&parent.journal);
     ours.write("parent.vbj", &bytes);
     let at = parent.step("call", "probe.run").to_string();
-    ours.run(&["fork", "parent.vbj", "--at", &at, "--spec", "spec.toml", "-o", "child.vbj"])
-        .exits(0)
-        .says("not trusted");
+    let fork = ["fork", "parent.vbj", "--at", &at, "--spec", "spec.toml", "-o", "child.vbj"];
+    ours.run(&fork).exits(2).says("is not trusted").says("verbatim key trust");
+    assert!(!ours.path("child.vbj").exists() && !ours.path("out/log").exists());
+    ours.run(&[&fork[..], &["--key", theirs.run(&["key", "show"]).stdout.trim()]].concat()).exits(0);
+    ours.run(&["fork", "child.vbj", "--at", "1", "--spec", "spec.toml"])
+        .exits(2)
+        .says("was forked from is not trusted");
     let child = ours.read("child.vbj");
     let start = child.windows(64).position(|window| window == &bytes[8..72]).unwrap();
     let carried = child[start..].iter().zip(&bytes[8..]).take_while(|(ours, theirs)| ours == theirs).count();

@@ -62,7 +62,7 @@ fn a_call_with_an_unknown_outcome_is_never_sent_again_unasked() {
 
         lab.record(&[&resume[..], &["--unknown", "fail"]].concat()).output.exits(0);
         assert_eq!((words(&server, 0), lab.read("out/log")), (vec![0, 1, 2, 3], b".".to_vec()), "stuck at {stuck}");
-        lab.record(&[&resume[..], &["--unknown", "retry"]].concat()).output.exits(0);
+        lab.record(&[&resume[..], &["--unknown", "retry", "--again"]].concat()).output.exits(0);
         assert_eq!(words(&server, 4), (stuck..4).collect::<Vec<_>>());
     }
 }
@@ -111,7 +111,8 @@ fn a_session_that_ends_after_any_step_repeats_nothing_that_it_began() {
         let sent = server.requests().len();
         let written = lab.read("out/log").len();
         let journal = lab.new_journal();
-        let output = lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail", "-o", &journal]);
+        let output =
+            lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail", "--again", "-o", &journal]);
         if output.stderr.contains("before it had done anything") || output.stderr.contains("ran to its end") {
             continue;
         }
@@ -197,7 +198,7 @@ fn a_session_that_cannot_be_followed_to_its_end_never_goes_live_and_its_partial_
     let mut successes = 0;
     for end in checkpoint_ends(&lab, &resumed.journal) {
         lab.write("cut.vbj", &bytes[..end]);
-        let output = lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail"]);
+        let output = lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail", "--again"]);
         let refusals = ["before it had done anything", "from the parent instead", "ran to its end"];
         let is_refused = output.status == 2 && refusals.iter().any(|refusal| output.stderr.contains(refusal));
         assert!(output.status == 0 || is_refused, "cut at {end}: {}", output.stderr);
@@ -245,8 +246,9 @@ fn a_file_that_was_open_is_not_taken_for_another_at_its_old_path() {
 #[test]
 fn a_harness_that_splits_a_batch_does_not_get_its_finished_calls_made_again() {
     let batch = std::cell::OnceCell::new();
-    let (lab, server) = crashed("", |post| {
-        let calls = [json!([{"op": "sleep", "ms": 5000}]), json!([post("done"), post("hang")])].map(probe_call);
+    let (lab, server) = crashed("[tools.idle]\ncomponent = 'probe.wasm'", |post| {
+        let mut calls = [json!([{"op": "sleep", "ms": 5000}]), json!([post("done"), post("hang")])].map(probe_call);
+        calls[0]["name"] = "idle__run".into();
         json!(batch.get_or_init(|| calls))
     });
     let split = batch.get().unwrap().each_ref().map(|call| json!({"op": "call", "calls": [call]}));
@@ -254,4 +256,97 @@ fn a_harness_that_splits_a_batch_does_not_get_its_finished_calls_made_again() {
     let before = texts(&server);
     lab.run(&["resume", "crashed.vbj", "--spec", "spec.toml", "--unknown", "fail"]).exits(2).says("a shorter batch");
     assert_eq!(texts(&server), before);
+}
+
+fn resume_failing(lab: &Lab, journal: &str, more: &[&str]) -> Output {
+    lab.run(&[&["resume", journal, "--spec", "spec.toml", "--unknown", "fail"], more].concat())
+}
+
+#[test]
+fn a_session_is_resumed_once_unless_the_user_asks_again() {
+    let (lab, server) = crashed("", |post| json!([probe_call(json!([post("hang")]))]));
+    lab.write("copy.vbj", lab.read("crashed.vbj"));
+    let lab = &lab;
+    let mut statuses = std::thread::scope(|scope| {
+        let resume = |journal| scope.spawn(move || resume_failing(lab, journal, &["-o", &format!("{journal}.next")]));
+        ["crashed.vbj", "copy.vbj"].map(resume).map(|thread| thread.join().unwrap().status)
+    });
+    let next = if statuses[0] == 0 { "crashed.vbj.next" } else { "copy.vbj.next" };
+    statuses.sort();
+    assert_eq!(statuses, [0, 2]);
+    let child = lab.run(&["verify", next, "--json"]).json()["session"].as_str().unwrap().to_owned();
+
+    // The home's own note is enough, and so is the journal of a release that made no notes.
+    std::fs::rename(lab.path(next), lab.path("moved")).unwrap();
+    resume_failing(lab, "copy.vbj", &[]).exits(2).says(&child).says("--again");
+    std::fs::rename(lab.path("moved"), lab.path(next)).unwrap();
+    std::fs::remove_dir_all(lab.home().root().join("continuations")).unwrap();
+    resume_failing(lab, "crashed.vbj", &[]).exits(2).says(&child).says(next);
+    assert_eq!(texts(&server), ["hang", "next"]);
+
+    resume_failing(lab, "crashed.vbj", &["--again"]).exits(0);
+    assert_eq!(texts(&server), ["hang", "next", "next"]);
+}
+
+#[test]
+fn a_cut_copy_of_a_session_that_went_further_is_not_resumed() {
+    let (lab, server, mut child) = stuck_at(3);
+    let ends = checkpoint_ends(&lab, "stuck.vbj");
+    lab.write("cut.vbj", &lab.read("stuck.vbj")[..ends[ends.len() / 2]]);
+    resume_failing(&lab, "cut.vbj", &["--again"]).exits(2).says("stuck.vbj is still being recorded");
+    child.kill().and_then(|()| child.wait()).unwrap();
+    resume_failing(&lab, "cut.vbj", &[]).exits(2).says("went further").says("stuck.vbj");
+    assert_eq!(server.requests().len(), 4);
+
+    let whole = lab.puppet(script(&server)).journal;
+    let ends = checkpoint_ends(&lab, &whole);
+    lab.write("cut.vbj", &lab.read(&whole)[..ends[ends.len() / 2]]);
+    std::fs::remove_file(lab.path(&whole)).unwrap();
+    resume_failing(&lab, "cut.vbj", &[]).exits(2).says("was sealed");
+    assert_eq!(server.requests().len(), 8);
+}
+
+#[test]
+fn nothing_goes_live_from_a_revoked_signer() {
+    let (lab, server) = crashed("", |post| json!([probe_call(json!([post("hang")]))]));
+    let key = lab.run(&["key", "show"]).stdout;
+    lab.run(&["key", "rotate"]).exits(0);
+    lab.run(&["key", "revoke", key.trim()]).exits(0);
+    resume_failing(&lab, "crashed.vbj", &["--key", key.trim()]).exits(2).says("is revoked");
+    lab.run(&["fork", "crashed.vbj", "--at", "1", "--spec", "spec.toml"]).exits(2).says("is revoked");
+    assert_eq!(texts(&server), ["hang"]);
+}
+
+#[test]
+fn calls_that_overlapped_are_followed_together_and_go_on_in_order() {
+    let (lab, server) = crashed_after(2, "[tools.other]\ncomponent = 'probe.wasm'\nGRANT", |post| {
+        let mut calls =
+            [json!([post("hang"), {"op": "sleep", "ms": 200}, post("first")]), json!([post("hang"), post("second")])]
+                .map(probe_call);
+        calls[1]["name"] = "other__run".into();
+        json!(calls)
+    });
+    let spec = String::from_utf8(lab.read("spec.toml")).unwrap();
+    lab.write("spec.toml", spec.replace("component = 'probe.wasm'", "component = 'probe.wasm'\nstores = ['shared']"));
+    lab.record(&["resume", "crashed.vbj", "--spec", "spec.toml", "--unknown", "fail"]).output.exits(0);
+    assert_eq!(texts(&server), ["hang", "hang", "first", "second", "next"]);
+}
+
+#[test]
+fn a_call_that_was_waiting_at_an_interrupt_runs_on_resuming() {
+    let (sender, arrived) = mpsc::channel();
+    let server = Upstream::start(move |number, _, out| match number == 0 && sender.send(()).is_ok() {
+        true => out.wait_for_hang_up(),
+        false => out.json(200, "", "{}"),
+    });
+    let lab = lab(&server);
+    let post = |word| probe_call(json!([{"op": "http", "method": "POST", "url": server.url, "text": word}]));
+    let script = json!([{"op": "call", "calls": [post("first"), post("second")]}]).to_string();
+    let mut child = lab.command(&["run", "spec.toml", &script, "-o", "a.vbj"]).stderr(Stdio::null()).spawn().unwrap();
+    arrived.recv().unwrap();
+    std::process::Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap();
+    lab.check("a.vbj".into(), Output::of_status(child.wait().unwrap().code().unwrap()).exits(1));
+    lab.record(&["resume", "a.vbj", "--spec", "spec.toml", "--unknown", "retry"]).output.exits(0);
+    resume_failing(&lab, "a.vbj", &[]).exits(2).says("carried on already");
+    assert_eq!(texts(&server), ["first", "first", "second"]);
 }

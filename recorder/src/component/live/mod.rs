@@ -9,11 +9,10 @@ mod http;
 mod model;
 mod past;
 mod retry;
-pub(crate) mod stores;
+pub mod stores;
 mod transfer;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
@@ -23,6 +22,7 @@ use verbatim_format::{Answer, Call, Code, Gate, Grants, Op, Role, Status, Writer
 use self::budget::Budget;
 use self::transfer::Transfer;
 use crate::component::handler::{EffectHandler, Stop, StopCheck};
+use crate::component::queue::Turn;
 use crate::component::session::{Caller, DeclaredComponent, Job, Session};
 use crate::component::workload::LoadedComponent;
 
@@ -30,8 +30,6 @@ pub use self::environment::environment;
 pub use self::model::reply_answer;
 pub use self::past::PastResponse;
 
-/// The most tool calls of one batch that run at the same time.
-pub const MAX_PARALLEL_TOOLS: usize = 16;
 const MAX_EXCERPT: usize = 8 << 10;
 
 /// Handles one instance's effects by performing and recording them.
@@ -44,6 +42,8 @@ pub struct LiveHandler {
     clock: Clock,
     files: files::Files,
     transfers: BTreeMap<u32, Transfer>,
+    /// It is given up with the handler, after the outcome is recorded.
+    turn: Turn,
 }
 
 /// The monotonic clock: a moment, and what it read then.
@@ -71,29 +71,17 @@ fn as_json(value: &impl serde::Serialize) -> Answer {
     Answer::ok(serde_json::to_vec(value).expect("plain data"))
 }
 
-/// Runs jobs at the same time, and gives their answers in order.
+/// Gives each job a thread on which to wait for its turn and run, and returns their answers in order.
 pub fn in_parallel(jobs: Vec<impl FnOnce() -> Result<Answer> + Send>) -> Result<Vec<Answer>> {
-    let threads = jobs.len().min(MAX_PARALLEL_TOOLS);
-    let answers = Mutex::new(BTreeMap::new());
-    let jobs = Mutex::new(jobs.into_iter().enumerate());
-    let next = || jobs.lock().unwrap().next();
     std::thread::scope(|scope| {
-        for _ in 0..threads {
-            scope.spawn(|| {
-                while let Some((position, job)) = next() {
-                    let answer = job();
-                    answers.lock().unwrap().insert(position, answer);
-                }
-            });
-        }
-    });
-    answers.into_inner().unwrap().into_values().collect()
+        let threads: Vec<_> = jobs.into_iter().map(|job| scope.spawn(job)).collect();
+        threads.into_iter().map(|thread| thread.join().expect("a job does not panic")).collect()
+    })
 }
 
 impl LiveHandler {
-    pub(crate) fn new(session: Session, position: usize, step: u64) -> Self {
-        let budget =
-            Budget::new(&session.component_at(position).1.enforced.limits, session.services().interrupt.clone());
+    pub(crate) fn new(session: Session, position: usize, step: u64, turn: Turn) -> Self {
+        let budget = Budget::new(&session.component_at(position).1.enforced.limits, turn.interrupt.clone());
         Self {
             session,
             position,
@@ -102,7 +90,13 @@ impl LiveHandler {
             clock: Clock(Instant::now(), 0),
             files: files::Files::default(),
             transfers: BTreeMap::new(),
+            turn,
         }
+    }
+
+    /// Waits until the call may have effects, or is interrupted. The wait does not count towards its `time` limit.
+    pub fn wait_for_turn(&mut self) {
+        self.budget.pause(|| self.session.services().runtime.block_on(self.turn.wait()));
     }
 
     /// The session that the instance belongs to.
@@ -132,7 +126,7 @@ impl LiveHandler {
     }
 
     fn stopped(&self, stop: Stop, status: Status) -> Failure {
-        stop.answer(status, &self.enforced().limits).into()
+        self.session.services().explain_stop(stop.answer(status, &self.enforced().limits)).into()
     }
 
     /// Checks what every effect needs. An instance that is past a limit is refused on the record, which ends it.
@@ -153,7 +147,7 @@ impl LiveHandler {
         }
         let name = &self.loaded().name;
         let question = format!("{name} wants to {}", question());
-        self.untimed(|| self.session.approve(Caller { step, ..self.caller() }, name, gate, question))
+        self.untimed(|| self.session.approve(&self.turn, Caller { step, ..self.caller() }, name, gate, question))
     }
 
     /// Does work whose time does not count towards the component's `time` limit.
@@ -206,7 +200,7 @@ impl LiveHandler {
     fn listen(&self) -> EffectResult {
         let services = self.session.services();
         let user = services.user.clone();
-        match self.untimed(|| services.wait_for_user(move || user.listen())) {
+        match self.untimed(|| services.wait_for_user(&self.turn.interrupt, move || user.listen())) {
             Some(Some(text)) => Ok(Answer::present(self.session.workload().scrubber.scrub(text.as_bytes()))),
             Some(None) => Ok(Answer::absent()),
             None => Err(self.stopped(Stop::Interrupted, Status::Incomplete)),
@@ -256,6 +250,7 @@ impl EffectHandler for LiveHandler {
 
     fn end(mut self: Box<Self>, answer: &Answer) -> Result<()> {
         self.end_transfers(Stop::of(answer))?;
-        Ok(self.writer().finish(self.step, answer).map(drop)?)
+        let answer = self.session.services().explain_stop(answer.clone());
+        Ok(self.writer().finish(self.step, &answer).map(drop)?)
     }
 }
