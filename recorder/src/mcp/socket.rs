@@ -1,13 +1,16 @@
 //! How `verbatim mcp` and `verbatim serve` find the `record` or `replay` that encloses them.
 //!
-//! A session listens on a socket named after its process, in a folder that only its user can enter.
+//! A session listens on a socket named after its process, in a folder that only its user can enter. Where that
+//! folder cannot be had, it listens on an abstract socket. Any user can reach or take such a name, so both ends then
+//! check who the other is.
 
 use std::convert::Infallible;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use verbatim_format::UserError;
@@ -19,33 +22,75 @@ use crate::process::Backend;
 /// Names the socket, for a process that has left its parents but kept its environment.
 pub(crate) const SESSION_VARIABLE: &str = "VERBATIM_SESSION";
 
-pub(crate) struct SessionSocket {
-    listener: LocalListener,
-    path: PathBuf,
+/// Stands for the NUL that starts an abstract address, which a variable cannot hold.
+const ABSTRACT_PREFIX: char = '@';
+
+/// A socket's path, or its abstract name behind [`ABSTRACT_PREFIX`].
+struct Address(String);
+
+impl Address {
+    fn in_folder(folder: &Path, process: u32) -> Self {
+        Self(format!("{}/{process}", folder.display()))
+    }
+
+    fn without_folder(process: u32) -> Self {
+        Self(format!("{ABSTRACT_PREFIX}{}", os::abstract_socket_name(process)))
+    }
+
+    fn is_abstract(&self) -> bool {
+        self.0.starts_with(ABSTRACT_PREFIX)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.strip_prefix(ABSTRACT_PREFIX).map_or(self.0.clone(), |name| format!("\0{name}")).into()
+    }
+
+    fn admits(&self, peer: &LocalStream) -> bool {
+        !self.is_abstract() || os::is_same_user(peer)
+    }
+
+    async fn connect(&self) -> io::Result<LocalStream> {
+        let stream = LocalStream::connect(self.path()).await?;
+        if self.admits(&stream) { Ok(stream) } else { Err(ErrorKind::PermissionDenied.into()) }
+    }
 }
 
-fn socket_of(process: u32) -> PathBuf {
-    os::socket_folder().join(process.to_string())
+pub(crate) struct SessionSocket {
+    listener: LocalListener,
+    address: Address,
 }
 
 impl SessionSocket {
     pub fn open() -> Result<Self> {
-        let folder = os::socket_folder();
-        let path = socket_of(std::process::id());
-        verbatim_format::os::create_private_folder(&folder)
-            .with_context(|| format!("cannot create {}", folder.display()))?;
-        ensure!(
-            os::is_private_folder(&folder),
-            UserError::new(format!("{} is not this user's alone", folder.display()), "remove it")
-        );
-        // A process that had this number may have been killed.
-        let _ = std::fs::remove_file(&path);
-        let listener = LocalListener::bind(&path).with_context(|| format!("cannot listen at {}", path.display()))?;
-        Ok(Self { listener, path })
+        Self::open_near(&os::socket_folder())
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    fn open_near(folder: &Path) -> Result<Self> {
+        Self::open_in(folder).or_else(|error| Self::bind(Address::without_folder(std::process::id())).or(Err(error)))
+    }
+
+    fn open_in(folder: &Path) -> Result<Self> {
+        verbatim_format::os::create_private_folder(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        ensure!(
+            os::is_private_folder(folder),
+            UserError::new(format!("{} is not this user's alone", folder.display()), "remove it")
+        );
+        let address = Address::in_folder(folder, std::process::id());
+        // A process that had this number may have been killed.
+        let _ = std::fs::remove_file(address.path());
+        Self::bind(address)
+    }
+
+    fn bind(address: Address) -> Result<Self> {
+        let listener =
+            LocalListener::bind(address.path()).with_context(|| format!("cannot listen at {}", address.0))?;
+        Ok(Self { listener, address })
+    }
+
+    /// The value of [`SESSION_VARIABLE`].
+    pub fn address(&self) -> &str {
+        &self.address.0
     }
 
     /// Links go on in `tasks` until they end, or until `stop` is cancelled.
@@ -55,6 +100,9 @@ impl SessionSocket {
                 tokio::time::sleep(Duration::from_millis(20)).await;
                 continue;
             };
+            if !self.address.admits(&stream) {
+                continue;
+            }
             let backend = backend.clone();
             let mut link = Link::over(stream, stop.clone().cancelled_owned());
             tasks.spawn(async move {
@@ -73,7 +121,9 @@ impl SessionSocket {
 
 impl Drop for SessionSocket {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
+        if !self.address.is_abstract() {
+            let _ = std::fs::remove_file(self.address.path());
+        }
     }
 }
 
@@ -86,15 +136,49 @@ pub(super) async fn join(hello: &Hello) -> Result<Option<Link>> {
 }
 
 async fn connect() -> Result<Option<LocalStream>> {
-    if os::is_private_folder(&os::socket_folder()) {
-        for process in os::ancestors() {
-            if let Ok(stream) = LocalStream::connect(socket_of(process)).await {
-                return Ok(Some(stream));
+    if let Some(stream) = connect_to_first(&os::socket_folder(), os::ancestors()).await? {
+        return Ok(Some(stream));
+    }
+    let Some(address) = std::env::var_os(SESSION_VARIABLE).filter(|address| !address.is_empty()) else {
+        return Ok(None);
+    };
+    // Going on alone could start a real server in the middle of a replay.
+    let gone = || format!("the session that {SESSION_VARIABLE} names has ended; unset it to record alone");
+    Ok(Some(Address(address.to_string_lossy().into()).connect().await.with_context(gone)?))
+}
+
+/// Connects to the first of these processes that holds a session.
+async fn connect_to_first(folder: &Path, processes: impl Iterator<Item = u32>) -> Result<Option<LocalStream>> {
+    let has_folder = os::is_private_folder(folder);
+    for process in processes {
+        let in_folder = has_folder.then(|| Address::in_folder(folder, process));
+        for address in in_folder.into_iter().chain([Address::without_folder(process)]) {
+            match address.connect().await {
+                Ok(stream) => return Ok(Some(stream)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    bail!("the enclosing session takes no more connections")
+                }
+                Err(_) => {}
             }
         }
     }
-    let Some(path) = std::env::var_os(SESSION_VARIABLE).filter(|path| !path.is_empty()) else { return Ok(None) };
-    // Going on alone could start a real server in the middle of a replay.
-    let gone = || format!("the session that {SESSION_VARIABLE} names has ended; unset it to record alone");
-    Ok(Some(LocalStream::connect(path).await.with_context(gone)?))
+    Ok(None)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_session_is_found_by_its_process_or_its_variable_when_no_folder_can_be_made() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let folder = file.path().join("sockets");
+        let find = || connect_to_first(&folder, [std::process::id()].into_iter());
+        assert!(find().await.unwrap().is_none());
+
+        let socket = SessionSocket::open_near(&folder).unwrap();
+        assert!(find().await.unwrap().is_some());
+        Address(socket.address().into()).connect().await.unwrap();
+        assert!(socket.address.admits(&socket.listener.accept().await.unwrap().0));
+    }
 }

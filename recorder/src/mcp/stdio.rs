@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_util::sync::CancellationToken;
 
 use super::message::MAX_MESSAGE;
 use super::{Link, Outbox, Packet, Server};
@@ -14,6 +15,8 @@ use crate::process::CommandLine;
 
 /// How long a server's output is read after it has ended. A process that it left behind may hold the pipe for ever.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
+/// How long the client gets to read what is left, once a signal has asked for the end.
+const DELIVERY_TIME: Duration = Duration::from_secs(1);
 
 /// Gives the server's exit status.
 pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) -> Result<u8> {
@@ -36,20 +39,33 @@ pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) 
         out.send(Packet::ClientEnded);
         std::future::pending().await
     };
+    let stop_writing = CancellationToken::new();
     let server = async {
-        let status = match server.filter(|_| starts_server) {
-            Some(Server::Program(line)) => run_program(&line, from_client, &out, &mut signals).await?,
+        let (status, is_signalled) = match server.filter(|_| starts_server) {
+            Some(Server::Program(line)) => {
+                let status = run_program(&line, from_client, &out, &mut signals).await?;
+                (status, signals.asked_to_end(status))
+            }
             Some(Server::Remote(remote)) => tokio::select! {
-                ended = remote.relay(from_client, &out) => ended.map(|()| 0)?,
-                status = signals.next() => status,
+                ended = remote.relay(from_client, &out) => ended.map(|()| (0, false))?,
+                status = signals.next() => (status, true),
             },
             None => {
                 drop(from_client);
-                signals.next().await
+                (signals.next().await, true)
             }
         };
         out.send(Packet::ServerEnded(status));
-        std::future::pending().await
+        if !is_signalled {
+            // The server is gone, but its last lines are not delivered, so this signal is what ends the process.
+            let status = signals.next().await;
+            tokio::time::sleep(DELIVERY_TIME).await;
+            return Ok(status);
+        }
+        // The session still has to record the end, so its lines are now read and dropped.
+        tokio::time::sleep(DELIVERY_TIME).await;
+        stop_writing.cancel();
+        Ok(signals.next().await)
     };
     let session = async {
         let mut to_server = Some(to_server);
@@ -58,7 +74,9 @@ pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) 
             match link.next().await {
                 Some(Packet::Client(line)) => drop(to_server.as_ref().map(|server| server.send(line))),
                 // A client that has stopped reading closes its output next.
-                Some(Packet::Server(line)) => drop(write_line(&mut stdout, line).await),
+                Some(Packet::Server(line)) => {
+                    drop(stop_writing.run_until_cancelled(write_line(&mut stdout, line)).await)
+                }
                 Some(Packet::ClientEnded) => to_server = None,
                 Some(Packet::ServerEnded(status)) => return Ok(status),
                 Some(Packet::Refusal(cause)) => bail!(cause),

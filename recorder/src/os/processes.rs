@@ -1,17 +1,27 @@
 //! Signals, processes and local sockets.
 
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, geteuid, kill_process};
+use rustix::process::{Pid, Signal, geteuid, getpgid, getpgrp, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::iterator::{Handle, SignalsInfo};
 pub(crate) use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
 use tokio::process::Child;
 use tokio::sync::mpsc;
+
+use super::group::GroupWatcher;
+
+const CAUGHT_SIGNALS: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// Equal signals within this time count as one. `timeout` signals its child and then its group, and a service manager
+/// signals each process in turn.
+const MERGE_TIME: Duration = Duration::from_millis(50);
 
 struct Caught {
     number: i32,
@@ -23,6 +33,8 @@ struct Caught {
 pub struct Signals {
     caught: mpsc::UnboundedReceiver<Caught>,
     handle: Handle,
+    /// Those that came while a child ran.
+    during_child: HashSet<i32>,
 }
 
 impl Signals {
@@ -31,9 +43,9 @@ impl Signals {
         // Catching one that is ignored, as under `nohup`, would stop children from ignoring it.
         let ignored =
             process_status("self", "SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
-        let wanted = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-        let mut signals =
-            SignalsInfo::<WithRawSiginfo>::new(wanted.into_iter().filter(|number| ignored >> (number - 1) & 1 == 0))?;
+        let mut signals = SignalsInfo::<WithRawSiginfo>::new(
+            CAUGHT_SIGNALS.into_iter().filter(|number| ignored >> (number - 1) & 1 == 0),
+        )?;
         let (handle, (sender, caught)) = (signals.handle(), mpsc::unbounded_channel());
         std::thread::spawn(move || {
             for info in &mut signals {
@@ -42,7 +54,7 @@ impl Signals {
                 let _ = sender.send(Caught { number: info.si_signo, is_from_keyboard });
             }
         });
-        Ok(Self { caught, handle })
+        Ok(Self { caught, handle, during_child: HashSet::new() })
     }
 
     /// Waits for a signal, and gives the exit status that a shell shows for a process which it ends.
@@ -50,24 +62,51 @@ impl Signals {
         128 + self.caught.recv().await.map_or(0, |caught| caught.number as u8)
     }
 
+    /// Whether a signal asked for the end of the child that ended with `status`. A child may have its own use for the
+    /// other signals, so those count only if it died of them.
+    pub(crate) fn asked_to_end(&self, status: u8) -> bool {
+        [SIGINT, SIGQUIT, SIGTERM, i32::from(status) - 128].iter().any(|number| self.during_child.contains(number))
+    }
+
     /// Passes signals on to a child until it ends, and gives its exit status as a shell would.
     pub(crate) async fn pass_on_until_exit(&mut self, child: &mut Child) -> io::Result<u8> {
-        loop {
-            tokio::select! {
-                status = child.wait() => {
-                    let status = status?;
-                    return Ok(status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8);
-                }
-                Some(caught) = self.caught.recv() => {
-                    if !caught.is_from_keyboard
-                        && let Some(process) = child.id().and_then(|id| Pid::from_raw(id as i32))
-                        && let Some(signal) = Signal::from_named_raw(caught.number)
-                    {
-                        let _ = kill_process(process, signal);
-                    }
-                }
+        let process = child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
+        let status = tokio::select! {
+            status = child.wait() => status?,
+            never = self.pass_on(process) => match never {},
+        };
+        Ok(status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8)
+    }
+
+    /// Sends the child each signal that has not reached it already.
+    async fn pass_on(&mut self, child: Pid) -> Infallible {
+        // It starts after the child, so the child got whatever it reports. Without it, a signal is never held back.
+        let mut watcher = GroupWatcher::start(&CAUGHT_SIGNALS).ok();
+        while let Some(first) = self.caught.recv().await {
+            self.during_child.insert(first.number);
+            tokio::time::sleep(MERGE_TIME).await;
+            let mut caught = vec![first];
+            caught.extend(std::iter::from_fn(|| self.caught.try_recv().ok()));
+            self.during_child.extend(caught.iter().map(|caught| caught.number));
+
+            let reported = match &mut watcher {
+                Some(watcher) => watcher.take_signals().await,
+                None => None,
+            };
+            if reported.is_none() {
+                watcher = GroupWatcher::start(&CAUGHT_SIGNALS).ok();
+            }
+            let mut delivered = HashSet::new();
+            if getpgid(Some(child)) == Ok(getpgrp()) {
+                delivered.extend(reported.into_iter().flatten());
+                delivered.extend(caught.iter().filter(|caught| caught.is_from_keyboard).map(|caught| caught.number));
+            }
+            let undelivered = caught.iter().map(|caught| caught.number).filter(|number| delivered.insert(*number));
+            for signal in undelivered.filter_map(Signal::from_named_raw) {
+                let _ = kill_process(child, signal);
             }
         }
+        std::future::pending().await
     }
 }
 
@@ -102,6 +141,18 @@ pub(crate) fn ancestors() -> impl Iterator<Item = u32> {
 /// The folder of session sockets. It depends on no variable, so that a process with a scrubbed environment finds it too.
 pub(crate) fn socket_folder() -> PathBuf {
     format!("/tmp/verbatim-{}", geteuid().as_raw()).into()
+}
+
+/// The name of a session's socket in Linux's abstract namespace, which needs no folder. Containers may share that
+/// namespace while each numbers its own processes.
+pub(crate) fn abstract_socket_name(process: u32) -> String {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |found| found.ino());
+    format!("verbatim-{}-{namespace}-{process}", geteuid().as_raw())
+}
+
+/// Whether the process at the other end runs as this user.
+pub(crate) fn is_same_user(stream: &LocalStream) -> bool {
+    stream.peer_cred().is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }
 
 /// Whether only this user can put anything in the folder.

@@ -87,7 +87,7 @@ pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>
     backend.secrets().add([credentials::unnamed(gateway.token())]);
 
     let mut command = line.command();
-    command.env(SESSION_VARIABLE, socket.path());
+    command.env(SESSION_VARIABLE, socket.address());
     for provider in Provider::all() {
         let [usual, other] = provider.url_variables;
         command.env(usual, gateway.base_url(provider));

@@ -5,6 +5,7 @@ mod record;
 mod redact;
 mod replay;
 mod serve;
+mod signals;
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
