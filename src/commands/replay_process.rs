@@ -22,7 +22,7 @@ const RAN_AGAIN: &str =
 #[group(id = "process")]
 #[command(next_help_heading = "With a command")]
 pub struct Arguments {
-    /// Let this part of a request differ: a path such as '$.metadata.user_id', 'PATH ~ REGEX' or 'credentials'. May be repeated
+    /// Let this part of a request differ: a path such as '$.metadata.user_id', 'PATH ~ REGEX', 'header NAME', 'order' or 'credentials'. May be repeated
     #[arg(long, value_name = "RULE", requires = "command")]
     ignore: Vec<String>,
     /// Take ignore rules from this file, one a line. May be repeated
@@ -50,7 +50,7 @@ impl Arguments {
             rules.add_lines(text)?;
         }
         for path in &self.ignore_file {
-            let text = std::fs::read_to_string(path).with_context(files::cannot_read(path))?;
+            let text = files::read_small(path)?;
             rules.add_lines(&text).with_context(|| format!("in {}", path.display()))?;
         }
         self.ignore.iter().try_for_each(|rule| rules.add(rule))?;
@@ -68,8 +68,7 @@ pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json
     let home = Home::from_environment()?;
     let path = home.find_journal(name)?;
     let journal = journals::load(&path)?;
-    let checked = journal.report(&trust.trust(&home)?);
-    let report = block_on(process::replay(journal, &checked, trust.is_given(), rules, &line))??;
+    let report = block_on(process::replay(journal, &trust.trust(&home)?, trust.is_given(), rules, &line))??;
     if json {
         output::print_report(&path, &report)?;
     } else {

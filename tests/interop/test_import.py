@@ -96,17 +96,18 @@ def test_outside_transcripts_give_the_usage_of_each_reply_once(verbatim):
 def test_outside_cassettes_replay(verbatim):
     asking = """
 import json, os, sys, urllib.request
-for url, body in json.load(sys.stdin):
+for url, body, headers in json.load(sys.stdin):
     anthropic = "anthropic" in url
     url = os.environ["ANTHROPIC_BASE_URL" if anthropic else "OPENAI_BASE_URL"] + url[url.index("/v1") + 3 * (not anthropic):]
-    assert urllib.request.urlopen(url, body.encode()).read().startswith((b"data:", b"event:"))
+    headers = {name: ",".join(it) for name, it in headers.items() if name.lower().endswith(("-beta", "-version"))}
+    request = urllib.request.Request(url, body.encode(), headers)
+    assert urllib.request.urlopen(request).read().startswith((b"data:", b"event:"))
 """
     files = sorted(Path(CORPUS, "import").glob("vcr-*.yaml"))
     assert files
     for file in files:
-        requests = [
-            (it["request"]["uri"], it["request"]["body"]) for it in yaml.safe_load(file.read_text())["interactions"]
-        ]
+        interactions = yaml.safe_load(file.read_text())["interactions"]
+        requests = [[it["request"][part] for part in ("uri", "body", "headers")] for it in interactions]
         verbatim("import", file)
         assert (
             "matched"

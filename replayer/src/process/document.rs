@@ -1,6 +1,6 @@
 //! Request bodies as values that are equal only if the bodies mean the same.
 //!
-//! An ordinary JSON reader would make different requests equal: it rounds long integers, drops repeated keys, and
+//! An ordinary JSON reader would make different requests equal: it rounds long numbers, drops repeated keys, and
 //! rejects or replaces half a surrogate pair. Here each of those is spelled out behind a mark, and a real mark is doubled.
 
 use std::fmt::Write;
@@ -13,11 +13,11 @@ const MARK: char = '\u{fffd}';
 const MAX_DEPTH: usize = 128;
 const MAX_VALUES: usize = 4 << 20;
 
-/// A body that is not JSON becomes one string.
-pub(super) fn parse(body: &[u8]) -> Value {
-    let parsed =
-        serde_json::from_slice::<IgnoredAny>(body).ok().and_then(|_| Parser { rest: body, values: 0 }.value(0));
-    parsed.unwrap_or_else(|| format!("{MARK}bytes {}", without_boundary(lossless_text(body))).into())
+/// A body that is not JSON becomes one string. `boundary` is given for a body that is declared as multipart.
+pub(super) fn parse(body: &[u8], boundary: Option<&str>) -> Value {
+    let is_json = str::from_utf8(body).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+    let parsed = is_json.then(|| Parser { rest: body, values: 0 }.value(0)).flatten();
+    parsed.unwrap_or_else(|| format!("{MARK}bytes {}", without_boundary(lossless_text(body), boundary)).into())
 }
 
 /// Stands for a value that a rule has taken out of a list.
@@ -44,14 +44,30 @@ fn lossless_text(bytes: &[u8]) -> String {
     text
 }
 
-/// Clients draw a new boundary for each multipart body.
-fn without_boundary(text: String) -> String {
-    match text.split_once("\r\n") {
-        Some((boundary, _)) if boundary.starts_with("--") && boundary.len() >= 12 => {
-            text.replace(boundary, "\u{fffd}part")
-        }
-        _ => text,
-    }
+/// Clients draw a new boundary for each multipart body. It counts as one only at the start of a line.
+fn without_boundary(text: String, boundary: Option<&str>) -> String {
+    let Some(boundary) = boundary else { return text };
+    format!("\r\n{text}").replace(&format!("\r\n--{boundary}"), "\r\n\u{fffd}part").replacen("\r\n", "", 1)
+}
+
+/// Reads a number, `true`, `false` or `null`. A number that a float would round is spelled out.
+fn scalar(word: &str) -> Value {
+    let decimal = word.contains(['.', 'e', 'E']).then(|| normal_decimal(word)).flatten();
+    let is_exact =
+        |value: &Value| !value.is_f64() || decimal.is_some() && decimal == normal_decimal(&value.to_string());
+    let exact = serde_json::from_str(word).ok().filter(is_exact);
+    exact.unwrap_or_else(|| format!("{MARK}number {}", decimal.as_deref().unwrap_or(word)).into())
+}
+
+/// The one spelling of a decimal number's value, with every digit.
+fn normal_decimal(number: &str) -> Option<String> {
+    let (sign, number) = number.split_at(usize::from(number.starts_with('-')));
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = format!("{whole}{fraction}");
+    let digits = digits.trim_start_matches('0');
+    let exponent = exponent.parse::<i64>().ok()?.checked_add(digits.len() as i64 - fraction.len() as i64)?;
+    Some(format!("{sign}0.{}e{}", digits.trim_end_matches('0'), if digits.is_empty() { 0 } else { exponent }))
 }
 
 /// Walks text that is known to be JSON.
@@ -99,10 +115,7 @@ impl Parser<'_> {
             }
             _ => {
                 let end = self.rest.iter().position(|byte| b" \t\r\n,]}".contains(byte)).unwrap_or(self.rest.len());
-                let word = self.rest.split_off(..end)?;
-                let is_rounded = |value: &Value| value.is_f64() && !word.iter().any(|byte| b".eE".contains(byte));
-                let exact = serde_json::from_slice(word).ok().filter(|value| !is_rounded(value));
-                Some(exact.unwrap_or_else(|| format!("{MARK}number {}", lossless_text(word)).into()))
+                str::from_utf8(self.rest.split_off(..end)?).ok().map(scalar)
             }
         }
     }
@@ -140,7 +153,7 @@ mod tests {
     use super::*;
 
     fn same(left: &str, right: &str) -> bool {
-        digest(&parse(left.as_bytes())) == digest(&parse(right.as_bytes()))
+        digest(&parse(left.as_bytes(), None)) == digest(&parse(right.as_bytes(), None))
     }
 
     #[test]
@@ -150,7 +163,20 @@ mod tests {
             r#" { "c": 100.0, "b": "\u00e9\"\\", "a": [ 1, { }, [ ] ] }"#
         ));
         assert!(same(r#"{"t":"\ud83d","n":null}"#, r#"{"n":null,"t":"\uD83D"}"#));
-        assert!(same("--aaaaaaaaaaaa\r\nx\r\n--aaaaaaaaaaaa--", "--bbbbbbbbbbbb\r\nx\r\n--bbbbbbbbbbbb--"));
+        assert!(same("[0.10,0.0,1.5E-7,0.100000000000000000001]", "[1e-1,0e9,0.00000015,1.000000000000000000010e-1]"));
+    }
+
+    #[test]
+    fn only_a_declared_boundary_at_the_start_of_a_line_may_differ() {
+        let form =
+            |boundary, text| parse(format!("--{boundary}\r\n{text}\r\n--{boundary}--").as_bytes(), Some(boundary));
+        assert_eq!(form("a", "x"), form("b", "x"));
+        assert_ne!(form("a", "rm --a"), form("b", "rm --b"));
+    }
+
+    #[test]
+    fn bytes_that_are_not_utf8_differ_from_their_escape() {
+        assert_ne!(parse(b"\"\xed\xa0\xbd\"", None), parse(br#""\ud83d""#, None));
     }
 
     #[test]
@@ -165,6 +191,15 @@ mod tests {
             "100000000000000000000002",
             r#""100000000000000000000002""#,
             "1e999",
+            "1e-999",
+            "0.0",
+            "0.1",
+            "0.10000000000000000001",
+            "0.10000000000000000002",
+            "9007199254740992.0",
+            "9007199254740993.0",
+            "--delete staging\r\nnow",
+            "--delete production\r\nnow",
             r#"{"a":1,"a":2}"#,
             r#"{"a":2,"a":1}"#,
             r#"{"a":2}"#,

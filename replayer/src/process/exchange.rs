@@ -1,48 +1,77 @@
 //! Answers a model call as its provider once did.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use verbatim_format::frame::MAX_BODY;
 use verbatim_format::http::Head;
-use verbatim_format::{Answer, Code, FactKind, Journal, ReadError};
+use verbatim_format::{Answer, Body, Code, FactKind, Journal, ReadError};
 use verbatim_recorder::process::gateway::Responder;
 
 /// If the command abandoned a call, the replay waits as long as it did then, and this much more, for it to do so again.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 const MAX_WAIT: Duration = Duration::from_secs(3600);
+/// The most bytes of a body that are read at once.
+const PART: u64 = 256 << 10;
 
 pub(super) struct Response {
+    journal: Arc<Journal>,
+    pub step: u64,
     /// None if the provider never answered.
     head: Option<Head>,
-    body: Vec<u8>,
+    chunks: Vec<Body>,
     /// None if the recording stopped first.
     answer: Option<Answer>,
     took: Duration,
 }
 
 impl Response {
-    pub fn read(journal: &Journal, step: u64) -> Result<Self, ReadError> {
-        let step = journal.step(step)?;
+    pub fn read(journal: &Arc<Journal>, number: u64) -> Result<Self, ReadError> {
+        let step = journal.step(number)?;
+        let chunks: Vec<_> = step.chunks.iter().map(|chunk| chunk.data).collect();
+        if chunks.iter().map(|chunk| chunk.span).sum::<u64>() > MAX_BODY {
+            return Err(ReadError::Malformed("a stream is longer than 1 GiB".into()));
+        }
+        // The command must not act on the start of a response whose rest is known to be gone.
+        for chunk in &chunks {
+            if journal.extents(*chunk)?.iter().any(|extent| extent.is_erased) {
+                return Err(ReadError::Erased);
+            }
+        }
         let malformed = || ReadError::Malformed("a response's head is not understood".into());
         let decode = |head| {
             Head::decode(&journal.read(head)?).filter(|head| (200..1000).contains(&head.status)).ok_or_else(malformed)
         };
         let ended = step.outcome.as_ref().map_or(0, |outcome| outcome.at);
         Ok(Self {
+            journal: journal.clone(),
+            step: number,
             head: step.facts(FactKind::Head).next().map(decode).transpose()?,
-            body: journal.read_stream(&step)?,
+            chunks,
             answer: step.answer().map(|answer| journal.read_answer(answer)).transpose()?,
             took: Duration::from_micros(ended.saturating_sub(step.intent.at)).min(MAX_WAIT),
         })
     }
 
-    pub async fn send(self, path: &str, out: Responder) {
+    /// Reads the body only as fast as the command takes it. If that fails, the response breaks off.
+    pub async fn send(self, path: &str, out: Responder) -> Result<(), ReadError> {
         let was_abandoned = self.answer.as_ref().is_some_and(|answer| answer.has_code(Code::Abandoned));
         match (self.head, &self.answer) {
             (Some(head), _) => {
                 out.head(for_replay(head)).await;
-                out.bytes(self.body).await;
+                for chunk in self.chunks {
+                    for offset in (0..chunk.span).step_by(PART as usize) {
+                        let part = self.journal.read_part(chunk, offset, PART)?;
+                        if out.while_wanted(out.bytes(part)).await.is_none() {
+                            return Ok(());
+                        }
+                    }
+                }
             }
-            (None, Some(answer)) if !was_abandoned => return out.fail(502, path, &answer.text()).await,
+            (None, Some(answer)) if !was_abandoned => {
+                out.fail(502, path, &answer.text()).await;
+                return Ok(());
+            }
             (None, _) => {}
         }
         if was_abandoned {
@@ -50,6 +79,7 @@ impl Response {
         } else if self.answer.is_some_and(|answer| !answer.has_code(Code::Cut)) {
             out.end().await;
         }
+        Ok(())
     }
 }
 

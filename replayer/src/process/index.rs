@@ -10,6 +10,7 @@ use verbatim_recorder::process::file_name;
 use verbatim_recorder::process::gateway::ProviderSettings;
 
 use super::document;
+use super::order::CallSpan;
 use super::tape::{ProcessTape, Route};
 use crate::steps::{is_unknown_tool, not_replayed};
 
@@ -86,7 +87,7 @@ impl CallIndex {
             }
             let is_accounted_for = match outline.replay {
                 InReplay::Relayed => {
-                    let added = index.add(journal, &outline, tape);
+                    let added = index.add(journal, &outline, origin, tape);
                     tape.checked(outline.step, added);
                     true
                 }
@@ -105,7 +106,13 @@ impl CallIndex {
         self.unreplayed.get_or_insert(reason);
     }
 
-    fn add(&mut self, journal: &Journal, outline: &Outline, tape: &mut ProcessTape) -> Result<(), ReadError> {
+    fn add(
+        &mut self,
+        journal: &Journal,
+        outline: &Outline,
+        origin: Origin,
+        tape: &mut ProcessTape,
+    ) -> Result<(), ReadError> {
         let step = journal.step(outline.step)?;
         let call = &step.intent.call;
         if call.target.span > MAX_TARGET {
@@ -113,7 +120,11 @@ impl CallIndex {
         }
         let target = || Ok::<_, ReadError>(String::from_utf8_lossy(&journal.read(call.target)?).into_owned());
         match call.op {
-            Op::Exchange => tape.add(outline.step, Route::Http(target()?), call.data),
+            Op::Exchange => {
+                // A cassette may have been saved without its headers.
+                let headers = Some(call.detail).filter(|headers| origin != Origin::Imported || !headers.is_empty());
+                tape.add(outline.step, Route::Http(target()?), headers, call.data);
+            }
             Op::Process if outline.parent.is_none() && !call.detail.is_empty() => {
                 self.status = step.answer().and_then(|answer| answer.exit_status());
                 match serde_json::from_slice(&journal.read(call.detail)?) {
@@ -158,13 +169,17 @@ impl CallIndex {
         let server = &mut self.servers[connection.server];
         if !from_server {
             if !is_timing(method) {
-                tape.add(number, server.route(connection.server, method), step.intent.call.data);
+                tape.add(number, server.route(connection.server, method), None, step.intent.call.data);
+                let frames = journal.frames_of(number);
+                let began = frames.first().copied().unwrap_or_default();
+                let ended = step.outcome.as_ref().and(frames.last()).copied().unwrap_or(u64::MAX);
+                tape.order.add_recorded(process, CallSpan { step: number, began, ended });
                 connection.last_from_client = Some(number);
             }
             return Ok(());
         }
         if let Some(answer) = step.answer().filter(|answer| !answer.data.is_empty() && !is_timing(method)) {
-            tape.add(number, server.route_of_answer(connection.server, number), answer.data);
+            tape.add(number, server.route_of_answer(connection.server, number), None, answer.data);
         }
         if step.intent.parent == Some(process) {
             match connection.last_from_client {

@@ -5,10 +5,12 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::Value;
 use verbatim_egress::scrub::Scrubber;
 use verbatim_format::{Answer, Code, Kind, ReadError};
+use verbatim_inspect::json_diff::differences;
 use verbatim_recorder::mcp::{INTERNAL_ERROR, KeyPath, Message, Outbox, Packet, error_response, server_name};
 
 use super::index::{identity, is_timing};
-use super::miss::Miss;
+use super::miss::{MAX_DIFFERENCES, Miss};
+use super::request::Request;
 use super::{State, document};
 
 const SUBSCRIPTION_IN_NOTICE: KeyPath = &["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
@@ -23,7 +25,10 @@ pub(super) fn content_of(mut message: Value) -> Value {
             fields.is_empty()
         })
     };
-    remove(Some(&mut message), &["id"]);
+    // Having an id is what tells a request from a notification.
+    if let Some(id) = message.get_mut("id") {
+        *id = "any id".into();
+    }
     if remove(message.pointer_mut("/params/_meta"), &["progressToken", "traceparent", "tracestate", "baggage"])
         && remove(message.get_mut("params"), &["_meta"])
     {
@@ -44,6 +49,8 @@ type ActionQueue = VecDeque<Action>;
 
 pub(super) struct Connection {
     server: usize,
+    /// Its number among the live connections.
+    number: usize,
     out: Outbox,
     /// Maps each recorded id to the live client's id. `tokens` does the same for progress tokens.
     ids: HashMap<String, String>,
@@ -58,12 +65,16 @@ impl Connection {
     pub fn open(state: &mut State, words: &[String], out: Outbox) -> Result<Self, String> {
         let identity = identity(words, &state.tape);
         let Some(&server) = state.index.by_identity.get(&document::digest(&identity)) else {
-            let recorded = state.index.servers.iter().map(|server| (server.step, server.identity.clone()));
+            let servers = state.index.servers.iter();
+            let compared =
+                servers.map(|server| (server.step, differences(&server.identity, &identity, MAX_DIFFERENCES)));
             let call = format!("starting the MCP server {}", server_name(words));
-            return Err(state.tape.miss(Miss::nearest(&call, &identity, recorded)));
+            return Err(state.tape.miss(Miss::nearest(&call, compared)));
         };
         out.send(Packet::Welcome(false));
-        let mut connection = Self { server, out, ids: HashMap::new(), tokens: HashMap::new(), asked: HashMap::new() };
+        let number = state.tape.order.connect();
+        let mut connection =
+            Self { server, number, out, ids: HashMap::new(), tokens: HashMap::new(), asked: HashMap::new() };
         let greeting = state.index.servers[server].greetings.pop_front().unwrap_or_default();
         connection.play(state, greeting.into_iter().map(Action::SendRecorded).collect());
         Ok(connection)
@@ -78,19 +89,21 @@ impl Connection {
             let id = message.raw(Message::ID).filter(|_| message.is_request());
             let method = message.method().unwrap_or_default();
             let server = &state.index.servers[self.server];
+            let request = Request { headers: None, body: message.bytes };
             if message.is_response()
                 && let Some((step, waiting)) = message.key(Message::ID).and_then(|id| self.asked.remove(&id))
             {
                 if let Some(route) = step.map(|step| server.route_of_answer(self.server, step)) {
                     // The tape records a miss. The client is not told, because a response gets no reply.
-                    let _ = state.tape.take(&route, message.bytes, scrubber);
+                    let _ = state.tape.take(&route, request, scrubber);
                 }
                 self.play(state, waiting);
             } else if is_timing(method) {
                 answers.extend(id.map(|id| format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{}}}}"#).into_bytes()));
             } else {
                 let route = server.route(self.server, method.split(' ').next().unwrap_or_default());
-                let answer = state.tape.take(&route, message.bytes, scrubber).and_then(|step| {
+                let answer = state.tape.take(&route, request, scrubber).and_then(|step| {
+                    state.tape.order.add_made(self.number, step);
                     let read = self.answer(state, step, message, &mut queue, &mut afterwards);
                     state.tape.checked(step, read).ok_or_else(|| format!("step {step} of the journal cannot be read"))
                 });

@@ -3,12 +3,14 @@
 use std::fmt;
 
 use serde::Serialize;
-use serde_json::Value;
 use verbatim_format::text::inert_line;
-use verbatim_inspect::json_diff::{Difference, differences};
+use verbatim_inspect::json_diff::Difference;
+
+use super::order::Inversion;
+use super::rules::ORDER;
 
 /// The most differences that are collected for one miss.
-const MAX_DIFFERENCES: usize = 64;
+pub(super) const MAX_DIFFERENCES: usize = 64;
 /// The most differences that are printed for one miss.
 const MAX_SHOWN: usize = 6;
 
@@ -20,6 +22,8 @@ pub enum MissCause {
     NoMatch,
     /// It was recorded, but fewer times.
     UsedUp,
+    /// It came before a call on its MCP connection that had ended before it in the recording.
+    OutOfOrder,
 }
 
 /// A call of the command that the journal has no answer for.
@@ -31,6 +35,9 @@ pub struct Miss {
     pub cause: MissCause,
     /// The recorded call that is most like it.
     pub nearest_step: Option<u64>,
+    /// For a call that is out of order, the step that should have come first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overtaken_step: Option<u64>,
     /// How it differs from that call.
     pub differences: Vec<Difference>,
     /// Rules under which the nearest step would answer it.
@@ -39,12 +46,23 @@ pub struct Miss {
 
 impl Miss {
     pub(super) fn new(call: &str, cause: MissCause, nearest_step: Option<u64>) -> Self {
-        Self { call: call.into(), cause, nearest_step, differences: Vec::new(), ignore: Vec::new() }
+        Self {
+            call: call.into(),
+            cause,
+            nearest_step,
+            overtaken_step: None,
+            differences: Vec::new(),
+            ignore: Vec::new(),
+        }
     }
 
-    /// Describes a miss by the most similar of `candidates`, which are steps with their requests. The first wins a tie.
-    pub(super) fn nearest(call: &str, asked: &Value, candidates: impl Iterator<Item = (u64, Value)>) -> Self {
-        let compared = candidates.map(|(step, recorded)| (step, differences(&recorded, asked, MAX_DIFFERENCES)));
+    pub(super) fn out_of_order(call: &str, inversion: &Inversion) -> Self {
+        let miss = Self::new(call, MissCause::OutOfOrder, Some(inversion.early));
+        Self { overtaken_step: Some(inversion.overtaken), ignore: vec![ORDER.into()], ..miss }
+    }
+
+    /// Describes a miss by the most similar of `compared`, which are steps with their differences. The first wins a tie.
+    pub(super) fn nearest(call: &str, compared: impl Iterator<Item = (u64, Vec<Difference>)>) -> Self {
         let distance =
             |found: &[Difference]| found.iter().map(|difference| 16 + difference.differing_bytes).sum::<usize>();
         let Some((step, differences)) = compared.min_by_key(|(_, found)| distance(found)) else {
@@ -62,6 +80,13 @@ impl fmt::Display for Miss {
         match (self.cause, self.nearest_step) {
             (MissCause::UsedUp, Some(step)) => {
                 write!(formatter, "{call}: its recorded answers are used up; the last was step {step}")?
+            }
+            (MissCause::OutOfOrder, Some(step)) => {
+                let overtaken = self.overtaken_step.unwrap_or_default();
+                write!(
+                    formatter,
+                    "{call}: step {step} came before step {overtaken}, but was recorded after that had ended"
+                )?
             }
             (_, Some(step)) => write!(formatter, "{call}: no recorded call matches; the nearest is step {step}")?,
             (_, None) => write!(formatter, "{call}: no recorded call matches, and none like it is left")?,

@@ -5,6 +5,8 @@ mod exchange;
 mod index;
 mod mcp;
 mod miss;
+mod order;
+mod request;
 mod rules;
 mod tape;
 
@@ -14,7 +16,8 @@ use anyhow::Result;
 use serde::Serialize;
 use verbatim_egress::credentials::{self, Secrets};
 use verbatim_egress::scrub::Scrubber;
-use verbatim_format::Journal;
+use verbatim_format::http::Headers;
+use verbatim_format::{Journal, Trust};
 use verbatim_providers::Provider;
 use verbatim_recorder::mcp::{Hello, Link, Packet};
 use verbatim_recorder::process::gateway::{ModelCall, ProviderSettings, Responder};
@@ -22,6 +25,7 @@ use verbatim_recorder::process::{self, Backend, CommandLine};
 
 use self::exchange::Response;
 use self::index::CallIndex;
+use self::request::Request;
 use self::tape::{ProcessTape, Route};
 
 pub use self::miss::{Miss, MissCause};
@@ -70,20 +74,25 @@ struct Replayer {
     state: Mutex<State>,
 }
 
-/// Runs `command` against a journal. `checked` is the verifier's report on that journal. With `needs_trust`, the
-/// command is not run unless a trusted key signed it.
+/// Runs `command` against a journal. It is not run if the journal's signer is revoked, nor with `needs_trust` unless a
+/// trusted key signed it.
 pub async fn replay(
     journal: Journal,
-    checked: &verbatim_format::Report,
+    trust: &Trust,
     needs_trust: bool,
     rules: Rules,
     command: &CommandLine,
 ) -> Result<Report> {
     use verbatim_format::Verdict::{Broken, Conflict, Unsupported};
+    let checked = journal.report(trust);
+    let erasers = checked.erasures.iter().map(|erasure| (&erasure.signer, erasure.trusted));
+    let mut signers = checked.signer.iter().map(|signer| (signer, checked.trusted)).chain(erasers);
+    let is_revoked = signers.any(|(signer, is_trusted)| !is_trusted && trust.revocation(signer).is_some());
     let problem = || checked.problem.as_ref().map_or("it is not what was signed", |problem| &problem.cause).to_owned();
     let refusal = match checked.verdict {
         Broken | Conflict => Some((Verdict::Broken, problem())),
         Unsupported => Some((Verdict::Incomplete, format!("this release cannot read all of it: {}", problem()))),
+        _ if is_revoked => Some((Verdict::Incomplete, "the journal's signer is revoked".into())),
         _ if needs_trust && !checked.trusted => Some((Verdict::Incomplete, "no given key signed it".into())),
         _ => None,
     };
@@ -99,6 +108,7 @@ pub async fn replay(
     let status = if refusal.is_none() { Some(replayer.clone().run(command).await?) } else { None };
 
     let State { index, tape, .. } = &mut *replayer.state.lock().unwrap();
+    tape.check_order();
     let unused = tape.unused();
     let tally = std::mem::take(&mut tape.tally);
     let incomplete = |reason: &str| (Verdict::Incomplete, Some(reason.to_owned()));
@@ -158,8 +168,10 @@ impl Replayer {
             Some(url) => Route::Http(target(url.as_str())),
             None => Route::HttpEnding(target(&call.path)),
         };
+        let headers: Headers =
+            call.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
         let State { journal, tape, .. } = &mut *self.state.lock().unwrap();
-        let step = tape.take(&route, &call.body, &scrubber)?;
+        let step = tape.take(&route, Request { headers: Some(&headers), body: &call.body }, &scrubber)?;
         if has_credential_in_address(&call.path, &scrubber) {
             tape.tally.masked.get_or_insert(step);
         }
@@ -182,7 +194,11 @@ impl Backend for Replayer {
 
     async fn exchange(&self, call: ModelCall, out: Responder) {
         match self.respond(&call.plain()) {
-            Ok(response) => response.send(&call.path, out).await,
+            Ok(response) => {
+                let step = response.step;
+                let sent = response.send(&call.path, out).await;
+                self.state.lock().unwrap().tape.checked(step, sent);
+            }
             Err(explanation) => out.fail(400, &call.path, &explanation).await,
         }
     }

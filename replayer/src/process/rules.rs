@@ -7,12 +7,17 @@ use verbatim_format::text::without_bom;
 use verbatim_inspect::json_diff::is_plain_key_letter;
 
 use super::document;
+use super::request::COMPARED_HEADERS;
 
 /// The built-in rule sets, each as an agent's name and the text of a rules file.
 pub const PRESETS: &[(&str, &str)] = &[("claude-code", include_str!("presets/claude-code.ignore"))];
 
 /// The rule that lets a credential's value differ.
 pub(super) const CREDENTIALS: &str = "credentials";
+/// The rule that lets the calls on an MCP connection come in any order.
+pub(super) const ORDER: &str = "order";
+/// The first word of a rule for a header.
+pub(super) const HEADER: &str = "header";
 const MAX_SEGMENTS: usize = 256;
 
 enum Segment {
@@ -31,23 +36,33 @@ struct Rule {
     pattern: Option<Regex>,
 }
 
+struct HeaderRule {
+    text: String,
+    name: &'static str,
+    /// If there is a pattern, only the parts of the header's items that it matches are ignored.
+    pattern: Option<Regex>,
+}
+
 /// The parts of requests that are left out when a call is compared with the recording.
 #[derive(Default)]
 pub struct Rules {
     rules: Vec<Rule>,
+    headers: Vec<HeaderRule>,
     pub(super) ignores_credentials: bool,
+    pub(super) ignores_order: bool,
 }
 
 impl Rules {
-    /// Adds one rule, written as `PATH`, `PATH ~ REGEX` or `credentials`.
+    /// Adds one rule, written as `PATH`, `PATH ~ REGEX`, `header NAME`, `header NAME ~ REGEX`, `order` or `credentials`.
     pub fn add(&mut self, text: &str) -> Result<()> {
         let text = text.trim();
-        if text == CREDENTIALS {
-            self.ignores_credentials = true;
-            return Ok(());
+        let unusable = || format!("the ignore rule `{text}` cannot be used");
+        match text {
+            CREDENTIALS => self.ignores_credentials = true,
+            ORDER => self.ignores_order = true,
+            _ if text.starts_with(HEADER) => self.headers.push(parse_header(text).with_context(unusable)?),
+            _ => self.rules.push(parse(text).with_context(unusable)?),
         }
-        let rule = parse(text).with_context(|| format!("the ignore rule `{text}` cannot be used"))?;
-        self.rules.push(rule);
         Ok(())
     }
 
@@ -60,7 +75,16 @@ impl Rules {
 
     pub(super) fn texts(&self) -> Vec<String> {
         let credentials = self.ignores_credentials.then(|| CREDENTIALS.into());
-        self.rules.iter().map(|rule| rule.text.clone()).chain(credentials).collect()
+        let order = self.ignores_order.then(|| ORDER.into());
+        let headers = self.headers.iter().map(|rule| rule.text.clone());
+        self.rules.iter().map(|rule| rule.text.clone()).chain(headers).chain(order).chain(credentials).collect()
+    }
+
+    /// What is left of one of a header's comma-separated items.
+    pub(super) fn apply_to_header(&self, name: &str, item: String) -> String {
+        self.headers.iter().filter(|rule| rule.name == name).fold(item, |item, rule| {
+            rule.pattern.as_ref().map(|pattern| pattern.replace_all(&item, "").into_owned()).unwrap_or_default()
+        })
     }
 
     pub(super) fn apply(&self, mut value: Value) -> Value {
@@ -137,12 +161,24 @@ fn parse(text: &str) -> Result<Rule> {
         ensure!(path.len() <= MAX_SEGMENTS, "its path has more than {MAX_SEGMENTS} parts");
         rest = after;
     }
-    let pattern = match rest.trim_start().strip_prefix('~').map(str::trim_start) {
-        None if rest.is_empty() => None,
+    Ok(Rule { text: text.into(), path, pattern: parse_pattern(rest)? })
+}
+
+fn parse_header(text: &str) -> Result<HeaderRule> {
+    let rest = text[HEADER.len()..].trim_start();
+    let (name, rest) = rest.split_at(rest.find([' ', '\t', '~']).unwrap_or(rest.len()));
+    let name = COMPARED_HEADERS.into_iter().find(|known| name.eq_ignore_ascii_case(known));
+    let name =
+        name.with_context(|| format!("the only headers that are compared are {}", COMPARED_HEADERS.join(", ")))?;
+    Ok(HeaderRule { text: text.into(), name, pattern: parse_pattern(rest)? })
+}
+
+fn parse_pattern(text: &str) -> Result<Option<Regex>> {
+    match text.trim_start().strip_prefix('~').map(str::trim_start) {
+        None if text.is_empty() => Ok(None),
         None | Some("") => bail!("only ` ~ ` and a regular expression can follow its path"),
-        Some(pattern) => Some(Regex::new(pattern)?),
-    };
-    Ok(Rule { text: text.into(), path, pattern })
+        Some(pattern) => Ok(Some(Regex::new(pattern)?)),
+    }
 }
 
 fn parse_segment(text: &str) -> Option<(Segment, &str)> {
@@ -186,7 +222,20 @@ mod tests {
 
     #[test]
     fn a_bad_rule_is_refused_with_its_line() {
-        for rule in ["model", "$.", "$..", "$.a[", "$.a[-1]", "$.a b", "$.a ~", "$.a ~ (", "$..a..b", "$.é"] {
+        for rule in [
+            "model",
+            "$.",
+            "$..",
+            "$.a[",
+            "$.a[-1]",
+            "$.a b",
+            "$.a ~",
+            "$.a ~ (",
+            "$..a..b",
+            "$.é",
+            "header",
+            "header date",
+        ] {
             let error = Rules::default().add_lines(&format!("\n{rule}")).unwrap_err();
             assert!(format!("{error:#}").starts_with(&format!("line 2: the ignore rule `{rule}`")), "{error:#}");
         }
@@ -208,7 +257,7 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let left = json!([random(&mut rng, 3)]);
             let right = json!([random(&mut rng, 3)]);
-            assert_eq!(document::parse(left.to_string().as_bytes()), left);
+            assert_eq!(document::parse(left.to_string().as_bytes(), None), left);
             let paths: Vec<_> = differences(&left, &right, usize::MAX).into_iter().map(|found| found.path).collect();
             assert_eq!(paths.is_empty(), document::digest(&left) == document::digest(&right));
             assert_eq!(applied(&paths.join("\n"), left), applied(&paths.join("\n"), right), "seed {seed}");

@@ -4,18 +4,21 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::Value;
 use verbatim_egress::scrub::Scrubber;
+use verbatim_format::http::{Headers, decode_headers};
 use verbatim_format::{Body, Journal, ReadError};
 use verbatim_inspect::json_diff::Difference;
 use verbatim_recorder::process::gateway::MAX_REQUEST;
 
-use super::document;
 use super::miss::{Miss, MissCause};
+use super::order::CallOrder;
+use super::request::{ComparedRequest, Fingerprint, Request};
 use super::rules::Rules;
 
 /// The most misses that are explained, and the most unused calls that are listed. The rest are only counted.
 const MAX_LISTED: usize = 20;
+/// No request with longer headers gets through the gateway.
+const MAX_HEADERS: u64 = 1 << 20;
 /// The bytes of recorded requests that are compared with a miss to find the nearest.
 const NEAREST_BUDGET: u64 = 16 << 20;
 
@@ -47,6 +50,7 @@ impl Route {
 struct RecordedCall {
     step: u64,
     route: Route,
+    headers: Option<Body>,
     request: Body,
     is_used: bool,
 }
@@ -59,11 +63,11 @@ struct Pool {
     first_unused: usize,
     /// The calls before this position are in `by_digest`, unless they were used first.
     indexed: usize,
-    by_digest: HashMap<blake3::Hash, VecDeque<usize>>,
+    by_digest: HashMap<Fingerprint, VecDeque<usize>>,
     /// The calls that were matched by their bytes, so that no digest was made.
     undigested: Vec<usize>,
     /// The last step that answered each request.
-    spent: HashMap<blake3::Hash, u64>,
+    spent: HashMap<Fingerprint, u64>,
 }
 
 /// A recorded call that the command did not make.
@@ -96,6 +100,7 @@ pub(super) struct ProcessTape {
     calls: Vec<RecordedCall>,
     by_route: HashMap<Route, Vec<usize>>,
     pools: HashMap<Route, Pool>,
+    pub order: CallOrder,
     pub tally: Tally,
 }
 
@@ -109,13 +114,14 @@ impl ProcessTape {
             calls: Vec::new(),
             by_route: HashMap::new(),
             pools: HashMap::new(),
+            order: CallOrder::default(),
             tally: Tally::default(),
         }
     }
 
-    pub fn add(&mut self, step: u64, route: Route, request: Body) {
+    pub fn add(&mut self, step: u64, route: Route, headers: Option<Body>, request: Body) {
         self.by_route.entry(route.clone()).or_default().push(self.calls.len());
-        self.calls.push(RecordedCall { step, route, request, is_used: false });
+        self.calls.push(RecordedCall { step, route, headers, request, is_used: false });
     }
 
     pub fn recorded(&self) -> u64 {
@@ -131,7 +137,7 @@ impl ProcessTape {
     }
 
     /// Gives the step that answers a call, or the explanation of its miss.
-    pub fn take(&mut self, route: &Route, request: &[u8], scrubber: &Scrubber) -> Result<u64, String> {
+    pub fn take(&mut self, route: &Route, request: Request, scrubber: &Scrubber) -> Result<u64, String> {
         let mut pool = self.pools.remove(route).unwrap_or_else(|| self.pool_of(route));
         let found = self.find(&mut pool, route, request, scrubber);
         if !pool.calls.is_empty() {
@@ -144,7 +150,8 @@ impl ProcessTape {
     }
 
     pub fn miss(&mut self, miss: Miss) -> String {
-        let is_past_the_end = !self.is_whole && self.tally.answered == self.recorded();
+        let is_past_the_end =
+            !self.is_whole && self.tally.answered == self.recorded() && miss.cause != MissCause::OutOfOrder;
         self.tally.has_diverged |= self.tally.read_failure.is_none() && !is_past_the_end;
         self.tally.missed += 1;
         let explanation = miss.to_string();
@@ -152,6 +159,25 @@ impl ProcessTape {
             self.tally.misses.push(miss);
         }
         explanation
+    }
+
+    /// Notes a miss if every call was made, but those of an MCP connection in another order.
+    pub fn check_order(&mut self) {
+        if self.rules.ignores_order || self.tally.answered < self.recorded() {
+            return;
+        }
+        let positions: HashMap<_, _> =
+            self.calls.iter().enumerate().map(|(position, call)| (call.step, position)).collect();
+        let mut classes = HashMap::new();
+        let inversion = std::mem::take(&mut self.order).check(|step| {
+            let call = positions[&step];
+            let fingerprint = self.recorded_document(call).map(|request| request.fingerprint());
+            let next = classes.len();
+            *classes.entry((self.calls[call].route.clone(), fingerprint)).or_insert(next)
+        });
+        if let Some(inversion) = inversion {
+            self.miss(Miss::out_of_order(self.calls[positions[&inversion.early]].route.name(), &inversion));
+        }
     }
 
     /// The first few recorded calls that have not been made.
@@ -175,78 +201,96 @@ impl ProcessTape {
         Pool { calls, ..Pool::default() }
     }
 
-    fn request(&mut self, call: usize) -> Option<Vec<u8>> {
-        let RecordedCall { step, request, .. } = self.calls[call];
-        let too_long = || Err(ReadError::Malformed("its request is longer than 256 MiB".into()));
-        self.checked(step, if request.span > MAX_REQUEST as u64 { too_long() } else { self.journal.read(request) })
+    fn request(&mut self, call: usize) -> Option<(Option<Headers>, Vec<u8>)> {
+        let RecordedCall { step, headers, request, .. } = self.calls[call];
+        let read = || {
+            if request.span > MAX_REQUEST as u64 {
+                return Err(ReadError::Malformed("its request is longer than 256 MiB".into()));
+            }
+            if headers.is_some_and(|headers| headers.span > MAX_HEADERS) {
+                return Err(ReadError::Malformed("its headers are longer than 1 MiB".into()));
+            }
+            let headers = headers.map(|headers| self.journal.read(headers)).transpose()?;
+            Ok((headers.as_deref().map(decode_headers), self.journal.read(request)?))
+        };
+        let read = read();
+        self.checked(step, read)
     }
 
-    fn document(&self, route: &Route, request: &[u8]) -> Value {
-        let value = document::parse(request);
-        self.rules.apply(if matches!(route, Route::Mcp(..)) { super::mcp::content_of(value) } else { value })
+    fn document(&self, route: &Route, request: Request) -> ComparedRequest {
+        request.compared(matches!(route, Route::Mcp(..)), &self.rules)
     }
 
-    fn recorded_document(&mut self, call: usize) -> Option<Value> {
-        let request = self.request(call)?;
-        Some(self.document(&self.calls[call].route, &request))
+    fn recorded_document(&mut self, call: usize) -> Option<ComparedRequest> {
+        let (headers, body) = self.request(call)?;
+        Some(self.document(&self.calls[call].route, Request { headers: headers.as_ref(), body: &body }))
     }
 
-    fn find(&mut self, pool: &mut Pool, route: &Route, request: &[u8], scrubber: &Scrubber) -> Result<usize, Miss> {
+    fn find(&mut self, pool: &mut Pool, route: &Route, request: Request, scrubber: &Scrubber) -> Result<usize, Miss> {
         while pool.calls.get(pool.first_unused).is_some_and(|call| self.calls[*call].is_used) {
             pool.first_unused += 1;
         }
         // Most calls are the next one, byte for byte, and so need no parsing.
         let next = pool.calls.get(pool.first_unused).and_then(|&call| Some((call, self.request(call)?)));
-        let mut is_next = |request: &[u8]| {
-            let call = next.as_ref().filter(|(_, recorded)| recorded == request)?.0;
+        let mut is_next = |request: Request| {
+            let (call, (headers, body)) = next.as_ref()?;
+            let call = request.repeats(&Request { headers: headers.as_ref(), body }, &self.rules).then_some(*call)?;
             pool.undigested.push(call);
             Some(call)
         };
         if let Some(call) = is_next(request) {
             return Ok(call);
         }
-        let scrubbed = scrubber.scrub(request);
-        let call = is_next(&scrubbed).map_or_else(|| self.find_by_value(pool, route, &scrubbed), Ok)?;
+        let headers = request.scrubbed_headers(scrubber);
+        let body = scrubber.scrub(request.body);
+        let scrubbed = Request { headers: headers.as_ref(), body: &body };
+        let call = is_next(scrubbed).map_or_else(|| self.find_by_value(pool, route, scrubbed), Ok)?;
         // A rule may have set aside the very part that holds the credential.
-        if scrubbed != request && self.document(route, request) != self.document(route, &scrubbed) {
+        if !request.repeats(&scrubbed, &self.rules) && self.document(route, request) != self.document(route, scrubbed) {
             self.tally.masked.get_or_insert(self.calls[call].step);
         }
         Ok(call)
     }
 
-    fn find_by_value(&mut self, pool: &mut Pool, route: &Route, request: &[u8]) -> Result<usize, Miss> {
+    fn find_by_value(&mut self, pool: &mut Pool, route: &Route, request: Request) -> Result<usize, Miss> {
         let asked = self.document(route, request);
-        let digest = document::digest(&asked);
+        let digest = asked.fingerprint();
         let call = self.find_by_digest(pool, &digest).ok_or_else(|| self.explain(pool, route, &asked, &digest))?;
         pool.spent.insert(digest, self.calls[call].step);
         Ok(call)
     }
 
-    fn find_by_digest(&mut self, pool: &mut Pool, digest: &blake3::Hash) -> Option<usize> {
+    fn find_by_digest(&mut self, pool: &mut Pool, digest: &Fingerprint) -> Option<usize> {
+        let wanted = digest.answered_by();
         loop {
-            while let Some(call) = pool.by_digest.get_mut(digest).and_then(VecDeque::pop_front) {
-                if !self.calls[call].is_used {
-                    return Some(call);
+            let first_unused = |digest| {
+                let calls = pool.by_digest.get_mut(digest)?;
+                while self.calls[*calls.front()?].is_used {
+                    calls.pop_front();
                 }
+                calls.front().copied()
+            };
+            if let Some(call) = wanted.iter().filter_map(first_unused).min() {
+                return Some(call);
             }
             let call = *pool.calls.get(pool.indexed)?;
             pool.indexed += 1;
             if !self.calls[call].is_used
                 && let Some(recorded) = self.recorded_document(call)
             {
-                pool.by_digest.entry(document::digest(&recorded)).or_default().push_back(call);
+                pool.by_digest.entry(recorded.fingerprint()).or_default().push_back(call);
             }
         }
     }
 
-    fn explain(&mut self, pool: &mut Pool, route: &Route, asked: &Value, digest: &blake3::Hash) -> Miss {
+    fn explain(&mut self, pool: &mut Pool, route: &Route, asked: &ComparedRequest, digest: &Fingerprint) -> Miss {
         for call in std::mem::take(&mut pool.undigested) {
             if let Some(recorded) = self.recorded_document(call) {
-                let last = pool.spent.entry(document::digest(&recorded)).or_default();
+                let last = pool.spent.entry(recorded.fingerprint()).or_default();
                 *last = self.calls[call].step.max(*last);
             }
         }
-        if let Some(step) = pool.spent.get(digest) {
+        if let Some(step) = digest.answered_by().iter().filter_map(|digest| pool.spent.get(digest)).max() {
             return Miss::new(route.name(), MissCause::UsedUp, Some(*step));
         }
         if pool.calls.is_empty() {
@@ -260,14 +304,13 @@ impl ProcessTape {
             has_budget
         };
         let candidates: Vec<_> = unused.take_while(is_affordable).copied().collect();
+        let mut compare =
+            |call: usize| Some((self.calls[call].step, asked.differences_from(&self.recorded_document(call)?)));
         if let ([], Some(&last)) = (&candidates[..], pool.calls.last()) {
             // No rule can make a step answer twice.
-            let last = self.recorded_document(last).map(|recorded| (self.calls[last].step, recorded));
-            return Miss { ignore: Vec::new(), ..Miss::nearest(route.name(), asked, last.into_iter()) };
+            return Miss { ignore: Vec::new(), ..Miss::nearest(route.name(), compare(last).into_iter()) };
         }
-        let candidates =
-            candidates.into_iter().filter_map(|call| Some((self.calls[call].step, self.recorded_document(call)?)));
-        Miss::nearest(route.name(), asked, candidates)
+        Miss::nearest(route.name(), candidates.into_iter().filter_map(compare))
     }
 
     /// Nothing was recorded on this route, so the nearest is the next call of the same protocol.

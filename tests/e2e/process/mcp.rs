@@ -110,6 +110,30 @@ fn any_other_call_answer_notification_or_server_diverges() {
 }
 
 #[test]
+fn a_call_that_followed_an_answer_must_not_come_first() {
+    let world = world_with(&Upstream::counting());
+    let server = ["mcp", "--", "sh", "-c", r#"while read -r line; do echo '{"id":1,"result":{}}'; done"#];
+    let calls =
+        |methods: [&str; 2]| methods.map(|method| format!("1 {}\n", json!({"id": 1, "method": method}))).concat();
+    converse(&world, RECORD, &calls(["backup", "delete"]), &server).exits(0);
+    converse(&world, REPLAY, &calls(["backup", "delete"]), &server).exits(0);
+    let swapped = calls(["delete", "backup"]);
+    converse(&world, REPLAY, &swapped, &server).exits(1).says("step 4 came before step 3").says("--ignore 'order'");
+    converse(&world, &[REPLAY, &["--json"]].concat(), &swapped, &server).exits(1).says(r#""cause":"out_of_order""#);
+    converse(&world, &[REPLAY, &["--ignore", "order"]].concat(), &swapped, &server).exits(0).says("ignoring order");
+}
+
+#[test]
+fn calls_that_were_open_together_may_swap_but_not_become_notifications() {
+    let world = world_with(&Upstream::counting());
+    let server = ["mcp", "--", "sh", "-c", r#"read -r a; read -r b; printf '{"id":%s,"result":{}}\n' 1 2; cat"#];
+    let [first, second] = [json!({"id": 1, "method": "a"}), json!({"id": 2, "method": "b"})];
+    converse(&world, RECORD, &format!("0 {first}\n2 {second}\n"), &server).exits(0);
+    converse(&world, REPLAY, &format!("0 {second}\n2 {first}\n"), &server).exits(0);
+    converse(&world, REPLAY, &format!("0 {}\n1 {second}\n", json!({"method": "a"})), &server).exits(1).says("at $.id");
+}
+
+#[test]
 fn a_server_that_died_dies_again_at_the_same_call() {
     let world = world_with(&Upstream::counting());
     for outer in [RECORD, REPLAY] {

@@ -42,7 +42,7 @@ fn a_miss_names_the_nearest_step_the_path_both_values_and_a_rule_that_works() {
 }
 
 #[test]
-fn key_order_headers_and_the_order_of_calls_do_not_matter() {
+fn key_order_incidental_headers_and_the_order_of_model_calls_do_not_matter() {
     let (world, _) = recorded(&["a", "b", "c"]);
     let agent = Agent::replay(&world, &["--json"]);
     let reordered = r#"{ "messages": [{"content": "\u0063", "role": "user"}], "model": "m" }"#;
@@ -57,6 +57,99 @@ fn key_order_headers_and_the_order_of_calls_do_not_matter() {
         (&report["verdict"], &report["answered_calls"], &report["trusted"]),
         (&json!("matched"), &json!(3), &json!(true))
     );
+}
+
+#[test]
+fn headers_that_select_a_version_or_feature_are_compared_unless_a_rule_says_otherwise() {
+    let world = world_with(&Upstream::counting());
+    let run = |agent: Agent, headers: &[&str]| {
+        post(&agent.url(CHAT), headers, question("a").as_bytes()).finish();
+        agent.exit(0)
+    };
+    run(Agent::record(&world), &["anthropic-version: 1", "anthropic-beta: a,b"]).exits(0);
+    let replay = |options: &[&str], headers: &[&str]| run(Agent::replay(&world, options), headers);
+    replay(&[], &["Anthropic-Beta: b", "anthropic-beta: a", "anthropic-version: 1"]).exits(0);
+    replay(&[], &["anthropic-version: 1", "anthropic-beta: a,b", "openai-beta: c"]).exits(1);
+    replay(&[], &["anthropic-version: 1"]).exits(1).says("recorded: a,b");
+
+    let newer = ["anthropic-version: 2", "anthropic-beta: a, b"];
+    replay(&[], &newer).exits(1).says("replayed: 2").says("--ignore 'header anthropic-version'");
+    replay(&["--ignore", "header anthropic-version"], &newer).exits(0).says("ignoring header anthropic-version");
+    let preset = ["--ignore-preset", "claude-code"];
+    replay(&preset, &["anthropic-version: 1", "anthropic-beta: a,oauth-2025-04-20,b"]).exits(0);
+    replay(&preset, &["anthropic-version: 1", "anthropic-beta: a,other-2025-04-20,b"]).exits(1);
+}
+
+#[test]
+fn a_cassette_has_its_headers_compared_only_if_it_saved_them() {
+    for (headers, status) in [(json!({}), 0), (json!({"OpenAI-Beta": ["v2"]}), 0), (json!({"OpenAI-Beta": ["v1"]}), 1)]
+    {
+        let world = World::new();
+        let uri = format!("https://llm.invalid/v1{CHAT}");
+        let request = json!({"method": "POST", "uri": uri, "headers": headers, "body": question("a")});
+        let response = json!({"status": {"code": 200}, "headers": {}, "body": {"string": completion("b")}});
+        let cassette = json!({"version": 1, "interactions": [{"request": request, "response": response}]});
+        world.write("cassette.json", cassette.to_string());
+        world.run(&["import", "cassette.json"]).exits(0);
+        let agent = Agent::start(&world, &["replay", "last"]);
+        post(&agent.url(CHAT), &["openai-beta: v2"], format!("{} ", question("a")).as_bytes()).finish();
+        agent.exit(0).exits(status);
+    }
+}
+
+#[test]
+fn a_boundary_may_differ_only_in_a_body_that_is_declared_as_multipart() {
+    for (media_type, status) in [("multipart/form-data", 0), ("text/plain", 1)] {
+        let world = world_with(&Upstream::counting());
+        let run = |agent: Agent, boundary: &str| {
+            let header = format!("content-type: {media_type}; boundary={boundary}");
+            post(&agent.url("/files"), &[&header], format!("--{boundary}\r\n\r\nx\r\n--{boundary}--").as_bytes())
+                .finish();
+            agent.exit(0)
+        };
+        run(Agent::record(&world), "delete-staging").exits(0);
+        run(Agent::replay(&world, &[]), "delete-production").exits(status);
+    }
+}
+
+#[test]
+fn a_long_response_is_replayed_whole_and_in_parts() {
+    let body: String = (0..300_000).map(|number| format!("{number} ")).collect();
+    let sent = body.clone();
+    let upstream = Upstream::start(move |_, _, out| out.json(200, "", &sent));
+    let world = world_with(&upstream);
+    let agent = Agent::record(&world);
+    post(&agent.url("/file"), &[], b"").finish();
+    agent.exit(0).exits(0);
+
+    let agent = Agent::replay(&world, &[]);
+    let mut response = post(&agent.url("/file"), &[], b"");
+    let parts: Vec<_> = std::iter::from_fn(|| response.next_chunk().filter(|part| !part.is_empty())).collect();
+    assert!(parts.iter().all(|part| part.len() <= 256 << 10));
+    assert!(parts.concat() == body.as_bytes());
+    agent.exit(0).exits(0);
+}
+
+#[test]
+fn a_revoked_signer_matches_only_for_a_journal_that_the_ledger_shows_to_be_older() {
+    let (world, _) = recorded(&["a"]);
+    let signer = world.home().signing_key().unwrap().public().to_string();
+    let elsewhere = World::new();
+    elsewhere.write("run.vbj", world.read("run.vbj"));
+    elsewhere.home().signing_key().unwrap();
+    elsewhere.run(&["key", "revoke", &signer]).exits(0);
+    elsewhere.run(&["replay", "run.vbj", "--", "true"]).exits(3).says("the journal's signer is revoked");
+
+    world.run(&["key", "rotate"]).exits(0);
+    world.run(&["key", "revoke", &signer]).exits(0);
+    let agent = Agent::replay(&world, &[]);
+    agent.ask(&question("a"));
+    agent.exit(0).exits(0);
+}
+
+#[test]
+fn an_ignore_file_without_end_is_refused() {
+    World::new().run(&["replay", "run.vbj", "--ignore-file", "/dev/zero", "--", "true"]).exits(2).says("1 MiB");
 }
 
 #[test]

@@ -1,0 +1,115 @@
+//! The parts of a request that a replay compares: its body, and the headers that select an API version or feature.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use verbatim_egress::scrub::Scrubber;
+use verbatim_format::http::{Headers, header};
+use verbatim_inspect::json_diff::{Difference, differences};
+
+use super::document;
+use super::miss::MAX_DIFFERENCES;
+use super::rules::{HEADER, Rules};
+
+/// The recorded headers that change what a server does with a request.
+pub(super) const COMPARED_HEADERS: [&str; 4] =
+    ["anthropic-beta", "anthropic-version", "mcp-protocol-version", "openai-beta"];
+
+/// The items of each compared header that has any. Their order means nothing.
+type HeaderItems = BTreeMap<&'static str, BTreeSet<String>>;
+
+/// A request as it was sent or recorded.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    /// None for an MCP message, and for an imported request whose headers were not saved.
+    pub headers: Option<&'a Headers>,
+    pub body: &'a [u8],
+}
+
+/// A request under the ignore rules.
+#[derive(PartialEq)]
+pub(super) struct ComparedRequest {
+    headers: Option<HeaderItems>,
+    body: Value,
+}
+
+/// Equal for requests that are compared as equal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Fingerprint {
+    headers: Option<HeaderItems>,
+    body: blake3::Hash,
+}
+
+impl Request<'_> {
+    /// Whether it is certain, without parsing a body, that `recorded` answers this.
+    pub fn repeats(&self, recorded: &Request, rules: &Rules) -> bool {
+        self.body == recorded.body
+            && self.boundary() == recorded.boundary()
+            && recorded.header_items(rules).is_none_or(|items| Some(items) == self.header_items(rules))
+    }
+
+    pub fn compared(&self, is_mcp: bool, rules: &Rules) -> ComparedRequest {
+        let body = document::parse(self.body, self.boundary().as_deref());
+        let body = rules.apply(if is_mcp { super::mcp::content_of(body) } else { body });
+        ComparedRequest { headers: self.header_items(rules), body }
+    }
+
+    pub fn scrubbed_headers(&self, scrubber: &Scrubber) -> Option<Headers> {
+        Some(self.headers?.iter().map(|(name, value)| (name.clone(), scrubber.scrub(value))).collect())
+    }
+
+    fn header_items(&self, rules: &Rules) -> Option<HeaderItems> {
+        let mut found = HeaderItems::new();
+        for (name, value) in self.headers? {
+            let Some(name) = COMPARED_HEADERS.into_iter().find(|known| name.eq_ignore_ascii_case(known)) else {
+                continue;
+            };
+            for item in value.split(|byte| *byte == b',') {
+                let item = rules.apply_to_header(name, item.trim_ascii().escape_ascii().to_string());
+                if !item.is_empty() {
+                    found.entry(name).or_default().insert(item);
+                }
+            }
+        }
+        Some(found)
+    }
+
+    fn boundary(&self) -> Option<String> {
+        let content_type = header(self.headers?, "content-type");
+        let (media_type, parameters) = content_type.split_once(';')?;
+        let mut parameters = parameters.split(';').filter_map(|parameter| parameter.trim().split_once('='));
+        let boundary = parameters.find(|(name, _)| name.eq_ignore_ascii_case("boundary"))?.1.trim_matches('"');
+        (media_type.to_ascii_lowercase().starts_with("multipart/") && !boundary.is_empty()).then(|| boundary.into())
+    }
+}
+
+impl ComparedRequest {
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint { headers: self.headers.clone(), body: document::digest(&self.body) }
+    }
+
+    /// The path of each difference is the rule that would ignore it.
+    pub fn differences_from(&self, recorded: &Self) -> Vec<Difference> {
+        let mut found = Vec::new();
+        if let (Some(recorded), Some(replayed)) = (&recorded.headers, &self.headers) {
+            for name in COMPARED_HEADERS.into_iter().filter(|name| recorded.get(name) != replayed.get(name)) {
+                let shown = |headers: &HeaderItems| Some(Vec::from_iter(headers.get(name)?.iter().cloned()).join(","));
+                found.push(Difference {
+                    path: format!("{HEADER} {name}"),
+                    recorded: shown(recorded),
+                    replayed: shown(replayed),
+                    differing_bytes: 0,
+                });
+            }
+        }
+        found.extend(differences(&recorded.body, &self.body, MAX_DIFFERENCES));
+        found
+    }
+}
+
+impl Fingerprint {
+    /// The fingerprints of the recorded requests that answer this one: with its headers, and with none saved.
+    pub fn answered_by(&self) -> [Self; 2] {
+        [self.clone(), Self { headers: None, body: self.body }]
+    }
+}
