@@ -73,9 +73,14 @@ impl Trust {
 
     /// Whether the key is trusted for the journal that is sealed with this head.
     pub(crate) fn trusts_journal(&self, key: &PublicKey, head: Option<Digest>) -> bool {
+        self.keys.contains(key) && !self.is_revoked_for(key, head)
+    }
+
+    /// Whether the key is revoked, and the journal with this head is not known to have been sealed before.
+    pub(crate) fn is_revoked_for(&self, key: &PublicKey, head: Option<Digest>) -> bool {
         let is_sealed_before =
             |revocation: &Revocation| head.is_some_and(|head| revocation.sealed_before.contains(&head));
-        self.keys.contains(key) && self.revocation(key).is_none_or(is_sealed_before)
+        !self.revocation(key).is_none_or(is_sealed_before)
     }
 
     /// Notes that a journal's seal is in a tree, so that a proof can stand in for a ledger that this home lacks.

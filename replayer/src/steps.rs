@@ -2,6 +2,9 @@
 
 use verbatim_format::{Code, InReplay, Journal, Kind, Outline, Status};
 
+/// The reason why a journal that a revoked key signed cannot match.
+pub(crate) const REVOKED: &str = "the journal's signer is revoked";
+
 /// Whether the step is a run or a tool call.
 pub(crate) fn is_instance(outline: &Outline) -> bool {
     outline.replay == InReplay::Instance

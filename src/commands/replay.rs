@@ -3,20 +3,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use quick_junit::TestSuite;
+use anyhow::Result;
 use verbatim_format::text::count;
 use verbatim_format::{Home, Trust};
 use verbatim_recorder::Engine;
 use verbatim_recorder::spec::LimitChanges;
 use verbatim_replayer::component::{self, Options, Report};
 
-use super::replay_junit::test_case;
+use super::replay_junit::JunitFile;
 use super::replay_process;
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
 use crate::journals::{self, JournalArguments, JournalSource};
-use crate::{error, files, output, sessions};
+use crate::{error, output, sessions};
 
 /// Execute the components, or a command, again against the recorded answers
 ///
@@ -42,6 +41,9 @@ pub struct Arguments {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE", conflicts_with = "command")]
     junit: Option<PathBuf>,
+    /// Leave likely secrets unmasked in the JUnit file
+    #[arg(long, requires = "junit")]
+    keep_secrets: bool,
     #[command(flatten)]
     trust: TrustArguments,
     /// Print one JSON object a journal
@@ -60,23 +62,19 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if arguments.process.is_given() {
         return replay_process::run(arguments.process, arguments.journals.local()?, &arguments.trust, arguments.json);
     }
-    arguments.junit.as_deref().map_or(Ok(()), files::check_replaceable)?;
+    let mut junit = arguments.junit.map(|path| JunitFile::new(path, arguments.keep_secrets)).transpose()?;
     let home = Home::from_environment()?;
     let engine = sessions::engine(&home)?;
     let trust = arguments.trust.trust(&home)?;
     let mut options = Options { step: arguments.step, needs_trust: arguments.trust.is_given(), ..Options::default() };
+    options.masks_secrets = junit.is_some() && !arguments.keep_secrets;
     options.ceiling = arguments.limit.iter().fold(options.ceiling, |limits, change| change.apply(limits));
     arguments.with.iter().try_for_each(|(name, path)| options.replace(&engine, name, path))?;
 
     let (sources, mut exit) = arguments.journals.select(&home);
-    let mut suite = TestSuite::new("verbatim replay");
     let mut verdicts = BTreeMap::<_, u64>::new();
-    if exit != Exit::Yes {
-        suite.add_test_case(test_case(
-            "the journals that were named",
-            &Err(anyhow::anyhow!("some cannot be found")),
-            Duration::ZERO,
-        ));
+    if let Some(junit) = junit.as_mut().filter(|_| exit != Exit::Yes) {
+        junit.add("the journals that were named", &Err(anyhow::anyhow!("some cannot be found")), Duration::ZERO);
     }
     let progress = output::count_progress("Replaying");
     progress.set_length(sources.len() as u64);
@@ -85,7 +83,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         |source| replay_one(source, &home, &engine, &trust, &options),
         |source, report, time| {
             progress.inc(1);
-            suite.add_test_case(test_case(&source.name.to_string_lossy(), &report, time));
+            if let Some(junit) = &mut junit {
+                junit.add(&source.name.to_string_lossy(), &report, time);
+            }
             *verdicts.entry(report.as_ref().map_or("unreadable", |report| report.verdict.into_str())).or_default() += 1;
             let status = progress.suspend(|| match report {
                 Ok(report) if arguments.json => {
@@ -103,10 +103,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         let tally: Vec<_> = verdicts.iter().map(|(verdict, number)| format!("{number} {verdict}")).collect();
         output::note(format!("{}: {}", count(sources.len() as u64, "journal"), tally.join(", ")));
     }
-    if let Some(path) = &arguments.junit {
-        let xml = quick_junit::Report::new("verbatim replay").add_test_suite(suite).to_string()?;
-        std::fs::write(path, xml).with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    junit.map_or(Ok(()), JunitFile::write)?;
     Ok(exit)
 }
 

@@ -4,10 +4,38 @@ use serde_json::{Map, Value, json};
 use verbatim_format::{Answer, Call, Code, FileAction, Op};
 use verbatim_inspect::compare::body;
 use verbatim_inspect::json_diff::{Difference, differences};
+use verbatim_inspect::redact::mask_likely_secrets;
 use verbatim_inspect::view::one_line;
 
-const MAX_DIFFERENCES: usize = 8;
+pub(super) const MAX_DIFFERENCES: usize = 8;
 const EXCERPT_LENGTH: usize = 100;
+
+/// Whether likely secrets are masked. That comes before any text is shortened, since a part of one is not recognised.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Masking(pub bool);
+
+impl Masking {
+    fn bytes(self, bytes: &[u8]) -> Vec<u8> {
+        if !self.0 {
+            return bytes.into();
+        }
+        let mut masked = Vec::new();
+        for chunk in bytes.utf8_chunks() {
+            masked.extend(mask_likely_secrets(chunk.valid()).as_bytes());
+            masked.extend(chunk.invalid());
+        }
+        masked
+    }
+
+    pub fn call(self, call: &Call) -> Call {
+        let [target, detail, data] = [&call.target, &call.detail, &call.data].map(|body| self.bytes(body));
+        Call { op: call.op.clone(), target, detail, data }
+    }
+
+    pub fn answer(self, answer: &Answer) -> Answer {
+        Answer { data: self.bytes(&answer.data), message: self.bytes(&answer.message), ..answer.clone() }
+    }
+}
 
 /// The call as the component made it. The host fills in the target of a model or tool call, so that is removed.
 pub(crate) fn as_asked(mut call: Call) -> Call {

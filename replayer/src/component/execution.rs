@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use serde_json::json;
 use verbatim_format::{
     Answer, Call, Code, Component, Grants, InReplay, Journal, Kind, Limits, Op, Outline, Status, Step, UserError,
 };
+use verbatim_inspect::json_diff::differences;
 use verbatim_recorder::component::engine::{self, Program};
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 
-use super::compare::{answer_differences, answer_line, as_asked, call_differences, call_line, name};
+use super::compare::{Masking, answer_differences, answer_line, as_asked, call_differences, call_line, name};
 use super::rebuild::RebuildTape;
 use super::report::AtStep;
 use super::tape::ExactTape;
@@ -30,6 +32,7 @@ pub(crate) struct Execution {
     pub reached: u64,
     /// Whether the recorded code is run.
     is_exact: bool,
+    masking: Masking,
     /// The recorded stop that is reproduced by letting the instance run out of fuel.
     fuel_stands_for: Option<Stop>,
     /// The limits that the user's ceiling has set below the journal's.
@@ -78,6 +81,7 @@ impl Execution {
             grants: journal.read_grants(component)?.context("its component has no grants")?,
             is_same_engine: start.engine == engine::identity() && !is_foreign,
             is_exact: true,
+            masking: Masking::default(),
             fuel_stands_for: None,
             lowered: Vec::new(),
             deadline_and_cancel: None,
@@ -91,6 +95,9 @@ impl Execution {
 
     pub(super) fn replay(mut self, program: &Program, is_replaced: bool, options: &Options) -> Result<()> {
         self.is_exact = !is_replaced;
+        self.masking = Masking(options.masks_secrets);
+        let recorded = self.journal.component(self.step.intent.component);
+        let is_unchanged = recorded.is_some_and(|component| component.digest == Some(program.digest));
         let call = self.journal.read_call(&self.step.intent.call)?;
         let target = String::from_utf8_lossy(&call.target);
         let label = target.strip_prefix(&self.component).and_then(|rest| rest.strip_prefix('.')).unwrap_or(&target);
@@ -110,7 +117,7 @@ impl Execution {
         self.deadline_and_cancel =
             Some((Instant::now() + Duration::from_millis(options.ceiling.time), options.cancel.clone()));
         let handler: Box<dyn EffectHandler> =
-            if is_replaced { Box::new(RebuildTape::new(self)?) } else { Box::new(ExactTape::new(self)) };
+            if is_replaced { Box::new(RebuildTape::new(self, is_unchanged)?) } else { Box::new(ExactTape::new(self)) };
         verbatim_recorder::execute(program, invocation, &limits, handler).map(drop)
     }
 
@@ -173,12 +180,34 @@ impl Execution {
             self.reached = self.reached.max(step);
             return Ok(());
         }
+        let [recorded, replayed] = &[recorded, replayed].map(|call| self.masking.call(call));
         let [was, is] = [recorded, replayed].map(call_line);
         if name(recorded) != name(replayed) {
             return Err(self.diverged(step, DivergenceKind::OtherCall, was, is).into());
         }
         let differences = call_differences(recorded, replayed);
         Err(Divergence { differences, ..self.diverged(step, DivergenceKind::OtherArguments, was, is) }.into())
+    }
+
+    /// The divergence for a call that is as recorded, but for the handle that it goes through.
+    pub(super) fn other_handle(&self, step: u64, call: &Call, handles: [String; 2]) -> anyhow::Error {
+        let line = self.call_line(call);
+        let [was, is] = handles.map(|handle| json!({"handle": handle}));
+        let found = self.diverged(step, DivergenceKind::OtherArguments, line.clone(), line);
+        Divergence { differences: differences(&was, &is, 1), ..found }.into()
+    }
+
+    /// The divergence for a tool call that ran after the one of step `previous` and now runs beside it, or the reverse.
+    pub(super) fn other_batch(&self, step: u64, previous: u64, is_together: bool) -> anyhow::Error {
+        let [was, is] = [!is_together, is_together].map(|is_together| {
+            let when = if is_together { "at the same time as" } else { "after the end of" };
+            format!("this tool call is made {when} that of step {previous}")
+        });
+        self.diverged(step, DivergenceKind::OtherArguments, was, is).into()
+    }
+
+    fn call_line(&self, call: &Call) -> String {
+        call_line(&self.masking.call(call))
     }
 
     /// The answer that the component was given at this step.
@@ -205,18 +234,18 @@ impl Execution {
             return anyhow!("{UNKNOWN_STOP}");
         }
         let recorded = if self.is_exact { "no further call" } else { "nothing that answers this" };
-        self.diverged(self.step.intent.step, DivergenceKind::ExtraCall, recorded.into(), call_line(call)).into()
+        self.diverged(self.step.intent.step, DivergenceKind::ExtraCall, recorded.into(), self.call_line(call)).into()
     }
 
     /// The divergence for an instance that ended with `answer` before it made the call of `step`.
     pub fn missing(&self, step: u64, answer: &Answer) -> anyhow::Error {
-        self.missing_call(step, answer_line(answer))
+        self.missing_call(step, answer_line(&self.masking.answer(answer)))
     }
 
     /// The divergence for a recorded call that was not made. `replayed` says what happened in its place.
     pub fn missing_call(&self, step: u64, replayed: String) -> anyhow::Error {
         let call = self.journal.step(step).map_err(Into::into).and_then(|step| self.recorded_call(&step));
-        let diverged = |call| self.diverged(step, DivergenceKind::MissingCall, call_line(&call), replayed);
+        let diverged = |call| self.diverged(step, DivergenceKind::MissingCall, self.call_line(&call), replayed);
         call.map_or_else(|error| error, |call| diverged(call).into())
     }
 
@@ -246,7 +275,12 @@ impl Execution {
 
     fn compare_endings(&self, recorded: &Answer, replayed: &Answer) -> Result<()> {
         // The host's messages are ignored, except for the first line of a trap under the same engine.
+        // A harness is told how a tool crashed, with the end of its standard error, so a new build must keep all of that.
+        let is_told = !self.is_exact && self.is_same_engine && self.step.intent.parent.is_some();
         let comparable = |answer: &Answer| {
+            if is_told && (answer.has_code(Code::Trap) || answer.has_code(Code::Exit)) {
+                return Answer { fuel: None, ..answer.clone() };
+            }
             let is_worded_alike = answer.has_code(Code::Trap) && self.is_same_engine;
             let first_line = answer.message.split(|byte| *byte == b'\n').next().filter(|_| is_worded_alike);
             Answer { message: first_line.unwrap_or_default().into(), fuel: None, ..answer.clone() }
@@ -255,8 +289,9 @@ impl Execution {
         let was = comparable(recorded);
         let is = comparable(replayed);
         if was != is {
+            let [recorded, replayed, was, is] = &[recorded, replayed, &was, &is].map(|own| self.masking.answer(own));
             let found = self.diverged(step, DivergenceKind::OtherResult, answer_line(recorded), answer_line(replayed));
-            return Err(Divergence { differences: answer_differences(&was, &is), ..found }.into());
+            return Err(Divergence { differences: answer_differences(was, is), ..found }.into());
         }
         let has_returned = recorded.status == Status::Ok || recorded.has_code(Code::Failed);
         if self.is_exact && self.is_same_engine && has_returned && recorded.fuel != replayed.fuel {

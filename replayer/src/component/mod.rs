@@ -7,6 +7,7 @@ mod execution;
 mod rebuild;
 mod report;
 mod tape;
+mod tool_list;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -24,7 +25,7 @@ use verbatim_recorder::component::engine::{Program, read_component};
 pub(crate) use self::compare::{as_asked, call_line};
 pub(crate) use self::execution::{Execution, PARENT_ENGINE, effects_of};
 pub use self::report::{Comparison, Divergence, DivergenceKind, Report, Verdict};
-use crate::steps::{is_instance, is_unknown_tool, not_replayed};
+use crate::steps::{REVOKED, is_instance, is_unknown_tool, not_replayed};
 
 /// What to replay, and under which limits.
 #[derive(Clone)]
@@ -37,6 +38,8 @@ pub struct Options {
     pub ceiling: Limits,
     /// Whether a journal from an unknown signer is kept from matching.
     pub needs_trust: bool,
+    /// Whether likely secrets are masked in what a divergence shows.
+    pub masks_secrets: bool,
     /// Once set, the replay ends as incomplete.
     pub cancel: Arc<AtomicBool>,
 }
@@ -45,7 +48,14 @@ impl Default for Options {
     fn default() -> Self {
         // A replay may be slower than its recording, which could use all of the usual time.
         let ceiling = Limits { time: 5 * Limits::default().time, ..Limits::default() };
-        Self { replacements: Vec::new(), step: None, ceiling, needs_trust: false, cancel: Arc::default() }
+        Self {
+            replacements: Vec::new(),
+            step: None,
+            ceiling,
+            needs_trust: false,
+            masks_secrets: false,
+            cancel: Arc::default(),
+        }
     }
 }
 
@@ -77,6 +87,7 @@ pub fn replay(
         called: BTreeSet::new(),
         programs: BTreeMap::new(),
         first_unreplayed: None,
+        has_compared_tools: false,
     };
     let problem = checked.problem.as_ref().map(|problem| problem.cause.as_str()).unwrap_or_default();
     match checked.verdict {
@@ -84,6 +95,7 @@ pub fn replay(
         Checked::Unsupported => {
             replay.report.mark_incomplete(format!("this release cannot read all of the journal: {problem}"))
         }
+        _ if checked.has_revoked_signer => replay.report.mark_incomplete(REVOKED),
         _ if options.needs_trust && !checked.trusted => {
             replay.report.mark_incomplete("it is not signed by the key that was given")
         }
@@ -108,6 +120,8 @@ struct Replay<'a> {
     programs: BTreeMap<u32, Arc<Program>>,
     /// The first step of an outside party that this replay can neither execute nor take as evidence.
     first_unreplayed: Option<Outline>,
+    /// Whether the tools of the replacements have been compared, which is needed only once.
+    has_compared_tools: bool,
 }
 
 /// Whether a component was started for this step. One with no outcome may have been.
@@ -133,6 +147,9 @@ impl Replay<'_> {
             if self.report.is_decided_before(outline.step) {
                 break;
             }
+            if let Err(error) = self.compare_tools(&outline) {
+                self.report.add_failure(outline.step, error);
+            }
             match self.visit(&outline) {
                 Ok(true) => on_matched(outline.step),
                 Ok(false) => {}
@@ -149,6 +166,36 @@ impl Replay<'_> {
         if let Some(outline) = &self.first_unreplayed {
             self.report.mark_incomplete(not_replayed(outline));
         }
+    }
+
+    /// If the step shows that a list of tools was given out, checks that the replacements would leave it as it was.
+    fn compare_tools(&mut self, outline: &Outline) -> Result<()> {
+        let journal = self.journal;
+        let options = self.options;
+        let is_wanted = !options.replacements.is_empty() && options.step.is_none() && !self.has_compared_tools;
+        if !is_wanted || !matches!(outline.kind, Kind::Setup | Kind::Tool) {
+            return Ok(());
+        }
+        let step = journal.step(outline.step)?;
+        let is_implied = outline.kind == Kind::Tool && tool_list::implies_a_list(journal, &step)?;
+        for component in journal.components().iter().filter(|component| component.role == Role::Tool) {
+            let replacement = options.replacements.iter().find(|(name, _)| *name == component.name);
+            let Some((name, program)) = replacement.filter(|(_, new)| component.digest != Some(new.digest)) else {
+                continue;
+            };
+            let recorded = if is_implied {
+                self.has_compared_tools = true;
+                Some(tool_list::offered_by(name, &*self.program(component)?))
+            } else {
+                tool_list::recorded_in(journal, &step, name)?
+            };
+            if let Some(recorded) = recorded {
+                self.has_compared_tools = true;
+                self.report.comparison = Comparison::Outward;
+                tool_list::compare(outline.step, name, &recorded, program)?;
+            }
+        }
+        Ok(())
     }
 
     /// Accounts for one step. Returns true if it was executed and matched.
@@ -182,13 +229,13 @@ impl Replay<'_> {
         if outline.kind == Kind::Model && component.origin == Origin::Imported {
             return self.report.mark_incomplete("a transcript holds no code and no requests to replay");
         }
-        if matches!(outline.kind, Kind::Model | Kind::Exchange) || component.role == Role::Server {
+        if matches!(outline.kind, Kind::Model | Kind::Exchange | Kind::Mcp) || component.role == Role::Server {
             return self.report.mark_incomplete(
                 "an outside process made calls too; `verbatim replay JOURNAL -- COMMAND` replays those",
             );
         }
         let is_evidence = match outline.replay {
-            // These are a client of `serve` and its messages. The tool calls that they led to are executed.
+            // This is the life of a process. Its calls are steps of their own.
             InReplay::Relayed => true,
             InReplay::Evidence => outline.kind != Kind::Unrecognised || component.origin == Origin::Imported,
             InReplay::Instance => is_unknown_tool(self.journal, outline),

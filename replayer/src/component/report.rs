@@ -136,6 +136,11 @@ impl fmt::Display for AtStep {
     }
 }
 
+/// Why a new build that did as recorded in the replay might not do so live.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Unproven(pub &'static str);
+
 impl Report {
     pub(super) fn new(checked: &verbatim_format::Report) -> Self {
         Self {
@@ -183,6 +188,9 @@ impl Report {
                 Some(ReadError::Erased) => {
                     let step = error.downcast_ref().map_or(step, |AtStep(step)| *step);
                     self.mark_incomplete(format!("some of step {step} was erased, and the replay cannot go past it"));
+                }
+                _ if error.is::<Unproven>() => {
+                    self.mark_incomplete(format!("step {step} might go differently live: {error}"))
                 }
                 _ => self.mark_incomplete(format!("step {step} cannot be replayed to its end: {error:#}")),
             },

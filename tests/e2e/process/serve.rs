@@ -80,7 +80,7 @@ fn inside_a_recording_its_tools_are_held_and_a_replay_repeats_no_effect() {
     std::fs::remove_file(world.path("notes/b.txt")).unwrap();
     std::fs::remove_file(world.path("spec.toml")).unwrap();
     assert_eq!(converse(&world, REPLAY, &conversation, SERVE).exits(0).stdout, live.stdout);
-    world.run(REPLAY).exits(0).says("matched");
+    world.run(REPLAY).exits(3).says("1 instance executed again").says("an outside process made calls too");
     assert!(!world.path("notes/b.txt").exists());
 }
 

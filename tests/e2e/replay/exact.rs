@@ -251,3 +251,41 @@ fn a_batch_reports_in_order_and_as_junit_and_one_step_can_be_run_alone() {
     assert_eq!(lab.run(&["replay", &diverging, "--step", &step, "--json"]).exits(0).json()["executed"], 1);
     lab.run(&["replay", &diverging, "--step", "999"]).exits(3).says("its steps are 1 to");
 }
+
+#[test]
+fn a_junit_file_is_xml_and_holds_no_likely_secret() {
+    let lab = Lab::new("");
+    let recorded = lab.probe(json!([]));
+    let token = format!("ghp_{}", "a1B2c3D4e5F6".repeat(3));
+    // The report shortens this text in the middle of the token.
+    let text = format!("\u{fffe}\u{ffff} {} {token} and more", "word ".repeat(15));
+    let journal =
+        edited_copy(&lab, &recorded.journal, None, Limits::default(), |steps| steps[0].answer.data = text.into());
+    let xml = |options: &[&str]| {
+        lab.run(&[&["replay", &journal, "--junit", "replay.xml"], options].concat()).exits(1);
+        String::from_utf8(lab.read("replay.xml")).unwrap()
+    };
+    let masked = xml(&[]);
+    assert!(!masked.contains(['\u{fffe}', '\u{ffff}']) && masked.contains(r"\u{ffff}"), "{masked}");
+    assert!(!masked.contains("a1B2c3") && masked.contains("and more"), "{masked}");
+    assert!(xml(&["--keep-secrets"]).contains(&token));
+    assert_eq!(lab.run(&["replay", &journal, "--junit", "missing/x.xml"]).exits(2).says("missing/x.xml").stdout, "");
+}
+
+#[test]
+fn a_revoked_signer_matches_only_if_the_ledger_shows_that_it_sealed_before() {
+    let (lab, recorded) = session();
+    let signer = lab.run(&["key", "show"]).stdout.trim().to_owned();
+    let elsewhere = Lab::new("");
+    elsewhere.write("j.vbj", lab.read(&recorded.journal));
+    elsewhere.run(&["key", "trust", &signer]).exits(0);
+    elsewhere.run(&["key", "revoke", &signer]).exits(0);
+    elsewhere.run(&["replay", "j.vbj", "--junit", "j.xml"]).exits(3).says("the journal's signer is revoked");
+    assert!(String::from_utf8(elsewhere.read("j.xml")).unwrap().contains(r#"errors="1""#));
+    let report = verbatim::Replay::of(elsewhere.path("j.vbj")).home(elsewhere.home().root()).run().unwrap();
+    assert_eq!(report.verdict(), verbatim::Verdict::Incomplete);
+
+    lab.run(&["key", "rotate"]).exits(0);
+    lab.run(&["key", "revoke", &signer]).exits(0);
+    lab.run(&["replay", &recorded.journal]).exits(0);
+}

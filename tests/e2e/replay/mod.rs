@@ -3,6 +3,7 @@
 mod diff;
 mod exact;
 mod forks;
+mod generated;
 mod golden;
 mod rebuilds;
 mod resume;

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
-use crate::support::lab::{FOLDERS, Lab, Recorded, probe_call};
+use crate::support::Output;
+use crate::support::lab::{FOLDERS, Lab, Recorded, component, probe_call};
 use crate::support::wire::Upstream;
 
 struct Baseline {
@@ -138,6 +139,7 @@ fn a_build_that_no_longer_hangs_differs_from_the_one_that_did() {
     let lab = Lab::new("limits = { time = '50ms' }");
     let journal = lab.probe(json!([{"op": "spin"}])).journal;
     lab.run(&["replay", &journal, "--with", "probe=probe.wasm"]).exits(0);
+    replay_with(&lab, &journal, json!([{"op": "spin"}])).exits(3).says("might be stopped at another point");
     lab.run(&["replay", &journal, "--with", &format!("probe={}", lab.rebuild("probe", &json!([])))])
         .exits(1)
         .says("other result");
@@ -185,4 +187,115 @@ fn a_build_that_could_have_got_other_answers_diverges() {
         let build = lab.rebuild("probe", &json!([sleep(1), race(ms), read]));
         lab.run(&["replay", &fork, "--with", &format!("probe={build}")]).exits(status);
     }
+}
+
+fn replay_with(lab: &Lab, journal: &str, script: Value) -> Output {
+    lab.run(&["replay", journal, "--with", &format!("probe={}", lab.rebuild("probe", &script))])
+}
+
+#[test]
+fn a_call_through_another_handle_diverges() {
+    let lab = Lab::new(FOLDERS);
+    lab.write("out/sub/a", "");
+    let open = |path, flag, name| json!({"op": "open", "on": "/out", "path": path, "flags": [flag], "as": name});
+    let opened = [open("kept.txt", "read", "r"), open("kept.txt", "write", "w"), open("sub", "directory", "sub")];
+    let script = |last: &Value| Value::from([&opened[..], std::slice::from_ref(last)].concat());
+    let write = |on| json!({"op": "write", "on": on, "text": "new", "quiet": true});
+    let resize = |on| json!({"op": "set-size", "on": on, "size": 2, "quiet": true});
+    let read = |on| json!({"op": "read", "on": on, "quiet": true});
+    let stat = |on, path| json!({"op": "stat-at", "on": on, "path": path, "quiet": true});
+    for (recorded, changed, words) in [
+        (write("w"), write("r"), "$.handle"),
+        (resize("w"), resize("r"), "opened for reading"),
+        (read("r"), read("w"), "extra call"),
+        (stat("/out", "sub/../kept.txt"), stat("sub", "../kept.txt"), "extra call"),
+    ] {
+        replay_with(&lab, &lab.probe(script(&recorded)).journal, script(&changed)).exits(1).says(words);
+    }
+}
+
+#[test]
+fn what_was_learnt_of_a_file_before_a_write_is_stale_under_any_name() {
+    let lab = Lab::new(FOLDERS);
+    verbatim_format::os::symlink("kept.txt".as_ref(), &lab.path("out/link")).unwrap();
+    let open = json!({"op": "open", "on": "/out", "path": "kept.txt", "flags": ["write"], "as": "w"});
+    let append = json!({"op": "append", "on": "w", "text": "more", "quiet": true});
+    for path in ["./kept.txt", "link"] {
+        let stat = json!({"op": "stat-at", "on": "/out", "path": path});
+        let journal = lab.probe(json!([open, stat, append])).journal;
+        replay_with(&lab, &journal, json!([open, append, stat])).exits(1).says("extra call");
+    }
+}
+
+#[test]
+fn a_request_must_be_awaited_as_it_was() {
+    let server = Upstream::counting();
+    let lab = Lab::new(&server.grant());
+    let post = json!({"op": "http", "method": "POST", "url": server.url, "quiet": true});
+    let mut hasty = post.clone();
+    hasty["length"] = 1.into();
+    let journal = lab.probe(json!([post, post])).journal;
+    replay_with(&lab, &journal, json!([hasty, post])).exits(1).says("without waiting for it");
+    replay_with(&lab, &journal, json!([post, hasty])).exits(1).says("missing call");
+}
+
+#[test]
+fn tool_calls_must_run_together_as_they_did() {
+    let lab = Lab::new("");
+    let call = probe_call(json!([]));
+    let [mut first, mut second] = [call.clone(), call];
+    first["id"] = "a".into();
+    second["id"] = "b".into();
+    let end = json!({"op": "fail", "text": "end"});
+    let apart = json!([{"op": "call", "calls": [first]}, {"op": "call", "calls": [second]}, end]);
+    let together = json!([{"op": "call", "calls": [first, second]}, end]);
+    let journals = [&apart, &together].map(|script| lab.puppet(script.clone()).journal);
+    for (script, same, other) in [(apart, 0, 1), (together, 1, 0)] {
+        let with = format!("harness={}", lab.rebuild("puppet", &script));
+        lab.run(&["replay", &journals[same], "--with", &with]).exits(0);
+        lab.run(&["replay", &journals[other], "--with", &with]).exits(1).says("at the same time as");
+    }
+}
+
+#[test]
+fn a_slower_build_cannot_match_near_its_time_limit_or_in_a_close_race() {
+    let server = Upstream::start(|_, _, out| {
+        std::thread::sleep(std::time::Duration::from_millis(700));
+        out.json(200, "", "{}");
+    });
+    let lab = Lab::new(&format!("{}\nlimits = {{ time = '1m' }}", server.grant()));
+    let race = json!({"op": "http-race", "url": server.url, "ms": 50});
+    let compute = json!({"op": "compute", "count": 10_000_000, "quiet": true});
+    let journal = lab.probe(json!([race])).journal;
+    replay_with(&lab, &journal, json!([race, quiet("stderr")])).exits(0);
+    replay_with(&lab, &journal, json!([compute, race])).exits(3).says("could change the outcome of a race");
+    let sleep = json!({"op": "sleep", "ms": 59_500, "quiet": true});
+    replay_with(&lab, &journal, json!([race, sleep])).exits(3).says("may pass its `time` limit");
+
+    lab.grant("limits = { time = '1s' }");
+    let compute = json!({"op": "compute", "count": 200_000_000, "quiet": true});
+    replay_with(&lab, &lab.probe(json!([])).journal, json!([compute])).exits(3).says("may pass its `time` limit");
+}
+
+#[test]
+fn a_build_must_offer_the_same_tools_wherever_they_were_listed() {
+    let lab = Lab::new("[tools.types]\ncomponent = 'types.wasm'");
+    let mut code = component("types");
+    while let Some(at) = code.windows(9).position(|window| window == b"echo-enum") {
+        code[at..][..4].copy_from_slice(b"drop");
+    }
+    lab.write("renamed.wasm", code);
+    // This adds an empty custom section.
+    lab.write("alike.wasm", [&component("types")[..], b"\0\x02\x01x"].concat());
+    let call = json!({"name": "types__echo-option", "arguments": {"value": "x"}});
+    let listed = lab.puppet(json!([{"op": "list-tools"}, {"op": "call", "calls": [call]}])).journal;
+    lab.write("input", format!("{}\n", json!({"id": 1, "method": "tools/call", "params": call})));
+    let input = std::fs::File::open(lab.path("input")).unwrap();
+    Output::of(lab.command(&["serve", "spec.toml", "-o", "served.vbj"]).stdin(input)).exits(0);
+    for journal in [&listed, "served.vbj"] {
+        lab.run(&["replay", journal, "--with", "types=alike.wasm"]).exits(0);
+        lab.run(&["replay", journal, "--with", "types=renamed.wasm"]).exits(1).says("$.types__drop-enum");
+    }
+    let called = lab.record(&["call", "spec.toml", "types.echo-option", r#"{"value": "x"}"#]).journal;
+    lab.run(&["replay", &called, "--with", "types=renamed.wasm"]).exits(0);
 }

@@ -1,51 +1,129 @@
 //! Recorded reads of files and stores, indexed by the changes that had been made before each.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use anyhow::Result;
-use verbatim_format::{Answer, Body, Call, FileAction, Journal, Op, Step};
+use verbatim_format::{Answer, Body, Call, FileAction, Journal, Op, Step, Via};
 use verbatim_inspect::compare::without_handles;
 
 /// The length of the longest read that the host records.
 const MAX_READ: u64 = 1 << 20;
 
+/// A stretch of an instance during which nothing but its own writes is known to have changed a file.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Epoch {
+    /// The number of side effects after which anything may be different.
+    number: u64,
+    /// The requests whose responses have begun since, and those whose responses have ended. Whoever gets a request may
+    /// change files too, at any time before the answer is over.
+    begun: BTreeSet<u32>,
+    ended: BTreeSet<u32>,
+}
+
+/// All that decides what a call through a handle does. Its number does not, and differs between builds.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Handle {
+    /// The number of the granted folder that it was opened beneath, or 0 for the empty root.
+    pub folder: u32,
+    /// The file's identity.
+    pub file: u64,
+    pub can_write: bool,
+    can_read: bool,
+    /// A handle whose opening was a change needs no further approval.
+    was_change: bool,
+    path: Vec<u8>,
+    /// A later file can have the path and the identity of one that was removed.
+    opened: Epoch,
+}
+
+impl Handle {
+    /// Describes the handle for a report.
+    pub fn describe(&self) -> String {
+        let rights = match (self.can_read, self.can_write) {
+            (true, true) => "reading and writing",
+            (false, true) => "writing",
+            (_, false) => "reading",
+        };
+        if self.path.is_empty() {
+            return format!("granted folder {}", self.folder);
+        }
+        let path = String::from_utf8_lossy(&self.path);
+        let Self { folder, opened, .. } = self;
+        format!("{path} in granted folder {folder}, opened for {rights} after {} other side effects", opened.number)
+    }
+}
+
 /// Counts changes. The recorded build and the new one see the same files and stores wherever their counts agree.
 #[derive(Default)]
 pub(super) struct ChangeCounts {
-    /// The number of events after which anything may be different.
-    epoch: u64,
+    epoch: Epoch,
+    /// The number of openings that could create or empty a file.
     file_changes: u64,
     store_changes: u64,
-    /// The number of changes to each file. Each byte written counts as one, so the size of the writes does not matter.
+    /// The bytes written to each file since the last other change to files, so the size of the writes does not matter.
+    written: BTreeMap<u64, u64>,
+    handles: HashMap<u32, Handle>,
+    /// The number of times that each file was opened in a way that could change it, and of the bytes written to it.
     versions: HashMap<u64, u64>,
-    files_by_handle: HashMap<u32, u64>,
-    files_by_path: HashMap<Vec<u8>, u64>,
 }
 
 impl ChangeCounts {
-    pub fn file(&self, handle: u32) -> u64 {
-        self.files_by_handle.get(&handle).copied().unwrap_or_default()
+    /// The handle with this number. One that was never opened is a granted folder.
+    pub fn handle(&self, number: u32) -> Handle {
+        self.handles.get(&number).cloned().unwrap_or_else(|| Handle { folder: number, ..Handle::default() })
+    }
+
+    /// The handles that an operation goes through.
+    pub fn handles_of(&self, op: &Op) -> Vec<Handle> {
+        match *op {
+            Op::File { handle, action: FileAction::Rename { to } | FileAction::Link { to, .. } } => {
+                vec![self.handle(handle), self.handle(to)]
+            }
+            Op::File { handle, .. } => vec![self.handle(handle)],
+            _ => Vec::new(),
+        }
     }
 
     pub fn follow<B>(&mut self, call: &Call, data_size: u64, answer: Option<&Answer<B>>) {
         match &call.op {
-            Op::File { action: FileAction::Open { opened, mode }, .. } => {
+            Op::File { handle, action: FileAction::Open { opened, mode } } => {
                 let file = answer.and_then(Answer::opened_identity).unwrap_or_default();
-                self.files_by_handle.insert(*opened, file);
-                self.files_by_path.insert(call.target.clone(), file);
+                if answer.is_some_and(Answer::is_ok) {
+                    let handle = Handle {
+                        folder: self.handle(*handle).folder,
+                        file,
+                        can_write: mode.write,
+                        can_read: mode.read,
+                        was_change: mode.changes(),
+                        path: call.target.clone(),
+                        opened: self.epoch.clone(),
+                    };
+                    self.handles.insert(*opened, handle);
+                }
                 if mode.changes() {
                     self.file_changes += 1;
+                    self.written.clear();
                     *self.versions.entry(file).or_default() += 1;
                 }
             }
+            Op::File { action: FileAction::Write { .. }, .. } if data_size == 0 => {}
             Op::File { handle, action: FileAction::Write { .. } } => {
-                *self.versions.entry(self.file(*handle)).or_default() += data_size
+                let file = self.handle(*handle).file;
+                *self.versions.entry(file).or_default() += data_size;
+                *self.written.entry(file).or_default() += data_size;
             }
-            Op::File { handle, action: FileAction::Close } => drop(self.files_by_handle.remove(handle)),
+            Op::File { handle, action: FileAction::Close } => drop(self.handles.remove(handle)),
             Op::Store(action) if action.changes() => self.store_changes += 1,
-            // Whoever gets a request may change files too, at any time before they answer.
-            Op::Response { .. } if answer.and_then(Answer::http_status).is_some() => self.epoch += 1,
-            op if super::is_side_effect(op) => self.epoch += 1,
+            Op::Response { request } if answer.and_then(Answer::http_status).is_some() => {
+                self.epoch.begun.insert(*request);
+            }
+            Op::Receive { request, .. } if answer.is_some_and(Answer::is_end) => {
+                self.epoch.ended.insert(*request);
+            }
+            op if super::is_side_effect(op) => {
+                self.epoch = Epoch { number: self.epoch.number + 1, ..Epoch::default() };
+                self.written.clear();
+            }
             _ => {}
         }
     }
@@ -54,23 +132,50 @@ impl ChangeCounts {
         self.versions.get(&file).copied().unwrap_or_default()
     }
 
-    fn content(&self, handle: u32) -> FileVersion {
-        (self.epoch, self.file(handle), self.version(self.file(handle)))
+    fn content(&self, number: u32) -> FileVersion {
+        let handle = self.handle(number);
+        FileVersion { epoch: self.epoch.clone(), version: self.version(handle.file), handle }
     }
 
     fn query_key(&self, call: &Call) -> QueryKey {
-        let changes = match call.op {
-            Op::Store(_) => [self.store_changes, 0],
-            _ => [self.file_changes, self.files_by_path.get(&call.target).map_or(0, |file| self.version(*file))],
-        };
-        (self.epoch, changes, format!("{:?}", without_handles(&call.op)), call.target.clone(), call.detail.clone())
+        let mut written = BTreeMap::new();
+        if let Op::File { handle, action: FileAction::Stat { via } } = call.op {
+            // The journal does not say which file a path leads to, so it may be any that was written.
+            written.clone_from(&self.written);
+            let own = self.handle(handle).file;
+            written.retain(|file, _| via != Via::Handle || *file == own);
+        }
+        QueryKey {
+            epoch: self.epoch.clone(),
+            changes: if matches!(call.op, Op::Store(_)) { self.store_changes } else { self.file_changes },
+            written,
+            handles: self.handles_of(&call.op),
+            op: format!("{:?}", without_handles(&call.op)),
+            target: call.target.clone(),
+            detail: call.detail.clone(),
+        }
     }
 }
 
-/// The epoch, the file's identity and its version.
-type FileVersion = (u64, u64, u64);
-/// The epoch, the change counts, and the query's operation, target and detail.
-type QueryKey = (u64, [u64; 2], String, Vec<u8>, Vec<u8>);
+/// A file's content as one handle sees it.
+#[derive(PartialEq, Eq, Hash)]
+struct FileVersion {
+    epoch: Epoch,
+    handle: Handle,
+    version: u64,
+}
+
+/// A query, and all that its answer can depend on.
+#[derive(PartialEq, Eq, Hash)]
+struct QueryKey {
+    epoch: Epoch,
+    changes: u64,
+    written: BTreeMap<u64, u64>,
+    handles: Vec<Handle>,
+    op: String,
+    target: Vec<u8>,
+    detail: Vec<u8>,
+}
 
 #[derive(Clone)]
 struct RecordedRange {

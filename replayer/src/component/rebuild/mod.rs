@@ -3,19 +3,22 @@
 //! Its queries are answered from what the journal shows of that moment. A query with no such answer is a divergence.
 
 mod files;
+mod pace;
 mod timing;
 
 use std::collections::VecDeque;
 
-use anyhow::Result;
-use verbatim_format::{Answer, Body, Call, FileAction, InReplay, Kind, Op, Status, Step};
+use anyhow::{Result, bail};
+use verbatim_format::{Answer, Body, Call, FileAction, InReplay, Kind, Op, Outline, Status, Step};
 use verbatim_inspect::compare::without_handles;
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 use verbatim_recorder::component::live::environment;
 
-use self::files::{ChangeCounts, RecordedReads};
-use self::timing::Timing;
+use self::files::{ChangeCounts, Handle, RecordedReads};
+use self::pace::Pace;
+use self::timing::{MILLISECOND, Reordering, Timing};
 use super::Execution;
+use super::report::Unproven;
 
 /// The recorded effects of one instance, arranged to answer another build of its component.
 pub(super) struct RebuildTape {
@@ -24,25 +27,37 @@ pub(super) struct RebuildTape {
     reads: RecordedReads,
     changes: ChangeCounts,
     timing: Timing,
+    pace: Pace,
+    /// The build is the recorded one, so it is neither slower nor faster.
+    is_unchanged: bool,
     random: VecDeque<u8>,
     /// The steps that gave the environment, the folders and the tools.
     setup: Vec<Step>,
+    /// The latest tool call that was matched, of those that ran.
+    last_tool_call: Option<Outline>,
 }
 
 /// A recorded step that the new build must make too.
 enum SideEffect {
     /// A write to a file, which the build may divide differently.
     Write(Write),
-    /// A sync of the file at this path. The build may sync more often, but not less.
-    Sync { step: u64, path: Vec<u8> },
-    /// A call that must be made exactly as it was recorded.
-    Exact { step: u64 },
+    /// A sync of this file. The build may sync more often, but not less.
+    Sync { step: u64, handle: Handle },
+    /// A call that must be made exactly as it was recorded, through these handles.
+    Exact { step: u64, handles: Vec<Handle> },
 }
 
 impl SideEffect {
     fn step(&self) -> u64 {
-        let (Self::Write(Write { step, .. }) | Self::Sync { step, .. } | Self::Exact { step }) = self;
+        let (Self::Write(Write { step, .. }) | Self::Sync { step, .. } | Self::Exact { step, .. }) = self;
         *step
+    }
+
+    fn handles(&self) -> &[Handle] {
+        match self {
+            Self::Write(Write { handle, .. }) | Self::Sync { handle, .. } => std::slice::from_ref(handle),
+            Self::Exact { handles, .. } => handles,
+        }
     }
 
     fn as_write(&mut self) -> Option<&mut Write> {
@@ -61,7 +76,7 @@ impl SideEffect {
 /// however they are divided into calls.
 struct Write {
     step: u64,
-    file: u64,
+    handle: Handle,
     offset: Option<u64>,
     data: Body,
     done: u64,
@@ -77,17 +92,41 @@ fn is_side_effect(op: &Op) -> bool {
     }
 }
 
+/// Fails unless a call that is otherwise as recorded at `step` goes through the same handle.
+fn compare_handles(execution: &Execution, step: u64, call: &Call, recorded: &Handle, replayed: &Handle) -> Result<()> {
+    if recorded == replayed {
+        return Ok(());
+    }
+    Err(execution.other_handle(step, call, [recorded, replayed].map(Handle::describe)))
+}
+
+/// Fails unless the side effect of `step` has kept its place among the responses.
+fn compare_order(execution: &Execution, timing: &Timing, step: u64, is_write: bool) -> Result<()> {
+    match timing.reordering(step, is_write) {
+        None => Ok(()),
+        Some(Reordering::Early(awaited)) => {
+            Err(execution.missing_call(awaited, format!("goes on to step {step} without waiting for it")))
+        }
+        Some(Reordering::Late) => {
+            Err(execution.missing_call(step, "first waits for a response that was still under way".into()))
+        }
+    }
+}
+
 impl RebuildTape {
-    pub fn new(execution: Execution) -> Result<Self> {
+    pub fn new(execution: Execution, is_unchanged: bool) -> Result<Self> {
         let journal = execution.journal.clone();
         let mut tape = Self {
             timing: Timing::new(&execution),
+            pace: Pace::new(&execution),
+            is_unchanged,
             execution,
             side_effects: VecDeque::new(),
             reads: RecordedReads::default(),
             changes: ChangeCounts::default(),
             random: VecDeque::new(),
             setup: Vec::new(),
+            last_tool_call: None,
         };
         let mut recorded_changes = ChangeCounts::default();
         for number in tape.execution.effects() {
@@ -95,23 +134,27 @@ impl RebuildTape {
             let size = journal.size(step.intent.call.data);
             let answer = step.answer().cloned();
             let call = journal.read_call(&Call { data: Body::default(), ..step.intent.call.clone() })?;
+            tape.pace.learn(&step, &journal);
             tape.add(step, &call, size, &recorded_changes)?;
             recorded_changes.follow(&call, size, answer.as_ref());
         }
+        tape.pace.resume();
         Ok(tape)
     }
 
     /// Puts a recorded step on the tape. `call` lacks its data, which has `size` bytes.
     fn add(&mut self, step: Step, call: &Call, size: u64, changes: &ChangeCounts) -> Result<()> {
         let number = step.intent.step;
-        if let Op::File { handle, action: FileAction::Write { offset } } = call.op {
-            let write =
-                Write { step: number, file: changes.file(handle), offset, data: step.intent.call.data, done: 0 };
+        if let Op::File { handle, action: FileAction::Write { offset } } = call.op
+            && let handle = changes.handle(handle)
+            && handle.can_write
+        {
+            let write = Write { step: number, handle, offset, data: step.intent.call.data, done: 0 };
             self.side_effects.extend((size > 0).then_some(SideEffect::Write(write)));
-        } else if let Op::File { action: FileAction::Sync, .. } = call.op {
-            self.side_effects.push_back(SideEffect::Sync { step: number, path: call.target.clone() });
+        } else if let Op::File { handle, action: FileAction::Sync } = call.op {
+            self.side_effects.push_back(SideEffect::Sync { step: number, handle: changes.handle(handle) });
         } else if is_side_effect(&call.op) {
-            self.side_effects.push_back(SideEffect::Exact { step: number });
+            self.side_effects.push_back(SideEffect::Exact { step: number, handles: changes.handles_of(&call.op) });
         } else if step.outcome.is_some() {
             self.add_query(step, call, changes)?;
         }
@@ -154,11 +197,16 @@ impl RebuildTape {
 
     /// Compares a call with the next side effect, and gives the recorded answer.
     fn match_side_effect(&mut self, call: &Call) -> Result<Answer> {
-        let number = self.side_effects.pop_front().ok_or_else(|| self.execution.extra(call))?.step();
+        let effect = self.side_effects.pop_front().ok_or_else(|| self.execution.extra(call))?;
+        let number = effect.step();
         let step = self.execution.journal.step(number)?;
         let [recorded, replayed] = [self.execution.recorded_call(&step)?, call.clone()]
             .map(|call| Call { op: without_handles(&call.op), ..call });
         self.execution.compare(number, &recorded, &replayed)?;
+        for (recorded, replayed) in effect.handles().iter().zip(self.changes.handles_of(&call.op)) {
+            compare_handles(&self.execution, number, call, recorded, &replayed)?;
+        }
+        compare_order(&self.execution, &self.timing, number, false)?;
         self.timing.pass(number);
         if let Op::Http { request } = call.op {
             self.timing.send(request, &step.intent);
@@ -166,7 +214,7 @@ impl RebuildTape {
         self.execution.answer(&step)
     }
 
-    fn write(&mut self, file: u64, mut offset: Option<u64>, call: &Call) -> Result<Answer> {
+    fn write(&mut self, handle: &Handle, mut offset: Option<u64>, call: &Call) -> Result<Answer> {
         let mut rest = &call.data[..];
         let mut answer = Answer::default();
         let piece = |offset, data: &[u8]| {
@@ -174,7 +222,7 @@ impl RebuildTape {
         };
         while !rest.is_empty() {
             let writes = self.side_effects.iter_mut().map_while(SideEffect::as_write);
-            let Some((position, write)) = writes.enumerate().find(|(_, write)| write.file == file) else {
+            let Some((position, write)) = writes.enumerate().find(|(_, write)| write.handle.file == handle.file) else {
                 return if self.side_effects.front().is_some_and(|effect| !effect.is_write()) {
                     self.match_side_effect(&piece(offset, rest))
                 } else {
@@ -187,6 +235,8 @@ impl RebuildTape {
             let recorded_offset = write.offset.map(|start| start.saturating_add(write.done));
             let shown = if own == recorded { own } else { rest };
             self.execution.compare(write.step, &piece(recorded_offset, &recorded), &piece(offset, shown))?;
+            compare_handles(&self.execution, write.step, call, &write.handle, handle)?;
+            compare_order(&self.execution, &self.timing, write.step, true)?;
             if answer.is_ok() {
                 answer = self.execution.answer(&journal.step(write.step)?)?;
             }
@@ -208,8 +258,14 @@ impl RebuildTape {
             return execution.answer(step).map(Some);
         }
         Ok(match &call.op {
-            Op::Print { .. } | Op::Abandon { .. } | Op::File { action: FileAction::Close | FileAction::Sync, .. } => {
+            Op::Print { .. } | Op::File { action: FileAction::Close, .. } => Some(Answer::default()),
+            Op::Abandon { request } => {
+                self.timing.abandon(*request);
                 Some(Answer::default())
+            }
+            // The empty root cannot be synced.
+            Op::File { handle, action: FileAction::Sync } => {
+                (self.changes.handle(*handle).folder != 0).then(Answer::default)
             }
             Op::Environment => Some(environment(&execution.component, &execution.grants)),
             Op::Folders => {
@@ -222,38 +278,87 @@ impl RebuildTape {
             op => self.timing.answer(op, next_side_effect, &execution.journal)?,
         })
     }
+
+    fn is_sync_due(&self, number: u32) -> bool {
+        let own = self.changes.handle(number);
+        matches!(self.side_effects.front(), Some(SideEffect::Sync { handle, .. }) if *handle == own)
+    }
+
+    /// Fails unless a tool call runs together with the one before it exactly if it did in the recording. The calls of
+    /// one batch all begin before any of them ends.
+    fn compare_batches(&self, previous: &Outline, call: &Outline, is_together: bool) -> Result<()> {
+        let was_together = previous.ended.is_none_or(|ended| call.began < ended);
+        if was_together == is_together {
+            return Ok(());
+        }
+        Err(self.execution.other_batch(call.step, previous.step, is_together))
+    }
 }
 
 impl EffectHandler for RebuildTape {
     fn effect(&mut self, call: Call) -> Result<Answer> {
+        self.pace.pause();
         let answer = match call.op {
-            Op::File { handle, action: FileAction::Write { offset } } => {
-                self.write(self.changes.file(handle), offset, &call)?
+            Op::File { handle, action: FileAction::Write { offset } } if self.changes.handle(handle).can_write => {
+                self.write(&self.changes.handle(handle), offset, &call)?
             }
             // A build may sync more, but not less.
-            Op::File { action: FileAction::Sync, .. } if matches!(self.side_effects.front(), Some(SideEffect::Sync { path, .. }) if *path == call.target) => {
+            Op::File { handle, action: FileAction::Sync } if self.is_sync_due(handle) => {
                 self.match_side_effect(&call)?
             }
             _ if is_side_effect(&call.op) => self.match_side_effect(&call)?,
             _ => self.ask(&call)?.ok_or_else(|| self.execution.extra(&call))?,
         };
         let limits = &self.execution.grants.limits;
-        if self.timing.added_milliseconds() > limits.time {
+        if self.timing.added() / MILLISECOND > limits.time {
             return Ok(Stop::Time.answer(Status::Incomplete, limits));
         }
         self.changes.follow(&call, call.data.len() as u64, Some(&answer));
+        self.pace.count(&call, &answer);
+        if let Some(race) = self.timing.race.take() {
+            self.pace.run(race);
+        }
+        self.pace.resume();
         Ok(answer)
     }
 
     fn tools(&mut self, calls: Vec<Call>) -> Result<Vec<Answer>> {
-        calls.into_iter().map(|call| self.effect(call)).collect()
+        let mut answers = Vec::new();
+        let mut is_together = false;
+        for call in calls {
+            let next = self.side_effects.front().and_then(|effect| self.execution.journal.outline(effect.step()));
+            answers.push(self.effect(call)?);
+            // A call that was refused did nothing, so it does not matter what ran beside it.
+            if let Some(recorded) = next.filter(super::was_executed) {
+                if let Some(previous) = &self.last_tool_call {
+                    self.compare_batches(previous, &recorded, is_together)?;
+                }
+                self.last_tool_call = Some(recorded);
+                is_together = true;
+            }
+        }
+        Ok(answers)
     }
 
     fn stop_check(&self) -> StopCheck {
-        self.execution.stop_check(Default::default())
+        self.pace.counting(self.execution.stop_check(Default::default()))
     }
 
-    fn end(self: Box<Self>, answer: &Answer) -> Result<()> {
-        self.execution.conclude(answer, self.side_effects.front().map(SideEffect::step))
+    fn end(mut self: Box<Self>, answer: &Answer) -> Result<()> {
+        self.pace.pause();
+        self.timing.end();
+        let unmade = self.side_effects.front().map(SideEffect::step).into_iter().chain(self.timing.first_awaited());
+        self.execution.conclude(answer, unmade.min())?;
+        if self.is_unchanged {
+            return Ok(());
+        }
+        if let Some(Stop::Time | Stop::Interrupted | Stop::Journal) = self.execution.step.answer().and_then(Stop::of) {
+            bail!(Unproven("the recorded build was stopped, and the new one might be stopped at another point"));
+        }
+        if self.timing.may_lose_a_request {
+            bail!(Unproven("the new build drops a request that may not have reached its server yet"));
+        }
+        let doubt = self.pace.doubt(&self.execution, answer, self.timing.added())?;
+        doubt.map_or(Ok(()), |doubt| Err(Unproven(doubt).into()))
     }
 }

@@ -1,13 +1,15 @@
 //! Clocks, waits and responses for a changed build, which may look more or less often than the recorded one did.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use anyhow::Result;
 use verbatim_format::{Answer, Body, Intent, Journal, Op, Step, Wait};
 
 use crate::component::Execution;
 
-const MILLISECOND: u64 = 1_000_000;
+pub(super) const MILLISECOND: u64 = 1_000_000;
+/// Two live runs of one build differ by this much too, so a shorter delay is not held against a new build.
+pub(super) const JITTER: u64 = MILLISECOND;
 /// A clock that is read this often with no new recorded reading begins to advance, so that busy waits end.
 const MAX_REPEATS: u64 = 1000;
 
@@ -38,6 +40,10 @@ impl Clock {
         }
         *now
     }
+}
+
+fn deadline(wait: &Wait) -> Option<u64> {
+    if let Wait::Until(when) = wait { Some(*when) } else { None }
 }
 
 struct RecordedPoll {
@@ -85,6 +91,22 @@ struct Arrival {
     taken: u64,
 }
 
+/// A wait that could have ended in another way.
+pub(super) struct Race {
+    /// The recorded step that it comes closest to.
+    pub step: u64,
+    /// It keeps its outcome if the build is late by fewer nanoseconds than this, beyond what it has slept.
+    pub margin: u64,
+}
+
+/// How a side effect changed places with a response.
+pub(super) enum Reordering {
+    /// The build has not waited for what the recorded one got at this step.
+    Early(u64),
+    /// The build has waited for a response that the recorded one got only after the side effect.
+    Late,
+}
+
 #[derive(Default)]
 pub(super) struct Timing {
     /// When the instance began, in microseconds from the start of the session.
@@ -99,6 +121,22 @@ pub(super) struct Timing {
     lags: HashMap<u32, u64>,
     /// How many nanoseconds longer than the recorded build this one has slept.
     added: u64,
+    /// The steps of the heads and ends of responses that the build has yet to take, and whether each is a head.
+    awaited: BTreeMap<u64, bool>,
+    /// The steps of the latest head and the latest end that it has taken.
+    latest_head: u64,
+    latest_end: u64,
+    /// The latest timer that the recorded build waited for: in all, and by the time that it dropped each request.
+    recorded_timer: u64,
+    recorded_patience: HashMap<u32, u64>,
+    /// The latest timer that this build has waited for.
+    timer: u64,
+    /// The open requests of which the recorded build never heard, each with `added` as it was when they were sent.
+    unanswered: HashMap<u32, u64>,
+    /// The build dropped such a request sooner than the recorded one, or neither waited for it at all.
+    pub may_lose_a_request: bool,
+    /// The race that the last poll ran, if any.
+    pub race: Option<Race>,
 }
 
 impl Timing {
@@ -123,10 +161,18 @@ impl Timing {
                 let clock = if *wall { &mut self.wall } else { &mut self.monotonic };
                 clock.readings.extend(answer.clock_reading().map(|reading| (step, reading)));
             }
-            Op::Poll { waits, .. } => self.polls.push_back(RecordedPoll { step, waits: waits.clone(), answer, ended }),
+            Op::Poll { waits, .. } => {
+                let ready = answer.ready_positions().iter().filter_map(|position| waits.get(*position as usize));
+                self.recorded_timer = ready.filter_map(deadline).fold(self.recorded_timer, u64::max);
+                self.polls.push_back(RecordedPoll { step, waits: waits.clone(), answer, ended });
+            }
+            Op::Abandon { request } => drop(self.recorded_patience.insert(*request, self.recorded_timer)),
             op @ (Op::Response { request } | Op::Receive { request, .. }) if has_arrived => {
                 let arrival =
                     Arrival { step, seen: ended, is_head: matches!(op, Op::Response { .. }), answer, size, taken: 0 };
+                if arrival.is_head || arrival.answer.is_end() || !arrival.answer.is_ok() {
+                    self.awaited.insert(step, arrival.is_head);
+                }
                 self.arrivals.entry(*request).or_default().push_back(arrival);
             }
             _ => {}
@@ -138,6 +184,37 @@ impl Timing {
         let then = recorded.at.saturating_sub(self.began).saturating_mul(1000);
         let by_clock = self.monotonic.now.unwrap_or_default().saturating_sub(then);
         self.lags.insert(request, if recorded.inherited { self.added } else { by_clock });
+        if !self.arrivals.contains_key(&request) {
+            self.unanswered.insert(request, self.added);
+        }
+    }
+
+    /// Notes that the build drops a request. One that had no answer may not have reached its server yet.
+    pub fn abandon(&mut self, request: u32) {
+        if let Some(added) = self.unanswered.remove(&request) {
+            let patience = self.recorded_patience.get(&request).copied().unwrap_or(self.recorded_timer);
+            self.may_lose_a_request |=
+                patience == 0 || self.timer.saturating_add(JITTER) < patience.saturating_add(added);
+        }
+    }
+
+    /// Notes that the instance ends, which drops its requests.
+    pub fn end(&mut self) {
+        let open: Vec<_> = self.unanswered.keys().copied().collect();
+        open.into_iter().for_each(|request| self.abandon(request));
+    }
+
+    /// Checks that the same requests are under way at the side effect of `step` as in the recording. Writes and
+    /// response bodies may be divided differently, so a write need only keep its place among the heads.
+    pub fn reordering(&self, step: u64, is_write: bool) -> Option<Reordering> {
+        let skipped = self.awaited.range(..step).find(|(_, is_head)| **is_head || !is_write);
+        let is_late = self.latest_head > step || !is_write && self.latest_end > step;
+        skipped.map(|(step, _)| Reordering::Early(*step)).or(is_late.then_some(Reordering::Late))
+    }
+
+    /// The step of the first head or end of a response that the build has not taken.
+    pub fn first_awaited(&self) -> Option<u64> {
+        self.awaited.keys().next().copied()
     }
 
     fn lag(&self, wait: &Wait) -> u64 {
@@ -145,8 +222,9 @@ impl Timing {
         self.lags.get(request).copied().unwrap_or_default()
     }
 
-    pub fn added_milliseconds(&self) -> u64 {
-        self.added / MILLISECOND
+    /// How many nanoseconds longer than the recorded build this one has slept.
+    pub fn added(&self) -> u64 {
+        self.added
     }
 
     /// Advances the clocks to this step, and drops the polls up to it.
@@ -204,7 +282,13 @@ impl Timing {
         };
         let step = arrival.step;
         self.ready_through = self.ready_through.max(step);
-        arrivals.pop_front_if(|arrival| arrival.taken >= arrival.size);
+        if arrivals.pop_front_if(|arrival| arrival.taken >= arrival.size).is_some() {
+            match self.awaited.remove(&step) {
+                Some(true) => self.latest_head = self.latest_head.max(step),
+                Some(false) => self.latest_end = self.latest_end.max(step),
+                None => {}
+            }
+        }
         if arrivals.is_empty() {
             self.lags.remove(&request);
         }
@@ -226,6 +310,7 @@ impl Timing {
             poll.step < next_side_effect.min(first_arrival) && poll.decides(waits, lag, self.added)
         };
         let mut recorded_waits = Vec::new();
+        let mut recorded_end = None;
         let answer = match self.polls.pop_front_if(is_due) {
             Some(poll) if block && poll.answer.is_ok() && poll.answer.ready_positions().is_empty() => {
                 self.decide(waits, block)
@@ -233,10 +318,16 @@ impl Timing {
             Some(poll) => {
                 self.pass(poll.step);
                 recorded_waits = poll.waits;
+                recorded_end = Some((poll.step, poll.ended));
                 Some(journal.read_answer(&poll.answer)?)
             }
             None => self.decide(waits, block),
         };
+        if let Some(answer) = answer.as_ref().filter(|_| waits.len() > 1 || !block && recorded_end.is_some()) {
+            let (step, ended) = recorded_end.unzip();
+            let step = step.unwrap_or(first_arrival.min(next_side_effect));
+            self.race = Some(Race { step, margin: self.margin(waits, answer.ready_positions(), ended) });
+        }
         let ready = answer.iter().flat_map(Answer::ready_positions).map(|position| *position as usize);
         for (wait, recorded) in ready.filter_map(|position| Some((waits.get(position)?, recorded_waits.get(position))))
         {
@@ -246,6 +337,7 @@ impl Timing {
                     let since = self.monotonic.now.unwrap_or_default().max(then);
                     self.added = self.added.saturating_add(when.saturating_sub(since));
                     self.monotonic.advance(*when);
+                    self.timer = self.timer.max(*when);
                 }
                 request => {
                     self.ready_through =
@@ -256,11 +348,32 @@ impl Timing {
         Ok(answer)
     }
 
+    /// How much later a poll could end with only the waits at `ready` being ready. `recorded_end` is when it ended in the
+    /// recording, if it was made there.
+    fn margin(&self, waits: &[Wait], ready: &[u64], recorded_end: Option<u64>) -> u64 {
+        let (mut won, mut lost) = (Vec::new(), Vec::new());
+        for (position, wait) in (0..).zip(waits) {
+            if ready.binary_search(&position).is_ok() { won.push(wait) } else { lost.push(wait) }
+        }
+        let arrivals = won.iter().filter_map(|wait| self.next_arrival(wait));
+        let requests = waits.iter().filter(|wait| deadline(wait).is_none()).count();
+        // The journal says when a response was taken, and not which of several came first.
+        if recorded_end.is_none() && requests > 1 && arrivals.clone().any(|arrival| arrival.step > self.ready_through) {
+            return 0;
+        }
+        let then = recorded_end.or(arrivals.map(|arrival| arrival.seen).max()).unwrap_or_default();
+        let earliest = then.saturating_add(self.added).max(self.monotonic.now.unwrap_or_default());
+        let end = won.iter().filter_map(|wait| deadline(wait)).fold(earliest, u64::max);
+        // A response that had not come may have been about to.
+        let margins = lost.iter().map(|wait| deadline(wait).unwrap_or_default().saturating_sub(end));
+        margins.min().unwrap_or(u64::MAX).max(JITTER.saturating_sub(self.added))
+    }
+
     /// Answers a poll that the recorded build did not make. Gives None if the journal does not show how it would have
     /// ended.
     fn decide(&mut self, waits: &[Wait], block: bool) -> Option<Answer> {
         let now = self.monotonic.read(0);
-        let timers = waits.iter().filter_map(|wait| if let Wait::Until(when) = wait { Some(*when) } else { None });
+        let timers = waits.iter().filter_map(deadline);
         let first_timer = timers.clone().min().unwrap_or(u64::MAX);
         let has_requests = timers.count() < waits.len();
         let until = if block && !has_requests && first_timer < u64::MAX { now.max(first_timer) } else { now };
