@@ -141,7 +141,8 @@ pub struct Report {
     /// Whether that key, and the key of every session that this one forked from, is trusted and has signed something
     /// here.
     pub trusted: bool,
-    /// Whether one of those keys is revoked, and nothing shows that the journal was sealed before that.
+    /// Whether one of those keys is revoked, and nothing shows that the journal was sealed before that, or the
+    /// key of an erasure note is revoked.
     #[serde(skip)]
     pub has_revoked_signer: bool,
     /// Whether the journal has a seal that holds.
@@ -182,7 +183,8 @@ impl Findings {
         let signer = self.start.as_ref().map(|start| start.signer.clone());
         // A fork's head covers its parents' frames, so if it was sealed before a revocation, they were signed before.
         let keys_are_trusted = signer.iter().chain(&self.ancestors).all(|key| trust.trusts_journal(key, self.head));
-        let has_revoked_signer = signer.iter().chain(&self.ancestors).any(|key| trust.is_revoked_for(key, self.head));
+        let has_revoked_signer = signer.iter().chain(&self.ancestors).any(|key| trust.is_revoked_for(key, self.head))
+            || self.erasures.iter().any(|erasure| trust.is_revoked_for(&erasure.signer, None));
         let mut erasures = self.erasures.clone();
         for erasure in &mut erasures {
             erasure.trusted = trust.trusts(&erasure.signer);
