@@ -13,7 +13,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
     let label = if ledger_conflict(error).is_some() { "conflict" } else { "error" };
     let error = to_user_error(error);
     if error.kind != ErrorKind::ClosedPipe {
-        output::note(format!("{label}: {error}"));
+        output::note_labelled(label, &error);
     }
     match error.kind {
         ErrorKind::Failed => Exit::No,

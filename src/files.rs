@@ -1,14 +1,16 @@
-//! Reads the small files that arguments name, and guards against overwriting evidence.
+//! Reads the small files that arguments name, and keeps reports from overwriting other files.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::frame::MAGIC;
 use verbatim_format::ledger::LedgerError;
-use verbatim_format::{Home, UserError};
+use verbatim_format::{Home, UserError, os};
+
+use crate::reports::is_report;
 
 /// The context for an error in reading this file.
 pub fn cannot_read(path: &Path) -> impl FnOnce() -> String {
@@ -33,13 +35,27 @@ pub fn read_signed<T: FromStr<Err = LedgerError>>(path: &Path, what: &str) -> Re
     read_small(path)?.parse().with_context(|| format!("{} cannot be used as {what}", path.display()))
 }
 
-/// Refuses to let a report replace a journal, the signing key or any file in Verbatim's home.
+/// Whether a path leads to a regular file that begins as a journal does.
+pub fn is_journal(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    }
+    Ok(start == MAGIC)
+}
+
+/// Refuses to let a report replace anything but an earlier report or an empty file. Pipes and devices are allowed.
 pub fn check_replaceable(path: &Path) -> Result<()> {
-    let mut start = [0; MAGIC.len()];
-    let is_journal =
-        path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC;
+    let cannot_write = || format!("cannot write {}", path.display());
+    let metadata = match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return os::folder_of(path).metadata().map(drop).with_context(cannot_write);
+        }
+        metadata => metadata.with_context(cannot_write)?,
+    };
+    ensure!(!metadata.is_dir(), UserError::new(format!("{} is a folder", path.display()), "name a file"));
     ensure!(
-        !is_journal,
+        !is_journal(path).with_context(cannot_read(path))?,
         UserError::new(
             format!("{} is a journal, and a journal is never overwritten", path.display()),
             "name another file"
@@ -56,5 +72,14 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
             "name another file"
         )
     );
+    if metadata.is_file() && metadata.len() > 0 {
+        ensure!(
+            File::open(path).and_then(|file| is_report(BufReader::new(file))).with_context(cannot_read(path))?,
+            UserError::new(
+                format!("{} exists and is not an earlier report, so it is not overwritten", path.display()),
+                "remove it or name another file"
+            )
+        );
+    }
     Ok(())
 }

@@ -7,30 +7,64 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 use verbatim_archive::remote::{self, Bucket, Object, Shard};
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Home, Journal, UserError};
+use verbatim_format::{Home, Journal, MissingJournal, UserError};
 
 use crate::exit::Exit;
 use crate::files::cannot_read;
+use crate::folders::FolderContents;
 use crate::{error, output};
 
-/// Finds the journal that a name refers to, or every journal beneath a folder.
-pub fn find(home: &Home, name: &Path) -> Result<Vec<PathBuf>> {
+/// Finds the journals that the names refer to. What cannot be read beneath a folder is reported, and decides the status.
+pub fn find_all(home: &Home, names: &[PathBuf]) -> Result<(Vec<PathBuf>, Exit)> {
+    let mut exit = Exit::Yes;
+    let paths = names.iter().map(|name| find(home, name, &mut exit)).collect::<Result<Vec<_>>>()?.concat();
+    Ok((paths, exit))
+}
+
+/// Finds the journal that a name refers to, or every journal beneath a folder. `exit` rises if some may be hidden.
+fn find(home: &Home, name: &Path, exit: &mut Exit) -> Result<Vec<PathBuf>> {
     ensure!(
         !Bucket::is_url(name),
         UserError::new("this command does not read buckets", "`verbatim pull` brings their journals here")
     );
-    if !name.is_dir() {
-        return Ok(vec![home.find_journal(name)?]);
+    let path = home.find_journal(name)?;
+    if !path.is_dir() {
+        return Ok(vec![path]);
     }
-    let mut paths = Vec::new();
-    for entry in walkdir::WalkDir::new(name).sort_by_file_name() {
-        let path = entry?.into_path();
-        if path.extension().is_some_and(|extension| extension == "vbj") && !path.is_dir() {
-            paths.push(path);
-        }
+    let FolderContents { journals, others, errors } = FolderContents::of(&path);
+    *exit = errors.iter().map(error::report).fold(*exit, Exit::max);
+    ensure!(!journals.is_empty(), "the folder {} holds no .vbj journal", name.display());
+    if let Some(first) = others.first() {
+        let first = first.to_string_lossy();
+        let more = if others.len() > 1 {
+            format!(" and {}", count(others.len() as u64 - 1, "more file"))
+        } else {
+            String::new()
+        };
+        output::note(format!("passed over what is not a journal: {}{more}", inert_line(&first)));
     }
-    ensure!(!paths.is_empty(), "the folder {} holds no .vbj journal", name.display());
-    Ok(paths)
+    Ok(journals)
+}
+
+/// Names the journals that the home lists and cannot reach, and says how to account for them.
+pub fn note_missing(missing: &[MissingJournal]) {
+    const SHOWN: usize = 5;
+    if missing.is_empty() {
+        return;
+    }
+    let mut lines = vec![format!("out of reach: {}", count(missing.len() as u64, "journal"))];
+    let describe = |journal: &MissingJournal| format!("session {}: {}", journal.session, inert_line(&journal.cause()));
+    lines.extend(missing.iter().take(SHOWN).map(describe));
+    if missing.len() > SHOWN {
+        lines.push(format!("and {} more", missing.len() - SHOWN));
+    }
+    if missing.iter().any(|journal| journal.is_linked) {
+        lines.push("If one has moved, run `verbatim ledger relink FOLDER`. If it is gone, run `verbatim ledger forget SESSION`.".into());
+    }
+    if missing.iter().any(|journal| !journal.is_linked) {
+        lines.push("If a file in the home holds another session, restore it or move it out of the home.".into());
+    }
+    output::note(lines.join("\n  "));
 }
 
 #[derive(clap::Args)]
@@ -51,9 +85,9 @@ pub struct JournalSource {
 }
 
 impl JournalSource {
-    fn all(home: &Home, name: &Path) -> Result<Vec<Self>> {
+    fn all(home: &Home, name: &Path, exit: &mut Exit) -> Result<Vec<Self>> {
         if !Bucket::is_url(name) {
-            return Ok(find(home, name)?.into_iter().map(|name| Self { name, remote: None }).collect());
+            return Ok(find(home, name, exit)?.into_iter().map(|name| Self { name, remote: None }).collect());
         }
         let bucket = Arc::new(Bucket::open(&name.to_string_lossy())?);
         let source = |object: Object| Self { name: (&object.url).into(), remote: Some((bucket.clone(), object)) };
@@ -93,7 +127,7 @@ impl JournalArguments {
         let mut sources = Vec::new();
         let mut exit = Exit::Yes;
         for name in &self.journals {
-            match JournalSource::all(home, name) {
+            match JournalSource::all(home, name, &mut exit) {
                 Ok(found) => sources.extend(found),
                 Err(error) => exit = exit.max(error::report(&error)),
             }

@@ -6,9 +6,11 @@ mod console;
 mod error;
 mod exit;
 mod files;
+mod folders;
 mod journals;
 mod keys;
 mod output;
+mod reports;
 mod secrets;
 mod sessions;
 #[cfg(test)]

@@ -41,9 +41,16 @@ pub fn headline(verdict: &str, journal: &Path) -> String {
     format!("{verdict}  {}", inert_line(&journal.to_string_lossy()))
 }
 
-/// Prints a line on stderr. A failure to print it does not stop the command.
+/// Prints a line on stderr. A failure to print it does not stop the command. Pass recorded text through `inert_line`
+/// first, or use [`note_labelled`].
 pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", inert(text.as_ref()));
+}
+
+/// Prints an error or a warning, which may hold recorded text. Each line after the first is marked as part of it, so
+/// that none can pass for a line of our own.
+pub fn note_labelled(label: &str, message: impl std::fmt::Display) {
+    note(format!("{label}: {}", message.to_string().trim_end_matches('\n').replace('\n', "\n  | ")));
 }
 
 /// A bar that counts bytes. It is drawn only on a terminal, and only for work that is large enough to wait for.

@@ -8,8 +8,7 @@ use crate::check::Report;
 use crate::home::Home;
 use crate::home_error::HomeError;
 use crate::key::WitnessKey;
-use crate::merkle::TreeHead;
-use crate::transparency::{Checkpoint, History, LedgerError, Proof, Standing, opening_head};
+use crate::transparency::{Checkpoint, History, LedgerError, LedgerEvent, Proof, Standing, opening_head};
 use crate::trust::Trust;
 
 /// What ties a proof to something that the verifier had before.
@@ -34,10 +33,13 @@ enum Source {
     },
     Ledger {
         history: History,
-        kept: TreeHead,
+        kept: Checkpoint,
     },
     /// The ledger contradicts the checkpoint, whatever the journal.
-    Conflict(String),
+    Conflict {
+        cause: String,
+        origin: String,
+    },
 }
 
 /// The final result for one journal, in the form that `verify --json` prints.
@@ -50,6 +52,8 @@ pub struct Verification {
     pub revoked: bool,
     /// Where the journal stands against the checkpoint, if there is one.
     pub checkpoint: Option<Standing>,
+    /// The name of that checkpoint's ledger. One key may sign for many.
+    pub ledger: Option<String>,
 }
 
 impl Evidence {
@@ -61,7 +65,9 @@ impl Evidence {
             ProofAnchor::Witnesses(witnesses) => (None, witnesses),
         };
         proof.checkpoint.authenticate(trust, &witnesses)?;
-        trust.note_sealed_in(&proof.checkpoint.tree, proof.entry.head);
+        if proof.entry.event == LedgerEvent::Seal {
+            trust.note_sealed_in(&proof.checkpoint.tree, proof.entry.head);
+        }
         Ok(Self(Source::Proof { proof: proof.into(), kept }))
     }
 
@@ -70,8 +76,8 @@ impl Evidence {
         let history = home.ledger().read()?;
         home.ensure_own_ledger(&history, kept)?;
         Ok(Self(match history.extends(&kept.tree) {
-            Ok(()) => Source::Ledger { history, kept: kept.tree },
-            Err(conflict) => Source::Conflict(conflict.to_string()),
+            Ok(()) => Source::Ledger { history, kept: kept.clone() },
+            Err(conflict) => Source::Conflict { cause: conflict.to_string(), origin: kept.origin.clone() },
         }))
     }
 
@@ -82,7 +88,16 @@ impl Evidence {
             report.verdict = standing.weaken(&report);
         }
         let revoked = report.signer.as_ref().is_some_and(|signer| trust.revocation(signer).is_some());
-        Ok(Verification { report, revoked, checkpoint })
+        Ok(Verification { report, revoked, checkpoint, ledger: self.origin().cloned() })
+    }
+
+    fn origin(&self) -> Option<&String> {
+        match &self.0 {
+            Source::None => None,
+            Source::Proof { proof, .. } => Some(&proof.checkpoint.origin),
+            Source::Ledger { kept, .. } => Some(&kept.origin),
+            Source::Conflict { origin, .. } => Some(origin),
+        }
     }
 
     fn standing(&self, path: &Path, report: &Report) -> Result<Option<Standing>, LedgerError> {
@@ -91,9 +106,9 @@ impl Evidence {
             Source::Proof { proof, kept } => proof.standing(report, kept.as_ref())?,
             Source::Ledger { history, kept } => {
                 let opening = opening_head(path).map_err(HomeError::io("read", path))?;
-                history.standing(report, opening, kept)
+                history.standing(report, opening, &kept.tree)
             }
-            Source::Conflict(cause) => Standing::Contradicted { cause: cause.clone() },
+            Source::Conflict { cause, .. } => Standing::Contradicted { cause: cause.clone() },
         }))
     }
 }

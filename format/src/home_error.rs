@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::key::KeyError;
+use crate::vocabulary::SessionId;
 use crate::write::WriteError;
 
 /// Why the home, its keys or its ledger cannot be used.
@@ -25,6 +26,32 @@ pub enum HomeError {
     /// A file has the new journal's name already.
     #[error("{} exists already, and a journal is never overwritten; remove it or name another file", .0.display())]
     Exists(PathBuf),
+    /// The journal's place was taken or removed while it was being written.
+    #[error("{} was replaced, or its folder removed, while it was being recorded; the journal is saved as {}", path.display(), saved.display())]
+    Displaced {
+        /// Where it was to be.
+        path: PathBuf,
+        /// Where it is.
+        saved: PathBuf,
+    },
+    /// The home lists the session, and its journal is not there.
+    #[error(
+        "the journal of session {session} is out of reach: {cause}; if it has moved, give its new place to `verbatim ledger relink`"
+    )]
+    OutOfReach {
+        /// The session.
+        session: SessionId,
+        /// Where it was, and what is there now.
+        cause: String,
+    },
+    /// A file claims a session of the ledger, and differs from it.
+    #[error("{} cannot stand for its session: {cause}", path.display())]
+    NotAsListed {
+        /// The file.
+        path: PathBuf,
+        /// How it differs.
+        cause: &'static str,
+    },
     /// The signing key cannot be parsed.
     #[error("the signing key in {place} is unusable: {cause}; restore it, or remove it and run `verbatim key rotate`")]
     Key {

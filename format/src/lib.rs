@@ -32,7 +32,7 @@ mod write;
 pub use check::{Erasure, Place, Problem, ProblemKind, Report, Verdict, verify, verify_bytes};
 pub use error::{ErrorKind, UserError};
 pub use evidence::{Evidence, ProofAnchor, Verification};
-pub use home::{Home, Recording};
+pub use home::{Home, MissingJournal, Recording};
 pub use home_error::HomeError;
 pub use key::{KeyError, PublicKey, SigningKey, WitnessKey, key_lines};
 pub use read::{Extent, Journal, Outline, ReadError, Step};

@@ -1,7 +1,7 @@
 //! Everything that this crate needs from the operating system beyond portable `std`.
 
 use std::fs::{DirBuilder, File, Metadata, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -19,7 +19,7 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
 
 /// Creates an owner-only file. Fails if the file exists.
 pub fn create_private_file(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+    OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)
 }
 
 /// The folder that holds a file, which is `.` for a bare name.
@@ -34,19 +34,24 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
 
 /// Creates an owner-only file whole and durably, or not at all. Fails if it exists.
 pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    draft(path, bytes)?.persist_noclobber(path)?;
+    write_new_with(path, |file| file.write_all(bytes))
+}
+
+/// As [`write_new`], for content that `fill` writes.
+pub fn write_new_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    draft(path, fill)?.persist_noclobber(path)?;
     sync_folder_of(path)
 }
 
 /// Replaces an owner-only file whole and durably, or not at all.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    draft(path, bytes)?.persist(path)?;
+    draft(path, |file| file.write_all(bytes))?.persist(path)?;
     sync_folder_of(path)
 }
 
-fn draft(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+fn draft(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<tempfile::NamedTempFile> {
     let mut draft = tempfile::NamedTempFile::new_in(folder_of(path))?;
-    draft.write_all(bytes)?;
+    fill(draft.as_file_mut())?;
     draft.as_file().sync_all()?;
     Ok(draft)
 }
@@ -64,6 +69,23 @@ pub fn symlink(original: &Path, link: &Path) -> io::Result<()> {
 /// Fills the buffer from an offset, without moving the file's cursor.
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
+}
+
+/// Whether a path leads to this open file.
+pub fn is_at(file: &File, path: &Path) -> bool {
+    let identity = |metadata: io::Result<Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    identity(file.metadata()).is_some_and(|open| Some(open) == identity(path.metadata()))
+}
+
+/// Reads a text file of at most this many MiB. A device or a pipe has no size, so it is read only up to the limit.
+pub(crate) fn read_text(path: &Path, max_mebibytes: u64) -> io::Result<String> {
+    let limit = max_mebibytes << 20;
+    let file = File::open(path)?;
+    let mut bytes = Vec::new();
+    if file.metadata()?.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than the limit of {max_mebibytes} MiB")));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
 }
 
 /// A value that differs after any change to a file, even one that puts its size and modification time back.

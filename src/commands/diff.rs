@@ -35,9 +35,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let b = journals::load(&paths[1])?;
     let checked = [a.report(&trust), b.report(&trust)];
     let found = diff(&a, &b).context("cannot compare the journals")?;
-    let is_complete = checked
-        .iter()
-        .all(|report| report.sealed && report.problem.is_none() && (report.trusted || !arguments.trust.is_given()));
+    let is_complete = checked.iter().all(|report| {
+        report.sealed
+            && !report.has_revoked_signer
+            && report.problem.is_none()
+            && (report.trusted || !arguments.trust.is_given())
+    });
     let (verdict, exit) = if checked.iter().any(|report| matches!(report.verdict, Verdict::Broken | Verdict::Conflict))
     {
         ("broken", Exit::No)

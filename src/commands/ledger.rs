@@ -5,13 +5,13 @@ use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_archive::witness::{self, WitnessError};
 use verbatim_format::ledger::{Checkpoint, SessionFault, Survey, SurveyVerdict};
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Home, Trust, UserError, Verdict, WitnessKey};
+use verbatim_format::{Home, HomeError, Trust, UserError, Verdict, WitnessKey};
 
 use crate::arguments::{CheckpointArguments, TrustArguments};
 use crate::exit::Exit;
 use crate::files::read_signed;
 use crate::keys::read_keys;
-use crate::{journals, output};
+use crate::{error, journals, output};
 
 /// Show that no session of this home was deleted, swapped or rewritten
 #[derive(clap::Args)]
@@ -49,6 +49,23 @@ enum Action {
         #[arg(long, value_name = "FILE")]
         checkpoint: Option<PathBuf>,
     },
+    /// Tell the home where journals that were written with -o have moved
+    #[command(after_help = "Example: verbatim ledger relink ~/renamed-project")]
+    Relink {
+        /// The journals, or folders of them
+        #[arg(required = true, value_name = "JOURNAL")]
+        journals: Vec<PathBuf>,
+    },
+    /// Stop listing journals that were written with -o and are gone. The ledger keeps their entries
+    #[command(after_help = "Example: verbatim ledger forget --all")]
+    Forget {
+        /// The sessions, by id or the start of one
+        #[arg(required_unless_present = "all", value_name = "SESSION")]
+        sessions: Vec<String>,
+        /// Forget every journal that is out of reach
+        #[arg(long, conflicts_with = "sessions")]
+        all: bool,
+    },
     /// Have a C2SP witness cosign a checkpoint, and print it
     #[command(after_help = "Example: verbatim ledger witness https://witness.example witness.pub > monday.checkpoint")]
     Witness {
@@ -66,11 +83,52 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             let trust = trust.trust(&home)?;
             return verify(&home, &journals, &trust, kept.checkpoint(&trust)?.as_ref(), json);
         }
+        Action::Relink { journals } => return relink(&home, &journals),
+        Action::Forget { sessions, all } => return forget(&home, &sessions, all),
         Action::Checkpoint => checkpoint(&home),
         Action::Prove { journal, checkpoint } => prove(&home, &journal, checkpoint.as_deref()),
         Action::Witness { url, key } => cosign(&home, &url, &key),
     };
     output::print(printed?.trim_end())?;
+    Ok(Exit::Yes)
+}
+
+fn relink(home: &Home, names: &[PathBuf]) -> Result<Exit> {
+    let (paths, mut exit) = journals::find_all(home, names)?;
+    let history = home.ledger().read()?;
+    let mut relinked = 0;
+    for path in &paths {
+        match home.relink(path, &history) {
+            Ok(Some(session)) => {
+                relinked += 1;
+                output::print(format!("{}\n  session {session}", output::headline("relinked", path)))?;
+            }
+            Ok(None) => {}
+            Err(error) => exit = exit.max(error::report(&error.into())),
+        }
+    }
+    output::note(format!("{} relinked, {} still out of reach", count(relinked, "journal"), home.stale_links()?.len()));
+    Ok(exit)
+}
+
+fn forget(home: &Home, prefixes: &[String], is_all: bool) -> Result<Exit> {
+    let stale = home.stale_links()?;
+    let find = |prefix: &String| {
+        let found: Vec<_> = stale.iter().filter(|session| session.to_string().starts_with(prefix)).collect();
+        match found[..] {
+            [session] => Ok(*session),
+            [] => bail!(UserError::new(
+                format!("`{prefix}` is not a session whose journal was written with -o and is out of reach"),
+                "`verbatim ls` names those"
+            )),
+            _ => bail!(HomeError::Ambiguous(prefix.clone())),
+        }
+    };
+    let sessions = if is_all { stale.clone() } else { prefixes.iter().map(find).collect::<Result<_>>()? };
+    for session in sessions {
+        home.forget(session)?;
+        output::print(format!("forgotten  session {session}"))?;
+    }
     Ok(Exit::Yes)
 }
 
@@ -108,12 +166,16 @@ fn cosign(home: &Home, url: &str, key: &str) -> Result<String> {
 }
 
 fn verify(home: &Home, names: &[PathBuf], trust: &Trust, kept: Option<&Checkpoint>, json: bool) -> Result<Exit> {
-    let elsewhere = names.iter().map(|name| journals::find(home, name)).collect::<Result<Vec<_>>>()?.concat();
+    let (elsewhere, listed) = journals::find_all(home, names)?;
     let progress = ProgressBar::new(0).with_finish(ProgressFinish::AndClear);
-    let survey = Survey::of(home, trust, kept, &elsewhere, move |sessions| {
+    let mut survey = Survey::of(home, trust, kept, &elsewhere, move |sessions| {
         progress.set_length(sessions);
         progress.inc(1);
     })?;
+    if listed != Exit::Yes {
+        survey.verdict = survey.verdict.max(SurveyVerdict::Unproven);
+        survey.problem.get_or_insert_with(|| "part of a folder that was named cannot be read".into());
+    }
     if json {
         output::print_json(&survey)?;
     } else {

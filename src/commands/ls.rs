@@ -3,13 +3,13 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 use verbatim_archive::catalogue::{self, ListedSession, ListingSource, SessionListing};
 use verbatim_archive::search;
-use verbatim_format::text::{count, inert_json, inert_line};
+use verbatim_format::text::{inert_json, inert_line};
 use verbatim_format::{EndReason, Home};
 use verbatim_inspect::view::{self, Filter, Summary};
 
 use crate::arguments::FilterArguments;
 use crate::exit::Exit;
-use crate::{error, output};
+use crate::{error, journals, output};
 
 const DEFAULT_ROWS: usize = 20;
 const SHORT_ID_LENGTH: usize = 12;
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Yes)
 }
 
-/// Lists the home's sessions with a progress bar, and notes the journals that are unreadable or have moved.
+/// Lists the home's sessions with a progress bar, and notes the journals that are unreadable or out of reach.
 pub fn list(home: &Home, filter: &Filter, source: ListingSource) -> Result<SessionListing> {
     let progress = output::count_progress("Reading journals");
     let listing = catalogue::list(home, filter, source, |done, total| {
@@ -71,15 +71,8 @@ pub fn list(home: &Home, filter: &Filter, source: ListingSource) -> Result<Sessi
     for (path, cause) in &listing.unreadable {
         output::note(format!("cannot read {}: {}", inert_line(&path.to_string_lossy()), inert_line(cause)));
     }
-    note_moved(listing.moved);
+    journals::note_missing(&listing.missing);
     Ok(listing)
-}
-
-/// Says how many journals are no longer where they were written.
-pub fn note_moved(journals: u64) {
-    if journals > 0 {
-        output::note(format!("left out: {} written with -o and since moved or removed", count(journals, "journal")));
-    }
 }
 
 /// Keeps the first `wanted` sessions in which a step really matches. The catalogue can only rule sessions out.

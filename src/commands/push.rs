@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 use verbatim_archive::remote::{self, Bucket, Listener, Transfer, TransferKind, TransferOutcome};
 use verbatim_format::text::inert_line;
-use verbatim_format::{Home, UserError, Verdict};
+use verbatim_format::{Home, MissingJournal, UserError, Verdict};
 
 use crate::exit::Exit;
 use crate::{error, journals, output};
@@ -31,21 +31,44 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let bucket = Bucket::open(&arguments.url)?;
-    let mut paths =
-        arguments.journals.iter().map(|name| journals::find(&home, name)).collect::<Result<Vec<_>>>()?.concat();
+    let (mut paths, mut exit) = journals::find_all(&home, &arguments.journals)?;
     if arguments.journals.is_empty() {
-        let gone: Vec<_>;
-        (paths, gone) = home.journals()?.into_iter().partition(|path| path.exists());
-        super::ls::note_moved(gone.len() as u64);
-        ensure!(
-            !paths.is_empty() || !gone.is_empty(),
-            UserError::new("nothing has been recorded yet", "try `verbatim demo`")
-        );
+        let listed = home.journals()?;
+        ensure!(!listed.is_empty(), UserError::new("nothing has been recorded yet", "try `verbatim demo`"));
+        let mut missing = Vec::new();
+        for path in listed {
+            let journal = MissingJournal::at(&path);
+            // A file of the home that holds another session may be the only copy of that one.
+            if journal.as_ref().is_none_or(|journal| !journal.is_linked && journal.replaced_by.is_some()) {
+                paths.push(path);
+            }
+            missing.extend(journal);
+        }
+        missing.sort();
+        exit = report_missing(&missing, arguments.json)?;
     }
     // Each file is pushed once, because two uploads of one file would share their saved progress.
     let mut seen = HashSet::new();
     paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-    report_transfers("Pushing", arguments.json, |listener| remote::push(&bucket, &home, &paths, listener))
+    Ok(exit
+        .max(report_transfers("Pushing", arguments.json, |listener| remote::push(&bucket, &home, &paths, listener))?))
+}
+
+/// Reports the journals that cannot be sent because they are out of reach. JSON gives each the fields of a transfer.
+fn report_missing(missing: &[MissingJournal], is_json: bool) -> Result<Exit> {
+    journals::note_missing(missing);
+    for journal in missing.iter().filter(|_| is_json) {
+        output::print_json(&serde_json::json!({
+            "item": TransferKind::Journal,
+            "outcome": "missing",
+            "object": null,
+            "file": journal.path.to_string_lossy(),
+            "verdict": null,
+            "cause": journal.cause(),
+            "session": journal.session,
+        }))?;
+    }
+    Ok(if missing.is_empty() { Exit::Yes } else { Exit::Unproven })
 }
 
 /// Prints each transfer as it ends, and then how many had each outcome.

@@ -39,7 +39,7 @@ pub fn record(path: Option<&Path>, line: &CommandLine) -> Result<u8> {
     let calls = [count(recorded.model_calls, "model call"), count(recorded.mcp_calls, "MCP request")].join(" and ");
     output::note(format!("verbatim: recorded {calls} in {}", inert_line(&recorded.path.to_string_lossy())));
     if let Some(cause) = &recorded.refusal {
-        output::note(format!("warning: a call was not made: {cause}"));
+        output::note_labelled("warning", format!("a call was not made: {cause}"));
     } else if recorded.model_calls + recorded.mcp_calls == 0 {
         output::note(NO_CALLS);
     }

@@ -20,7 +20,7 @@ const SHOWN_HITS: u64 = 8;
 #[derive(clap::Args)]
 #[command(after_help = "\
 The filter is that of `verbatim log`: text, and terms such as host:, path:, tool:, outcome: and since:.
-Exit status: 0 found; 1 nothing found; 3 nothing found, but a journal could not be searched to its end.
+Exit status: 0 found; 1 nothing found; 3 nothing found, but a journal was out of reach or could not be searched to its end.
 
 Example: verbatim search 'host:example.com outcome:denied'")]
 pub struct Arguments {
@@ -59,9 +59,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             &filter,
             if arguments.verify { ListingSource::Journals } else { ListingSource::Catalogue },
         )?;
-        (listing.sessions.into_iter().map(|session| session.path).collect(), listing.unreadable.is_empty())
+        let is_complete = listing.unreadable.is_empty() && listing.missing.is_empty();
+        (listing.sessions.into_iter().map(|session| session.path).collect(), is_complete)
     } else {
-        (arguments.journals.iter().map(|name| journals::find(&home, name)).collect::<Result<Vec<_>>>()?.concat(), true)
+        let (paths, exit) = journals::find_all(&home, &arguments.journals)?;
+        (paths, exit == Exit::Yes)
     };
     let progress = output::count_progress("Searching");
     progress.set_length(paths.len() as u64);
@@ -85,7 +87,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if is_found {
         return Ok(Exit::Yes);
     }
-    output::note("no step matches");
+    output::note(if is_complete { "no step matches" } else { "no step matches in what could be searched" });
     Ok(if is_complete { Exit::No } else { Exit::Unproven })
 }
 

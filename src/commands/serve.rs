@@ -28,6 +28,6 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
     let offer = Offer::new(&arguments.spec, arguments.session.consents)?;
     let path = arguments.session.output.as_deref();
-    let served = block_on(mcp::serve(path, offer, |text| output::note(format!("warning: {text}"))))??;
+    let served = block_on(mcp::serve(path, offer, |text| output::note_labelled("warning", text)))??;
     Ok(super::mcp::report_end(served, path))
 }

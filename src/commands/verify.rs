@@ -72,7 +72,10 @@ pub fn check(path: &Path, trust: &Trust) -> Result<Report> {
 
 /// Describes a report that was compared with no evidence.
 pub fn describe(path: &Path, report: &Report) -> String {
-    describe_verification(path, &Verification { report: report.clone(), revoked: false, checkpoint: None })
+    describe_verification(
+        path,
+        &Verification { report: report.clone(), revoked: false, checkpoint: None, ledger: None },
+    )
 }
 
 fn describe_verification(path: &Path, verification: &Verification) -> String {
@@ -118,14 +121,17 @@ fn describe_verification(path: &Path, verification: &Verification) -> String {
         Standing::Absent => "its seal is not in the ledger, so the checkpoint does not vouch for it".into(),
         Standing::Contradicted { cause } => cause.clone(),
     }));
-    lines.extend(advice(verification).map(String::from));
+    lines.extend(
+        verification.ledger.as_ref().map(|name| format!("the checkpoint is of the ledger {}", inert_line(name))),
+    );
+    lines.extend(advice(report).map(String::from));
     lines.join("\n  ")
 }
 
-fn advice(Verification { report, revoked, .. }: &Verification) -> Option<&'static str> {
+fn advice(report: &Report) -> Option<&'static str> {
     Some(match (report.verdict, report.origin?) {
         (Verdict::Untrusted, _) if report.trusted => return None,
-        (Verdict::Untrusted, _) if *revoked => {
+        (Verdict::Untrusted, _) if report.has_revoked_signer => {
             "Whoever has a key can put any time in a journal. Only the ledger or a --proof can show that it is older than the revocation."
         }
         (Verdict::Untrusted, _) => {

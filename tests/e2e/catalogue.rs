@@ -145,7 +145,7 @@ fn journals_that_go_or_break_after_they_were_listed_are_noticed() {
     let (world, recordings) = three_sessions();
     assert_eq!(listed(&world, ""), "gamma beta alpha");
     std::fs::remove_file(world.path("gamma.vbj")).unwrap();
-    world.run(&["ls"]).exits(0).says("1 journal written with -o and since moved");
+    world.run(&["ls"]).exits(0).says("out of reach: 1 journal");
     begin(&world, Some("gamma.vbj"), "delta", 4, "/a", "a.example").seal(EndReason::Completed).unwrap();
     assert_eq!(listed(&world, ""), "delta beta alpha");
 

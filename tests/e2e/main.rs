@@ -5,6 +5,7 @@ mod catalogue;
 mod export;
 mod host;
 mod import;
+mod journal_files;
 mod keys;
 mod ledger;
 mod log;

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use verbatim_format::{Home, Journal, os};
+use verbatim_format::{Home, Journal, MissingJournal, SessionId, os};
 use verbatim_inspect::view::{Filter, Summary, Term, Test, View};
 
 use self::row::Row;
@@ -38,8 +38,18 @@ pub struct SessionListing {
     pub sessions: Vec<ListedSession>,
     /// The journals that cannot be read, each with the cause.
     pub unreadable: Vec<(PathBuf, String)>,
-    /// Journals that were written outside the home, and are no longer there.
-    pub moved: u64,
+    /// The journals that are no longer where the home lists them.
+    pub missing: Vec<MissingJournal>,
+}
+
+impl SessionListing {
+    /// Notes that the journal at `path`, which the home has as `listed`, cannot be read.
+    fn add_failure(&mut self, listed: &Path, path: PathBuf, cause: String) {
+        match MissingJournal::at(listed) {
+            Some(missing) => self.missing.push(missing),
+            None => self.unreadable.push((path, cause)),
+        }
+    }
 }
 
 /// Where a listing gets its summaries.
@@ -63,6 +73,7 @@ pub fn list(
     let mut listing = SessionListing::default();
     let mut unread = locate_all(home, &mut listing)?;
     let table = Table::of(home);
+    let folder = home.root().join("journals");
     let prefilter = Prefilter::new(filter);
     let add = |listing: &mut SessionListing,
                name: &str,
@@ -70,10 +81,14 @@ pub fn list(
                path: PathBuf,
                summary: Summary,
                word_hashes: Option<&[u8]>| {
-        if is_link && !name.starts_with(&summary.session.to_string()) {
+        if !name.starts_with(&summary.session.to_string()) {
             // Another session has been written in its place.
-            listing.moved += 1;
-        } else if word_hashes.is_none_or(|word_hashes| prefilter.passes(word_hashes))
+            listing.missing.extend(MissingJournal::at(&folder.join(name)));
+            if is_link && name.trim_end_matches(".vbj").parse::<SessionId>().is_ok() {
+                return;
+            }
+        }
+        if word_hashes.is_none_or(|word_hashes| prefilter.passes(word_hashes))
             && filter.terms.iter().all(|term| holds_for_session(term, &summary) != Some(false))
         {
             listing.sessions.push(ListedSession { path, summary });
@@ -107,7 +122,7 @@ pub fn list(
                     add(&mut listing, name, *is_link, path.clone(), summary, row.word_hashes.as_deref());
                     added.push((name.as_str(), *stamp, row));
                 }
-                Err(error) => listing.unreadable.push((path.clone(), format!("{error:#}"))),
+                Err(error) => listing.add_failure(&folder.join(name), path.clone(), format!("{error:#}")),
             }
         }
         if source == ListingSource::Catalogue && !added.is_empty() {
@@ -119,6 +134,7 @@ pub fn list(
     }
     listing.sessions.sort_unstable_by_key(|session| std::cmp::Reverse((session.summary.time, session.summary.session)));
     listing.unreadable.sort();
+    listing.missing.sort();
     Ok(listing)
 }
 
@@ -140,8 +156,7 @@ fn locate_all(home: &Home, listing: &mut SessionListing) -> Result<HashMap<Strin
             Ok((stamp, target)) => {
                 files.insert(name, JournalFile { stamp, is_link: target.is_some(), path: target.unwrap_or(path) });
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => listing.moved += 1,
-            Err(error) => listing.unreadable.push((path, error.to_string())),
+            Err(error) => listing.add_failure(&path, path.clone(), error.to_string()),
         }
     }
 

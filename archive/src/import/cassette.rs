@@ -16,7 +16,7 @@ use verbatim_format::{Answer, Call, Code, Declaration, FactKind, Op, Origin, Rol
 use verbatim_inspect::view::MAX_PARSED;
 use verbatim_providers::{Ending, api_of_path, decode_content, parse_json, read_reply};
 
-use super::formats::{Document, Format, Layout};
+use super::formats::{Document, Format, Layout, MAX_DOCUMENT};
 use super::{Counts, yaml};
 
 pub const FORMAT: Format = Format {
@@ -32,8 +32,6 @@ pub const FORMAT: Format = Format {
         parse: |file| Ok(Box::new(Cassette::read(file)?)),
     },
 };
-
-const MAX_BYTES: usize = 1 << 30;
 
 struct Cassette {
     interactions: Vec<Value>,
@@ -124,10 +122,10 @@ fn without_credentials(mut recorded: Value) -> Value {
 
 impl Cassette {
     fn read(file: impl Read) -> Result<Self> {
-        let mut text = String::new();
-        file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text).context("the cassette is not UTF-8 text")?;
-        ensure!(text.len() <= MAX_BYTES, "the cassette is larger than 1 GiB");
-        let text = without_bom(&text);
+        let mut bytes = Vec::new();
+        let length = file.take(MAX_DOCUMENT + 1).read_to_end(&mut bytes).context("cannot read the cassette")?;
+        ensure!(length as u64 <= MAX_DOCUMENT, "the cassette grew larger than 1 GiB while it was read");
+        let text = without_bom(str::from_utf8(&bytes).context("the cassette is not UTF-8 text")?);
         let top = if text.trim_start().starts_with('{') {
             parse_json(text.as_bytes()).context("the cassette is not valid JSON")?
         } else {

@@ -2,7 +2,7 @@
 
 use std::io::BufRead;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 use verbatim_format::Writer;
@@ -13,6 +13,9 @@ use super::{Counts, cassette, claude, codex};
 
 /// A file has the format of the first of these that recognises one of its lines.
 static FORMATS: &[Format] = &[cassette::FORMAT, claude::FORMAT, codex::FORMAT];
+
+/// The most bytes of a file that is parsed whole.
+pub(super) const MAX_DOCUMENT: u64 = 1 << 30;
 
 /// A kind of log that can be imported. It is serialised as its name.
 #[derive(Debug, Serialize)]
@@ -53,8 +56,9 @@ pub(super) trait Document {
     fn write(self: Box<Self>, writer: &Writer) -> Result<Counts>;
 }
 
-/// Finds a file's format and, for a transcript, its first timestamp.
-pub(super) fn detect(file: &mut impl BufRead) -> Result<(&'static Format, Option<i64>)> {
+/// Finds a file's format and, for a transcript, its first timestamp. A document of too great a `size` is refused as
+/// soon as it is recognised.
+pub(super) fn detect(file: &mut impl BufRead, size: u64) -> Result<(&'static Format, Option<i64>)> {
     let mut format: Option<&Format> = None;
     let mut time = None;
     for_each_line(file, |line, _| {
@@ -64,6 +68,9 @@ pub(super) fn detect(file: &mut impl BufRead) -> Result<(&'static Format, Option
         let record = parse_json(line).unwrap_or_default();
         time = time.or(time_of(&record));
         format = format.or_else(|| FORMATS.iter().find(|format| (format.recognises)(line, &record)));
+        if let Some(Format { description, layout: Layout::Document { .. }, .. }) = format {
+            ensure!(size <= MAX_DOCUMENT, "it is larger than 1 GiB, the limit for {description}");
+        }
         Ok(())
     })?;
     Ok((format.with_context(unknown_format)?, time))

@@ -67,12 +67,13 @@ impl Counts {
 /// Imports one file as a session. The file's format is checked before a journal is begun. `progress` is given the
 /// number of bytes done.
 pub fn import(home: &Home, source: &Path, output: Option<&Path>, progress: impl FnMut(u64)) -> Result<Imported> {
+    let metadata = source.metadata()?;
     ensure!(
-        source.metadata()?.is_file(),
+        metadata.is_file(),
         UserError::new("it is not a regular file", "name the transcripts or cassettes themselves")
     );
     let mut file = BufReader::new(File::open(source)?);
-    let (format, time) = formats::detect(&mut file)?;
+    let (format, time) = formats::detect(&mut file, metadata.len())?;
     file.rewind()?;
     match format.layout {
         Layout::Transcript(new_reader) => record(home, output, format, format.name, time, |writer| {

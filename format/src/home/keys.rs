@@ -12,6 +12,8 @@ use crate::transparency::{Checkpoint, History, LedgerError};
 use crate::trust::{Revocation, Trust};
 use crate::{home_files, os};
 
+const MAX_KEY_MEBIBYTES: u64 = 1;
+
 fn parse_private(text: &str, place: String) -> Result<SigningKey, HomeError> {
     let key = key_lines(text).next().map_or("", |(_, line)| line).parse();
     key.map_err(|cause| HomeError::Key { place, cause })
@@ -43,7 +45,7 @@ impl Home {
 
     fn stored_key(&self) -> Result<Option<SigningKey>, HomeError> {
         let path = self.root().join("key");
-        home_files::read_text_if_present(&path)?
+        home_files::read_limited_if_present(&path, MAX_KEY_MEBIBYTES)?
             .map(|text| parse_private(&text, path.display().to_string()))
             .transpose()
     }
@@ -55,7 +57,7 @@ impl Home {
             KeySource::Variable => parse_private(&std::env::var(KEY_VARIABLE).unwrap_or_default(), KEY_VARIABLE.into()),
             KeySource::File(path) => {
                 // The path is not shown, in case the key itself was put in the wrong variable.
-                let text = std::fs::read_to_string(path).map_err(HomeError::KeyFile)?;
+                let text = os::read_text(path, MAX_KEY_MEBIBYTES).map_err(HomeError::KeyFile)?;
                 parse_private(&text, path.display().to_string())
             }
         }

@@ -6,6 +6,9 @@ mod folder;
 mod journals;
 mod key_source;
 mod keys;
+mod links;
+mod recording;
 
 pub use folder::Home;
-pub use journals::Recording;
+pub use journals::MissingJournal;
+pub use recording::Recording;

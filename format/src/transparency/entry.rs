@@ -60,15 +60,20 @@ impl LedgerEntry {
     }
 }
 
-/// The chain head after a journal's first frame. None if it has none.
-pub(crate) fn opening_head(journal: &Path) -> io::Result<Option<Digest>> {
+/// The bytes of a journal's first frame, which may be cut short. They are empty if it does not begin as a journal.
+pub(crate) fn first_frame(journal: &Path) -> io::Result<Vec<u8>> {
     let file = File::open(journal)?;
     let mut bytes = Vec::new();
     (&file).take((MAGIC.len() + HEADER_LEN) as u64).read_to_end(&mut bytes)?;
     let header = bytes.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk).and_then(parse_header);
-    let Some((_, length)) = header else { return Ok(None) };
+    let Some((_, length)) = header else { return Ok(Vec::new()) };
     file.take(length.min(MAX_PAYLOAD) as u64).read_to_end(&mut bytes)?;
-    Ok(Frame::split(&bytes[MAGIC.len()..]).next().and_then(|frame| frame.leaf()).map(|leaf| {
+    Ok(bytes.split_off(MAGIC.len()))
+}
+
+/// The chain head after a journal's first frame. None if it has none.
+pub(crate) fn opening_head(journal: &Path) -> io::Result<Option<Digest>> {
+    Ok(Frame::split(&first_frame(journal)?).next().and_then(|frame| frame.leaf()).map(|leaf| {
         let mut chain = Chain::default();
         chain.push(&leaf);
         chain.head

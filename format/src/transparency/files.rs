@@ -28,6 +28,9 @@ impl Appender {
     /// Returns once the entry is durable. The journal's frames that it names must be durable already.
     pub fn append(&self, entry: LedgerEntry) -> Result<(), HomeError> {
         let append = |mut file: &File| {
+            if !os::is_at(file, &self.path) {
+                return Err(io::Error::other("it was removed or replaced during the session"));
+            }
             file.lock()?;
             // A partial entry was left by a crash or a full disk. It was never in the tree, so it is overwritten.
             let placed = whole_length(file).and_then(|end| file.seek(SeekFrom::Start(end)));

@@ -11,8 +11,8 @@ mod history;
 mod proof;
 
 pub use checkpoint::Checkpoint;
-pub(crate) use entry::opening_head;
 pub use entry::{LedgerEntry, LedgerEvent};
+pub(crate) use entry::{first_frame, opening_head};
 pub use error::LedgerError;
 pub(crate) use files::Appender;
 pub use files::Ledger;

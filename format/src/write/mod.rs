@@ -2,6 +2,7 @@
 
 mod disk;
 mod error;
+mod file;
 mod inputs;
 mod layout;
 mod sharing;
@@ -10,5 +11,6 @@ mod writer;
 
 pub use disk::Disk;
 pub use error::WriteError;
+pub(crate) use file::JournalFile;
 pub use inputs::{Declaration, Opening};
 pub use writer::{MAX_EMBEDDED, Writer};

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::disk::Disk;
 use super::error::WriteError;
+use super::file::JournalFile;
 use super::inputs::{Declaration, Opening};
 use super::layout::{Layout, PreparedFrame};
 use super::sharing::RecentBodies;
@@ -43,12 +44,25 @@ pub struct Writer {
 impl Writer {
     /// Creates an owner-only file, never over an existing one, and locks it while the writer lives.
     pub fn create(path: &Path, opening: Opening, key: SigningKey) -> io::Result<Arc<Self>> {
+        Self::create_with_file(path, opening, key).map(|(writer, _)| writer)
+    }
+
+    /// As [`Self::create`], and also gives the file. A journal that cannot be begun leaves no file behind.
+    pub(crate) fn create_with_file(
+        path: &Path,
+        opening: Opening,
+        key: SigningKey,
+    ) -> io::Result<(Arc<Self>, Arc<JournalFile>)> {
         let file = os::create_private_file(path)?;
-        // The file is new, so only a reader that asks whether it is live can hold the lock, and not for long.
-        file.lock()?;
-        let writer = Self::on(Box::new(file), opening, key).map_err(io::Error::other)?;
-        os::sync_folder_of(path)?;
-        Ok(writer)
+        let begin = || -> io::Result<_> {
+            // The file is new, so only a reader that asks whether it is live can hold the lock, and not for long.
+            file.lock()?;
+            let file = Arc::new(JournalFile::new(file));
+            let writer = Self::on(Box::new(file.clone()), opening, key).map_err(io::Error::other)?;
+            os::sync_folder_of(path)?;
+            Ok((writer, file))
+        };
+        begin().inspect_err(|_| drop(std::fs::remove_file(path)))
     }
 
     /// Begins a journal on a disk, and returns once its start is durable.

@@ -76,6 +76,8 @@ fn ledger() {
         .run("ledger prove last")
         .run("ledger prove unsealed.vbj")
         .run("ledger prove demo.vbj")
+        .run("ledger relink demo.vbj")
+        .run("ledger forget 4f32")
         .run("ledger witness nonsense missing.pub");
 
     // Without its last two entries, the ledger contradicts the checkpoints that it signed.
