@@ -14,6 +14,18 @@ pub trait EffectHandler: Send {
     /// Answers tool calls that run at the same time, in the order of `calls`.
     fn tools(&mut self, calls: Vec<Call>) -> Result<Vec<Answer>>;
 
+    /// The size of the next recorded effect, if the handler follows a record and that effect is a write. A recording
+    /// that was stopped wrote its buffer out early, and an instance that follows it must do so at the same point.
+    fn next_write_size(&mut self) -> Option<u64> {
+        None
+    }
+
+    /// Says whether an instance that has been stopped may write out the `size` bytes in its buffer. If so, that write
+    /// is the next effect, and no limit refuses it.
+    fn admit_last_write(&mut self, _size: u64) -> bool {
+        true
+    }
+
     /// Returns the check that runs at intervals while the instance computes.
     fn stop_check(&self) -> StopCheck;
 
@@ -23,6 +35,11 @@ pub trait EffectHandler: Send {
 
 /// Says whether a running instance must stop now, and why.
 pub type StopCheck = Box<dyn Fn() -> Option<Stop>>;
+
+/// Builds the answer for an instance that passed a limit which no spec can change. `what` names the things counted.
+pub(crate) fn fixed_limit_answer(status: Status, most: usize, what: &str) -> Answer {
+    Answer::failure(status, Stop::Handles.code(), format!("stopped at the fixed limit of {most} {what}"))
+}
 
 /// Why the host ends an instance. A limit has the name that a spec gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::EnumIter, strum::IntoStaticStr)]

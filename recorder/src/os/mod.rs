@@ -3,6 +3,8 @@
 mod files;
 mod group;
 mod processes;
+mod worker;
 
 pub(crate) use self::files::*;
 pub use self::processes::*;
+pub(crate) use self::worker::*;

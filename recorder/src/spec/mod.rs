@@ -6,7 +6,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use toml::Spanned;
 use verbatim_format::{FolderGrant, Grants, Limits, ModelGrant, SecretGrant, SecretSource};
@@ -18,7 +18,6 @@ pub use self::values::LimitChanges;
 
 /// The name of the harness component, which no tool may take.
 pub const HARNESS: &str = "harness";
-const MAX_SPEC: u64 = 4 << 20;
 
 /// A parsed and validated spec file.
 pub struct Spec {
@@ -85,7 +84,7 @@ impl Spec {
     /// Reads and validates a spec. The files that it names need not exist.
     pub fn load(path: &Path) -> Result<Self> {
         let missing = || format!("cannot read the spec {} (`verbatim init` writes one)", path.display());
-        ensure!(path.metadata().with_context(missing)?.len() <= MAX_SPEC, "the spec {} is over 4 MiB", path.display());
+        path.metadata().with_context(missing)?;
         let text = crate::read_text(path)?;
         Self::parse(path, &text).with_context(|| format!("the spec {} is not valid", path.display()))
     }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::json;
 use verbatim_format::{
-    Answer, Call, Code, Component, Grants, InReplay, Journal, Kind, Limits, Op, Outline, Status, Step, UserError,
+    Answer, Call, Code, Component, FileAction, Grants, InReplay, Journal, Kind, Limits, Op, Outline, Status, Step,
+    UserError,
 };
 use verbatim_inspect::json_diff::differences;
 use verbatim_recorder::component::engine::{self, Program};
@@ -37,6 +38,8 @@ pub(crate) struct Execution {
     fuel_stands_for: Option<Stop>,
     /// The limits that the user's ceiling has set below the journal's.
     lowered: Vec<Stop>,
+    /// The step that `write_size` was last asked about, and its answer.
+    last_write_size: Option<(u64, Option<u64>)>,
     deadline_and_cancel: Option<(Instant, Arc<AtomicBool>)>,
     was_stopped: Arc<AtomicBool>,
 }
@@ -84,6 +87,7 @@ impl Execution {
             masking: Masking::default(),
             fuel_stands_for: None,
             lowered: Vec::new(),
+            last_write_size: None,
             deadline_and_cancel: None,
             was_stopped: Arc::default(),
         })
@@ -125,10 +129,12 @@ impl Execution {
     /// that it stops at the same point.
     fn limits(&mut self, ceiling: &Limits) -> Result<Limits> {
         let mut limits = self.grants.limits;
-        let last = self.effects().last().map(|last| self.journal.step(last)).transpose()?;
-        let last_stops = last.is_some_and(|last| {
-            last.answer().is_some_and(|answer| Stop::of_caller(&last.intent.call.op, answer).is_some())
-        });
+        // The effect that stopped it may be followed by its last write.
+        let effects: Vec<_> = self.effects().collect();
+        let last = effects.iter().rev().take(2).map(|last| self.journal.step(*last)).collect::<Result<Vec<_>, _>>()?;
+        let last_stops = last
+            .iter()
+            .any(|last| last.answer().is_some_and(|answer| Stop::of_caller(&last.intent.call.op, answer).is_some()));
         let (stop, fuel) = self.step.answer().map(|answer| (Stop::of(answer), answer.fuel.unwrap_or_default())).unzip();
         if let (Some(stop @ (Stop::Time | Stop::Interrupted | Stop::Journal)), Some(fuel)) = (stop.flatten(), fuel)
             && !(self.is_exact && last_stops)
@@ -169,6 +175,16 @@ impl Execution {
         let component = self.component.clone();
         let reached = self.reached.max(step);
         Divergence { step, component, kind, recorded, replayed, differences: Vec::new(), reached }
+    }
+
+    /// The size of a recorded write, or None for any other step. It is asked at each small write, so it is kept.
+    pub fn write_size(&mut self, step: u64) -> Option<u64> {
+        if self.last_write_size.is_none_or(|(known, _)| known != step) {
+            let call = self.journal.step(step).ok()?.intent.call;
+            let is_write = matches!(call.op, Op::File { action: FileAction::Write { .. }, .. });
+            self.last_write_size = Some((step, is_write.then(|| self.journal.size(call.data))));
+        }
+        self.last_write_size?.1
     }
 
     pub fn recorded_call(&self, step: &Step) -> Result<Call> {
@@ -232,6 +248,11 @@ impl Execution {
         }
         if self.is_exact && !self.is_same_engine && self.fuel_stands_for.is_some() {
             return anyhow!("{UNKNOWN_STOP}");
+        }
+        // Earlier releases dropped the buffer of an instance that they stopped.
+        let is_write = matches!(call.op, Op::File { action: FileAction::Write { .. }, .. });
+        if !self.is_exact && is_write && self.step.answer().and_then(Stop::of).is_some() {
+            return anyhow!("its recording was stopped, and does not show whether the same write was still to come");
         }
         let recorded = if self.is_exact { "no further call" } else { "nothing that answers this" };
         self.diverged(self.step.intent.step, DivergenceKind::ExtraCall, recorded.into(), self.call_line(call)).into()

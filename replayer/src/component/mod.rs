@@ -290,7 +290,10 @@ impl Replay<'_> {
             let cause = format!("the code of `{name}` is neither in the journal nor in this home");
             UserError::new(cause, "`verbatim pack` makes a copy that has it")
         })?;
-        let program = self.engine.load(name, &code).with_context(|| format!("cannot load `{name}`"))?;
+        let program = self
+            .engine
+            .load_within(name, &code, &self.options.ceiling)
+            .with_context(|| format!("cannot load `{name}`"))?;
         Ok(self.programs.entry(component.id).or_insert(program).clone())
     }
 }

@@ -36,6 +36,15 @@ impl EffectHandler for ExactTape {
         calls.into_iter().map(|call| self.effect(call)).collect()
     }
 
+    fn next_write_size(&mut self) -> Option<u64> {
+        self.execution.write_size(*self.remaining.front()?)
+    }
+
+    /// Earlier releases dropped the last write, so it is made only if it is recorded.
+    fn admit_last_write(&mut self, size: u64) -> bool {
+        self.next_write_size() == Some(size)
+    }
+
     fn stop_check(&self) -> StopCheck {
         self.execution.stop_check(self.is_used_up.clone())
     }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::http::Head;
-use verbatim_format::{Answer, Call, Code, FactKind, Kind, Op, Step, UserError};
+use verbatim_format::{Answer, Call, Code, FactKind, Kind, Op, Status, Step, UserError};
 use verbatim_recorder::Session;
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 use verbatim_recorder::component::live::{LiveHandler, PastResponse, in_parallel};
 use verbatim_recorder::component::queue::MAX_PARALLEL_TOOLS;
 use verbatim_recorder::component::session::Job;
 
-use super::Choice;
 use super::barrier::{BatchCancelled, CatchUpGuard};
 use super::copier::StepCopier;
+use super::{Choice, Plan};
 use crate::component::Execution;
 
 /// Each unfinished call holds an instance while it waits for the others, so their number is limited.
@@ -49,7 +49,8 @@ pub(super) fn run(job: Job, copier: &Arc<StepCopier>, recorded: u64, guard: Opti
     let step = journal.step(recorded)?;
     let component = journal.component(step.intent.component).context("a step's component is not declared")?;
     let execution = Execution::new(journal, step, &component)?;
-    let remaining: VecDeque<_> = execution.effects().filter(|step| *step <= copier.plan.proven_steps).collect();
+    let mut remaining: VecDeque<_> = execution.effects().filter(|step| *step <= copier.plan.proven_steps).collect();
+    skip_interruption_before_last_write(&mut remaining, &copier.plan);
     let mut received_whole = BTreeSet::new();
     for number in remaining.iter().filter(|step| journal.outline(**step).is_some_and(|step| step.kind == Kind::Receive))
     {
@@ -67,6 +68,21 @@ pub(super) fn run(job: Job, copier: &Arc<StepCopier>, recorded: u64, guard: Opti
     let job = if guard.is_some() { job } else { job.wait_for_turn()? };
     let copier = copier.clone();
     job.run_through(|live| Box::new(ForkHandler { copier, execution, remaining, received_whole, guard, live }))
+}
+
+/// An instance whose call is refused at an interrupt still writes out its buffer. Going live at that call would make
+/// the write a second time, so the call is passed over.
+fn skip_interruption_before_last_write(effects: &mut VecDeque<u64>, plan: &Plan) {
+    let mut from_last = effects.iter().rev().filter_map(|step| plan.journal.outline(*step));
+    if let (Some(last), Some(refused)) = (from_last.next(), from_last.next())
+        && last.kind == Kind::File
+        && plan.is_before_cut(last.step)
+        && refused.is_proven
+        && refused.status == Some(Status::Denied)
+        && !plan.is_settled(refused.step)
+    {
+        effects.retain(|step| *step != refused.step);
+    }
 }
 
 /// Turns a cancellation into an empty answer, so that the batch reports the error that caused it.
@@ -231,6 +247,16 @@ impl EffectHandler for ForkHandler {
             self.drop_remaining()?;
         }
         self.live.untimed(|| in_parallel(batch.tasks))
+    }
+
+    fn next_write_size(&mut self) -> Option<u64> {
+        self.execution.write_size(*self.remaining.front()?)
+    }
+
+    /// An instance that is stopped while it catches up holds bytes that the parent has written already.
+    fn admit_last_write(&mut self, size: u64) -> bool {
+        let is_following = self.remaining.front().is_some_and(|step| self.copier.plan.is_before_cut(*step));
+        (!is_following || self.next_write_size() == Some(size)) && self.live.admit_last_write(size)
     }
 
     fn stop_check(&self) -> StopCheck {

@@ -1,5 +1,8 @@
+use std::process::Command;
+
 use serde_json::{Value, json};
 
+use crate::support::Output;
 use crate::support::lab::{FOLDERS, Lab, probe_call};
 use crate::support::wire::Upstream;
 
@@ -81,4 +84,70 @@ fn waiting_for_a_tool_is_not_the_harnesses_own_time() {
     let recorded = lab
         .puppet(json!([{"op": "call", "calls": [nap]}, {"op": "say", "text": "woke"}, {"op": "sleep", "ms": 60_000}]));
     recorded.output.exits(1).says("woke").says("stopped at its `time` limit of 2s");
+}
+
+/// A script that appends to `out/log` and flushes, keeps the file open, and goes on with `rest`.
+fn append_then(rest: &[Value]) -> Value {
+    let open = json!({"op": "open", "on": "/out", "path": "log", "as": "log", "flags": ["write", "create"]});
+    [open, append("first;")].iter().chain(rest).cloned().collect()
+}
+
+fn append(text: &str) -> Value {
+    json!({"op": "append", "on": "log", "text": text, "blocking": true})
+}
+
+#[test]
+fn a_flushed_write_is_delivered_at_every_limit() {
+    let large = json!({"op": "append", "on": "log", "text": "x", "repeat": 8000, "blocking": true});
+    for (limit, ending, code, size) in [
+        ("time = '1s'", json!({"op": "spin"}), "time-limit", 6),
+        ("time = '1s'", json!({"op": "busy-wait", "ms": 3_600_000}), "time-limit", 6),
+        ("fuel = 100000000", json!({"op": "spin"}), "fuel-limit", 6),
+        ("memory = '16MiB'", json!({"op": "grow-memory"}), "memory-limit", 6),
+        ("body = '10KB'", json!({"op": "random-bytes", "length": u32::MAX}), "body-limit", 6),
+        ("journal = '100KB'", json!({"op": "print-forever"}), "journal-limit", 6),
+        // Here it is the write itself that passes the limit.
+        ("journal = '4KB'", large, "journal-limit", 8006),
+    ] {
+        let lab = Lab::new(&format!("limits = {{ {limit} }}\n{FOLDERS}"));
+        let recorded = lab.probe(append_then(&[ending]));
+        assert_eq!(recorded.of_kind("tool")[0]["code"], code);
+        let log = lab.read("out/log");
+        assert!(log.starts_with(b"first;") && log.len() == size, "{limit}: {} bytes", log.len());
+    }
+}
+
+#[test]
+fn a_flushed_write_is_delivered_at_a_signal_and_not_again_on_resuming() {
+    let lab = Lab::new(FOLDERS);
+    let script = append_then(&[json!({"op": "busy-wait", "ms": 2000}), append("second;")]);
+    let arguments = json!({"script": script.to_string()}).to_string();
+    let mut child = lab.command(&["call", "spec.toml", "probe.run", &arguments, "-o", "cut.vbj"]).spawn().unwrap();
+    // The clock is read only after the write.
+    while !lab.run(&["log", "cut.vbj", "--json", "--all"]).stdout.contains(r#""clock""#) {
+        assert!(child.try_wait().unwrap().is_none());
+    }
+    Output::of(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())])).exits(0);
+    lab.check("cut.vbj".into(), Output::of_status(child.wait().unwrap().code().unwrap()));
+    assert_eq!(lab.read("out/log"), b"first;");
+
+    lab.record(&["resume", "cut.vbj", "--spec", "spec.toml"]).output.exits(0);
+    assert_eq!(lab.read("out/log"), b"first;second;");
+}
+
+#[test]
+fn a_last_write_that_the_journal_lacks_leaves_another_build_unproven() {
+    let lab = Lab::new(&format!("limits = {{ memory = '16MiB' }}\n{FOLDERS}"));
+    let mut script = append_then(&[json!({"op": "grow-memory"})]);
+    let replacement = format!("probe={}", lab.rebuild("probe", &script));
+    lab.run(&["replay", &lab.probe(script.clone()).journal, "--with", &replacement]).exits(0);
+    script[1]["text"] = "".into();
+    lab.run(&["replay", &lab.probe(script).journal, "--with", &replacement]).exits(3).says("still to come");
+}
+
+#[test]
+fn a_fixed_limit_is_named_as_itself() {
+    let calls = vec![json!({"name": "none", "arguments": {}}); 1025];
+    let recorded = Lab::new("").puppet(json!([{"op": "call", "calls": calls}]));
+    recorded.output.exits(1).says("stopped at the fixed limit of 1024 tool calls at once");
 }

@@ -3,6 +3,7 @@
 mod addresses;
 mod approvals;
 mod commands;
+mod engine;
 mod files;
 mod limits;
 mod model;

@@ -127,3 +127,17 @@ fn what_pasting_leaves_behind_is_named() {
             .says("no-break space or a curly quote");
     }
 }
+
+#[test]
+fn a_file_with_no_end_is_refused_at_its_size_limit() {
+    let lab = Lab::new("");
+    lab.run(&["run", "/dev/zero", "[]"]).exits(2).says("over 4 MiB");
+    for (rest, cause) in [
+        ("wit = '/dev/zero'", "over 4 MiB"),
+        ("secrets = { T = { file = '/dev/zero', hosts = [] } }", "over 4 MiB"),
+        ("[tools.endless]\ncomponent = '/dev/zero'", "over 256 MiB"),
+    ] {
+        lab.grant(rest);
+        assert_refused(&lab, cause);
+    }
+}

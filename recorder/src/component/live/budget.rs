@@ -16,6 +16,8 @@ pub(super) struct Budget {
     deadline: Arc<Mutex<Instant>>,
     interrupt: CancellationToken,
     journal_left: u64,
+    /// Whether the instance has been stopped, and only its last write is to come.
+    is_lifted: bool,
     last_model_request: Vec<u8>,
 }
 
@@ -29,7 +31,7 @@ fn due_stop(deadline: &Mutex<Instant>, interrupt: &CancellationToken) -> Option<
 impl Budget {
     pub fn new(limits: &Limits, interrupt: CancellationToken) -> Self {
         let deadline = Arc::new(Mutex::new(Instant::now() + Duration::from_millis(limits.time)));
-        Self { deadline, interrupt, journal_left: limits.journal, last_model_request: Vec::new() }
+        Self { deadline, interrupt, journal_left: limits.journal, is_lifted: false, last_model_request: Vec::new() }
     }
 
     pub fn stop_check(&self) -> StopCheck {
@@ -38,7 +40,14 @@ impl Budget {
         Box::new(move || due_stop(&deadline, &interrupt))
     }
 
+    pub fn lift(&mut self) {
+        self.is_lifted = true;
+    }
+
     pub fn admit(&mut self, call: &Call) -> Result<(), Stop> {
+        if self.is_lifted {
+            return Ok(());
+        }
         due_stop(&self.deadline, &self.interrupt).map_or(Ok(()), Err)?;
         let mut size = STEP_SIZE + call.target.len() + call.detail.len() + call.data.len();
         match &call.op {

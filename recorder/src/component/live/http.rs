@@ -9,7 +9,7 @@ use verbatim_format::{Answer, Body, Call, Code, Gate, Op, Status, Wait, WriteErr
 
 use super::transfer::Transfer;
 use super::{EffectResult, LiveHandler, excerpt};
-use crate::component::handler::Stop;
+use crate::component::handler::{Stop, fixed_limit_answer};
 
 /// Each open request may hold a connection and a body.
 const MAX_OPEN_REQUESTS: usize = 256;
@@ -25,7 +25,7 @@ impl LiveHandler {
     pub(super) fn send(&mut self, step: u64, number: u32, call: &Call) -> EffectResult {
         let request = Request::of_call(call).map_err(|reason| Answer::denied(Code::NotGranted, reason))?;
         if self.transfers.len() >= MAX_OPEN_REQUESTS {
-            return Err(self.stopped(Stop::Handles, Status::Denied));
+            return Err(fixed_limit_answer(Status::Denied, MAX_OPEN_REQUESTS, "open requests").into());
         }
         let limits = &self.enforced().limits;
         let sender = Sender {

@@ -244,6 +244,11 @@ impl EffectHandler for LiveHandler {
         self.untimed(|| in_parallel(jobs))
     }
 
+    fn admit_last_write(&mut self, _: u64) -> bool {
+        self.budget.lift();
+        true
+    }
+
     fn stop_check(&self) -> StopCheck {
         self.budget.stop_check()
     }

@@ -6,7 +6,7 @@ use wasmtime::Result;
 use super::bindings::verbatim::agent::model::{self, Block, Message, Reply, Role, StopReason};
 use super::bindings::verbatim::agent::tools::{self, Tool, ToolCall, ToolResult};
 use super::bindings::verbatim::agent::user;
-use super::{Guest, json};
+use super::{Guest, json, past_fixed_limit};
 use crate::component::handler::Stop;
 use crate::component::tools::tool_call;
 
@@ -92,7 +92,7 @@ impl tools::Host for Guest {
 
     fn call_tools(&mut self, requested: Vec<ToolCall>) -> Result<Vec<ToolResult>> {
         if requested.len() > MAX_CALLS_AT_ONCE {
-            return Err(Stop::Handles.into());
+            return Err(past_fixed_limit(MAX_CALLS_AT_ONCE, "tool calls at once"));
         }
         let ids: Vec<_> = requested.iter().map(|call| call.id.clone()).collect();
         let calls: Vec<_> = requested.into_iter().map(|call| tool_call(call.into())).collect();

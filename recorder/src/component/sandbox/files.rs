@@ -15,7 +15,6 @@ use super::bindings::wasi::filesystem::types::{
 use super::bindings::wasi::filesystem::{preopens, types};
 use super::io::{CHUNK, Input, Output, StreamFailure};
 use super::{Guest, constant, json};
-use crate::component::handler::Stop;
 
 pub type Descriptor = Arc<OpenFile>;
 pub type DirectoryEntries = std::vec::IntoIter<(FileType, String)>;
@@ -294,7 +293,11 @@ impl HostDescriptor for Guest {
             directory: open.contains(OpenFlags::DIRECTORY),
             follow: path_flags.contains(PathFlags::SYMLINK_FOLLOW),
         };
-        let handle = self.files.last_handle.checked_add(1).ok_or(Stop::Handles)?;
+        let handle = self
+            .files
+            .last_handle
+            .checked_add(1)
+            .ok_or_else(|| super::past_fixed_limit(u32::MAX as usize, "opened files"))?;
         self.files.last_handle = handle;
         let answer = match self.on_path(&this, &path, FileAction::Open { opened: handle, mode }, String::new())? {
             Ok(answer) => answer,

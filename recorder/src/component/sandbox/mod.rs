@@ -26,8 +26,8 @@ use wasmtime::component::{HasSelf, Linker, Resource, ResourceTable, ResourceTabl
 use wasmtime::{Result, Store, Trap};
 
 use self::limiter::Limiter;
-use crate::component::engine::Program;
-use crate::component::handler::{EffectHandler, Stop, StopCheck};
+use crate::component::engine::{Program, host_failure};
+use crate::component::handler::{EffectHandler, Stop, StopCheck, fixed_limit_answer};
 use crate::component::tools::{Invocation, result_answer};
 
 /// The fuel between two stop checks, which is about a tenth of a millisecond of work.
@@ -61,8 +61,8 @@ pub(crate) fn linker(engine: &wasmtime::Engine) -> Result<Linker<Guest>> {
     Ok(linker)
 }
 
-/// Calls one function in a fresh instance, on this thread. A failure of the component is an answer; an error comes only
-/// from the handler.
+/// Calls one function in a fresh instance, on this thread. A failure of the component is an answer; an error comes from
+/// the handler or the machine, and leaves the call with no outcome.
 pub fn execute(
     program: &Program,
     invocation: Invocation,
@@ -87,6 +87,10 @@ pub fn execute(
     });
     let fuel = limits.fuel - store.get_fuel().expect("the engine meters fuel");
     let mut guest = store.into_data();
+    if let Some(failure) = returned.as_ref().err().and_then(host_failure) {
+        guest.flush_last_write();
+        return Err(failure);
+    }
     let answer = Answer { fuel: Some(fuel), ..guest.final_answer(returned) };
     guest.handler_error.map_or(Ok(()), Err)?;
     guest.handler.end(&answer)?;
@@ -129,11 +133,17 @@ impl Guest {
             Ok(answer) => answer,
             Err(error) => self.failure_answer(error),
         };
-        if self.handler_error.is_some() || Stop::of(&answer).is_some() {
-            return answer;
+        // The component was told that the bytes in the buffer are written.
+        let mut answer = match Stop::of(&answer) {
+            None if self.handler_error.is_none() => {
+                self.flush_writes().map_or_else(|error| self.failure_answer(error), |()| answer)
+            }
+            _ => answer,
+        };
+        if let Some(failure) = self.flush_last_write() {
+            answer.message.extend(format!("; {failure}").bytes());
         }
-        // The component was told that these bytes are written.
-        self.flush_writes().map_or_else(|error| self.failure_answer(error), |()| answer)
+        answer
     }
 
     fn failure_answer(&self, error: wasmtime::Error) -> Answer {
@@ -169,9 +179,15 @@ impl Guest {
     /// Makes an effect without flushing buffered writes first.
     fn send(&mut self, call: Call) -> Result<Answer> {
         self.check_call(&call)?;
+        self.flush_if_recorded()?;
         let op = call.op.clone();
         let answer = self.handler.effect(call).map_err(|error| self.abort(error))?;
-        Stop::of_caller(&op, &answer).map_or(Ok(answer), |stop| Err(stop.into()))
+        match Stop::of_caller(&op, &answer) {
+            None => Ok(answer),
+            // Only the handler knows which of its fixed limits this is.
+            Some(stop @ Stop::Handles) => Err(InstanceEnded(Answer::error(stop.code(), answer.text())).into()),
+            Some(stop) => Err(stop.into()),
+        }
     }
 
     fn abort(&mut self, cause: anyhow::Error) -> wasmtime::Error {
@@ -205,6 +221,10 @@ fn check_name_size(size: usize) -> Result<()> {
     }
     Err(InstanceEnded(Answer::error(Code::TooLong, "it passed a path, key, URL or headers of more than 256 KiB"))
         .into())
+}
+
+fn past_fixed_limit(most: usize, what: &str) -> wasmtime::Error {
+    InstanceEnded(fixed_limit_answer(Status::Error, most, what)).into()
 }
 
 fn json<T: serde::de::DeserializeOwned>(answer: &Answer) -> Result<T> {

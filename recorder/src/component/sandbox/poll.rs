@@ -4,10 +4,9 @@ use verbatim_format::{Call, Op, Wait};
 use wasmtime::component::Resource;
 use wasmtime::{Result, ensure};
 
-use super::Guest;
 use super::bindings::wasi::io::poll;
 use super::io::Pollable;
-use crate::component::handler::Stop;
+use super::{Guest, past_fixed_limit};
 
 /// The most pollables in one poll, so that its record fits in a frame.
 const MAX_POLLED: usize = 16 << 10;
@@ -45,7 +44,7 @@ impl poll::Host for Guest {
     fn poll(&mut self, pollables: Vec<Resource<Pollable>>) -> Result<Vec<u32>> {
         ensure!(!pollables.is_empty(), "it polled an empty list");
         if pollables.len() > MAX_POLLED {
-            return Err(Stop::Handles.into());
+            return Err(past_fixed_limit(MAX_POLLED, "pollables in one poll"));
         }
         let pollables = pollables.iter().map(|pollable| Ok(*self.table.get(pollable)?)).collect::<Result<Vec<_>>>()?;
         self.wait(&pollables, true)

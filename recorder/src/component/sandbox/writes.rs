@@ -1,4 +1,6 @@
 //! Buffers file writes. Guests flush every 4 KiB, and each write that reaches the handler costs a disk sync.
+//!
+//! However an instance ends, its buffer is written out, since the component was told that those bytes are written.
 
 use std::sync::Arc;
 
@@ -8,6 +10,7 @@ use wasmtime::Result;
 use super::files::{FileResult, OpenFile, file_result};
 use super::io::CHUNK;
 use super::{Guest, InstanceEnded};
+use crate::component::handler::Stop;
 
 pub(super) struct WriteBuffer {
     file: Arc<OpenFile>,
@@ -24,6 +27,9 @@ impl WriteBuffer {
 
 impl Guest {
     pub(super) fn write_file(&mut self, file: &Arc<OpenFile>, offset: Option<u64>, bytes: Vec<u8>) -> FileResult<()> {
+        if !bytes.is_empty() {
+            self.flush_if_recorded()?;
+        }
         let capacity = CHUNK.min(self.limits.body) as usize;
         let fits = |buffer: &&mut WriteBuffer| {
             buffer.continues_at(file, offset) && buffer.bytes.len() + bytes.len() <= capacity
@@ -53,8 +59,14 @@ impl Guest {
 
     /// Writes the buffer out. The component has already been told that the write succeeded, so a failure ends it.
     pub(super) fn flush_writes(&mut self) -> Result<()> {
-        let Some(WriteBuffer { file, offset, bytes }) = self.write_buffer.take() else { return Ok(()) };
-        let answer = self.send(file.call(FileAction::Write { offset }).data(bytes))?;
+        let Some(buffer) = self.write_buffer.take() else { return Ok(()) };
+        let file = buffer.file.clone();
+        let sent = self.send(file.call(FileAction::Write { offset: buffer.offset }).data(&buffer.bytes[..]));
+        // A write that is refused at a limit has not begun, so it is kept for `flush_last_write`.
+        if sent.as_ref().is_err_and(|error| error.is::<Stop>()) {
+            self.write_buffer = Some(buffer);
+        }
+        let answer = sent?;
         if answer.is_ok() {
             return Ok(());
         }
@@ -63,6 +75,26 @@ impl Guest {
             format!("cannot write to {}: {}", file.path, answer.text()),
         ))
         .into())
+    }
+
+    /// Writes the buffer out if the record that is being followed did so at this point.
+    pub(super) fn flush_if_recorded(&mut self) -> Result<()> {
+        let Some(size) = self.buffered_size() else { return Ok(()) };
+        if self.handler.next_write_size() == Some(size) { self.flush_writes() } else { Ok(()) }
+    }
+
+    /// Writes out the buffer of an instance that has been stopped. Says what went wrong, if the write failed.
+    pub(super) fn flush_last_write(&mut self) -> Option<String> {
+        let size = self.buffered_size()?;
+        if self.handler_error.is_some() || !self.handler.admit_last_write(size) {
+            return None;
+        }
+        let error = self.flush_writes().err()?;
+        Some(self.failure_answer(error).text().into_owned())
+    }
+
+    fn buffered_size(&self) -> Option<u64> {
+        self.write_buffer.as_ref().map(|buffer| buffer.bytes.len() as u64).filter(|size| *size > 0)
     }
 
     pub(super) fn has_buffered_writes(&self, handle: u32) -> bool {

@@ -6,12 +6,12 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::{BodyBuffer, Fields, FutureResponse, Phase, Request};
-use crate::component::handler::Stop;
 use crate::component::sandbox::bindings::wasi::http::outgoing_handler;
 use crate::component::sandbox::bindings::wasi::http::types::{
     ErrorCode, HostOutgoingBody, HostOutgoingRequest, HostRequestOptions, Method, Scheme,
 };
 use crate::component::sandbox::io::{Output, StreamOutcome};
+use crate::component::sandbox::past_fixed_limit;
 use crate::component::sandbox::{Guest, check_name_size};
 
 pub struct OutgoingRequest {
@@ -118,7 +118,8 @@ impl outgoing_handler::Host for Guest {
     ) -> Result<Result<Resource<FutureResponse>, ErrorCode>> {
         let options = options.map(|options| self.table.delete(options)).transpose()?.unwrap_or_default();
         let outgoing = self.table.delete(this)?;
-        let number = self.http.last_request.checked_add(1).ok_or(Stop::Handles)?;
+        let number =
+            self.http.last_request.checked_add(1).ok_or_else(|| past_fixed_limit(u32::MAX as usize, "requests"))?;
         if let Some(buffer) = outgoing.buffer {
             let Some(buffer) = self.http.buffers.get_mut(&buffer) else {
                 return Ok(Err(ErrorCode::HttpProtocolError));

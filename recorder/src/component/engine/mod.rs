@@ -1,16 +1,20 @@
 //! Compiles components, each once, with settings under which execution repeats exactly.
 
+mod cache;
+mod compiler;
+
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use verbatim_format::{Digest, Home, UserError, os};
+use verbatim_format::{Digest, Home, Limits, UserError};
 use wasmtime::component::{Component, InstancePre, Linker};
 
 use crate::component::sandbox::{self, Guest};
 use crate::component::tools::Functions;
+use crate::os::{self, WorkerBudget, WorkerError};
 
 /// The size of the largest component, in bytes.
 const MAX_COMPONENT: u64 = 256 << 20;
@@ -31,6 +35,10 @@ pub fn config() -> wasmtime::Config {
         .wasm_memory64(false)
         .wasm_backtrace_max_frames(None)
         .native_unwind_info(false);
+    // A memory usually reserves 4 GiB of address space, to save checking each access. Fuel is the same either way.
+    if os::address_space_limit().is_some() {
+        config.memory_reservation(0).memory_reservation_for_growth(64 << 20).memory_guard_size(64 << 10);
+    }
     config
 }
 
@@ -46,13 +54,19 @@ pub struct Program {
 /// A callback that is given a component's name when compiling begins. Its result is dropped when compiling ends.
 pub type OnCompile = Box<dyn Fn(&str) -> Box<dyn Send> + Send + Sync>;
 
-type Slot = Arc<Mutex<Option<Arc<Program>>>>;
+/// What is known of one component.
+#[derive(Default)]
+struct Slot {
+    program: Option<Arc<Program>>,
+    /// The last attempt to compile it, if that failed. A journal with many calls must not cost the budget for each.
+    failure: Option<(WorkerBudget, WorkerError)>,
+}
 
 /// Compiles components, and caches them in memory and in the home.
 pub struct Engine {
     linker: Linker<Guest>,
     home: Home,
-    programs: Mutex<HashMap<Digest, Slot>>,
+    programs: Mutex<HashMap<Digest, Arc<Mutex<Slot>>>>,
     on_compile: OnCompile,
 }
 
@@ -76,20 +90,36 @@ impl Engine {
 
     /// Compiles and links a component, or takes it from the cache. `name` is only for showing progress.
     pub fn load(&self, name: &str, code: &[u8]) -> Result<Arc<Program>> {
+        self.load_under(name, code, None)
+    }
+
+    /// The same for a component from a journal. The time and memory of compiling it follow the replay's limits.
+    pub fn load_within(&self, name: &str, code: &[u8], limits: &Limits) -> Result<Arc<Program>> {
+        self.load_under(name, code, Some(limits))
+    }
+
+    fn load_under(&self, name: &str, code: &[u8], limits: Option<&Limits>) -> Result<Arc<Program>> {
         let digest = Digest::of(code);
         let slot = self.programs.lock().unwrap().entry(digest).or_default().clone();
         let mut slot = slot.lock().unwrap();
-        if let Some(program) = &*slot {
+        if let Some(program) = &slot.program {
             return Ok(program.clone());
         }
-        let component = self.compile(name, digest, code)?;
+        let component = self.compile(name, digest, code, limits, &mut slot)?;
         let linked = self.linker.instantiate_pre(&component).map_err(to_anyhow).context(
             "it needs an import that Verbatim does not offer; there are WASI 0.2, wasi:keyvalue and verbatim:agent",
         )?;
-        Ok(slot.insert(Arc::new(Program { digest, functions: Functions::of(&component), linked })).clone())
+        Ok(slot.program.insert(Arc::new(Program { digest, functions: Functions::of(&component), linked })).clone())
     }
 
-    fn compile(&self, name: &str, digest: Digest, code: &[u8]) -> Result<Component> {
+    fn compile(
+        &self,
+        name: &str,
+        digest: Digest,
+        code: &[u8],
+        limits: Option<&Limits>,
+        slot: &mut Slot,
+    ) -> Result<Component> {
         ensure!(code.len() as u64 <= MAX_COMPONENT, "it is larger than 256 MiB");
         ensure!(code.starts_with(b"\0asm"), "it is not WebAssembly");
         ensure!(
@@ -100,17 +130,21 @@ impl Engine {
             )
         );
         let engine = self.linker.engine();
-        // If the cache cannot be written, the component is just compiled again next time.
         let cached = self.cache_path(digest);
-        if let Some(component) = cached.as_deref().and_then(|path| load_compiled(engine, path)) {
+        if let Some(Ok(component)) = cached.as_deref().and_then(cache::read).map(|kept| load_compiled(engine, &kept)) {
             return Ok(component);
         }
+        let budget = compiler::budget(limits);
+        if let Some((_, error)) = slot.failure.as_ref().filter(|(tried, _)| *tried == budget) {
+            return Err(compiler::explain(error, limits));
+        }
         let _progress = (self.on_compile)(name);
-        let component = Component::from_binary(engine, code)
-            .map_err(to_anyhow)
-            .context("it is not a valid component, or it uses a feature that Verbatim does not support")?;
-        if let (Some(path), Ok(compiled)) = (cached, component.serialize()) {
-            let _ = os::replace(&path, &compiled);
+        let compiled = os::run_worker(code, budget)
+            .map_err(|error| compiler::explain(&slot.failure.insert((budget, error)).1, limits))?;
+        let component = load_compiled(engine, &compiled).context("the host cannot load its compiled code")?;
+        if let Some(path) = cached {
+            // If the cache cannot be written, the component is just compiled again next time.
+            let _ = cache::write(&path, compiled);
         }
         Ok(component)
     }
@@ -123,9 +157,18 @@ impl Engine {
 }
 
 #[expect(unsafe_code)]
-fn load_compiled(engine: &wasmtime::Engine, path: &Path) -> Option<Component> {
-    // SAFETY: only `compile` writes these files, and never in place, in an owner-only folder that no grant may reach.
-    unsafe { Component::deserialize_file(engine, path) }.ok()
+fn load_compiled(engine: &wasmtime::Engine, compiled: &[u8]) -> Result<Component> {
+    // SAFETY: these bytes are the compiler's. They come from the worker, or from an owner-only folder that no grant may
+    // reach, and then this very copy of them has matched its checksum.
+    unsafe { Component::deserialize(engine, compiled) }.map_err(to_anyhow)
+}
+
+/// Returns the error for a user, if what ended an instance was the machine and not the component.
+pub(crate) fn host_failure(error: &wasmtime::Error) -> Option<anyhow::Error> {
+    os::is_system_error(error).then(|| {
+        let cause = format!("the system refused the host what it needs to run the component: {error:#}");
+        UserError::new(cause, "free some memory, or raise the limits that `ulimit -a` shows").into()
+    })
 }
 
 fn to_anyhow(error: wasmtime::Error) -> anyhow::Error {
@@ -134,7 +177,5 @@ fn to_anyhow(error: wasmtime::Error) -> anyhow::Error {
 
 /// Reads a component's code from a file, unless the file is too large.
 pub fn read_component(path: &Path) -> Result<Vec<u8>> {
-    let cannot_read = || format!("cannot read the component {}", path.display());
-    ensure!(path.metadata().with_context(cannot_read)?.len() <= MAX_COMPONENT, "{} is over 256 MiB", path.display());
-    std::fs::read(path).with_context(cannot_read)
+    crate::read_within(path, MAX_COMPONENT).with_context(|| format!("cannot read the component {}", path.display()))
 }

@@ -1,0 +1,147 @@
+//! Starts this program again as a worker, which is a process that does one job within a budget of memory and time.
+//!
+//! The program may be anyone's test binary that uses the Rust API, so the worker takes over before `main` runs.
+
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::low_level::exit;
+
+/// Makes a process a worker. It holds the bytes of memory, the milliseconds and the size of the input.
+const VARIABLE: &str = "VERBATIM_COMPILE_WORKER";
+/// A program that has loaded this crate as a shared library does reach its `main`, where this argument stops it.
+const ARGUMENT: &str = "--verbatim-compile-worker";
+/// Each thread needs memory of its own, and a budget must be enough on any machine.
+const MAX_THREADS: usize = 8;
+
+const DONE: i32 = 80;
+const REJECTED: i32 = 81;
+const OUT_OF_TIME: i32 = 82;
+const OUT_OF_MEMORY: i32 = 83;
+const FAILED: i32 = 84;
+
+/// What a worker may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct WorkerBudget {
+    pub memory: u64,
+    pub time: Duration,
+}
+
+/// Why a worker gave no output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum WorkerError {
+    /// The job found this fault in its input.
+    Rejected(String),
+    OutOfTime,
+    OutOfMemory,
+    /// The worker did not start, or it ended in another way.
+    Failed(String),
+}
+
+/// Gives `input` to a new worker, and waits for its output.
+pub(crate) fn run_worker(input: &[u8], budget: WorkerBudget) -> Result<Vec<u8>, WorkerError> {
+    let output = start_and_wait(input, budget).map_err(|error| WorkerError::Failed(error.to_string()))?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    match output.status.code() {
+        Some(DONE) => Ok(output.stdout),
+        Some(REJECTED) => Err(WorkerError::Rejected(String::from_utf8_lossy(&output.stdout).into())),
+        Some(OUT_OF_TIME) => Err(WorkerError::OutOfTime),
+        Some(OUT_OF_MEMORY) => Err(WorkerError::OutOfMemory),
+        // Rust prints this and aborts when an allocation fails.
+        None if stderr.contains("memory allocation of") => Err(WorkerError::OutOfMemory),
+        _ => Err(WorkerError::Failed(format!("{} {}", output.status, stderr.trim()).trim().into())),
+    }
+}
+
+fn start_and_wait(input: &[u8], budget: WorkerBudget) -> io::Result<std::process::Output> {
+    // This link still leads to the running program after its file has been replaced.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let mut worker = Command::new(program)
+        .arg0("verbatim")
+        .arg(ARGUMENT)
+        .env(VARIABLE, format!("{} {} {}", budget.memory, budget.time.as_millis(), input.len()))
+        .env("RAYON_NUM_THREADS", threads.to_string())
+        .env("RUST_BACKTRACE", "0")
+        .env_remove("RUST_MIN_STACK")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    // The pipe stays open until the worker has ended, since the worker stops when it closes.
+    let mut stdin = worker.stdin.take().expect("it is piped");
+    // If the worker has ended already, its status says why.
+    let _ = stdin.write_all(input);
+    worker.wait_with_output()
+}
+
+/// If this process was started as a worker, does `job` and exits.
+pub(crate) fn serve_if_worker(job: fn(&[u8]) -> Result<Vec<u8>, WorkerError>) {
+    let Ok(order) = std::env::var(VARIABLE) else { return };
+    let (status, output) = match prepare(&order).map_err(worker_error).and_then(|input| job(&input)) {
+        Ok(output) => (DONE, output),
+        Err(WorkerError::Rejected(fault)) => (REJECTED, fault.into_bytes()),
+        Err(WorkerError::OutOfTime) => exit(OUT_OF_TIME),
+        Err(WorkerError::OutOfMemory) => exit(OUT_OF_MEMORY),
+        Err(WorkerError::Failed(cause)) => {
+            let _ = io::stderr().write_all(cause.as_bytes());
+            exit(FAILED)
+        }
+    };
+    let written = io::stdout().write_all(&output).and_then(|()| io::stdout().flush());
+    exit(if written.is_ok() { status } else { FAILED })
+}
+
+fn worker_error(error: io::Error) -> WorkerError {
+    match error.kind() {
+        io::ErrorKind::OutOfMemory => WorkerError::OutOfMemory,
+        _ => WorkerError::Failed(error.to_string()),
+    }
+}
+
+/// Puts this process under its budget, and reads its input.
+fn prepare(order: &str) -> io::Result<Vec<u8>> {
+    let numbers: Result<Vec<u64>, _> = order.split(' ').map(str::parse).collect();
+    let Ok(&[memory, milliseconds, size]) = numbers.as_deref() else {
+        return Err(io::Error::other(format!("{VARIABLE} is only for Verbatim to set")));
+    };
+    lower_limit(Resource::Core, 0)?;
+    lower_limit(Resource::Data, memory)?;
+    std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(Duration::from_millis(milliseconds));
+        exit(OUT_OF_TIME)
+    })?;
+    let mut input = Vec::new();
+    input.try_reserve_exact(size as usize)?;
+    input.resize(size as usize, 0);
+    io::stdin().read_exact(&mut input)?;
+    // The input ends when the parent is gone.
+    std::thread::Builder::new().spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        exit(FAILED)
+    })?;
+    Ok(input)
+}
+
+fn lower_limit(resource: Resource, most: u64) -> io::Result<()> {
+    let most = Some(getrlimit(resource).current.map_or(most, |current| current.min(most)));
+    Ok(setrlimit(resource, Rlimit { current: most, maximum: most })?)
+}
+
+/// The bytes of address space that the system allows this process, if it sets a limit.
+pub(crate) fn address_space_limit() -> Option<u64> {
+    getrlimit(Resource::As).current
+}
+
+/// The bytes of memory that the system allows this process, if it sets a limit.
+pub(crate) fn memory_limit() -> Option<u64> {
+    address_space_limit().into_iter().chain(getrlimit(Resource::Data).current).min()
+}
+
+/// Whether wasmtime failed because the system refused it something, such as memory.
+pub(crate) fn is_system_error(error: &wasmtime::Error) -> bool {
+    error.is::<wasmtime::OutOfMemory>() || error.is::<rustix::io::Errno>() || error.is::<io::Error>()
+}
