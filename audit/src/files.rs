@@ -32,6 +32,8 @@ struct OpenedPath {
     /// The declaration under which that approval was due. A fork declares the component again, and must ask again.
     approved_under: Option<u32>,
     is_folder: bool,
+    /// What is written through it takes the file's place at a sync.
+    is_replacement: bool,
 }
 
 /// The handles that one instance opened. Those of its granted folders are not stored here.
@@ -57,6 +59,7 @@ impl Handles {
                 is_for_changes: false,
                 approved_under: None,
                 is_folder: true,
+                is_replacement: false,
             }))
         })
     }
@@ -69,6 +72,9 @@ impl Handles {
         if !action.has_path() {
             self.follow_reopening(case, handle);
         }
+        let is_replacement = matches!(self.0.get(&handle), Some(Handle::Real(opened)) if opened.is_replacement);
+        let write = FileAction::Write { offset: None };
+        let action = if is_replacement && *action == FileAction::Sync { &write } else { action };
         let call = &case.step.intent.call;
         let component = Some(case.step.intent.component);
         let found =
@@ -128,7 +134,10 @@ impl Handles {
                 let is_folder = case.step.answer().is_some_and(|answer| answer.file_type() == FileType::Directory);
                 let is_for_changes = action.changes();
                 let approved_under = Some(case.step.intent.component);
-                let opened_path = OpenedPath { real, given, folder, is_for_changes, approved_under, is_folder };
+                let is_replacement = matches!(action, FileAction::Open { .. })
+                    && case.step.answer().is_some_and(|answer| answer.opens_replacement());
+                let opened_path =
+                    OpenedPath { real, given, folder, is_for_changes, approved_under, is_folder, is_replacement };
                 judge_path(case, action, &opened_path, true);
                 return Some(Handle::Real(opened_path));
             }
@@ -185,18 +194,14 @@ fn read_real_path(case: &mut StepAudit, fact: Body) -> Option<String> {
     Some(normalise(&path))
 }
 
-/// Finds the position of the innermost folder that allows the access, or says why none does.
+/// Finds the position of the narrowest folder that holds the path, or says why that does not allow the access.
 pub(super) fn folder_for(folders: &[FolderGrant], path: &str, is_change: bool) -> Result<usize, String> {
-    let holders = || {
-        let holds = |folder: &FolderGrant| folder.root.starts_with('/') && beneath(&folder.root, path).is_some();
-        folders.iter().enumerate().filter(move |(_, folder)| holds(folder))
-    };
-    let depth = |(_, folder): &(usize, &FolderGrant)| folder.root.len();
-    match (holders().filter(|(_, folder)| folder.writable || !is_change).max_by_key(depth), holders().max_by_key(depth))
-    {
-        (Some((index, _)), _) => Ok(index),
-        (None, Some((_, folder))) => Err(read_only(folder)),
-        (None, None) => Err(OUTSIDE.into()),
+    let holds = |folder: &FolderGrant| folder.root.starts_with('/') && beneath(&folder.root, path).is_some();
+    let holders = folders.iter().enumerate().filter(|(_, folder)| holds(folder));
+    match holders.max_by_key(|(_, folder)| (folder.root.len(), is_change && folder.writable)) {
+        Some((_, folder)) if is_change && !folder.writable => Err(read_only(folder)),
+        Some((index, _)) => Ok(index),
+        None => Err(OUTSIDE.into()),
     }
 }
 
@@ -212,7 +217,9 @@ fn judge_path(case: &mut StepAudit, action: &FileAction, opened_path: &OpenedPat
     let is_change = action.changes() && (has_happened || action.has_path());
     // To add or remove a name changes the folder that holds it. A link needs the same right at both ends.
     let changes_a_name = matches!(action, MakeFolder | RemoveFolder | Remove | Rename { .. } | Link { .. } | Symlink);
-    let judged = if changes_a_name && has_happened { parent(&opened_path.real) } else { &opened_path.real };
+    // An attempt that failed needs the right to either.
+    let is_for_holder = has_happened || folder_for(&case.grants.folders, &opened_path.real, is_change).is_err();
+    let judged = if changes_a_name && is_for_holder { parent(&opened_path.real) } else { &opened_path.real };
     if has_happened && *action != Sync {
         case.reached(if is_change { Access::Write } else { Access::Read }, &opened_path.real);
     }
@@ -223,17 +230,25 @@ fn judge_path(case: &mut StepAudit, action: &FileAction, opened_path: &OpenedPat
         }
         Err(reason) => return case.forbid(&reason),
     };
-    // Two grants can share a root. The one that the component went through is the one that it used.
-    let through = opened_path.folder.and_then(|index| case.declared.folders.get(index));
-    let is_through = |folder: &FolderGrant| {
-        Some(folder) == through && folder_for(std::slice::from_ref(folder), judged, is_change).is_ok()
-    };
-    let index = case.grants.folders.iter().position(is_through).unwrap_or(allowed);
+    // Several grants can hold a path. The one that the component went through is the one that it used, unless a
+    // narrower one allowed the change.
+    let folders = &case.grants.folders;
+    let declared = opened_path.folder.and_then(|index| case.declared.folders.get(index));
+    let through = folders.iter().position(|folder| {
+        declared.is_some_and(|declared| (&declared.at, &declared.root) == (&folder.at, &folder.root))
+            && beneath(&folder.root, judged).is_some()
+    });
+    let decides =
+        |index: &usize| !is_change || folders[*index].writable && folders[*index].root == folders[allowed].root;
+    let index = through.filter(decides).unwrap_or(allowed);
     case.allow(GrantKind::Folder, index);
 
-    let granted = &case.grants.folders[index];
     let touched = if opened_path.is_folder { &opened_path.real } else { parent(&opened_path.real) };
-    case.builder.report.needs.folder(granted, beneath(&granted.root, touched).unwrap_or_default(), is_change);
+    for used in through.filter(|through| *through != index).into_iter().chain([index]) {
+        let granted = &folders[used];
+        let touched = beneath(&granted.root, touched).unwrap_or_default();
+        case.builder.report.needs.folder(granted, touched, is_change && used == index);
+    }
 }
 
 fn judge_virtual(case: &mut StepAudit, action: &FileAction, given: Body) -> Option<Handle> {

@@ -14,12 +14,14 @@ mod effect;
 mod files;
 mod flows;
 mod hosts;
+mod latest_grants;
 mod limits;
 mod mentions;
 mod needs;
 mod report;
 mod report_builder;
 mod requests;
+mod shell;
 mod suggest;
 #[cfg(test)]
 mod tests;
@@ -33,6 +35,7 @@ use std::ops::ControlFlow;
 use verbatim_format::{Grants, Journal, Trust};
 
 pub use self::base_spec::{BaseComponent, BaseModel, BaseSpec};
+pub use self::latest_grants::LatestGrants;
 pub use self::report::{
     Access, ComponentReport, Decision, Encoding, Finding, Flow, FlowEnd, GrantKind, GrantUsage, Listing, Report,
     Ruling, Use, Verdict,

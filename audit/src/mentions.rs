@@ -4,11 +4,29 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::files::normalise;
+use super::shell::{self, Redirection, Word};
 
 const PATH_KEYS: [&str; 10] =
     ["path", "paths", "file", "files", "filename", "filepath", "dir", "directory", "folder", "destination"];
 const URL_KEYS: [&str; 6] = ["url", "urls", "uri", "href", "endpoint", "link"];
 const COMMAND_KEYS: [&str; 3] = ["command", "cmd", "script"];
+/// What is beneath these keys is text for someone to read, or data of any shape.
+const PROSE_KEYS: [&str; 14] = [
+    "body",
+    "content",
+    "data",
+    "description",
+    "href",
+    "json",
+    "link",
+    "message",
+    "metadata",
+    "payload",
+    "properties",
+    "script",
+    "text",
+    "todos",
+];
 const CHANGING_VERBS: [&str; 10] =
     ["write", "edit", "create", "delete", "remove", "move", "rename", "patch", "append", "mkdir"];
 const PATCH_MARKS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
@@ -21,7 +39,15 @@ pub(super) enum Mention {
     Url { method: Option<String>, url: Url },
 }
 
-pub(super) fn of_call(tool: &str, arguments: &Value) -> Vec<Mention> {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Certainty {
+    /// The call acts on what it names.
+    Certain,
+    /// It only looks like a path or URL, and may be prose, a pattern or data.
+    Guessed,
+}
+
+pub(super) fn of_call(tool: &str, arguments: &Value) -> Vec<(Mention, Certainty)> {
     let function = tool.rsplit("__").next().unwrap_or(tool);
     let is_change = words(function).iter().any(|word| CHANGING_VERBS.contains(&word.as_str()));
     let text = |key| arguments.get(key).and_then(Value::as_str);
@@ -47,11 +73,24 @@ struct MentionFinder<'a> {
     is_change: bool,
     /// Where relative paths start, if the call says.
     folder: Option<&'a str>,
-    found: Vec<Mention>,
+    found: Vec<(Mention, Certainty)>,
 }
 
 impl MentionFinder<'_> {
+    /// Marks all that `find` finds as guessed, unless `is_certain`.
+    fn certain_if(&mut self, is_certain: bool, find: impl FnOnce(&mut Self)) {
+        let first = self.found.len();
+        find(self);
+        if !is_certain {
+            self.found[first..].iter_mut().for_each(|(_, certainty)| *certainty = Certainty::Guessed);
+        }
+    }
+
     fn visit(&mut self, key: &str, value: &Value, siblings: Option<&Map<String, Value>>) {
+        self.certain_if(!PROSE_KEYS.contains(&key), |finder| finder.visit_value(key, value, siblings));
+    }
+
+    fn visit_value(&mut self, key: &str, value: &Value, siblings: Option<&Map<String, Value>>) {
         match value {
             Value::Object(fields) => {
                 for (key, value) in fields {
@@ -62,7 +101,10 @@ impl MentionFinder<'_> {
                 let words: Vec<_> = items.iter().filter_map(Value::as_str).collect();
                 match words[..] {
                     [_, "-c" | "-lc", script] | ["apply_patch", script] => self.visit(key, &script.into(), None),
-                    _ => self.command_words(words),
+                    _ => {
+                        let word = |text: &&str| Word { text: (*text).into(), ..Word::default() };
+                        self.command(&words.iter().map(word).collect::<Vec<_>>());
+                    }
                 }
             }
             Value::Array(items) => items.iter().for_each(|item| self.visit(key, item, siblings)),
@@ -70,21 +112,32 @@ impl MentionFinder<'_> {
                 if text.contains("*** Begin Patch")
                     && (COMMAND_KEYS.contains(&key) || ["", "input", "patch"].contains(&key)) =>
             {
+                let first_line = text.trim_start().lines().next().unwrap_or_default();
+                let is_applied = first_line.starts_with("*** Begin Patch") || first_line.contains("apply_patch");
                 for path in text.lines().filter_map(|line| PATCH_MARKS.iter().find_map(|mark| line.strip_prefix(mark)))
                 {
-                    self.path(path.trim(), true);
+                    self.certain_if(is_applied, |finder| finder.path(path.trim(), true));
                 }
             }
-            Value::String(text) if COMMAND_KEYS.contains(&key) => self.script(text),
+            Value::String(text) if COMMAND_KEYS.contains(&key) => {
+                shell::commands(text).iter().for_each(|words| self.command(words));
+            }
             Value::String(text) if URL_KEYS.contains(&key) || PATH_KEYS.contains(&key) || key == "source" => {
                 let method = siblings.and_then(|fields| fields.get("method")?.as_str());
                 // A `path` beside a URL or a method is part of a request, and a `source` is often code.
                 let is_in_request = method.is_some() || siblings.is_some_and(|fields| fields.contains_key("host"));
                 let is_path = PATH_KEYS.contains(&key)
                     || siblings.is_some_and(|fields| key == "source" && fields.contains_key("destination"));
-                if !self.url(text, method) && is_path && !is_in_request && !text.is_empty() {
-                    self.path(text, self.is_change);
-                }
+                // Such a key can also hold a sentence, the name of a place, or where a text came from.
+                let is_prose = text.contains('\n')
+                    || !text.starts_with(['/', '~']) && text.contains(' ')
+                    || key == "destination" && !text.contains('/')
+                    || key == "source" && !is_path;
+                self.certain_if(!is_prose, |finder| {
+                    if !finder.url(text, method) && is_path && !is_in_request && !text.is_empty() {
+                        finder.path(text, finder.is_change);
+                    }
+                });
             }
             _ => {}
         }
@@ -96,7 +149,7 @@ impl MentionFinder<'_> {
             Some(folder) if folder.starts_with('/') && !path.starts_with('~') => normalise(&format!("{folder}/{path}")),
             _ => path.into(),
         };
-        self.found.push(Mention::Path { path, is_change });
+        self.found.push((Mention::Path { path, is_change }, Certainty::Certain));
     }
 
     fn url(&mut self, text: &str, method: Option<&str>) -> bool {
@@ -104,35 +157,41 @@ impl MentionFinder<'_> {
         if url.scheme() == "file" {
             self.path(&percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy(), self.is_change);
         } else {
-            self.found.push(Mention::Url { method: method.map(str::to_ascii_uppercase), url });
+            self.found.push((Mention::Url { method: method.map(str::to_ascii_uppercase), url }, Certainty::Certain));
         }
         true
     }
 
-    fn script(&mut self, script: &str) {
-        // What follows a here-document's first line is content.
-        let end = script.find("<<").and_then(|at| Some(at + script[at..].find('\n')?)).unwrap_or(script.len());
-        for line in script[..end].replace("\\\n", " ").lines() {
-            let words = shlex::split(line).unwrap_or_else(|| line.split_whitespace().map(String::from).collect());
-            self.command_words(words.iter().map(String::as_str));
+    /// Finds absolute paths and URLs in a command. A relative word may not be a path at all, and the program's own path
+    /// is not data.
+    fn command(&mut self, words: &[Word]) {
+        let mut program = None;
+        let mut before = Vec::new();
+        for Word { text, redirection, is_unsure } in words.iter().take(MAX_MENTIONS) {
+            let is_operand = *redirection == Redirection::None;
+            if is_operand && program.is_none() {
+                let is_prefix = ["sudo", "env", "time", "if", "then", "else", "do"].contains(&text.as_str());
+                program = Some(text.as_str()).filter(|_| !is_prefix && !text.contains('='));
+                continue;
+            }
+            let program = program.unwrap_or_default();
+            let is_acted_on = if is_operand { shell::acts_on(program, &before, text) } else { program != "[[" };
+            self.certain_if(is_acted_on && !is_unsure && !text.contains('$'), |finder| {
+                finder.word(text, *redirection == Redirection::Output);
+            });
+            before.extend(is_operand.then_some(text.as_str()));
         }
     }
 
-    /// Finds absolute paths and URLs in a command. A relative word may not be a path at all, and the program's own path
-    /// is not data.
-    fn command_words<'w>(&mut self, words: impl IntoIterator<Item = &'w str>) {
-        let mut previous = ";";
-        for word in words {
-            let bare = word.trim_start_matches(['1', '2', '&', '>', '<', '@']).trim_end_matches([';', ')']);
-            let is_program = previous.ends_with([';', '|', '&']);
-            let is_path = (bare.starts_with('/') || bare.starts_with("~/")) && !bare.contains(char::is_whitespace);
-            if is_path && !is_program && !bare.starts_with("/dev/") && bare != "/" {
-                let redirection = word.split(['/', '~']).next().unwrap_or_default();
-                self.path(bare, previous.ends_with('>') || redirection.ends_with('>'));
-            } else if !bare.contains(char::is_whitespace) {
-                self.url(bare.strip_prefix("--url=").unwrap_or(bare), None);
-            }
-            previous = word;
+    fn word(&mut self, text: &str, is_change: bool) {
+        let bare = text.trim_start_matches('@');
+        if bare.contains(char::is_whitespace) || bare.starts_with("/dev/") || bare == "/" {
+            return;
+        }
+        if bare.starts_with('/') || bare.starts_with("~/") {
+            self.path(bare, is_change);
+        } else {
+            self.url(bare.strip_prefix("--url=").unwrap_or(bare), None);
         }
     }
 }
@@ -148,7 +207,8 @@ mod tests {
             Mention::Path { path, is_change } => format!("{}{path}", if is_change { ">" } else { "" }),
             Mention::Url { method, url } => format!("{}{url}", method.unwrap_or_default()),
         };
-        of_call(tool, &arguments).into_iter().map(show).collect::<Vec<_>>().join(" ")
+        let mark = |(mention, certainty)| show(mention) + if certainty == Certainty::Guessed { "?" } else { "" };
+        of_call(tool, &arguments).into_iter().map(mark).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
@@ -164,6 +224,25 @@ mod tests {
         assert_eq!(named("resource", json!({"uri": "file:///a%20b"})), "/a b");
         let patch = "*** Begin Patch\n*** Update File: /a\n+ /etc/x\n*** End Patch";
         assert_eq!(named("apply_patch", json!(patch)), ">/a");
+    }
+
+    #[test]
+    fn a_word_that_may_be_prose_is_never_certain() {
+        for (command, expected) in [
+            ("git commit -m \"Fix links\n\nServe it under /basket/ too\ncat /a\"; cat /b", "/b"),
+            ("git commit -m \"$(cat <<'E'\ncat /a\nE\n)\"", ""),
+            ("echo \"$(echo \"so; cat /a now\")\"", "/a?"),
+            ("git commit -m /basket/ # cat /a", "/basket?"),
+            ("echo see /a and https://a.example/ '>' /b", "/a? https://a.example/? /b?"),
+            ("grep -rn /api/v1 /src 2>&1 | sed /x/d", "/api/v1? /src /x/d?"),
+            ("grep -A 2 /api /src", "/api? /src"),
+            ("curl -sL https://a.example/ -d https://b.example/", "https://a.example/ https://b.example/?"),
+            ("echo $(date) cat /a", "/a?"),
+            ("A=1 sudo rm -rf /a", "/a"),
+        ] {
+            assert_eq!(named("Bash", json!({"command": command})), expected, "{command}");
+        }
+        assert_eq!(named("post", json!({"body": {"path": "/a"}, "file": "the one above"})), "/a? the one above?");
     }
 
     #[test]

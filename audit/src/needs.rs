@@ -20,8 +20,6 @@ pub(super) struct Needs {
     pub stores: BTreeSet<String>,
     pub env: BTreeMap<String, String>,
     pub model: Option<ModelGrant>,
-    /// Grants that differ between sessions in a way that one spec cannot express.
-    pub conflicts: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,10 +49,6 @@ impl Needs {
     pub fn folder(&mut self, grant: &FolderGrant, touched: &str, writable: bool) {
         let new = || FolderNeed { grant: FolderGrant { writable, ..grant.clone() }, touched: touched.into() };
         let known = self.folders.entry(grant.at.clone()).or_insert_with(new);
-        if known.grant.root != grant.root {
-            self.conflicts.insert(format!("the folder at {}", grant.at));
-            return;
-        }
         known.grant.writable |= writable;
         known.touched = common_folder(&known.touched, touched);
     }
@@ -92,10 +86,6 @@ impl Needs {
 
     fn add_secret(&mut self, secret: &SecretGrant) {
         let known = self.secrets.entry(secret.name.clone()).or_insert_with(|| secret.clone());
-        if (&known.source, &known.place) != (&secret.source, &secret.place) {
-            self.conflicts.insert(format!("the secret {}", secret.name));
-            return;
-        }
         for host in &secret.hosts {
             if !known.hosts.contains(host) {
                 known.hosts.push(host.clone());
@@ -112,14 +102,23 @@ impl Needs {
         }
         other.secrets.values().for_each(|secret| self.add_secret(secret));
         self.stores.extend(other.stores.iter().cloned());
-        for (name, value) in &other.env {
-            if self.env.entry(name.clone()).or_insert_with(|| value.clone()) != value {
-                self.conflicts.insert(format!("the variable {name}"));
-            }
+        self.env.extend(other.env.clone());
+        self.model = self.model.take().or_else(|| other.model.clone());
+    }
+
+    /// The folders that were needed, with every read-only grant that keeps a part of a writable one from change.
+    pub fn folders_within(&self, granted: &[FolderGrant]) -> Vec<FolderNeed> {
+        let is_inside_writable = |inner: &FolderGrant| {
+            let mut writable = self.folders.values().map(|need| &need.grant).filter(|outer| outer.writable);
+            writable.any(|outer| beneath(&outer.root, &inner.root).is_some_and(|rest| !rest.is_empty()))
+        };
+        let mut folders = self.folders.clone();
+        for grant in granted.iter().filter(|grant| !grant.writable && is_inside_writable(grant)) {
+            folders
+                .entry(grant.at.clone())
+                .or_insert_with(|| FolderNeed { grant: grant.clone(), touched: String::new() });
         }
-        if other.model.as_ref().is_some_and(|model| self.model.get_or_insert_with(|| model.clone()) != model) {
-            self.conflicts.insert("the model".into());
-        }
+        folders.into_values().collect()
     }
 
     /// Methods that needed the same paths share an entry.

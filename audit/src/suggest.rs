@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Digest, Gate, HostGrant, Journal, Kind, Limits, Role, SecretGrant, SecretPlace, SecretSource};
+use verbatim_format::{Digest, Grants, HostGrant, Journal, Kind, Limits, Role, SecretGrant, SecretPlace, SecretSource};
 
 use super::base_spec::BaseSpec;
 use super::needs::{FolderNeed, Needs};
@@ -29,13 +29,13 @@ struct SuggestedComponent {
     name: String,
     digest: Option<Digest>,
     needs: Needs,
-    /// The gates that every session passed.
-    approve: Vec<Gate>,
-    limits: Limits,
+    /// The grants that are being narrowed.
+    grants: Grants,
 }
 
 impl Suggestion {
-    /// Adds a session, given its journal and that journal's audit. A broken journal adds nothing.
+    /// Adds a session, given its journal and that journal's audit. Every session must have been audited against the same
+    /// grants, which the suggestion then narrows. A broken journal adds nothing.
     pub fn add(&mut self, journal: &Journal, report: &Report) {
         let Some(start) = journal.start().filter(|_| report.verdict != Verdict::Broken) else { return };
         self.name = start.name;
@@ -56,13 +56,10 @@ impl Suggestion {
                 name: component.name.clone(),
                 digest: None,
                 needs: Needs::default(),
-                approve: grants.approve.clone(),
-                limits: grants.limits,
+                grants: grants.clone(),
             });
             suggested.digest = component.digest;
             suggested.needs.merge(&component.needs);
-            suggested.approve.retain(|gate| grants.approve.contains(gate));
-            suggested.limits = wider(suggested.limits, grants.limits);
         }
     }
 
@@ -101,14 +98,6 @@ impl Suggestion {
         }
         (!self.components.is_empty()).then(|| lines.join("\n"))
     }
-
-    /// Describes the grants on which the sessions disagree. The first form is suggested, so the other sessions will not
-    /// fit.
-    pub fn conflicts(&self) -> impl Iterator<Item = String> {
-        let components = self.components.values();
-        components
-            .flat_map(|suggested| suggested.needs.conflicts.iter().map(|what| format!("{what} of {}", suggested.name)))
-    }
 }
 
 impl SuggestedComponent {
@@ -126,7 +115,7 @@ impl SuggestedComponent {
                 lines.push(format!("{name} = [\n    {}\n]", rows.join("\n    ")));
             }
         };
-        add_rows("folders", needs.folders.values().map(folder_row).collect());
+        add_rows("folders", needs.folders_within(&self.grants.folders).iter().map(folder_row).collect());
         add_rows("hosts", needs.hosts(false).iter().map(host_row).collect());
         add_rows("local", needs.hosts(true).iter().map(host_row).collect());
         lines.extend(needs.secrets.values().map(secret_line));
@@ -134,10 +123,10 @@ impl SuggestedComponent {
         if !needs.stores.is_empty() {
             lines.push(format!("stores = {}", list(&needs.stores)));
         }
-        if !self.approve.is_empty() {
-            lines.push(format!("approve = {}", list(self.approve.iter().map(|gate| gate.into_str()))));
+        if !self.grants.approve.is_empty() {
+            lines.push(format!("approve = {}", list(self.grants.approve.iter().map(|gate| gate.into_str()))));
         }
-        let changed = limit_values(self.limits).into_iter().zip(limit_values(Limits::default()));
+        let changed = limit_values(self.grants.limits).into_iter().zip(limit_values(Limits::default()));
         lines.extend(
             changed.filter(|(own, usual)| own != usual).map(|((name, value), _)| format!("limits.{name} = {value}")),
         );
@@ -179,17 +168,6 @@ fn secret_line(secret: &SecretGrant) -> String {
         SecretPlace::Query(name) => format!("query = {}", quote(name)),
     };
     format!("secrets.{} = {{ {source}, hosts = {}, {place} }}", key(&secret.name), list(&secret.hosts))
-}
-
-fn wider(one: Limits, other: Limits) -> Limits {
-    Limits {
-        memory: one.memory.max(other.memory),
-        time: one.time.max(other.time),
-        fuel: one.fuel.max(other.fuel),
-        handles: one.handles.max(other.handles),
-        body: one.body.max(other.body),
-        journal: one.journal.max(other.journal),
-    }
 }
 
 fn limit_values(

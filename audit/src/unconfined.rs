@@ -10,7 +10,7 @@ use verbatim_providers::parse_json;
 use super::case::{StepAudit, display_text};
 use super::effect::Effect;
 use super::files::{OUTSIDE, folder_for, normalise};
-use super::mentions::{self, Mention};
+use super::mentions::{self, Certainty, Mention};
 use super::report::{Access, Decision, GrantKind, Ruling, Rulings};
 use super::report_builder::{FindingKind, ReportBuilder};
 use super::requests::NEEDS_LOCAL;
@@ -25,12 +25,12 @@ struct NamedCall {
     is_proven: bool,
     id: String,
     tool: String,
-    mentions: Vec<Mention>,
+    mentions: Vec<(Mention, Certainty)>,
 }
 
 pub(super) struct UnconfinedCalls {
-    /// The grants of all the spec's components together, since an unconfined tool matches none of them by name.
-    grants: Option<Grants>,
+    /// The grants of each of the spec's components. An unconfined tool matches none by name, so any may allow a call.
+    grants: Vec<Grants>,
     /// The prefix `component__` of each confined tool. Calls of those tools are judged by what they did.
     confined: Vec<String>,
     waiting: Vec<NamedCall>,
@@ -38,17 +38,12 @@ pub(super) struct UnconfinedCalls {
 
 impl UnconfinedCalls {
     pub fn new<'a>(spec: Option<&[(String, Grants)]>, confined: impl Iterator<Item = &'a str>) -> Self {
-        let grants = spec.map(|spec| {
-            let mut all = Grants::default();
-            for (_, grants) in spec {
-                // A call may name a file as the host sees it, or as a component would.
-                let as_seen = |folder: &FolderGrant| FolderGrant { root: normalise(&folder.at), ..folder.clone() };
-                all.folders.extend(grants.folders.iter().cloned().chain(grants.folders.iter().map(as_seen)));
-                all.hosts.extend(grants.hosts.iter().cloned());
-                all.local.extend(grants.local.iter().cloned());
-            }
-            all
-        });
+        let under_both_names = |(_, grants): &(String, Grants)| {
+            // A call may name a file as the host sees it, or as a component would.
+            let as_seen = |folder: &FolderGrant| FolderGrant { root: normalise(&folder.at), ..folder.clone() };
+            [grants.clone(), Grants { folders: grants.folders.iter().map(as_seen).collect(), ..Grants::default() }]
+        };
+        let grants = spec.unwrap_or_default().iter().flat_map(under_both_names).collect();
         Self { grants, confined: confined.map(|name| format!("{name}__")).collect(), waiting: Vec::new() }
     }
 
@@ -126,16 +121,17 @@ impl UnconfinedCalls {
         for call in self.waiting.drain(..) {
             let builder = &mut builders[call.component as usize - 1];
             builder.reached(call.step, Access::Tool, &call.tool);
-            for mention in &call.mentions {
+            for (mention, certainty) in &call.mentions {
                 let (access, target) = match mention {
                     Mention::Path { path, is_change: true } => (Access::Write, path.as_str()),
                     Mention::Path { path, is_change: false } => (Access::Read, path.as_str()),
                     Mention::Url { url, .. } => (Access::Request, &url[..Position::AfterPath]),
                 };
                 builder.reached(call.step, access, target);
-                let Some((decision, rule)) = self.grants.as_ref().and_then(|grants| objection_to(grants, mention))
-                else {
-                    continue;
+                let Some((decision, rule)) = mildest_objection(&self.grants, mention) else { continue };
+                let (decision, rule) = match certainty {
+                    Certainty::Certain => (decision, rule),
+                    Certainty::Guessed => (Decision::Unproven, format!("{rule}, but the call may only mention it")),
                 };
                 let decision = if call.is_proven { decision } else { Decision::Unproven };
                 let finding_kind =
@@ -145,6 +141,16 @@ impl UnconfinedCalls {
             }
         }
     }
+}
+
+/// Returns None if any of the grants allow the mention.
+fn mildest_objection(grants: &[Grants], mention: &Mention) -> Option<(Decision, String)> {
+    let objections: Vec<_> = grants.iter().map(|grants| objection_to(grants, mention)).collect::<Option<_>>()?;
+    // Grants that come near to allowing it give a more telling reason than having none does.
+    let vaguest = objection_to(&Grants::default(), mention);
+    objections
+        .into_iter()
+        .min_by_key(|objection| (objection.0 == Decision::Violated, Some(objection) == vaguest.as_ref()))
 }
 
 fn objection_to(grants: &Grants, mention: &Mention) -> Option<(Decision, String)> {

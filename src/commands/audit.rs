@@ -1,9 +1,10 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use verbatim_audit::{
-    BaseComponent, BaseModel, BaseSpec, ComponentReport, Finding, Flow, Listing, Report, Suggestion, Use, Verdict,
+    BaseComponent, BaseModel, BaseSpec, ComponentReport, Finding, Flow, LatestGrants, Listing, Report, Suggestion, Use,
+    Verdict,
 };
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust, UserError};
@@ -49,39 +50,86 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;
     let spec = arguments.spec.as_deref().map(Spec::load).transpose()?;
+    if arguments.suggest {
+        return suggest(&arguments, &home, &trust, spec.as_ref());
+    }
     let grants = spec.as_ref().map(Spec::grants);
-    let mut suggestion = Suggestion::default();
-    let exit = journals::for_each(&home, &arguments.journals, |path, file| {
-        let journal = journals::load(file)?;
-        let report = check(&journal, &trust, grants.as_deref());
-        if arguments.suggest {
-            suggestion.add(&journal, &report);
-            if report.verdict != Verdict::Held {
-                let headline = output::headline(report.verdict.into_str(), path);
-                output::note(format!("{headline}: the spec may not allow all that it did; audit it to see why"));
-            }
-        } else if arguments.json {
+    Ok(journals::for_each(&home, &arguments.journals, |path, file| {
+        let report = check(&journals::load(file)?, &trust, grants.as_deref());
+        if arguments.json {
             output::print_report(path, &report)?;
         } else {
             output::print(describe(path, &report))?;
         }
-        if arguments.fail_on_refusal && report.refusals() > 0 {
-            output::note(output::headline(&count(report.refusals(), "refusal"), path));
-            return Ok(Exit::No);
-        }
-        Ok(report.verdict.into())
-    });
-    if arguments.suggest {
-        let Some(text) = suggestion.to_toml(spec.as_ref().map(base_spec).as_ref(), builtin::name_of) else {
-            let cause = "there is nothing to suggest, since no confined component ran in these sessions";
-            return Ok(exit.max(error::report(&UserError::plain(cause).into())));
-        };
-        for conflict in suggestion.conflicts() {
-            output::note(format!("warning: the sessions differ in {}; the first is used", inert_line(&conflict)));
-        }
-        output::print(text)?;
+        Ok(exit_for(&arguments, path, &report))
+    }))
+}
+
+fn exit_for(arguments: &Arguments, path: &Path, report: &Report) -> Exit {
+    if arguments.fail_on_refusal && report.refusals() > 0 {
+        output::note(output::headline(&count(report.refusals(), "refusal"), path));
+        return Exit::No;
     }
+    report.verdict.into()
+}
+
+/// Narrows the spec, or else the latest grants, and prints the result only if every session fits it.
+fn suggest(arguments: &Arguments, home: &Home, trust: &Trust, spec: Option<&Spec>) -> Result<Exit> {
+    let mut latest = LatestGrants::default();
+    let read = journals::for_each(home, &arguments.journals, |_, file| {
+        latest.add(&journals::load(file)?);
+        Ok(Exit::Yes)
+    });
+    if read >= Exit::CouldNotRun {
+        return Ok(read);
+    }
+    let grants = spec.map(Spec::grants).or_else(|| latest.into_spec());
+    let mut suggestion = Suggestion::default();
+    let exit = journals::for_each(home, &arguments.journals, |path, file| {
+        let journal = journals::load(file)?;
+        let report = check(&journal, trust, grants.as_deref());
+        suggestion.add(&journal, &report);
+        if report.verdict == Verdict::Unproven {
+            let headline = output::headline(report.verdict.into_str(), path);
+            output::note(format!("{headline}: the spec may not allow all that it did; audit it to see why"));
+        }
+        Ok(exit_for(arguments, path, &report))
+    });
+    let Some(text) = suggestion.to_toml(spec.map(base_spec).as_ref(), builtin::name_of) else {
+        let cause = "there is nothing to suggest, since no confined component ran in these sessions";
+        return Ok(exit.max(error::report(&UserError::plain(cause).into())));
+    };
+    let suggested = Spec::grants_in(&text).context("no valid spec has the grants of these sessions")?;
+    let fit = journals::for_each(home, &arguments.journals, |path, file| {
+        let Some(reason) = misfit(&journals::load(file)?, trust, &suggested) else { return Ok(Exit::Yes) };
+        output::note(format!("{}: {}", output::headline("does not fit", path), inert_line(&reason)));
+        Ok(Exit::No)
+    });
+    if fit >= Exit::CouldNotRun {
+        let cause = "no spec fits all these sessions without widening a grant or dropping an approval";
+        error::report(
+            &UserError::new(cause, "leave out those sessions, or name the spec to narrow with --spec").into(),
+        );
+        return Ok(fit);
+    }
+    output::print(text)?;
     Ok(exit)
+}
+
+/// Says why a session does not fit some grants. A doubt that it has under its own grants too is no reason.
+fn misfit(journal: &Journal, trust: &Trust, grants: &[(String, Grants)]) -> Option<String> {
+    let report = check(journal, trust, Some(grants));
+    let first = |findings: fn(&ComponentReport) -> &Listing<Finding>| {
+        report.components.iter().find_map(|component| findings(component).items.first()).map(describe_finding)
+    };
+    let finding = match report.verdict {
+        Verdict::Held => return None,
+        Verdict::Unproven if check(journal, trust, None).verdict != Verdict::Held => return None,
+        Verdict::Unproven => first(|component| &component.doubts),
+        Verdict::Violated => first(|component| &component.violations),
+        Verdict::Broken => None,
+    };
+    Some(finding.unwrap_or_else(|| format!("the journal is {}", report.verdict.into_str())))
 }
 
 /// The parts of a spec that `--suggest` copies unchanged.

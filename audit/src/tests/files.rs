@@ -142,8 +142,10 @@ fn random_opens_are_violations_exactly_when_no_folder_allows_them() {
         let mut open = |_| {
             let real = path(&mut random, 3);
             let is_change = random.bool();
+            let holds = |root: &String| std::path::Path::new(&real).starts_with(root);
             let allows = |(root, writable): &(String, bool)| {
-                std::path::Path::new(&real).starts_with(root) && (*writable || !is_change)
+                let has_narrower = roots.iter().any(|(other, _)| holds(other) && other.len() > root.len());
+                holds(root) && !has_narrower && (*writable || !is_change)
             };
             (recording.open(1, "/x/f", if is_change { WRITE } else { READ }, &real), roots.iter().any(allows))
         };
@@ -156,4 +158,14 @@ fn random_opens_are_violations_exactly_when_no_folder_allows_them() {
             );
         }
     }
+}
+
+#[test]
+fn a_change_in_a_read_only_folder_inside_a_writable_one_is_a_violation() {
+    let nested = json!({"folders": [
+        {"at": "/repo", "root": "/repo", "writable": true}, {"at": "/git", "root": "/repo/.git", "writable": false},
+    ]});
+    let write = |real| outcome(nested.clone(), |recording| _ = recording.open(1, "/repo/link", WRITE, real));
+    assert_held(write("/repo/.gitignore"));
+    assert_says(write("/repo/.git/config"), "violated", "read-only");
 }

@@ -55,3 +55,10 @@ fn calls_that_fit_the_spec_are_never_held() {
             .for_each(|said| assert_says(said, "unproven", "may have done more"));
     }
 }
+
+#[test]
+fn a_word_that_may_be_prose_is_only_a_doubt() {
+    in_each_form("Bash", json!({"command": "git commit -m /basket/"}))
+        .into_iter()
+        .for_each(|said| assert_says(said, "unproven", "may only mention it"));
+}

@@ -235,6 +235,12 @@ impl Answer {
         Self::of_numbers([file_type.into(), identity])
     }
 
+    /// Adds to [`Answer::opened`] when the file was created, and whether the handle is for a replacement.
+    pub fn with_opening(mut self, created: Option<u64>, is_replacement: bool) -> Self {
+        self.numbers.0.extend([created.unwrap_or_default(), is_replacement.into()]);
+        self
+    }
+
     /// A file of which only the type is known.
     pub fn typed(file_type: FileType) -> Self {
         Self::of_numbers([file_type.into()])
@@ -316,6 +322,16 @@ impl<B> Answer<B> {
     /// The number that tells an opened file from others.
     pub fn opened_identity(&self) -> Option<u64> {
         self.numbers.0.get(1).copied()
+    }
+
+    /// When an opened file was created, in nanoseconds since the Unix epoch, if that was recorded.
+    pub fn opened_creation(&self) -> Option<u64> {
+        Some(self.numbers.or_zero(2)).filter(|created| *created != 0)
+    }
+
+    /// Whether an open left the file as it was, so that what is written takes its place only at a sync.
+    pub fn opens_replacement(&self) -> bool {
+        self.numbers.or_zero(3) == 1
     }
 
     /// What the system said of a file.

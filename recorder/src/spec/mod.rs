@@ -89,6 +89,11 @@ impl Spec {
         Self::parse(path, &text).with_context(|| format!("the spec {} is not valid", path.display()))
     }
 
+    /// Reads the grants in the text of a spec whose paths are absolute.
+    pub fn grants_in(text: &str) -> Result<Vec<(String, Grants)>> {
+        Ok(Self::parse(Path::new("/"), text)?.grants())
+    }
+
     fn parse(given: &Path, text: &str) -> Result<Self> {
         // The line itself is not quoted: it might hold a key that was pasted there.
         let document: SpecFile = toml::from_str(text)

@@ -10,6 +10,7 @@ use verbatim_format::{Answer, Call, Code, Grants, Journal, Op, Role, text};
 use verbatim_recorder::Spec;
 
 use self::test_journal::*;
+use crate::support::lab::{FOLDERS, Lab};
 
 fn suggestion(journals: &[&Journal]) -> Suggestion {
     let mut suggestion = Suggestion::default();
@@ -57,14 +58,32 @@ fn recorded_text_stays_a_value_in_a_suggestion() {
 }
 
 #[test]
-fn sessions_that_cannot_share_a_spec_are_pointed_out() {
-    let [first, second] = ["/one", "/two"].map(|root| {
-        let mut recording = TestJournal::tool(json!({"folders": [{"at": "/notes", "root": root, "writable": false}]}));
-        recording.open(1, "/notes/a", READ, &format!("{root}/a"));
-        recording.seal()
-    });
-    assert_eq!(suggestion(&[&first, &second]).conflicts().collect::<Vec<_>>(), ["the folder at /notes of tool"]);
-    assert_eq!(suggested(&[&first, &second])[1].1.folders[0].root, "/one");
+fn no_spec_is_printed_that_is_wider_than_the_latest_or_that_a_session_does_not_fit() {
+    let write = r#"[{"op": "write", "on": "/out", "path": "a", "text": "x"}]"#;
+    let arguments = json!({"script": write}).to_string();
+    for (later, reason) in [
+        (format!("{FOLDERS}\napprove = ['write']"), "nobody approved"),
+        (format!("{FOLDERS}\nlimits.memory = '64MiB'"), "lower `memory` limit"),
+        (FOLDERS.replace("true", "false"), "a.vbj"),
+        (FOLDERS.replace("\"out\"", "\"private\""), "no granted folder"),
+    ] {
+        let lab = Lab::new(FOLDERS);
+        lab.run(&["call", "spec.toml", "probe.run", &arguments, "-o", "a.vbj"]).exits(0);
+        lab.grant(&later);
+        lab.run(&["call", "spec.toml", "probe.run", &arguments, "-o", "b.vbj", "--approve", "all"]).exits(0);
+        assert_eq!(lab.run(&["audit", "b.vbj", "a.vbj", "--suggest"]).exits(1).says(reason).stdout, "");
+        lab.run(&["audit", "b.vbj", "--suggest"]).exits(0);
+    }
+}
+
+#[test]
+fn a_read_only_folder_inside_a_writable_one_is_kept_though_it_was_not_used() {
+    let nested = json!({"folders": [
+        {"at": "/a", "root": "/srv/repo", "writable": true}, {"at": "/b", "root": "/srv/repo/.git", "writable": false},
+    ]});
+    let mut recording = TestJournal::tool(nested.clone());
+    recording.open(1, "/a/x", WRITE, "/srv/repo/x");
+    assert_eq!(suggested(&[&recording.seal()])[1].1, grants(nested));
 }
 
 #[test]

@@ -1,0 +1,32 @@
+//! The grants that a suggestion narrows when no spec is named.
+
+use std::collections::BTreeMap;
+
+use verbatim_format::{Gate, Grants, Journal};
+
+/// The grants of each component in the last session that declared it, with every approval that any session required.
+#[derive(Default)]
+pub struct LatestGrants(BTreeMap<String, (i64, Grants)>);
+
+impl LatestGrants {
+    /// Adds the components that a session declares.
+    pub fn add(&mut self, journal: &Journal) {
+        let Some(start) = journal.start() else { return };
+        for component in journal.components() {
+            let Ok(Some(grants)) = journal.read_grants(&component) else { continue };
+            let (time, known) = self.0.entry(component.name).or_insert_with(|| (start.time, grants.clone()));
+            let is_required = |gate: &Gate| known.approve.contains(gate) || grants.approve.contains(gate);
+            let approve = Gate::ALL.into_iter().filter(is_required).collect();
+            if start.time >= *time {
+                *time = start.time;
+                *known = grants;
+            }
+            known.approve = approve;
+        }
+    }
+
+    /// The grants by component name, or None if no session declares any.
+    pub fn into_spec(self) -> Option<Vec<(String, Grants)>> {
+        (!self.0.is_empty()).then(|| self.0.into_iter().map(|(name, (_, grants))| (name, grants)).collect())
+    }
+}
