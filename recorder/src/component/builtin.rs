@@ -25,7 +25,13 @@ pub static BUILTINS: [Builtin; 3] = [
     },
 ];
 
-/// Returns the name of the built-in component whose code has this digest.
+/// The digests of built-in components in earlier releases, whose journals still hold them.
+const EARLIER: [(&str, &str); 1] =
+    [("builtin:files", "8c13ec2f12b36154c2bcd68886e20e2e40306fe111e1931a16ab967982293d28")];
+
+/// Returns the name of the built-in component whose code has this digest, in this release or an earlier one.
 pub fn name_of(digest: &verbatim_format::Digest) -> Option<&'static str> {
-    BUILTINS.iter().find(|builtin| verbatim_format::Digest::of(builtin.code) == *digest).map(|builtin| builtin.name)
+    let current = BUILTINS.iter().find(|builtin| verbatim_format::Digest::of(builtin.code) == *digest);
+    let earlier = || EARLIER.iter().find(|(_, known)| *known == digest.to_string()).map(|(name, _)| *name);
+    current.map(|builtin| builtin.name).or_else(earlier)
 }

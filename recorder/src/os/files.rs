@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::fs::{AtFlags, Dir, OFlags, fcntl_getfl, fcntl_setfl};
+use verbatim_format::FileType;
 
 /// Where the kernel says an open file is.
 #[cfg(not(target_vendor = "apple"))]
@@ -15,7 +16,7 @@ pub fn real_path(file: &File) -> io::Result<PathBuf> {
 
 /// Leads to the file even when it has no name any more.
 #[cfg(not(target_vendor = "apple"))]
-fn link_to(file: &File) -> io::Result<PathBuf> {
+pub(super) fn link_to(file: &File) -> io::Result<PathBuf> {
     Ok(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into())
 }
 
@@ -57,6 +58,34 @@ pub fn write_at(mut file: &File, offset: Option<u64>, bytes: &[u8]) -> io::Resul
     let written = file.write_all(bytes);
     fcntl_setfl(file, flags)?;
     written
+}
+
+/// Lists a folder. Bytes of a name that are not UTF-8 are given as U+FFFD.
+pub fn list_folder(folder: &File) -> io::Result<Vec<(FileType, String)>> {
+    use rustix::fs::FileType as Kind;
+    let mut entries = Vec::new();
+    for entry in Dir::read_from(folder)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        if name == c"." || name == c".." {
+            continue;
+        }
+        let kind = match entry.file_type() {
+            Kind::Unknown => rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
+                .map_or(Kind::Unknown, |stat| Kind::from_raw_mode(stat.st_mode)),
+            kind => kind,
+        };
+        let file_type = match kind {
+            Kind::RegularFile => FileType::RegularFile,
+            Kind::Directory => FileType::Directory,
+            Kind::Symlink => FileType::SymbolicLink,
+            Kind::BlockDevice => FileType::BlockDevice,
+            Kind::CharacterDevice => FileType::CharacterDevice,
+            Kind::Fifo | Kind::Socket | Kind::Unknown => FileType::Unknown,
+        };
+        entries.push((file_type, name.to_string_lossy().into_owned()));
+    }
+    Ok(entries)
 }
 
 pub fn controlling_terminal() -> io::Result<File> {

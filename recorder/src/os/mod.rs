@@ -3,8 +3,10 @@
 mod files;
 mod group;
 mod processes;
+mod replace;
 mod worker;
 
 pub(crate) use self::files::*;
 pub use self::processes::*;
+pub(crate) use self::replace::replace_file;
 pub(crate) use self::worker::*;

@@ -203,5 +203,58 @@ fn a_granted_folder_cannot_be_moved_through_one_that_holds_it() {
     let remove = json!({"op": "rmdir", "on": "/out", "path": "a/b"});
     let recorded =
         lab.probe(json!([rename("a", "c"), rename("a/b/", "c"), remove, rename("kept.txt", "a/b/kept.txt")]));
-    assert_eq!(recorded.refusals(), ["granted-folder"; 3]);
+    assert_eq!(recorded.refusals(), ["granted-folder", "granted-folder", "granted-folder", "read-only"]);
+}
+
+#[test]
+fn the_narrowest_grant_decides_however_a_path_is_spelled() {
+    let lab = Lab::new(
+        "folders = [{ path = 'out', at = '/out', writable = true }, { path = 'out/git', at = '/git' },
+            { path = 'out/git/tmp', at = '/tmp', writable = true }]",
+    );
+    lab.write("out/git/config", "original");
+    lab.write("out/git/tmp/a", "");
+    for (target, link) in [("git", "folder"), ("git/config", "file"), ("git/new", "dangling"), ("git/.", "dot")] {
+        symlink(target.as_ref(), &lab.path("out").join(link)).unwrap();
+    }
+    let on = |op, path| json!({"op": op, "on": "/out", "path": path, "text": "x", "modified": 1, "target": "x"});
+    let between = |op, from, to| json!({"op": op, "on": "/out", "path": from, "to-path": to});
+    let mut attempts = Vec::new();
+    for path in ["git/config", "./git//config", "git/tmp/../config", "folder/config"] {
+        attempts.extend(["write", "unlink", "set-times-at", "mkdir", "symlink"].map(|op| on(op, path)));
+        attempts.extend(
+            ["rename", "link"].into_iter().flat_map(|op| [between(op, path, "x"), between(op, "kept.txt", path)]),
+        );
+    }
+    attempts.extend(["file", "dangling", "git/missing/x"].map(|path| on("write", path)));
+    attempts.extend(["file", "git", "folder/", "folder/.", "dot"].map(|path| on("set-times-at", path)));
+    attempts.push(json!({"op": "set-times", "on": "/out", "path": "file", "flags": ["read"], "modified": 1}));
+    let count = attempts.len();
+    assert_eq!(lab.probe(attempts.into()).refusals(), vec!["read-only"; count]);
+    assert_eq!(
+        (lab.read("out/git/config"), lab.path("out/git").read_dir().unwrap().count()),
+        (b"original".to_vec(), 2)
+    );
+
+    let through_read_only = json!({"op": "write", "on": "/git", "path": "tmp/b", "text": "x"});
+    let allowed = json!([on("write", "git.txt"), on("write", "folder/tmp/a"), through_read_only, on("unlink", "file")]);
+    assert!(lab.probe(allowed).refusals().is_empty());
+    assert_eq!(["git.txt", "git/tmp/a", "git/tmp/b"].map(|name| lab.read(&format!("out/{name}"))), [b"x"; 3]);
+}
+
+#[test]
+fn an_error_of_the_system_is_not_an_escape() {
+    let lab = Lab::new(FOLDERS);
+    lab.write("out/folder/a", "");
+    let recorded = lab.probe(json!([{"op": "link", "on": "/out", "path": "folder", "to-path": "other"}]));
+    assert_eq!((recorded.results(), recorded.refusals().len()), (vec![json!("not-permitted")], 0));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_name_that_is_not_utf_8_is_listed() {
+    use std::os::unix::ffi::OsStrExt;
+    let lab = Lab::new(FOLDERS);
+    std::fs::write(lab.path("notes").join(std::ffi::OsStr::from_bytes(b"caf\xe9")), "").unwrap();
+    assert_eq!(lab.probe(json!([{"op": "list", "on": "/notes"}])).results()[0][1]["name"], "caf\u{fffd}");
 }

@@ -8,6 +8,7 @@ mod files;
 mod limits;
 mod model;
 mod order;
+mod replacement;
 mod requests;
 mod secrets;
 mod spec;

@@ -33,6 +33,8 @@ struct Access {
     /// The hash of the target. Targets with the same hash are told apart when their steps are read.
     hash: u32,
     is_change: bool,
+    /// A sync is no change by itself, but it completes a replacement.
+    is_sync: bool,
 }
 
 /// A file or a store key. A file is identified by its host path, since components may see it under different names.
@@ -79,10 +81,12 @@ impl Changes {
         while self.scanned < through && !is_stale() {
             let Some(outline) = journal.outline(self.scanned + 1) else { break };
             if matches!(outline.kind, Kind::File | Kind::Store) {
-                for (target, _) in self.targets(journal, &journal.step(outline.step)?)? {
+                let whole = journal.step(outline.step)?;
+                let is_sync = matches!(whole.intent.call.op, Op::File { action: FileAction::Sync, .. });
+                for (target, _) in self.targets(journal, &whole)? {
                     let step = outline.step as u32;
                     let hash = self.hash(&target);
-                    self.accesses.push(Access { step, hash, is_change: outline.is_change() });
+                    self.accesses.push(Access { step, hash, is_change: outline.is_change(), is_sync });
                 }
             }
             self.scanned += 1;
@@ -128,9 +132,11 @@ impl Changes {
             document.paragraph(Tone::Warning, words);
         }
         let is_change = |step| journal.outline(step).is_some_and(|outline| outline.is_change());
-        let through = (1..=through).rev().find(|step| is_change(*step)).unwrap_or(0);
+        let through = if (1..=through).rev().any(is_change) { through } else { 0 };
         self.scan(journal, through, is_stale)?;
         let accesses = self.accesses.partition_point(|access| u64::from(access.step) <= through);
+        let last = self.accesses[..accesses].iter().rposition(|access| access.is_change || access.is_sync);
+        let accesses = last.map_or(0, |last| last + 1);
         let changed = self.latest(journal, accesses, is_stale)?;
 
         let mut histories: HashMap<_, _> =
@@ -195,6 +201,7 @@ fn describe(document: &mut Document, journal: &Journal, changed: &Changed, histo
     let now = &history.now;
     let verb = match (before, now) {
         (_, Content::Unknown) if history.is_in_doubt => "in doubt",
+        _ if history.is_untouched => "unchanged",
         (_, Content::Absent) => "removed",
         (Content::Absent, _) => "created",
         _ => "written",

@@ -23,8 +23,12 @@ pub struct History {
     pub written: Body,
     /// Whether the outcome of some change leaves it unknown if it happened.
     pub is_in_doubt: bool,
+    /// Whether all that happened is that a replacement was begun.
+    pub is_untouched: bool,
     /// The bytes read so far, in order from the start, while the end has not been reached.
     read: Vec<u8>,
+    /// The handle and the history of a replacement, which becomes the file at a sync.
+    replacement: Option<(u32, Box<History>)>,
 }
 
 fn read_small(journal: &Journal, body: Body) -> Result<Option<Vec<u8>>, ReadError> {
@@ -49,6 +53,7 @@ impl History {
     pub fn change(&mut self, content: Content) {
         let earlier = std::mem::replace(&mut self.now, content);
         self.before.get_or_insert(earlier);
+        self.is_untouched = false;
         self.read.clear();
     }
 
@@ -59,8 +64,43 @@ impl History {
         self.change(edited.map_or(Content::Unknown, Content::Bytes));
     }
 
+    /// Returns whether the step belongs to a replacement, and so has been applied.
+    fn apply_to_replacement(&mut self, journal: &Journal, step: &Step) -> Result<bool, ReadError> {
+        let Op::File { handle, action } = &step.intent.call.op else { return Ok(false) };
+        if let FileAction::Open { opened, .. } = action {
+            self.replacement.take_if(|(own, _)| own == opened);
+            let Some(answer) = step.answer().filter(|answer| answer.opens_replacement()) else { return Ok(false) };
+            if answer.opened_identity() == Some(0) {
+                self.now = Content::Absent;
+            }
+            self.is_untouched |= self.before.is_none();
+            self.before.get_or_insert_with(|| self.now.clone());
+            self.replacement = Some((*opened, Box::new(Self { now: Content::Bytes(Vec::new()), ..Self::default() })));
+            return Ok(true);
+        }
+        let Some((_, replacement)) = self.replacement.as_mut().filter(|(own, _)| own == handle) else {
+            return Ok(false);
+        };
+        match (action, step.answer().map(|answer| answer.status)) {
+            (FileAction::Sync, Some(Status::Ok)) => {
+                let content = replacement.now.clone();
+                self.written = replacement.written;
+                self.change(content);
+            }
+            (FileAction::Sync, Some(Status::Incomplete) | None) => {
+                self.is_in_doubt = true;
+                self.change(Content::Unknown);
+            }
+            _ => replacement.apply(journal, step)?,
+        }
+        Ok(true)
+    }
+
     /// Updates the history with a step that acted on this file or key.
     pub fn apply(&mut self, journal: &Journal, step: &Step) -> Result<(), ReadError> {
+        if self.apply_to_replacement(journal, step)? {
+            return Ok(());
+        }
         let call = &step.intent.call;
         let Some(answer) = step.answer().filter(|answer| answer.is_ok()) else {
             let is_lookup =

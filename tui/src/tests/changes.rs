@@ -60,3 +60,23 @@ fn a_key_is_compared_with_what_was_last_read_from_it() {
     });
     assert!(text.contains("written   key cache/seen") && text.contains("│ - 16\n│ + 17\n"), "{text}");
 }
+
+#[test]
+fn a_replacement_changes_the_file_only_at_its_sync() {
+    for (synced, is_changed) in [(Answer::default(), true), (Answer::error(Code::Unsupported, "no"), false)] {
+        let text = changes(|recorder, tool| {
+            recorder.read(tool, "/notes/a", b"one\n");
+            let mode = OpenMode { write: true, create: true, truncate: true, ..OpenMode::default() };
+            let opened = Answer::opened(FileType::RegularFile, 7).with_opening(None, true);
+            recorder.step(Some(tool), FILES, file(1, FileAction::Open { opened: 3, mode }, "/notes/a"), opened);
+            let write = file(3, FileAction::Write { offset: Some(0) }, "/notes/a").data("two\n");
+            recorder.step(Some(tool), FILES, write, Answer::default());
+            recorder.step(Some(tool), FILES, file(3, FileAction::Sync, "/notes/a"), synced);
+        });
+        assert_eq!(
+            [text.contains("- one"), text.contains("+ two"), !text.contains("unchanged")],
+            [is_changed; 3],
+            "{text}"
+        );
+    }
+}

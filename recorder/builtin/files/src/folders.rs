@@ -95,7 +95,7 @@ impl Place<'_> {
                 written => done += written as usize,
             }
         }
-        // The host may hold writes back, and closing a file cannot report an error.
+        // The host leaves the old file as it is until this call, which puts the new one in its place.
         file.sync_data().map_err(explain)
     }
 

@@ -46,7 +46,8 @@ impl bindings::Guest for Files {
             place.replace(content.as_bytes())
         });
         written.map_err(failure("write", &path))?;
-        Ok(format!("Wrote {} bytes to {path}.", content.len()))
+        let unit = if content.len() == 1 { "byte" } else { "bytes" };
+        Ok(format!("Wrote {} {unit} to {path}.", content.len()))
     }
 
     fn edit(path: String, old: String, new: String) -> Result<String, String> {

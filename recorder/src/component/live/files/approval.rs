@@ -2,8 +2,8 @@
 
 use verbatim_format::{Answer, Call, Code, FileAction, Gate, NewTime};
 
-use super::disk::is_followed;
-use super::{RelativePath, read_only};
+use super::RelativePath;
+use super::rights::follows_link;
 use crate::component::live::{EffectResult, LiveHandler, excerpt};
 
 impl LiveHandler {
@@ -16,18 +16,17 @@ impl LiveHandler {
         paths: [Option<&RelativePath>; 2],
     ) -> EffectResult<()> {
         let target = String::from_utf8_lossy(&call.target);
-        let handle = &self.files.handles[&number];
-        for (relative, path) in paths.iter().zip([&call.target, &call.detail]) {
-            if relative.is_some_and(|relative| !relative.node.is_writable) {
-                return Err(read_only(&String::from_utf8_lossy(path)).into());
-            }
+        for (relative, given) in paths.into_iter().flatten().zip([&call.target, &call.detail]) {
+            self.check_writable(relative, action, &String::from_utf8_lossy(given))?;
         }
+        let handle = &self.files.handles[&number];
         if matches!(action, FileAction::Write { .. } | FileAction::Resize { .. }) && !handle.mode.write {
             return Err(Answer::error(Code::BadDescriptor, format!("{target} is not open for writing")).into());
         }
         if (action.has_path() || !handle.is_approved) && self.enforced().approve.contains(&Gate::Write) {
             let mut question = describe_change(action, call);
-            for (relative, follows) in paths.into_iter().flatten().zip([follows_link(action), false]) {
+            for relative in paths.into_iter().flatten() {
+                let follows = follows_link(action, relative.path);
                 let path = self.files.disk.expected_path(relative.node, relative.path, follows)?;
                 question += &format!("\non this machine: {}", path.display());
             }
@@ -35,14 +34,6 @@ impl LiveHandler {
             self.files.handles.entry(number).and_modify(|handle| handle.is_approved = handle.mode.changes());
         }
         Ok(self.writer().commit()?)
-    }
-}
-
-/// Whether a link at the end of the action's first path is followed.
-fn follows_link(action: &FileAction) -> bool {
-    match action {
-        FileAction::Open { mode, .. } => mode.follow,
-        _ => is_followed(action),
     }
 }
 
@@ -56,6 +47,7 @@ fn describe_change(action: &FileAction, call: &Call) -> String {
             format!("open {path} and write anything to it{create}{truncate}")
         }
         FileAction::Write { .. } => format!("write this, and anything more, to {path}\n{}", excerpt(&call.data)),
+        FileAction::Sync => format!("replace {path} with what was written for it"),
         FileAction::Resize { size } => format!("make {path} {size} bytes long"),
         FileAction::SetTimes { modified: NewTime::Keep, .. } => format!("set the access time of {path}"),
         FileAction::SetTimes { .. } => format!("set the times of {path}"),

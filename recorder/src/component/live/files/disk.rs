@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
 
 use futures_util::FutureExt;
 use verbatim_format::{Answer, Code, FileAction, FileHash, FileStat, FileTime, FileType, NewTime, OpenMode, Via};
@@ -11,8 +12,8 @@ use wasmtime_wasi::filesystem::{Descriptor, Dir, WasiFilesystemCtx, WasiFilesyst
 use wasmtime_wasi::p2::FsResult;
 use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
 use wasmtime_wasi::p2::bindings::filesystem::types::{
-    DescriptorFlags, DescriptorStat, DescriptorType, ErrorCode, HostDescriptor, HostDirectoryEntryStream,
-    MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
+    DescriptorFlags, DescriptorStat, DescriptorType, ErrorCode, HostDescriptor, MetadataHashValue, NewTimestamp,
+    OpenFlags, PathFlags,
 };
 
 use crate::component::live::{EffectResult, Failure, as_json};
@@ -24,8 +25,8 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Node {
     entry: u32,
-    /// Whether the grant that it lies under is writable.
-    pub is_writable: bool,
+    /// The position of the granted folder through which it was reached.
+    pub grant: usize,
 }
 
 impl Node {
@@ -47,20 +48,24 @@ impl Default for Disk {
 }
 
 fn failure(code: ErrorCode) -> Failure {
-    match code {
-        // Rights were checked earlier, so this code can only mean that the path leaves its folder.
-        ErrorCode::NotPermitted => Answer::denied(Code::Outside, "the path leads out of the granted folder").into(),
-        code => Answer::error(code.name().into(), code.name().replace('-', " ")).into(),
-    }
+    Answer::error(code.name().into(), code.name().replace('-', " ")).into()
+}
+
+fn outside() -> Failure {
+    Answer::denied(Code::Outside, "the path leads out of the granted folder").into()
 }
 
 fn io_failure(error: io::Error) -> Failure {
     Answer::error(ErrorCode::from(&error).name().into(), error.to_string()).into()
 }
 
-fn run_blocking<T>(work: impl Future<Output = FsResult<T>>) -> EffectResult<T> {
+fn attempt<T>(work: impl Future<Output = FsResult<T>>) -> Result<T, ErrorCode> {
     let done = work.now_or_never().expect("file calls block instead of waiting");
-    done.map_err(|error| failure(error.downcast().unwrap_or(ErrorCode::Io)))
+    done.map_err(|error| error.downcast().unwrap_or(ErrorCode::Io))
+}
+
+fn run_blocking<T>(work: impl Future<Output = FsResult<T>>) -> EffectResult<T> {
+    attempt(work).map_err(failure)
 }
 
 /// Whether the action inspects, or sets the times of, the target of a symbolic link.
@@ -112,9 +117,8 @@ impl Disk {
         WasiFilesystemCtxView { ctx: &mut self.context, table: &mut self.table }
     }
 
-    pub fn add(&mut self, folder: Dir) -> Node {
-        let is_writable = !folder.perms.write_not_permitted();
-        Node { entry: self.table.push(Descriptor::Dir(folder)).expect("a spec has few folders").rep(), is_writable }
+    pub fn add(&mut self, folder: Dir, grant: usize) -> Node {
+        Node { entry: self.table.push(Descriptor::Dir(folder)).expect("a spec has few folders").rep(), grant }
     }
 
     pub fn close(&mut self, node: Node) {
@@ -132,22 +136,48 @@ impl Disk {
         os::real_path(self.file(node))
     }
 
-    /// Returns where a path leads now, for an approval question. It follows even a link whose target does not exist
-    /// yet.
+    /// Returns where a path leads now.
     pub fn expected_path(&mut self, node: Node, path: &str, follows: bool) -> EffectResult<PathBuf> {
+        if path.is_empty() {
+            return Ok(self.real_path(node).unwrap_or_default());
+        }
+        let (folder, name) = self.resolve(node, path, follows)?;
+        let real = self.real_path(folder).unwrap_or_default().join(name);
+        self.close(folder);
+        Ok(real.components().collect())
+    }
+
+    /// Opens the folder in which a path ends, and returns it with the last name. It follows even a link whose target
+    /// does not exist yet. The caller must close the folder.
+    pub fn resolve(&mut self, node: Node, path: &str, follows: bool) -> EffectResult<(Node, String)> {
         let mut path = path.to_owned();
         for _ in 0..MAX_LINKS {
-            let Some((folder, name)) = self.open_parent(node, &path)? else {
-                return Ok(self.real_path(node).unwrap_or_default().join(path).components().collect());
+            let parent = if follows && path.ends_with('/') { None } else { self.open_parent(node, &path)? };
+            let Some((folder, name)) = parent else { return Ok((self.open_folder(node, &path)?, ".".into())) };
+            let link = follows.then(|| attempt(self.view().readlink_at(folder.resource(), name.into())));
+            let link = match link {
+                None | Some(Err(ErrorCode::Invalid | ErrorCode::NoEntry)) => return Ok((folder, name.into())),
+                Some(link) => link,
             };
-            let real = self.real_path(folder).unwrap_or_default().join(name);
-            let link =
-                if follows { run_blocking(self.view().readlink_at(folder.resource(), name.into())).ok() } else { None };
             self.close(folder);
-            let Some(link) = link else { return Ok(real) };
+            let link = link.map_err(|code| self.path_failure(code, &[(node, &path)], true))?;
+            if link.starts_with('/') {
+                return Err(outside());
+            }
             path.replace_range(path.len() - name.len().., &link);
         }
         Err(failure(ErrorCode::Loop))
+    }
+
+    /// wasmtime-wasi gives one code both for a path that leaves its folder and for a call that the system forbids. A
+    /// mere look at the path tells them apart, since only the first fails in that way too.
+    fn path_failure(&mut self, code: ErrorCode, paths: &[(Node, &str)], follow: bool) -> Failure {
+        let leads_out = |&(folder, path): &(Node, &str)| {
+            let flags = path_flags(follow || path.ends_with('/'));
+            let found = attempt(self.view().stat_at(folder.resource(), flags, path.into()));
+            matches!(found, Err(ErrorCode::NotPermitted))
+        };
+        if code == ErrorCode::NotPermitted && paths.iter().any(leads_out) { outside() } else { failure(code) }
     }
 
     /// Refuses pipes and devices, since opening one could block for ever and no limit would stop it.
@@ -174,7 +204,8 @@ impl Disk {
             rights |= if is_set { flag } else { DescriptorFlags::empty() };
         }
         let opened =
-            run_blocking(self.view().open_at(folder.resource(), path_flags(mode.follow), path.into(), open, rights))?;
+            attempt(self.view().open_at(folder.resource(), path_flags(mode.follow), path.into(), open, rights));
+        let opened = opened.map_err(|code| self.path_failure(code, &[(folder, path)], mode.follow))?;
         Ok(Node { entry: opened.rep(), ..folder })
     }
 
@@ -207,9 +238,17 @@ impl Disk {
     }
 
     /// Builds the answer to the call that opened the node.
-    pub fn describe(&mut self, node: Node) -> EffectResult {
+    pub fn describe(&mut self, node: Node, is_replacement: bool) -> EffectResult {
         let kind = run_blocking(self.view().get_type(node.resource()))?;
-        Ok(Answer::opened(file_type(kind), run_blocking(self.view().metadata_hash(node.resource()))?.lower))
+        let hash = run_blocking(self.view().metadata_hash(node.resource()))?;
+        let created = self.file(node).metadata().and_then(|metadata| metadata.created()).ok();
+        let created = created.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map(|time| time.as_nanos() as u64);
+        Ok(Answer::opened(file_type(kind), hash.lower).with_opening(created, is_replacement))
+    }
+
+    /// Puts `content` at `name` in one step. `old` is the file that is there now.
+    pub fn replace(&self, folder: Node, name: &str, old: Option<Node>, content: &[u8]) -> EffectResult {
+        os::replace_file(self.file(folder), name, old.map(|old| self.file(old)), content).map(done).map_err(io_failure)
     }
 
     pub fn read(&self, node: Node, offset: u64, length: usize) -> EffectResult<Vec<u8>> {
@@ -221,20 +260,9 @@ impl Disk {
         os::read_at(&os::reopen(self.file(node))?, offset, length)
     }
 
-    /// Lists a folder in sorted order, since the system's order differs between machines. Names that are not UTF-8 are
-    /// left out.
-    fn list(&mut self, node: Node) -> EffectResult {
-        let mut view = self.view();
-        let mut entries = Vec::new();
-        let listing = run_blocking(view.read_directory(node.resource()))?;
-        loop {
-            match run_blocking(view.read_directory_entry(Resource::new_borrow(listing.rep()))) {
-                Ok(Some(entry)) => entries.push((file_type(entry.type_), entry.name)),
-                Ok(None) => break,
-                Err(_) => {}
-            }
-        }
-        let _ = HostDirectoryEntryStream::drop(&mut view, listing);
+    /// Lists a folder in sorted order, since the system's order differs between machines.
+    fn list(&self, node: Node) -> EffectResult {
+        let mut entries = os::list_folder(self.file(node)).map_err(io_failure)?;
         entries.sort_by(|one, other| one.1.cmp(&other.1));
         Ok(as_json(&entries))
     }
@@ -267,33 +295,37 @@ impl Disk {
         if matches!(action, FileAction::SetTimes { .. }) {
             self.check_type(folder, path, is_followed(action))?;
         }
+        if *action == FileAction::Symlink && points_to.starts_with('/') {
+            return Err(outside());
+        }
+        let paths: Vec<_> = [(folder, path)].into_iter().chain(to).collect();
         let mut view = self.view();
         let this = folder.resource();
         let path = path.to_owned();
         let flags = |via| path_flags(via == Via::FollowedPath);
-        match (action, to) {
-            (&FileAction::Stat { via }, _) => run_blocking(view.stat_at(this, flags(via), path)).map(stat_answer),
+        let answer = match (action, to) {
+            (&FileAction::Stat { via }, _) => attempt(view.stat_at(this, flags(via), path)).map(stat_answer),
             (&FileAction::Identify { via }, _) => {
-                run_blocking(view.metadata_hash_at(this, flags(via), path)).map(identity_answer)
+                attempt(view.metadata_hash_at(this, flags(via), path)).map(identity_answer)
             }
             (&FileAction::SetTimes { via, accessed, modified }, _) => {
-                run_blocking(view.set_times_at(this, flags(via), path, timestamp(accessed), timestamp(modified)))
-                    .map(done)
+                attempt(view.set_times_at(this, flags(via), path, timestamp(accessed), timestamp(modified))).map(done)
             }
-            (FileAction::MakeFolder, _) => run_blocking(view.create_directory_at(this, path)).map(done),
+            (FileAction::MakeFolder, _) => attempt(view.create_directory_at(this, path)).map(done),
             (FileAction::RemoveFolder, _) => {
-                run_blocking(view.remove_directory_at(this, path.trim_end_matches('/').into())).map(done)
+                attempt(view.remove_directory_at(this, path.trim_end_matches('/').into())).map(done)
             }
-            (FileAction::Remove, _) => run_blocking(view.unlink_file_at(this, path)).map(done),
-            (FileAction::Symlink, _) => run_blocking(view.symlink_at(this, points_to.into(), path)).map(done),
-            (FileAction::ReadLink, _) => run_blocking(view.readlink_at(this, path)).map(Answer::ok),
+            (FileAction::Remove, _) => attempt(view.unlink_file_at(this, path)).map(done),
+            (FileAction::Symlink, _) => attempt(view.symlink_at(this, points_to.into(), path)).map(done),
+            (FileAction::ReadLink, _) => attempt(view.readlink_at(this, path)).map(Answer::ok),
             (FileAction::Rename { .. }, Some((to, name))) => {
-                run_blocking(view.rename_at(this, path, to.resource(), name.into())).map(done)
+                attempt(view.rename_at(this, path, to.resource(), name.into())).map(done)
             }
             (&FileAction::Link { follow, .. }, Some((to, name))) => {
-                run_blocking(view.link_at(this, path_flags(follow), path, to.resource(), name.into())).map(done)
+                attempt(view.link_at(this, path_flags(follow), path, to.resource(), name.into())).map(done)
             }
             _ => unreachable!("{action:?} takes no path"),
-        }
+        };
+        answer.map_err(|code| self.path_failure(code, &paths, is_followed(action)))
     }
 }

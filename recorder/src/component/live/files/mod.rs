@@ -2,6 +2,8 @@
 
 mod approval;
 mod disk;
+mod replacement;
+mod rights;
 mod secrets;
 
 use std::collections::BTreeMap;
@@ -13,6 +15,7 @@ use wasmtime_wasi::FsPerms;
 use wasmtime_wasi::filesystem::Dir;
 
 use self::disk::{Disk, Node, is_followed};
+use self::replacement::Replacement;
 use super::{EffectResult, LiveHandler, as_json};
 
 const EMPTY_ROOT: u32 = 0;
@@ -33,6 +36,8 @@ impl GrantedFolder {
 pub(super) struct Files {
     disk: Disk,
     handles: BTreeMap<u32, Handle>,
+    /// The replacements that are being written, by their handles.
+    replacements: BTreeMap<u32, Replacement>,
 }
 
 #[derive(Clone)]
@@ -45,7 +50,34 @@ struct Handle {
     /// Changes through the handle itself need no further approval.
     is_approved: bool,
     /// The file's identity when it was first opened, if this session resumes that one.
-    identity: Option<u64>,
+    identity: Option<Identity>,
+}
+
+/// Tells a file from others. A new file can get the number of a removed one, but not the time of its creation.
+#[derive(Clone, Copy, PartialEq)]
+struct Identity {
+    number: u64,
+    created: Option<u64>,
+}
+
+impl Identity {
+    /// What is recorded for a replacement where there was no file.
+    const ABSENT: Self = Self { number: 0, created: None };
+
+    fn of(opened: &Answer) -> Self {
+        Self { number: opened.opened_identity().unwrap_or_default(), created: opened.opened_creation() }
+    }
+
+    /// Fails unless `found` is the same file. One that can be changed must be proven to be.
+    fn check(self, found: Self, mode: OpenMode, path: &str) -> EffectResult<()> {
+        let cause = match self.created {
+            _ if self.number != found.number => "the file that was open is no longer at",
+            Some(_) if self != found => "the file that was open is no longer at",
+            None if mode.changes() && self != Self::ABSENT => "it cannot be proven that the file that was open is at",
+            _ => return Ok(()),
+        };
+        Err(Answer::error(Code::NoEntry, format!("{cause} {path}")).into())
+    }
 }
 
 impl Handle {
@@ -63,12 +95,23 @@ impl Files {
                 self.handles.extend((1..).zip(paths.iter().map(|path| Handle::new(path, OpenMode::default(), None))));
             }
             Some((_, FileAction::Open { opened, mode })) if answer.is_ok() => {
-                let identity = answer.opened_identity().filter(|_| is_resumed);
+                let identity = is_resumed.then(|| Identity::of(answer));
                 let handle = Handle::new(&String::from_utf8_lossy(&call.target), *mode, None);
                 self.handles.insert(*opened, Handle { identity, ..handle });
+                self.replacements.extend(answer.opens_replacement().then(|| (*opened, Replacement::default())));
             }
-            Some((handle, FileAction::Close)) => drop(self.handles.remove(&handle)),
+            Some((handle, FileAction::Write { offset })) if answer.is_ok() => {
+                self.replacements.entry(handle).and_modify(|replacement| replacement.write(*offset, &call.data));
+            }
+            Some((handle, FileAction::Close)) => self.close(handle),
             Some(_) => {}
+        }
+    }
+
+    fn close(&mut self, number: u32) {
+        self.replacements.remove(&number);
+        if let Some(node) = self.handles.remove(&number).and_then(|handle| handle.node) {
+            self.disk.close(node);
         }
     }
 }
@@ -91,39 +134,48 @@ struct RelativePath<'a> {
 
 impl LiveHandler {
     pub(super) fn offer_folders(&mut self) -> Answer {
-        let (declaration, loaded) = self.session.component_at(self.position);
-        for (number, (grant, root)) in (1..).zip(loaded.enforced.folders.iter().zip(&declaration.folders)) {
-            let node = self.files.disk.add(root.0.clone());
-            self.files.handles.insert(number, Handle::new(&grant.at, OpenMode::default(), Some(node)));
+        let paths: Vec<_> = self.enforced().folders.iter().map(|folder| folder.at.clone()).collect();
+        for (grant, path) in paths.iter().enumerate() {
+            let node = self.granted_folder(grant);
+            self.files.handles.insert(grant as u32 + 1, Handle::new(path, OpenMode::default(), Some(node)));
         }
-        as_json(&loaded.enforced.folders.iter().map(|folder| &folder.at).collect::<Vec<_>>())
+        as_json(&paths)
+    }
+
+    fn granted_folder(&mut self, grant: usize) -> Node {
+        let mut folder = self.declaration().folders[grant].0.clone();
+        if self.inner_grants(grant).any(|inner| inner.writable) {
+            folder.perms = FsPerms::ReadWrite;
+        }
+        self.files.disk.add(folder, grant)
+    }
+
+    /// Splits the path of an inherited handle into one of this session's granted folders and the rest.
+    fn split_inherited(&mut self, path: &str) -> EffectResult<(Node, String)> {
+        let whole = format!("{}/", path.trim_end_matches('/'));
+        let candidates = self.enforced().folders.iter().enumerate();
+        let candidates = candidates.filter_map(|(grant, folder)| Some((grant, beneath(&folder.at, &whole)?)));
+        let (grant, rest) = candidates.min_by_key(|(_, rest)| rest.len()).ok_or_else(|| not_granted(path))?;
+        Ok((self.granted_folder(grant), rest.trim_end_matches('/').into()))
     }
 
     /// Looks up a handle. An inherited one is opened again by its path, under this session's grants.
     fn handle(&mut self, number: u32, target: &str) -> EffectResult<(Handle, Node)> {
-        let handle = self.files.handles.get_mut(&number).ok_or_else(|| not_granted(target))?;
-        if handle.node.is_none() {
-            let (declaration, loaded) = self.session.component_at(self.position);
-            let whole = format!("{}/", handle.path.trim_end_matches('/'));
-            let candidates = loaded.enforced.folders.iter().zip(&declaration.folders);
-            let candidates = candidates.filter_map(|(grant, root)| Some((beneath(&grant.at, &whole)?, root)));
-            let (path, root) = candidates.min_by_key(|(path, _)| path.len()).ok_or_else(|| not_granted(target))?;
-            let root = self.files.disk.add(root.0.clone());
-            let mode = OpenMode { create: false, truncate: false, exclusive: false, ..handle.mode };
-            let node = match path.trim_end_matches('/') {
-                "" => root,
-                _ if mode.write && !root.is_writable => return Err(read_only(target).into()),
-                path => self.files.disk.open(root, path, mode)?,
-            };
-            if handle.identity.is_some() && handle.identity != self.files.disk.describe(node)?.opened_identity() {
-                self.files.disk.close(node);
-                return Err(
-                    Answer::error(Code::NoEntry, format!("the file that was open is no longer at {target}")).into()
-                );
-            }
-            handle.node = Some(node);
+        let handle = self.files.handles.get(&number).ok_or_else(|| not_granted(target))?.clone();
+        if let Some(node) = handle.node {
+            return Ok((handle, node));
         }
-        Ok((handle.clone(), handle.node.expect("it is open now")))
+        let (root, path) = self.split_inherited(&handle.path)?;
+        let mode = OpenMode { create: false, truncate: false, exclusive: false, ..handle.mode };
+        let node =
+            if path.is_empty() { root } else { self.open(&RelativePath { node: root, path: &path }, mode, target)? };
+        if let Some(identity) = handle.identity {
+            let found = self.files.disk.describe(node, false);
+            let checked = found.and_then(|found| identity.check(Identity::of(&found), handle.mode, target));
+            checked.inspect_err(|_| self.files.disk.close(node))?;
+        }
+        self.files.handles.entry(number).and_modify(|handle| handle.node = Some(node));
+        Ok((handle, node))
     }
 
     fn relative_path<'a>(&mut self, number: u32, target: &'a str, has_path: bool) -> EffectResult<RelativePath<'a>> {
@@ -141,12 +193,11 @@ impl LiveHandler {
         let detail = String::from_utf8_lossy(&call.detail);
         match (number, action) {
             (_, FileAction::Close) => {
-                self.files
-                    .handles
-                    .remove(&number)
-                    .and_then(|handle| handle.node)
-                    .inspect(|node| self.files.disk.close(*node));
+                self.files.close(number);
                 return Ok(Answer::default());
+            }
+            _ if self.files.replacements.contains_key(&number) => {
+                return self.act_on_replacement(step, number, action, call);
             }
             (EMPTY_ROOT, FileAction::List) => return Ok(Answer::ok("[]")),
             (EMPTY_ROOT, FileAction::Stat { via: Via::Handle }) => return Ok(Answer::typed(FileType::Directory)),
@@ -166,14 +217,17 @@ impl LiveHandler {
             self.permit_change(step, number, action, call, [Some(&from), to.as_ref()])?;
         }
         match action {
+            FileAction::Open { opened, mode } if self.is_replacement(*mode) => {
+                self.open_replacement(step, *opened, *mode, &from, &target)
+            }
             FileAction::Open { opened, mode } => {
-                let node = self.files.disk.open(from.node, from.path, *mode)?;
+                let node = self.open(&from, *mode, &target)?;
                 self.files.handles.insert(*opened, Handle::new(&target, *mode, Some(node)));
                 self.record_path(step, FactKind::RealPath, self.files.disk.real_path(node))?;
-                self.files.disk.describe(node)
+                self.files.disk.describe(node, false)
             }
             FileAction::Read { offset, length } => self.read(from.node, *offset, *length as usize),
-            _ if action.has_path() => self.act_on_path(step, action, from, to, &detail),
+            _ if action.has_path() => self.act_on_path(step, action, from, to, &target, &detail),
             _ => self.files.disk.act_on_handle(from.node, action, &call.data),
         }
     }
@@ -186,12 +240,13 @@ impl LiveHandler {
         action: &FileAction,
         from: RelativePath,
         to: Option<RelativePath>,
+        target: &str,
         detail: &str,
     ) -> EffectResult {
         let mut opened = Vec::new();
         let mut located = Vec::new();
         let done = (|| {
-            for relative in [Some(from), to].into_iter().flatten() {
+            for (relative, given) in [Some(from), to].into_iter().flatten().zip([target, detail]) {
                 let (node, path) = self.files.disk.locate(relative.node, relative.path, action)?;
                 opened.extend((node != relative.node).then_some(node));
                 let real = self.files.disk.real_path(node).map(|folder| folder.join(path).components().collect());
@@ -201,6 +256,10 @@ impl LiveHandler {
                     return Err(
                         Answer::denied(Code::GrantedFolder, "a granted folder cannot be moved or removed").into()
                     );
+                }
+                // The path may lead elsewhere than it did before the approval.
+                if action.changes() {
+                    self.check_writable(&RelativePath { node, path }, action, given)?;
                 }
                 located.push((RelativePath { node, path }, real));
             }
@@ -215,8 +274,4 @@ impl LiveHandler {
         }
         done
     }
-}
-
-fn read_only(path: &str) -> Answer {
-    Answer::denied(Code::ReadOnly, format!("{path} is in a folder that is granted read-only"))
 }
