@@ -1,10 +1,11 @@
 //! Finds the steps that match a filter in many journals. Every hit comes from checked bytes.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use verbatim_format::{Journal, ReadError};
+use verbatim_format::{Digest, Journal, ReadError, SessionId};
 use verbatim_inspect::view::{Content, Filter, Matcher, View, one_line};
 
 /// Bytes shown on each side of a match.
@@ -16,8 +17,10 @@ const MAX_EXCERPTED: u64 = 8 << 20;
 pub struct JournalSearch {
     /// The journal that is being searched.
     pub journal: Journal,
-    matcher: Matcher,
-    first: Option<u64>,
+    /// The sessions whose frames it carries, if it is a fork.
+    ancestors: Vec<Journal>,
+    /// The matcher and the first hit of the journal, and then of each ancestor.
+    searches: Vec<(Matcher, Option<u64>)>,
 }
 
 fn next_hit(view: &mut View, matcher: &mut Matcher, after: u64) -> Result<Option<u64>, ReadError> {
@@ -34,26 +37,51 @@ impl JournalSearch {
     /// Loads a journal and finds its first hit.
     pub fn open(path: &Path, filter: &Filter) -> Result<Self> {
         let journal = Journal::load(path)?;
-        let mut matcher = Matcher::new(filter);
-        let first = next_hit(&mut View::new(&journal), &mut matcher, 0)?;
-        Ok(Self { journal, matcher, first })
+        let ancestors = journal.ancestors()?;
+        let mut searches = Vec::new();
+        for session in std::iter::once(&journal).chain(&ancestors) {
+            let mut matcher = Matcher::new(filter);
+            let first = next_hit(&mut View::new(session), &mut matcher, 0)?;
+            searches.push((matcher, first));
+        }
+        Ok(Self { journal, ancestors, searches })
     }
 
     /// Whether any step matches.
     pub fn has_hits(&self) -> bool {
-        self.first.is_some()
+        self.searches.iter().any(|(_, first)| first.is_some())
     }
 
-    /// Hands over each matching step as soon as it is found.
-    pub fn for_each_hit(&mut self, mut visit: impl FnMut(&mut View, u64) -> Result<()>) -> Result<()> {
-        let mut view = View::new(&self.journal);
-        let mut hit = self.first;
-        while let Some(step) = hit {
-            visit(&mut view, step)?;
-            hit = next_hit(&mut view, &mut self.matcher, step)?;
+    /// Hands over each matching step as soon as it is found, with the ancestor that it belongs to, if any. An
+    /// ancestor's step is left out if its inherited copy was a hit.
+    pub fn for_each_hit(
+        &mut self,
+        mut visit: impl FnMut(&mut View, u64, Option<SessionId>) -> Result<()>,
+    ) -> Result<()> {
+        let mut inherited = HashSet::new();
+        let sessions = std::iter::once(&self.journal).chain(&self.ancestors);
+        for (depth, (session, (matcher, first))) in sessions.zip(&mut self.searches).enumerate() {
+            let ancestor = session.start().map(|start| start.session).filter(|_| depth > 0);
+            let mut view = View::new(session);
+            let mut hit = *first;
+            while let Some(step) = hit {
+                let is_inherited = session.step(step)?.intent.inherited;
+                let digest = (is_inherited || depth > 0).then(|| content_digest(&view, step)).transpose()?;
+                if depth == 0 || digest.is_none_or(|digest| !inherited.contains(&digest)) {
+                    visit(&mut view, step, ancestor)?;
+                }
+                inherited.extend(digest.filter(|_| is_inherited && depth == 0));
+                hit = next_hit(&mut view, matcher, step)?;
+            }
         }
         Ok(())
     }
+}
+
+fn content_digest(view: &View, number: u64) -> Result<Digest> {
+    let step = view.journal().step(number)?;
+    let content = (&step.intent.call.op, step.answer().map(|answer| answer.status), view.bodies(number)?);
+    Ok(Digest::of(&serde_json::to_vec(&content)?))
 }
 
 /// Searches the journals and yields them in the order given. A few are read ahead on every core.

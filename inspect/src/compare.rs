@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 use verbatim_format::{FileAction, Op};
-use verbatim_providers::parse_json;
+
+use crate::exact_json;
 
 /// The operation with its file handles set to zero. Handles only count how many files an instance has opened.
 pub fn without_handles(op: &Op) -> Op {
@@ -17,10 +18,9 @@ pub fn without_handles(op: &Op) -> Op {
 }
 
 /// A body as a value to compare. With `parse`, a JSON object or array is compared field by field. Anything else is
-/// compared as text.
+/// compared as text. Neither loses anything.
 pub fn body(bytes: &[u8], parse: bool) -> Value {
     let structured =
-        parse.then(|| parse_json(bytes).ok()).flatten().filter(|value| value.is_object() || value.is_array());
-    structured
-        .unwrap_or_else(|| str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Value::from))
+        parse.then(|| exact_json::parse(bytes)).flatten().filter(|value| value.is_object() || value.is_array());
+    structured.unwrap_or_else(|| exact_json::text(bytes).into())
 }

@@ -1,7 +1,9 @@
 //! JSON as providers and their clients really write it.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use verbatim_format::text::bytes_without_bom;
 
@@ -36,6 +38,43 @@ fn replace_lone_surrogates(bytes: &[u8]) -> Cow<'_, [u8]> {
         };
     }
     repaired
+}
+
+/// A value as JSON on one line, with every digit of its numbers. It was parsed from `source`, at the keys and indexes
+/// in `path`.
+pub fn json_text(value: &Value, source: &[u8], path: &[&str]) -> String {
+    let as_written = || {
+        let source = replace_lone_surrogates(bytes_without_bom(source));
+        let mut raw: &RawValue = serde_json::from_slice(&source).ok()?;
+        for step in path {
+            raw = match step.parse::<usize>() {
+                Ok(index) => serde_json::from_str::<Vec<&RawValue>>(raw.get()).ok()?.get(index).copied()?,
+                Err(_) => serde_json::from_str::<HashMap<String, &RawValue>>(raw.get()).ok()?.remove(*step)?,
+            };
+        }
+        Some(without_spacing(raw.get()))
+    };
+    has_float(value).then(as_written).flatten().unwrap_or_else(|| value.to_string())
+}
+
+/// Only a number that was read as a float can have been rounded.
+pub(super) fn has_float(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_float),
+        Value::Object(fields) => fields.values().any(has_float),
+        _ => value.is_f64(),
+    }
+}
+
+fn without_spacing(json: &str) -> String {
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    let is_kept = |letter: &char| {
+        is_in_string ^= *letter == '"' && !is_escaped;
+        is_escaped = *letter == '\\' && !is_escaped;
+        is_in_string || !letter.is_ascii_whitespace()
+    };
+    json.chars().filter(is_kept).collect()
 }
 
 pub(super) fn parse_object(text: &str) -> Option<Object> {

@@ -19,15 +19,17 @@ mod request;
 mod table;
 #[cfg(test)]
 mod tests;
+mod varying;
 
 pub use content_encoding::*;
 pub use error::error_body;
 pub use events::{Event, EventSplitter};
-pub use json::parse_json;
+pub use json::{json_text, parse_json};
 pub use message::{Block, Message, Reply, Request, Role, StopReason, Tool, ToolCall, ToolResult, Usage};
 pub use opaque::{Opaque, OpaqueKind, ProviderTool};
 pub use provider::Provider;
 pub use reply::{Delta, Ending, ReplyReader, ReplyView, read_reply};
 pub use request::{RequestView, encode_request, read_request};
 pub use table::{ApiRow, api_of_path, row};
+pub use varying::{Positions, StreamShape, Variation, Varying};
 pub use verbatim_format::Api;

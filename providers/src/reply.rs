@@ -39,6 +39,8 @@ pub struct ReplyView {
     pub reply: Reply,
     /// Whether the reply is complete.
     pub ending: Ending,
+    /// The tool calls that were cut short, as far as they came. They are for showing, and must never be run.
+    pub cut_calls: Vec<ToolCall>,
 }
 
 /// One API's way of putting a reply together.
@@ -46,15 +48,17 @@ pub(super) trait Assembler: Send + Sync {
     /// Takes one event of a stream, and gives the ending if it is the last.
     fn event(&mut self, kind: &str, event: &Value, deltas: &mut Vec<Delta>) -> Option<Ending>;
 
-    /// Takes a reply that was not streamed. Returns `None` if the body is not a reply of this API.
-    fn body(&mut self, body: &Value) -> Option<Ending>;
+    /// Takes a reply that was not streamed, and the bytes that it was parsed from.
+    /// Returns `None` if the body is not a reply of this API.
+    fn body(&mut self, body: &Value, source: &[u8]) -> Option<Ending>;
 
     /// The ending of a stream that stopped between events, with or without OpenAI's `[DONE]`.
     fn ending_at_close(&self, _saw_done: bool) -> Ending {
         Ending::Incomplete
     }
 
-    fn finish(self: Box<Self>) -> Reply;
+    /// Gives the reply, and adds the calls that are not whole to `cut_calls`.
+    fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply;
 }
 
 /// Reads a decoded response body as it arrives. How the bytes are split makes no difference.
@@ -112,13 +116,14 @@ impl ReplyReader {
     /// Ends the body, and returns what it held.
     pub fn finish(mut self) -> ReplyView {
         let ending = if self.streamed { self.end_stream() } else { self.end_body() };
-        let mut reply = self.assembler.finish();
+        let mut cut_calls = Vec::new();
+        let mut reply = self.assembler.finish(&mut cut_calls);
         if ending != Ending::Complete {
             reply.stop = StopReason::Other;
         } else if reply.stop == StopReason::End && !reply.tool_calls().is_empty() {
             reply.stop = StopReason::ToolCalls;
         }
-        ReplyView { reply, ending }
+        ReplyView { reply, ending, cut_calls }
     }
 
     fn read_event(&mut self, event: &Event, deltas: &mut Vec<Delta>) -> Option<Ending> {
@@ -158,7 +163,7 @@ impl ReplyReader {
         }
         let understood = match parse_json(&body) {
             Ok(value) => {
-                let ending = self.assembler.body(&value);
+                let ending = self.assembler.body(&value, &body);
                 if is_error(&value) { Some(failure(&body)) } else { ending }
             }
             Err(error) if error.is_eof() => Some(Ending::Incomplete),
@@ -199,8 +204,9 @@ fn excerpt(body: &[u8]) -> String {
 }
 
 /// Returns the call only if it is whole: the provider `closed` it, or its arguments are a complete JSON object.
-pub(super) fn whole_call(mut call: ToolCall, closed: bool) -> Option<Block> {
+pub(super) fn whole_call(mut call: ToolCall, closed: bool, cut_calls: &mut Vec<ToolCall>) -> Option<Block> {
     if !closed && parse_object(&call.arguments).is_none() {
+        cut_calls.push(call);
         return None;
     }
     if call.arguments.trim().is_empty() {

@@ -5,7 +5,7 @@ use strum::VariantArray;
 
 use crate::json::Object;
 use crate::reply::Assembler;
-use crate::{Api, Message, Provider, Request, anthropic, openai};
+use crate::{Api, Message, Provider, Request, Varying, anthropic, openai};
 
 /// Everything that differs between model APIs. No field has a default, so a row that lacks one does not compile.
 pub struct ApiRow {
@@ -17,6 +17,8 @@ pub struct ApiRow {
     pub message_list_key: &'static str,
     /// Whether the model wrote the item of that list that has this `role` and `type`.
     pub is_from_model: fn(role: Option<&str>, item_type: &str) -> bool,
+    /// What varies in its traffic between two runs of the same session.
+    pub varying: Varying,
     /// Whether the API's replies come from the path that has these segments.
     pub(crate) is_reply_path: fn(segments: &[&str]) -> bool,
     /// The key of the system prompt, if a request holds it outside the list of messages.

@@ -12,7 +12,7 @@ use crate::{journals, output};
 
 /// Align two sessions, and show where they part and what differs after
 ///
-/// Times, token counts, call ids, printed text and routine steps are not compared.
+/// Times, token counts, call ids, printed text and routine steps are not compared. The report lists all that it ignored.
 #[derive(clap::Args)]
 #[command(after_help = "Example: verbatim diff incident.vbj last")]
 pub struct Arguments {
@@ -56,7 +56,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if arguments.json {
         let [a, b] =
             sides.map(|(path, report)| json!({"journal": path, "verdict": report.verdict, "origin": report.origin}));
-        output::print_json(&json!({"verdict": verdict, "a": a, "b": b, "changes": found.changes}))?;
+        output::print_json(
+            &json!({"verdict": verdict, "a": a, "b": b, "changes": found.changes, "ignored": found.ignored}),
+        )?;
         return Ok(exit);
     }
     output::print(verdict)?;
@@ -70,6 +72,11 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             output::print(format!("\nAfter that, {}", count(rest.len() as u64, "difference")))?;
         }
         rest.iter().try_for_each(|change| output::print(describe(change)))?;
+    }
+    output::print("\nNot compared")?;
+    for group in found.ignored.chunk_by(|one, other| one.part == other.part) {
+        let positions: Vec<_> = group.iter().map(|ignored| ignored.position).collect();
+        output::print(format!("  {}: {}", group[0].part, positions.join("; ")))?;
     }
     Ok(exit)
 }

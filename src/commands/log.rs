@@ -2,9 +2,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 use verbatim_format::text::{count, inert, inert_json, inert_line};
-use verbatim_format::{Home, Kind, Origin, Report, Status, Verdict};
-use verbatim_inspect::view::{self, Content, Description, Matcher, Time, Tree, View};
+use verbatim_format::{Home, Journal, Kind, Origin, Report, SessionId, Status, Verdict};
+use verbatim_inspect::view::{self, Content, Description, Filter, Matcher, SessionRecord, Time, Tree, View};
 
 use super::verify;
 use crate::arguments::{FilterArguments, TrustArguments};
@@ -35,7 +36,7 @@ pub struct Arguments {
     /// Also show routine steps, such as clock readings and polls. JSON always has them
     #[arg(long)]
     all: bool,
-    /// Add the bodies
+    /// Add the bodies. With --all, also add grants, facts and the steps that a fork carries from its ancestors
     #[arg(long)]
     full: bool,
     /// Print one JSON object a step
@@ -52,11 +53,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let path = home.find_journal(&arguments.journal)?;
     let journal = journals::load(&path)?;
     let report = journal.report(&trust);
+    let mut out = BufWriter::new(io::stdout().lock());
     let mut printer = StepPrinter {
         view: View::new(&journal),
         matcher: Matcher::new(&filter),
         is_full: arguments.full,
-        out: BufWriter::new(io::stdout().lock()),
+        shows_everything: arguments.full && arguments.all,
+        is_json: arguments.json,
+        ancestor: None,
+        out: &mut out,
     };
     let verdict = verify::describe(&path, &report);
     let listed = if arguments.json {
@@ -67,8 +72,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             .print_heading(&verdict, &report)
             .and_then(|()| printer.print_tree(arguments.all || filter.is_selective()))
     };
-    let listed =
-        listed.and_then(|()| Ok(printer.out.flush()?)).with_context(|| format!("cannot list {}", path.display()));
+    let listed = listed.and_then(|()| if printer.shows_everything { printer.print_rest(&filter) } else { Ok(()) });
+    let listed = listed.and_then(|()| Ok(out.flush()?)).with_context(|| format!("cannot list {}", path.display()));
     if report.verdict == Verdict::Broken {
         if let Err(error) = listed {
             error::report(&error);
@@ -78,16 +83,32 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     listed.map(|()| Exit::Yes)
 }
 
+/// One line of JSON output.
+#[derive(Serialize)]
+struct Row<T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ancestor: Option<SessionId>,
+    #[serde(flatten)]
+    item: T,
+}
+
 struct StepPrinter<'a, W> {
     view: View<'a>,
     matcher: Matcher,
     is_full: bool,
-    out: W,
+    shows_everything: bool,
+    is_json: bool,
+    /// The session that is listed, if it is not the journal's own but one that it carries.
+    ancestor: Option<SessionId>,
+    out: &'a mut W,
 }
 
 impl<W: Write> StepPrinter<'_, W> {
     fn describe(&mut self, step: u64) -> Result<Description> {
-        let bodies = self.is_full.then(|| self.view.bodies(step)).transpose()?;
+        let mut bodies = self.is_full.then(|| self.view.bodies(step)).transpose()?;
+        if let Some(bodies) = bodies.as_mut().filter(|_| self.shows_everything) {
+            bodies.facts = self.view.all_facts(step)?;
+        }
         Ok(Description { bodies, ..self.view.describe(step)? })
     }
 
@@ -95,11 +116,57 @@ impl<W: Write> StepPrinter<'_, W> {
         let journal = self.view.journal();
         for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
             if self.matcher.matches(&mut self.view, &outline)? {
-                let line = inert_json(&self.describe(outline.step)?);
+                let line = inert_json(&Row { ancestor: self.ancestor, item: self.describe(outline.step)? });
                 writeln!(self.out, "{line}")?;
             }
         }
         Ok(())
+    }
+
+    /// Prints the text that is in none of the session's own steps.
+    fn print_rest(&mut self, filter: &Filter) -> Result<()> {
+        self.print_records(self.view.session_records()?, filter)?;
+        self.print_records(self.view.unnamed_pieces()?, filter)?;
+        let ancestors = self.view.journal().ancestors()?;
+        ancestors.iter().zip(1..).try_for_each(|(ancestor, depth)| self.print_ancestor(ancestor, depth, filter))
+    }
+
+    fn print_ancestor(&mut self, journal: &Journal, depth: u64, filter: &Filter) -> Result<()> {
+        let session = journal.start().context("an ancestor has no start")?.session;
+        let mut printer = StepPrinter {
+            view: View::new(journal),
+            matcher: Matcher::new(filter),
+            is_full: true,
+            shows_everything: true,
+            is_json: self.is_json,
+            ancestor: Some(session),
+            out: &mut *self.out,
+        };
+        if printer.is_json {
+            printer.print_json()?;
+        } else {
+            let relation = if depth == 1 { "its parent".into() } else { format!("its ancestor {depth} forks back") };
+            writeln!(printer.out, "\nThis journal also carries these steps of {relation}, session {session}:")?;
+            printer.print_tree(true)?;
+        }
+        printer.print_records(printer.view.session_records()?, filter)
+    }
+
+    fn print_records(&mut self, records: Vec<SessionRecord>, filter: &Filter) -> Result<()> {
+        for record in records.into_iter().filter(|record| record.matches(filter)) {
+            if self.is_json {
+                writeln!(self.out, "{}", inert_json(&Row { ancestor: self.ancestor, item: record }))?;
+                continue;
+            }
+            let name = format!("{}{} {}", self.owner(), record.record, inert_line(&record.name));
+            writeln!(self.out, "\n{}", body_lines(&name, &record.body).join("\n"))?;
+        }
+        Ok(())
+    }
+
+    /// The word that starts each line about an ancestor.
+    fn owner(&self) -> &'static str {
+        if self.ancestor.is_some() { "ancestor " } else { "" }
     }
 
     fn print_heading(&mut self, verdict: &str, report: &Report) -> Result<()> {
@@ -115,6 +182,7 @@ impl<W: Write> StepPrinter<'_, W> {
         let width = journal.step_count().to_string().len();
         let components = journal.components();
         let has_mixed_origins = components.iter().any(|component| component.origin != components[0].origin);
+        let owner = self.owner();
         let mut shown = 0;
         let mut folded = 0;
         for (outline, depth) in Tree::new(journal) {
@@ -129,9 +197,9 @@ impl<W: Write> StepPrinter<'_, W> {
             let step = self.describe(outline.step)?;
             let indent = "  ".repeat(depth.min(MAX_INDENT));
             let line = step_line(&step, has_mixed_origins.then_some(step.origin));
-            writeln!(self.out, "{:>width$}  {indent}{line}", step.step)?;
+            writeln!(self.out, "{owner}{:>width$}  {indent}{line}", step.step)?;
             for note in notes(&step) {
-                writeln!(self.out, "{:width$}  {indent}  {note}", "")?;
+                writeln!(self.out, "{owner}{:width$}  {indent}  {note}", "")?;
             }
         }
         if folded > 0 {
@@ -172,6 +240,9 @@ fn notes(step: &Description) -> Vec<String> {
         let text = view::one_line(&tool.text, HEADLINE_LENGTH);
         notes.push(format!("+ tool {name} {text}  [ran at the provider, beyond the grants]"));
     }
+    for call in step.model.iter().flat_map(|model| &model.cut_tool_calls) {
+        notes.push(format!("+ tool {}  [cut short]", call.headline(HEADLINE_LENGTH)));
+    }
     for sub in &step.sub {
         notes.push(format!(
             "+ tool {}  [{}, reported by the agent]",
@@ -180,12 +251,16 @@ fn notes(step: &Description) -> Vec<String> {
         ));
     }
     for (name, content) in step.bodies.iter().flat_map(|bodies| bodies.named()) {
-        let (text, form) = match content {
-            Content::Text(text) => (text, ""),
-            Content::Base64(text) => (text, " (base64)"),
-        };
-        notes.push(format!("{name}{form}:"));
-        notes.extend(text.split_terminator('\n').map(|line| format!("| {}", inert(line))));
+        notes.extend(body_lines(name, content));
     }
     notes
+}
+
+fn body_lines(name: &str, content: &Content) -> Vec<String> {
+    let (text, form) = match content {
+        Content::Text(text) => (text, ""),
+        Content::Base64(text) => (text, " (base64)"),
+    };
+    let lines = text.split_terminator('\n').map(|line| format!("| {}", inert(line)));
+    std::iter::once(format!("{name}{form}:")).chain(lines).collect()
 }

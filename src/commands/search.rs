@@ -44,6 +44,9 @@ struct Hit<'a> {
     session: SessionId,
     name: &'a str,
     verdict: Verdict,
+    /// The session that the step belongs to, if this one is a fork that only carries it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ancestor: Option<SessionId>,
     #[serde(flatten)]
     step: Description,
 }
@@ -97,11 +100,16 @@ fn print_hits(path: &Path, mut searched: JournalSearch, filter: &Filter, trust: 
     let start = searched.journal.start().context("it does not begin as a journal does")?;
     let width = report.steps.to_string().len();
     let mut hits = 0;
-    searched.for_each_hit(|view, step| {
+    searched.for_each_hit(|view, step, ancestor| {
         hits += 1;
         if is_json {
-            let hit =
-                Hit { session: start.session, name: &start.name, verdict: report.verdict, step: view.describe(step)? };
+            let hit = Hit {
+                session: start.session,
+                name: &start.name,
+                verdict: report.verdict,
+                ancestor,
+                step: view.describe(step)?,
+            };
             return Ok(output::print_report(path, &hit)?);
         }
         if hits == 1 {
@@ -115,7 +123,8 @@ fn print_hits(path: &Path, mut searched: JournalSearch, filter: &Filter, trust: 
             }
         }
         if hits <= SHOWN_HITS {
-            output::print(format!("  {step:>width$}  {}", log::step_line(&view.describe(step)?, None)))?;
+            let owner = ancestor.map(|session| format!("of the ancestor {session}: ")).unwrap_or_default();
+            output::print(format!("  {step:>width$}  {owner}{}", log::step_line(&view.describe(step)?, None)))?;
             if let Some(excerpt) = search::excerpt(view, step, filter)? {
                 output::print(format!("  {:width$}    {excerpt}", ""))?;
             }
@@ -123,7 +132,8 @@ fn print_hits(path: &Path, mut searched: JournalSearch, filter: &Filter, trust: 
         Ok(())
     })?;
     if hits > SHOWN_HITS && !is_json {
-        output::print(format!("  and {}, which `verbatim log` lists", count(hits - SHOWN_HITS, "more step")))?;
+        let flags = if start.parent.is_some() { " --full --all" } else { "" };
+        output::print(format!("  and {}, which `verbatim log{flags}` lists", count(hits - SHOWN_HITS, "more step")))?;
     }
     match report.problem.filter(|_| report.verdict != Verdict::Unsealed) {
         Some(problem) => anyhow::bail!("it is {} after step {}", report.verdict.into_str(), problem.place.step),

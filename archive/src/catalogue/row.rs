@@ -13,7 +13,7 @@ use super::word_hashes;
 pub struct Row {
     /// [`StoredSummary`] as CBOR.
     pub encoded_summary: Vec<u8>,
-    /// None if part of the journal cannot be read, so that no search skips it.
+    /// None if part of the journal cannot be read or it carries a parent, so that no search skips it.
     pub word_hashes: Option<Vec<u8>>,
 }
 
@@ -34,7 +34,8 @@ impl Row {
             StoredSummary(summary.session, summary.time.0, summary.name, summary.origin, summary.end, numbers);
         let report = journal.report(&Trust::default());
         let is_whole = report.problem.is_none() && report.erasures.is_empty();
-        let word_hashes = word_hashes::of_journal(&mut view).ok().filter(|_| is_whole);
+        let is_fork = journal.start().is_some_and(|start| start.parent.is_some());
+        let word_hashes = word_hashes::of_journal(&mut view).ok().filter(|_| is_whole && !is_fork);
         Ok(Self { encoded_summary: minicbor_serde::to_vec(encoded_summary)?, word_hashes })
     }
 }

@@ -10,6 +10,7 @@ mod verify;
 
 pub(crate) use report::Findings;
 pub use report::{Erasure, Place, Problem, ProblemKind, Report, Verdict};
+pub(crate) use rules::RecordRules;
 pub(crate) use scanner::{Batch, Scanner};
 
 pub use verify::{verify, verify_bytes};

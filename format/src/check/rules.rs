@@ -6,7 +6,7 @@ use crate::frame::{MAX_BODY, MAX_COMPONENTS, MAX_OPEN_STEPS, max_named};
 use crate::vocabulary::{Chunk, Fact, Record};
 
 #[derive(Default)]
-pub(super) struct RecordRules {
+pub(crate) struct RecordRules {
     components: u32,
     pub steps: u64,
     open: BTreeSet<u64>,

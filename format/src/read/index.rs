@@ -93,7 +93,7 @@ pub(super) struct Index {
     steps: Vec<IndexedStep>,
     later_records: Vec<LaterRecord>,
     last_root: u32,
-    run: u64,
+    pub run: u64,
 }
 
 impl Index {
@@ -126,8 +126,13 @@ impl Index {
         Ok(())
     }
 
-    /// The checker has made sure that every step which a record names exists.
-    fn add(&mut self, record: Record, frame: u32) {
+    /// An index of the same frames, to which the records of another session can be added.
+    pub fn without_records(&self) -> Self {
+        Self { pages: self.pages.clone(), run: self.run, ..Self::default() }
+    }
+
+    /// The rules have made sure that every step which a record names exists.
+    pub fn add(&mut self, record: Record, frame: u32) {
         match record {
             Record::Component(component) => self.components.push(component),
             Record::Intent(intent) => {

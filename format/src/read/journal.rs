@@ -21,9 +21,10 @@ use crate::vocabulary::{Component, End, Record, Start};
 pub struct Journal {
     path: PathBuf,
     pub(super) file: File,
-    scanner: Mutex<Scanner>,
+    /// An ancestor has none, since it is indexed all at once.
+    scanner: Option<Mutex<Scanner>>,
     pub(super) findings: RwLock<Findings>,
-    index: RwLock<Index>,
+    pub(super) index: RwLock<Index>,
     pub(super) cache: Mutex<Cache>,
 }
 
@@ -34,9 +35,21 @@ impl Journal {
         Ok(Self {
             path: path.into(),
             file: scanner.file().try_clone()?,
-            scanner: Mutex::new(scanner),
+            scanner: Some(Mutex::new(scanner)),
             findings: RwLock::default(),
             index: RwLock::default(),
+            cache: Mutex::default(),
+        })
+    }
+
+    /// The same file, with the steps of another session that it carries.
+    pub(super) fn with_session(&self, start: Start, index: Index) -> io::Result<Self> {
+        Ok(Self {
+            path: self.path.clone(),
+            file: self.file.try_clone()?,
+            scanner: None,
+            findings: RwLock::new(Findings { start: Some(start), ..self.findings.read().unwrap().clone() }),
+            index: RwLock::new(index),
             cache: Mutex::default(),
         })
     }
@@ -50,7 +63,8 @@ impl Journal {
 
     /// Checks and indexes about a megabyte more. False when there is no more for now; the file may yet grow.
     pub fn advance(&self) -> io::Result<bool> {
-        let mut scanner = self.scanner.lock().unwrap();
+        let Some(scanner) = &self.scanner else { return Ok(false) };
+        let mut scanner = scanner.lock().unwrap();
         let mut indexed = Ok(());
         let has_more = scanner.advance(|batch| indexed = self.index.write().unwrap().extend(batch))?;
         indexed?;

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod cache;
+mod carried;
 mod contents;
 mod error;
 mod index;

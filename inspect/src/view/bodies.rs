@@ -5,7 +5,7 @@ use serde::Serialize;
 use verbatim_format::frame::MAX_BODY;
 use verbatim_format::http::{self, Head};
 use verbatim_format::{Body, FactKind, Op, ReadError, Step};
-use verbatim_providers::{decode_content, parse_json};
+use verbatim_providers::{decode_content, json_text, parse_json};
 
 use super::{MAX_PARSED, View};
 
@@ -20,7 +20,7 @@ pub enum Content {
 }
 
 impl Content {
-    fn of(bytes: Vec<u8>) -> Option<Self> {
+    pub(super) fn of(bytes: Vec<u8>) -> Option<Self> {
         (!bytes.is_empty()).then(|| match String::from_utf8(bytes) {
             Ok(text) => Self::Text(text),
             Err(error) => Self::Base64(base64::engine::general_purpose::STANDARD.encode(error.as_bytes())),
@@ -52,6 +52,9 @@ pub struct Bodies {
     /// The explanation of a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<Content>,
+    /// The facts, if the caller fills them in from [`View::all_facts`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub facts: Option<Content>,
 }
 
 impl Bodies {
@@ -65,6 +68,7 @@ impl Bodies {
             ("response_detail", &self.response_detail),
             ("response", &self.response),
             ("message", &self.message),
+            ("facts", &self.facts),
         ];
         all.into_iter().filter_map(|(name, content)| Some((name, content.as_ref()?)))
     }
@@ -99,7 +103,23 @@ impl View<'_> {
             response_detail: read(step.answer().map(|answer| answer.detail))?,
             response: Content::of(self.response_body(&step)?),
             message: read(step.answer().map(|answer| answer.message))?,
+            facts: None,
         })
+    }
+
+    /// Every fact of a step in full, each after its kind, but for the head that [`Self::bodies`] has.
+    pub fn all_facts(&self, number: u64) -> Result<Option<Content>, ReadError> {
+        let mut facts = self.journal.step(number)?.facts;
+        if let Some(head) = facts.iter().rposition(|fact| fact.kind == FactKind::Head) {
+            facts.remove(head);
+        }
+        let mut lines = Vec::new();
+        for fact in facts {
+            lines.extend(format!("{}: ", serde_json::json!(fact.kind).as_str().unwrap_or_default()).into_bytes());
+            lines.extend(self.journal.read_marked(fact.value)?);
+            lines.push(b'\n');
+        }
+        Ok(Content::of(lines))
     }
 
     /// The status and headers of a step's HTTP response. The status is 0 if none was recorded.
@@ -153,9 +173,9 @@ impl View<'_> {
     pub fn tool_arguments(&self, step: &Step) -> Result<String, ReadError> {
         let text = self.journal.read_text(step.intent.call.data, self.max_parsed)?;
         Ok(match (&step.intent.call.op, parse_json(text.as_bytes())) {
-            (Op::Mcp { .. }, Ok(message)) => {
-                message["params"].get("arguments").map_or("{}".into(), ToString::to_string)
-            }
+            (Op::Mcp { .. }, Ok(message)) => message["params"]
+                .get("arguments")
+                .map_or("{}".into(), |arguments| json_text(arguments, text.as_bytes(), &["params", "arguments"])),
             _ => text,
         })
     }

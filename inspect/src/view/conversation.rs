@@ -66,6 +66,10 @@ impl View<'_> {
             }
             let answer = self.reply(&step)?;
             conversation.gaps.extend(answer.error.map(|cause| format!("step {}: {cause}", outline.step)));
+            let cut = answer.cut_calls.iter();
+            conversation
+                .gaps
+                .extend(cut.map(|call| format!("step {}: the rest of a call to {}", outline.step, call.name)));
             if !answer.reply.blocks.is_empty() {
                 let message = Message { role: Role::Assistant, blocks: answer.reply.blocks };
                 conversation.turns.push(Turn { message, is_new: true });

@@ -136,8 +136,8 @@ impl View<'_> {
             }
             description.sub = self.reported_calls(number)?;
         }
+        description.model = Some(ModelOutput::of(&answer));
         description.message = description.message.or(answer.error.filter(|_| !description.erased));
-        description.model = Some(ModelOutput::of(&answer.reply));
         Ok(description)
     }
 

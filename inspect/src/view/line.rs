@@ -3,7 +3,7 @@
 use verbatim_format::{Journal, Kind, Outline, Status, text};
 use verbatim_providers::Usage;
 
-use super::{Description, ReportedCall};
+use super::{CutCall, Description, ReportedCall};
 
 /// Every step with its depth, each before the steps beneath it.
 pub struct Tree<'a> {
@@ -111,6 +111,13 @@ impl Description {
         words.extend(self.status.map(|status| status.to_string()));
         words.extend(self.code.as_ref().map(|code| format!("({})", one_line(&code.to_string(), 40))));
         words.join(" ")
+    }
+}
+
+impl CutCall {
+    /// The tool and what came of its arguments. Control characters are escaped.
+    pub fn headline(&self, letters: usize) -> String {
+        format!("{} {}", one_line(&self.name, letters), one_line(&self.arguments, letters))
     }
 }
 

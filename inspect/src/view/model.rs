@@ -1,9 +1,12 @@
 //! What a model answered, whether the host asked it or an outside process did.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
-use verbatim_format::{Op, ReadError, Step, http};
-use verbatim_providers::{Api, Ending, Reply, StopReason, Usage, api_of_path, parse_json, read_reply};
+use serde_json::value::RawValue;
+use verbatim_format::{Kind, Op, ReadError, Step, http};
+use verbatim_providers::{
+    Api, Ending, Reply, StopReason, ToolCall, Usage, api_of_path, json_text, parse_json, read_reply,
+};
 
 use super::View;
 
@@ -16,6 +19,9 @@ pub struct ModelOutput {
     pub reasoning: String,
     /// The tools that the model asked the client to run.
     pub tool_calls: Vec<RequestedCall>,
+    /// The calls in which the reply was cut short, as far as they came. They are no request to run anything.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cut_tool_calls: Vec<CutCall>,
     /// The tools that ran at the provider.
     pub provider_tools: Vec<ProviderToolCall>,
     /// Why the model stopped.
@@ -32,7 +38,46 @@ pub struct RequestedCall {
     /// The name of the tool.
     pub name: String,
     /// The arguments, which are a string if the model did not write JSON.
-    pub arguments: Value,
+    pub arguments: Arguments,
+}
+
+/// A tool call in which a reply was cut short.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CutCall {
+    /// The identifier that the model gave it.
+    pub id: String,
+    /// The name of the tool.
+    pub name: String,
+    /// As much of the arguments as came.
+    pub arguments: String,
+}
+
+/// A tool's arguments as JSON on one line. Numbers keep every digit, in text and in JSON output.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Arguments(String);
+
+impl Arguments {
+    /// Text that is not JSON becomes a string.
+    pub(super) fn of(text: &str) -> Self {
+        Self(json_text(&arguments_value(text), text.as_bytes(), &[]))
+    }
+
+    /// The arguments as a value, in which a long number is rounded.
+    pub fn value(&self) -> Value {
+        arguments_value(&self.0)
+    }
+}
+
+impl std::fmt::Display for Arguments {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl Serialize for Arguments {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
 }
 
 /// A tool that ran at the provider.
@@ -52,17 +97,21 @@ pub(super) fn arguments_value(text: &str) -> Value {
 
 impl ModelOutput {
     /// Summarises a reply.
-    pub fn of(reply: &Reply) -> Self {
+    pub fn of(answer: &ModelAnswer) -> Self {
+        let reply = &answer.reply;
+        let cut =
+            answer.cut_calls.iter().cloned().map(|ToolCall { id, name, arguments }| CutCall { id, name, arguments });
         let requested = reply.tool_calls().into_iter().map(|call| RequestedCall {
             id: call.id.clone(),
             name: call.name.clone(),
-            arguments: arguments_value(&call.arguments),
+            arguments: Arguments::of(&call.arguments),
         });
         let at_provider = reply.provider_tools().into_iter();
         Self {
             text: reply.text(),
             reasoning: reply.reasoning(),
             tool_calls: requested.collect(),
+            cut_tool_calls: cut.collect(),
             provider_tools: at_provider
                 .map(|tool| ProviderToolCall { name: tool.name, text: tool.text, beyond_grants: true })
                 .collect(),
@@ -77,6 +126,8 @@ impl ModelOutput {
 pub struct ModelAnswer {
     /// What was read, which may be nothing.
     pub reply: Reply,
+    /// The tool calls in which the reply was cut short.
+    pub cut_calls: Vec<ToolCall>,
     /// The provider's error, or why the reply cannot be shown.
     pub error: Option<String>,
 }
@@ -101,11 +152,21 @@ impl View<'_> {
         }
         let Some(api) = self.api(step)? else {
             let bytes = self.journal.read_marked(step.answer().map(|answer| answer.data).unwrap_or_default())?;
-            return Ok(match serde_json::from_slice(&bytes) {
-                Ok(reply) => ModelAnswer { reply, error: None },
+            let mut answer = match serde_json::from_slice(&bytes) {
+                Ok(reply) => ModelAnswer { reply, ..ModelAnswer::default() },
                 Err(_) if bytes.is_empty() => ModelAnswer::default(),
                 Err(error) => failed(format!("the reply is not understood: {error}")),
-            });
+            };
+            // The harness is never given a call that was cut, so only the last attempt holds it.
+            if step.intent.call.op == Op::Model && !matches!(answer.reply.stop, StopReason::End | StopReason::ToolCalls)
+            {
+                let mut beneath = self.journal.children(Some(step.intent.step)).into_iter().rev();
+                let is_attempt = |step: &u64| self.journal.outline(*step).is_some_and(|it| it.kind == Kind::Exchange);
+                if let Some(attempt) = beneath.find(is_attempt) {
+                    answer.cut_calls = self.reply(&self.journal.step(attempt)?)?.cut_calls;
+                }
+            }
+            return Ok(answer);
         };
         let head = self.head(step)?;
         if head.status == 0 {
@@ -114,6 +175,6 @@ impl View<'_> {
         let view =
             read_reply(api, head.status, &http::header(&head.headers, "content-type"), &self.response_body(step)?);
         let error = if let Ending::Error(error) = view.ending { Some(error) } else { None };
-        Ok(ModelAnswer { reply: view.reply, error })
+        Ok(ModelAnswer { reply: view.reply, cut_calls: view.cut_calls, error })
     }
 }

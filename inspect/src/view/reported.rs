@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
-use serde_json::Value;
 use verbatim_format::{Digest, Kind, ReadError, Status};
 use verbatim_providers::{Block, ToolResult};
 
 use super::description::serialize_outcome;
 use super::model::arguments_value;
-use super::{NewMessages, View};
+use super::{Arguments, NewMessages, View};
 
 /// A tool call that appears only inside model traffic. It is listed under the step whose reply asked for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -23,7 +22,7 @@ pub struct ReportedCall {
     /// The name of the tool. It is empty if only the result was recorded.
     pub target: String,
     /// The arguments that the model wrote.
-    pub arguments: Value,
+    pub arguments: Arguments,
     /// The outcome, which is unknown if no result was ever sent to the model.
     #[serde(serialize_with = "serialize_outcome")]
     pub outcome: Option<Status>,
@@ -171,7 +170,7 @@ impl View<'_> {
             Ok::<_, ReadError>(())
         };
         for position in self.reported.unmatched_results.get(&number).cloned().unwrap_or_default() {
-            add(self, "", "", Value::Null, Some((number, position)))?;
+            add(self, "", "", Arguments::of("null"), Some((number, position)))?;
         }
         let reply = self.reply(&self.journal.step(number)?)?.reply;
         for (position, call) in reply.tool_calls().into_iter().enumerate() {
@@ -180,7 +179,7 @@ impl View<'_> {
                 Some(CallState::Answered(place)) => Some(*place),
                 Some(CallState::Waiting) | None => None,
             };
-            add(self, &call.id, &call.name, arguments_value(&call.arguments), answer)?;
+            add(self, &call.id, &call.name, Arguments::of(&call.arguments), answer)?;
         }
         Ok(calls)
     }

@@ -95,7 +95,7 @@ impl View<'_> {
         }
         if kind == Kind::Model && call.op == Op::Exchange {
             for sub in self.reported_calls(number)? {
-                touched.add_arguments("", &sub.arguments);
+                touched.add_arguments("", &sub.arguments.value());
                 touched.tools.extend(Some(sub.target).filter(|name| !name.is_empty()));
             }
         }

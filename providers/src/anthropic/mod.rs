@@ -2,6 +2,7 @@
 
 mod reply;
 mod request;
+mod varying;
 
 use serde_json::json;
 
@@ -27,6 +28,7 @@ pub(crate) static ROW: ApiRow = ApiRow {
     endpoint: "/v1/messages",
     message_list_key: "messages",
     is_from_model: is_assistant_item,
+    varying: varying::VARYING,
     is_reply_path: |segments| matches!(segments, [.., "v1", "messages"]),
     system_key: Some("system"),
     token_limit_key: "max_tokens",

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::API;
 use super::request::read_call;
-use crate::json::{Lenient, Object, append, overlay, parse_object};
+use crate::json::{Lenient, Object, append, has_float, json_text, overlay, parse_object};
 use crate::reply::{Assembler, whole_call};
 use crate::request::read_part;
-use crate::{Block, Delta, Ending, Reply, StopReason, Usage};
+use crate::{Block, Delta, Ending, Reply, StopReason, ToolCall, Usage};
 
 #[derive(Default)]
 pub(super) struct MessagesAssembler {
@@ -65,13 +65,19 @@ impl Assembler for MessagesAssembler {
         None
     }
 
-    fn body(&mut self, body: &Value) -> Option<Ending> {
+    fn body(&mut self, body: &Value, source: &[u8]) -> Option<Ending> {
         body["content"].as_array()?;
         self.read_message(body);
+        for (index, block) in &mut self.blocks {
+            let is_call = block.fields.get("type").is_some_and(|kind| kind == "tool_use");
+            if let Some(input) = block.fields.get_mut("input").filter(|input| is_call && has_float(input)) {
+                *input = json_text(input, source, &["content", &index.to_string(), "input"]).into();
+            }
+        }
         Some(Ending::Complete)
     }
 
-    fn finish(self: Box<Self>) -> Reply {
+    fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {
         let stop = match self.stop_reason.as_str() {
             "end_turn" | "stop_sequence" => StopReason::End,
             "tool_use" => StopReason::ToolCalls,
@@ -85,7 +91,7 @@ impl Assembler for MessagesAssembler {
         let last = self.blocks.keys().next_back().copied();
         let blocks = self.blocks.into_iter().filter_map(|(index, block)| {
             let closed = block.incomplete == Some(false) || last_is_whole || (block.stopped && Some(index) != last);
-            block.finish(closed)
+            block.finish(closed, cut_calls)
         });
         let usage = if self.usage.is_empty() { None } else { Some(read_usage(&self.usage.into())) };
         Reply { blocks: blocks.collect(), stop, model: self.model, usage }
@@ -126,23 +132,29 @@ impl PartialBlock {
         }
     }
 
-    fn finish(self, closed: bool) -> Option<Block> {
+    fn finish(mut self, closed: bool, cut_calls: &mut Vec<ToolCall>) -> Option<Block> {
         let mut block = Value::Object(self.fields);
         if self.incomplete == Some(true) {
             // These are the names that such blocks have in a reply that is not streamed.
             block["type"] = format!("incomplete_{}", block["type"].text()).into();
             if !self.input.is_empty() {
-                block["partial_json"] = self.input.into();
+                block["partial_json"] = std::mem::take(&mut self.input).into();
             }
+        }
+        if block["type"] == "incomplete_tool_use" {
+            cut_calls.push(ToolCall { arguments: block["partial_json"].text().into(), ..read_call(&block) });
             return read_part(API, &block);
         }
         if block["type"] == "tool_use" {
             let mut call = read_call(&block);
             // Unless the call is closed, the `input` that it began with proves nothing.
-            if !self.input.is_empty() || !closed {
+            if !self.input.is_empty() {
                 call.arguments = self.input;
+            } else if !closed {
+                cut_calls.push(call);
+                return None;
             }
-            return whole_call(call, closed);
+            return whole_call(call, closed, cut_calls);
         }
         if let Some(input) = parse_object(&self.input) {
             block["input"] = input.into();

@@ -71,7 +71,7 @@ fn a_call_in_which_the_tokens_ran_out_is_no_call() {
             streamed(Api::Anthropic, &anthropic_stream(&blocks, "max_tokens")),
             whole(Api::Anthropic, json!({"content": uses, "stop_reason": "max_tokens"})),
         ];
-        for ReplyView { reply, ending } in views {
+        for ReplyView { reply, ending, .. } in views {
             assert_eq!((ending, reply.stop), (Ending::Complete, StopReason::Length));
             assert_eq!(reply.blocks, [call("a", "read", "{}")]);
         }

@@ -18,7 +18,7 @@ fn up_to_last_text(api: Api) -> (String, String) {
 #[test]
 fn the_three_apis_give_one_view_of_one_answer() {
     for api in APIS {
-        let (deltas, complete, ReplyView { reply, ending }) = in_pieces(api, [sample(api).as_bytes()]);
+        let (deltas, complete, ReplyView { reply, ending, .. }) = in_pieces(api, [sample(api).as_bytes()]);
         let live = [
             Delta::Reasoning("Hmm ".into()),
             Delta::Reasoning("€".into()),
@@ -77,7 +77,7 @@ fn no_cut_gives_half_a_call_or_passes_for_a_whole_answer() {
         let decisive = ["\"finish_reason\":\"tool_calls\"", "response.completed", "message_stop"];
         let answered_at = decisive.iter().find_map(|mark| stream.rfind(mark)).unwrap();
         for cut in 0..stream.len() {
-            let ReplyView { reply, ending } = read_reply(api, 200, STREAM, &stream.as_bytes()[..cut]);
+            let ReplyView { reply, ending, .. } = read_reply(api, 200, STREAM, &stream.as_bytes()[..cut]);
             assert!(reply.tool_calls().is_empty() || reply.tool_calls() == full.tool_calls(), "{api:?} at {cut}");
             assert!(full.text().starts_with(&reply.text()));
             match ending {

@@ -51,7 +51,7 @@ fn diff() {
         .run("diff demo.vbj unsealed.vbj")
         .run("diff process.vbj last")
         .run("diff process.vbj last --json")
-        .run("diff process.vbj damaged.vbj")
+        .run("diff damaged.vbj damaged.vbj")
         .run("diff demo.vbj missing.vbj")
         .assert_snapshot("diff");
 }

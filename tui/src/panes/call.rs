@@ -17,6 +17,14 @@ pub fn call(open_journal: &OpenJournal, view: &mut View, number: u64, is_raw: bo
     let description = if is_raw { view.describe_briefly(number)? } else { view.describe(number)? };
     let mut document = Document::default();
     summary_fields(&mut document, &description, &checks);
+    if let Some(parent) = open_journal.journal.start().and_then(|start| start.parent).filter(|_| number == 1) {
+        let notice = format!(
+            "this journal also carries the steps of session {}, with text that the fork did not inherit; \
+             `verbatim log JOURNAL --full --all` shows them",
+            parent.session
+        );
+        document.field("parent", Tone::Warning, &notice);
+    }
     let is_attempt = description.kind == Kind::Exchange && api_of_path(&description.target).is_some();
     if let Some(audit) = checks.current_audit().filter(|_| number == 1 && !is_raw) {
         grants::overview(&mut document, audit);
@@ -131,12 +139,17 @@ fn model_call(
         }
         None => request(document, open_journal, view, step)?,
     }
-    let reply = view.reply(step)?.reply;
-    if reply.blocks.is_empty() {
+    let answer = view.reply(step)?;
+    let reply = &answer.reply;
+    if reply.blocks.is_empty() && answer.cut_calls.is_empty() {
         response(document, open_journal, view, step)?;
     } else {
         document.heading("Answer");
         reply.blocks.iter().for_each(|block| conversation::block(document, block, "assistant", ""));
+    }
+    for call in &answer.cut_calls {
+        document.item(Line::of(Tone::Warning, "tool call, cut short  "), Tone::Plain, &call.name);
+        document.quote(Tone::Plain, &call.arguments);
     }
     for sub in &description.sub {
         let name = if sub.target.is_empty() { &sub.id } else { &sub.target };

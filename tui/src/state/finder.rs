@@ -234,7 +234,7 @@ impl SessionScreen {
         let focus = self.timeline.focus().unwrap_or(0);
         let failed = if self.checks.expects_more() { mark::FAILED } else { mark::FAILED | mark::OPEN };
         let marks = if problem == Problem::Refusal { mark::REFUSED } else { mark::REFUSED | failed };
-        let audit = self.checks.audit.as_ref();
+        let audit = self.checks.current_audit();
         let audit = audit.filter(|audit| audit.components.iter().any(|component| component.violations.count > 0));
         let is_violation = |step| {
             audit.and_then(|audit| audit.ruling(step)).is_some_and(|ruling| ruling.decision == Decision::Violated)

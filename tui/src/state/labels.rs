@@ -145,7 +145,9 @@ impl Label {
             let outcome = Line::of(Tone::Faint, "reported ").and(outcome_tone(sub.outcome), Status::name(sub.outcome));
             (tool(sub.headline(LABEL_LENGTH)), outcome)
         });
-        let mut notes: Vec<_> = at_provider.chain(reported).collect();
+        let cut = step.model.iter().flat_map(|model| &model.cut_tool_calls);
+        let cut = cut.map(|call| (tool(call.headline(LABEL_LENGTH)), Line::of(Tone::Warning, "cut short")));
+        let mut notes: Vec<_> = at_provider.chain(cut).chain(reported).collect();
         if notes.len() > MAX_NOTES {
             let more = Line::of(Tone::Faint, format!("and {} more", notes.len() - MAX_NOTES + 1));
             notes.splice(MAX_NOTES - 1.., [(more, Line::default())]);

@@ -110,3 +110,17 @@ fn a_crash_leaves_an_outcome_unknown_and_not_failed() {
     std::fs::copy(&recorder.path, &copy).unwrap();
     Viewer::at(&recorder, &copy, (80, 24)).shows("outcome   unknown").shows("no seal").hides("live");
 }
+
+#[test]
+fn a_withdrawn_audit_marks_no_violation() {
+    let recorder = Recorder::new(Origin::Confined);
+    let tool = recorder.begin(None, FETCH, Call::new(Op::Tool).target("fetch.get"));
+    recorder.step(Some(tool), FETCH, Call::new(Op::Dns).target("evil.example"), Answer::default());
+    recorder.finish(tool, 1, executed(""));
+    let sealed = recorder.seal();
+    let mut viewer = Viewer::wide(&sealed);
+    viewer.shows("VIOLATION");
+    let file = std::fs::File::options().write(true).open(&sealed.path).unwrap();
+    file.set_modified(std::time::SystemTime::now() + std::time::Duration::from_secs(1)).unwrap();
+    viewer.wait_for("verify withdrawn").hides("VIOLATION").press("d").shows("Nothing was refused");
+}

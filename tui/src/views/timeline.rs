@@ -142,7 +142,7 @@ impl Columns<'_> {
     fn outcome(&self, outline: &Outline) -> Line {
         let session = self.session;
         let step = outline.step;
-        let audit = session.checks.audit.as_ref();
+        let audit = session.checks.current_audit();
         let decision = audit.and_then(|audit| audit.ruling(step)).map(|ruling| ruling.decision);
         let mut line = Line::of(Tone::Plain, " ");
         if decision == Some(verbatim_audit::Decision::Violated) {

@@ -152,6 +152,9 @@ fn excerpts(view: &mut View, described: &Description) -> Result<Vec<(&'static st
     ];
     excerpts.extend(model.tool_calls.iter().map(|call| ("Asked for", format!("{} {}", call.name, call.arguments))));
     excerpts.extend(
+        model.cut_tool_calls.iter().map(|call| ("Cut short in a call", format!("{} {}", call.name, call.arguments))),
+    );
+    excerpts.extend(
         model.provider_tools.iter().map(|tool| ("Ran at the provider", format!("{} {}", tool.name, tool.text))),
     );
     excerpts.extend(

@@ -169,6 +169,19 @@ impl<'a> Tracer<'a> {
             StopReason::Refusal => Some("content_filter"),
             StopReason::Other => span.error.is_some().then_some("error"),
         };
+        let cut = step.model.iter().flat_map(|model| &model.cut_tool_calls);
+        let cut = cut.map(|call| {
+            if self.is_full {
+                format!("{} {}", call.name, shorten(&call.arguments, MAX_CHARACTERS))
+            } else {
+                call.name.clone()
+            }
+        });
+        let cut: Vec<_> = cut.collect();
+        attributes.add(
+            "verbatim.cut_tool_calls",
+            (!cut.is_empty()).then(|| cut.iter().map(String::as_str).collect::<Vec<_>>()),
+        );
         attributes.add("gen_ai.response.finish_reasons", reason.map(|reason| vec![reason]));
         if self.is_full {
             attributes.add(

@@ -102,8 +102,9 @@ fn holds_text(view: &View, step: &Step, phrase: &Phrase, finder: &mut CachedSear
         return Ok(true);
     }
     // A stream spreads a word over several events.
-    let blocks = if view.api(step)?.is_some() { view.reply(step)?.reply.blocks } else { Vec::new() };
-    Ok(blocks.iter().any(|block| match block {
+    let answer = if view.api(step)?.is_some() { view.reply(step)? } else { Default::default() };
+    let mut blocks = answer.reply.blocks.into_iter().chain(answer.cut_calls.into_iter().map(Block::ToolCall));
+    Ok(blocks.any(|block| match block {
         Block::Text(text) | Block::Opaque(text) => regex.is_match(text.as_bytes()),
         Block::ToolCall(call) => regex.is_match(call.name.as_bytes()) || regex.is_match(call.arguments.as_bytes()),
         Block::ToolResult(result) => regex.is_match(result.content.as_bytes()),

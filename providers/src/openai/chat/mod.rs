@@ -2,6 +2,7 @@
 
 mod reply;
 mod request;
+mod varying;
 
 use crate::request::is_assistant_item;
 use crate::{Api, ApiRow};
@@ -13,6 +14,7 @@ pub(crate) static ROW: ApiRow = ApiRow {
     endpoint: "/chat/completions",
     message_list_key: "messages",
     is_from_model: is_assistant_item,
+    varying: varying::VARYING,
     is_reply_path: |segments| matches!(segments, [.., "chat", "completions"]),
     system_key: None,
     // OpenAI's reasoning models refuse the older `max_tokens`.

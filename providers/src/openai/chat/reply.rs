@@ -46,7 +46,7 @@ impl Assembler for ChatAssembler {
         failure(choice)
     }
 
-    fn body(&mut self, body: &Value) -> Option<Ending> {
+    fn body(&mut self, body: &Value, _source: &[u8]) -> Option<Ending> {
         let choice = self.read_envelope(body)?;
         self.message = choice["message"].as_object()?.clone();
         self.calls.all = calls_of(&choice["message"]).map(|call| (read_extra_content(call), read_call(call))).collect();
@@ -64,7 +64,7 @@ impl Assembler for ChatAssembler {
         }
     }
 
-    fn finish(self: Box<Self>) -> Reply {
+    fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {
         let message = Value::Object(self.message);
         let stop = match self.finish_reason.as_deref() {
             Some("length") => StopReason::Length,
@@ -77,7 +77,7 @@ impl Assembler for ChatAssembler {
         let closed = self.finish_reason.is_some() && matches!(stop, StopReason::End | StopReason::ToolCalls);
         let mut blocks = read_all_but_calls(&message);
         for (extra_content, call) in self.calls.all {
-            if let Some(call) = whole_call(call, closed) {
+            if let Some(call) = whole_call(call, closed, cut_calls) {
                 blocks.extend(extra_content);
                 blocks.push(call);
             }

@@ -2,6 +2,7 @@
 
 mod reply;
 mod request;
+mod varying;
 
 use crate::request::is_assistant_item;
 use crate::{Api, ApiRow};
@@ -13,6 +14,7 @@ pub(crate) static ROW: ApiRow = ApiRow {
     endpoint: "/responses",
     message_list_key: "input",
     is_from_model: is_assistant_item,
+    varying: varying::VARYING,
     is_reply_path: |segments| match segments {
         [.., "responses"] => true,
         // A response made in the background is fetched by its id.

@@ -8,7 +8,7 @@ use super::request::{read_call, read_item};
 use crate::error::error_message;
 use crate::json::{Lenient, Object, append, first_of};
 use crate::reply::{Assembler, whole_call};
-use crate::{Delta, Ending, Reply, StopReason, Usage};
+use crate::{Delta, Ending, Reply, StopReason, ToolCall, Usage};
 
 /// The last event repeats the whole output. The items gathered before it are needed when a stream is cut short.
 #[derive(Default)]
@@ -55,12 +55,12 @@ impl Assembler for ResponsesAssembler {
         None
     }
 
-    fn body(&mut self, body: &Value) -> Option<Ending> {
+    fn body(&mut self, body: &Value, _source: &[u8]) -> Option<Ending> {
         body["output"].as_array()?;
         Some(self.read_end(body["status"].as_str().unwrap_or("completed"), body))
     }
 
-    fn finish(self: Box<Self>) -> Reply {
+    fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {
         let mut reply = Reply { blocks: Vec::new(), stop: self.stop, model: self.model, usage: self.usage };
         let last = self.items.keys().next_back().copied();
         for (index, OutputItem { fields, done }) in self.items {
@@ -73,9 +73,9 @@ impl Assembler for ResponsesAssembler {
             match read_call(&item) {
                 // Other kinds of call begin with a placeholder that looks whole.
                 Some(call) if closed || item["type"] == "function_call" => {
-                    reply.blocks.extend(whole_call(call, closed))
+                    reply.blocks.extend(whole_call(call, closed, cut_calls))
                 }
-                Some(_) => {}
+                Some(call) => cut_calls.push(call),
                 None => reply.blocks.extend(read_item(&item)),
             }
         }

@@ -1,6 +1,12 @@
-//! Aligns two sessions by what was asked and answered. Times, identifiers and routine steps are left out.
+//! Aligns two sessions by what was asked and answered. Everything is compared but what [`Diff::ignored`] lists.
 
-use std::collections::HashSet;
+mod content;
+mod ignored;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -8,9 +14,10 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
-use verbatim_format::{Digest, Journal, Kind, Op, Status};
+use verbatim_format::{Digest, Journal, Kind};
 
-use crate::compare::{body, without_handles};
+use self::content::ContentReader;
+pub use self::ignored::Ignored;
 use crate::json_diff::differences;
 use crate::view::{Description, View, is_noise};
 
@@ -61,6 +68,8 @@ pub struct Diff {
     pub changes: Vec<Change>,
     /// Whether either session has erased text, which could hide a difference.
     pub has_erasures: bool,
+    /// What was left out: first what always is, then each position at which either session had something.
+    pub ignored: Vec<Ignored>,
 }
 
 /// One half of a step, reduced to the digests by which it is aligned and compared.
@@ -76,36 +85,29 @@ struct Entry {
 
 /// One of the two sessions.
 struct Side<'a> {
-    view: View<'a>,
+    reader: ContentReader<'a>,
     entries: Vec<Entry>,
     model_calls: Vec<u64>,
+    /// The last attempt of each call that the host made to a model, by the step of that call.
+    attempts: HashMap<u64, u64>,
     has_erasures: bool,
 }
 
-/// Removes the identifiers that providers and clients make up anew on each run.
-fn without_ids(mut value: Value) -> Value {
-    fn strip(value: &mut Value) {
-        match value {
-            Value::Object(fields) => {
-                fields.retain(|name, _| !matches!(name.as_str(), "id" | "call_id" | "tool_call_id" | "tool_use_id"));
-                // Under these keys, an `id` is the tool's own data.
-                fields
-                    .iter_mut()
-                    .filter(|(name, _)| !matches!(name.as_str(), "arguments" | "params" | "result" | "input_schema"))
-                    .for_each(|(_, field)| strip(field));
-            }
-            Value::Array(items) => items.iter_mut().for_each(strip),
-            _ => {}
-        }
-    }
-    strip(&mut value);
-    value
+/// Whether some of a step's text is no longer as it was sent, so that the step is neither the same nor different.
+fn has_hidden_text(step: &Description) -> bool {
+    step.erased
 }
 
 impl<'a> Side<'a> {
     fn read(journal: &'a Journal) -> Result<Self> {
-        let mut side =
-            Self { view: View::new(journal), entries: Vec::new(), model_calls: Vec::new(), has_erasures: false };
+        let reader = ContentReader { view: View::new(journal), normaliser: Default::default() };
+        let mut side = Self {
+            reader,
+            entries: Vec::new(),
+            model_calls: Vec::new(),
+            attempts: HashMap::new(),
+            has_erasures: false,
+        };
         side.add_children(None, 0)?;
         Ok(side)
     }
@@ -114,14 +116,20 @@ impl<'a> Side<'a> {
     /// difference.
     fn add_children(&mut self, parent: Option<u64>, depth: usize) -> Result<()> {
         anyhow::ensure!(depth < MAX_DEPTH, "its steps are nested more than {MAX_DEPTH} deep");
-        let journal = self.view.journal();
+        let journal = self.reader.view.journal();
         for outline in journal.children(parent).into_iter().filter_map(|step| journal.outline(step)) {
-            let is_attempt = self.view.kind(&outline)? == Kind::Exchange && self.model_calls.last() == parent.as_ref();
-            if is_noise(journal, &outline) || is_attempt && parent.is_some() || outline.kind == Kind::Print {
+            if let Some(call) =
+                parent.filter(|_| self.reader.view.kind(&outline).is_ok_and(|kind| kind == Kind::Exchange))
+            {
+                self.has_erasures |= has_hidden_text(&self.reader.view.describe_briefly(outline.step)?);
+                self.attempts.insert(call, outline.step);
                 continue;
             }
-            let step = self.view.describe(outline.step)?;
-            self.has_erasures |= step.erased;
+            if is_noise(journal, &outline) || outline.kind == Kind::Print {
+                continue;
+            }
+            let step = self.reader.view.describe(outline.step)?;
+            self.has_erasures |= has_hidden_text(&step);
             self.model_calls.extend((step.kind == Kind::Model).then_some(step.step));
             self.add(&step, StepHalf::Call)?;
             self.add_children(Some(step.step), depth + 1)?;
@@ -132,59 +140,44 @@ impl<'a> Side<'a> {
 
     fn add(&mut self, step: &Description, part: StepHalf) -> Result<()> {
         let target = if matches!(step.kind, Kind::Model | Kind::Approval | Kind::Process) { "" } else { &step.target };
+        // The server of an outside process's request is compared with the content, where a loopback port may vary.
+        let is_relayed = self.reader.view.journal().outline(step.step).is_some_and(|it| it.kind == Kind::Exchange);
+        let target = if is_relayed { target.splitn(4, '/').last().unwrap_or_default() } else { target };
         let key = json!([step.component, step.kind, step.action, target, part]).to_string();
         let mut content = self.content(step, part, false)?;
         content.sort_all_objects();
         let [key, content] = [key, content.to_string()].map(|text| Digest::of(text.as_bytes()));
-        self.entries.push(Entry { step: step.step, part, key, content, is_erased: step.erased });
+        self.entries.push(Entry { step: step.step, part, key, content, is_erased: has_hidden_text(step) });
         Ok(())
-    }
-
-    fn whole_request(&self, number: u64) -> Result<Vec<u8>> {
-        Ok(self.view.request_body(&self.view.journal().step(number)?)?)
     }
 
     /// What is compared of one half of a step. With `parse`, JSON bodies are taken apart to show where they differ.
     fn content(&mut self, described: &Description, part: StepHalf, parse: bool) -> Result<Value> {
-        let journal = self.view.journal();
-        let step = journal.step(described.step)?;
-        let call = &step.intent.call;
-        let message = |bytes: Vec<u8>| {
-            if matches!(call.op, Op::Mcp { .. }) { without_ids(body(&bytes, true)) } else { body(&bytes, parse) }
-        };
-        Ok(match (part, &described.model) {
-            (StepHalf::Call, _) if described.kind == Kind::Model => {
-                // Each later request repeats all that differed before it, so only what is new in it counts here.
-                let sent = match call.op {
-                    _ if self.model_calls.first() == Some(&described.step) => {
-                        body(&self.whole_request(described.step)?, true)
-                    }
-                    Op::Model => Value::Null,
-                    _ => json!(self.view.new_messages(&step)?.map(|news| news.messages)),
-                };
-                json!({"model": described.target, "request": without_ids(sent)})
-            }
-            (StepHalf::Call, _) => {
-                let has_detail = matches!(call.op, Op::File { .. } | Op::Http { .. });
-                let op = matches!(call.op, Op::File { .. } | Op::Store(_)).then(|| without_handles(&call.op));
-                let detail = if has_detail { body(&journal.read_marked(call.detail)?, false) } else { Value::Null };
-                let arguments = message(self.view.request_body(&step)?);
-                json!({"target": described.target, "op": op, "detail": detail, "arguments": arguments})
-            }
-            (StepHalf::Result, Some(model)) => {
-                let calls: Vec<_> = model
-                    .tool_calls
-                    .iter()
-                    .map(|call| json!({"name": call.name, "arguments": call.arguments}))
-                    .collect();
-                json!({"outcome": Status::name(described.outcome), "text": model.text, "tool_calls": calls})
-            }
-            (StepHalf::Result, None) => {
-                let numbers = step.answer().filter(|_| matches!(call.op, Op::Store(_))).map(|answer| &answer.numbers);
-                let result = message(self.view.response_body(&step)?);
-                json!({"outcome": described.result(), "numbers": numbers, "result": result})
-            }
-        })
+        let step = self.reader.view.journal().step(described.step)?;
+        match part {
+            StepHalf::Result => self.reader.result(&step, described, parse),
+            StepHalf::Call if described.kind != Kind::Model => self.reader.call(&step, parse),
+            // Each later request repeats all that differed before it, so only what is new in it counts here.
+            StepHalf::Call if self.model_calls.first() != Some(&described.step) => self.reader.later_model_call(&step),
+            StepHalf::Call => self.reader.whole_model_call(&step),
+        }
+    }
+
+    /// All of one half of a model call, or of an attempt at one.
+    fn whole_content(&mut self, number: u64, part: StepHalf) -> Result<Value> {
+        let step = self.reader.view.journal().step(number)?;
+        if part == StepHalf::Call {
+            return self.reader.whole_model_call(&step);
+        }
+        let described = self.reader.view.describe_briefly(number)?;
+        self.reader.result(&step, &described, true)
+    }
+
+    /// The bytes of a call, which are quicker to compare than its content.
+    fn call_bytes(&self, number: u64) -> Result<[Vec<u8>; 3]> {
+        let journal = self.reader.view.journal();
+        let call = journal.step(number)?.intent.call;
+        Ok([journal.read_marked(call.target)?, journal.read_marked(call.detail)?, journal.read_marked(call.data)?])
     }
 
     /// The entries in a range, without the result of any step whose call is also there.
@@ -196,13 +189,13 @@ impl<'a> Side<'a> {
     }
 
     fn summary(&mut self, step: u64) -> Result<String> {
-        let step = self.view.describe(step)?;
+        let step = self.reader.view.describe(step)?;
         Ok(format!("{} {}", step.kind.into_str(), step.headline(80)))
     }
 
     fn content_at(&mut self, position: usize, parse: bool) -> Result<Value> {
         let Entry { step, part, .. } = self.entries[position];
-        let step = self.view.describe(step)?;
+        let step = self.reader.view.describe(step)?;
         self.content(&step, part, parse)
     }
 }
@@ -245,9 +238,10 @@ pub fn diff(a: &Journal, b: &Journal) -> Result<Diff> {
     }
     let has_erasures = a.has_erasures || b.has_erasures;
     if changes.is_empty() && !has_erasures {
-        changes.extend(rewritten_history(&mut a, &b)?);
+        changes.extend(model_traffic_change(&mut a, &mut b)?);
     }
-    Ok(Diff { changes, has_erasures })
+    let ignored = Ignored::always().chain(a.reader.normaliser.ignored.union(&b.reader.normaliser.ignored).cloned());
+    Ok(Diff { changes, has_erasures, ignored: ignored.collect() })
 }
 
 /// How two aligned entries differ, if they do and neither is erased.
@@ -266,16 +260,23 @@ fn compare_aligned(a: &mut Side, index_a: usize, b: &mut Side, index_b: usize) -
     Ok(Some(Change { a: Some(one.step), b: Some(other.step), part: one.part, summary: a.summary(one.step)?, fields }))
 }
 
-/// Finds the first model call whose request differs although all the steps that led to it are alike.
-fn rewritten_history(a: &mut Side, b: &Side) -> Result<Option<Change>> {
-    for (one, other) in a.model_calls.clone().into_iter().zip(b.model_calls.iter().copied()) {
-        let requests = [a.whole_request(one)?, b.whole_request(other)?];
-        if requests[0] != requests[1] {
-            let [sent_a, sent_b] = requests.map(|request| json!({"request": without_ids(body(&request, true))}));
-            if sent_a != sent_b {
-                let summary = a.summary(one)?;
-                let fields = fields(&sent_a, &sent_b);
-                return Ok(Some(Change { a: Some(one), b: Some(other), part: StepHalf::Call, summary, fields }));
+/// Finds the first model call that differs although all the steps are alike: in the history that it resends, or in what
+/// the host itself sent to the provider and received.
+fn model_traffic_change(a: &mut Side, b: &mut Side) -> Result<Option<Change>> {
+    a.reader.normaliser.numbers_ids = true;
+    b.reader.normaliser.numbers_ids = true;
+    for (one, other) in a.model_calls.clone().into_iter().zip(b.model_calls.clone()) {
+        let mut halves = vec![(one, other, StepHalf::Call)];
+        if let (Some(one), Some(other)) = (a.attempts.get(&one), b.attempts.get(&other)) {
+            halves.extend([StepHalf::Call, StepHalf::Result].map(|part| (*one, *other, part)));
+        }
+        for (one, other, part) in halves {
+            if part == StepHalf::Call && a.call_bytes(one)? == b.call_bytes(other)? {
+                continue;
+            }
+            let fields = fields(&a.whole_content(one, part)?, &b.whole_content(other, part)?);
+            if !fields.is_empty() {
+                return Ok(Some(Change { a: Some(one), b: Some(other), part, summary: a.summary(one)?, fields }));
             }
         }
     }
