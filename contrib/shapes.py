@@ -183,4 +183,10 @@ START_SHAPE = fields(
     origin=ORIGIN,
     engine=TEXT,
 )
-NOTE_SHAPE = fields(signer=is_key, time=INT, reason=TEXT, pieces=array(byte_string(32)))
+NOTE_SHAPE = fields(
+    {"component": lambda item: item is None or byte_string(32)(item)},
+    signer=is_key,
+    time=INT,
+    reason=TEXT,
+    pieces=array(byte_string(32)),
+)

@@ -216,8 +216,11 @@ class Walk:
             raise Stop("note")
         if not signed(note["signer"], domain("erasure note") + text, signature):
             raise Stop("note")
-        if self.unclaimed.isdisjoint(note["pieces"]) and not self.in_doubt:
+        component, digests = note.get("component"), self.sessions[-1].digests
+        gains_component = component is not None and component in digests
+        if self.unclaimed.isdisjoint(note["pieces"]) and not gains_component and not self.in_doubt:
             raise Stop("note")
+        digests.discard(component)
         self.unclaimed.difference_update(note["pieces"])
         self.note_signers.append(note["signer"])
 

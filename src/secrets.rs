@@ -1,9 +1,9 @@
-//! Warns that a journal may hold secrets before it is handed to someone else.
+//! Looks for likely secrets in a journal before it is handed to someone else.
 
 use anyhow::{Context, Result};
 use verbatim_format::Journal;
 use verbatim_format::text::{count, inert_line};
-use verbatim_inspect::redact::{self, MatchedBody};
+use verbatim_inspect::redact::{self, MatchedBody, SecretMasker, UnerasableMatch};
 
 use crate::output;
 
@@ -27,8 +27,22 @@ pub fn warn_of_secrets(journal: &Journal) -> Result<Vec<MatchedBody>> {
         lines.extend(
             (found.len() > SHOWN).then(|| format!("and {}", count((found.len() - SHOWN) as u64, "more place"))),
         );
-        lines.push("`verbatim redact JOURNAL --secrets -o FILE` makes a copy without them.".into());
+        lines.push("Without --keep-secrets they are left out.".into());
         output::note(lines.join("\n  "));
     }
     Ok(found)
+}
+
+/// Learns the likely secrets of a loaded journal, in order to mask them.
+pub fn masker(journal: &Journal) -> Result<SecretMasker> {
+    let progress = output::byte_progress("Looking for secrets", journal.progress().1);
+    SecretMasker::of(journal, |done| progress.set_position(done))
+        .with_context(|| format!("cannot look for secrets in {}", journal.path().display()))
+}
+
+/// Says on stderr which matches cannot be erased.
+pub fn note_remaining(remaining: &[UnerasableMatch]) {
+    for UnerasableMatch { cause, part } in remaining {
+        output::note(format!("{cause} is still in the copy's {}, which cannot be erased", part.replace('_', " ")));
+    }
 }

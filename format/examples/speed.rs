@@ -133,7 +133,13 @@ fn greedy(path: &Path) -> Result<Value> {
         Frame { kind: kind::ATTACHMENT, payload: &id.to_le_bytes() }.append_to(&mut redacted);
     }
     for pieces in pieces.chunks(Note::MAX_PIECES) {
-        let note = Note { signer: key().public().clone(), time: 0, reason: String::new(), pieces: pieces.into() };
+        let note = Note {
+            signer: key().public().clone(),
+            time: 0,
+            reason: String::new(),
+            pieces: pieces.into(),
+            component: None,
+        };
         redacted.extend(note.sign(&key()));
     }
     std::fs::write(path, redacted)?;

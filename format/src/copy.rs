@@ -108,6 +108,12 @@ impl<'a> JournalCopy<'a> {
         Ok(digests)
     }
 
+    /// Loads what has been written so far, so that it can be read before it gets its name.
+    pub fn load_draft(&mut self) -> Result<Journal, CopyError> {
+        self.draft.flush().map_err(|cause| CopyError::Write(self.path.into(), cause))?;
+        Journal::load(self.draft.get_ref().path()).map_err(|cause| CopyError::Write(self.path.into(), cause))
+    }
+
     /// Verifies the copy, gives it its name, and returns its report.
     pub fn finish(self, trust: &Trust) -> Result<Report, CopyError> {
         let failed = |cause| CopyError::Write(self.path.into(), cause);
@@ -134,4 +140,18 @@ pub fn attachments(journal: &Journal) -> impl Iterator<Item = Result<(String, Ve
         component.digest.is_some_and(|digest| journal.is_attached(&digest) && seen.insert(digest))
     });
     attached.map(|component| Ok((component.name.clone(), journal.read_code(&component)?.unwrap_or_default())))
+}
+
+/// Those of the components whose code lies outside the chain and was not erased, each once and with its digest. Only
+/// these may be attached to a copy, or sent and fetched with the journal.
+pub fn outside_chain(journal: &Journal, components: Vec<Component>) -> Vec<(Digest, Component)> {
+    let erasures = journal.report(&Trust::default()).erasures;
+    let mut excluded: HashSet<_> = erasures.iter().filter_map(|erasure| erasure.component).collect();
+    // A fork may declare the same code twice, once within the chain.
+    let is_erased = |component: &&Component| {
+        journal.extents(component.code).is_ok_and(|extents| extents.iter().any(|extent| extent.is_erased))
+    };
+    excluded.extend(components.iter().filter(is_erased).filter_map(|component| component.digest));
+    let outside = components.into_iter().filter(|component| component.code.is_empty());
+    outside.filter_map(|component| Some((component.digest.filter(|it| excluded.insert(*it))?, component))).collect()
 }

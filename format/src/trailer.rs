@@ -19,6 +19,9 @@ pub struct Note {
     pub reason: String,
     /// The digests of the erased pieces.
     pub pieces: Vec<Digest>,
+    /// The digest of a component whose code is outside the chain, and must no longer travel with the journal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub component: Option<Digest>,
 }
 
 impl Note {

@@ -7,6 +7,7 @@ use verbatim_archive::export::html;
 use verbatim_archive::export::otlp::{self, Collector};
 use verbatim_format::text::count;
 use verbatim_format::{Home, Verdict, os};
+use verbatim_inspect::redact::SecretMasker;
 use verbatim_recorder::Spec;
 
 use super::{audit, verify};
@@ -42,6 +43,9 @@ pub struct Arguments {
     /// Put messages, tool arguments and results in the trace
     #[arg(long)]
     full: bool,
+    /// Do not mask what looks like a key, token or password
+    #[arg(long)]
+    keep_secrets: bool,
     /// In the report, judge the session against this spec's grants instead of its own
     #[arg(long)]
     spec: Option<PathBuf>,
@@ -67,21 +71,28 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if report.verdict != Verdict::Intact {
         output::note(verify::describe(&path, &report));
     }
-    let exit = match secrets::warn_of_secrets(&journal) {
-        _ if report.verdict == Verdict::Broken => Exit::No,
-        scanned => scanned.map(|_| Exit::Yes)?,
-    };
+    let exit = if report.verdict == Verdict::Broken { Exit::No } else { Exit::Yes };
+    if arguments.keep_secrets {
+        secrets::warn_of_secrets(&journal)
+            .map(drop)
+            .or_else(|error| if exit == Exit::No { Ok(()) } else { Err(error) })?;
+    }
+    let masker = (!arguments.keep_secrets).then(|| secrets::masker(&journal)).transpose()?;
+    let masker = masker.as_ref();
     let export = || {
         let mut out = destination(arguments.output.as_deref())?;
         if is_html {
             let spec = arguments.spec.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
             let audit = audit::check(&journal, &trust, grants.as_deref());
-            writeln!(out, "{}", html::report(&journal, &report, &audit, spec.as_deref())?)?;
+            writeln!(out, "{}", html::report(&journal, &report, &audit, spec.as_deref(), masker)?)?;
         } else if let Some(collector) = collector {
-            let spans = otlp::trace(&journal, &report, arguments.full, |request| collector.send(&request))?;
+            let spans = otlp::trace(&journal, &report, arguments.full, masker, |request| collector.send(&request))?;
             output::note(format!("sent {}", count(spans, "span")));
         } else {
-            otlp::trace(&journal, &report, arguments.full, |request| Ok(writeln!(out, "{request}")?))?;
+            otlp::trace(&journal, &report, arguments.full, masker, |request| Ok(writeln!(out, "{request}")?))?;
+        }
+        if let Some(masks) = masker.map(SecretMasker::masks).filter(|masks| *masks > 0) {
+            output::note(format!("masked likely secrets in {}; --keep-secrets keeps them", count(masks, "place")));
         }
         anyhow::Ok(())
     };

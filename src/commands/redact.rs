@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use verbatim_format::text::{count, inert_line, without_bom};
 use verbatim_format::{Home, UserError};
-use verbatim_inspect::redact::{self, Redaction, Selection};
+use verbatim_inspect::redact::{self, MatchedBody, Redaction, Selection};
 use verbatim_inspect::view::{byte_size, parse_steps};
 
 use super::verify;
@@ -24,7 +24,7 @@ pub struct Arguments {
     /// The original, which is left as it is
     #[arg(value_name = "JOURNAL")]
     journal: PathBuf,
-    /// Erase this exact text. May be repeated
+    /// Erase this text, in any case. May be repeated
     #[arg(long = "text", value_name = "TEXT", group = "what", allow_hyphen_values = true)]
     texts: Vec<String>,
     /// Erase each line of this file as a text, which keeps it out of the shell's history
@@ -42,6 +42,9 @@ pub struct Arguments {
     /// Why, for whoever verifies the copy
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Write the copy even if a match cannot be erased, as in the session's name. The status is still 1
+    #[arg(long)]
+    partial: bool,
     /// The copy, which must not exist yet
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -63,42 +66,46 @@ fn read_texts(path: &Path) -> Result<Vec<String>> {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let Arguments { mut texts, patterns, steps, secrets, output: copy, .. } = arguments;
     texts.extend(arguments.text_file.as_deref().map(read_texts).transpose()?.unwrap_or_default());
-    let selection = Selection { texts, patterns, steps, secrets, reason: arguments.reason.unwrap_or_default() };
+    let reason = arguments.reason.unwrap_or_default();
+    let selection = Selection { texts, patterns, steps, secrets, reason, allows_remaining: arguments.partial };
     let home = Home::from_environment()?;
     let path = home.find_journal(&arguments.journal)?;
     let journal = journals::load(&path)?;
     let key = home.signing_key()?;
     let trust = arguments.trust.trust(&home)?;
     let progress = output::byte_progress("Searching", journal.progress().1);
+    let find = |digest: &_| home.component(digest);
     let redaction =
-        redact::redact(&journal, &selection, &copy, (&key, &trust), move |done| progress.set_position(done))
+        redact::redact(&journal, &selection, &copy, (&key, &trust), &find, move |done| progress.set_position(done))
             .with_context(|| format!("cannot redact {}", path.display()))?;
     if arguments.json {
         output::print_report(&copy, &redaction)?;
-    } else {
+    } else if redaction.written {
         output::print(describe(&copy, &redaction))?;
     }
     for cause in &redaction.unmatched {
-        output::note(format!("warning: {cause} was found nowhere; check its spelling and case"));
+        output::note(format!("warning: {cause} was found nowhere; check its spelling"));
     }
-    for remnant in &redaction.remaining {
-        output::note(format!(
-            "{} is still in the copy's {}, which cannot be erased",
-            remnant.cause,
-            remnant.part.replace('_', " ")
-        ));
+    secrets::note_remaining(&redaction.remaining);
+    if !redaction.written {
+        output::note("no copy was written; --partial writes one that still holds this");
     }
     Ok(if redaction.remaining.is_empty() { Exit::Yes } else { Exit::No })
 }
 
 fn describe(copy: &Path, redaction: &Redaction) -> String {
-    let erased = &redaction.erased;
-    let mut lines = vec![match erased.iter().map(|spot| spot.bytes).sum() {
-        0 => format!("Nothing was erased in {}", inert_line(&copy.to_string_lossy())),
-        bytes => {
-            format!("Erased {} in {}, and any later copy of it:", byte_size(bytes), count(erased.len() as u64, "place"))
-        }
-    }];
+    let erased = match redaction.erased.is_empty() {
+        true => format!("Nothing was erased in {}", inert_line(&copy.to_string_lossy())),
+        false => describe_erased(&redaction.erased),
+    };
+    format!("{erased}\n{}", verify::describe(copy, &redaction.report))
+}
+
+/// Lists the bodies that lost something, beneath their total.
+pub fn describe_erased(erased: &[MatchedBody]) -> String {
+    let size = byte_size(erased.iter().map(|spot| spot.bytes).sum());
+    let mut lines =
+        vec![format!("Erased {size} in {}, and any later copy of it:", count(erased.len() as u64, "place"))];
     lines.extend(erased.iter().map(|spot| format!("{:>9}  {}", byte_size(spot.bytes), secrets::describe_spot(spot))));
-    format!("{}\n{}", lines.join("\n  "), verify::describe(copy, &redaction.report))
+    lines.join("\n  ")
 }

@@ -108,12 +108,7 @@ fn describe_verification(path: &Path, verification: &Verification) -> String {
         let trust = if erasure.trusted { "trusted" } else { "not trusted" };
         let reason =
             if erasure.reason.is_empty() { String::new() } else { format!(": {}", inert_line(&erasure.reason)) };
-        let pieces = count(erasure.pieces, "piece");
-        lines.push(format!(
-            "{pieces} ({} bytes) erased by {} ({trust}){reason}",
-            erasure.bytes,
-            erasure.signer.label()
-        ));
+        lines.push(format!("{} erased by {} ({trust}){reason}", erasure.extent(), erasure.signer.label()));
     }
     lines.extend(verification.checkpoint.as_ref().map(|standing| match standing {
         Standing::Covered => "the checkpoint covers its seal".into(),

@@ -40,13 +40,16 @@ fn a_report_gives_the_verdicts_that_the_reader_would_get() {
 }
 
 #[test]
-fn an_export_warns_of_secrets_and_overwrites_no_journal() {
+fn an_export_warns_of_kept_secrets_and_overwrites_no_journal() {
     let world = imported(&format!("{{\"note\":\"ghp_{}\"}}", "aB3dE6".repeat(6)));
     let journal = world.read("a.vbj");
     world.run(&["export", "a.vbj", "--to", "html", "-o", "a.vbj"]).exits(2).says("never overwritten");
     assert_eq!(world.read("a.vbj"), journal);
     for _ in 0..2 {
-        world.run(&["export", "a.vbj", "--to", "html", "-o", "a.html"]).exits(0).says("may hold secrets");
+        world
+            .run(&["export", "a.vbj", "--to", "html", "-o", "a.html", "--keep-secrets"])
+            .exits(0)
+            .says("may hold secrets");
     }
     assert!(world.read("a.html").ends_with(b"</html>\n"));
 }
@@ -86,4 +89,44 @@ fn a_long_session_gives_a_short_report_that_still_shows_the_last_refusal_and_a_w
         .says(r#"id="step-2500""#);
     let batches = world.run(&["export", "last", "--to", "otlp"]).exits(0).json_lines();
     assert_eq!((batches.len(), spans(batches).len()), (2, 2501));
+}
+
+#[test]
+fn an_export_masks_just_the_secret_however_it_is_split_cut_or_escaped() {
+    const BODY: &str = "Qx7Zr4Kw9Jv2Qx8Zr5Kw0Jv3Qx9Zr6Kw1Jv4";
+    let token = format!("ghp_{BODY}");
+    let world = World::new();
+    let recording = world.home().record(None, Opening::new("secrets", Origin::Observed)).unwrap();
+    let writer = &recording.writer;
+    let agent = writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
+    let tool = |arguments: String, result: String| {
+        let step = writer.begin(None, agent, &Call::new(Op::Tool).target("notes.read").data(arguments)).unwrap();
+        writer.finish(step, &Answer::ok(result)).unwrap();
+    };
+    tool(format!(r#"{{"a":"<before>\n{token}\nafter"}}"#), format!(r#"{{"b":"{}"}}"#, token.replace('Z', r"\u005a")));
+    // A headline, an excerpt and a span's attribute each end somewhere in these.
+    for limit in [120, 2000, 64 << 10] {
+        for shown in [9, 25] {
+            tool(format!("{} {token}", ".".repeat(limit - shown)), String::new());
+        }
+    }
+    let step = writer.begin(None, agent, &Call::new(Op::Exchange).target("GET https://example.com/events")).unwrap();
+    for part in token.as_bytes().chunks(5) {
+        let event = format!("data: {{\"delta\":\"{}\"}}\n\n", str::from_utf8(part).unwrap());
+        writer.chunk(step, event.as_bytes()).unwrap();
+    }
+    writer.finish(step, &Answer::default()).unwrap();
+    recording.seal(EndReason::Completed).unwrap();
+
+    for (format, around) in [
+        (&["--to", "html"][..], r"&lt;before&gt;\n[credential]\nafter"),
+        (&["--to", "otlp", "--full"], r"<before>\\n[credential]\\nafter"),
+    ] {
+        let export = |more: &[&str]| world.run(&[&["export", "last"], format, more].concat()).exits(0);
+        let masked = export(&[]).says(around).says("masked likely secrets in");
+        for at in 0..BODY.len() - 3 {
+            assert!(!masked.stdout.contains(&BODY[at..at + 4]), "{format:?} holds {}", &BODY[at..at + 4]);
+        }
+        assert!(export(&["--keep-secrets"]).stdout.contains(&token));
+    }
 }

@@ -79,20 +79,48 @@ fn bad_input_leaves_no_copy_and_a_match_that_cannot_be_erased_fails() {
     world.run(&["pack", "a.vbj", "-o", "missing/b.vbj"]).exits(2).says("cannot write");
     assert_eq!(std::fs::read_dir(world.path("")).unwrap().count(), 3);
 
+    redact(&["--text", "engine"]).exits(1).says("still in the copy's listing");
     let report = redact(&["--text", "hunter2", "--json"]).exits(1).says("still in the copy's session name").json();
     assert_eq!((&report["erased"][0]["step"], &report["remaining"][0]["which"]), (&1.into(), &1.into()));
+    assert!(report["written"] == false && !world.path("b.vbj").exists());
+    redact(&["--text", "hunter2", "--partial"]).exits(1).says("still in the copy's session name");
+    world.run(&["verify", "b.vbj"]).exits(0).says("1 piece");
 }
 
 #[test]
-fn pack_warns_of_likely_secrets_until_they_are_erased() {
+fn pack_erases_likely_secrets_unless_told_to_keep_them() {
     let world = World::new();
     let token = format!("ghp_{}", "a1".repeat(18));
     record(&world, "a", &["harmless", &format!("the token is {token}")]);
-    let packed = world.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(0);
-    assert!(packed.stderr.contains("step 2, response: GitHub token") && !packed.stderr.contains(&token));
+    let kept = world.run(&["pack", "a.vbj", "--keep-secrets", "-o", "b.vbj"]).exits(0);
+    assert!(kept.stderr.contains("step 2, response: GitHub token") && !kept.stderr.contains(&token));
     assert_eq!(world.read("b.vbj"), world.read("a.vbj"));
-    world.run(&["redact", "b.vbj", "--secrets", "-o", "c.vbj"]).exits(0).says("GitHub token");
+    world.run(&["pack", "a.vbj", "-o", "c.vbj"]).exits(0).says("step 2, response: GitHub token").says("replays only");
+    assert_erased(&world, "a.vbj", "c.vbj", &token);
+    world.run(&["verify", "c.vbj"]).exits(0).says("likely secrets");
     assert_eq!(world.run(&["pack", "c.vbj", "-o", "d.vbj"]).exits(0).stderr, "");
+
+    let named = World::new();
+    record(&named, &token, &["harmless"]);
+    named.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(1).says("session name");
+    assert!(!named.path("b.vbj").exists());
+}
+
+#[test]
+fn the_demo_packs_into_a_copy_that_replays() {
+    let world = World::new();
+    world.run(&["demo", "-o", "a.vbj"]).exits(0);
+    assert_eq!(world.run(&["pack", "a.vbj", "-o", "b.vbj"]).exits(0).stderr, "");
+    assert_eq!(verdict(&world, &["replay", "b.vbj"], 0), "matched");
+}
+
+#[test]
+fn text_is_erased_in_every_case_that_search_finds() {
+    let world = World::new();
+    record(&world, "a", &["Pat.Doe@Example.com", "pat.doe@example.com", "public"]);
+    world.run(&["redact", "a.vbj", "--text", "pat.doe@example.com", "-o", "b.vbj"]).exits(0).says("2 places");
+    world.run(&["search", "pat.doe@example.com", "--in", "a.vbj"]).exits(0);
+    assert!(!world.run(&["search", "pat.doe@example.com", "--in", "b.vbj"]).stdout.contains("notes.read"));
 }
 
 fn verdict(world: &World, arguments: &[&str], status: i32) -> serde_json::Value {
@@ -167,5 +195,35 @@ fn text_is_erased_from_a_components_code_whether_embedded_or_attached() {
         assert!(code("b.vbj").is_some() && code("c.vbj").is_none());
         stranger.write("c.vbj", recorder.read("c.vbj"));
         assert_eq!(verdict(&stranger, &["replay", "c.vbj"], 3), "incomplete");
+    }
+}
+
+#[test]
+fn an_erased_component_is_not_packed_again_even_with_a_fork() {
+    let world = World::new();
+    record_component(&world, MAX_EMBEDDED);
+    world.run(&["pack", "a.vbj", "-o", "packed.vbj"]).exits(0);
+    let holds_marker = |name: &str| String::from_utf8_lossy(&world.read(name)).contains("a marker in the code");
+    assert!(holds_marker("packed.vbj"));
+    for original in ["a.vbj", "packed.vbj"] {
+        let [shared, again, fork, packed] =
+            ["shared", "again", "fork", "last"].map(|name| format!("{name}-{original}"));
+        world.run(&["redact", original, "--text", "a marker", "-o", &shared]).exits(0).says("code of tool: text 1");
+        world.run(&["verify", &shared]).exits(0).says("the component");
+        world.run(&["pack", &shared, "-o", &again]).exits(0).says("left out");
+        assert!(!holds_marker(&again));
+
+        let parent = Journal::load(&world.path(&shared)).unwrap();
+        let opening = Opening::new("fork", Origin::Confined);
+        let opening = Opening { parent: Some(parent.signed_prefix(u64::MAX, 1).unwrap()), ..opening };
+        let recording = world.home().record(Some(&world.path(&fork)), opening).unwrap();
+        let digest = parent.components()[0].digest;
+        recording
+            .writer
+            .declare(Declaration { digest, ..Declaration::outside("tool", Role::Tool, Origin::Confined) })
+            .unwrap();
+        recording.seal(EndReason::Completed).unwrap();
+        world.run(&["pack", &fork, "-o", &packed]).exits(0).says("left out");
+        assert!(!holds_marker(&packed));
     }
 }

@@ -145,6 +145,14 @@ def test_the_trace_is_one_tree_in_the_conventions_names_and_agrees_with_the_log(
         ([(503, b""), (200, b"{}")], 0, "sent"),
         ([(400, b"no such project")], 2, "answered 400: no such project"),
         ([(200, b'{"partialSuccess": {"rejectedSpans": "2", "errorMessage": "too old"}}')], 2, "rejected 2"),
+        pytest.param(
+            [(200, b'{"partialSuccess": {"rejectedSpans": 3, "errorMessage": "%s"}}' % (b"x" * 70_000))],
+            2,
+            "rejected 3",
+            id="long",
+        ),
+        pytest.param([(200, b" " * (5 << 20))], 2, "not known whether", id="too-long"),
+        ([(200, b'{"partialSuccess": {"rejec')], 2, "not known whether"),
     ],
 )
 def test_a_collector_gets_what_a_file_would_and_its_refusals_are_told(verbatim, answers, status, said):

@@ -141,12 +141,15 @@ def recorded(verbatim):
     verbatim("call", spec, "files.list", '{"path": "/notes"}')
     verbatim("pack", "last", "-o", "packed.vbj")
     assert split((verbatim.folder / "packed.vbj").read_bytes())[-1] == (second.ATTACHMENT, large)
+    # Only the component's code holds this, so the note names no piece.
+    verbatim("redact", "packed.vbj", "--pattern", r"(?-u)\x00{1000}", "-o", "without-code.vbj")
+    assert split((verbatim.folder / "without-code.vbj").read_bytes())[-1][0] == second.NOTE
     return sorted(verbatim.folder.glob("*.vbj")), verbatim("key", "show").stdout.strip()
 
 
 def test_recorded_forked_redacted_and_packed_journals_are_intact(recorded):
     paths, key = recorded
-    assert [script(path, "--key", key) for path in paths] == [("intact", 0)] * 6
+    assert [script(path, "--key", key) for path in paths] == [("intact", 0)] * 7
     assert {script(path, "--key", VECTORS["session"]["trust"][0]) for path in paths} == {("untrusted", 3)}
 
 

@@ -230,6 +230,23 @@ def test_a_large_component_travels_beside_its_journal_and_only_if_it_is_the_righ
     assert "component broken" in outcomes(storage.machine(), "pull", storage.url, status=1)
 
 
+def test_an_erased_component_is_neither_pushed_nor_pulled(storage):
+    recorder = storage.machine()
+    section = b"\x00\x80\x80\x80\x01\x01xa marker".ljust(5 + (2 << 20))
+    (recorder.folder / "large.wasm").write_bytes((ROOT / "recorder/components/files.wasm").read_bytes() + section)
+    (recorder.folder / "notes").mkdir()
+    tool = '[tools.files]\ncomponent = "large.wasm"\nfolders = [{ path = "notes", at = "/notes" }]'
+    (recorder.folder / "spec.toml").write_text(f'name = "large"\n{tool}')
+    recorder("call", "spec.toml", "files.list", '{"path": "/notes"}', "-o", "original.vbj")
+    recorder("redact", "original.vbj", "--text", "a marker", "-o", "shared.vbj")
+    assert outcomes(recorder, "push", storage.url, "shared.vbj") == ["checkpoint copied", "journal copied"]
+    assert outcomes(recorder, "push", storage.url, status=1) == ["checkpoint present", "journal conflict"]
+
+    [component] = Path(recorder.env["VERBATIM_HOME"]).glob("components/*.wasm")
+    storage.put(f"components/{component.name}", component.read_bytes())
+    assert outcomes(storage.machine(), "pull", storage.url) == ["checkpoint copied", "journal copied"]
+
+
 def test_what_arrives_damaged_swapped_or_from_a_stranger_is_not_kept(storage):
     recorder, stranger, reader = storage.machine(), storage.machine(), storage.machine()
     (damaged, _), (swapped, _), (good, file) = (record(recorder) for _ in range(3))

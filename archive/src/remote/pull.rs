@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use object_store::path::Path as Key;
 use verbatim_format::ledger::{Checkpoint, LedgerError};
-use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict, os};
+use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict, copy, os};
 
 use super::bucket::PART_SIZE;
 use super::receipts::Receipts;
@@ -37,12 +37,7 @@ pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, hom
     static FETCHING: Mutex<()> = Mutex::new(());
     let prefix: Key = object.meta.location.parent().and_then(|folder| folder.parent()).unwrap_or_default();
     let mut transfers = Vec::new();
-    for digest in journal
-        .components()
-        .iter()
-        .filter(|component| component.code.is_empty())
-        .filter_map(|component| component.digest)
-    {
+    for (digest, _) in copy::outside_chain(journal, journal.components()) {
         let _fetching = FETCHING.lock().unwrap();
         let path = home.component_path(&digest);
         if path.exists() {

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use verbatim_format::ledger::Checkpoint;
-use verbatim_format::os;
 use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict};
+use verbatim_format::{copy, os};
 
 use super::receipts::Receipts;
 use super::{
@@ -70,10 +70,16 @@ impl Pusher<'_> {
             return Ok(Transfer { verdict, ..unsent(TransferOutcome::Broken) }
                 .because("it is not sent; `verbatim verify` says why"));
         };
-        for digest in journal.components().iter().filter_map(|component| component.digest) {
-            self.component(digest)?;
+        let key = key_of(session);
+        let send = || anyhow::Ok(Transfer { verdict, ..self.send(TransferKind::Journal, &key, path)? });
+        let components = copy::outside_chain(&journal, journal.components());
+        // What is stored already may be a copy from which these components were erased.
+        let is_stored = !components.is_empty() && self.bucket.find(&self.bucket.key(&key))?.is_some();
+        let compared = is_stored.then(send).transpose()?;
+        if compared.as_ref().is_none_or(|transfer| transfer.outcome != TransferOutcome::Conflict) {
+            components.into_iter().try_for_each(|(digest, _)| self.component(digest))?;
         }
-        Ok(Transfer { verdict, ..self.send(TransferKind::Journal, &key_of(session), path)? })
+        compared.map_or_else(send, Ok)
     }
 
     fn component(&self, digest: Digest) -> Result<()> {

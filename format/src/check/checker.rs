@@ -57,7 +57,7 @@ pub(super) struct Checker {
     /// until then it may be damage.
     unsigned_unknown: Option<Problem>,
     is_sealed: bool,
-    /// The components that may still be attached.
+    /// The current session's components that may still be attached or erased.
     declared: HashSet<Digest>,
     pub erased: ErasedPieces,
 }
@@ -236,7 +236,11 @@ impl Checker {
             Some(parent) if !parent.is_as_expected() => {
                 Err((ProblemKind::Parent, "the parent's frames are not the signed ones that this fork names".into()))
             }
-            _ => Ok(()),
+            Some(_) => {
+                self.declared.clear();
+                Ok(())
+            }
+            None => Ok(()),
         }
     }
 
@@ -248,7 +252,7 @@ impl Checker {
         }
         self.findings.steps = self.sessions[0].rules.steps;
         if let Record::Component(component) = record {
-            self.declared.extend(component.digest.filter(|_| self.sessions.len() == 1));
+            self.declared.extend(component.digest);
             self.findings.origin = self.findings.origin.max(Some(component.origin));
         }
     }
@@ -281,8 +285,9 @@ impl Checker {
             return Err(format!("there are more than {MAX_NOTES} erasure notes"));
         }
         let note = Note::open(payload).ok_or("an erasure note is unreadable, or its signature is wrong")?;
-        let erasure = self.erased.name(note);
-        if erasure.pieces == 0 && !self.only_chains {
+        let mut erasure = self.erased.name(note);
+        erasure.component = erasure.component.filter(|digest| self.declared.remove(digest));
+        if erasure.pieces == 0 && erasure.component.is_none() && !self.only_chains {
             return Err("an erasure note names no erased piece that earlier notes do not".into());
         }
         self.findings.erasures.push(erasure);

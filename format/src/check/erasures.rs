@@ -35,7 +35,15 @@ impl ErasedPieces {
         let spans = note.pieces.iter().filter_map(|digest| self.unnamed.remove(digest));
         let (pieces, bytes) = spans.fold((0, 0), |(pieces, bytes), span| (pieces + 1, bytes + u64::from(span)));
         let reason = text::shorten(&note.reason, REASON_LENGTH).into();
-        Erasure { signer: note.signer, trusted: false, time: note.time, reason, pieces, bytes }
+        Erasure {
+            signer: note.signer,
+            trusted: false,
+            time: note.time,
+            reason,
+            pieces,
+            bytes,
+            component: note.component,
+        }
     }
 
     /// Where bytes are missing and no note says why. Notes come last, so this holds only at the end of the file.

@@ -125,6 +125,21 @@ pub struct Erasure {
     pub pieces: u64,
     /// The sum of their spans.
     pub bytes: u64,
+    /// The digest of a component outside the chain whose code was erased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub component: Option<Digest>,
+}
+
+impl Erasure {
+    /// Says how much was erased, as in `2 pieces (128 bytes)`.
+    pub fn extent(&self) -> String {
+        let pieces = format!("{} ({} bytes)", crate::text::count(self.pieces, "piece"), self.bytes);
+        match self.component {
+            None => pieces,
+            Some(digest) if self.pieces == 0 => format!("the component {digest}"),
+            Some(digest) => format!("{pieces} and the component {digest}"),
+        }
+    }
 }
 
 /// The result of checking one journal.

@@ -3,8 +3,8 @@
 use super::error::ReadError;
 use super::journal::Journal;
 use crate::frame::{self, Chain, kind};
-use crate::trailer;
-use crate::vocabulary::Parent;
+use crate::vocabulary::{Parent, Record};
+use crate::{cbor, trailer};
 
 impl Journal {
     /// The frames up to the first checkpoint that covers `frame`, and the notes for what is erased in them.
@@ -25,10 +25,13 @@ impl Journal {
         let mut chain = Chain::default();
         let mut is_done = false;
         let mut unnamed = std::collections::HashSet::new();
+        let has_erased_code = findings.erasures.iter().any(|erasure| erasure.component.is_some());
         self.for_each_frame(|number, frame| {
             let leaf = frame.leaf().ok_or(ReadError::Changed)?;
             let note = (frame.kind == kind::NOTE).then(|| trailer::Note::open(frame.payload)).flatten();
-            let named = note.map_or(0, |note| note.pieces.iter().filter(|piece| unnamed.remove(*piece)).count());
+            let named = note.map_or(0, |note| {
+                note.pieces.iter().chain(&note.component).filter(|piece| unnamed.remove(*piece)).count()
+            });
             if is_done && named == 0 {
                 return Ok(());
             }
@@ -36,6 +39,13 @@ impl Journal {
             frames += 1;
             if frame.kind == kind::ERASED {
                 unnamed.insert(leaf.digest);
+            }
+            if has_erased_code
+                && number >= own_frames
+                && frame.kind == kind::RECORD
+                && let Some(Record::Component(component)) = cbor::decode(frame.payload)
+            {
+                unnamed.extend(component.digest);
             }
             if !is_done && (number == 0 || number >= own_frames) {
                 chain.push(&leaf);

@@ -77,7 +77,13 @@ fn an_erasure_is_trusted_only_if_its_note_is() {
     frames[at].clear();
     Frame { kind: kind::ERASED, payload: &leaf.erased_payload() }.append_to(&mut frames[at]);
     let noted_by = |key: SigningKey| {
-        let note = Note { signer: key.public().clone(), time: 0, reason: "private".into(), pieces: vec![leaf.digest] };
+        let note = Note {
+            signer: key.public().clone(),
+            time: 0,
+            reason: "private".into(),
+            pieces: vec![leaf.digest],
+            component: None,
+        };
         [join(&frames), note.sign(&key)].concat()
     };
     assert_eq!(check(&join(&frames)).verdict, Verdict::Broken);

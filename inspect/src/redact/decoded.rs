@@ -27,6 +27,13 @@ impl Decoded {
         }
     }
 
+    /// The bytes of a range, divided where one segment ends and the next begins.
+    pub fn parts(&self, range: Range<usize>) -> impl Iterator<Item = &[u8]> {
+        let first = self.segments.partition_point(|(at, _)| *at <= range.start);
+        let inner = self.segments[first..].iter().map(|(at, _)| *at).take_while(move |at| *at < range.end);
+        inner.chain([range.end]).scan(range.start, move |from, to| Some(&self.bytes[std::mem::replace(from, to)..to]))
+    }
+
     /// The ranges of the source that a range of `bytes` came from.
     pub fn sources(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let first = self.segments.partition_point(|(at, _)| *at <= range.start).saturating_sub(1);
@@ -151,4 +158,38 @@ pub(super) fn decode_base64(text: &[u8], run: Range<usize>, skip: usize, decoded
         }
     }
     decoded.push(b"\n", end..end);
+}
+
+/// The letter that stands for all cases of this one. ASCII is left to the matcher.
+pub(super) fn fold_letter(letter: char) -> char {
+    fn single(mut letters: impl ExactSizeIterator<Item = char>) -> Option<char> {
+        if letters.len() == 1 { letters.next() } else { None }
+    }
+    if letter.is_ascii() {
+        return letter;
+    }
+    let upper = single(letter.to_uppercase()).unwrap_or(letter);
+    single(upper.to_lowercase()).unwrap_or(upper)
+}
+
+/// Applies [`fold_letter`] to a text. The result is `None` if that changes nothing.
+pub(super) fn fold_case(text: &[u8]) -> Option<Decoded> {
+    if text.is_ascii() {
+        return None;
+    }
+    let mut folded = Decoded::default();
+    let mut done = 0;
+    let mut start = 0;
+    for chunk in text.utf8_chunks() {
+        for (at, letter) in chunk.valid().char_indices().filter(|(_, letter)| fold_letter(*letter) != *letter) {
+            folded.push(&text[done..start + at], done..start + at);
+            done = start + at + letter.len_utf8();
+            folded.push(fold_letter(letter).encode_utf8(&mut [0; 4]).as_bytes(), start + at..done);
+        }
+        start += chunk.valid().len() + chunk.invalid().len();
+    }
+    (done > 0).then(|| {
+        folded.push(&text[done..], done..text.len());
+        folded
+    })
 }

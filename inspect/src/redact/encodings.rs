@@ -73,6 +73,7 @@ pub(super) struct DecodingSearch<'a> {
     inflatable: Cell<usize>,
     /// Whether the strings of any JSON are joined, and not only those of a stream of events.
     joins_any_json: bool,
+    is_code: bool,
 }
 
 /// Searches decoded text, and reports in terms of its source.
@@ -82,7 +83,12 @@ fn within(decoded: &Decoded, found: OnMatch, search: impl FnOnce(&[u8], OnMatch)
 
 impl<'a> DecodingSearch<'a> {
     pub fn new(matcher: &'a TextMatcher, overlap: usize) -> Self {
-        Self { matcher, overlap, inflatable: Cell::new(MAX_INFLATED), joins_any_json: true }
+        Self { matcher, overlap, inflatable: Cell::new(MAX_INFLATED), joins_any_json: true, is_code: false }
+    }
+
+    /// Sets whether the text is a component's code.
+    pub fn in_code(self, is_code: bool) -> Self {
+        Self { is_code, ..self }
     }
 
     /// Joins strings only in a stream of events, so that a match does not run on from one message into the next.
@@ -128,7 +134,7 @@ impl<'a> DecodingSearch<'a> {
 
     fn search_deltas(&self, text: &[u8], depth: usize, found: OnMatch) {
         let holds = |mark: &[u8]| memchr::memmem::find(text, mark).is_some();
-        if holds(b"\":") && (self.joins_any_json || holds(b"\ndata:")) {
+        if holds(b"\":") && (self.joins_any_json || holds(b"\ndata:") || holds(b"}\n{\"")) {
             for joined in deltas::join(text) {
                 within(&joined, found, |text, found| self.search_escaped(text, 0, depth, false, found));
             }
@@ -137,7 +143,7 @@ impl<'a> DecodingSearch<'a> {
 
     /// Every level is searched, since the text itself may hold a backslash.
     fn search_escaped(&self, text: &[u8], level: usize, depth: usize, may_join: bool, found: OnMatch) {
-        self.matcher.find(text, found);
+        self.matcher.find_in(text, self.is_code, found);
         if may_join && level > 0 && memchr::memmem::find(text, b"\ndata:").is_some() {
             self.search_deltas(text, depth, found);
         }

@@ -48,7 +48,7 @@ static NAME_IN_CODE: LazyLock<Regex> = LazyLock::new(|| {
 static PATH: LazyLock<Regex> = LazyLock::new(|| compile(r"(?-u)^[.~]*/[\w./-]*$"));
 
 /// Whether letters and digits alternate more than they do in words, or run on for longer.
-fn looks_random(value: &[u8]) -> bool {
+pub(super) fn looks_random(value: &[u8]) -> bool {
     value.split(|byte| !byte.is_ascii_alphanumeric()).any(|run| {
         let changes = run.array_windows().filter(|[a, b]| a.is_ascii_digit() != b.is_ascii_digit()).count();
         (run.len() >= 16 && changes >= 1 && !run.iter().any(u8::is_ascii_uppercase))

@@ -1,14 +1,15 @@
 //! Matches the texts, patterns and step content to erase, in bytes that are already decoded.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use serde::Serialize;
 
-use super::{RedactError, secrets};
+use super::known::KnownSecrets;
+use super::{RedactError, decoded, secrets};
 
 /// Long content is looked for in blocks, so that it is found when it was cut short or had lines numbered.
 const BLOCK: usize = 32;
@@ -106,14 +107,17 @@ impl StepContent {
 
 /// Finds everything that is to be erased in a decoded text.
 pub(super) struct TextMatcher {
-    /// The texts, then the short content.
-    literals: AhoCorasick,
-    texts: usize,
+    /// The texts, in any case.
+    texts: AhoCorasick,
+    short_content: AhoCorasick,
     patterns: Vec<(Cause, Regex)>,
     /// Tells in one pass which patterns are worth a pass of their own.
     any_pattern: RegexSet,
     content: StepContent,
     finds_secrets: bool,
+    known: Option<KnownSecrets>,
+    /// The secrets that were found, if they are being collected.
+    collected: Option<Mutex<BTreeSet<Vec<u8>>>>,
 }
 
 impl TextMatcher {
@@ -121,8 +125,10 @@ impl TextMatcher {
         if texts.iter().any(String::is_empty) {
             return Err(RedactError::EmptyText);
         }
-        let literals = texts.iter().map(String::as_bytes).chain(content.short.iter().map(Vec::as_slice));
-        let literals = AhoCorasick::new(literals).map_err(|_| RedactError::TooLarge("the texts are too long"))?;
+        let too_long = |_| RedactError::TooLarge("the texts are too long");
+        let folded = texts.iter().map(|text| text.chars().map(decoded::fold_letter).collect::<String>());
+        let texts = AhoCorasick::builder().ascii_case_insensitive(true).build(folded).map_err(too_long)?;
+        let short_content = AhoCorasick::new(&content.short).map_err(too_long)?;
         let compile = |(cause, pattern): &(Cause, &str)| {
             let regex = RegexBuilder::new(pattern).multi_line(true).crlf(true).build();
             regex.map(|regex| (*cause, regex)).map_err(|error| RedactError::Pattern(*cause, error.to_string()))
@@ -131,7 +137,16 @@ impl TextMatcher {
         let any_pattern =
             RegexSetBuilder::new(patterns.iter().map(|(_, pattern)| pattern)).multi_line(true).crlf(true).build();
         let any_pattern = any_pattern.map_err(|_| RedactError::TooLarge("the patterns are too large together"))?;
-        Ok(Self { literals, texts: texts.len(), patterns: compiled, any_pattern, content, finds_secrets: false })
+        Ok(Self {
+            texts,
+            short_content,
+            patterns: compiled,
+            any_pattern,
+            content,
+            finds_secrets: false,
+            known: None,
+            collected: None,
+        })
     }
 
     /// Sets whether likely secrets match too.
@@ -139,24 +154,73 @@ impl TextMatcher {
         Self { finds_secrets, ..self }
     }
 
+    fn new_of_secrets() -> Self {
+        Self::new(&[], &[], StepContent::default()).expect("nothing is compiled").with_secrets(true)
+    }
+
     /// Matches likely secrets and nothing else.
     pub fn of_secrets() -> &'static Self {
-        static MATCHER: LazyLock<TextMatcher> = LazyLock::new(|| {
-            TextMatcher::new(&[], &[], StepContent::default()).expect("nothing is compiled").with_secrets(true)
-        });
+        static MATCHER: LazyLock<TextMatcher> = LazyLock::new(TextMatcher::new_of_secrets);
         &MATCHER
     }
 
+    /// Matches likely secrets, and keeps each one that it finds.
+    pub fn collecting_secrets() -> Self {
+        Self { collected: Some(Mutex::default()), ..Self::new_of_secrets() }
+    }
+
+    pub fn is_collecting(&self) -> bool {
+        self.collected.is_some()
+    }
+
+    pub fn collect(&self, secret: &[u8]) {
+        if let Some(collected) = &self.collected {
+            collected.lock().unwrap().insert(secret.into());
+        }
+    }
+
+    /// From now on the secrets that were collected also match without a label, or cut short.
+    pub fn knowing_collected(mut self) -> Self {
+        self.known = self.collected.take().map(|collected| KnownSecrets::new(collected.into_inner().unwrap()));
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.longest_text() == 0 && self.patterns.is_empty() && self.content.blocks.is_empty() && !self.finds_secrets
+    }
+
+    pub fn has_texts(&self) -> bool {
+        self.texts.patterns_len() > 0
+    }
+
     pub fn longest_text(&self) -> usize {
-        self.literals.max_pattern_len()
+        self.texts.max_pattern_len().max(self.short_content.max_pattern_len())
+    }
+
+    /// Finds only the texts that the user gave.
+    pub fn find_texts(&self, text: &[u8], found: OnMatch) {
+        if !self.has_texts() {
+            return;
+        }
+        let folded = decoded::fold_case(text);
+        for hit in self.texts.find_overlapping_iter(folded.as_ref().map_or(text, |folded| &folded.bytes)) {
+            let cause = Cause::Text(hit.pattern().as_usize() + 1);
+            match &folded {
+                Some(folded) => folded.sources(hit.range()).for_each(|source| found(cause, source)),
+                None => found(cause, hit.range()),
+            }
+        }
     }
 
     pub fn find(&self, text: &[u8], found: OnMatch) {
-        if self.literals.patterns_len() > 0 {
-            for hit in self.literals.find_overlapping_iter(text) {
-                let index = hit.pattern().as_usize();
-                found(if index < self.texts { Cause::Text(index + 1) } else { Cause::Repeat }, hit.range());
-            }
+        self.find_in(text, false, found);
+    }
+
+    /// `is_code` says that the text is a component's code.
+    pub fn find_in(&self, text: &[u8], is_code: bool, found: OnMatch) {
+        self.find_texts(text, found);
+        if self.short_content.patterns_len() > 0 {
+            self.short_content.find_overlapping_iter(text).for_each(|hit| found(Cause::Repeat, hit.range()));
         }
         if !self.patterns.is_empty() {
             for index in self.any_pattern.matches(text) {
@@ -167,7 +231,13 @@ impl TextMatcher {
             }
         }
         if self.finds_secrets {
-            secrets::find(text, found);
+            secrets::find(text, is_code, &mut |cause, value| {
+                self.collect(&text[value.clone()]);
+                found(cause, value);
+            });
+        }
+        if let Some(known) = &self.known {
+            known.find(text, |value| found(Cause::Secret("repeated secret"), secrets::with_whole_escape(text, value)));
         }
         self.content.find_blocks(text, found);
     }

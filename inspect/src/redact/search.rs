@@ -8,6 +8,7 @@ use verbatim_format::{Body, Extent, Journal, ReadError};
 use super::decoded::Decoded;
 use super::encodings::{self, DecodingSearch, MAX_INFLATED};
 use super::matcher::{Cause, TextMatcher};
+use super::shown::ShownMatch;
 use super::texts::{self, Item, Location};
 
 /// A body is not searched again where it copies an earlier one, except this near the edges of the copy.
@@ -36,6 +37,10 @@ impl Marks {
             let mark = Mark { frame: extent.frame, span: extent.piece.span, causes: BTreeSet::new() };
             self.0.entry(extent.piece.start).or_insert(mark).causes.insert(cause);
         }
+    }
+
+    pub fn has(&self, extent: &Extent, cause: Cause) -> bool {
+        self.0.get(&extent.piece.start).is_some_and(|mark| mark.causes.contains(&cause))
     }
 
     /// The bytes and causes of the marked pieces, by the first body that holds each.
@@ -106,8 +111,10 @@ impl<'a> JoinedBodies<'a> {
 
 pub(super) struct Search<'a> {
     journal: &'a Journal,
-    matcher: &'a TextMatcher,
+    pub matcher: &'a TextMatcher,
     margin: usize,
+    /// Whether the text that is being searched is a component's code.
+    is_in_code: bool,
     /// The start and end of each large body that was searched.
     searched: BTreeMap<u64, u64>,
     pub marks: Marks,
@@ -125,6 +132,7 @@ impl<'a> Search<'a> {
             journal,
             matcher,
             margin,
+            is_in_code: false,
             searched: BTreeMap::new(),
             marks,
             unerasable: BTreeSet::new(),
@@ -136,13 +144,22 @@ impl<'a> Search<'a> {
         MIN_OVERLAP.max(self.margin)
     }
 
+    fn decoding(&self) -> DecodingSearch<'a> {
+        let decoding = DecodingSearch::new(self.matcher, self.overlap()).in_code(self.is_in_code);
+        // What is collected is masked everywhere, so it must not take in the first word of the next message.
+        if self.matcher.is_collecting() { decoding.joining_only_events() } else { decoding }
+    }
+
     /// Searches the first `frames` frames.
     pub fn run(&mut self, frames: u64, progress: &mut dyn FnMut(u64)) -> Result<(), ReadError> {
         let mut named = Coverage::default();
         let run = texts::for_each(self.journal, frames, progress, &mut |item| match item {
-            Item::Body { body, is_whole, .. } => {
+            Item::Body { body, is_whole, location } => {
                 named.add(body);
-                if is_whole { self.search_text(&[body]) } else { Ok(()) }
+                self.is_in_code = location.part == "code";
+                let searched = if is_whole { self.search_text(&[body]) } else { Ok(()) };
+                self.is_in_code = false;
+                searched
             }
             Item::Stream(bodies) => self.search_text(bodies),
             Item::Unerasable { what, text } => {
@@ -163,17 +180,35 @@ impl<'a> Search<'a> {
         });
     }
 
-    /// Searches bytes that are not in the run, such as attached code.
-    pub fn search_bytes(&mut self, bytes: &[u8]) -> BTreeSet<Cause> {
+    /// Marks the pieces behind each match that a view of the searched journal shows, unless the search of the bytes has
+    /// found the same there, and so knows more exactly where.
+    pub fn add_missed(&mut self, shown: Vec<ShownMatch>) {
+        let is_missed = |shown: &ShownMatch| !shown.extents.iter().any(|extent| self.marks.has(extent, shown.cause));
+        let missed: Vec<_> = shown.into_iter().filter(is_missed).collect();
+        self.add_shown(&missed);
+    }
+
+    /// Marks all the pieces behind the matches, and returns whether any was not marked yet.
+    pub fn add_shown(&mut self, shown: &[ShownMatch]) -> bool {
+        let before = self.marks.0.len();
+        for ShownMatch { cause, extents } in shown {
+            self.causes.insert(*cause);
+            extents.iter().for_each(|extent| self.marks.add(extent, *cause));
+        }
+        self.marks.0.len() > before
+    }
+
+    /// Searches code that is not in the run.
+    pub fn search_code(&mut self, bytes: &[u8]) -> BTreeSet<Cause> {
         let mut causes = BTreeSet::new();
-        DecodingSearch::new(self.matcher, self.overlap()).search(bytes, 0, &mut |cause, _| _ = causes.insert(cause));
+        self.decoding().in_code(true).search(bytes, 0, &mut |cause, _| _ = causes.insert(cause));
         self.causes.extend(&causes);
         causes
     }
 
     fn search_text(&mut self, bodies: &[Body]) -> Result<(), ReadError> {
         let text = JoinedBodies::new(bodies);
-        let decoding = DecodingSearch::new(self.matcher, self.overlap());
+        let decoding = self.decoding();
         if text.length() <= 2 * self.margin {
             let window = self.read(&text, 0..text.length())?;
             decoding.search(&window.plain.bytes, 0, &mut |cause, range| self.mark(&window, cause, range, None));
@@ -274,6 +309,10 @@ impl<'a> Search<'a> {
             return;
         }
         self.causes.insert(cause);
+        if self.matcher.is_collecting() && matches!(cause, Cause::Secret(_)) {
+            // The events or reads between which a secret is split may each be shown alone.
+            window.plain.parts(hit.clone()).for_each(|part| self.matcher.collect(part));
+        }
         for source in window.plain.sources(hit) {
             let index = window.extents.partition_point(|(offset, _)| *offset <= source.start);
             self.marks.add(&window.extents[index - 1].1, cause);

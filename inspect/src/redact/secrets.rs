@@ -38,13 +38,21 @@ static KEY_LINE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?-u)[0-9]*[A-Za-z+/](?:[A-Za-z0-9+/]{15,}=*|[A-Za-z0-9+/]*=+)").expect("the pattern is tested")
 });
 
+/// A value that begins with the letter of an escape, as in `\npm_…`, takes the backslash with it.
+pub(super) fn with_whole_escape(text: &[u8], value: Range<usize>) -> Range<usize> {
+    let backslashes = text[..value.start].iter().rev().take_while(|byte| **byte == b'\\').count();
+    value.start - backslashes % 2..value.end
+}
+
 /// Reports the value of each likely secret in a text that is already decoded.
-pub(super) fn find(text: &[u8], found: OnMatch) {
-    let mut report = |kind, value: Range<usize>| {
-        // A value that begins with the letter of an escape, as in `\npm_…`, takes the backslash with it.
-        let backslashes = text[..value.start].iter().rev().take_while(|byte| **byte == b'\\').count();
-        if !is_placeholder(&text[value.clone()]) {
-            found(Cause::Secret(kind), value.start - backslashes % 2..value.end);
+///
+/// The libraries in a component's code are full of examples such as `joe:password@host`. So in code, a value that is
+/// known only by its label must also look random.
+pub(super) fn find(text: &[u8], is_code: bool, found: OnMatch) {
+    let mut report = |kind, value: Range<usize>, has_label: bool| {
+        let is_example = is_code && has_label && !labelled::looks_random(&text[value.clone()]);
+        if !is_example && !is_placeholder(&text[value.clone()]) {
+            found(Cause::Secret(kind), with_whole_escape(text, value));
         }
     };
     for index in ANY_PATTERN.matches(text) {
@@ -52,16 +60,16 @@ pub(super) fn find(text: &[u8], found: OnMatch) {
         for groups in PATTERNS[index].captures_iter(text) {
             let value = groups.get(1).unwrap_or_else(|| groups.get_match());
             if !value.as_bytes().contains(&b'"') {
-                report(kind, value.range());
+                report(kind, value.range(), groups.len() > 1);
                 continue;
             }
             // A private key may lie in several strings, and what stands between them is no part of it.
             for line in KEY_LINE.find_iter(value.as_bytes()) {
-                report(kind, value.start() + line.start()..value.start() + line.end());
+                report(kind, value.start() + line.start()..value.start() + line.end(), false);
             }
         }
     }
-    labelled::find(text, |value| report(LABELLED, value));
+    labelled::find(text, |value| report(LABELLED, value, true));
 }
 
 /// Whether the text holds a placeholder, which the host gives components and recorded processes instead of a secret.

@@ -34,6 +34,17 @@ fn with_descendants(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result
     Ok(steps)
 }
 
+/// The stretches of a body that it does not copy. What it copies is resent history, which belongs to earlier steps.
+pub(super) fn without_copies(journal: &Journal, body: Body) -> Result<Vec<Body>, ReadError> {
+    let mut stretches = Vec::new();
+    let mut from = 0;
+    for (offset, source) in journal.copies(body)?.into_iter().chain([(body.span, Default::default())]) {
+        stretches.push(Body { start: body.start + from, span: offset - from });
+        from = offset + source.span;
+    }
+    Ok(stretches)
+}
+
 pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<(Marks, StepContent), RedactError> {
     let mut marks = Marks::default();
     let mut content = StepContent::default();
@@ -41,12 +52,8 @@ pub(super) fn mark(journal: &Journal, ranges: &[RangeInclusive<u64>]) -> Result<
     for number in with_descendants(journal, ranges)? {
         let step = journal.step(number)?;
         for body in own_bodies(&view, &step)? {
-            // What a body copies is resent history, which belongs to earlier steps.
-            let mut from = 0;
-            for (offset, source) in journal.copies(body)?.into_iter().chain([(body.span, Default::default())]) {
-                let own = Body { start: body.start + from, span: offset - from };
+            for own in without_copies(journal, body)? {
                 journal.extents(own)?.iter().for_each(|extent| marks.add(extent, Cause::Step));
-                from = offset + source.span;
             }
         }
         collect_content(&mut view, &step, &mut content)?;

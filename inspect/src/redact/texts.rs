@@ -52,6 +52,8 @@ enum Channel {
 
 /// A step, and something that flows within it.
 type StreamKey = (u64, Channel);
+/// A stream, and where in its file a part of it lies, if it has such a place.
+type StreamPlace = (StreamKey, Option<u64>);
 
 #[derive(Default)]
 struct SessionScan {
@@ -60,8 +62,8 @@ struct SessionScan {
     end: u64,
     components: Vec<String>,
     /// For each step that is under way: its component, and the stream that its result goes on.
-    open: HashMap<u64, (u32, Option<StreamKey>)>,
-    streams: BTreeMap<StreamKey, Vec<Body>>,
+    open: HashMap<u64, (u32, Option<StreamPlace>)>,
+    streams: BTreeMap<StreamKey, Vec<(Option<u64>, Body)>>,
 }
 
 type Visit<'a, E> = &'a mut dyn FnMut(Item) -> Result<(), E>;
@@ -72,9 +74,9 @@ impl SessionScan {
         Location { ancestor: self.ancestor, step, component, part }
     }
 
-    fn extend(&mut self, key: Option<StreamKey>, body: Body) {
-        if let Some(key) = key.filter(|_| !body.is_empty()) {
-            self.streams.entry(key).or_default().push(body);
+    fn extend(&mut self, place: Option<StreamPlace>, body: Body) {
+        if let Some((key, offset)) = place.filter(|_| !body.is_empty()) {
+            self.streams.entry(key).or_default().push((offset, body));
         }
     }
 
@@ -88,14 +90,14 @@ impl SessionScan {
             }
             Record::Intent(intent) => {
                 let (sent, received) = channels(&intent.call.op);
-                let key = |channel| (intent.parent.unwrap_or(0), channel);
+                let key = |channel| ((intent.parent.unwrap_or(0), channel), file_offset(&intent.call.op));
                 self.extend(sent.map(key), intent.call.data);
                 self.open.insert(intent.step, (intent.component, received.map(key)));
                 (Some(intent.step), intent.component, ["target", "request_detail", "request"])
             }
             Record::Fact(fact) => (Some(fact.step), component_of(self, fact.step), ["fact", "", ""]),
             Record::Chunk(chunk) => {
-                self.extend(Some((chunk.step, Channel::Response)), chunk.data);
+                self.extend(Some(((chunk.step, Channel::Response), None)), chunk.data);
                 (Some(chunk.step), component_of(self, chunk.step), ["response", "", ""])
             }
             Record::Outcome(outcome) => {
@@ -105,7 +107,7 @@ impl SessionScan {
                 })?;
                 let (component, key) = self.open.remove(&outcome.step).unwrap_or_default();
                 let chunks = Some((outcome.step, Channel::Response)).filter(|key| self.streams.contains_key(key));
-                self.extend(key.or(chunks), outcome.answer.data);
+                self.extend(key.or(chunks.map(|key| (key, None))), outcome.answer.data);
                 (Some(outcome.step), component, ["response", "response_detail", "message"])
             }
             Record::End(_) => return Ok(()),
@@ -122,12 +124,36 @@ impl SessionScan {
 
     fn end_streams<E>(&mut self, steps: std::ops::Range<u64>, visit: Visit<E>) -> Result<(), E> {
         let keys = (steps.start, Channel::Response)..(steps.end, Channel::Response);
-        for ((_, channel), bodies) in self.streams.extract_if(keys, |_, _| true) {
+        for ((_, channel), parts) in self.streams.extract_if(keys, |_, _| true) {
+            let bodies: Vec<_> = parts.iter().map(|(_, body)| *body).collect();
             if bodies.len() > 1 || channel == Channel::Response {
                 visit(Item::Stream(&bodies))?;
             }
+            let sorted = in_file_order(&parts);
+            if sorted.len() > 1 && sorted != bodies {
+                visit(Item::Stream(&sorted))?;
+            }
         }
         Ok(())
+    }
+}
+
+/// The reads or writes of a file by their offsets. Those that repeat an offset follow, as another pass over the file.
+fn in_file_order(parts: &[(Option<u64>, Body)]) -> Vec<Body> {
+    let mut passes = HashMap::<u64, usize>::new();
+    let mut sorted = BTreeMap::new();
+    for (offset, body) in parts.iter().filter_map(|(offset, body)| Some(((*offset)?, *body))) {
+        let pass = passes.entry(offset).and_modify(|pass| *pass += 1).or_default();
+        sorted.insert((*pass, offset), body);
+    }
+    sorted.into_values().collect()
+}
+
+fn file_offset(op: &Op) -> Option<u64> {
+    match *op {
+        Op::File { action: FileAction::Read { offset, .. }, .. } => Some(offset),
+        Op::File { action: FileAction::Write { offset }, .. } => offset,
+        _ => None,
     }
 }
 

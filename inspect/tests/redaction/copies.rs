@@ -19,7 +19,7 @@ pub fn text(text: &str) -> Selection {
 
 fn try_erase(scratch: &Scratch, from: &str, to: &str, selection: &Selection) -> Result<Redaction, RedactError> {
     let journal = Journal::load(&scratch.path(from)).unwrap();
-    redact::redact(&journal, selection, &scratch.path(to), (&key(), &trust()), |_| ())
+    redact::redact(&journal, selection, &scratch.path(to), (&key(), &trust()), &|_| None, |_| ())
 }
 
 pub fn erase(scratch: &Scratch, from: &str, to: &str, selection: Selection) -> (Redaction, Journal) {
@@ -57,7 +57,8 @@ fn a_copy_is_intact_only_with_a_trusted_note_and_broken_with_none() {
 
     let once = Journal::load(&scratch.path("b.vbj")).unwrap();
     let stranger = SigningKey::generate();
-    let twice = redact::redact(&once, &text("yes"), &scratch.path("c.vbj"), (&stranger, &trust()), |_| ()).unwrap();
+    let twice =
+        redact::redact(&once, &text("yes"), &scratch.path("c.vbj"), (&stranger, &trust()), &|_| None, |_| ()).unwrap();
     let trusted: Vec<_> = twice.report.erasures.iter().map(|erasure| erasure.trusted).collect();
     assert_eq!((twice.report.verdict, trusted), (Verdict::Redacted, vec![true, false]));
     let frames = split(&std::fs::read(scratch.path("c.vbj")).unwrap());
@@ -196,7 +197,8 @@ fn what_cannot_be_searched_is_erased_and_what_cannot_be_erased_is_reported() {
     let bomb = compress("zstd", &vec![0; 16 << 20]).repeat(1000);
     writer.begin(None, 1, &Call::new(Op::Exchange).data(bomb)).unwrap();
     writer.seal(EndReason::Completed).unwrap();
-    let selection = Selection { texts: vec!["hunter2".into(), "absent".into()], ..Selection::default() };
+    let selection =
+        Selection { texts: vec!["hunter2".into(), "absent".into()], allows_remaining: true, ..Selection::default() };
     let (redaction, _) = erase(&scratch, "a.vbj", "b.vbj", selection);
     assert_eq!(redaction.erased[0].causes, [Cause::Unsearchable].into());
     assert_eq!((redaction.remaining[0].part, redaction.unmatched), ("session_name", vec![Cause::Text(2)]));

@@ -4,3 +4,4 @@ mod copies;
 mod masks;
 mod spellings;
 mod support;
+mod views;

@@ -58,7 +58,7 @@ fn what_was_erased_says_so_in_every_pane() {
     let copy = incident.path.with_extension("copy");
     let journal = Journal::load(&incident.path).unwrap();
     let selection = redact::Selection { texts: vec![TOKEN.into()], ..Default::default() };
-    redact::redact(&journal, &selection, &copy, (&key(), &incident.trust()), |_| ()).unwrap();
+    redact::redact(&journal, &selection, &copy, (&key(), &incident.trust()), &|_| None, |_| ()).unwrap();
     let mut viewer = Viewer::at(&incident, &copy, (130, 36));
     viewer.press("d").shows("some of its text is gone").shows("│ [erased]").press("x").shows("│ [erased][erased]");
     viewer.press("2").shows("missing").press("G4").shows("The whole content is not known").shows("│ [erased]");

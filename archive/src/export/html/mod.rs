@@ -6,12 +6,14 @@ mod findings;
 mod grants;
 mod timeline;
 
+use std::borrow::Cow;
 use std::fs::File;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use verbatim_format::text::{count, inert, inert_line, shorten};
 use verbatim_format::{EndReason, Journal, Origin, Report, Verdict};
+use verbatim_inspect::redact::SecretMasker;
 use verbatim_inspect::view::{self, Summary, View};
 
 const STYLE: &str = include_str!("report.css");
@@ -42,6 +44,7 @@ pub fn report(
     integrity: &Report,
     audit: &verbatim_audit::Report,
     spec: Option<&str>,
+    masker: Option<&SecretMasker>,
 ) -> Result<String> {
     let summary = View::new(journal).summary().ok().flatten();
     let name = journal.start().map_or("an unreadable journal".into(), |start| start.name);
@@ -80,7 +83,25 @@ pub fn report(
             }
         }
     };
-    Ok(page.into_string())
+    Ok(match masker {
+        Some(masker) => mask(&page.0, masker),
+        None => page.into_string(),
+    })
+}
+
+/// Masks the text of every element in a finished page, so that no part of the report can forget to.
+fn mask(page: &str, masker: &SecretMasker) -> String {
+    let mut masked = String::with_capacity(page.len());
+    for part in page.split_inclusive('>') {
+        let (escaped, tag) = part.split_at(part.find('<').unwrap_or(part.len()));
+        let text = escaped.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", "\"").replace("&amp;", "&");
+        match masker.mask(&text) {
+            Cow::Borrowed(_) => masked.push_str(escaped),
+            Cow::Owned(text) => masked.push_str(&html! { (text) }.0),
+        }
+        masked.push_str(tag);
+    }
+    masked
 }
 
 fn overview(summary: &Summary) -> Markup {
@@ -139,7 +160,7 @@ fn verdicts(integrity: &Report, audit: &verbatim_audit::Report, spec: Option<&st
                 }
                 @for erasure in integrity.erasures.iter().take(10) {
                     p {
-                        (count(erasure.pieces, "piece")) " erased by " (recorded(&erasure.signer.label()))
+                        @if erasure.pieces == 0 { "A component" } @else { (count(erasure.pieces, "piece")) } " erased by " (recorded(&erasure.signer.label()))
                         @if !erasure.reason.is_empty() { ": " (recorded(&erasure.reason)) }
                     }
                 }

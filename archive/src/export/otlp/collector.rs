@@ -13,7 +13,7 @@ use crate::http_client::HttpClient;
 const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
 const ATTEMPTS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER: usize = 64 << 10;
+const MAX_ANSWER: usize = 4 << 20;
 
 /// A client for one OpenTelemetry collector.
 pub struct Collector {
@@ -56,7 +56,13 @@ impl Collector {
             let mut wait = Duration::from_millis(125 << attempt);
             let failure = match answered.context("the collector did not answer in 30 s")? {
                 Err(error) => anyhow!("the collector cannot be reached: {error}"),
-                Ok(response) if matches!(response.status, 200..300) => return check_all_accepted(&response.body),
+                Ok(response) if matches!(response.status, 200..300) => {
+                    ensure!(
+                        !response.is_truncated,
+                        "the collector's answer is over 4 MiB, so it is not known whether it accepted every span"
+                    );
+                    return check_all_accepted(&response.body);
+                }
                 Ok(response) => {
                     let cause = String::from_utf8_lossy(&response.body);
                     let failure = anyhow!("the collector answered {}: {}", response.status, one_line(&cause, 300));
@@ -80,7 +86,12 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 /// A collector can answer with success and still reject some of the spans.
 fn check_all_accepted(answer: &[u8]) -> Result<()> {
-    let partial = &parse_json(answer).unwrap_or_default()["partialSuccess"];
+    let parsed = parse_json(answer);
+    ensure!(
+        parsed.is_ok() || !answer.trim_ascii_start().starts_with(b"{"),
+        "the collector's answer is damaged, so it is not known whether it accepted every span"
+    );
+    let partial = &parsed.unwrap_or_default()["partialSuccess"];
     let rejected = &partial["rejectedSpans"];
     let rejected = rejected.as_u64().or_else(|| rejected.as_str()?.parse().ok()).unwrap_or(0);
     let cause = partial["errorMessage"].as_str().unwrap_or_default();

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use verbatim_format::text::inert_json;
 use verbatim_format::{Journal, Kind, Report};
+use verbatim_inspect::redact::SecretMasker;
 use verbatim_inspect::view::{self, View};
 
 use self::span::{Attributes, Span};
@@ -19,12 +20,29 @@ pub use self::collector::Collector;
 /// A request is sent once it reaches this size, which is well under what collectors accept.
 const BATCH_BYTES: usize = 1 << 20;
 
+/// Masks the fields of OTLP that hold text. The others hold numbers, ids and the names of attributes.
+fn mask(value: &mut Value, masker: &SecretMasker) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, masker)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match (key.as_str(), field) {
+                    ("stringValue" | "name" | "message", Value::String(text)) => *text = masker.mask(text).into_owned(),
+                    (_, field) => mask(field, masker),
+                }
+            }
+        }
+        _ => (),
+    }
+}
+
 /// Passes export requests to `send`, one line each, and returns the number of spans. Content is left out unless
 /// `is_full`.
 pub fn trace(
     journal: &Journal,
     report: &Report,
     is_full: bool,
+    masker: Option<&SecretMasker>,
     mut send: impl FnMut(String) -> Result<()>,
 ) -> Result<u64> {
     let start = journal.start().context("it does not begin as a journal does")?;
@@ -33,9 +51,15 @@ pub fn trace(
     resource.add("verbatim.verdict", report.verdict.into_str());
     resource.add("verbatim.origin", report.origin.unwrap_or(start.origin).into_str());
     resource.add("verbatim.signer", start.signer.to_string());
+    let masked = |mut value: Value| {
+        if let Some(masker) = masker {
+            mask(&mut value, masker);
+        }
+        value
+    };
+    let resource = masked(json!({"attributes": resource.to_json()}));
     let envelope = |spans: Vec<Value>| {
         let scope = json!({"name": "verbatim", "version": env!("CARGO_PKG_VERSION")});
-        let resource = json!({"attributes": resource.to_json()});
         inert_json(
             &json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"scope": scope, "spans": spans}]}]}),
         )
@@ -50,7 +74,7 @@ pub fn trace(
             send(envelope(std::mem::take(&mut batch)))?;
             bytes = 0;
         }
-        let span = span.into_json(start.session);
+        let span = masked(span.into_json(start.session));
         bytes += span.to_string().len();
         count += 1;
         batch.push(span);

@@ -31,6 +31,13 @@ impl Phrase {
         Ok(Self { text: text.into(), regex: bytes::Regex::new(&pattern)? })
     }
 
+    /// Matches where any of the phrases does, in one pass. Its text is that of the longest.
+    pub fn any_of(phrases: &[Self]) -> Result<Self, regex::Error> {
+        let patterns: Vec<_> = phrases.iter().map(|phrase| format!("(?:{})", phrase.regex.as_str())).collect();
+        let text = phrases.iter().map(Self::text).max_by_key(|text| text.len()).unwrap_or_default();
+        Ok(Self { text: text.into(), regex: bytes::Regex::new(&patterns.join("|"))? })
+    }
+
     /// The phrase as it was typed.
     pub fn text(&self) -> &str {
         &self.text
