@@ -160,7 +160,7 @@ RECORD_SHAPE = choice(
         at=U64,
         call=fields(dict.fromkeys(BODIES["intent"], is_body), op=OP),
     ),
-    fact=fields(step=U64, kind=choice("real_path new_real_path address secret head"), value=is_body),
+    fact=fields(step=U64, kind=choice("real_path new_real_path address secret head masks"), value=is_body),
     chunk=fields(step=U64, at=U64, data=is_body),
     outcome=fields(
         step=U64,

@@ -14,21 +14,34 @@ use crate::request::Request;
 use crate::scrub::{ScrubStream, Scrubber};
 use crate::sender::BodyLimit;
 
+/// What becomes of a response's content encoding.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Decoding {
+    /// The host has no use for the text, so the caller gets the bytes as they were sent.
+    None,
+    /// A secret could hide in it from a hostile caller, so an unknown encoding is a failure.
+    Required,
+    /// The host parses or records the text. An unknown encoding is passed on with its header.
+    WherePossible,
+}
+
 /// A request whose intent is durable. Call [`Self::send`], then [`Self::next`] until the end, then [`Self::finish`].
 ///
 /// Any of its futures may be dropped, for a time-out or because the caller has left, and the record stays whole.
 pub struct Exchange {
     /// None once it has been sent.
     request: Option<Request>,
-    route: AddressScope,
+    scope: AddressScope,
     scrubber: Scrubber,
     stream: ScrubStream,
     body_limit: Option<BodyLimit>,
-    decodes: bool,
+    decoding: Decoding,
     recorder: Option<StepRecorder>,
     /// None before the head has come, and after the body's last bytes.
     body: Option<ResponseBody>,
     decoder: Option<ContentDecoder>,
+    /// Why the body cannot be read, which is told only after the head.
+    body_failure: Option<Answer>,
     received_bytes: u64,
     decoded_bytes: u64,
 }
@@ -36,19 +49,20 @@ pub struct Exchange {
 impl Exchange {
     pub(crate) fn new(
         request: Request,
-        route: AddressScope,
+        scope: AddressScope,
         scrubber: Scrubber,
         body_limit: Option<BodyLimit>,
-        decodes: bool,
+        decoding: Decoding,
         recorder: Option<StepRecorder>,
     ) -> Self {
         Self {
             request: Some(request),
-            route,
-            stream: scrubber.stream(),
+            scope,
+            stream: ScrubStream::default(),
             scrubber,
             body_limit,
-            decodes,
+            decoding,
+            body_failure: None,
             recorder,
             body: None,
             decoder: None,
@@ -66,11 +80,12 @@ impl Exchange {
     async fn send_unscrubbed(&mut self, client: &Client) -> Result<Head, Failure> {
         let mut request = self.request.take().expect("a request is sent only once");
         let addresses = client.resolve(&request.url).await?;
-        if self.route == AddressScope::Public && addresses.iter().any(|address| is_blocked(address.ip())) {
+        if self.scope == AddressScope::Public && addresses.iter().any(|address| is_blocked(address.ip())) {
             let reason = "the host is at a loopback, private or link-local address, which only `local` grants";
             return Err(Answer::denied(Code::BlockedAddress, reason).into());
         }
-        if self.decodes {
+        // A component's own header is on the record, so it is sent as it is.
+        if self.decoding == Decoding::WherePossible {
             request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         let has_body = request.method != Method::HEAD;
@@ -78,27 +93,31 @@ impl Exchange {
         let dialling = |address| recorder.iter().for_each(|recorder| recorder.dialling(address));
         let (mut head, body) = client.send(request, &addresses, dialling).await?;
 
-        if !matches!(&*header(&head.headers, "transfer-encoding").to_ascii_lowercase(), "" | "chunked") {
-            return Err(Answer::error(Code::Encoding, "the response has an unknown transfer encoding").into());
-        }
-        if self.decodes && has_body {
-            self.take_over_encoding(&mut head)?;
-        }
-        let scrubbed = Head::decode(&self.scrubber.scrub(&head.encode())).unwrap_or_default();
-        self.recorder.iter_mut().try_for_each(|recorder| recorder.head(&head, &scrubbed))?;
+        self.body_failure =
+            self.prepare_decoding(&mut head, has_body).err().map(|reason| Answer::error(Code::Encoding, reason));
+        let encoded = head.encode();
+        let masked = self.scrubber.for_error(head.status >= 400).mask(&encoded);
+        self.recorder.iter_mut().try_for_each(|recorder| recorder.head(&head, &masked))?;
+        let scrubbed = Head::decode(&masked.bytes).unwrap_or_default();
+        self.stream = self.scrubber.stream(&head);
         self.body = Some(body);
         Ok(scrubbed)
     }
 
     /// Prepares to decode the body, and removes the headers that will no longer describe it.
-    fn take_over_encoding(&mut self, head: &mut Head) -> Result<(), Failure> {
+    fn prepare_decoding(&mut self, head: &mut Head, has_body: bool) -> Result<(), String> {
+        if !matches!(&*header(&head.headers, "transfer-encoding").to_ascii_lowercase(), "" | "chunked") {
+            return Err("the response has an unknown transfer encoding".into());
+        }
+        if self.decoding == Decoding::None || !has_body {
+            return Ok(());
+        }
         let values = head.headers.iter().filter(|(name, _)| name == "content-encoding");
         let names: Vec<_> = values.map(|(_, value)| String::from_utf8_lossy(value)).collect();
         match ContentDecoder::new(&names.join(",")) {
             Ok(decoder) => self.decoder = decoder,
-            // With no secret that could hide in it, an unknown encoding does no harm.
-            Err(_) if self.scrubber.is_empty() => return Ok(()),
-            Err(reason) => return Err(Answer::error(Code::Encoding, reason).into()),
+            Err(_) if self.decoding == Decoding::WherePossible => return Ok(()),
+            Err(reason) => return Err(reason.to_string()),
         }
         head.headers.retain(|(name, _)| name != "content-length" && name != "content-encoding");
         Ok(())
@@ -106,12 +125,16 @@ impl Exchange {
 
     /// The next bytes of the body with their secrets scrubbed, or None at its end.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        if let Some(failure) = self.body_failure.clone() {
+            return Err(self.scrub_failure(failure.into()));
+        }
         loop {
             let Some(bytes) = self.next_decoded().await.map_err(|failure| self.scrub_failure(failure))? else {
                 return Ok(Some(self.take_held()).filter(|held| !held.is_empty()));
             };
             self.recorder.iter_mut().try_for_each(|recorder| recorder.push(&bytes))?;
             let scrubbed = self.stream.push(&bytes);
+            self.record_caller_masks();
             if !scrubbed.is_empty() {
                 return Ok(Some(scrubbed));
             }
@@ -120,7 +143,14 @@ impl Exchange {
 
     /// The bytes that were held back in case they began a secret, for a caller that reads no further.
     pub fn take_held(&mut self) -> Vec<u8> {
-        self.stream.finish()
+        let held = self.stream.finish();
+        self.record_caller_masks();
+        held
+    }
+
+    fn record_caller_masks(&mut self) {
+        let spans = self.stream.take_masks();
+        self.recorder.iter().for_each(|recorder| recorder.masked_for_caller(&spans));
     }
 
     async fn next_decoded(&mut self) -> Result<Option<Vec<u8>>, Failure> {

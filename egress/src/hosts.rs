@@ -7,6 +7,7 @@ use url::{Host, Url};
 use verbatim_format::{Grants, HostGrant};
 
 use super::addresses::is_blocked;
+use crate::request::Request;
 
 /// A host as a grant names it: `[scheme://][*.]host[:port]`.
 pub struct Pattern {
@@ -103,23 +104,24 @@ pub(crate) fn not_granted(url: &Url) -> String {
 }
 
 /// How a request is granted, or why it is not.
-pub(crate) fn route(grants: &Grants, method: &str, url: &Url) -> Result<AddressScope, String> {
+pub(crate) fn scope(grants: &Grants, request: &Request) -> Result<AddressScope, String> {
+    let url = &request.url;
     let local = grants.local.iter().map(|grant| (AddressScope::Local, grant));
     let entries = local.chain(grants.hosts.iter().map(|grant| (AddressScope::Public, grant)));
     let mut why = not_granted(url);
-    for (route, HostGrant { host, methods, paths }) in entries.filter(|(_, grant)| matches(&grant.host, url)) {
-        if !methods.is_empty() && !methods.iter().any(|granted| granted == method) {
+    for (scope, HostGrant { host, methods, paths }) in entries.filter(|(_, grant)| matches(&grant.host, url)) {
+        if !methods.is_empty() && !methods.iter().any(|granted| granted == request.method.as_str()) {
             why = format!("{host} is granted only for {}", methods.join(", "));
-        } else if !paths.is_empty() && !paths.iter().any(|prefix| is_beneath(url.path(), prefix)) {
+        } else if !paths.is_empty() && !paths.iter().any(|prefix| is_beneath(request.sent_path(), prefix)) {
             why = format!("{host} is granted only beneath {}", paths.join(", "));
         } else {
-            return Ok(route);
+            return Ok(scope);
         }
     }
     Err(why)
 }
 
-/// The URL parser has resolved plain dot segments. A path with anything that a server might take for one never matches.
+/// A path never matches if it has anything that a server might take for a dot segment.
 fn is_beneath(path: &str, prefix: &str) -> bool {
     let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     let hides_a_slash = decoded.matches('/').count() != path.matches('/').count() || decoded.contains('\\');

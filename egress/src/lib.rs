@@ -16,6 +16,7 @@ pub mod credentials;
 mod exchange;
 mod failure;
 pub mod hosts;
+mod masked;
 pub mod net;
 pub mod placeholders;
 mod record;
@@ -28,6 +29,7 @@ mod tests;
 
 pub use exchange::Exchange;
 pub use failure::Failure;
+pub use masked::{begin_masked, finish_masked, record_masks};
 pub use record::{RecordAs, commit};
 pub use request::{MAX_REQUEST, Request, is_hop_header, without_content_encoding};
 pub use secrets::Secret;

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use verbatim_format::http::{Head, encode_headers};
-use verbatim_format::{Answer, Call, FactKind, Op, WriteError, Writer};
+use verbatim_format::{Answer, Call, FactKind, Op, StepText, WriteError, Writer};
 
-use crate::credentials::{hide_query, is_kept};
+use crate::credentials::is_kept;
+use crate::masked::{begin_masked, finish_masked, record_masks};
 use crate::request::{Request, without_content_encoding};
-use crate::scrub::{ScrubStream, Scrubber};
+use crate::scrub::{Masked, ScrubStream, Scrubber, Span};
 
 /// The bytes of a stream are gathered into one chunk for about this long.
 const COALESCE: Duration = Duration::from_millis(100);
@@ -28,8 +29,6 @@ pub enum RecordAs<'a> {
         component: u32,
         /// Knows every credential that must stay out of the journal.
         scrubber: &'a Scrubber,
-        /// The caller has credentials of its own, so query parameters that are named like one are masked.
-        masks_query: bool,
     },
     /// As facts of a component's `http` step. The body is recorded as the component receives it.
     Facts {
@@ -65,12 +64,19 @@ struct RecordedResponse {
     due: Option<Instant>,
 }
 
-fn exchange_call(request: &Request, scrubber: &Scrubber, masks_query: bool) -> (Vec<u8>, Vec<u8>, bytes::Bytes) {
+fn begin_exchange(
+    writer: &Writer,
+    parent: u64,
+    component: u32,
+    request: &Request,
+    scrubber: &Scrubber,
+) -> Result<u64, WriteError> {
     let (headers, body) = without_content_encoding(&request.headers, &request.body);
-    let url = if masks_query { hide_query(request.url.as_str()) } else { request.url.to_string() };
+    let target = format!("{} {}", request.method, request.url);
     let kept = headers.iter().filter(|(name, _)| is_kept(name.as_str()));
-    let headers = encode_headers(kept.map(|(name, value)| (name.as_str(), value.as_bytes())));
-    (scrubber.scrub(format!("{} {url}", request.method).as_bytes()), scrubber.scrub(&headers), body)
+    let detail = encode_headers(kept.map(|(name, value)| (name.as_str(), value.as_bytes())));
+    let call = Call { op: Op::Exchange, target: target.as_bytes(), detail: &detail[..], data: &body[..] };
+    begin_masked(writer, Some(parent), component, &call, scrubber)
 }
 
 impl StepRecorder {
@@ -83,18 +89,15 @@ impl StepRecorder {
         let recorder = match record {
             RecordAs::Messages => return Ok(None),
             RecordAs::Facts { writer, step } => Self { writer: writer.clone(), step, response: None },
-            RecordAs::Exchange { writer, parent, component, scrubber, masks_query } => {
-                let (target, headers, body) = exchange_call(request, scrubber, masks_query);
-                let data = scrubber.scrub_if_needed(&body);
-                let call = Call { op: Op::Exchange, target: target.into(), detail: headers.into(), data };
+            RecordAs::Exchange { writer, parent, component, scrubber } => {
                 let response = RecordedResponse {
                     scrubber: scrubber.clone(),
-                    stream: scrubber.stream(),
+                    stream: ScrubStream::default(),
                     status: None,
                     unwritten: Vec::new(),
                     due: None,
                 };
-                let step = writer.begin(Some(parent), component, &call)?;
+                let step = begin_exchange(writer, parent, component, request, scrubber)?;
                 Self { writer: writer.clone(), step, response: Some(response) }
             }
         };
@@ -111,14 +114,25 @@ impl StepRecorder {
     }
 
     /// Takes the head as it came, and as the caller gets it.
-    pub fn head(&mut self, received: &Head, scrubbed: &Head) -> Result<(), WriteError> {
-        let Some(response) = &mut self.response else {
-            return self.writer.fact(self.step, FactKind::Head, &scrubbed.encode());
+    pub fn head(&mut self, received: &Head, for_caller: &Masked) -> Result<(), WriteError> {
+        let write = |head: &Masked| {
+            self.writer.fact(self.step, FactKind::Head, &head.bytes)?;
+            record_masks(&self.writer, self.step, StepText::ResponseHead, &head.spans)
         };
+        let Some(response) = &mut self.response else { return write(for_caller) };
         response.status = Some(received.status);
+        response.stream = response.scrubber.stream(received);
         let headers = received.headers.iter().filter(|(name, _)| is_kept(name)).cloned().collect();
-        let kept = Head { status: received.status, headers };
-        self.writer.fact(self.step, FactKind::Head, &response.scrubber.scrub(&kept.encode()))
+        let kept = Head { status: received.status, headers }.encode();
+        write(&response.scrubber.for_error(received.status >= 400).mask(&kept))
+    }
+
+    /// A component's step holds the body as the component got it, so these are that step's masks. A failure of the
+    /// journal is reported by the next write.
+    pub fn masked_for_caller(&self, spans: &[Span]) {
+        if self.response.is_none() {
+            let _ = record_masks(&self.writer, self.step, StepText::Response, spans);
+        }
     }
 
     /// Takes the next decoded bytes of the body.
@@ -138,15 +152,16 @@ impl StepRecorder {
         let Some(response) = &mut self.response else { return Ok(()) };
         response.due = None;
         let bytes = std::mem::take(&mut response.unwritten);
+        record_masks(&self.writer, self.step, StepText::Response, &response.stream.take_masks())?;
         if bytes.is_empty() { Ok(()) } else { self.writer.chunk(self.step, &bytes) }
     }
 
     pub fn finish(mut self, answer: Answer) -> Result<(), WriteError> {
         let Some(response) = &mut self.response else { return Ok(()) };
         response.unwritten.extend(response.stream.finish());
-        let answer = Answer { message: response.scrubber.scrub(&answer.message), ..answer };
         let answer = answer.with_http_status(response.status);
+        let scrubber = response.scrubber.clone();
         self.write_chunk()?;
-        self.writer.finish(self.step, &answer).map(drop)
+        finish_masked(&self.writer, self.step, answer, &scrubber)
     }
 }

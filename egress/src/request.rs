@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
-use url::Url;
+use url::{Position, Url};
 use verbatim_format::Call;
 use verbatim_format::http::{decode_headers, split_target};
 use verbatim_providers::decode_whole;
@@ -19,6 +20,8 @@ pub struct Request {
     pub method: Method,
     /// Where it goes.
     pub url: Url,
+    /// The path and query that are sent. A component's are sent as it wrote them, which `url` may have normalised.
+    pub(crate) target: String,
     /// `Host` and the framing headers come from the URL and the body, whatever is here.
     pub headers: HeaderMap,
     /// The whole body.
@@ -26,6 +29,16 @@ pub struct Request {
 }
 
 impl Request {
+    /// A request for exactly this URL.
+    pub fn new(method: Method, url: Url, headers: HeaderMap, body: Bytes) -> Self {
+        Self { method, target: url[Position::BeforePath..Position::AfterQuery].into(), url, headers, body }
+    }
+
+    /// The path as it is sent.
+    pub(crate) fn sent_path(&self) -> &str {
+        self.target.split('?').next().unwrap_or_default()
+    }
+
     /// Reads the request in a component's `http` call. An error is the reason for refusing it.
     pub fn of_call(call: &Call) -> Result<Self, String> {
         let target = String::from_utf8_lossy(&call.target);
@@ -38,28 +51,45 @@ impl Request {
         if url.split_once("://").is_none_or(|(_, rest)| rest.starts_with(['/', '\\'])) {
             return Err("the URL has no host".into());
         }
-        let url = Url::parse(url).map_err(|error| format!("the URL is not valid: {error}"))?;
+        let parsed = Url::parse(url).map_err(|error| format!("the URL is not valid: {error}"))?;
         let method = method.parse().map_err(|_| NO_TUNNELS)?;
         let header = |(name, value): (String, Vec<u8>)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
         };
         let headers: Option<HeaderMap> = decode_headers(&call.detail).into_iter().map(header).collect();
-        Ok(Self { method, url, headers: headers.ok_or("a header is not valid")?, body: call.data.clone().into() })
+        let headers = headers.ok_or("a header is not valid")?;
+        Ok(Self { method, url: parsed, target: target_as_written(url)?, headers, body: call.data.clone().into() })
     }
 
-    /// Refuses what no grant allows, and removes the headers through which a caller could steer the connection.
-    pub(crate) fn check(&mut self) -> Result<(), String> {
+    /// Refuses what no grant allows.
+    pub(crate) fn check(&self) -> Result<(), String> {
         if !self.url.username().is_empty() || self.url.password().is_some() {
             return Err("a URL with a user name is never sent; use an authorization header".into());
         }
         if self.method == Method::CONNECT {
             return Err(NO_TUNNELS.into());
         }
-        for name in HOP_HEADERS {
-            self.headers.remove(*name);
-        }
         Ok(())
     }
+
+    /// Removes the headers through which a caller could steer the connection.
+    pub fn remove_hop_headers(&mut self) {
+        for name in HOP_HEADERS.iter().filter(|name| **name != "content-length") {
+            self.headers.remove(*name);
+        }
+    }
+}
+
+/// The path and query of a URL, unchanged, since a signature may cover them and the journal shows them so.
+fn target_as_written(url: &str) -> Result<String, String> {
+    let after_scheme = url.split_once("://").unwrap_or_default().1;
+    let written = &after_scheme[after_scheme.find(['/', '?', '#', '\\']).unwrap_or(after_scheme.len())..];
+    let written = written.split('#').next().unwrap_or_default();
+    let target = if written.starts_with('/') { written.into() } else { format!("/{written}") };
+    if written.starts_with('\\') || PathAndQuery::try_from(target.as_str()).is_err() {
+        return Err("the URL's path or query holds a character that must be percent-encoded".into());
+    }
+    Ok(target)
 }
 
 const NO_TUNNELS: &str = "tunnels are never opened";

@@ -2,11 +2,13 @@
 
 use base64::prelude::*;
 use http::{HeaderName, HeaderValue};
-use percent_encoding::utf8_percent_encode;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use verbatim_format::SecretPlace;
 
 use crate::request::Request;
-use crate::scrub::URL_ESCAPED;
+
+/// The bytes that URL encoders escape.
+const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A secret that the host holds for a caller, who has only its placeholder.
 #[derive(Clone)]
@@ -42,7 +44,7 @@ impl Secret {
     }
 
     fn put_in_query(&self, request: &mut Request, name: &str) -> bool {
-        let query = request.url.query().unwrap_or_default();
+        let query = request.target.split_once('?').unwrap_or_default().1;
         let value = utf8_percent_encode(&self.value, URL_ESCAPED).to_string();
         let swap = |pair: &str| {
             // Some servers also split at a semicolon, which would make what follows another parameter.
@@ -53,7 +55,7 @@ impl Secret {
             query.split('&').map(|pair| swap(pair).unwrap_or_else(|| pair.into())).collect::<Vec<_>>().join("&");
         let is_used = swapped != query;
         if is_used {
-            request.url.set_query(Some(&swapped));
+            request.target.replace_range(request.target.len() - query.len().., &swapped);
         }
         is_used
     }

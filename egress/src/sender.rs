@@ -3,7 +3,7 @@
 use url::Url;
 use verbatim_format::{Answer, Code, Gate, Grants, WriteError};
 
-use crate::exchange::Exchange;
+use crate::exchange::{Decoding, Exchange};
 use crate::failure::Failure;
 use crate::hosts::{self, AddressScope};
 use crate::record::{RecordAs, StepRecorder};
@@ -59,7 +59,7 @@ pub struct Authorized {
     asked: Request,
     /// The request with the values of its secrets.
     outgoing: Request,
-    route: AddressScope,
+    scope: AddressScope,
     secret_facts: Vec<String>,
     scrubber: Scrubber,
     body_limit: Option<BodyLimit>,
@@ -70,9 +70,13 @@ impl Sender<'_> {
     pub fn authorize(&self, mut asked: Request) -> Result<Authorized, Failure> {
         let not_granted = |reason| Answer::denied(Code::NotGranted, reason);
         asked.check().map_err(not_granted)?;
-        let route = self.route(&asked).map_err(not_granted)?;
+        let scope = self.scope(&asked).map_err(not_granted)?;
+        let is_confined = matches!(self.destinations, Destinations::Granted(_));
+        if is_confined {
+            asked.remove_hop_headers();
+        }
         let mut outgoing = asked.clone();
-        let secret_facts = self.put_in_secrets(&mut outgoing, route);
+        let secret_facts = self.put_in_secrets(&mut outgoing, scope);
         if let Destinations::Granted(grants) = self.destinations
             && grants.approve.contains(&Gate::Http)
         {
@@ -80,26 +84,26 @@ impl Sender<'_> {
             self.approve.ok_or_else(nobody)?(Question { request: &asked, secrets: &secret_facts })?;
         }
         let scrubber = self.scrubber.clone();
-        Ok(Authorized { asked, outgoing, route, secret_facts, scrubber, body_limit: self.body_limit.clone() })
+        Ok(Authorized { asked, outgoing, scope, secret_facts, scrubber, body_limit: self.body_limit.clone() })
     }
 
-    fn route(&self, request: &Request) -> Result<AddressScope, String> {
+    fn scope(&self, request: &Request) -> Result<AddressScope, String> {
         match self.destinations {
-            Destinations::Granted(grants) => hosts::route(grants, request.method.as_str(), &request.url),
+            Destinations::Granted(grants) => hosts::scope(grants, request),
             Destinations::Server(url) if url.origin() == request.url.origin() => Ok(AddressScope::Local),
             Destinations::Server(_) => Err(hosts::not_granted(&request.url)),
         }
     }
 
     /// Gives a fact for each granted secret that went in. Anywhere else, a placeholder is sent as it is.
-    fn put_in_secrets(&self, request: &mut Request, route: AddressScope) -> Vec<String> {
+    fn put_in_secrets(&self, request: &mut Request, scope: AddressScope) -> Vec<String> {
         let Destinations::Granted(grants) = self.destinations else {
             for secret in self.secrets {
                 secret.put_in_headers(request, |_| true);
             }
             return Vec::new();
         };
-        let is_private = route == AddressScope::Local || request.url.scheme() == "https";
+        let is_private = scope == AddressScope::Local || request.url.scheme() == "https";
         let mut facts = Vec::new();
         for grant in grants.secrets.iter().filter(|_| is_private) {
             if let Some(secret) = self.secrets.iter().find(|secret| secret.name == grant.name)
@@ -116,9 +120,12 @@ impl Sender<'_> {
 impl Authorized {
     /// Returns once the intent is durable. Only what this gives can send the request.
     pub async fn commit(self, record: RecordAs<'_>) -> Result<Exchange, WriteError> {
-        // The host must see the text of a body that it parses, records or scrubs. Any other passes as it was sent.
-        let decodes = !matches!(record, RecordAs::Facts { .. }) || !self.scrubber.is_empty();
+        let decoding = match record {
+            RecordAs::Facts { .. } if self.scrubber.is_empty() => Decoding::None,
+            RecordAs::Facts { .. } => Decoding::Required,
+            RecordAs::Exchange { .. } | RecordAs::Messages => Decoding::WherePossible,
+        };
         let recorder = StepRecorder::begin(record, &self.asked, &self.secret_facts).await?;
-        Ok(Exchange::new(self.outgoing, self.route, self.scrubber, self.body_limit, decodes, recorder))
+        Ok(Exchange::new(self.outgoing, self.scope, self.scrubber, self.body_limit, decoding, recorder))
     }
 }

@@ -1,4 +1,4 @@
-//! Pieces: salted, separately compressed stretches of body text. Payload: salt, codec, span, stored bytes.
+//! Pieces: salted, separately compressed ranges of body text. Payload: salt, codec, span, stored bytes.
 
 use std::cell::RefCell;
 

@@ -46,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         ("broken", Exit::No)
     } else if !found.changes.is_empty() {
         ("different", Exit::No)
-    } else if found.has_erasures || !is_complete {
+    } else if found.has_hidden_text || !is_complete {
         ("incomplete", Exit::Unproven)
     } else {
         ("same", Exit::Yes)
@@ -74,6 +74,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         rest.iter().try_for_each(|change| output::print(describe(change)))?;
     }
     output::print("\nNot compared")?;
+    if found.has_hidden_text {
+        output::print("  text that is erased or masked, which could hide a difference")?;
+    }
     for group in found.ignored.chunk_by(|one, other| one.part == other.part) {
         let positions: Vec<_> = group.iter().map(|ignored| ignored.position).collect();
         output::print(format!("  {}: {}", group[0].part, positions.join("; ")))?;

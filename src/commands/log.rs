@@ -235,6 +235,7 @@ fn notes(step: &Description) -> Vec<String> {
     let mut notes = Vec::new();
     notes.extend(step.message.iter().map(|message| format!("! {}", view::one_line(message, 3 * HEADLINE_LENGTH))));
     notes.extend(step.facts.secrets.iter().map(|secret| format!("+ sent the secret {}", inert_line(secret))));
+    notes.extend(step.facts.masks_summary().map(|masks| format!("+ masked {masks}")));
     for tool in step.model.iter().flat_map(|model| &model.provider_tools) {
         let name = view::one_line(&tool.name, HEADLINE_LENGTH);
         let text = view::one_line(&tool.text, HEADLINE_LENGTH);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
-use verbatim_recorder::process::{self, CommandLine};
+use verbatim_recorder::process::{self, CommandLine, Purpose};
 
 use crate::exit::Exit;
 use crate::output;
@@ -30,12 +30,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    record(arguments.output.as_deref(), &CommandLine(arguments.command)).map(Exit::Forwarded)
+    record(arguments.output.as_deref(), &CommandLine(arguments.command), Purpose::Private).map(Exit::Forwarded)
 }
 
 /// Records a command, and returns its exit status.
-pub fn record(path: Option<&Path>, line: &CommandLine) -> Result<u8> {
-    let recorded = process::block_on(process::record(&Home::from_environment()?, path, line))??;
+pub fn record(path: Option<&Path>, line: &CommandLine, purpose: Purpose) -> Result<u8> {
+    let recorded = process::block_on(process::record(&Home::from_environment()?, path, line, purpose))??;
     let calls = [count(recorded.model_calls, "model call"), count(recorded.mcp_calls, "MCP request")].join(" and ");
     output::note(format!("verbatim: recorded {calls} in {}", inert_line(&recorded.path.to_string_lossy())));
     if let Some(cause) = &recorded.refusal {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, UserError};
-use verbatim_recorder::process::{CommandLine, block_on};
+use verbatim_recorder::process::{CommandLine, Purpose, block_on};
 use verbatim_replayer::process::{self, PRESETS, Report, Rules, Verdict};
 
 use crate::arguments::TrustArguments;
@@ -92,7 +92,7 @@ fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
     );
     let folder = verbatim_format::os::folder_of(path);
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let status = super::record::record(Some(path), line)?;
+    let status = super::record::record(Some(path), line, Purpose::TestSuite)?;
     if status != 0 {
         output::note("The command failed, and the next run will replay that. Remove the journal to record again.");
     }

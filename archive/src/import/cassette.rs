@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use http::HeaderMap;
 use serde_json::Value;
 use url::Url;
-use verbatim_egress::credentials::is_kept;
-use verbatim_egress::credentials::{CREDENTIAL, in_request, is_plain_word};
-use verbatim_egress::scrub::Scrubber;
+use verbatim_egress::credentials::{in_request, is_kept};
+use verbatim_egress::scrub::{Credential, Scrubber};
+use verbatim_egress::{begin_masked, record_masks};
 use verbatim_format::http::{Head, Headers, encode_headers, header};
 use verbatim_format::text::without_bom;
-use verbatim_format::{Answer, Call, Code, Declaration, FactKind, Op, Origin, Role, Writer};
+use verbatim_format::{Answer, Call, Code, Declaration, FactKind, Op, Origin, Role, StepText, Writer};
 use verbatim_inspect::view::MAX_PARSED;
 use verbatim_providers::{Ending, api_of_path, decode_content, parse_json, read_reply};
 
@@ -22,6 +22,7 @@ use super::{Counts, yaml};
 pub const FORMAT: Format = Format {
     name: "vcr",
     description: "a VCR.py cassette",
+    api: None,
     recognises: |line, record| {
         line.starts_with(b"interactions:")
             || line.starts_with(b"\"interactions\"")
@@ -100,14 +101,11 @@ fn time_of(recorded: &Value) -> Option<i64> {
     Some(jiff::Timestamp::try_from(date).ok()?.as_microsecond())
 }
 
-fn credentials_of(recorded: &Value) -> Vec<String> {
+fn credentials_of(recorded: &Value) -> Vec<Credential> {
     let valid = |(name, value): (String, Vec<u8>)| Some((name.parse().ok()?, value.try_into().ok()?));
     let headers: HeaderMap = headers_of(&recorded["request"]).into_iter().take(1000).filter_map(valid).collect();
     let url = recorded["request"]["uri"].as_str().unwrap_or_default();
-    let mut found = in_request(&headers, url);
-    found.extend(Url::parse(url).ok().and_then(|url| url.password().map(String::from)));
-    found.retain(|value| !is_plain_word(value));
-    found
+    in_request(&headers, url)
 }
 
 /// An interaction that is not understood is kept whole, except for the headers that may hold credentials.
@@ -149,7 +147,7 @@ impl Document for Cassette {
 
     fn write(self: Box<Self>, writer: &Writer) -> Result<Counts> {
         let credentials: BTreeSet<_> = self.interactions.iter().flat_map(credentials_of).collect();
-        let scrubber = Scrubber::new(credentials.iter().map(|value| (value.as_str(), CREDENTIAL)));
+        let scrubber = Scrubber::of(&Vec::from_iter(credentials)).for_process(None);
         let component = writer.declare(Declaration::outside("cassette", Role::Process, Origin::Imported))?;
         let mut counts = Counts { records: (self.interactions.len() + self.others.len()) as u64, ..Counts::default() };
         let mut at = 0;
@@ -162,13 +160,16 @@ impl Document for Cassette {
                 continue;
             };
             let headers = encode_headers(headers.iter().map(|(name, value)| (name.as_str(), &value[..])));
-            let call = Call::new(Op::Exchange)
-                .target(scrubber.scrub(target.as_bytes()))
-                .detail(scrubber.scrub(&headers))
-                .data(scrubber.scrub(&request));
-            let step = writer.begin(None, component, &call)?;
-            writer.fact(step, FactKind::Head, &scrubber.scrub(&head.encode()))?;
-            let response = scrubber.scrub(&response);
+            let scrubber = scrubber.for_path(&target);
+            let call = Call { op: Op::Exchange, target: target.as_bytes(), detail: &headers[..], data: &request[..] };
+            let step = begin_masked(writer, None, component, &call, &scrubber)?;
+            let encoded_head = head.encode();
+            let masked_head = scrubber.for_error(head.status >= 400).mask(&encoded_head);
+            writer.fact(step, FactKind::Head, &masked_head.bytes)?;
+            record_masks(writer, step, StepText::ResponseHead, &masked_head.spans)?;
+            let mut stream = scrubber.stream(&head);
+            let response = [stream.push(&response), stream.finish()].concat();
+            record_masks(writer, step, StepText::Response, &stream.take_masks())?;
             if !response.is_empty() {
                 writer.chunk(step, &response)?;
             }

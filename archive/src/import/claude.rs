@@ -12,6 +12,7 @@ use super::transcript::{RecordReader, RowContent, TranscriptRow, text_of};
 pub const FORMAT: Format = Format {
     name: "claude-code",
     description: "a Claude Code transcript",
+    api: Some(Api::Anthropic),
     recognises: |_, record| ClaudeReader::recognises(record),
     layout: Layout::Transcript(|| Box::new(ClaudeReader::default())),
 };

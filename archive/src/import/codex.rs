@@ -9,6 +9,7 @@ use super::transcript::{RecordReader, RowContent, TranscriptRow, text_of};
 pub const FORMAT: Format = Format {
     name: "codex",
     description: "a Codex rollout",
+    api: Some(Api::OpenAiResponses),
     recognises: |_, record| CodexReader::recognises(record),
     layout: Layout::Transcript(|| Box::new(CodexReader::default())),
 };

@@ -5,8 +5,8 @@ use std::io::BufRead;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
-use verbatim_format::Writer;
-use verbatim_providers::parse_json;
+use verbatim_format::{Start, Writer};
+use verbatim_providers::{Api, parse_json};
 
 use super::transcript::{RecordReader, for_each_line, time_of};
 use super::{Counts, cassette, claude, codex};
@@ -25,6 +25,9 @@ pub struct Format {
     pub(super) name: &'static str,
     #[serde(skip)]
     pub(super) description: &'static str,
+    /// The API that its model calls speak, if the format has only one.
+    #[serde(skip)]
+    pub(super) api: Option<Api>,
     /// Takes a line, and its value as JSON, which is null if it has none.
     #[serde(skip)]
     pub(super) recognises: fn(&[u8], &Value) -> bool,
@@ -33,6 +36,12 @@ pub struct Format {
 }
 
 impl Format {
+    /// The API that a journal's model calls speak, if it was imported from a format that has only one.
+    pub(crate) fn api_of(start: &Start) -> Option<Api> {
+        let name = start.settings.get("imported_from")?;
+        FORMATS.iter().find(|format| format.name == name)?.api
+    }
+
     /// Names the format in a sentence, as in "a Codex rollout".
     pub fn description(&self) -> &'static str {
         self.description

@@ -94,7 +94,7 @@ impl Client {
         addresses: &[SocketAddr],
         mut dialling: impl FnMut(SocketAddr) + Send,
     ) -> Result<(Head, ResponseBody), Failure> {
-        let Request { method, url, mut headers, body } = request;
+        let Request { method, url, target, mut headers, body } = request;
         let mut connection = match self.idle_connection(&url, addresses) {
             Some(connection) => {
                 dialling(connection.address);
@@ -105,10 +105,13 @@ impl Client {
         let malformed = |error: http::Error| caused(Code::Protocol, "the request is malformed".into(), error);
         let host = url[Position::BeforeHost..Position::AfterPort].parse::<http::HeaderValue>();
         headers.insert(header::HOST, host.map_err(|error| malformed(error.into()))?);
-        if body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
+        headers.remove(header::TRANSFER_ENCODING);
+        // The length of a body that is not empty is added when it is sent.
+        let had_length = headers.remove(header::CONTENT_LENGTH).is_some();
+        if body.is_empty() && (had_length || matches!(method, Method::POST | Method::PUT | Method::PATCH)) {
             headers.insert(header::CONTENT_LENGTH, 0.into());
         }
-        let builder = http::Request::builder().method(method).uri(&url[Position::BeforePath..Position::AfterQuery]);
+        let builder = http::Request::builder().method(method).uri(target);
         let mut request = builder.body(Full::new(body)).map_err(malformed)?;
         *request.headers_mut() = headers;
 

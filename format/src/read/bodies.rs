@@ -16,7 +16,7 @@ const MAX_LOADED: u64 = 2 << 30;
 const KEPT_BODIES: usize = 4;
 const KEPT_BODY_BYTES: usize = 16 << 20;
 
-/// A stretch of a body that lies in one piece.
+/// A range of a body that lies in one piece.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Extent {
     /// The piece's frame number.
@@ -95,7 +95,7 @@ impl Journal {
         Ok(extents)
     }
 
-    /// The stretches of a body that repeat earlier bytes: the offset of each, and its source. It follows no copy.
+    /// The ranges of a body that repeat earlier bytes: the offset of each, and its source. It follows no copy.
     pub fn copies(&self, body: Body) -> Result<Vec<(u64, Body)>, ReadError> {
         let mut copies = Vec::new();
         let mut position = body.start;

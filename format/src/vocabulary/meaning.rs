@@ -89,14 +89,18 @@ pub enum InReplay {
     Relayed,
 }
 
-/// What a fork does with a step whose outcome is unknown.
+/// What a fork does with a step whose outcome is unknown, and whether others can see the step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InFork {
-    /// It is made again without asking.
+    /// It is made again without asking, and nobody else sees it.
     Repeatable,
+    /// It is made again without asking, but others see it, so a fork that makes it has gone live.
+    Visible,
     /// Making it twice differs from making it once, so a person decides. The `parent_deeds` setting of a fork counts
     /// these steps, so no operation of a released format may move in or out of this class.
     Unrepeatable,
+    /// It belongs to an outside process, whose session cannot be forked.
+    NotForked,
 }
 
 /// What the audit asks of a step.
@@ -130,24 +134,24 @@ impl Op {
     #[rustfmt::skip]
     pub fn meaning(&self) -> Meaning {
         use InAudit::{Change, Free, Judged};
-        use InFork::{Repeatable, Unrepeatable};
+        use InFork::{NotForked, Repeatable, Unrepeatable, Visible};
         use InReplay::{Evidence, Instance, Query, Relayed, SideEffect};
         const ROUTINE: bool = true;
         const SHOWN: bool = false;
 
         let (kind, replay, fork, audit, is_routine) = match self {
             Self::Run             => (Kind::Run,          Instance,   Repeatable,   Judged, SHOWN),
-            Self::Tool            => (Kind::Tool,         Instance,   Repeatable,   Judged, SHOWN),
+            Self::Tool            => (Kind::Tool,         Instance,   Visible,      Judged, SHOWN),
             Self::Load            => (Kind::Load,         Evidence,   Repeatable,   Judged, SHOWN),
             Self::Approval { .. } => (Kind::Approval,     Evidence,   Repeatable,   Judged, SHOWN),
             Self::Unrecognised    => (Kind::Unrecognised, Evidence,   Repeatable,   Judged, SHOWN),
-            Self::Process         => (Kind::Process,      Relayed,    Repeatable,   Judged, SHOWN),
-            Self::Exchange        => (Kind::Exchange,     Relayed,    Repeatable,   Judged, SHOWN),
-            Self::Mcp { .. }      => (Kind::Mcp,          Relayed,    Repeatable,   Judged, SHOWN),
+            Self::Process         => (Kind::Process,      Relayed,    NotForked,    Judged, SHOWN),
+            Self::Exchange        => (Kind::Exchange,     Relayed,    NotForked,    Judged, SHOWN),
+            Self::Mcp { .. }      => (Kind::Mcp,          Relayed,    NotForked,    Judged, SHOWN),
             Self::Model           => (Kind::Model,        SideEffect, Unrepeatable, Judged, SHOWN),
             Self::Http { .. }     => (Kind::Http,         SideEffect, Unrepeatable, Judged, SHOWN),
-            Self::Listen          => (Kind::User,         SideEffect, Repeatable,   Judged, SHOWN),
-            Self::Say             => (Kind::User,         SideEffect, Repeatable,   Judged, SHOWN),
+            Self::Listen          => (Kind::User,         SideEffect, Visible,      Judged, SHOWN),
+            Self::Say             => (Kind::User,         SideEffect, Visible,      Judged, SHOWN),
             Self::Socket          => (Kind::Socket,       SideEffect, Repeatable,   Judged, SHOWN),
             Self::Dns             => (Kind::Dns,          SideEffect, Repeatable,   Judged, SHOWN),
             Self::Response { .. } => (Kind::Receive,      Query,      Repeatable,   Judged, ROUTINE),

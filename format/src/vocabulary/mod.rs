@@ -5,6 +5,7 @@ mod call;
 mod code;
 mod default;
 mod grants;
+mod mask;
 mod meaning;
 mod record;
 
@@ -14,6 +15,7 @@ pub use code::Code;
 pub use grants::{
     Api, FolderGrant, Gate, Grants, HostGrant, Limits, ModelGrant, SecretGrant, SecretPlace, SecretSource,
 };
+pub use mask::{Mask, StepText};
 pub use meaning::{InAudit, InFork, InReplay, Kind, Meaning};
 pub(crate) use record::FORMAT_VERSION;
 pub use record::{

@@ -271,6 +271,8 @@ pub enum FactKind {
     Secret,
     /// A response's status and headers, in the form of [`crate::http::Head`].
     Head,
+    /// Where credentials were taken out of the step's texts, in the form of [`Mask`](crate::Mask).
+    Masks,
 }
 
 /// The next bytes of a step's streamed response.

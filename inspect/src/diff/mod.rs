@@ -66,8 +66,8 @@ pub struct FieldChange {
 pub struct Diff {
     /// The changes, in the order of the steps.
     pub changes: Vec<Change>,
-    /// Whether either session has erased text, which could hide a difference.
-    pub has_erasures: bool,
+    /// Whether either session has erased or masked text, which could hide a difference.
+    pub has_hidden_text: bool,
     /// What was left out: first what always is, then each position at which either session had something.
     pub ignored: Vec<Ignored>,
 }
@@ -90,12 +90,12 @@ struct Side<'a> {
     model_calls: Vec<u64>,
     /// The last attempt of each call that the host made to a model, by the step of that call.
     attempts: HashMap<u64, u64>,
-    has_erasures: bool,
+    has_hidden_text: bool,
 }
 
-/// Whether some of a step's text is no longer as it was sent, so that the step is neither the same nor different.
+/// Whether some of a step's text is no longer as it was sent, so that the step cannot be proven the same as another.
 fn has_hidden_text(step: &Description) -> bool {
-    step.erased
+    step.erased || !step.facts.masks.is_empty()
 }
 
 impl<'a> Side<'a> {
@@ -106,7 +106,7 @@ impl<'a> Side<'a> {
             entries: Vec::new(),
             model_calls: Vec::new(),
             attempts: HashMap::new(),
-            has_erasures: false,
+            has_hidden_text: false,
         };
         side.add_children(None, 0)?;
         Ok(side)
@@ -121,7 +121,7 @@ impl<'a> Side<'a> {
             if let Some(call) =
                 parent.filter(|_| self.reader.view.kind(&outline).is_ok_and(|kind| kind == Kind::Exchange))
             {
-                self.has_erasures |= has_hidden_text(&self.reader.view.describe_briefly(outline.step)?);
+                self.has_hidden_text |= has_hidden_text(&self.reader.view.describe_briefly(outline.step)?);
                 self.attempts.insert(call, outline.step);
                 continue;
             }
@@ -129,7 +129,7 @@ impl<'a> Side<'a> {
                 continue;
             }
             let step = self.reader.view.describe(outline.step)?;
-            self.has_erasures |= has_hidden_text(&step);
+            self.has_hidden_text |= has_hidden_text(&step);
             self.model_calls.extend((step.kind == Kind::Model).then_some(step.step));
             self.add(&step, StepHalf::Call)?;
             self.add_children(Some(step.step), depth + 1)?;
@@ -147,7 +147,7 @@ impl<'a> Side<'a> {
         let mut content = self.content(step, part, false)?;
         content.sort_all_objects();
         let [key, content] = [key, content.to_string()].map(|text| Digest::of(text.as_bytes()));
-        self.entries.push(Entry { step: step.step, part, key, content, is_erased: has_hidden_text(step) });
+        self.entries.push(Entry { step: step.step, part, key, content, is_erased: step.erased });
         Ok(())
     }
 
@@ -236,12 +236,12 @@ pub fn diff(a: &Journal, b: &Journal) -> Result<Diff> {
             changes.push(Change { a: None, b: Some(step), part, summary: b.summary(step)?, fields: Vec::new() });
         }
     }
-    let has_erasures = a.has_erasures || b.has_erasures;
-    if changes.is_empty() && !has_erasures {
+    let has_hidden_text = a.has_hidden_text || b.has_hidden_text;
+    if changes.is_empty() && !has_hidden_text {
         changes.extend(model_traffic_change(&mut a, &mut b)?);
     }
     let ignored = Ignored::always().chain(a.reader.normaliser.ignored.union(&b.reader.normaliser.ignored).cloned());
-    Ok(Diff { changes, has_erasures, ignored: ignored.collect() })
+    Ok(Diff { changes, has_hidden_text, ignored: ignored.collect() })
 }
 
 /// How two aligned entries differ, if they do and neither is erased.

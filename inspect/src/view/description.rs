@@ -2,13 +2,14 @@
 
 use serde::{Serialize, Serializer};
 use verbatim_format::{
-    Body, Code, FactKind, FileAction, Kind, Op, Origin, Outline, ReadError, Status, Step, Trust, http,
+    Body, Code, FactKind, FileAction, Kind, Mask, Op, Origin, Outline, ReadError, Status, Step, Trust, http,
 };
 
 use super::{Bodies, ModelOutput, ReportedCall, Time, View, model};
 
 /// Longer targets and messages are cut here; [`Bodies`] has them whole.
 pub(super) const MAX_LABEL: u64 = 64 << 10;
+const MAX_MASKS_SHOWN: usize = 4;
 
 /// One step, as every listing, screen and export shows it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -79,6 +80,19 @@ pub struct Facts {
     pub addresses: Vec<String>,
     /// The name of each secret that was sent, and where it went.
     pub secrets: Vec<String>,
+    /// Where credentials were taken out of the step's text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub masks: Vec<Mask>,
+}
+
+impl Facts {
+    /// Lists the masks in one line, if there are any.
+    pub fn masks_summary(&self) -> Option<String> {
+        let (first, rest) = self.masks.split_at(self.masks.len().min(MAX_MASKS_SHOWN));
+        let mut places: Vec<_> = first.iter().map(Mask::to_string).collect();
+        places.extend((!rest.is_empty()).then(|| format!("and {} more", rest.len())));
+        (!places.is_empty()).then(|| places.join(", "))
+    }
 }
 
 pub(super) fn serialize_outcome<S: Serializer>(status: &Option<Status>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -250,11 +264,16 @@ impl View<'_> {
 
     pub(super) fn facts(&self, step: &Step) -> Result<Facts, ReadError> {
         let all = |kind| step.facts(kind).map(|body| self.label(body)).collect::<Result<Vec<_>, _>>();
+        let mut masks = Vec::new();
+        for fact in step.facts(FactKind::Masks) {
+            masks.extend(Mask::decode_all(&self.journal.read_text(fact, fact.span)?).flatten());
+        }
         Ok(Facts {
             real_path: all(FactKind::RealPath)?.pop(),
             new_real_path: all(FactKind::NewRealPath)?.pop(),
             addresses: all(FactKind::Address)?,
             secrets: all(FactKind::Secret)?,
+            masks,
         })
     }
 

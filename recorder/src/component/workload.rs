@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_egress::Secret;
-use verbatim_egress::scrub::{MIN_SECRET_LEN, Scrubber};
+use verbatim_egress::scrub::{Credential, MIN_SECRET_LEN, Scrubber};
 use verbatim_format::{Grants, Home, MAX_EMBEDDED, SecretSource, UserError};
 use verbatim_providers::Tool;
 
@@ -86,8 +86,12 @@ impl Workload {
         let read: Vec<_> = granted.map(|grant| &grant.source).chain(key_source).collect();
         let unread = spec.secrets.iter().filter(|source| !read.contains(source));
         let others: Vec<_> = unread.filter_map(|source| read_secret(source, variable).ok()).collect();
-        let swaps = swaps.chain(key.as_deref().map(|key| (key, MODEL_KEY)));
-        let scrubber = Scrubber::new(swaps.chain(others.iter().map(|value| (value.as_str(), "[a secret]"))));
+        let model_key =
+            key.clone().map(|value| Credential { name: key_name(key_source), value, replacement: MODEL_KEY.into() });
+        let scrubber = Scrubber::of_both(
+            swaps.chain(others.iter().map(|value| (value.as_str(), "[a secret]"))),
+            model_key.as_slice(),
+        );
         let model_url = spec.model.as_ref().map(|model| &model.grant.url);
         let written = harness.iter().chain(&tools).flat_map(|loaded| loaded.declared.env.values());
         ensure!(
@@ -172,6 +176,10 @@ fn keep(home: &Home, program: &Program, code: Cow<'static, [u8]>) -> Result<Cow<
     }
     home.keep_component(&program.digest, &code)?;
     Ok(Cow::default())
+}
+
+fn key_name(source: Option<&SecretSource>) -> String {
+    if let Some(SecretSource::Env(name)) = source { name.clone() } else { String::new() }
 }
 
 fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {

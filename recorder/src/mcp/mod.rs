@@ -16,7 +16,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use verbatim_egress::credentials::{self, Masking, Secrets};
+use verbatim_egress::credentials::{self, KnownCredentials};
+use verbatim_egress::scrub::Credential;
 use verbatim_format::{Home, Opening, Origin, Recording};
 
 use self::recorder::{MessageRecorder, relay};
@@ -35,7 +36,7 @@ pub struct Hello {
     /// What identifies the server: its command line, or its URL alone.
     pub words: Vec<String>,
     /// The credentials that only the joining process knows.
-    pub secrets: Vec<Masking>,
+    pub secrets: Vec<Credential>,
     /// From `verbatim serve`.
     offer: Option<Offer>,
 }
@@ -52,7 +53,7 @@ impl Server {
     fn hello(&self) -> Hello {
         let (words, own_secrets) = match self {
             Self::Program(line) => (line.words(), Vec::new()),
-            Self::Remote(remote) => (vec![remote.shown_url()], remote.secrets()),
+            Self::Remote(remote) => (vec![remote.url()], remote.secrets()),
         };
         Hello { secrets: [credentials::of_this_process(&words), own_secrets].concat(), words, offer: None }
     }
@@ -89,7 +90,7 @@ pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Ser
         Server::Program(line) => line.check()?,
         Server::Remote(remote) => drop(remote.headers()?),
     }
-    let secrets = Secrets::default();
+    let secrets = KnownCredentials::default();
     secrets.add(hello.secrets.clone());
     let name = secrets.scrubber().scrub_text(&server_name(&hello.words));
     let recording = Home::from_environment()?.record(output, Opening::new(&name, Origin::Observed))?;
@@ -128,7 +129,7 @@ pub(crate) async fn record(
     home: &Home,
     recording: &Recording,
     process: Caller,
-    secrets: &Secrets,
+    secrets: &KnownCredentials,
     hello: Hello,
     link: Link,
 ) -> Result<u64> {

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use verbatim_egress::commit;
-use verbatim_egress::credentials::Secrets;
+use verbatim_egress::credentials::KnownCredentials;
 use verbatim_egress::scrub::Scrubber;
+use verbatim_egress::{begin_masked, commit, finish_masked};
 use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, Status, WriteError, Writer};
 
 use super::{Link, Message, Packet, server_name};
 use crate::component::session::Caller;
-use crate::process::{exit_answer, process_call};
+use crate::process::{begin_process, exit_answer};
 
 /// A connection is a process step, with a step beneath it for each request and notification.
 pub(super) struct MessageRecorder<'a> {
     writer: &'a Arc<Writer>,
-    secrets: &'a Secrets,
+    secrets: &'a KnownCredentials,
     component: u32,
     step: u64,
     /// The steps of unanswered requests, by whether the server sent them and their id.
@@ -31,10 +31,10 @@ impl<'a> MessageRecorder<'a> {
         writer: &'a Arc<Writer>,
         parent: Option<u64>,
         component: u32,
-        secrets: &'a Secrets,
+        secrets: &'a KnownCredentials,
         words: &[String],
     ) -> Result<Self, WriteError> {
-        let step = writer.begin(parent, component, &process_call(words, "", secrets))?;
+        let step = begin_process(writer, parent, component, words, "", secrets)?;
         Ok(Self {
             writer,
             secrets,
@@ -57,18 +57,20 @@ impl<'a> MessageRecorder<'a> {
     fn record_one(&mut self, message: &Message, from_server: bool, also: &Scrubber) -> Result<u64, WriteError> {
         let scrubber = self.secrets.scrubber();
         let id = message.key(Message::ID).unwrap_or_default();
-        let data = also.scrub(&scrubber.scrub(message.bytes));
+        let is_error = message.is_response() && !outcome(message).is_ok();
+        let data = also.for_error(is_error).scrub(message.bytes);
         if message.is_response()
             && let Some(step) = self.open.remove(&(!from_server, id.clone()))
         {
             self.working.remove(&step);
-            self.writer.finish(step, &Answer { data, ..outcome(message) })?;
+            finish_masked(self.writer, step, Answer { data, ..outcome(message) }, &scrubber)?;
             return Ok(step);
         }
         let target = message.method().into_iter().chain(message.subject()).collect::<Vec<_>>().join(" ");
-        let call = Call::new(Op::Mcp { from_server }).target(also.scrub(&scrubber.scrub(target.as_bytes()))).data(data);
+        let target = also.scrub(target.as_bytes());
+        let call = Call { op: Op::Mcp { from_server }, target: &target[..], detail: &[][..], data: &data[..] };
         let parent = if from_server { self.cause_of(message) } else { None };
-        let step = self.writer.begin(parent.or(Some(self.step)), self.component, &call)?;
+        let step = begin_masked(self.writer, parent.or(Some(self.step)), self.component, &call, &scrubber)?;
         if !message.is_request() {
             if message.method() == Some("notifications/cancelled")
                 && let Some(cancelled) =
@@ -136,7 +138,7 @@ fn outcome(response: &Message) -> Answer {
 pub(super) async fn relay(
     writer: &Arc<Writer>,
     parent: Option<u64>,
-    secrets: &Secrets,
+    secrets: &KnownCredentials,
     words: &[String],
     mut link: Link,
 ) -> Result<u64, WriteError> {

@@ -9,9 +9,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use url::Url;
-use verbatim_egress::credentials::{self, Masking, hide_query};
+use verbatim_egress::credentials;
 use verbatim_egress::net::Client;
-use verbatim_egress::scrub::Scrubber;
+use verbatim_egress::scrub::{Credential, Scrubber};
 use verbatim_egress::{Authorized, Destinations, Exchange, Failure, RecordAs, Request, Sender};
 use verbatim_format::UserError;
 use verbatim_format::http::{Head, header};
@@ -49,8 +49,8 @@ impl Remote {
         Ok(Self { url, headers })
     }
 
-    pub(super) fn shown_url(&self) -> String {
-        hide_query(self.url.as_str())
+    pub(super) fn url(&self) -> String {
+        self.url.to_string()
     }
 
     /// A replay needs none of the variables, so they are read only here.
@@ -69,11 +69,12 @@ impl Remote {
         Ok(headers)
     }
 
-    pub(super) fn secrets(&self) -> Vec<Masking> {
+    pub(super) fn secrets(&self) -> Vec<Credential> {
         let mut values = credentials::in_request(&self.headers().unwrap_or_default(), self.url.as_str());
         let variables = self.headers.iter().flat_map(|(_, template)| template.split("${").skip(1));
-        values.extend(variables.filter_map(|part| std::env::var(part.split_once('}')?.0).ok()));
-        values.iter().map(|value| credentials::unnamed(value.trim())).collect()
+        let names = variables.filter_map(|part| Some(part.split_once('}')?.0));
+        values.extend(names.filter_map(|name| Some(Credential::new(name, std::env::var(name).ok()?.trim()))));
+        values
     }
 
     /// Ends when the client has, and its requests have been answered.
@@ -162,7 +163,7 @@ impl HttpTransport {
             headers.insert("last-event-id", id.parse()?);
         }
         self.state.lock().unwrap().add_to(&mut headers, message);
-        let request = Request { method, url: self.url.clone(), headers, body: message.bytes.to_vec().into() };
+        let request = Request::new(method, self.url.clone(), headers, message.bytes.to_vec().into());
         let mut exchange = self.authorize(request)?.commit(RecordAs::Messages).await?;
         Ok(Response { head: exchange.send(&self.client).await?, exchange })
     }

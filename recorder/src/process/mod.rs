@@ -11,16 +11,18 @@ use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use verbatim_egress::credentials::{self, Secrets};
+use verbatim_egress::begin_masked;
+use verbatim_egress::credentials::KnownCredentials;
 use verbatim_egress::placeholders::{keys_of, placeholder};
-use verbatim_format::{Answer, Call, Code, EndReason, Op};
+use verbatim_egress::scrub::Credential;
+use verbatim_format::{Answer, Call, Code, EndReason, Op, WriteError, Writer};
 use verbatim_providers::Provider;
 
 use crate::mcp::{Hello, Link, SESSION_VARIABLE, SessionSocket};
 use crate::os::Signals;
 use crate::process::gateway::{Gateway, ModelCall, Responder};
 
-pub use self::record::{Recorded, record};
+pub use self::record::{Purpose, Recorded, record};
 
 /// How long MCP servers get to end by themselves after the command has.
 const GRACE: Duration = Duration::from_secs(2);
@@ -28,12 +30,15 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Answers the calls of an outside command: by forwarding and recording them, or from a journal.
 pub trait Backend: Send + Sync + 'static {
     /// The credentials that the command is known to have.
-    fn secrets(&self) -> &Secrets;
+    fn secrets(&self) -> &KnownCredentials;
 
     /// Answers one request to a provider.
     fn exchange(&self, call: ModelCall, out: Responder) -> impl Future<Output = ()> + Send;
 
-    /// The command made a call that never reached [`Self::exchange`].
+    /// The gateway refused a request before it reached [`Self::exchange`]. `target` is its method and path.
+    fn refused_request(&self, target: &str, cause: &str);
+
+    /// An MCP server of the command could not be served.
     fn refused(&self, cause: &str);
 
     /// Serves one `verbatim mcp` or `verbatim serve` that the command has started.
@@ -84,7 +89,7 @@ pub fn file_name(path: &str) -> &str {
 pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>) -> Result<u8> {
     let gateway = Gateway::bind().await.context("cannot listen on 127.0.0.1")?;
     let socket = SessionSocket::open()?;
-    backend.secrets().add([credentials::unnamed(gateway.token())]);
+    backend.secrets().add([Credential::new("", gateway.token())]);
 
     let mut command = line.command();
     command.env(SESSION_VARIABLE, socket.address());
@@ -133,14 +138,20 @@ fn keep_from_proxies(command: &mut Command) {
     }
 }
 
-/// The step of an outside process.
-pub(crate) fn process_call(words: &[String], detail: &str, secrets: &Secrets) -> Call {
-    let scrubber = secrets.scrubber();
-    let arguments: Vec<_> = words.iter().skip(1).map(|word| scrubber.scrub_text(word)).collect();
-    Call::new(Op::Process)
-        .target(scrubber.scrub_text(words.first().map_or("", String::as_str)))
-        .detail(scrubber.scrub_text(detail))
-        .data(serde_json::Value::from(arguments).to_string())
+/// Records the start of an outside process, and gives its step.
+pub(crate) fn begin_process(
+    writer: &Writer,
+    parent: Option<u64>,
+    component: u32,
+    words: &[String],
+    detail: &str,
+    secrets: &KnownCredentials,
+) -> Result<u64, WriteError> {
+    let (program, arguments) = words.split_first().map_or(("", words), |(program, arguments)| (program, arguments));
+    let arguments = serde_json::Value::from(arguments).to_string();
+    let call =
+        Call { op: Op::Process, target: program.as_bytes(), detail: detail.as_bytes(), data: arguments.as_bytes() };
+    begin_masked(writer, parent, component, &call, &secrets.scrubber())
 }
 
 pub(crate) fn end_reason(status: &Result<u8>) -> EndReason {

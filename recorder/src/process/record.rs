@@ -5,14 +5,48 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use verbatim_egress::commit;
-use verbatim_egress::credentials::{self, Secrets};
-use verbatim_format::{Answer, Code, Declaration, Home, Opening, Origin, Recording, Role};
+use verbatim_egress::credentials::{self, KnownCredentials};
+use verbatim_egress::scrub::Scan;
+use verbatim_egress::{begin_masked, commit, finish_masked};
+use verbatim_format::{Answer, Call, Code, Declaration, Home, Op, Opening, Origin, Recording, Role, Start};
+use verbatim_inspect::redact::likely_secret_ranges;
 
-use super::{Backend, CommandLine, end_reason, exit_answer, file_name, process_call};
+use super::{Backend, CommandLine, begin_process, end_reason, exit_answer, file_name};
 use crate::component::session::Caller;
 use crate::mcp::{self, Hello, Link};
 use crate::process::gateway::{Forwarder, ModelCall, Responder, Upstreams};
+
+/// What a journal is recorded for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// It stays with its owner, and holds all but the credentials that Verbatim was given or relayed.
+    Private,
+    /// It is to be committed with a test suite, so whatever looks like a secret is masked too.
+    TestSuite,
+}
+
+/// The setting of a session that says which purpose it has, unless that is the usual one.
+const PURPOSE: (&str, &str) = ("purpose", "test-suite");
+
+impl Purpose {
+    /// The purpose that a journal was recorded for.
+    pub fn of(start: &Start) -> Self {
+        if start.settings.get(PURPOSE.0).is_some_and(|value| value == PURPOSE.1) {
+            Self::TestSuite
+        } else {
+            Self::Private
+        }
+    }
+
+    /// What else is masked for this purpose.
+    pub fn scan(self) -> Option<Scan> {
+        (self == Self::TestSuite).then_some(likely_secret_ranges)
+    }
+
+    fn note_in(self, opening: &mut Opening) {
+        opening.settings.extend((self == Self::TestSuite).then(|| (PURPOSE.0.into(), PURPOSE.1.into())));
+    }
+}
 
 /// What became of a recorded command.
 pub struct Recorded {
@@ -24,7 +58,7 @@ pub struct Recorded {
     pub model_calls: u64,
     /// How many requests it made to MCP servers.
     pub mcp_calls: u64,
-    /// Why a call was neither made nor recorded, if one was not.
+    /// Why a call was not made, if one was not.
     pub refusal: Option<String>,
 }
 
@@ -33,20 +67,30 @@ struct Recorder {
     recording: Recording,
     process: Caller,
     forwarder: Forwarder,
-    secrets: Secrets,
+    secrets: KnownCredentials,
     model_calls: AtomicU64,
     mcp_calls: AtomicU64,
     refusal: Mutex<Option<String>>,
 }
 
 impl Backend for Recorder {
-    fn secrets(&self) -> &Secrets {
+    fn secrets(&self) -> &KnownCredentials {
         &self.secrets
     }
 
     async fn exchange(&self, call: ModelCall, out: Responder) {
         self.model_calls.fetch_add(1, Ordering::Relaxed);
         self.forwarder.forward(call, &self.secrets.scrubber(), out).await;
+    }
+
+    fn refused_request(&self, target: &str, cause: &str) {
+        self.refused(cause);
+        let writer = &self.recording.writer;
+        let call = Call { op: Op::Exchange, target: target.as_bytes(), detail: &[][..], data: &[][..] };
+        let Caller { step: parent, component } = self.process;
+        // A failure of the journal is final, so it is reported when the journal is sealed.
+        let _ = begin_masked(writer, Some(parent), component, &call, &self.secrets.scrubber())
+            .and_then(|step| writer.finish(step, &Answer::denied(Code::BadRequest, cause)));
     }
 
     fn refused(&self, cause: &str) {
@@ -62,20 +106,21 @@ impl Backend for Recorder {
 }
 
 /// Runs a command and records it, at `output` or in the home.
-pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> Result<Recorded> {
+pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine, purpose: Purpose) -> Result<Recorded> {
     line.check()?;
     let upstreams = Upstreams::from_environment()?;
     let words = line.words();
-    let secrets = Secrets::default();
+    let secrets = KnownCredentials::with_scan(purpose.scan());
     secrets.add(credentials::of_this_process(&words));
     let name = secrets.scrubber().scrub_text(file_name(&words[0]));
     // Components may join, through `verbatim serve`.
-    let opening = Opening { engine: crate::component::engine::identity(), ..Opening::new(&name, Origin::Observed) };
+    let mut opening = Opening { engine: crate::component::engine::identity(), ..Opening::new(&name, Origin::Observed) };
+    purpose.note_in(&mut opening);
     let recording = home.record(output, opening)?;
     let writer = recording.writer.clone();
     let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
     let settings = upstreams.settings.clone();
-    let step = writer.begin(None, component, &process_call(&words, &serde_json::to_string(&settings)?, &secrets))?;
+    let step = begin_process(&writer, None, component, &words, &serde_json::to_string(&settings)?, &secrets)?;
     commit(&writer).await?;
 
     let recorder = Arc::new(Recorder {
@@ -93,7 +138,7 @@ pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine) -> R
         Ok(status) => exit_answer(*status),
         Err(error) => Answer::error(Code::NotStarted, format!("{error:#}")),
     };
-    writer.finish(step, &answer)?;
+    finish_masked(&writer, step, answer, &recorder.secrets.scrubber())?;
     recorder.recording.seal(end_reason(&ran))?;
     Ok(Recorded {
         path: recorder.recording.path.clone(),

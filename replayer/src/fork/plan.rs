@@ -64,19 +64,16 @@ pub enum Choice {
 pub(super) fn is_unrepeatable(outline: &Outline) -> bool {
     match outline.fork {
         InFork::Unrepeatable => true,
-        InFork::Repeatable => false,
+        InFork::Repeatable | InFork::Visible | InFork::NotForked => false,
     }
 }
 
 /// Whether the step is an act that others can see: it is unrepeatable, calls a tool or involves the user.
 fn is_visible_act(outline: &Outline) -> bool {
-    is_unrepeatable(outline)
-        || match outline.replay {
-            InReplay::Instance => outline.kind == Kind::Tool,
-            // The other repeatable side effects are always refused.
-            InReplay::SideEffect => outline.kind == Kind::User,
-            InReplay::Query | InReplay::Evidence | InReplay::Relayed => false,
-        }
+    match outline.fork {
+        InFork::Unrepeatable | InFork::Visible => true,
+        InFork::Repeatable | InFork::NotForked => false,
+    }
 }
 
 /// Whether the host wrote the step on its own, as it does for an attempt or an approval.

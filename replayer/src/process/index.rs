@@ -4,6 +4,8 @@
 use std::collections::{HashMap, VecDeque};
 
 use serde_json::{Value, json};
+use verbatim_egress::credentials;
+use verbatim_egress::scrub::Scrubber;
 use verbatim_format::{InReplay, Journal, Kind, Op, Origin, Outline, ReadError, Step};
 use verbatim_recorder::mcp::server_name;
 use verbatim_recorder::process::file_name;
@@ -60,6 +62,17 @@ pub(super) fn identity(words: &[String], tape: &ProcessTape) -> Value {
         *program = file_name(program).into();
     }
     tape.rules.apply(json!({"command": words}))
+}
+
+/// A URL or a `METHOD url` target as the recorder masks it.
+pub(super) fn masked_url(url: &str, scrubber: &Scrubber) -> String {
+    String::from_utf8_lossy(&scrubber.mask_url(url).bytes).into_owned()
+}
+
+/// A server's command line as the recorder masks it.
+pub(super) fn masked_words(words: &[String], scrubber: &Scrubber) -> Vec<String> {
+    let Some((program, arguments)) = words.split_first() else { return Vec::new() };
+    std::iter::once(masked_url(program, scrubber)).chain(scrubber.scrub_words(arguments)).collect()
 }
 
 impl Server {
@@ -119,11 +132,12 @@ impl CallIndex {
             return Err(ReadError::Malformed("its target is longer than 64 KiB".into()));
         }
         let target = || Ok::<_, ReadError>(String::from_utf8_lossy(&journal.read(call.target)?).into_owned());
+        tape.tally.masked.note_answer(journal, &step)?;
         match call.op {
             Op::Exchange => {
                 // A cassette may have been saved without its headers.
                 let headers = Some(call.detail).filter(|headers| origin != Origin::Imported || !headers.is_empty());
-                tape.add(outline.step, Route::Http(target()?), headers, call.data);
+                tape.add(outline.step, Route::Http(masked_url(&target()?, &tape.scrubber)), headers, call.data);
             }
             Op::Process if outline.parent.is_none() && !call.detail.is_empty() => {
                 self.status = step.answer().and_then(|answer| answer.exit_status());
@@ -195,6 +209,9 @@ impl CallIndex {
         let mut words: Vec<String> = serde_json::from_slice(&call.data)
             .map_err(|_| ReadError::Malformed("a server's arguments are not understood".into()))?;
         words.insert(0, String::from_utf8_lossy(&call.target).into_owned());
+        // An earlier release masked less, so the record is masked again as a live command line will be.
+        let credentials = credentials::in_command(&words);
+        let words = masked_words(&masked_words(&words, &tape.scrubber), &Scrubber::of(&credentials));
         let identity = identity(&words, tape);
         let server = *self.by_identity.entry(document::digest(&identity)).or_insert(self.servers.len());
         if server == self.servers.len() {

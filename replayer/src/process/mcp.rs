@@ -6,9 +6,9 @@ use serde_json::Value;
 use verbatim_egress::scrub::Scrubber;
 use verbatim_format::{Answer, Code, Kind, ReadError};
 use verbatim_inspect::json_diff::differences;
-use verbatim_recorder::mcp::{INTERNAL_ERROR, KeyPath, Message, Outbox, Packet, error_response, server_name};
+use verbatim_recorder::mcp::{Hello, INTERNAL_ERROR, KeyPath, Message, Outbox, Packet, error_response, server_name};
 
-use super::index::{identity, is_timing};
+use super::index::{identity, is_timing, masked_words};
 use super::miss::{MAX_DIFFERENCES, Miss};
 use super::request::Request;
 use super::{State, document};
@@ -62,7 +62,8 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Fails with the explanation if no such server was recorded.
-    pub fn open(state: &mut State, words: &[String], out: Outbox) -> Result<Self, String> {
+    pub fn open(state: &mut State, hello: &Hello, scrubber: &Scrubber, out: Outbox) -> Result<Self, String> {
+        let words = &masked_words(&hello.words, scrubber);
         let identity = identity(words, &state.tape);
         let Some(&server) = state.index.by_identity.get(&document::digest(&identity)) else {
             let servers = state.index.servers.iter();
@@ -71,6 +72,7 @@ impl Connection {
             let call = format!("starting the MCP server {}", server_name(words));
             return Err(state.tape.miss(Miss::nearest(&call, compared)));
         };
+        state.tape.tally.masked.note_command(state.index.servers[server].step, &hello.words, &hello.secrets);
         out.send(Packet::Welcome(false));
         let number = state.tape.order.connect();
         let mut connection =

@@ -3,6 +3,7 @@
 mod document;
 mod exchange;
 mod index;
+mod masks;
 mod mcp;
 mod miss;
 mod order;
@@ -14,19 +15,19 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use serde::Serialize;
-use verbatim_egress::credentials::{self, Secrets};
-use verbatim_egress::scrub::Scrubber;
+use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_format::http::Headers;
 use verbatim_format::{Journal, Trust};
 use verbatim_providers::Provider;
 use verbatim_recorder::mcp::{Hello, Link, Packet};
 use verbatim_recorder::process::gateway::{ModelCall, ProviderSettings, Responder};
-use verbatim_recorder::process::{self, Backend, CommandLine};
+use verbatim_recorder::process::{self, Backend, CommandLine, Purpose};
 
 use self::exchange::Response;
-use self::index::CallIndex;
+use self::index::{CallIndex, masked_url};
 use self::request::Request;
 use self::tape::{ProcessTape, Route};
+use crate::steps::REVOKED;
 
 pub use self::miss::{Miss, MissCause};
 pub use self::rules::{PRESETS, Rules};
@@ -70,7 +71,7 @@ struct State {
 
 struct Replayer {
     provider_settings: Option<ProviderSettings>,
-    secrets: Secrets,
+    secrets: KnownCredentials,
     state: Mutex<State>,
 }
 
@@ -85,24 +86,24 @@ pub async fn replay(
 ) -> Result<Report> {
     use verbatim_format::Verdict::{Broken, Conflict, Unsupported};
     let checked = journal.report(trust);
-    let erasers = checked.erasures.iter().map(|erasure| (&erasure.signer, erasure.trusted));
-    let mut signers = checked.signer.iter().map(|signer| (signer, checked.trusted)).chain(erasers);
-    let is_revoked = signers.any(|(signer, is_trusted)| !is_trusted && trust.revocation(signer).is_some());
     let problem = || checked.problem.as_ref().map_or("it is not what was signed", |problem| &problem.cause).to_owned();
     let refusal = match checked.verdict {
         Broken | Conflict => Some((Verdict::Broken, problem())),
         Unsupported => Some((Verdict::Incomplete, format!("this release cannot read all of it: {}", problem()))),
-        _ if is_revoked => Some((Verdict::Incomplete, "the journal's signer is revoked".into())),
+        _ if checked.has_revoked_signer => Some((Verdict::Incomplete, REVOKED.into())),
         _ if needs_trust && !checked.trusted => Some((Verdict::Incomplete, "no given key signed it".into())),
         _ => None,
     };
     let journal = Arc::new(journal);
     let is_whole = checked.sealed && checked.problem.is_none();
-    let mut tape = ProcessTape::new(journal.clone(), rules, is_whole);
+    let purpose = journal.start().map_or(Purpose::Private, |start| Purpose::of(&start));
+    let secrets = KnownCredentials::with_scan(purpose.scan());
+    secrets.add(credentials::of_this_process(&command.words()));
+    let mut tape = ProcessTape::new(journal.clone(), rules, is_whole, secrets.scrubber());
     let index = if refusal.is_none() { CallIndex::read(&journal, &mut tape) } else { CallIndex::default() };
     let replayer = Arc::new(Replayer {
         provider_settings: index.provider_settings.clone(),
-        secrets: Secrets::default(),
+        secrets,
         state: Mutex::new(State { journal, index, tape }),
     });
     let status = if refusal.is_none() { Some(replayer.clone().run(command).await?) } else { None };
@@ -112,7 +113,10 @@ pub async fn replay(
     let unused = tape.unused();
     let tally = std::mem::take(&mut tape.tally);
     let incomplete = |reason: &str| (Verdict::Incomplete, Some(reason.to_owned()));
-    let masked = tally.masked.filter(|_| !tape.rules.ignores_credentials);
+    // A journal for a test suite was masked so that it can be committed, and has to replay all the same.
+    tape.rules.ignores_credentials |=
+        purpose == Purpose::TestSuite && !tally.masked.is_empty() && tally.masked.doubtful_call.is_none();
+    let masked = tally.masked.reason().filter(|_| !tape.rules.ignores_credentials);
     let (verdict, reason) = match (refusal, &tally.read_failure) {
         (Some((verdict, reason)), _) => (verdict, Some(reason)),
         _ if tally.has_diverged => (Verdict::Diverged, None),
@@ -120,18 +124,8 @@ pub async fn replay(
         _ if !unused.is_empty() => (Verdict::Diverged, None),
         _ if !is_whole => incomplete("the journal has no seal, so the recording may have gone on"),
         _ if tally.answered == 0 => incomplete("the journal holds no model or MCP call of a process"),
-        _ if masked.is_none()
-            && let Some(reason) = &index.unreplayed =>
-        {
-            incomplete(reason)
-        }
-        _ => masked.map_or((Verdict::Matched, None), |step| {
-            incomplete(&format!(
-                "the call of step {step} holds what looks like a credential, whose value was not recorded and so \
-                 cannot be compared; if it may differ: --ignore {}",
-                rules::CREDENTIALS
-            ))
-        }),
+        _ if let Some(reason) = masked.as_ref().or(index.unreplayed.as_ref()) => incomplete(reason),
+        _ => (Verdict::Matched, None),
     };
     Ok(Report {
         verdict,
@@ -152,7 +146,6 @@ pub async fn replay(
 impl Replayer {
     async fn run(self: Arc<Self>, command: &CommandLine) -> Result<u8> {
         command.check()?;
-        self.secrets.add(credentials::of_this_process(&command.words()));
         let keys = match &self.provider_settings {
             Some(provider_settings) => provider_settings.keys.clone(),
             None => Provider::all().map(|provider| provider.key_variables[0].into()).collect(),
@@ -162,7 +155,7 @@ impl Replayer {
 
     fn respond(&self, call: &ModelCall) -> Result<Response, String> {
         let scrubber = self.secrets.scrubber();
-        let target = |url: &str| scrubber.scrub_text(&format!("{} {url}", call.method));
+        let target = |url: &str| masked_url(&format!("{} {url}", call.method), &scrubber);
         let route = match self.provider_settings.as_ref().and_then(|provider_settings| provider_settings.url(call).ok())
         {
             Some(url) => Route::Http(target(url.as_str())),
@@ -172,23 +165,14 @@ impl Replayer {
             call.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
         let State { journal, tape, .. } = &mut *self.state.lock().unwrap();
         let step = tape.take(&route, Request { headers: Some(&headers), body: &call.body }, &scrubber)?;
-        if has_credential_in_address(&call.path, &scrubber) {
-            tape.tally.masked.get_or_insert(step);
-        }
+        tape.tally.masked.note_address(step, &call.path, &scrubber);
         let response = tape.checked(step, Response::read(journal, step));
         response.ok_or_else(|| format!("step {step} of the journal cannot be read"))
     }
 }
 
-/// Whether a credential is part of what the URL asks for. A parameter that is named as a credential does not count,
-/// because it only authenticates the call, as a header would.
-fn has_credential_in_address(path: &str, scrubber: &Scrubber) -> bool {
-    let is_signature = |part: &str| part.split_once('=').is_some_and(|(name, _)| credentials::names_a_secret(name));
-    path.split(['?', '&']).any(|part| !is_signature(part) && scrubber.finds_any(part.as_bytes()))
-}
-
 impl Backend for Replayer {
-    fn secrets(&self) -> &Secrets {
+    fn secrets(&self) -> &KnownCredentials {
         &self.secrets
     }
 
@@ -203,14 +187,25 @@ impl Backend for Replayer {
         }
     }
 
+    fn refused_request(&self, target: &str, cause: &str) {
+        let scrubber = self.secrets.scrubber();
+        let route = Route::Http(masked_url(target, &scrubber));
+        let tape = &mut self.state.lock().unwrap().tape;
+        if tape.has_route(&route) {
+            // The tape records a miss, and the command is refused either way.
+            let _ = tape.take(&route, Request { headers: Some(&Headers::new()), body: &[] }, &scrubber);
+        } else {
+            tape.miss(Miss::new(cause, MissCause::NoMatch, None));
+        }
+    }
+
     fn refused(&self, cause: &str) {
         self.state.lock().unwrap().tape.miss(Miss::new(cause, MissCause::NoMatch, None));
     }
 
     async fn join(&self, hello: Hello, mut link: Link) {
-        let scrubber = self.secrets.scrubber();
-        let words: Vec<_> = hello.words.iter().map(|word| scrubber.scrub_text(word)).collect();
-        let opened = mcp::Connection::open(&mut self.state.lock().unwrap(), &words, link.out.clone());
+        let opened =
+            mcp::Connection::open(&mut self.state.lock().unwrap(), &hello, &self.secrets.scrubber(), link.out.clone());
         let mut connection = match opened {
             Ok(connection) => connection,
             Err(explanation) => return link.out.send(Packet::Refusal(explanation)),

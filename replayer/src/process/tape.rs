@@ -10,6 +10,7 @@ use verbatim_format::{Body, Journal, ReadError};
 use verbatim_inspect::json_diff::Difference;
 use verbatim_recorder::process::gateway::MAX_REQUEST;
 
+use super::masks::{self, MaskedSteps};
 use super::miss::{Miss, MissCause};
 use super::order::CallOrder;
 use super::request::{ComparedRequest, Fingerprint, Request};
@@ -89,13 +90,14 @@ pub(super) struct Tally {
     pub has_diverged: bool,
     /// Why a part of the journal could not be used.
     pub read_failure: Option<String>,
-    /// The first step that matched only once a credential was taken out of the call.
-    pub masked: Option<u64>,
+    pub masked: MaskedSteps,
 }
 
 pub(super) struct ProcessTape {
     journal: Arc<Journal>,
     pub rules: Rules,
+    /// Knows the credentials of the live command, as of its latest call.
+    pub scrubber: Scrubber,
     is_whole: bool,
     calls: Vec<RecordedCall>,
     by_route: HashMap<Route, Vec<usize>>,
@@ -106,10 +108,11 @@ pub(super) struct ProcessTape {
 
 impl ProcessTape {
     /// Unless `is_whole`, the recording may have gone on past the journal's end.
-    pub fn new(journal: Arc<Journal>, rules: Rules, is_whole: bool) -> Self {
+    pub fn new(journal: Arc<Journal>, rules: Rules, is_whole: bool, scrubber: Scrubber) -> Self {
         Self {
             journal,
             rules,
+            scrubber,
             is_whole,
             calls: Vec::new(),
             by_route: HashMap::new(),
@@ -122,6 +125,10 @@ impl ProcessTape {
     pub fn add(&mut self, step: u64, route: Route, headers: Option<Body>, request: Body) {
         self.by_route.entry(route.clone()).or_default().push(self.calls.len());
         self.calls.push(RecordedCall { step, route, headers, request, is_used: false });
+    }
+
+    pub fn has_route(&self, route: &Route) -> bool {
+        self.by_route.contains_key(route)
     }
 
     pub fn recorded(&self) -> u64 {
@@ -139,7 +146,8 @@ impl ProcessTape {
     /// Gives the step that answers a call, or the explanation of its miss.
     pub fn take(&mut self, route: &Route, request: Request, scrubber: &Scrubber) -> Result<u64, String> {
         let mut pool = self.pools.remove(route).unwrap_or_else(|| self.pool_of(route));
-        let found = self.find(&mut pool, route, request, scrubber);
+        self.scrubber = scrubber.clone();
+        let found = self.find(&mut pool, route, request);
         if !pool.calls.is_empty() {
             self.pools.insert(route.clone(), pool);
         }
@@ -221,12 +229,28 @@ impl ProcessTape {
         request.compared(matches!(route, Route::Mcp(..)), &self.rules)
     }
 
-    fn recorded_document(&mut self, call: usize) -> Option<ComparedRequest> {
-        let (headers, body) = self.request(call)?;
-        Some(self.document(&self.calls[call].route, Request { headers: headers.as_ref(), body: &body }))
+    fn scrubber_for(&self, route: &Route) -> Scrubber {
+        match route {
+            Route::Http(target) | Route::HttpEnding(target) => self.scrubber.for_path(target),
+            Route::Mcp(..) => self.scrubber.clone(),
+        }
     }
 
-    fn find(&mut self, pool: &mut Pool, route: &Route, request: Request, scrubber: &Scrubber) -> Result<usize, Miss> {
+    /// The request is masked again as a live one is, since an earlier release masked less.
+    fn recorded_document(&mut self, call: usize) -> Option<ComparedRequest> {
+        let (headers, body) = self.request(call)?;
+        let route = &self.calls[call].route;
+        let body = self.scrubber_for(route).mask(&body).bytes;
+        Some(self.document(route, Request { headers: headers.as_ref(), body: &body }))
+    }
+
+    fn is_equal_unmasked(&mut self, call: usize, route: &Route, request: Request) -> bool {
+        let Some((headers, body)) = self.request(call) else { return false };
+        let recorded = self.document(route, Request { headers: headers.as_ref(), body: &body });
+        self.document(route, request).fingerprint().answered_by().contains(&recorded.fingerprint())
+    }
+
+    fn find(&mut self, pool: &mut Pool, route: &Route, request: Request) -> Result<usize, Miss> {
         while pool.calls.get(pool.first_unused).is_some_and(|call| self.calls[*call].is_used) {
             pool.first_unused += 1;
         }
@@ -238,16 +262,25 @@ impl ProcessTape {
             pool.undigested.push(call);
             Some(call)
         };
-        if let Some(call) = is_next(request) {
-            return Ok(call);
-        }
-        let headers = request.scrubbed_headers(scrubber);
-        let body = scrubber.scrub(request.body);
-        let scrubbed = Request { headers: headers.as_ref(), body: &body };
-        let call = is_next(scrubbed).map_or_else(|| self.find_by_value(pool, route, scrubbed), Ok)?;
-        // A rule may have set aside the very part that holds the credential.
-        if !request.repeats(&scrubbed, &self.rules) && self.document(route, request) != self.document(route, scrubbed) {
-            self.tally.masked.get_or_insert(self.calls[call].step);
+        let mut is_as_recorded = true;
+        let call = match is_next(request) {
+            Some(call) => call,
+            None => {
+                let scrubber = self.scrubber_for(route);
+                let headers = request.scrubbed_headers(&scrubber);
+                let body = scrubber.scrub(request.body);
+                let scrubbed = Request { headers: headers.as_ref(), body: &body };
+                let call = is_next(scrubbed).map_or_else(|| self.find_by_value(pool, route, scrubbed), Ok)?;
+                // A rule may have set aside the very part that holds the credential.
+                is_as_recorded =
+                    request.repeats(&scrubbed, &self.rules) || self.is_equal_unmasked(call, route, request);
+                call
+            }
+        };
+        let step = self.calls[call].step;
+        let imitates_mask = masks::imitates_mask(&self.journal, step, request.body);
+        if !is_as_recorded || self.checked(step, imitates_mask) == Some(true) {
+            self.tally.masked.call.get_or_insert(step);
         }
         Ok(call)
     }

@@ -31,7 +31,7 @@ fn cut_within(lab: &Lab, recorded: &Recorded, step: u64) {
 }
 
 fn resume(lab: &Lab) -> Recorded {
-    lab.record(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "retry"])
+    lab.record(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "retry", "--again"])
 }
 
 #[test]

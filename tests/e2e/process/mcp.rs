@@ -50,6 +50,7 @@ pub fn converse(world: &World, outer: &[&str], conversation: &str, inner: &[&str
 
 pub const RECORD: &[&str] = &["record", "-o", "run.vbj"];
 pub const REPLAY: &[&str] = &["replay", "run.vbj"];
+const REPLAY_MASKED: &[&str] = &["replay", "run.vbj", "--ignore", "credentials"];
 const STDIO: &[&str] = &["mcp", "--", "sh", "server.sh"];
 
 fn recorded() -> (World, String) {
@@ -75,7 +76,8 @@ fn a_server_joins_the_recording_and_is_not_started_in_replay() {
     );
     assert!(heard.contains("hidden-0123456789") && !json!(steps).to_string().contains("hidden-0123456789"));
 
-    let replayed = converse(&world, REPLAY, CONVERSATION, STDIO).exits(0).says("matched");
+    converse(&world, REPLAY, CONVERSATION, STDIO).exits(3).says("given a mask").says("--ignore credentials");
+    let replayed = converse(&world, REPLAY_MASKED, CONVERSATION, STDIO).exits(0).says("matched");
     assert_eq!(replayed.stdout, heard.replace("hidden-0123456789", "[SERVER_TOKEN]"));
     assert!(!world.path("started").exists());
 }
@@ -86,7 +88,7 @@ fn replay_answers_with_the_live_id_and_token_in_their_own_type() {
     let renamed =
         CONVERSATION.replace(r#""id":2,"method""#, r#""id":"two","method""#).replace(r#"Token":2"#, r#"Token":"p""#);
     let timed = r#"1 {"jsonrpc":"2.0","id":0.5,"method":"ping"}"#;
-    let replayed = converse(&world, REPLAY, &format!("{renamed}{timed}\n"), STDIO).exits(0);
+    let replayed = converse(&world, REPLAY_MASKED, &format!("{renamed}{timed}\n"), STDIO).exits(0);
     replayed.says(r#""id":"two","result""#).says(r#""progressToken":"p""#).says(r#""id":0.5,"result":{}"#);
 }
 

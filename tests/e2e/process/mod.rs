@@ -1,5 +1,6 @@
 //! Outside processes. The recorded command is a shell that hands over its environment, and the test makes its calls.
 
+mod masks;
 mod mcp;
 mod record;
 mod redact;

@@ -74,6 +74,7 @@ fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) 
         ("new path", facts.new_real_path.as_slice()),
         ("dialled", &facts.addresses),
         ("secret", &facts.secrets),
+        ("masked", facts.masks_summary().as_slice()),
     ] {
         values.iter().for_each(|value| document.field(label, Tone::Plain, value));
     }
@@ -185,6 +186,7 @@ fn raw_bodies(document: &mut Document, open_journal: &OpenJournal, step: &Step) 
             FactKind::Address => "Address",
             FactKind::Secret => "Secret",
             FactKind::Head => "Response head",
+            FactKind::Masks => "Masks",
         };
         document.raw_body(name, journal, &[fact.value])?;
     }

@@ -94,6 +94,7 @@ fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length:
                 @if let Some(ruling) = ruling { dt { "Audit" } dd { (ruling.decision.into_str()) ": " (recorded(&ruling.rule)) } }
                 @if let Some(path) = &step.facts.real_path { dt { "On the host" } dd { code { (recorded(path)) } } }
                 @for secret in &step.facts.secrets { dt { "Secret sent" } dd { (recorded(secret)) } }
+                @if let Some(masks) = step.facts.masks_summary() { dt { "Masked" } dd { (masks) } }
                 @if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
                     dt { "Tokens" } dd { (view::token_counts(usage)) }
                 }

@@ -4,10 +4,11 @@ use url::{Position, Url};
 use verbatim_format::text::shorten;
 use verbatim_format::{EndReason, Kind, Op, ReadError, Start, Status, Step, http};
 use verbatim_inspect::view::{Description, ReportedCall, Time, View};
-use verbatim_providers::{Api, StopReason, api_of_path, parse_json, row};
+use verbatim_providers::{StopReason, api_of_path, parse_json, row};
 
 use super::messages::{self, MAX_CHARACTERS};
 use super::span::{Attributes, Span};
+use crate::import::Format;
 
 /// OpenTelemetry's names for well-known servers, by the end of the host's name. Many speak another provider's API.
 const PROVIDERS_BY_HOST: [(&str, &str); 9] = [
@@ -134,12 +135,7 @@ impl<'a> Tracer<'a> {
     fn provider(&self, url: Option<&Url>) -> &'static str {
         let host = url.and_then(Url::host_str).unwrap_or_default();
         let known = PROVIDERS_BY_HOST.iter().find(|(ending, _)| host.ends_with(ending)).map(|(_, name)| *name);
-        let source = self.start.settings.get("imported_from").map(String::as_str);
-        let api = url.and_then(|url| api_of_path(url.as_str())).or(match source {
-            Some("claude-code") => Some(Api::Anthropic),
-            Some("codex") => Some(Api::OpenAiResponses),
-            _ => None,
-        });
+        let api = url.and_then(|url| api_of_path(url.as_str())).or_else(|| Format::api_of(self.start));
         known.or(api.map(|api| row(api).provider.telemetry_name)).unwrap_or("unknown")
     }
 

@@ -24,9 +24,6 @@ fn describe(Question { request, secrets }: Question, call: &Call) -> String {
 impl LiveHandler {
     pub(super) fn send(&mut self, step: u64, number: u32, call: &Call) -> EffectResult {
         let request = Request::of_call(call).map_err(|reason| Answer::denied(Code::NotGranted, reason))?;
-        if self.transfers.len() >= MAX_OPEN_REQUESTS {
-            return Err(fixed_limit_answer(Status::Denied, MAX_OPEN_REQUESTS, "open requests").into());
-        }
         let limits = &self.enforced().limits;
         let sender = Sender {
             destinations: Destinations::Granted(self.enforced()),
@@ -35,9 +32,13 @@ impl LiveHandler {
             body_limit: Some(BodyLimit { bytes: limits.body, answer: Stop::Body.answer(Status::Error, limits) }),
             approve: Some(&|question| self.approve(step, Gate::Http, || describe(question, call))),
         };
+        let authorized = sender.authorize(request)?;
+        if self.transfers.len() >= MAX_OPEN_REQUESTS {
+            return Err(fixed_limit_answer(Status::Denied, MAX_OPEN_REQUESTS, "open requests").into());
+        }
         let services = self.session.services();
         let record = RecordAs::Facts { writer: self.session.writer(), step };
-        let exchange = services.runtime.block_on(sender.authorize(request)?.commit(record))?;
+        let exchange = services.runtime.block_on(authorized.commit(record))?;
         let transfer = Transfer::start(step, exchange, services);
         self.transfers.insert(number, transfer);
         Ok(Answer::default())

@@ -33,7 +33,7 @@ fn request(model: &ModelSpec, key: Option<&Secret>, body: Vec<u8>) -> Request {
         let value = format!("{}{}", row.provider.key_prefix, key.placeholder);
         headers.insert(row.provider.key_header, value.try_into().expect("a placeholder is plain text"));
     }
-    Request { method: Method::POST, url, headers, body: body.into() }
+    Request::new(Method::POST, url, headers, body.into())
 }
 
 /// The answer of a model step. A secret that was echoed across several events is whole in it, so it is scrubbed again.
@@ -98,13 +98,7 @@ impl LiveHandler {
         let interrupted = || self.stopped(Stop::Interrupted, Status::Incomplete);
         for retries in 0.. {
             let writer = self.session.writer();
-            let record = RecordAs::Exchange {
-                writer,
-                parent: step,
-                component: self.declaration().id,
-                scrubber,
-                masks_query: false,
-            };
+            let record = RecordAs::Exchange { writer, parent: step, component: self.declaration().id, scrubber };
             let mut exchange = self.authorize(keys, &request)?.commit(record).await?;
             let mut head = None;
             let attempt = self.attempt(model, &mut exchange, &mut head);

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use verbatim_format::http::{Head, header};
 
-/// A server that asks for more patience than this is not waited for.
+/// A server that asks for a longer wait than this is not tried again.
 const MAX_HINT: Duration = Duration::from_secs(120);
 
 /// None if it is not to be tried again. With no head, the server was not reached or gave no answer.

@@ -39,8 +39,9 @@ impl Forwarder {
             Ok(authorized) => authorized,
             Err(reason) => return out.fail(400, &path, &reason).await,
         };
+        let scrubber = &scrubber.for_path(&upstream_path);
         let Caller { step: parent, component } = self.process;
-        let record = RecordAs::Exchange { writer: &self.writer, parent, component, scrubber, masks_query: true };
+        let record = RecordAs::Exchange { writer: &self.writer, parent, component, scrubber };
         match authorized.commit(record).await {
             // A failure of the journal is final, so it is reported when the journal is sealed.
             Ok(exchange) => drop(self.carry_out(exchange, &upstream_path, out).await),
@@ -63,7 +64,8 @@ impl Forwarder {
             approve: None,
         };
         let path = url.path().to_owned();
-        let request = Request { method: call.method, url, headers: call.headers, body: call.body };
+        let mut request = Request::new(call.method, url, call.headers, call.body);
+        request.remove_hop_headers();
         Ok((sender.authorize(request).map_err(|refusal| refusal.to_string())?, path))
     }
 

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use http::{HeaderMap, Method};
 use tokio::sync::mpsc;
 pub use verbatim_egress::MAX_REQUEST;
-use verbatim_egress::credentials::hide_query;
 use verbatim_egress::without_content_encoding;
 use verbatim_format::http::Head;
 use verbatim_providers::{Provider, api_of_path, error_body};
@@ -34,10 +33,10 @@ pub struct ModelCall {
 }
 
 impl ModelCall {
-    /// The form in which a call is recorded, for a replay to compare.
+    /// The call with its body decompressed, as it is recorded, for a replay to compare.
     pub fn plain(&self) -> Self {
         let (headers, body) = without_content_encoding(&self.headers, &self.body);
-        Self { provider: self.provider, method: self.method.clone(), path: hide_query(&self.path), headers, body }
+        Self { provider: self.provider, method: self.method.clone(), path: self.path.clone(), headers, body }
     }
 }
 
@@ -79,10 +78,10 @@ impl Responder {
         }
     }
 
-    /// Sends an error of Verbatim's own, in the provider's shape. The client is told to retry only after a 502.
+    /// Sends an error of Verbatim's own, in the provider's shape. The client is told to retry only after a 429 or a 502.
     pub async fn fail(self, status: u16, path: &str, message: &str) {
         let mut headers = vec![("content-type".into(), b"application/json".into())];
-        if status != 502 {
+        if !matches!(status, 429 | 502) {
             headers.push(("x-should-retry".into(), b"false".into()));
         }
         self.head(Head { status, headers }).await;

@@ -113,14 +113,17 @@ impl<B: Backend> Admission<B> {
         let Some(provider) = Provider::named(name) else {
             let variables: Vec<_> = Provider::all().map(|provider| provider.url_variables[0]).collect();
             let cause = format!("a request went to a path beneath neither {}", variables.join(" nor "));
-            self.backend.refused(&cause);
+            self.backend.refused_request(&format!("{} /{route}", parts.method), &cause);
             return out.fail(404, path, &cause).await;
         };
         let (body, _memory) = match read_body(incoming, &self.memory).await {
             Ok(read) => read,
             Err(BodyError::Gone) => return,
             Err(BodyError::Refused(status, cause)) => {
-                self.backend.refused(cause);
+                // A lack of memory passes, and the client is told to try again.
+                if status != 429 {
+                    self.backend.refused_request(&format!("{} /{route}", parts.method), cause);
+                }
                 return out.fail(status, path, cause).await;
             }
         };

@@ -7,9 +7,8 @@ use http::HeaderValue;
 use serde::{Deserialize, Serialize};
 use url::Url;
 use verbatim_egress::Secret;
-use verbatim_egress::credentials::is_plain_word;
 use verbatim_egress::placeholders::{keys_of, placeholder, variable};
-use verbatim_egress::scrub::Scrubber;
+use verbatim_egress::scrub::{Credential, Scrubber};
 use verbatim_format::UserError;
 use verbatim_providers::Provider;
 
@@ -70,8 +69,12 @@ impl Upstreams {
     }
 
     pub(super) fn key_scrubber(&self) -> Scrubber {
-        let keys = self.keys.values().flatten().filter(|key| !is_plain_word(&key.value));
-        Scrubber::new(keys.map(|key| (key.value.as_str(), key.placeholder.as_str())))
+        let credential = |key: &Secret| Credential {
+            name: key.name.clone(),
+            value: key.value.clone(),
+            replacement: key.placeholder.clone(),
+        };
+        Scrubber::of(&self.keys.values().flatten().map(credential).collect::<Vec<_>>())
     }
 }
 

@@ -9,7 +9,7 @@ use verbatim_inspect::compare::without_handles;
 /// The length of the longest read that the host records.
 const MAX_READ: u64 = 1 << 20;
 
-/// A stretch of an instance during which nothing but its own writes is known to have changed a file.
+/// A period of an instance during which nothing but its own writes is known to have changed a file.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Epoch {
     /// The number of side effects after which anything may be different.

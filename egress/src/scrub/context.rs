@@ -1,0 +1,95 @@
+//! Finds credentials that only the text around them gives away.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::spellings::escaped_spellings;
+use super::{CREDENTIAL, Credential, Found};
+use crate::credentials::names_a_secret;
+
+/// What may stand between a name and its value, in a shell, a header, JSON or JSON inside JSON.
+const SEPARATORS: &[u8] = b" \t=:,\"'\\";
+const MAX_SEPARATORS: usize = 12;
+/// In an error, a value that is shorter still would be found in too many other words' place.
+const MIN_ECHO_LEN: usize = 4;
+
+/// One spelling of a value that ordinary text could hold by chance.
+pub(super) struct ShortValue {
+    name: String,
+    spelling: String,
+    replacement: String,
+}
+
+impl ShortValue {
+    pub fn spellings_of(credential: &Credential) -> Vec<Self> {
+        let Credential { name, value, replacement } = credential;
+        // These are the values of switches, and masking them would also break JSON.
+        if ["", "0", "1", "no", "yes", "on", "off", "true", "false", "null"].contains(&&*value.to_ascii_lowercase()) {
+            return Vec::new();
+        }
+        let spellings = BTreeSet::from_iter(escaped_spellings(value)).into_iter();
+        spellings.map(|spelling| Self { name: name.clone(), spelling, replacement: replacement.clone() }).collect()
+    }
+
+    pub fn find<'a>(&'a self, bytes: &[u8], is_error: bool) -> Vec<Found<'a>> {
+        let ranges = memchr::memmem::find_iter(bytes, &self.spelling).map(|start| start..start + self.spelling.len());
+        let is_credential = |range: &Range<usize>| {
+            let before = &bytes[..range.start];
+            let after = &bytes[range.end..];
+            !after.first().is_some_and(u8::is_ascii_alphanumeric)
+                && (self.is_beside_name(before, after) || is_error && self.is_echo(before, after))
+        };
+        ranges.filter(is_credential).map(|range| Found { range, replacement: &self.replacement }).collect()
+    }
+
+    fn is_beside_name(&self, before: &[u8], after: &[u8]) -> bool {
+        let is_password_of_url = before.ends_with(b":") && after.starts_with(b"@");
+        let gap = before.iter().rev().take(MAX_SEPARATORS).take_while(|byte| SEPARATORS.contains(byte)).count();
+        let label = before.len().checked_sub(gap + self.name.len()).map(|start| &before[start..before.len() - gap]);
+        let is_named = label.is_some_and(|label| label.eq_ignore_ascii_case(self.name.as_bytes()));
+        is_password_of_url || is_named && gap > 0 && !self.name.is_empty()
+    }
+
+    fn is_echo(&self, before: &[u8], after: &[u8]) -> bool {
+        let starts_a_word = !before.last().is_some_and(u8::is_ascii_alphanumeric) || before.ends_with(b"\\n");
+        let is_json_key = after.starts_with(b"\":");
+        self.spelling.len() >= MIN_ECHO_LEN && starts_a_word && !is_json_key
+    }
+}
+
+/// The values of the fields in which OAuth and its relatives hand over credentials, in JSON or in a form.
+pub(super) fn token_fields(bytes: &[u8]) -> Vec<Range<usize>> {
+    const ALWAYS: &str = "(?:access|refresh|id|subject|actor|session|identity)_?token|(?:client_)?assertion|\
+                          client_?secret|code_verifier|device_code|api_?key|raw_key|password";
+    fn fields(names: &str) -> Regex {
+        let json = format!(r#""(?i:{names})"\s*:\s*(?:\{{\s*"value"\s*:\s*)?"((?:[^"\\]|\\.)+)""#);
+        let form = format!(r"(?:^|&)(?i:{names})=([^&\s]+)");
+        Regex::new(&format!("(?-u){json}|{form}")).expect("the pattern is tested")
+    }
+    static USUAL: LazyLock<Regex> = LazyLock::new(|| fields(ALWAYS));
+    // Elsewhere, `code` is the code of an error.
+    static IN_GRANT: LazyLock<Regex> = LazyLock::new(|| fields(&format!("{ALWAYS}|code")));
+
+    let pattern = if memchr::memmem::find(bytes, b"grant_type").is_some() { &IN_GRANT } else { &USUAL };
+    let values = pattern.captures_iter(bytes).filter_map(|field| field.get(1).or(field.get(2)));
+    values.filter(|value| !is_replacement(value.as_bytes())).map(|value| value.range()).collect()
+}
+
+/// Whether a value has the form of a mask, such as `[credential]`.
+pub(crate) fn is_replacement(value: &[u8]) -> bool {
+    value.starts_with(b"[")
+        && value.ends_with(b"]")
+        && value.iter().all(|byte| b"[]_".contains(byte) || byte.is_ascii_alphanumeric())
+}
+
+/// The values of a URL's query parameters that are named like credentials.
+pub(super) fn query_values(url: &str) -> impl Iterator<Item = Range<usize>> {
+    let pairs = url.split_once('?').unwrap_or_default().1.split('&').filter_map(|pair| pair.split_once('='));
+    pairs.filter(|(name, value)| names_a_secret(name) && *value != CREDENTIAL).map(move |(_, value)| {
+        let start = value.as_ptr().addr() - url.as_ptr().addr();
+        start..start + value.len()
+    })
+}

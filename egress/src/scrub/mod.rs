@@ -1,0 +1,239 @@
+//! Takes the values of credentials out of bytes before a caller or the journal sees them.
+
+mod context;
+mod events;
+mod known;
+mod spellings;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use verbatim_format::http::Head;
+use verbatim_format::{Mask, StepText};
+use verbatim_providers::api_of_path;
+
+use self::context::ShortValue;
+pub(crate) use self::context::is_replacement;
+use self::known::KnownValues;
+pub use self::stream::ScrubStream;
+
+/// The shortest value that is masked wherever it occurs. Masking a shorter one would damage ordinary text.
+pub const MIN_SECRET_LEN: usize = 8;
+/// Stands for a credential that has no name of its own.
+pub const CREDENTIAL: &str = "[credential]";
+
+/// A value to keep out of the journal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Credential {
+    /// The variable, option, header or field that held it. It is empty if none did.
+    pub name: String,
+    /// The value.
+    pub value: String,
+    /// What stands in its place.
+    pub replacement: String,
+}
+
+impl Credential {
+    /// One that [`CREDENTIAL`] stands for.
+    pub fn new(name: &str, value: &str) -> Self {
+        Self { name: name.into(), value: value.into(), replacement: CREDENTIAL.into() }
+    }
+
+    /// Whether ordinary text could hold the value by chance, as it could hold `anything` or `1234`.
+    fn is_short(&self) -> bool {
+        let is_word = self.value.len() <= 12 && self.value.bytes().all(|byte| byte.is_ascii_alphabetic());
+        is_word || self.value.len() < MIN_SECRET_LEN
+    }
+}
+
+/// Gives the sorted ranges of a text that look like secrets, whoever they belong to.
+pub type Scan = fn(&[u8]) -> Vec<Range<usize>>;
+
+/// Replaces the values of a fixed set of credentials. It is cheap to clone.
+#[derive(Clone, Default)]
+pub struct Scrubber {
+    known: Option<Arc<KnownValues>>,
+    short: Arc<[ShortValue]>,
+    scan: Option<Scan>,
+    /// The text is an error, which may quote a short value anywhere.
+    is_error: bool,
+    /// The text may be part of a token exchange, whose values are not known beforehand.
+    has_token_fields: bool,
+    /// The caller brings credentials of its own, which a query may hold.
+    masks_queries: bool,
+}
+
+/// A range of text to replace.
+struct Found<'a> {
+    range: Range<usize>,
+    replacement: &'a str,
+}
+
+/// Where a replacement stands in scrubbed text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    /// Where it begins.
+    pub offset: u64,
+    /// How many bytes it replaced.
+    pub length: u64,
+    /// How long it is.
+    pub replacement_length: u64,
+}
+
+impl Span {
+    /// The span as a step records it.
+    pub fn in_text(self, text: StepText) -> Mask {
+        Mask { text, offset: self.offset, length: self.length, replacement_length: self.replacement_length }
+    }
+}
+
+/// Scrubbed bytes, and where they were changed.
+pub struct Masked<'a> {
+    /// They are borrowed if nothing was found.
+    pub bytes: Cow<'a, [u8]>,
+    /// Each replacement, in order.
+    pub spans: Vec<Span>,
+}
+
+impl Scrubber {
+    /// Masks each value wherever it occurs, even one that is a word. Takes the values and their replacements.
+    pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self { known: KnownValues::new(secrets).map(Arc::new), ..Self::default() }
+    }
+
+    /// Masks a short or word-like value only beside its name or in an error, and any other wherever it occurs.
+    pub fn of(credentials: &[Credential]) -> Self {
+        Self::of_both([], credentials)
+    }
+
+    /// Masks `secrets` as [`Self::new`] does, and `credentials` as [`Self::of`] does.
+    pub fn of_both<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>, credentials: &'a [Credential]) -> Self {
+        let (short, long): (Vec<_>, Vec<_>) = credentials.iter().partition(|credential| credential.is_short());
+        let long = long.into_iter().map(|credential| (credential.value.as_str(), credential.replacement.as_str()));
+        let short = short.into_iter().flat_map(ShortValue::spellings_of).collect();
+        Self { short, ..Self::new(secrets.into_iter().chain(long)) }
+    }
+
+    /// The scrubber for an outside process, which also masks what `scan` finds and the values that a URL names.
+    pub fn for_process(self, scan: Option<Scan>) -> Self {
+        Self { scan, masks_queries: true, ..self }
+    }
+
+    /// The scrubber for a request to this path or URL, and for its response.
+    ///
+    /// A conversation may well be about tokens, so their fields are masked only where no model API is spoken.
+    pub fn for_path(&self, path: &str) -> Self {
+        Self { has_token_fields: api_of_path(path).is_none(), ..self.clone() }
+    }
+
+    /// The scrubber for a text that may be an error.
+    pub fn for_error(&self, is_error: bool) -> Self {
+        Self { is_error, ..self.clone() }
+    }
+
+    /// Whether it would never mask anything.
+    pub fn is_empty(&self) -> bool {
+        self.known.is_none() && !self.needs_context()
+    }
+
+    /// Whether what it masks depends on the text around a value.
+    fn needs_context(&self) -> bool {
+        !self.short.is_empty() || self.scan.is_some() || self.has_token_fields
+    }
+
+    /// What to replace, in order and with no overlap.
+    fn find(&self, bytes: &[u8]) -> Vec<Found<'_>> {
+        let mut found: Vec<_> = self.known.iter().flat_map(|known| known.find(bytes)).collect();
+        found.extend(self.short.iter().flat_map(|short| short.find(bytes, self.is_error)));
+        let fields = self.has_token_fields.then(|| context::token_fields(bytes));
+        let scanned = self.scan.map(|scan| scan(bytes));
+        found.extend(fields.into_iter().chain(scanned).flatten().map(|range| Found { range, replacement: CREDENTIAL }));
+        without_overlaps(found)
+    }
+
+    /// Replaces every credential, and says where.
+    pub fn mask<'a>(&self, bytes: &'a [u8]) -> Masked<'a> {
+        replace(bytes, &self.find(bytes))
+    }
+
+    /// The same for a URL or a `METHOD url` target, in which a process may name a credential as a parameter.
+    pub fn mask_url<'a>(&self, url: &'a str) -> Masked<'a> {
+        let named = context::query_values(url)
+            .filter(|_| self.masks_queries)
+            .map(|range| Found { range, replacement: CREDENTIAL });
+        replace(url.as_bytes(), &without_overlaps(named.chain(self.find(url.as_bytes())).collect()))
+    }
+
+    /// The bytes with every credential replaced.
+    pub fn scrub(&self, bytes: &[u8]) -> Vec<u8> {
+        self.mask(bytes).bytes.into_owned()
+    }
+
+    /// The text with every credential replaced.
+    pub fn scrub_text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.scrub(text.as_bytes())).into_owned()
+    }
+
+    /// A command line with every credential replaced. A short value is found after the word that names it.
+    pub fn scrub_words(&self, words: &[String]) -> Vec<String> {
+        let masked = self.scrub(serde_json::Value::from(words).to_string().as_bytes());
+        serde_json::from_slice(&masked).unwrap_or_else(|_| vec![String::from_utf8_lossy(&masked).into()])
+    }
+
+    /// The length of the longest spelling of a value that is masked wherever it occurs.
+    pub fn longest_spelling(&self) -> usize {
+        self.known.as_ref().map_or(0, |known| known.longest_spelling())
+    }
+
+    /// Whether the bytes hold a value that is masked wherever it occurs.
+    pub fn finds_any(&self, bytes: &[u8]) -> bool {
+        self.touches(bytes, 0..bytes.len())
+    }
+
+    /// Whether any byte in `range` is part of such a value or, if the range is empty, whether it lies inside one.
+    pub fn touches(&self, bytes: &[u8], range: Range<usize>) -> bool {
+        let mut found = self.known.iter().flat_map(|known| known.find(bytes));
+        found.any(|secret| secret.range.start < range.end && range.start < secret.range.end)
+    }
+
+    /// Scrubs the body of the response with this head as its parts arrive.
+    pub fn stream(&self, head: &Head) -> ScrubStream {
+        ScrubStream::new(self.for_error(head.status >= 400), head)
+    }
+}
+
+/// Sorts ranges and merges those that overlap. The earliest decides the replacement, and of those the first given.
+fn without_overlaps(mut found: Vec<Found>) -> Vec<Found> {
+    found.sort_by_key(|found| found.range.start);
+    found.dedup_by(|later, earlier| {
+        let overlaps = later.range.start < earlier.range.end;
+        if overlaps {
+            earlier.range.end = earlier.range.end.max(later.range.end);
+        }
+        overlaps
+    });
+    found
+}
+
+fn replace<'a>(bytes: &'a [u8], found: &[Found]) -> Masked<'a> {
+    if found.is_empty() {
+        return Masked { bytes: bytes.into(), spans: Vec::new() };
+    }
+    let mut masked = Vec::with_capacity(bytes.len());
+    let mut spans = Vec::new();
+    let mut done = 0;
+    for Found { range, replacement } in found {
+        masked.extend_from_slice(&bytes[done..range.start]);
+        let offset = masked.len() as u64;
+        spans.push(Span { offset, length: range.len() as u64, replacement_length: replacement.len() as u64 });
+        masked.extend_from_slice(replacement.as_bytes());
+        done = range.end;
+    }
+    masked.extend_from_slice(&bytes[done..]);
+    Masked { bytes: masked.into(), spans }
+}

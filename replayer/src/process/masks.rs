@@ -1,0 +1,131 @@
+//! What a replay cannot know, because the journal holds a mask in place of a credential.
+
+use verbatim_egress::credentials::{names_a_secret, only_authenticates};
+use verbatim_egress::placeholders::PLACEHOLDER_PREFIX;
+use verbatim_egress::scrub::{Credential, Scrubber};
+use verbatim_format::{Body, FactKind, Journal, Mask, Op, ReadError, Step, StepText};
+
+use super::rules::CREDENTIALS;
+
+/// A value that is shorter than this could well be a name or a cursor, and not a credential.
+const MIN_KEY_LEN: usize = 16;
+const MAX_FACT: u64 = 64 << 20;
+
+/// The first places where masking kept a replay from being exact.
+#[derive(Default)]
+pub(super) struct MaskedSteps {
+    /// A call matched only once a credential was taken out of it.
+    pub call: Option<u64>,
+    /// An answer holds a mask where the recorded command got the real value.
+    pub answer: Option<u64>,
+    /// A call matched only once a value was taken out that may well say what it asks for.
+    pub doubtful_call: Option<u64>,
+}
+
+impl MaskedSteps {
+    pub fn is_empty(&self) -> bool {
+        self.call.or(self.answer).or(self.doubtful_call).is_none()
+    }
+
+    /// Why the replay is incomplete without the `credentials` rule.
+    pub fn reason(&self) -> Option<String> {
+        let in_call = self.doubtful_call.into_iter().chain(self.call).min().map(|step| {
+            format!(
+                "the call of step {step} holds what looks like a credential, whose value was not recorded and so \
+                 cannot be compared; if it may differ: --ignore {CREDENTIALS}"
+            )
+        });
+        in_call.or(self.answer.map(|step| {
+            format!(
+                "the answer of step {step} held what looks like a credential, so the command was given a mask in its \
+                 place; if that does not matter: --ignore {CREDENTIALS}"
+            )
+        }))
+    }
+
+    /// Notes the credentials in a call's path and query. One that only authenticates counts as little as a header.
+    pub fn note_address(&mut self, step: u64, path: &str, scrubber: &Scrubber) {
+        for part in path.split(['?', '&']) {
+            let noted = match part.split_once('=').filter(|(name, _)| names_a_secret(name)) {
+                Some((name, value)) if only_authenticates(name) || value.starts_with(PLACEHOLDER_PREFIX) => continue,
+                Some((_, value)) if value.len() < MIN_KEY_LEN => &mut self.doubtful_call,
+                Some(_) => &mut self.call,
+                None if scrubber.scrub_text(part) != part => &mut self.call,
+                None => continue,
+            };
+            noted.get_or_insert(step);
+        }
+    }
+
+    /// The same for the command line of an MCP server, where a `key` may also name what the server works on.
+    pub fn note_command(&mut self, step: u64, words: &[String], credentials: &[Credential]) {
+        let may_name_data = |name: &str| name.to_ascii_lowercase().ends_with("key") && !only_authenticates(name);
+        for Credential { value, .. } in credentials.iter().filter(|credential| may_name_data(&credential.name)) {
+            if words.iter().any(|word| word == value || word.contains(&format!("={value}"))) {
+                if value.len() < MIN_KEY_LEN { &mut self.doubtful_call } else { &mut self.call }.get_or_insert(step);
+            }
+        }
+    }
+
+    /// Notes a step whose server's text holds a mask.
+    pub fn note_answer(&mut self, journal: &Journal, step: &Step) -> Result<(), ReadError> {
+        let is_from_server = step.intent.call.op == Op::Mcp { from_server: true };
+        let is_served = |text| is_from_server || matches!(text, StepText::Response | StepText::ResponseHead);
+        for mask in masks_of(journal, step)?.into_iter().filter(|mask| is_served(mask.text)) {
+            // The recorded command was given the placeholder of a provider's key too.
+            let replacement = replacement_of(journal, step, &mask)?;
+            let is_as_given = step.intent.call.op == Op::Exchange
+                && (replacement.is_empty() || replacement.starts_with(PLACEHOLDER_PREFIX.as_bytes()));
+            if !is_as_given {
+                self.answer.get_or_insert(step.intent.step);
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a live request holds the very text of one of the recorded request's masks, which stood for something else.
+pub(super) fn imitates_mask(journal: &Journal, step: u64, request: &[u8]) -> Result<bool, ReadError> {
+    let step = journal.step(step)?;
+    for mask in masks_of(journal, &step)?.iter().filter(|mask| mask.text == StepText::Request) {
+        if memchr::memmem::find(request, &replacement_of(journal, &step, mask)?).is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn masks_of(journal: &Journal, step: &Step) -> Result<Vec<Mask>, ReadError> {
+    let malformed = || ReadError::Malformed("its masks are not understood".into());
+    let mut masks = Vec::new();
+    for fact in step.facts(FactKind::Masks) {
+        let text = if fact.span <= MAX_FACT { journal.read(fact)? } else { return Err(malformed()) };
+        for mask in Mask::decode_all(&String::from_utf8_lossy(&text)) {
+            masks.push(mask.ok_or_else(malformed)?);
+        }
+    }
+    Ok(masks)
+}
+
+/// What stands in the journal in place of a credential.
+fn replacement_of(journal: &Journal, step: &Step, mask: &Mask) -> Result<Vec<u8>, ReadError> {
+    let call = &step.intent.call;
+    let answer = step.answer().cloned().unwrap_or_default();
+    let bodies: Vec<Body> = match mask.text {
+        StepText::Target => vec![call.target],
+        StepText::RequestDetail => vec![call.detail],
+        StepText::Request => vec![call.data],
+        StepText::ResponseHead => step.facts(FactKind::Head).collect(),
+        StepText::Response => step.chunks.iter().map(|chunk| chunk.data).chain([answer.data]).collect(),
+        StepText::Message => vec![answer.message],
+    };
+    let mut offset = mask.offset;
+    for body in bodies {
+        match offset.checked_sub(journal.size(body)) {
+            Some(beyond) => offset = beyond,
+            None => return journal.read_part(body, offset, mask.replacement_length.min(1024)),
+        }
+    }
+    Ok(Vec::new())
+}
