@@ -24,7 +24,7 @@ pub fn read_small(path: &Path) -> Result<String> {
     let read = File::open(path).and_then(|file| file.take(LIMIT as u64 + 1).read_to_end(&mut bytes));
     ensure!(
         read.with_context(cannot_read(path))? <= LIMIT,
-        "{} is over 1 MiB, too large for keys, texts, a checkpoint or a proof",
+        "{} is over 1 MiB, the limit for a file of keys, texts or rules, a checkpoint or a proof",
         path.display()
     );
     String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8 text", path.display()))

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use verbatim_format::{
-    self as format, Code, Component, Gate, Grants, InAudit, Journal, Kind, Op, Origin, Outline, Role, Status, Step,
-    Trust,
+    self as format, Code, Component, FactKind, Gate, Grants, InAudit, Journal, Kind, Op, Origin, Outline, Role, Status,
+    Step, Trust,
 };
 
 use super::case::{StepAudit, display_text};
@@ -332,7 +332,7 @@ impl<'a> Walk<'a> {
     fn is_supplied(&self, step: &Step) -> bool {
         matches!(step.intent.call.op, Op::Model | Op::Tool | Op::Listen)
             && step.answer().is_some_and(|answer| answer.has_code(Code::Supplied) && answer.fuel.is_none())
-            && step.facts.is_empty()
+            && step.facts.iter().all(|fact| fact.kind == FactKind::Masks)
             && self.journal.outline(step.intent.step).is_some_and(|outline| !outline.has_children)
             && self.journal.start().is_some_and(|start| start.parent.is_some())
     }

@@ -29,7 +29,7 @@ mod tests;
 
 pub use exchange::Exchange;
 pub use failure::Failure;
-pub use masked::{begin_masked, finish_masked, record_masks};
+pub use masked::{begin_masked, finish_masked, mask_answer, record_masks};
 pub use record::{RecordAs, commit};
 pub use request::{MAX_REQUEST, Request, is_hop_header, without_content_encoding};
 pub use secrets::Secret;

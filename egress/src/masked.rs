@@ -1,4 +1,6 @@
-//! Writes the calls and answers of outside parties without their credentials, and records each masking.
+//! Writes calls and answers without their credentials, and records each masking.
+
+use std::borrow::Cow;
 
 use verbatim_format::{Answer, Call, FactKind, Mask, Op, StepText, WriteError, Writer};
 
@@ -36,14 +38,24 @@ pub fn begin_masked(
     Ok(step)
 }
 
+/// Masks the credentials in an answer that the step is about to get, and records where they were.
+pub fn mask_answer(writer: &Writer, step: u64, mut answer: Answer, scrubber: &Scrubber) -> Result<Answer, WriteError> {
+    let scrubber = scrubber.for_error(!answer.is_ok());
+    for (text, body) in [
+        (StepText::Response, &mut answer.data),
+        (StepText::ResponseDetail, &mut answer.detail),
+        (StepText::Message, &mut answer.message),
+    ] {
+        let masked = scrubber.mask(body);
+        record_masks(writer, step, text, &masked.spans)?;
+        if let Cow::Owned(bytes) = masked.bytes {
+            *body = bytes;
+        }
+    }
+    Ok(answer)
+}
+
 /// Records an outcome with its credentials masked.
 pub fn finish_masked(writer: &Writer, step: u64, answer: Answer, scrubber: &Scrubber) -> Result<(), WriteError> {
-    let scrubber = scrubber.for_error(!answer.is_ok());
-    let data = scrubber.mask(&answer.data);
-    let message = scrubber.mask(&answer.message);
-    record_masks(writer, step, StepText::Response, &data.spans)?;
-    record_masks(writer, step, StepText::Message, &message.spans)?;
-    let data = data.bytes.into_owned();
-    let message = message.bytes.into_owned();
-    writer.finish(step, &Answer { data, message, ..answer }).map(drop)
+    writer.finish(step, &mask_answer(writer, step, answer, scrubber)?).map(drop)
 }

@@ -84,7 +84,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         output::print(describe(&copy, &redaction))?;
     }
     for cause in &redaction.unmatched {
-        output::note(format!("warning: {cause} was found nowhere; check its spelling"));
+        output::note(format!("warning: {} was found nowhere; check its spelling", inert_line(&cause.to_string())));
     }
     secrets::note_remaining(&redaction.remaining);
     if !redaction.written {

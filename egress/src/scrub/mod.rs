@@ -66,6 +66,8 @@ pub struct Scrubber {
     has_token_fields: bool,
     /// The caller brings credentials of its own, which a query may hold.
     masks_queries: bool,
+    /// Another party's scrubber, which applies to whole texts but not to streams.
+    other: Option<Arc<Scrubber>>,
 }
 
 /// A range of text to replace.
@@ -131,14 +133,20 @@ impl Scrubber {
         Self { has_token_fields: api_of_path(path).is_none(), ..self.clone() }
     }
 
+    /// Also masks what `other` would, in one pass, so that each span has its place in the same text.
+    pub fn and(self, other: &Self) -> Self {
+        Self { other: (!other.is_empty()).then(|| Arc::new(other.clone())), ..self }
+    }
+
     /// The scrubber for a text that may be an error.
     pub fn for_error(&self, is_error: bool) -> Self {
-        Self { is_error, ..self.clone() }
+        let other = self.other.as_ref().map(|other| Arc::new(other.for_error(is_error)));
+        Self { is_error, other, ..self.clone() }
     }
 
     /// Whether it would never mask anything.
     pub fn is_empty(&self) -> bool {
-        self.known.is_none() && !self.needs_context()
+        self.known.is_none() && self.other.is_none() && !self.needs_context()
     }
 
     /// Whether what it masks depends on the text around a value.
@@ -150,6 +158,7 @@ impl Scrubber {
     fn find(&self, bytes: &[u8]) -> Vec<Found<'_>> {
         let mut found: Vec<_> = self.known.iter().flat_map(|known| known.find(bytes)).collect();
         found.extend(self.short.iter().flat_map(|short| short.find(bytes, self.is_error)));
+        found.extend(self.other.iter().flat_map(|other| other.find(bytes)));
         let fields = self.has_token_fields.then(|| context::token_fields(bytes));
         let scanned = self.scan.map(|scan| scan(bytes));
         found.extend(fields.into_iter().chain(scanned).flatten().map(|range| Found { range, replacement: CREDENTIAL }));

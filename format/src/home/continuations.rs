@@ -2,25 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::folder::Home;
-use crate::frame::{Frame, MAGIC};
+use crate::frame::Frame;
 use crate::home_error::HomeError;
+use crate::transparency::first_frame;
 use crate::vocabulary::{Digest, SessionId, Start};
 use crate::{cbor, os};
 
 /// Holds an empty file `PARENT.CHILD` for each continuation, which outlasts a journal that is moved or deleted.
 const FOLDER: &str = "continuations";
-/// The start frame of a fork is far smaller than this.
-const START_BYTES: u64 = 16 << 10;
 
 /// The session that a journal carries on, and the journal's own. Nothing is verified.
 fn parent_and_child(journal: &Path) -> Option<(SessionId, SessionId)> {
-    let mut bytes = Vec::new();
-    File::open(journal.is_file().then_some(journal)?).ok()?.take(START_BYTES).read_to_end(&mut bytes).ok()?;
-    let start: Start = cbor::decode(Frame::split(bytes.strip_prefix(&MAGIC)?).next()?.payload)?;
+    let bytes = first_frame(journal.is_file().then_some(journal)?).ok()?;
+    let start: Start = cbor::decode(Frame::split(&bytes).next()?.payload)?;
     Some((start.parent?.session, start.session))
 }
 

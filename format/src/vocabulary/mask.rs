@@ -19,6 +19,8 @@ pub enum StepText {
     ResponseHead,
     /// The step's chunks joined, or else the answer's data.
     Response,
+    /// The answer's detail.
+    ResponseDetail,
     /// The host's explanation of a failure.
     Message,
 }

@@ -6,7 +6,9 @@ use anyhow::Result;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use verbatim_egress::net::Client;
-use verbatim_format::{Answer, Call, Code, Declaration, Gate, Op, Origin, Role, Status, Writer};
+use verbatim_egress::record_masks;
+use verbatim_egress::scrub::Span;
+use verbatim_format::{Answer, Call, Code, Declaration, Gate, Op, Origin, Role, Status, StepText, Writer};
 use verbatim_providers::{Delta, Tool, ToolCall};
 
 use crate::approvals::Approvals;
@@ -231,7 +233,9 @@ impl Session {
 
     /// The same, for a call that has its place in the queue already.
     pub(crate) fn call_in_turn(&self, caller: Option<Caller>, call: ToolCall, turn: Turn) -> Result<Answer> {
-        self.begin_in_turn(caller, self.outside_call(call), turn)?.run()
+        let call = tool_call(call);
+        let masked = self.workload().scrubber.mask(&call.data);
+        self.begin_in_turn(caller, call.clone().data(masked.bytes), &masked.spans, turn)?.run()
     }
 
     /// Gives a call of this tool its place behind the calls that were asked for before it.
@@ -243,18 +247,14 @@ impl Session {
         }
     }
 
-    /// The call as it is recorded, with secrets scrubbed from its arguments.
-    fn outside_call(&self, call: ToolCall) -> Call {
-        tool_call(ToolCall { arguments: self.workload().scrubber.scrub_text(&call.arguments), ..call })
-    }
-
     /// Queues a tool call, records its intent, checks its arguments and asks for any approval.
     pub fn begin_tool(&self, caller: Option<Caller>, call: Call) -> Result<Job<'_>> {
         let turn = self.queue_call(&requested_name(&call));
-        self.begin_in_turn(caller, call, turn)
+        self.begin_in_turn(caller, call, &[], turn)
     }
 
-    fn begin_in_turn(&self, caller: Option<Caller>, call: Call, turn: Turn) -> Result<Job<'_>> {
+    /// `masks` says where secrets were taken out of the arguments.
+    fn begin_in_turn(&self, caller: Option<Caller>, call: Call, masks: &[Span], turn: Turn) -> Result<Job<'_>> {
         let name = requested_name(&call);
         let parent = caller.map(|caller| caller.step);
         let Some((position, function)) = self.find_tool(&name) else {
@@ -262,11 +262,13 @@ impl Session {
             let answer =
                 Answer::error(Code::UnknownTool, format!("there is no tool `{name}`; there are: {}", names.join(", ")));
             let step = self.writer().begin(parent, caller.map_or(1, |caller| caller.component), &call.target(name))?;
+            record_masks(self.writer(), step, StepText::Request, masks)?;
             return self.answered(step, answer);
         };
         let (declaration, loaded) = self.component_at(position);
         let call = call.target(format!("{}.{}", loaded.name, function.label));
         let step = self.writer().begin(parent, declaration.id, &call)?;
+        record_masks(self.writer(), step, StepText::Request, masks)?;
         self.services().user.notice(Notice::Calling(&call));
         self.admit(step, position, &call, function.with_json(&call.data), turn)
     }

@@ -55,20 +55,18 @@ impl<'a> MessageRecorder<'a> {
     }
 
     fn record_one(&mut self, message: &Message, from_server: bool, also: &Scrubber) -> Result<u64, WriteError> {
-        let scrubber = self.secrets.scrubber();
+        let scrubber = self.secrets.scrubber().and(also);
         let id = message.key(Message::ID).unwrap_or_default();
-        let is_error = message.is_response() && !outcome(message).is_ok();
-        let data = also.for_error(is_error).scrub(message.bytes);
         if message.is_response()
             && let Some(step) = self.open.remove(&(!from_server, id.clone()))
         {
             self.working.remove(&step);
-            finish_masked(self.writer, step, Answer { data, ..outcome(message) }, &scrubber)?;
+            finish_masked(self.writer, step, Answer { data: message.bytes.to_vec(), ..outcome(message) }, &scrubber)?;
             return Ok(step);
         }
         let target = message.method().into_iter().chain(message.subject()).collect::<Vec<_>>().join(" ");
-        let target = also.scrub(target.as_bytes());
-        let call = Call { op: Op::Mcp { from_server }, target: &target[..], detail: &[][..], data: &data[..] };
+        let call =
+            Call { op: Op::Mcp { from_server }, target: target.as_bytes(), detail: &[][..], data: message.bytes };
         let parent = if from_server { self.cause_of(message) } else { None };
         let step = begin_masked(self.writer, parent.or(Some(self.step)), self.component, &call, &scrubber)?;
         if !message.is_request() {

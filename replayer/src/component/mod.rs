@@ -288,7 +288,7 @@ impl Replay<'_> {
         };
         let code = carried.or_else(|| self.engine.home().component(&digest)).with_context(|| {
             let cause = format!("the code of `{name}` is neither in the journal nor in this home");
-            UserError::new(cause, "`verbatim pack` makes a copy that has it")
+            UserError::new(cause, "`verbatim pack` makes a copy that has it, unless it was erased")
         })?;
         let program = self
             .engine

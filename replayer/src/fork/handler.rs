@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use verbatim_egress::mask_answer;
 use verbatim_format::http::Head;
 use verbatim_format::{Answer, Call, Code, FactKind, Kind, Op, Status, Step, UserError};
 use verbatim_recorder::Session;
@@ -113,12 +114,10 @@ impl ForkHandler {
         let (Some(number), Some(answer)) = (at_cut, &plan.supplied) else { return Ok(None) };
         let step = plan.journal.step(number)?;
         self.execution.compare(number, &self.execution.recorded_call(&step)?, call)?;
-        let scrubber = self.live.session().workload().scrubber();
-        let answer =
-            Answer { data: scrubber.scrub(&answer.data), message: scrubber.scrub(&answer.message), ..answer.clone() };
         let caller = self.live.caller().step;
         let component = self.copier.component(step.intent.component)?;
         let own = self.copier.writer.begin(Some(caller), component, &plan.journal.read_call(&step.intent.call)?)?;
+        let answer = mask_answer(&self.copier.writer, own, answer.clone(), self.live.session().workload().scrubber())?;
         self.copier.writer.finish(own, &answer)?;
         Ok(Some(answer))
     }

@@ -118,6 +118,7 @@ fn replacement_of(journal: &Journal, step: &Step, mask: &Mask) -> Result<Vec<u8>
         StepText::Request => vec![call.data],
         StepText::ResponseHead => step.facts(FactKind::Head).collect(),
         StepText::Response => step.chunks.iter().map(|chunk| chunk.data).chain([answer.data]).collect(),
+        StepText::ResponseDetail => vec![answer.detail],
         StepText::Message => vec![answer.message],
     };
     let mut offset = mask.offset;

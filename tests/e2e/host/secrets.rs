@@ -93,6 +93,18 @@ fn a_copy_of_a_value_cannot_be_read_from_a_granted_file_or_a_prompt() {
 }
 
 #[test]
+fn a_value_that_is_masked_in_arguments_or_a_prompt_is_on_the_record() {
+    let lab = lab(&[&Upstream::counting()], "");
+    let script = |op| json!([{"op": op, "text": SECRET}]);
+    for (recorded, text) in [(lab.probe(script("echo")), "request"), (lab.puppet(script("say")), "response")] {
+        let steps = lab.run(&["log", &recorded.journal, "--json"]).exits(0).json_lines();
+        let masks: Vec<_> = steps.iter().filter_map(|step| step["facts"]["masks"].as_array()).flatten().collect();
+        let [mask] = masks[..] else { panic!("{masks:?}") };
+        assert_eq!((&mask["text"], &mask["length"]), (&json!(text), &json!(SECRET.len())));
+    }
+}
+
+#[test]
 fn a_value_in_a_file_cannot_be_damaged_so_that_the_rest_can_be_read() {
     let lab = lab(&[&Upstream::counting()], "");
     lab.write("out/env", format!("A=1\nTOKEN={SECRET}"));

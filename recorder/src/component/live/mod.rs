@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
-pub(crate) use verbatim_egress::Failure;
+use verbatim_egress::mask_answer;
 use verbatim_format::{Answer, Call, Code, Gate, Grants, Op, Role, Status, Writer};
 
 use self::budget::Budget;
@@ -25,6 +25,8 @@ use crate::component::handler::{EffectHandler, Stop, StopCheck};
 use crate::component::queue::Turn;
 use crate::component::session::{Caller, DeclaredComponent, Job, Session};
 use crate::component::workload::LoadedComponent;
+
+pub(crate) use verbatim_egress::Failure;
 
 pub use self::environment::environment;
 pub use self::model::reply_answer;
@@ -167,7 +169,7 @@ impl LiveHandler {
             Op::Store(action) => self.store(action, call)?,
             Op::Model => self.untimed(|| self.ask_model(step, call))?,
             Op::ListTools => as_json(&self.session.tools()),
-            Op::Listen => self.listen()?,
+            Op::Listen => self.listen(step)?,
             Op::Say => {
                 self.writer().commit()?;
                 self.untimed(|| self.session.services().user.say(&String::from_utf8_lossy(&call.data)));
@@ -197,11 +199,13 @@ impl LiveHandler {
         })
     }
 
-    fn listen(&self) -> EffectResult {
+    fn listen(&self, step: u64) -> EffectResult {
         let services = self.session.services();
         let user = services.user.clone();
         match self.untimed(|| services.wait_for_user(&self.turn.interrupt, move || user.listen())) {
-            Some(Some(text)) => Ok(Answer::present(self.session.workload().scrubber.scrub(text.as_bytes()))),
+            Some(Some(text)) => {
+                Ok(mask_answer(self.writer(), step, Answer::present(text), &self.session.workload().scrubber)?)
+            }
             Some(None) => Ok(Answer::absent()),
             None => Err(self.stopped(Stop::Interrupted, Status::Incomplete)),
         }

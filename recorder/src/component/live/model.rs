@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use serde_json::json;
 use tokio::time::timeout;
 use url::Url;
-use verbatim_egress::{Authorized, BodyLimit, Destinations, Exchange, RecordAs, Request, Secret, Sender};
+use verbatim_egress::{Authorized, BodyLimit, Destinations, Exchange, RecordAs, Request, Secret, Sender, mask_answer};
 use verbatim_format::http::{Head, header};
 use verbatim_format::{Answer, Call, Code, Status};
 use verbatim_providers::{Ending, Reply, ReplyReader, encode_request};
@@ -67,11 +67,8 @@ impl LiveHandler {
         let request = request(model, key.as_ref(), body.map_err(|mistake| Answer::error(Code::BadRequest, mistake))?);
         let reply =
             self.session.services().runtime.block_on(self.ask_with_retries(step, model, key.as_slice(), request));
-        let mut answer = Failure::split(reply)?.map_or_else(|failure| failure, |reply| reply_answer(&reply));
-        for body in [&mut answer.data, &mut answer.detail, &mut answer.message] {
-            *body = workload.scrubber.scrub(body);
-        }
-        Ok(answer)
+        let answer = Failure::split(reply)?.map_or_else(|failure| failure, |reply| reply_answer(&reply));
+        Ok(mask_answer(self.writer(), step, answer, &workload.scrubber)?)
     }
 
     fn authorize(&self, keys: &[Secret], request: &Request) -> EffectResult<Authorized> {
