@@ -10,23 +10,14 @@ const PATH_KEYS: [&str; 10] =
     ["path", "paths", "file", "files", "filename", "filepath", "dir", "directory", "folder", "destination"];
 const URL_KEYS: [&str; 6] = ["url", "urls", "uri", "href", "endpoint", "link"];
 const COMMAND_KEYS: [&str; 3] = ["command", "cmd", "script"];
-/// What is beneath these keys is text for someone to read, or data of any shape.
-const PROSE_KEYS: [&str; 14] = [
-    "body",
-    "content",
-    "data",
-    "description",
-    "href",
-    "json",
-    "link",
-    "message",
-    "metadata",
-    "payload",
-    "properties",
-    "script",
-    "text",
-    "todos",
-];
+/// What is beneath these keys is text for someone to read.
+const PROSE_KEYS: [&str; 3] = ["href", "link", "script"];
+/// An object beneath any other key may be data of any shape.
+const ARGUMENT_KEYS: [&str; 10] =
+    ["", "action", "args", "arguments", "changes", "edits", "input", "operations", "params", "request"];
+/// In a tool with none of these words in its name, a `command` may be anything.
+const SHELL_WORDS: [&str; 10] =
+    ["bash", "cmd", "command", "exec", "execute", "process", "run", "sh", "shell", "terminal"];
 const CHANGING_VERBS: [&str; 10] =
     ["write", "edit", "create", "delete", "remove", "move", "rename", "patch", "append", "mkdir"];
 const PATCH_MARKS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
@@ -49,9 +40,14 @@ pub(super) enum Certainty {
 
 pub(super) fn of_call(tool: &str, arguments: &Value) -> Vec<(Mention, Certainty)> {
     let function = tool.rsplit("__").next().unwrap_or(tool);
-    let is_change = words(function).iter().any(|word| CHANGING_VERBS.contains(&word.as_str()));
+    let has_any = |known: &[&str]| words(function).iter().any(|word| known.contains(&word.as_str()));
     let text = |key| arguments.get(key).and_then(Value::as_str);
-    let mut finder = MentionFinder { is_change, folder: text("workdir").or(text("cwd")), found: Vec::new() };
+    let mut finder = MentionFinder {
+        is_change: has_any(&CHANGING_VERBS),
+        is_shell: has_any(&SHELL_WORDS),
+        folder: text("workdir").or(text("cwd")),
+        found: Vec::new(),
+    };
     finder.visit("", arguments, None);
     finder.found.truncate(MAX_MENTIONS);
     finder.found
@@ -71,6 +67,7 @@ fn words(name: &str) -> Vec<String> {
 
 struct MentionFinder<'a> {
     is_change: bool,
+    is_shell: bool,
     /// Where relative paths start, if the call says.
     folder: Option<&'a str>,
     found: Vec<(Mention, Certainty)>,
@@ -93,8 +90,13 @@ impl MentionFinder<'_> {
     fn visit_value(&mut self, key: &str, value: &Value, siblings: Option<&Map<String, Value>>) {
         match value {
             Value::Object(fields) => {
-                for (key, value) in fields {
-                    self.visit(&words(key).pop().unwrap_or_default(), value, Some(fields));
+                let is_arguments = ARGUMENT_KEYS.contains(&key) || PATH_KEYS.contains(&key);
+                for (name, value) in fields {
+                    let mut words = words(name);
+                    let key = words.pop().unwrap_or_default();
+                    // A `title_url` or `callback_url` is as often passed on as it is fetched.
+                    let is_passed_on = URL_KEYS.contains(&key.as_str()) && !words.is_empty();
+                    self.certain_if(is_arguments && !is_passed_on, |finder| finder.visit(&key, value, Some(fields)));
                 }
             }
             Value::Array(items) if COMMAND_KEYS.contains(&key) => {
@@ -130,7 +132,9 @@ impl MentionFinder<'_> {
                     || siblings.is_some_and(|fields| key == "source" && fields.contains_key("destination"));
                 // Such a key can also hold a sentence, the name of a place, or where a text came from.
                 let is_prose = text.contains('\n')
-                    || !text.starts_with(['/', '~']) && text.contains(' ')
+                    || text.rsplit_once(' ').is_some_and(|(_, last)| {
+                        !text.starts_with(['/', '~']) || !last.trim_end_matches('.').contains(['/', '.'])
+                    })
                     || key == "destination" && !text.contains('/')
                     || key == "source" && !is_path;
                 self.certain_if(!is_prose, |finder| {
@@ -176,7 +180,7 @@ impl MentionFinder<'_> {
             }
             let program = program.unwrap_or_default();
             let is_acted_on = if is_operand { shell::acts_on(program, &before, text) } else { program != "[[" };
-            self.certain_if(is_acted_on && !is_unsure && !text.contains('$'), |finder| {
+            self.certain_if(self.is_shell && is_acted_on && !is_unsure && !text.contains('$'), |finder| {
                 finder.word(text, *redirection == Redirection::Output);
             });
             before.extend(is_operand.then_some(text.as_str()));
@@ -239,10 +243,20 @@ mod tests {
             ("curl -sL https://a.example/ -d https://b.example/", "https://a.example/ https://b.example/?"),
             ("echo $(date) cat /a", "/a?"),
             ("A=1 sudo rm -rf /a", "/a"),
+            ("diff --label /a /b; rm --force /c", "/a? /b /c"),
+            ("git push origin -o https://a.example/", "https://a.example/?"),
+            ("git clone --depth 1 https://a.example/", "https://a.example/"),
         ] {
             assert_eq!(named("Bash", json!({"command": command})), expected, "{command}");
         }
         assert_eq!(named("post", json!({"body": {"path": "/a"}, "file": "the one above"})), "/a? the one above?");
+        assert_eq!(named("post", json!({"title_url": "https://a.example/"})), "https://a.example/?");
+        assert_eq!(named("post", json!({"cards": [{"url": "https://a.example/"}]})), "https://a.example/?");
+        assert_eq!(
+            named("report", json!({"file": "/a is broken.", "path": "/My Files/b"})),
+            "/a is broken.? /My Files/b"
+        );
+        assert_eq!(named("add_note", json!({"command": "more at /a"})), "/a?");
     }
 
     #[test]

@@ -1,14 +1,17 @@
 //! Splits a shell script into commands, and tells the words that a program acts on from those that may be prose.
 
 /// Each operand of these is a file.
-const FILE_PROGRAMS: [&str; 27] = [
-    "base64", "cat", "cd", "chmod", "chown", "cmp", "cp", "diff", "du", "file", "head", "less", "ls", "mkdir", "more",
-    "mv", "od", "rm", "rmdir", "sort", "source", "stat", "tail", "tee", "touch", "wc", "xxd",
+const FILE_PROGRAMS: [&str; 26] = [
+    "base64", "cat", "cd", "chmod", "chown", "cmp", "cp", "du", "file", "head", "less", "ls", "mkdir", "more", "mv",
+    "od", "rm", "rmdir", "sort", "source", "stat", "tail", "tee", "touch", "wc", "xxd",
 ];
 /// The first operand of these is a pattern or a program, and the others are files.
 const PATTERN_PROGRAMS: [&str; 5] = ["awk", "grep", "jq", "rg", "sed"];
 /// Options of `curl` and `wget` that are not followed by a text.
 const PLAIN_OPTIONS: [&str; 7] = ["--url", "--output", "--upload-file", "--silent", "--location", "--fail", "--quiet"];
+/// Long options of `git` and of [`FILE_PROGRAMS`] that take no value.
+const LONG_FLAGS: [&str; 9] =
+    ["--", "--all", "--bare", "--force", "--mirror", "--parents", "--quiet", "--recursive", "--verbose"];
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Redirection {
@@ -109,6 +112,12 @@ pub(super) fn acts_on(program: &str, before: &[&str], word: &str) -> bool {
     let is_option = |word: &&str| word.starts_with('-');
     let previous = before.last().copied().filter(is_option);
     let is_url = word.contains("://");
+    let may_be_value = |short_options: &[&str]| {
+        previous.is_some_and(|option| {
+            short_options.contains(&option)
+                || option.starts_with("--") && !option.contains('=') && !LONG_FLAGS.contains(&option)
+        })
+    };
     match program.rsplit('/').next().unwrap_or(program) {
         "curl" | "wget" if is_url => previous.is_none_or(|option| {
             PLAIN_OPTIONS.contains(&option)
@@ -118,7 +127,12 @@ pub(super) fn acts_on(program: &str, before: &[&str], word: &str) -> bool {
             word.starts_with('@') && previous != Some("--data-raw")
                 || matches!(previous, Some("-o" | "-T" | "--output" | "--upload-file"))
         }
-        "git" => is_url && matches!(before.first(), Some(&("clone" | "fetch" | "pull" | "push"))),
+        "git" => {
+            is_url
+                && matches!(before.first(), Some(&("clone" | "fetch" | "pull" | "push")))
+                && !may_be_value(&["-c", "-o"])
+        }
+        "diff" if !is_url => !may_be_value(&["-F", "-I", "-L", "-x"]),
         _ if is_url || word.starts_with('@') => false,
         "find" => !before.iter().any(is_option),
         name if PATTERN_PROGRAMS.contains(&name) => {
@@ -128,9 +142,7 @@ pub(super) fn acts_on(program: &str, before: &[&str], word: &str) -> bool {
             });
             has_pattern && previous.is_none() && !before.iter().any(|word| word.starts_with("--arg"))
         }
-        name => {
-            FILE_PROGRAMS.contains(&name) && previous.is_none_or(|option| !["-I", "-x", "--exclude"].contains(&option))
-        }
+        name => FILE_PROGRAMS.contains(&name) && !may_be_value(&["-I", "-x"]),
     }
 }
 
