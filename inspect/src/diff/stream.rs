@@ -7,6 +7,8 @@ use crate::exact_json;
 
 /// How many of the latest items or events a fragment may continue. This keeps the work linear.
 const MAX_INTERLEAVED: usize = 256;
+/// The fields of a delta that only say what it belongs to.
+const LABELS: [&str; 5] = ["format", "id", "index", "role", "type"];
 
 /// The data of each event, or `None` if the body holds anything but events.
 pub(super) fn events(body: &[u8]) -> Option<Vec<Value>> {
@@ -106,6 +108,9 @@ impl Slices {
     fn merge(&self, whole: &mut Value, slice: Value, path: &str) {
         let is_text = self.texts.contains(&path);
         let is_indexed = self.indexed.contains(&path);
+        // A client may add up any other field of a delta, so a repeat of one counts.
+        let is_label = path.rsplit('.').next().is_some_and(|key| LABELS.contains(&key));
+        let may_repeat = !path.contains(".delta.") || is_label || slice == "" || slice == json!([]);
         match &slice {
             Value::Null => return,
             Value::String(text) if is_text && text.is_empty() => return,
@@ -115,7 +120,7 @@ impl Slices {
         }
         let changes_key = exact_json::marked("values");
         if let Some(Value::Array(values)) = whole.get_mut(&changes_key) {
-            if values.last() != Some(&slice) {
+            if !may_repeat || values.last() != Some(&slice) {
                 values.push(slice);
             }
             return;
@@ -139,7 +144,7 @@ impl Slices {
                 }
             }
             (whole @ Value::Null, slice) => *whole = slice,
-            (whole, slice) if *whole == slice => {}
+            (whole, slice) if may_repeat && *whole == slice => {}
             (whole, slice) => *whole = json!({changes_key: [whole.take(), slice]}),
         }
     }

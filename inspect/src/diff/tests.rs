@@ -130,6 +130,18 @@ fn samples(run: usize) -> Vec<Vec<Exchange>> {
     vec![chat, messages, responses]
 }
 
+#[test]
+fn a_fragment_that_is_sent_twice_differs_from_one_that_is_sent_once() {
+    let session = |delta: &Value, times| {
+        let events = vec![json!({"choices": [{"index": 0, "delta": delta}]}); times];
+        [post(CHAT, json!({}), stream(events))]
+    };
+    let is_same = |delta: Value| compare(&session(&delta, 1), &session(&delta, 2)).changes.is_empty();
+    assert!(!is_same(json!({"audio": {"transcript": "0"}})));
+    assert!(!is_same(json!({"tool_calls": [{"index": 0, "function": {"name": "go"}}]})));
+    assert!(is_same(json!({"role": "assistant", "refusal": ""})));
+}
+
 /// A value with nothing inside it, in a body or in the event on one of its lines.
 struct Leaf {
     session: usize,
