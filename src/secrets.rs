@@ -1,11 +1,13 @@
 //! Looks for likely secrets in a journal before it is handed to someone else.
 
-use anyhow::{Context, Result};
-use verbatim_format::Journal;
-use verbatim_format::text::{count, inert_line};
-use verbatim_inspect::redact::{self, MatchedBody, SecretMasker, UnerasableMatch};
+use std::path::Path;
 
-use crate::output;
+use anyhow::{Context, Result};
+use verbatim_format::text::{count, inert_line};
+use verbatim_format::{Home, Journal, Origin, Trust, os};
+use verbatim_inspect::redact::{self, MatchedBody, SecretMasker, Selection, UnerasableMatch};
+
+use crate::{journals, output};
 
 /// Says in one line where something was found, and why it was picked.
 pub fn describe_spot(spot: &MatchedBody) -> String {
@@ -38,6 +40,28 @@ pub fn masker(journal: &Journal) -> Result<SecretMasker> {
     let progress = output::byte_progress("Looking for secrets", journal.progress().1);
     SecretMasker::of(journal, |done| progress.set_position(done))
         .with_context(|| format!("cannot look for secrets in {}", journal.path().display()))
+}
+
+/// Erases the likely secrets of a new journal that has confined steps. Those steps hold exactly what a component saw,
+/// so nothing in them could be masked while it was recorded.
+pub fn erase_from_confined_steps(home: &Home, path: &Path) -> Result<()> {
+    let journal = journals::load(path)?;
+    if journal.components().iter().all(|component| component.origin != Origin::Confined) {
+        return Ok(());
+    }
+    let folder = tempfile::tempdir_in(os::folder_of(path))?;
+    let copy = folder.path().join("erased");
+    let selection =
+        Selection { secrets: true, reason: "likely secrets".into(), allows_remaining: true, ..Selection::default() };
+    let key = home.signing_key()?;
+    let redaction = redact::redact(&journal, &selection, &copy, (&key, &Trust::of([])), &|_| None, |_| {})?;
+    note_remaining(&redaction.remaining);
+    if !redaction.erased.is_empty() {
+        std::fs::rename(&copy, path)?;
+        os::sync_folder_of(path)?;
+        output::note(format!("verbatim: erased likely secrets in {}", count(redaction.erased.len() as u64, "place")));
+    }
+    Ok(())
 }
 
 /// Says on stderr which matches cannot be erased.

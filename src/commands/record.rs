@@ -1,13 +1,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
 use verbatim_recorder::process::{self, CommandLine, Purpose};
 
 use crate::exit::Exit;
-use crate::output;
+use crate::{output, secrets};
 
 const NO_CALLS: &str = "\
 warning: no call was recorded. Verbatim sees model calls that go to OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and MCP
@@ -35,7 +35,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 
 /// Records a command, and returns its exit status.
 pub fn record(path: Option<&Path>, line: &CommandLine, purpose: Purpose) -> Result<u8> {
-    let recorded = process::block_on(process::record(&Home::from_environment()?, path, line, purpose))??;
+    let home = Home::from_environment()?;
+    let recorded = process::block_on(process::record(&home, path, line, purpose))??;
+    if purpose == Purpose::TestSuite {
+        secrets::erase_from_confined_steps(&home, &recorded.path)
+            .with_context(|| format!("{} may hold secrets, so do not commit it", recorded.path.display()))?;
+    }
     let calls = [count(recorded.model_calls, "model call"), count(recorded.mcp_calls, "MCP request")].join(" and ");
     output::note(format!("verbatim: recorded {calls} in {}", inert_line(&recorded.path.to_string_lossy())));
     if let Some(cause) = &recorded.refusal {

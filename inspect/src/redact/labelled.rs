@@ -45,6 +45,9 @@ static SURE_LABEL: LazyLock<Regex> = LazyLock::new(|| {
 static NAME_IN_CODE: LazyLock<Regex> = LazyLock::new(|| {
     compile(r"(?i-u)^[&*]?(?:[a-z_]\w*(?:\.[a-z_]\w*)+|[a-z_]\w*(?:password|secret|token|key|pair))$")
 });
+/// What examples put where a secret belongs.
+static STAND_IN: LazyLock<Regex> =
+    LazyLock::new(|| compile(r"(?i-u)^[x*.]+$|your|change_?-?me|example|placeholder|redacted|dummy|^%|^required$"));
 static PATH: LazyLock<Regex> = LazyLock::new(|| compile(r"(?-u)^[.~]*/[\w./-]*$"));
 
 /// Whether letters and digits alternate more than they do in words, or run on for longer.
@@ -57,10 +60,16 @@ pub(super) fn looks_random(value: &[u8]) -> bool {
     })
 }
 
-fn is_secret(label: &[u8], value: &[u8], is_quoted: bool) -> bool {
+/// Whether a value is a password with no digit. Only a setting such as `DB_PASSWORD=…` says so clearly enough.
+fn is_password_of_words(label: &[u8], separator: &[u8], value: &[u8]) -> bool {
+    let is_setting = !label.iter().any(u8::is_ascii_lowercase) && separator.starts_with(b"=");
+    is_setting && SURE_LABEL.is_match(label) && !STAND_IN.is_match(value)
+}
+
+fn is_secret(label: &[u8], separator: &[u8], value: &[u8], is_quoted: bool) -> bool {
     let is_template = value.starts_with(b"$") && !value.get(1).is_some_and(u8::is_ascii_digit);
     if value.len() < MIN_VALUE
-        || !value.iter().any(u8::is_ascii_digit)
+        || !(value.iter().any(u8::is_ascii_digit) || is_password_of_words(label, separator, value))
         || is_template
         || b"{<[(,]}:=".contains(&value[0])
         || memchr::memmem::find(value, b"://").is_some()
@@ -104,7 +113,7 @@ fn value_after(text: &[u8], lead: Range<usize>) -> Option<Range<usize>> {
     let end_within = |limit: usize| (0..limit).find(ends_value).unwrap_or(limit);
     let judged = end_within(rest.len().min(MAX_JUDGED));
     let is_code = !is_quoted && (matches!(rest.get(judged), Some(b'(' | b'[')) || rest[judged..].starts_with(b"::"));
-    if is_code || !is_secret(label, &rest[..judged], is_quoted) {
+    if is_code || !is_secret(label, separator, &rest[..judged], is_quoted) {
         return None;
     }
     let value = &rest[..end_within(rest.len())];

@@ -41,6 +41,7 @@ fn only_the_value_is_masked_at_every_level_of_escaping() {
         }
     }
     assert_eq!(mask_likely_secrets("postgres://app:hunter22@db/x"), "postgres://app:[credential]@db/x");
+    assert_eq!(mask_likely_secrets("DB_PASSWORD=correcthorsebattery\n"), "DB_PASSWORD=[credential]\n");
 }
 
 #[test]
@@ -52,6 +53,7 @@ fn ordinary_text_code_and_placeholders_are_left_alone() {
         r#"{"prompt_cache_key": "0199a213-81c0-7800-8aa1-bbab2a035a53", "nextPageToken": "9f8e7d6c5b4a39281706"}"#,
         "tokenizer=cl100k_base PASSWORD_FILE=/run/db1/pass private_key: ./keys/server1.pem",
         r#"password="${DB_PASSWORD_1}" token=$TOKEN_2024 token=[DEPLOY_TOKEN_2] https://me:[credential]@example.com"#,
+        "API_KEY=your-api-key-here DB_PASSWORD=changeme TOKEN=GITHUB_TOKEN password=forgotten",
         "API_KEY=sk-verbatim-placeholder-0123456789abcdef0123 TOKEN=verbatim-secret-0123456789abcdef",
     ];
     for text in texts {

@@ -85,6 +85,23 @@ fn inside_a_recording_its_tools_are_held_and_a_replay_repeats_no_effect() {
 }
 
 #[test]
+fn a_journal_for_a_test_suite_keeps_no_secret_that_a_tool_saw() {
+    let world = with_notes(FILES);
+    let token = format!("ghp_{}", "Zq81Lm40Xc72".repeat(3));
+    let text = "Some text that is long enough to be stored only once. ".repeat(40);
+    world.write("notes/env", format!("{text}\nGH={token}\n{text}"));
+    let conversation = one_by_one(&[
+        call(1, "files__read", json!({"path": "/notes/env"})),
+        call(2, "files__read", json!({"path": "/notes/env"})),
+        call(3, "files__write", json!({"path": "/notes/b.txt", "content": format!("{text} {token}")})),
+    ]);
+    let in_suite = [REPLAY, &["--record-if-missing"]].concat();
+    converse(&world, &in_suite, &conversation, SERVE).exits(0).says("erased likely secrets");
+    assert!(!world.run(&["log", "run.vbj", "--full", "--all"]).stdout.contains("Zq81Lm40"));
+    converse(&world, &in_suite, &conversation, SERVE).exits(0).says("matched").says("ignoring credentials");
+}
+
+#[test]
 fn a_secret_comes_from_the_environment_that_the_client_gave() {
     let upstream = Upstream::start(|_, request, out| out.json(200, "", request.header("authorization").unwrap()));
     let host = upstream.url.trim_start_matches("http://");
