@@ -100,8 +100,6 @@ impl Execution {
     pub(super) fn replay(mut self, program: &Program, is_replaced: bool, options: &Options) -> Result<()> {
         self.is_exact = !is_replaced;
         self.masking = Masking(options.masks_secrets);
-        let recorded = self.journal.component(self.step.intent.component);
-        let is_unchanged = recorded.is_some_and(|component| component.digest == Some(program.digest));
         let call = self.journal.read_call(&self.step.intent.call)?;
         let target = String::from_utf8_lossy(&call.target);
         let label = target.strip_prefix(&self.component).and_then(|rest| rest.strip_prefix('.')).unwrap_or(&target);
@@ -120,8 +118,11 @@ impl Execution {
         let limits = self.limits(&options.ceiling)?;
         self.deadline_and_cancel =
             Some((Instant::now() + Duration::from_millis(options.ceiling.time), options.cancel.clone()));
-        let handler: Box<dyn EffectHandler> =
-            if is_replaced { Box::new(RebuildTape::new(self, is_unchanged)?) } else { Box::new(ExactTape::new(self)) };
+        let handler: Box<dyn EffectHandler> = if is_replaced {
+            Box::new(RebuildTape::new(self, program.digest)?)
+        } else {
+            Box::new(ExactTape::new(self))
+        };
         verbatim_recorder::execute(program, invocation, &limits, handler).map(drop)
     }
 
@@ -301,6 +302,12 @@ impl Execution {
         let comparable = |answer: &Answer| {
             if is_told && (answer.has_code(Code::Trap) || answer.has_code(Code::Exit)) {
                 return Answer { fuel: None, ..answer.clone() };
+            }
+            // A caller with bad arguments is told the function's signature, even if a description is listed in its place.
+            if !self.is_exact && answer.has_code(Code::BadArguments) {
+                let signature = memchr::memmem::rfind(&answer.message, b"the function is ");
+                let message = signature.map_or_else(Vec::new, |at| answer.message[at..].into());
+                return Answer { message, fuel: None, ..answer.clone() };
             }
             let is_worded_alike = answer.has_code(Code::Trap) && self.is_same_engine;
             let first_line = answer.message.split(|byte| *byte == b'\n').next().filter(|_| is_worded_alike);

@@ -7,3 +7,4 @@ mod generated;
 mod golden;
 mod rebuilds;
 mod resume;
+mod waits;

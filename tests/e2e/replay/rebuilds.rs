@@ -189,7 +189,7 @@ fn a_build_that_could_have_got_other_answers_diverges() {
     }
 }
 
-fn replay_with(lab: &Lab, journal: &str, script: Value) -> Output {
+pub(super) fn replay_with(lab: &Lab, journal: &str, script: Value) -> Output {
     lab.run(&["replay", journal, "--with", &format!("probe={}", lab.rebuild("probe", &script))])
 }
 
@@ -298,4 +298,35 @@ fn a_build_must_offer_the_same_tools_wherever_they_were_listed() {
     }
     let called = lab.record(&["call", "spec.toml", "types.echo-option", r#"{"value": "x"}"#]).journal;
     lab.run(&["replay", &called, "--with", "types=renamed.wasm"]).exits(0);
+}
+
+#[test]
+fn a_build_must_keep_the_signature_that_a_caller_with_bad_arguments_was_told() {
+    let lab = Lab::new("[tools.types]\ncomponent = 'types.wasm'");
+    let mut code = component("types");
+    while let Some(at) = code.windows(10).position(|window| window == b"divided-by") {
+        code[at..][..10].copy_from_slice(b"divided-to");
+    }
+    lab.write("renamed.wasm", code);
+    lab.write("alike.wasm", [&component("types")[..], b"\0\x02\x01x"].concat());
+    let journal = lab.puppet(json!([{"op": "call", "calls": [{"name": "types__divide", "arguments": {}}]}])).journal;
+    lab.run(&["replay", &journal, "--with", "types=alike.wasm"]).exits(0);
+    lab.run(&["replay", &journal, "--with", "types=renamed.wasm"]).exits(1).says("divided-to");
+}
+
+#[test]
+fn a_build_cannot_match_if_only_one_of_the_two_replaces_a_file_in_one_step() {
+    let code = include_bytes!("../../../recorder/components/files.wasm");
+    let lab = Lab::new("");
+    lab.write("builtin.wasm", code);
+    lab.write("copy.wasm", [&code[..], b"\0\x02\x01x"].concat());
+    for (recorded, same, other) in [("builtin:files", "builtin", "copy"), ("copy.wasm", "copy", "builtin")] {
+        lab.grant(&format!("[tools.files]\ncomponent = '{recorded}'\n{FOLDERS}"));
+        let call = |function, arguments| lab.record(&["call", "spec.toml", function, arguments]).journal;
+        let replay = |journal: &str, build| lab.run(&["replay", journal, "--with", &format!("files={build}.wasm")]);
+        let written = call("files.write", r#"{"path": "/out/kept.txt", "content": "new"}"#);
+        replay(&written, same).exits(0);
+        replay(&written, other).exits(3).says("replaces a file in one step");
+        replay(&call("files.read", r#"{"path": "/out/kept.txt"}"#), other).exits(0);
+    }
 }

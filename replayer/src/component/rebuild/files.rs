@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use anyhow::Result;
-use verbatim_format::{Answer, Body, Call, FileAction, Journal, Op, Step, Via};
+use verbatim_format::{Answer, Body, Call, FileAction, FileStat, Journal, Op, Step, Via};
 use verbatim_inspect::compare::without_handles;
 
 /// The length of the longest read that the host records.
@@ -178,63 +178,127 @@ struct QueryKey {
 }
 
 #[derive(Clone)]
-struct RecordedRange {
+struct RecordedAnswer {
     answer: Answer<Body>,
     size: u64,
+    seen: Seen,
 }
+
+/// When the recorded build got an answer.
+#[derive(Clone, Copy)]
+pub(super) struct Seen {
+    pub step: u64,
+    /// The step since which it had been getting the same answer.
+    pub since: u64,
+}
+
+type Ranges = BTreeMap<u64, VecDeque<RecordedAnswer>>;
 
 /// The recorded answers to queries. Several answers to one query are given in order, and then the last is repeated.
 #[derive(Default)]
 pub(super) struct RecordedReads {
-    answers: HashMap<QueryKey, VecDeque<Answer<Body>>>,
-    contents: HashMap<FileVersion, BTreeMap<u64, VecDeque<RecordedRange>>>,
+    answers: HashMap<QueryKey, VecDeque<RecordedAnswer>>,
+    contents: HashMap<FileVersion, Ranges>,
+    /// The last step whose answer shows that someone else had changed a file or store.
+    pub last_outside_change: Option<u64>,
 }
 
 fn next<T: Clone>(queue: &mut VecDeque<T>) -> Option<T> {
     if queue.len() > 1 { queue.pop_front() } else { queue.front().cloned() }
 }
 
+/// Whether two answers to a query say the same. Reading a file can change its time of access, so that is left out.
+fn is_same_answer(op: &Op, old: &Answer<Body>, new: &Answer<Body>, journal: &Journal) -> bool {
+    let [Ok(old), Ok(new)] = [old, new].map(|answer| journal.read_answer(answer)) else { return false };
+    if matches!(op, Op::File { action: FileAction::Stat { .. }, .. }) && old.is_ok() && new.is_ok() {
+        return old.file_stat() == FileStat { accessed: old.file_stat().accessed, ..new.file_stat() };
+    }
+    old == new
+}
+
+/// Whether two reads, each with its offset, could have come from one content.
+fn is_same_content(reads: [(u64, &RecordedAnswer); 2], journal: &Journal) -> bool {
+    let [(old_start, old), (new_start, new)] = reads;
+    if !old.answer.is_ok() || !new.answer.is_ok() {
+        return old_start != new_start || old.answer.is_ok() == new.answer.is_ok();
+    }
+    let [old_end, new_end] = reads.map(|(start, read)| start.saturating_add(read.size));
+    let has_grown = old.answer.is_end() && new.size > 0 && new_end > old_end;
+    let has_shrunk = new.answer.is_end() && old.size > 0 && old_end > new_end;
+    let from = old_start.max(new_start);
+    let shared = old_end.min(new_end).saturating_sub(from);
+    let part = |(start, read): (u64, &RecordedAnswer)| journal.read_part(read.answer.data, from - start, shared);
+    !has_grown && !has_shrunk && (shared == 0 || matches!(reads.map(part), [Ok(old), Ok(new)] if old == new))
+}
+
 impl RecordedReads {
     pub fn learn(&mut self, changes: &ChangeCounts, call: &Call, step: &Step, journal: &Journal) {
         let Some(answer) = step.answer().cloned() else { return };
-        match call.op {
-            Op::File { action: FileAction::Close, .. } => {}
+        let step = step.intent.step;
+        let mut new = RecordedAnswer { size: journal.size(answer.data), answer, seen: Seen { step, since: step } };
+        let (queue, is_same) = match call.op {
+            Op::File { action: FileAction::Close, .. } => return,
             Op::File { handle, action: FileAction::Read { offset, .. } } => {
-                let range = RecordedRange { size: journal.size(answer.data), answer };
-                self.contents.entry(changes.content(handle)).or_default().entry(offset).or_default().push_back(range);
+                let ranges = self.contents.entry(changes.content(handle)).or_default();
+                let before = ranges.range(..offset).next_back();
+                let nearby = before.into_iter().chain(ranges.range(offset..=offset.saturating_add(new.size)));
+                let mut latest = nearby.filter_map(|(start, queue)| Some((*start, queue.back()?)));
+                let is_same = latest.all(|old| is_same_content([old, (offset, &new)], journal));
+                (ranges.entry(offset).or_default(), is_same)
             }
-            _ => self.answers.entry(changes.query_key(call)).or_default().push_back(answer),
+            _ => {
+                let queue = self.answers.entry(changes.query_key(call)).or_default();
+                let is_same =
+                    queue.back().is_none_or(|old| is_same_answer(&call.op, &old.answer, &new.answer, journal));
+                (queue, is_same)
+            }
+        };
+        if !is_same {
+            self.last_outside_change = Some(step);
+        } else if let Some(old) = queue.back().filter(|old| old.size >= new.size) {
+            new.seen.since = old.seen.since;
         }
+        queue.push_back(new);
     }
 
-    pub fn answer(&mut self, changes: &ChangeCounts, call: &Call, journal: &Journal) -> Result<Option<Answer>> {
+    /// Answers a query, and calls `on_use` for each recorded answer that it draws on.
+    pub fn answer(
+        &mut self,
+        changes: &ChangeCounts,
+        call: &Call,
+        journal: &Journal,
+        mut on_use: impl FnMut(Seen) -> Result<()>,
+    ) -> Result<Option<Answer>> {
         if let Op::File { handle, action: FileAction::Read { offset, length } } = call.op {
             let Some(ranges) = self.contents.get_mut(&changes.content(handle)) else { return Ok(None) };
-            return read(ranges, offset, length, journal);
+            return read(ranges, offset, length, journal, on_use);
         }
-        let answer = self.answers.get_mut(&changes.query_key(call)).and_then(next);
-        Ok(answer.map(|answer| journal.read_answer(&answer)).transpose()?)
+        let Some(recorded) = self.answers.get_mut(&changes.query_key(call)).and_then(next) else { return Ok(None) };
+        on_use(recorded.seen)?;
+        Ok(Some(journal.read_answer(&recorded.answer)?))
     }
 }
 
 /// The host never cuts a read short, so one that the journal can fill only in part has no answer.
 fn read(
-    ranges: &mut BTreeMap<u64, VecDeque<RecordedRange>>,
+    ranges: &mut Ranges,
     offset: u64,
     length: u64,
     journal: &Journal,
+    mut on_use: impl FnMut(Seen) -> Result<()>,
 ) -> Result<Option<Answer>> {
     let mut bytes = Vec::new();
     while (bytes.len() as u64) < length {
         let position = offset.saturating_add(bytes.len() as u64);
-        let tells_of_position = |(start, queue): &(&u64, &mut VecDeque<RecordedRange>)| {
-            let RecordedRange { answer, size } = &queue[0];
+        let tells_of_position = |(start, queue): &(&u64, &mut VecDeque<RecordedAnswer>)| {
+            let RecordedAnswer { answer, size, .. } = &queue[0];
             let within = position - **start;
             within < *size || answer.is_end() && (*size > 0 || within == 0) || !answer.is_ok() && within == 0
         };
         let mut nearby = ranges.range_mut(position.saturating_sub(MAX_READ)..=position).rev();
         let Some((start, queue)) = nearby.find(tells_of_position) else { return Ok(None) };
-        let RecordedRange { answer, size } = queue[0].clone();
+        let RecordedAnswer { answer, size, seen } = queue[0].clone();
+        on_use(seen)?;
         let within = position - start;
         let taken = size.saturating_sub(within).min(length - bytes.len() as u64);
         let is_used_up = within + taken >= size;

@@ -4,13 +4,16 @@
 
 mod files;
 mod pace;
+mod sleep;
 mod timing;
 
 use std::collections::VecDeque;
+use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
-use verbatim_format::{Answer, Body, Call, FileAction, InReplay, Kind, Op, Outline, Status, Step};
+use verbatim_format::{Answer, Body, Call, Digest, FileAction, InReplay, Kind, Op, Outline, Status, Step};
 use verbatim_inspect::compare::without_handles;
+use verbatim_recorder::component::builtin::BUILTINS;
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 use verbatim_recorder::component::live::environment;
 
@@ -28,6 +31,9 @@ pub(super) struct RebuildTape {
     changes: ChangeCounts,
     timing: Timing,
     pace: Pace,
+    build: Digest,
+    /// The host would replace a file in one step for just one of the two builds.
+    has_other_replacement: bool,
     /// The build is the recorded one, so it is neither slower nor faster.
     is_unchanged: bool,
     random: VecDeque<u8>,
@@ -92,6 +98,14 @@ fn is_side_effect(op: &Op) -> bool {
     }
 }
 
+/// Whether the host replaces a file in one step for this build, which it does only for the very code of `builtin:files`.
+fn gets_replacements(build: Digest) -> bool {
+    static FILES: LazyLock<Option<Digest>> = LazyLock::new(|| {
+        BUILTINS.iter().find(|builtin| builtin.name == "builtin:files").map(|builtin| Digest::of(builtin.code))
+    });
+    *FILES == Some(build)
+}
+
 /// Fails unless a call that is otherwise as recorded at `step` goes through the same handle.
 fn compare_handles(execution: &Execution, step: u64, call: &Call, recorded: &Handle, replayed: &Handle) -> Result<()> {
     if recorded == replayed {
@@ -114,12 +128,15 @@ fn compare_order(execution: &Execution, timing: &Timing, step: u64, is_write: bo
 }
 
 impl RebuildTape {
-    pub fn new(execution: Execution, is_unchanged: bool) -> Result<Self> {
+    pub fn new(execution: Execution, build: Digest) -> Result<Self> {
         let journal = execution.journal.clone();
+        let recorded = journal.component(execution.step.intent.component);
         let mut tape = Self {
             timing: Timing::new(&execution),
             pace: Pace::new(&execution),
-            is_unchanged,
+            build,
+            has_other_replacement: false,
+            is_unchanged: recorded.is_some_and(|component| component.digest == Some(build)),
             execution,
             side_effects: VecDeque::new(),
             reads: RecordedReads::default(),
@@ -211,7 +228,13 @@ impl RebuildTape {
         if let Op::Http { request } = call.op {
             self.timing.send(request, &step.intent);
         }
-        self.execution.answer(&step)
+        self.pace.act(&call.op, number, &self.timing.sleep);
+        let answer = self.execution.answer(&step)?;
+        if matches!(call.op, Op::File { action: FileAction::Open { mode, .. }, .. } if mode.truncate) && answer.is_ok()
+        {
+            self.has_other_replacement |= answer.opens_replacement() != gets_replacements(self.build);
+        }
+        Ok(answer)
     }
 
     fn write(&mut self, handle: &Handle, mut offset: Option<u64>, call: &Call) -> Result<Answer> {
@@ -274,8 +297,19 @@ impl RebuildTape {
             }
             Op::Random { length } => (*length <= self.random.len() as u64)
                 .then(|| Answer::ok(self.random.drain(..*length as usize).collect::<Vec<_>>())),
-            Op::File { .. } | Op::Store(_) => self.reads.answer(&self.changes, call, &execution.journal)?,
-            op => self.timing.answer(op, next_side_effect, &execution.journal)?,
+            Op::File { .. } | Op::Store(_) => {
+                let last_change = self.reads.last_outside_change;
+                let on_use = |seen| {
+                    if self.is_unchanged { Ok(()) } else { self.pace.read(seen, last_change, &self.timing.sleep) }
+                };
+                self.reads.answer(&self.changes, call, &execution.journal, on_use)?
+            }
+            op => {
+                if matches!(op, Op::Clock { .. }) {
+                    self.pace.read_clock(&self.timing.sleep);
+                }
+                self.timing.answer(op, next_side_effect, &execution.journal)?
+            }
         })
     }
 
@@ -349,6 +383,11 @@ impl EffectHandler for RebuildTape {
         self.timing.end();
         let unmade = self.side_effects.front().map(SideEffect::step).into_iter().chain(self.timing.first_awaited());
         self.execution.conclude(answer, unmade.min())?;
+        if self.has_other_replacement {
+            bail!(Unproven(
+                "only `builtin:files` replaces a file in one step, and any other build empties it in place"
+            ));
+        }
         if self.is_unchanged {
             return Ok(());
         }
@@ -358,7 +397,7 @@ impl EffectHandler for RebuildTape {
         if self.timing.may_lose_a_request {
             bail!(Unproven("the new build drops a request that may not have reached its server yet"));
         }
-        let doubt = self.pace.doubt(&self.execution, answer, self.timing.added())?;
+        let doubt = self.pace.doubt(&self.execution, answer, &self.timing)?;
         doubt.map_or(Ok(()), |doubt| Err(Unproven(doubt).into()))
     }
 }

@@ -1,18 +1,21 @@
 //! Judges whether a changed build that did the recorded things here would have had the time and the room to do them live.
 //!
-//! A replay does not wait, so this works with an estimate of how much slower the build is. The estimate errs on the slow
-//! side, and can only make a replay incomplete.
+//! A replay does not wait, so this works with an estimate of how much slower or faster the build is. The estimate errs
+//! on the large side, and can only make a replay incomplete.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use verbatim_format::{Answer, Call, FileAction, Journal, Kind, Op, Outline, Step};
 use verbatim_recorder::component::handler::StopCheck;
 
-use super::timing::{JITTER, MILLISECOND, Race};
+use super::files::Seen;
+use super::sleep::{Leads, Sleep};
+use super::timing::{JITTER, MILLISECOND, Race, Timing};
 use crate::component::Execution;
+use crate::component::report::Unproven;
 
 /// Times are in nanoseconds, but those of a journal are in microseconds.
 const MICROSECOND: u64 = 1000;
@@ -23,6 +26,8 @@ const EFFECT_TIME: u64 = 50 * MICROSECOND;
 const SYNC_TIME: u64 = 10 * MILLISECOND;
 /// The time that a fast machine computes between two stop checks.
 const STOP_CHECK_TIME: u64 = 50 * MICROSECOND;
+/// Rebuilds differ in their computing, so less than this is not held against one that measures time.
+const MEASURABLE_WORK: u64 = 100 * MILLISECOND;
 /// The most that a step counts towards the `journal` limit, without its bodies, and for each thing that it polls.
 const STEP_SIZE: u64 = 128;
 const WAIT_SIZE: u64 = 16;
@@ -31,6 +36,8 @@ const WAIT_SIZE: u64 = 16;
 #[derive(Default)]
 struct Cost {
     time: u64,
+    /// The part of `time` that went on looking for responses. A replay needs fewer looks, even with the same code.
+    looking: u64,
     journal: u64,
 }
 
@@ -38,6 +45,9 @@ impl Cost {
     fn add(&mut self, op: &Op, body_sizes: impl IntoIterator<Item = u64>) {
         let is_synced = op.is_change() || matches!(op, Op::File { action: FileAction::Sync, .. });
         self.time += if is_synced { SYNC_TIME } else { EFFECT_TIME };
+        if matches!(op.kind(), Kind::Poll | Kind::Receive) {
+            self.looking += EFFECT_TIME;
+        }
         let waits = if let Op::Poll { waits, .. } = op { waits.len() as u64 } else { 0 };
         self.journal = body_sizes.into_iter().fold(self.journal + STEP_SIZE + WAIT_SIZE * waits, u64::saturating_add);
     }
@@ -60,6 +70,12 @@ pub(super) struct Pace {
     resumed: Instant,
     /// The least margin of any race.
     margin: u64,
+    /// The build's leads in sleep: at its side effects and its first read, at its requests, and at its clock readings.
+    landmarks: Leads,
+    requests: Leads,
+    readings: Leads,
+    /// Its leads in computing, at its requests.
+    computing_leads: Leads,
 }
 
 fn duration(outline: &Outline) -> u64 {
@@ -75,22 +91,35 @@ fn approval_time(journal: &Journal, step: u64) -> u64 {
     children(journal, step, Kind::Approval).map(|approval| duration(&approval)).fold(0, u64::saturating_add)
 }
 
-/// Whether the instance made requests while another tool call did, and one of them could change what another finds.
+/// Whether a tool call has a folder or store, for which it may have to take turns with others.
+fn may_take_turns(journal: &Journal, call: &Outline) -> Result<bool> {
+    let Some(component) = journal.component(call.component) else { return Ok(false) };
+    Ok(journal.read_grants(&component)?.is_some_and(|grants| !grants.folders.is_empty() || !grants.stores.is_empty()))
+}
+
+/// Whether the instance, or a call that may have waited for it, made requests while another tool call did, and one of
+/// them could change what another finds.
 fn has_rival(journal: &Journal, instance: &Step) -> Result<bool> {
     let Some(own) = journal.outline(instance.intent.step) else { return Ok(false) };
     let requests = |step| children(journal, step, Kind::Http);
     let overlaps =
         |other: &Outline| other.began < own.ended.unwrap_or(u64::MAX) && own.began < other.ended.unwrap_or(u64::MAX);
-    if own.kind != Kind::Tool || requests(own.step).next().is_none() {
+    if own.kind != Kind::Tool {
         return Ok(false);
     }
     let others = (1..=journal.step_count()).filter(|step| *step != own.step).filter_map(|step| journal.outline(step));
     let rivals = others.filter(|other| other.kind == Kind::Tool && overlaps(other));
-    let theirs: Vec<_> = rivals.flat_map(|other| requests(other.step)).collect();
-    if theirs.is_empty() {
+    let rivals: Vec<_> = rivals.filter(|other| requests(other.step).next().is_some()).collect();
+    let mut is_racing = !rivals.is_empty() && requests(own.step).next().is_some();
+    if !is_racing && rivals.len() > 1 && may_take_turns(journal, &own)? {
+        for later in rivals.iter().filter(|other| other.step > own.step) {
+            is_racing |= may_take_turns(journal, later)?;
+        }
+    }
+    if !is_racing {
         return Ok(false);
     }
-    for request in requests(own.step).chain(theirs) {
+    for request in rivals.iter().chain([&own]).flat_map(|call| requests(call.step)) {
         let target = journal.read(journal.step(request.step)?.intent.call.target)?;
         if !target.starts_with(b"GET ") && !target.starts_with(b"HEAD ") {
             return Ok(true);
@@ -113,6 +142,10 @@ impl Pace {
             computing: Duration::ZERO,
             resumed: Instant::now(),
             margin: u64::MAX,
+            landmarks: Leads::default(),
+            requests: Leads::default(),
+            readings: Leads::default(),
+            computing_leads: Leads::default(),
         }
     }
 
@@ -171,14 +204,72 @@ impl Pace {
 
     /// Notes a race. A build that computes no more in all may still have moved its computing to before the race.
     pub fn run(&mut self, race: Race) {
-        let earlier = self.recorded_computing.partition_point(|(step, _)| *step <= race.step);
-        let recorded = self.recorded_computing[..earlier].last().map_or(0, |(_, time)| *time);
-        let behind = (self.stop_checks.load(Ordering::Relaxed) * STOP_CHECK_TIME).saturating_sub(recorded);
+        let behind = u64::try_from(-self.computing_lead(race.step)).unwrap_or_default();
         self.margin = self.margin.min(race.margin.saturating_sub(behind));
     }
 
-    /// Says why the build might not do the same live. It ended with `answer`, and slept for `slept` longer.
-    pub fn doubt(&self, execution: &Execution, answer: &Answer, slept: u64) -> Result<Option<&'static str>> {
+    /// How much more the recorded build had computed by this step than the least that this one can have.
+    fn computing_lead(&self, step: u64) -> i128 {
+        let earlier = self.recorded_computing.partition_point(|(own, _)| *own <= step);
+        self.lead_over(self.recorded_computing[..earlier].last().map_or(0, |(_, time)| *time))
+    }
+
+    fn lead_over(&self, recorded_computing: u64) -> i128 {
+        i128::from(recorded_computing) - i128::from(self.stop_checks.load(Ordering::Relaxed) * STOP_CHECK_TIME)
+    }
+
+    /// Whether the build computes more before or after a request, though perhaps no more in all. The recorded build ended
+    /// at `ended`.
+    fn has_moved_computing(&self, ended: u64) -> bool {
+        let Some((least, greatest)) = self.computing_leads.0 else { return false };
+        let at_end = self.lead_over(self.computed_until(ended));
+        (-least).max(greatest - at_end) > JITTER.into()
+    }
+
+    /// Notes that the build makes the side effect of `step`.
+    pub fn act(&mut self, op: &Op, step: u64, sleep: &Sleep) {
+        self.landmarks.add(sleep.lead_over(step));
+        if matches!(op, Op::Http { .. }) {
+            self.requests.add(sleep.lead_over(step));
+            self.computing_leads.add(self.computing_lead(step));
+        }
+    }
+
+    pub fn read_clock(&mut self, sleep: &Sleep) {
+        self.readings.add(sleep.lead());
+    }
+
+    /// Fails unless the journal shows that a recorded answer about a file or store holds at the time that the build has
+    /// reached. A sleep may be a wait for someone else's change, so it does not hold sooner than it was seen. Where the
+    /// journal shows such a change at `last_change`, an answer from before that does not hold later either.
+    pub fn read(&mut self, seen: Seen, last_change: Option<u64>, sleep: &Sleep) -> Result<()> {
+        let jitter = i128::from(JITTER);
+        if self.landmarks.0.is_none() {
+            self.landmarks.add(sleep.lead_over(seen.step));
+        }
+        let mut landmarks = self.landmarks;
+        if last_change.is_some() {
+            // The change may have been under way since before the instance began.
+            landmarks.add(0);
+            self.run(Race { step: seen.step, margin: JITTER });
+        }
+        let (least, greatest) = landmarks.0.unwrap_or_default();
+        let is_early = sleep.lead_over(seen.since) - least > jitter;
+        let is_late =
+            last_change.is_some_and(|step| seen.step < step) && greatest - sleep.lead_over(seen.step) > jitter;
+        ensure!(
+            !is_early,
+            Unproven("the new build waits less before it reads a file or store, which may change meanwhile")
+        );
+        ensure!(
+            !is_late,
+            Unproven("the new build waits longer before it reads a file or store, while they were changing")
+        );
+        Ok(())
+    }
+
+    /// Says why the build might not do the same live. It ended with `answer`.
+    pub fn doubt(&self, execution: &Execution, answer: &Answer, timing: &Timing) -> Result<Option<&'static str>> {
         let Some(outcome) = &execution.step.outcome else { return Ok(None) };
         let limits = &execution.grants.limits;
         let recorded_fuel = outcome.answer.fuel.filter(|_| execution.is_same_engine).unwrap_or_default();
@@ -187,9 +278,17 @@ impl Pace {
         // Some instructions take far longer than their fuel says.
         let by_clock = (self.computing.as_nanos() as u64).saturating_sub(self.computed_until(outcome.at));
         let extra_work = by_fuel.saturating_add(by_effects);
-        let delay = extra_work.saturating_add(slept);
+        let delay = extra_work.saturating_add(timing.added());
+        let [old_fuel, new_fuel] = [outcome.answer.fuel, answer.fuel].map(Option::unwrap_or_default);
+        let [old_effects, new_effects] = [&self.recorded, &self.replayed].map(|cost| cost.time - cost.looking);
+        let saved_fuel = old_fuel.saturating_sub(new_fuel).saturating_mul(FUEL_TIME);
+        let saved_work = saved_fuel.saturating_add(old_effects.saturating_sub(new_effects));
+        let shift = self.requests.magnitude().max(timing.sleep.lead_over(u64::MAX).abs()) + i128::from(saved_work);
+        let is_shifted = delay > JITTER || shift > JITTER.into() || self.has_moved_computing(outcome.at);
         let elapsed = outcome.at.saturating_sub(execution.step.intent.at).saturating_mul(MICROSECOND);
         let time_left = limits.time.saturating_mul(MILLISECOND).saturating_sub(elapsed.saturating_sub(self.untimed));
+        let is_measuring = timing.sleep.was_measured() && self.readings.0.is_some();
+        let is_far_slower = new_fuel.saturating_sub(old_fuel).saturating_mul(FUEL_TIME) > elapsed.max(MEASURABLE_WORK);
 
         Ok(if delay.saturating_add(by_clock.saturating_sub(by_fuel)) > time_left.max(JITTER) {
             Some("the new build sleeps or computes more, and may pass its `time` limit")
@@ -197,12 +296,12 @@ impl Pace {
             Some("the new build sleeps or computes more, and a fork does not show how near its `time` limit it was")
         } else if self.replayed.journal > self.recorded.journal.max(limits.journal) {
             Some("the new build records more, and may pass its `journal` limit")
-        } else if extra_work >= self.margin {
+        } else if extra_work.max(saved_work) >= self.margin {
             Some("the new build waits or computes differently, which could change the outcome of a race")
-        } else if delay > JITTER && has_rival(&execution.journal, &execution.step)? {
-            Some(
-                "the new build sleeps or computes more, which could change the outcome of a race with another tool call",
-            )
+        } else if is_shifted && has_rival(&execution.journal, &execution.step)? {
+            Some("the new build waits or computes differently, which could change a race with another tool call")
+        } else if is_measuring && (self.readings.spread() > JITTER.into() || is_far_slower) {
+            Some("the new build waits or computes differently, so the time that it measures would not be as recorded")
         } else {
             None
         })

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use anyhow::Result;
 use verbatim_format::{Answer, Body, Intent, Journal, Op, Step, Wait};
 
+use super::sleep::Sleep;
 use crate::component::Execution;
 
 pub(super) const MILLISECOND: u64 = 1_000_000;
@@ -95,7 +96,7 @@ struct Arrival {
 pub(super) struct Race {
     /// The recorded step that it comes closest to.
     pub step: u64,
-    /// It keeps its outcome if the build is late by fewer nanoseconds than this, beyond what it has slept.
+    /// It keeps its outcome if the build is early or late by fewer nanoseconds than this, beyond what it has slept.
     pub margin: u64,
 }
 
@@ -137,6 +138,7 @@ pub(super) struct Timing {
     pub may_lose_a_request: bool,
     /// The race that the last poll ran, if any.
     pub race: Option<Race>,
+    pub sleep: Sleep,
 }
 
 impl Timing {
@@ -159,11 +161,16 @@ impl Timing {
         match &recorded.intent.call.op {
             Op::Clock { wall } => {
                 let clock = if *wall { &mut self.wall } else { &mut self.monotonic };
-                clock.readings.extend(answer.clock_reading().map(|reading| (step, reading)));
+                if let Some(reading) = answer.clock_reading() {
+                    clock.readings.push_back((step, reading));
+                    self.sleep.learn_reading(*wall, reading);
+                }
             }
             Op::Poll { waits, .. } => {
                 let ready = answer.ready_positions().iter().filter_map(|position| waits.get(*position as usize));
-                self.recorded_timer = ready.filter_map(deadline).fold(self.recorded_timer, u64::max);
+                let won = ready.filter_map(deadline).max();
+                self.recorded_timer = self.recorded_timer.max(won.unwrap_or_default());
+                self.sleep.learn_poll(step, waits.iter().filter_map(deadline), won);
                 self.polls.push_back(RecordedPoll { step, waits: waits.clone(), answer, ended });
             }
             Op::Abandon { request } => drop(self.recorded_patience.insert(*request, self.recorded_timer)),
@@ -229,6 +236,7 @@ impl Timing {
 
     /// Advances the clocks to this step, and drops the polls up to it.
     pub fn pass(&mut self, step: u64) {
+        self.sleep.pass(step);
         for clock in [&mut self.wall, &mut self.monotonic] {
             while let Some((_, reading)) = clock.readings.pop_front_if(|(own, _)| *own < step) {
                 clock.advance(reading);
@@ -282,6 +290,7 @@ impl Timing {
         };
         let step = arrival.step;
         self.ready_through = self.ready_through.max(step);
+        self.sleep.pass(step);
         if arrivals.pop_front_if(|arrival| arrival.taken >= arrival.size).is_some() {
             match self.awaited.remove(&step) {
                 Some(true) => self.latest_head = self.latest_head.max(step),
@@ -309,6 +318,8 @@ impl Timing {
         let is_due = |poll: &mut RecordedPoll| {
             poll.step < next_side_effect.min(first_arrival) && poll.decides(waits, lag, self.added)
         };
+        let began = self.monotonic.now.unwrap_or_default();
+        let saved = u64::try_from(self.sleep.lead()).unwrap_or_default();
         let mut recorded_waits = Vec::new();
         let mut recorded_end = None;
         let answer = match self.polls.pop_front_if(is_due) {
@@ -326,9 +337,12 @@ impl Timing {
         if let Some(answer) = answer.as_ref().filter(|_| waits.len() > 1 || !block && recorded_end.is_some()) {
             let (step, ended) = recorded_end.unzip();
             let step = step.unwrap_or(first_arrival.min(next_side_effect));
-            self.race = Some(Race { step, margin: self.margin(waits, answer.ready_positions(), ended) });
+            let margin = self.margin(waits, answer.ready_positions(), ended).saturating_sub(saved);
+            self.race = Some(Race { step, margin });
         }
         let ready = answer.iter().flat_map(Answer::ready_positions).map(|position| *position as usize);
+        let won = ready.clone().filter_map(|position| deadline(waits.get(position)?)).max();
+        self.sleep.add(won.unwrap_or_default().saturating_sub(began));
         for (wait, recorded) in ready.filter_map(|position| Some((waits.get(position)?, recorded_waits.get(position))))
         {
             match wait {
