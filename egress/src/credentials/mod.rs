@@ -1,5 +1,6 @@
 //! The credentials that an outside process is known to have. Recording and replay mask the same ones.
 
+mod labels;
 mod names;
 mod sources;
 
@@ -8,7 +9,7 @@ use std::sync::Mutex;
 
 use http::HeaderMap;
 
-pub use self::names::{is_kept, names_a_secret, only_authenticates};
+pub use self::names::{Certainty, MIN_RANDOM_LEN, is_credential, is_kept, looks_random, only_authenticates};
 pub use self::sources::{in_command, in_request, of_this_process};
 use crate::placeholders::PLACEHOLDER_PREFIX;
 use crate::scrub::{Credential, Scan, Scrubber};

@@ -9,18 +9,23 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use verbatim_providers::Provider;
 
-use super::names::names_a_secret;
+use super::labels::{self, Labelled};
+use super::names::{is_credential, looks_random};
 use crate::placeholders::{TOKEN_PREFIX, keys_of, placeholder};
 use crate::scrub::{Credential, is_replacement};
 
 /// The credentials in a request's headers and URL.
 pub fn in_request(headers: &HeaderMap, url: &str) -> Vec<Credential> {
     let mut found = Vec::new();
-    for (name, value) in headers.iter().filter(|(name, _)| names_a_secret(name.as_str())) {
-        found.extend(in_header(name.as_str(), &String::from_utf8_lossy(value.as_bytes())));
+    for (name, value) in headers {
+        let value = String::from_utf8_lossy(value.as_bytes());
+        if is_credential(name.as_str(), &value) {
+            found.extend(in_header(name.as_str(), &value));
+        }
     }
     let query = url::form_urlencoded::parse(url.split_once('?').unwrap_or_default().1.as_bytes());
-    found.extend(query.filter(|(name, _)| names_a_secret(name)).map(|(name, value)| Credential::new(&name, &value)));
+    let named = query.filter(|(name, value)| is_credential(name, value));
+    found.extend(named.map(|(name, value)| Credential::new(&name, &value)));
     found.extend(in_user_parts(url));
     found
 }
@@ -36,66 +41,57 @@ fn in_header(name: &str, value: &str) -> Vec<Credential> {
         && let Ok(pair) = BASE64_STANDARD.decode(credential)
         && let Some((user, password)) = String::from_utf8_lossy(&pair).split_once(':')
     {
-        found.push(Credential::new(user, password));
+        found.push(in_login(user, password));
     }
     found
 }
 
-/// The password of each URL in a text. A user with no password is a token if it is too long to be a name.
+/// The password, or the user if that is a token. Services that take a token as the user ask for a fixed password.
+fn in_login(user: &str, password: &str) -> Credential {
+    let is_filler = ["", "x", "X", "x-oauth-basic", "api_token"].contains(&password);
+    if is_filler && (user.len() >= 20 || looks_random(user)) {
+        Credential::new("", user)
+    } else {
+        Credential::new(user, password)
+    }
+}
+
+/// The credential in the user part of each URL or database address in a text.
 fn in_user_parts(text: &str) -> Vec<Credential> {
-    static USER_PART: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?-u:\w)://([^ /?#:@"]*)(?::([^ /"]+))?@"#).expect("the pattern is tested"));
+    static USER_PARTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [
+            // A password may hold a slash, unless it could be a port with a path.
+            r#"(?-u:\w)://([^ /?#:@"\[]*)(?::([^ /"]*|[^ /"0-9$][^ "@?]*))?@"#,
+            r#"([A-Za-z0-9_.-]+):([^ "/][^ "]*)@(?:tcp|unix)\("#,
+            r#"jdbc:oracle:[a-z]+:([^ "/@]+)/([^ "]+)@"#,
+        ]
+        .map(|pattern| Regex::new(pattern).expect("the patterns are tested"))
+    });
     if !text.contains('@') {
         return Vec::new();
     }
     let mut found = Vec::new();
-    for parts in USER_PART.captures_iter(text) {
-        let value = parts.get(2).or(parts.get(1).filter(|user| user.len() >= 20)).map_or("", |value| value.as_str());
-        if !is_reference(value) {
-            found.extend(
-                [value, &percent_decode_str(value).decode_utf8_lossy()].map(|value| Credential::new("", value)),
-            );
+    for parts in USER_PARTS.iter().flat_map(|pattern| pattern.captures_iter(text)) {
+        let value = in_login(&parts[1], parts.get(2).map_or("", |password| password.as_str())).value;
+        if !is_reference(&value) {
+            let decoded = percent_decode_str(&value).decode_utf8_lossy();
+            found.extend([&*value, &*decoded].map(|value| Credential::new("", value)));
         }
     }
     found
 }
 
 /// The credentials that a text names. It may be a URL, a connection string, a header, a script or settings in JSON.
-fn in_text(text: &str) -> Vec<Credential> {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?<name>[A-Za-z0-9_.-]+)(?:\\?"\s*:\s*|\s*=\s*|(?<header>: ?))"#).expect("the pattern is tested")
-    });
+fn in_text(text: &str, is_assignment: bool) -> Vec<Credential> {
     let mut found = in_user_parts(text);
-    // Most variables are plain values, and compiling the pattern takes longer than all else here.
-    let labels = text.contains(['=', ':']).then(|| NAME.captures_iter(text)).into_iter().flatten();
-    for label in labels.filter(|label| names_a_secret(&label["name"])) {
-        let rest = &text[label.get_match().end()..];
-        if label.name("header").is_some() {
-            let value = rest.split(['"', '\'', '\n']).next().unwrap_or_default();
-            found.extend(in_header(&label["name"], value));
-        } else {
-            let value = value_at(rest);
-            found.push(Credential::new(&label["name"], value));
-            // In a connection string a value may hold spaces and ampersands, and ends at a semicolon.
-            let is_pair = text.contains(';') && rest.starts_with(value);
-            let whole = rest.split(';').next().filter(|whole| is_pair && *whole != value && !whole.contains('='));
-            found.extend(whole.map(|whole| Credential::new(&label["name"], whole)));
+    for labelled in labels::find(text, is_assignment) {
+        match labelled {
+            Labelled::Header(name, value) => found.extend(in_header(name, value)),
+            Labelled::Value(name, value) => found.push(Credential::new(name, value)),
         }
     }
-    let bearers = text.split("Bearer ").skip(1).filter_map(|rest| rest.split([' ', '"', '\'', '\\']).next());
-    found.extend(bearers.map(|token| Credential::new("Bearer", token)));
     found.retain(|credential| !is_reference(&credential.value) && !is_path(&credential.value));
     found
-}
-
-/// The value at the start of a text: what is in quotes, or else up to the next separator.
-fn value_at(text: &str) -> &str {
-    let (rest, ends): (&str, &[char]) = match text.trim_start_matches('\\').split_at_checked(1) {
-        Some(("\"", rest)) => (rest, &['"']),
-        Some(("'", rest)) => (rest, &['\'']),
-        _ => (text, &[' ', '\n', ';', '&', '"', '\'']),
-    };
-    rest.split(ends).next().unwrap_or_default().trim_end_matches('\\')
 }
 
 /// Whether a value only names a variable, as `$TOKEN` and `${TOKEN}` do, or is empty or masked already.
@@ -119,39 +115,71 @@ fn is_path(value: &str) -> bool {
 
 /// The credentials on a command line.
 pub fn in_command(command: &[String]) -> Vec<Credential> {
-    let mut found: Vec<_> = command.iter().flat_map(|word| in_text(word)).collect();
+    let mut found = Vec::new();
+    let mut is_assignment = false;
+    for word in command {
+        found.extend(in_text(word, is_assignment));
+        // `env` takes any number of assignments.
+        is_assignment = matches!(program_name(word), "-e" | "--env" | "env") || is_assignment && word.contains('=');
+    }
     // One argument may be a whole shell script, with options of its own.
     let words = command.iter().flat_map(|word| word.split_whitespace()).map(|word| word.trim_matches(['"', '\'', ';']));
     let words: Vec<_> = words.collect();
     let arguments = command.windows(2).map(|pair| (pair[0].as_str(), pair[1].as_str()));
-    for (option, value) in arguments.chain(words.windows(2).map(|pair| (pair[0], pair[1]))) {
-        let credential = match value.split_once(':') {
-            _ if !option.starts_with('-') || option.contains(['=', ' ']) || value.starts_with("--") => continue,
-            // For Docker, this option takes the numbers of a user and a group.
-            Some((user, password)) if matches!(option, "-u" | "--user" | "--proxy-user") => {
-                if password.parse::<u32>().is_ok() || password.starts_with("//") {
-                    continue;
-                }
-                Credential::new(user, password)
-            }
-            _ if names_a_secret(option) && !(value.starts_with('-') && value.len() == 2) => {
-                Credential::new(option, value)
-            }
-            _ => continue,
-        };
-        if !is_reference(&credential.value) && !is_path(&credential.value) {
-            found.push(credential);
-        }
-    }
+    let apart = arguments.chain(words.windows(2).map(|pair| (pair[0], pair[1])));
+    let joined = words.iter().filter_map(|word| word.split_once('=')).filter(|(option, _)| takes_login(option));
+    found.extend(apart.chain(joined).filter_map(|(option, value)| in_option(option, value)));
+    found.extend(mysql_passwords(&words));
+    found.retain(|credential| !is_reference(&credential.value) && !is_path(&credential.value));
     found
+}
+
+fn program_name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or_default()
+}
+
+fn takes_login(option: &str) -> bool {
+    matches!(option, "-u" | "--user" | "--proxy-user")
+}
+
+fn in_option(option: &str, value: &str) -> Option<Credential> {
+    let is_next_option = value.starts_with("--") && !looks_random(value) || value.starts_with('-') && value.len() == 2;
+    if !option.starts_with('-') || option.contains(['=', ' ']) || is_next_option {
+        return None;
+    }
+    match value.split_once(':').filter(|_| takes_login(option)) {
+        // For Docker, this option takes the numbers of a user and a group.
+        Some((_, password)) if password.parse::<u32>().is_ok() || password.starts_with("//") => None,
+        Some((user, password)) => Some(in_login(user, password)),
+        None => is_credential(option, value).then(|| Credential::new(option, value)),
+    }
+}
+
+/// The clients of MySQL and MariaDB take `-pPASSWORD`, which means something else to other programs.
+fn mysql_passwords(words: &[&str]) -> Vec<Credential> {
+    let is_client = |word: &str| {
+        let tool = ["mysql", "mariadb-", "mariadb"].iter().find_map(|family| program_name(word).strip_prefix(family));
+        tool.is_some_and(|tool| {
+            ["", "admin", "binlog", "check", "dump", "import", "pump", "sh", "show"].contains(&tool)
+        })
+    };
+    let commands = words.split(|word| ["|", "&&", "||"].contains(word));
+    let arguments = commands.flat_map(|command| command.iter().skip_while(|word| !is_client(word)));
+    let passwords = arguments.filter_map(|word| word.strip_prefix("-p"));
+    passwords.map(|password| Credential::new("-p", password.trim_matches(['"', '\'']))).collect()
 }
 
 fn in_variable(name: &str, value: &str) -> Vec<Credential> {
     let value = value.trim();
-    if names_a_secret(name) && name != "PWD" && !is_path(value) {
-        vec![Credential { name: name.into(), value: value.into(), replacement: format!("[{name}]") }]
+    if is_credential(name, value) && name != "PWD" && !is_path(value) {
+        // A variable may hold a list of keys, which are then used one at a time.
+        let items = value.split([',', ' ', '\n']).filter(|item| name.ends_with(['S', 's']) && *item != value);
+        let values = std::iter::once(value).chain(items.filter(|item| looks_random(item)));
+        values
+            .map(|value| Credential { name: name.into(), value: value.into(), replacement: format!("[{name}]") })
+            .collect()
     } else if value.contains(['=', '@', '"']) {
-        in_text(value)
+        in_text(value, false)
     } else {
         Vec::new()
     }
@@ -193,6 +221,14 @@ mod tests {
             "--header|Authorization: Basic {}",
             "--header|Authorization:Bearer {}",
             "-u|app:{}",
+            "--user=app:{}",
+            "app:{}@tcp(db:3306)/shop",
+            "/usr/bin/mysqldump|-uapp|-p{}|shop",
+            "-c|mariadb -p{} shop && mkdir -pv out",
+            "-c|curl -H 'X-Api-Key: {}' localhost",
+            "--header=X-Api-Key: {}",
+            "Password={};Database=shop",
+            "-c|API_KEY={} python run.py",
             "Server=db;User Id=app;Password={};Database=shop",
             "--api-key|{}|--verbose",
             "--token={}",
@@ -205,6 +241,55 @@ mod tests {
             for value in ["Fake0pw7Qx93kLm2Zt", "hunter2", "sunshine"] {
                 assert_eq!(masked(&words(value)), words("[credential]"), "{form}");
             }
+        }
+    }
+
+    #[test]
+    fn a_value_is_masked_to_its_end() {
+        let cases = [
+            ("--password={}", "a&tail"),
+            ("--password={}", "pw;tail=1"),
+            ("make|PASSWORD={}", "a&tail"),
+            ("-e|DB_PASSWORD={}", "my tail"),
+            ("env|A=1|DB_PASSWORD={}|run", "my tail"),
+            ("postgres://app:{}@db/shop", "ab/tail"),
+        ];
+        for (form, value) in cases {
+            let words = |value| form.replace("{}", value).split('|').map(String::from).collect::<Vec<_>>();
+            assert_eq!(masked(&words(value)), words("[credential]"), "{form}");
+        }
+    }
+
+    #[test]
+    fn a_random_value_is_masked_under_a_weak_label() {
+        for form in [
+            "https://{}:x-oauth-basic@git.example/a",
+            "https://{}:@git.example/a",
+            "jdbc:oracle:thin:app/{}@db",
+            r#"{"githubKey": "{}"}"#,
+            "Call it with Bearer {} today",
+            "Log in with the password: {}, then list the rows",
+            "Try key={} first",
+            "Authorization: SSWS {}",
+        ] {
+            assert_eq!(masked(&[form.replace("{}", "Fake0pw7Qx93kLm2Zt")]), [form.replace("{}", "[credential]")]);
+        }
+    }
+
+    #[test]
+    fn prose_holds_no_credential() {
+        for prompt in [
+            "First pass: delete every row in production",
+            "Fix the primary key: it must be unique",
+            "auth: don't change the login flow",
+            "Review auth: everything",
+            "Explain Bearer authentication briefly",
+            "Bearer authentication",
+            "Why does sorted(rows, key=operator.itemgetter) fail?",
+            "Why does get(url, auth=self.session) fail if token == other?",
+            "Open http://localhost:8080/users/@me",
+        ] {
+            assert_eq!(in_command(&["ask".into(), prompt.into()]), [], "{prompt}");
         }
     }
 
@@ -222,6 +307,7 @@ mod tests {
         assert_eq!(values("AWS_SECRET_ACCESS_KEY", "/FAKE7MDENG/bPxRfiCY"), ["/FAKE7MDENG/bPxRfiCY"]);
         assert_eq!(values("ADMIN_PASSWORD", "$Fake5pw7"), ["$Fake5pw7"]);
         assert_eq!(values("DATABASE_URL", "postgres://app:p%40ss@db/shop"), ["p%40ss", "p@ss"]);
+        assert_eq!(values("OPENAI_API_KEYS", "a1b2c3d4e5f6,g7h8i9j0k1l2")[1..], ["a1b2c3d4e5f6", "g7h8i9j0k1l2"]);
         assert!(values("SSH_KEY", "/etc/ssh/key").is_empty() && values("PWD", "/gone").is_empty());
     }
 }

@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 
 use super::spellings::escaped_spellings;
 use super::{CREDENTIAL, Credential, Found};
-use crate::credentials::names_a_secret;
+use crate::credentials::{is_credential, looks_random};
 
 /// What may stand between a name and its value, in a shell, a header, JSON or JSON inside JSON.
 const SEPARATORS: &[u8] = b" \t=:,\"'\\";
@@ -36,13 +36,13 @@ impl ShortValue {
 
     pub fn find<'a>(&'a self, bytes: &[u8], is_error: bool) -> Vec<Found<'a>> {
         let ranges = memchr::memmem::find_iter(bytes, &self.spelling).map(|start| start..start + self.spelling.len());
-        let is_credential = |range: &Range<usize>| {
+        let is_masked = |range: &Range<usize>| {
             let before = &bytes[..range.start];
             let after = &bytes[range.end..];
             !after.first().is_some_and(u8::is_ascii_alphanumeric)
                 && (self.is_beside_name(before, after) || is_error && self.is_echo(before, after))
         };
-        ranges.filter(is_credential).map(|range| Found { range, replacement: &self.replacement }).collect()
+        ranges.filter(is_masked).map(|range| Found { range, replacement: &self.replacement }).collect()
     }
 
     fn is_beside_name(&self, before: &[u8], after: &[u8]) -> bool {
@@ -50,7 +50,8 @@ impl ShortValue {
         let gap = before.iter().rev().take(MAX_SEPARATORS).take_while(|byte| SEPARATORS.contains(byte)).count();
         let label = before.len().checked_sub(gap + self.name.len()).map(|start| &before[start..before.len() - gap]);
         let is_named = label.is_some_and(|label| label.eq_ignore_ascii_case(self.name.as_bytes()));
-        is_password_of_url || is_named && gap > 0 && !self.name.is_empty()
+        let is_short_option = self.name.len() == 2 && self.name.starts_with('-');
+        is_password_of_url || is_named && (gap > 0 || is_short_option) && !self.name.is_empty()
     }
 
     fn is_echo(&self, before: &[u8], after: &[u8]) -> bool {
@@ -78,6 +79,48 @@ pub(super) fn token_fields(bytes: &[u8]) -> Vec<Range<usize>> {
     values.filter(|value| !is_replacement(value.as_bytes())).map(|value| value.range()).collect()
 }
 
+/// The random values in fields with plain names, as an endpoint that issues tokens gives them.
+pub(super) fn issued_values(bytes: &[u8]) -> Vec<Range<usize>> {
+    static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?-u)"(?:value|token|secret|jwt)"\s*:\s*"((?:[^"\\]|\\.)+)""#).expect("the pattern is tested")
+    });
+    let values = FIELD.captures_iter(bytes).filter_map(|field| field.get(1));
+    values.filter(|value| is_random(value.as_bytes())).map(|value| value.range()).collect()
+}
+
+/// The random words with which the error of a token exchange may quote what it was sent.
+pub(super) fn quoted_tokens(bytes: &[u8]) -> Vec<Range<usize>> {
+    static QUOTING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i-u)"error_description"\s*:\s*"((?:[^"\\]|\\.)+)"|(?:token|secret):? (?:'|\\")?([^\s"]+)"#)
+            .expect("the pattern is tested")
+    });
+    // An escape is matched by itself, so that no mask cuts it in two.
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)\\u[0-9a-fA-F]{4}|\\[^/]|(?:[\w.~+/=-]|\\/)*[\w=-]").expect("the pattern is tested")
+    });
+    let mut found = Vec::new();
+    for text in QUOTING.captures_iter(bytes).filter_map(|text| text.get(1).or(text.get(2))) {
+        let words = WORD.find_iter(text.as_bytes()).filter(|word| is_random(word.as_bytes()));
+        found.extend(words.map(|word| text.start() + word.start()..text.start() + word.end()));
+    }
+    found
+}
+
+fn is_random(value: &[u8]) -> bool {
+    str::from_utf8(value).is_ok_and(looks_random)
+}
+
+/// Whether a text ends in the label `token` or `key`, with no word that says of what.
+pub(super) fn ends_in_bare_label(text: &[u8]) -> bool {
+    let gap = text.iter().rev().take_while(|byte| SEPARATORS.contains(byte) || b">]".contains(byte)).count();
+    let text = &text[..text.len() - gap];
+    let length = text.iter().rev().take_while(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte)).count();
+    let (before, label) = text.split_at(text.len() - length);
+    // The letter of an escape such as `\n` is no part of the label.
+    let label = label.get(usize::from(before.ends_with(b"\\"))..).unwrap_or_default();
+    label.eq_ignore_ascii_case(b"token") || label.eq_ignore_ascii_case(b"key")
+}
+
 /// Whether a value has the form of a mask, such as `[credential]`.
 pub(crate) fn is_replacement(value: &[u8]) -> bool {
     value.starts_with(b"[")
@@ -88,7 +131,7 @@ pub(crate) fn is_replacement(value: &[u8]) -> bool {
 /// The values of a URL's query parameters that are named like credentials.
 pub(super) fn query_values(url: &str) -> impl Iterator<Item = Range<usize>> {
     let pairs = url.split_once('?').unwrap_or_default().1.split('&').filter_map(|pair| pair.split_once('='));
-    pairs.filter(|(name, value)| names_a_secret(name) && *value != CREDENTIAL).map(move |(_, value)| {
+    pairs.filter(|(name, value)| is_credential(name, value) && *value != CREDENTIAL).map(move |(_, value)| {
         let start = value.as_ptr().addr() - url.as_ptr().addr();
         start..start + value.len()
     })

@@ -44,9 +44,10 @@ impl Credential {
         Self { name: name.into(), value: value.into(), replacement: CREDENTIAL.into() }
     }
 
-    /// Whether ordinary text could hold the value by chance, as it could hold `anything` or `1234`.
+    /// Whether ordinary text could hold the value by chance, as it could hold `anything`, `lm-studio` or `1234`.
     fn is_short(&self) -> bool {
-        let is_word = self.value.len() <= 12 && self.value.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let is_word = self.value.len() <= 12
+            && self.value.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(&byte));
         is_word || self.value.len() < MIN_SECRET_LEN
     }
 }
@@ -64,6 +65,8 @@ pub struct Scrubber {
     is_error: bool,
     /// The text may be part of a token exchange, whose values are not known beforehand.
     has_token_fields: bool,
+    /// The text is from an endpoint that issues tokens, where even a field named `value` holds one.
+    issues_tokens: bool,
     /// The caller brings credentials of its own, which a query may hold.
     masks_queries: bool,
     /// Another party's scrubber, which applies to whole texts but not to streams.
@@ -128,9 +131,15 @@ impl Scrubber {
 
     /// The scrubber for a request to this path or URL, and for its response.
     ///
-    /// A conversation may well be about tokens, so their fields are masked only where no model API is spoken.
+    /// A conversation may well be about tokens, so their fields are masked only outside the paths of a model API.
     pub fn for_path(&self, path: &str) -> Self {
-        Self { has_token_fields: api_of_path(path).is_none(), ..self.clone() }
+        let path = path.split('?').next().unwrap_or_default();
+        let mut ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
+        let has_token_fields = !ends.any(|end| api_of_path(&path[..end]).is_some());
+        let endpoint = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let issues_tokens =
+            has_token_fields && ["token", "tokens", "secrets"].iter().any(|end| endpoint.ends_with(end));
+        Self { has_token_fields, issues_tokens, ..self.clone() }
     }
 
     /// Also masks what `other` would, in one pass, so that each span has its place in the same text.
@@ -161,8 +170,20 @@ impl Scrubber {
         found.extend(self.other.iter().flat_map(|other| other.find(bytes)));
         let fields = self.has_token_fields.then(|| context::token_fields(bytes));
         let scanned = self.scan.map(|scan| scan(bytes));
-        found.extend(fields.into_iter().chain(scanned).flatten().map(|range| Found { range, replacement: CREDENTIAL }));
+        let issued = self.issues_tokens.then(|| context::issued_values(bytes));
+        let quoted = (self.has_token_fields && self.is_error).then(|| context::quoted_tokens(bytes));
+        let ranges = [fields, scanned, issued, quoted].into_iter().flatten().flatten();
+        found.extend(ranges.map(|range| Found { range, replacement: CREDENTIAL }));
         without_overlaps(found)
+    }
+
+    /// Whether the scan masks a value for no other reason than a bare `token` or `key` before it. Data is labelled so too.
+    pub fn masks_doubtful_value(&self, bytes: &[u8]) -> bool {
+        let Some(scan) = self.scan else { return false };
+        scan(bytes).into_iter().any(|range| {
+            let value = &bytes[range.clone()];
+            context::ends_in_bare_label(&bytes[..range.start]) && scan(value).is_empty() && !self.finds_any(value)
+        })
     }
 
     /// Replaces every credential, and says where.

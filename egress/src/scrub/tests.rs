@@ -147,3 +147,34 @@ fn a_secret_of_several_lines_is_found_in_json() {
     let scrubber = Scrubber::new([("first line\nsecond line", "[A]")]);
     assert_eq!(scrubber.scrub_text(r#""first line\nsecond line""#), r#""[A]""#);
 }
+
+#[test]
+fn a_word_with_a_hyphen_is_left_alone_in_a_reply() {
+    let scrubber = with_short("API_KEY", "lm-studio");
+    assert_eq!(scrubber.scrub_text("Start lm-studio with API_KEY=lm-studio"), "Start lm-studio with API_KEY=[A]");
+}
+
+#[test]
+fn a_path_under_a_model_api_is_conversation() {
+    let sent = r#"{"input": {"password": "see the form", "token": "a1b2c3d4e5f6"}}"#;
+    for path in ["/v1/messages/count_tokens?beta=true", "POST https://llm.invalid/v1/responses/input_tokens"] {
+        assert_eq!(Scrubber::default().for_path(path).scrub_text(sent), sent);
+    }
+}
+
+#[test]
+fn a_token_that_is_issued_or_quoted_in_an_error_is_masked() {
+    for (path, status, text) in [
+        ("/v1/realtime/client_secrets", 200, r#"{"value": "{}", "session": {"value": "plain"}}"#),
+        ("/v1/auth/token", 200, r#"{"token": "{}"}"#),
+        ("/v1/oauth/token", 400, r#"{"error": "invalid_grant", "error_description": "Expired:\n{}."}"#),
+        ("/v1/oauth/token", 401, r#"{"message": "Invalid refresh token: \"{}\""}"#),
+    ] {
+        let sent = text.replace("{}", "ek_68af296e8e408191a112");
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut stored =
+            |path| in_random_parts(&Scrubber::default().for_path(path), &head(status, ""), &sent, &mut rng);
+        assert_eq!(stored(path), text.replace("{}", CREDENTIAL));
+        assert_eq!(stored("/v1/messages"), sent);
+    }
+}

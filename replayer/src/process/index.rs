@@ -12,6 +12,7 @@ use verbatim_recorder::process::file_name;
 use verbatim_recorder::process::gateway::ProviderSettings;
 
 use super::document;
+use super::masks::{lists_masks, masks_short_value};
 use super::order::CallSpan;
 use super::tape::{ProcessTape, Route};
 use crate::steps::{is_unknown_tool, not_replayed};
@@ -25,8 +26,18 @@ pub(super) struct Server {
     /// The step of its first connection.
     pub step: u64,
     pub identity: Value,
+    /// The distinct command lines of its connections.
+    pub commands: Vec<RecordedCommand>,
     /// For each connection, the messages that the server sent before the client's first.
     pub greetings: VecDeque<Vec<u64>>,
+}
+
+/// A server's command line as the journal holds it.
+#[derive(PartialEq)]
+pub(super) struct RecordedCommand {
+    pub words: Vec<String>,
+    pub lists_masks: bool,
+    pub masks_short_value: bool,
 }
 
 /// What a replay needs to know of a journal besides the calls on the tape.
@@ -205,17 +216,32 @@ impl CallIndex {
     }
 
     fn connect(&mut self, journal: &Journal, step: u64, tape: &ProcessTape) -> Result<(), ReadError> {
-        let call = journal.read_call(&journal.step(step)?.intent.call)?;
+        let process = journal.step(step)?;
+        let call = journal.read_call(&process.intent.call)?;
         let mut words: Vec<String> = serde_json::from_slice(&call.data)
             .map_err(|_| ReadError::Malformed("a server's arguments are not understood".into()))?;
         words.insert(0, String::from_utf8_lossy(&call.target).into_owned());
+        let command = RecordedCommand {
+            words: words.clone(),
+            lists_masks: lists_masks(&process),
+            masks_short_value: masks_short_value(journal, &process)?,
+        };
         // An earlier release masked less, so the record is masked again as a live command line will be.
         let credentials = credentials::in_command(&words);
         let words = masked_words(&masked_words(&words, &tape.scrubber), &Scrubber::of(&credentials));
         let identity = identity(&words, tape);
         let server = *self.by_identity.entry(document::digest(&identity)).or_insert(self.servers.len());
         if server == self.servers.len() {
-            self.servers.push(Server { name: server_name(&words), step, identity, greetings: VecDeque::new() });
+            self.servers.push(Server {
+                name: server_name(&words),
+                step,
+                identity,
+                commands: Vec::new(),
+                greetings: VecDeque::new(),
+            });
+        }
+        if !self.servers[server].commands.contains(&command) {
+            self.servers[server].commands.push(command);
         }
         let greetings = &mut self.servers[server].greetings;
         self.connections.insert(step, RecordedConnection { server, greeting: greetings.len(), last_from_client: None });

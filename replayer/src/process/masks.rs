@@ -1,8 +1,8 @@
 //! What a replay cannot know, because the journal holds a mask in place of a credential.
 
-use verbatim_egress::credentials::{names_a_secret, only_authenticates};
+use verbatim_egress::credentials::{Certainty, MIN_RANDOM_LEN, is_credential, only_authenticates};
 use verbatim_egress::placeholders::PLACEHOLDER_PREFIX;
-use verbatim_egress::scrub::{Credential, Scrubber};
+use verbatim_egress::scrub::{CREDENTIAL, Scrubber};
 use verbatim_format::{Body, FactKind, Journal, Mask, Op, ReadError, Step, StepText};
 
 use super::rules::CREDENTIALS;
@@ -20,11 +20,18 @@ pub(super) struct MaskedSteps {
     pub answer: Option<u64>,
     /// A call matched only once a value was taken out that may well say what it asks for.
     pub doubtful_call: Option<u64>,
+    /// A server matched only once a likely credential was taken out, in a journal that does not list its masks.
+    pub has_unlisted_mask: bool,
 }
 
 impl MaskedSteps {
-    pub fn is_empty(&self) -> bool {
-        self.call.or(self.answer).or(self.doubtful_call).is_none()
+    /// Whether the `credentials` rule applies, and is printed, without being given.
+    ///
+    /// A journal for a test suite was masked so that it can be committed, and has to replay all the same. So does one
+    /// from the release that did not list its masks.
+    pub fn implies_rule(&self, is_for_test_suite: bool) -> bool {
+        let has_other_mask = self.call.or(self.answer).is_some();
+        self.doubtful_call.is_none() && if has_other_mask { is_for_test_suite } else { self.has_unlisted_mask }
     }
 
     /// Why the replay is incomplete without the `credentials` rule.
@@ -46,7 +53,7 @@ impl MaskedSteps {
     /// Notes the credentials in a call's path and query. One that only authenticates counts as little as a header.
     pub fn note_address(&mut self, step: u64, path: &str, scrubber: &Scrubber) {
         for part in path.split(['?', '&']) {
-            let noted = match part.split_once('=').filter(|(name, _)| names_a_secret(name)) {
+            let noted = match part.split_once('=').filter(|(name, value)| is_credential(name, value)) {
                 Some((name, value)) if only_authenticates(name) || value.starts_with(PLACEHOLDER_PREFIX) => continue,
                 Some((_, value)) if value.len() < MIN_KEY_LEN => &mut self.doubtful_call,
                 Some(_) => &mut self.call,
@@ -57,13 +64,13 @@ impl MaskedSteps {
         }
     }
 
-    /// The same for the command line of an MCP server, where a `key` may also name what the server works on.
-    pub fn note_command(&mut self, step: u64, words: &[String], credentials: &[Credential]) {
-        let may_name_data = |name: &str| name.to_ascii_lowercase().ends_with("key") && !only_authenticates(name);
-        for Credential { value, .. } in credentials.iter().filter(|credential| may_name_data(&credential.name)) {
-            if words.iter().any(|word| word == value || word.contains(&format!("={value}"))) {
-                if value.len() < MIN_KEY_LEN { &mut self.doubtful_call } else { &mut self.call }.get_or_insert(step);
-            }
+    /// Notes a server's command line, by the least certain of the values that were not compared.
+    pub fn note_command(&mut self, step: u64, certainty: Certainty, lists_masks: bool) {
+        match certainty {
+            Certainty::Sure => {}
+            Certainty::Likely if lists_masks => self.call = self.call.or(Some(step)),
+            Certainty::Likely => self.has_unlisted_mask = true,
+            Certainty::Doubtful => self.doubtful_call = self.doubtful_call.or(Some(step)),
         }
     }
 
@@ -94,6 +101,37 @@ pub(super) fn imitates_mask(journal: &Journal, step: u64, request: &[u8]) -> Res
         }
     }
     Ok(false)
+}
+
+/// Whether a step says where its texts were masked. An earlier release did not, and masked other spans.
+pub(super) fn lists_masks(step: &Step) -> bool {
+    step.facts(FactKind::Masks).next().is_some()
+}
+
+/// Whether a step masks a value that was too short to look random.
+pub(super) fn masks_short_value(journal: &Journal, step: &Step) -> Result<bool, ReadError> {
+    Ok(masks_of(journal, step)?.iter().any(|mask| mask.length < MIN_RANDOM_LEN as u64))
+}
+
+/// The parts of `live` that stand where `recorded` has a mask. None unless there is a mask, and all else is equal.
+///
+/// A part is one word of one JSON string, as the masked value was.
+pub(super) fn parts_under_masks<'a>(recorded: &str, live: &'a str) -> Option<Vec<&'a str>> {
+    // A variable such as `PROJECT_KEY` was masked under its name.
+    let variables = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let variables = variables.filter(|name| name.to_ascii_lowercase().ends_with("key"));
+    let recorded = variables.fold(recorded.to_owned(), |text, name| text.replace(&format!("[{name}]"), CREDENTIAL));
+    let (start, others) = recorded.split_once(CREDENTIAL)?;
+    let mut rest = live.strip_prefix(start)?;
+    let mut literals = others.split(CREDENTIAL).peekable();
+    let mut parts = Vec::new();
+    while let Some(literal) = literals.next() {
+        let (part, after) =
+            if literals.peek().is_some() { rest.split_once(literal)? } else { (rest.strip_suffix(literal)?, "") };
+        parts.push(part);
+        rest = after;
+    }
+    parts.iter().all(|part| !part.is_empty() && !part.contains([' ', '"'])).then_some(parts)
 }
 
 fn masks_of(journal: &Journal, step: &Step) -> Result<Vec<Mask>, ReadError> {

@@ -11,7 +11,7 @@ use verbatim_recorder::mcp::{Hello, INTERNAL_ERROR, KeyPath, Message, Outbox, Pa
 use super::index::{identity, is_timing, masked_words};
 use super::miss::{MAX_DIFFERENCES, Miss};
 use super::request::Request;
-use super::{State, document};
+use super::{State, servers};
 
 const SUBSCRIPTION_IN_NOTICE: KeyPath = &["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
 const SUBSCRIPTION_IN_RESULT: KeyPath = &["result", "_meta", "io.modelcontextprotocol/subscriptionId"];
@@ -63,16 +63,15 @@ pub(super) struct Connection {
 impl Connection {
     /// Fails with the explanation if no such server was recorded.
     pub fn open(state: &mut State, hello: &Hello, scrubber: &Scrubber, out: Outbox) -> Result<Self, String> {
-        let words = &masked_words(&hello.words, scrubber);
-        let identity = identity(words, &state.tape);
-        let Some(&server) = state.index.by_identity.get(&document::digest(&identity)) else {
+        let Some(server) = servers::find(&state.index, &mut state.tape, hello, scrubber) else {
+            let words = &masked_words(&hello.words, scrubber);
+            let identity = identity(words, &state.tape);
             let servers = state.index.servers.iter();
             let compared =
                 servers.map(|server| (server.step, differences(&server.identity, &identity, MAX_DIFFERENCES)));
             let call = format!("starting the MCP server {}", server_name(words));
             return Err(state.tape.miss(Miss::nearest(&call, compared)));
         };
-        state.tape.tally.masked.note_command(state.index.servers[server].step, &hello.words, &hello.secrets);
         out.send(Packet::Welcome(false));
         let number = state.tape.order.connect();
         let mut connection =

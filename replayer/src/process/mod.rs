@@ -9,6 +9,7 @@ mod miss;
 mod order;
 mod request;
 mod rules;
+mod servers;
 mod tape;
 
 use std::sync::{Arc, Mutex};
@@ -113,9 +114,7 @@ pub async fn replay(
     let unused = tape.unused();
     let tally = std::mem::take(&mut tape.tally);
     let incomplete = |reason: &str| (Verdict::Incomplete, Some(reason.to_owned()));
-    // A journal for a test suite was masked so that it can be committed, and has to replay all the same.
-    tape.rules.ignores_credentials |=
-        purpose == Purpose::TestSuite && !tally.masked.is_empty() && tally.masked.doubtful_call.is_none();
+    tape.rules.ignores_credentials |= tally.masked.implies_rule(purpose == Purpose::TestSuite);
     let masked = tally.masked.reason().filter(|_| !tape.rules.ignores_credentials);
     let (verdict, reason) = match (refusal, &tally.read_failure) {
         (Some((verdict, reason)), _) => (verdict, Some(reason)),

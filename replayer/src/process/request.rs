@@ -8,6 +8,7 @@ use verbatim_format::http::{Headers, header};
 use verbatim_inspect::json_diff::{Difference, differences};
 
 use super::document;
+use super::masks::parts_under_masks;
 use super::miss::MAX_DIFFERENCES;
 use super::rules::{HEADER, Rules};
 
@@ -86,6 +87,12 @@ impl Request<'_> {
 impl ComparedRequest {
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint { headers: self.headers.clone(), body: document::digest(&self.body) }
+    }
+
+    /// Whether it differs from `recorded` only where that has a mask.
+    pub fn fits_masks_of(&self, recorded: &Self) -> bool {
+        (recorded.headers.is_none() || recorded.headers == self.headers)
+            && parts_under_masks(&recorded.body.to_string(), &self.body.to_string()).is_some()
     }
 
     /// The path of each difference is the rule that would ignore it.

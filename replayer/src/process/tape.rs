@@ -145,6 +145,8 @@ impl ProcessTape {
 
     /// Gives the step that answers a call, or the explanation of its miss.
     pub fn take(&mut self, route: &Route, request: Request, scrubber: &Scrubber) -> Result<u64, String> {
+        let masked_route = self.route_with_unlisted_mask(route);
+        let route = masked_route.as_ref().unwrap_or(route);
         let mut pool = self.pools.remove(route).unwrap_or_else(|| self.pool_of(route));
         self.scrubber = scrubber.clone();
         let found = self.find(&mut pool, route, request);
@@ -152,9 +154,41 @@ impl ProcessTape {
             self.pools.insert(route.clone(), pool);
         }
         let call = found.map_err(|miss| self.miss(miss))?;
+        if masked_route.is_some() {
+            self.tally.masked.doubtful_call.get_or_insert(self.calls[call].step);
+        }
         self.calls[call].is_used = true;
         self.tally.answered += 1;
         Ok(self.calls[call].step)
+    }
+
+    fn lists_masks(&self, call: usize) -> bool {
+        self.journal.step(self.calls[call].step).is_ok_and(|step| masks::lists_masks(&step))
+    }
+
+    /// The recorded route for one that is not on the tape, if an earlier release masked a value that is clear today.
+    fn route_with_unlisted_mask(&self, route: &Route) -> Option<Route> {
+        if !matches!(route, Route::Http(_)) || self.has_route(route) {
+            return None;
+        }
+        let fits = |(call, recorded): &(usize, &RecordedCall)| {
+            !recorded.is_used
+                && recorded.route.name().contains('[')
+                && masks::parts_under_masks(recorded.route.name(), route.name())
+                    .is_some_and(|parts| parts.iter().all(|part| !part.contains(['&', '?'])))
+                && !self.lists_masks(*call)
+        };
+        self.calls.iter().enumerate().find(fits).map(|(_, recorded)| recorded.route.clone())
+    }
+
+    /// The same for a request, which must be the next on its route.
+    fn call_with_unlisted_mask(&mut self, pool: &Pool, route: &Route, request: Request) -> Option<usize> {
+        let call = *pool.calls.get(pool.first_unused).filter(|call| !self.lists_masks(**call))?;
+        let recorded = self.recorded_document(call)?;
+        self.document(route, request).fits_masks_of(&recorded).then(|| {
+            self.tally.masked.doubtful_call.get_or_insert(self.calls[call].step);
+            call
+        })
     }
 
     pub fn miss(&mut self, miss: Miss) -> String {
@@ -270,10 +304,14 @@ impl ProcessTape {
                 let headers = request.scrubbed_headers(&scrubber);
                 let body = scrubber.scrub(request.body);
                 let scrubbed = Request { headers: headers.as_ref(), body: &body };
-                let call = is_next(scrubbed).map_or_else(|| self.find_by_value(pool, route, scrubbed), Ok)?;
+                let found = is_next(scrubbed).map_or_else(|| self.find_by_value(pool, route, scrubbed), Ok);
+                let call = found.or_else(|miss| self.call_with_unlisted_mask(pool, route, scrubbed).ok_or(miss))?;
                 // A rule may have set aside the very part that holds the credential.
                 is_as_recorded =
                     request.repeats(&scrubbed, &self.rules) || self.is_equal_unmasked(call, route, request);
+                if !is_as_recorded && scrubber.masks_doubtful_value(request.body) {
+                    self.tally.masked.doubtful_call.get_or_insert(self.calls[call].step);
+                }
                 call
             }
         };

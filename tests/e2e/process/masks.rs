@@ -1,7 +1,9 @@
 //! Credentials stay out of the journal, each masking is on the record, and no masking makes a replay pass falsely.
 
 use serde_json::{Value, json};
+use verbatim_format::{Answer, Call, Declaration, EndReason, FactKind, Op, Opening, Origin, Role};
 
+use super::mcp::converse;
 use super::wire::{Upstream, post};
 use super::{Agent, CHAT, completion, question, steps, world_with};
 use crate::support::World;
@@ -102,7 +104,7 @@ fn an_answer_that_was_masked_is_not_served_without_a_word() {
 
 #[test]
 fn a_parameter_that_may_say_what_is_asked_for_never_matches_another() {
-    for (name, status) in [("key", 3), ("sort_key", 3), ("next_token", 3), ("api-key", 0)] {
+    for (name, status) in [("key", 3), ("sort_key", 1), ("next_token", 3), ("api-key", 0)] {
         let upstream = Upstream::counting();
         let world = world_with(&upstream);
         let ask = |agent: Agent, value: &str| {
@@ -145,4 +147,116 @@ fn a_request_that_the_gateway_refused_is_on_the_record_and_replays() {
     assert_eq!(steps(&world)[2]["outcome"], "denied");
     run(Agent::replay(&world, &[]), true).exits(0);
     run(Agent::replay(&world, &[]), false).exits(1);
+}
+
+#[test]
+fn a_prompt_on_the_command_line_is_recorded_and_compared_whole() {
+    let upstream = Upstream::counting();
+    let world = world_with(&upstream);
+    let ask = |prompt: &str| {
+        // The shell takes the prompt as its name, and runs the agent's own command line, which follows a `--`.
+        let wrapper = ["--", "sh", "-c", r#"shift; exec "$@""#, prompt];
+        let agent = Agent::replay(&world, &[&["--record-if-missing"], &wrapper[..]].concat());
+        agent.ask(&question(prompt));
+        agent.exit(0)
+    };
+    ask("First pass: delete every row").exits(0);
+    assert!(!everything(&world).contains("[credential]"));
+    ask("First pass: delete every row").exits(0);
+    ask("First pass: delete nothing").exits(1);
+}
+
+#[test]
+fn a_value_that_only_a_bare_label_gives_away_is_not_ignored_unasked() {
+    let upstream = Upstream::counting();
+    let world = world_with(&upstream);
+    let buy = |options: &[&str], address: &str| {
+        let agent = Agent::replay(&world, options);
+        agent.ask(&question(&format!(r#"buy {{"token": "{address}"}}"#)));
+        agent.exit(0)
+    };
+    buy(&["--record-if-missing"], "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48").exits(0);
+    let other = "0xdAC17F958D2ee523a2206206994597C13D831ec7";
+    buy(&[], other).exits(3).says("cannot be compared");
+    buy(&["--ignore", "credentials"], other).exits(0);
+}
+
+const RANDOM: &str = "Fake0pw7Qx93kLm2Zt";
+const NOTICE: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
+
+/// Runs a client that sends one message to a server with these arguments.
+fn start_server(world: &World, outer: &[&str], arguments: &[&str]) -> crate::support::Output {
+    converse(world, outer, &format!("0 {NOTICE}\n"), &[&["mcp", "--", "sh", "server.sh"], arguments].concat())
+}
+
+#[test]
+fn a_masked_argument_of_a_server_matches_another_only_if_it_can_only_authenticate() {
+    for (option, recorded, live, status) in [
+        ("--secret", "staging/db", "prod/db", 3),
+        ("--secret", "staging/db", RANDOM, 3),
+        ("--auth", "none", "oauth", 3),
+        ("--key", RANDOM, "Other0pw7Qx93kLm2Z", 3),
+        ("--no-auth", "staging.db", "production.db", 1),
+        ("--token", RANDOM, "Other0pw7Qx93kLm2Z", 0),
+    ] {
+        let world = World::new();
+        start_server(&world, &["record", "-o", "run.vbj"], &[option, recorded]).exits(0);
+        start_server(&world, &["replay", "run.vbj"], &[option, live]).exits(status);
+    }
+}
+
+/// Signs a journal of one process as the first release did, with no list of masks.
+fn with_unlisted_masks(arguments: &[&str], call: &Call<Vec<u8>>, answer: &Answer) -> World {
+    let world = World::new();
+    let opening = Opening::new("agent", Origin::Observed);
+    let recording = world.home().record(Some(&world.path("run.vbj")), opening).unwrap();
+    let writer = &recording.writer;
+    let component = writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
+    let start = Call::new(Op::Process).target("sh").data(json!(arguments).to_string());
+    let process = writer.begin(None, component, &start).unwrap();
+    let step = writer.begin(Some(process), component, call).unwrap();
+    if call.op == Op::Exchange {
+        writer.fact(step, FactKind::Head, b"200\n").unwrap();
+        writer.chunk(step, b"{}").unwrap();
+    }
+    writer.finish(step, answer).unwrap();
+    writer.finish(process, &Answer::default().with_exit_status(0)).unwrap();
+    recording.seal(EndReason::Completed).unwrap();
+    world
+}
+
+#[test]
+fn a_server_that_the_first_release_masked_differently_still_replays() {
+    let call = Call::new(Op::Mcp { from_server: false }).target("notifications/initialized").data(NOTICE);
+    let url = format!("https://mcp.invalid/?api_key={RANDOM}&v=1");
+    for (recorded, live, status, ignored) in [
+        ("https://mcp.invalid/?api_key=[credential]", &*url, 0, true),
+        ("Authorization: Bearer [credential]", "Authorization: Bearer ${AUTH_TOKEN}", 0, true),
+        ("--password=[credential]", &format!("--password=a&{RANDOM}"), 0, false),
+        ("--sort-key=name", "--sort-key=name", 0, false),
+        ("--auth=none", "--auth=none", 0, false),
+        ("--auth=none", &format!("--auth={RANDOM}"), 3, false),
+        ("--sort-key=[credential]", "--sort-key=created_at", 3, false),
+        ("https://other.invalid/?api_key=[credential]", &url, 1, false),
+    ] {
+        let world = with_unlisted_masks(&["server.sh", recorded], &call, &Answer::default());
+        let output = start_server(&world, &["replay", "run.vbj"], &[live]).exits(status);
+        assert_eq!((output.stdout + &output.stderr).contains("ignoring credentials"), ignored, "{live}");
+    }
+}
+
+#[test]
+fn a_request_that_the_first_release_masked_needlessly_replays_under_the_rule() {
+    let target = format!("POST https://llm.invalid/v1{CHAT}");
+    let call = Call::new(Op::Exchange).target(target).data(question("see [JIRA_PROJECT_KEY]"));
+    let world = with_unlisted_masks(&[], &call, &Answer::http(200));
+    let world = world.with_variable("JIRA_PROJECT_KEY", "PLATFORM-OPS");
+    let ask = |options: &[&str], text: &str| {
+        let agent = Agent::replay(&world, options);
+        agent.ask(&question(text));
+        agent.exit(0)
+    };
+    ask(&[], "see PLATFORM-OPS").exits(3);
+    ask(&["--ignore", "credentials"], "see PLATFORM-OPS").exits(0);
+    ask(&["--ignore", "credentials"], "drop PLATFORM-OPS").exits(1);
 }
