@@ -1,10 +1,13 @@
 //! Starts this program again as a worker, which is a process that does one job within a budget of memory and time.
 //!
 //! The program may be anyone's test binary that uses the Rust API, so the worker takes over before `main` runs.
+//!
+//! A worker reports on its standard output: a byte for its outcome, the length of what follows, and that. Its exit
+//! status would not do, since the system discards it if the parent ignores `SIGCHLD`.
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -17,11 +20,11 @@ const ARGUMENT: &str = "--verbatim-compile-worker";
 /// Each thread needs memory of its own, and a budget must be enough on any machine.
 const MAX_THREADS: usize = 8;
 
-const DONE: i32 = 80;
-const REJECTED: i32 = 81;
-const OUT_OF_TIME: i32 = 82;
-const OUT_OF_MEMORY: i32 = 83;
-const FAILED: i32 = 84;
+const DONE: u8 = 80;
+const REJECTED: u8 = 81;
+const OUT_OF_TIME: u8 = 82;
+const OUT_OF_MEMORY: u8 = 83;
+const FAILED: u8 = 84;
 
 /// What a worker may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,22 +44,54 @@ pub(crate) enum WorkerError {
     Failed(String),
 }
 
+/// What a worker left when it ended.
+struct Output {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    status: Option<ExitStatus>,
+}
+
 /// Gives `input` to a new worker, and waits for its output.
 pub(crate) fn run_worker(input: &[u8], budget: WorkerBudget) -> Result<Vec<u8>, WorkerError> {
     let output = start_and_wait(input, budget).map_err(|error| WorkerError::Failed(error.to_string()))?;
     let stderr = String::from_utf8_lossy(&output.stderr);
-    match output.status.code() {
-        Some(DONE) => Ok(output.stdout),
-        Some(REJECTED) => Err(WorkerError::Rejected(String::from_utf8_lossy(&output.stdout).into())),
-        Some(OUT_OF_TIME) => Err(WorkerError::OutOfTime),
-        Some(OUT_OF_MEMORY) => Err(WorkerError::OutOfMemory),
+    match parse_report(&output.stdout) {
+        Some((DONE, result)) => Ok(result.into()),
+        Some((REJECTED, fault)) => Err(WorkerError::Rejected(String::from_utf8_lossy(fault).into())),
+        Some((OUT_OF_TIME, _)) => Err(WorkerError::OutOfTime),
+        Some((OUT_OF_MEMORY, _)) => Err(WorkerError::OutOfMemory),
+        Some((FAILED, cause)) => Err(WorkerError::Failed(String::from_utf8_lossy(cause).into())),
         // Rust prints this and aborts when an allocation fails.
-        None if stderr.contains("memory allocation of") => Err(WorkerError::OutOfMemory),
-        _ => Err(WorkerError::Failed(format!("{} {}", output.status, stderr.trim()).trim().into())),
+        _ if stderr.contains("memory allocation of") => Err(WorkerError::OutOfMemory),
+        _ => {
+            let status = output.status.map_or("it ended early".into(), |status| status.to_string());
+            Err(WorkerError::Failed(format!("{status} {}", stderr.trim()).trim().into()))
+        }
     }
 }
 
-fn start_and_wait(input: &[u8], budget: WorkerBudget) -> io::Result<std::process::Output> {
+/// Splits a report into its outcome and its body, if it is whole.
+fn parse_report(report: &[u8]) -> Option<(u8, &[u8])> {
+    let (outcome, rest) = report.split_first()?;
+    let (length, body) = rest.split_first_chunk()?;
+    (u64::from_le_bytes(*length) == body.len() as u64).then_some((*outcome, body))
+}
+
+/// Reports and exits. The lock is never released, so that no other thread adds a second report.
+fn report(outcome: u8, body: &[u8]) -> ! {
+    let mut stdout = io::stdout().lock();
+    let parts = [&[outcome][..], &(body.len() as u64).to_le_bytes(), body];
+    let written = parts.into_iter().try_for_each(|part| stdout.write_all(part)).and_then(|()| stdout.flush());
+    exit(written.is_err().into())
+}
+
+fn read_all(pipe: Option<impl Read>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pipe.expect("it is piped").read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn start_and_wait(input: &[u8], budget: WorkerBudget) -> io::Result<Output> {
     // This link still leads to the running program after its file has been replaced.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
@@ -73,26 +108,25 @@ fn start_and_wait(input: &[u8], budget: WorkerBudget) -> io::Result<std::process
         .spawn()?;
     // The pipe stays open until the worker has ended, since the worker stops when it closes.
     let mut stdin = worker.stdin.take().expect("it is piped");
-    // If the worker has ended already, its status says why.
+    // If the worker has ended already, its output says why.
     let _ = stdin.write_all(input);
-    worker.wait_with_output()
+    let stderr = worker.stderr.take();
+    let stderr = std::thread::Builder::new().spawn(|| read_all(stderr))?;
+    let stdout = read_all(worker.stdout.take())?;
+    let stderr = stderr.join().expect("reading does not panic")?;
+    Ok(Output { stdout, stderr, status: worker.wait().ok() })
 }
 
 /// If this process was started as a worker, does `job` and exits.
 pub(crate) fn serve_if_worker(job: fn(&[u8]) -> Result<Vec<u8>, WorkerError>) {
     let Ok(order) = std::env::var(VARIABLE) else { return };
-    let (status, output) = match prepare(&order).map_err(worker_error).and_then(|input| job(&input)) {
-        Ok(output) => (DONE, output),
-        Err(WorkerError::Rejected(fault)) => (REJECTED, fault.into_bytes()),
-        Err(WorkerError::OutOfTime) => exit(OUT_OF_TIME),
-        Err(WorkerError::OutOfMemory) => exit(OUT_OF_MEMORY),
-        Err(WorkerError::Failed(cause)) => {
-            let _ = io::stderr().write_all(cause.as_bytes());
-            exit(FAILED)
-        }
-    };
-    let written = io::stdout().write_all(&output).and_then(|()| io::stdout().flush());
-    exit(if written.is_ok() { status } else { FAILED })
+    match prepare(&order).map_err(worker_error).and_then(|input| job(&input)) {
+        Ok(output) => report(DONE, &output),
+        Err(WorkerError::Rejected(fault)) => report(REJECTED, fault.as_bytes()),
+        Err(WorkerError::OutOfTime) => report(OUT_OF_TIME, &[]),
+        Err(WorkerError::OutOfMemory) => report(OUT_OF_MEMORY, &[]),
+        Err(WorkerError::Failed(cause)) => report(FAILED, cause.as_bytes()),
+    }
 }
 
 fn worker_error(error: io::Error) -> WorkerError {
@@ -112,7 +146,7 @@ fn prepare(order: &str) -> io::Result<Vec<u8>> {
     lower_limit(Resource::Data, memory)?;
     std::thread::Builder::new().spawn(move || {
         std::thread::sleep(Duration::from_millis(milliseconds));
-        exit(OUT_OF_TIME)
+        report(OUT_OF_TIME, &[])
     })?;
     let mut input = Vec::new();
     input.try_reserve_exact(size as usize)?;
@@ -121,7 +155,7 @@ fn prepare(order: &str) -> io::Result<Vec<u8>> {
     // The input ends when the parent is gone.
     std::thread::Builder::new().spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        exit(FAILED)
+        exit(1)
     })?;
     Ok(input)
 }
@@ -144,4 +178,16 @@ pub(crate) fn memory_limit() -> Option<u64> {
 /// Whether wasmtime failed because the system refused it something, such as memory.
 pub(crate) fn is_system_error(error: &wasmtime::Error) -> bool {
     error.is::<wasmtime::OutOfMemory>() || error.is::<rustix::io::Errno>() || error.is::<io::Error>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_that_is_cut_short_is_not_believed() {
+        let report = [&[DONE][..], &4u64.to_le_bytes(), b"code"].concat();
+        assert_eq!(parse_report(&report), Some((DONE, &b"code"[..])));
+        assert!((0..report.len()).all(|length| parse_report(&report[..length]).is_none()));
+    }
 }

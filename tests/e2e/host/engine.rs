@@ -97,3 +97,14 @@ fn the_machines_lack_of_memory_is_neither_a_crash_nor_a_divergence() {
     assert!(!lab.everything_in("starved.vbj").contains("it crashed"));
     lab.run(&["replay", "starved.vbj"]).exits(3);
 }
+
+#[test]
+fn compiling_works_when_the_parent_ignores_sigchld() {
+    let lab = Lab::new("");
+    let inner = lab.command(&["call", "spec.toml", "probe.run", r#"{"script": "[]"}"#]);
+    let mut outer = Command::new("bash");
+    outer.args(["-c", "trap '' CHLD; exec \"$@\"", "bash"]).arg(inner.get_program()).args(inner.get_args());
+    outer.current_dir(lab.path("")).env_clear().envs(inner.get_envs().map(|(name, value)| (name, value.unwrap())));
+    // A new home has no compiled code.
+    assert_eq!(Output::of(outer.env("VERBATIM_HOME", lab.path("new-home"))).exits(0).json(), json!([]));
+}
