@@ -67,13 +67,24 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     arguments.continuation.run_plan(&home, Plan::fork(journal, &checked, arguments.at, supplied)?, false)
 }
 
+/// Refuses even a journal that was sealed before the revocation. The new one would carry the revoked key's signatures
+/// and be sealed after it, so it could never be trusted.
+fn refuse_revoked(journal: &Journal, trust: &Trust) -> Result<()> {
+    let ancestors = journal.ancestors()?;
+    for start in std::iter::once(journal).chain(&ancestors).filter_map(Journal::start) {
+        if trust.revocation(&start.signer).is_some() {
+            let signer = start.signer.label();
+            let cause =
+                format!("{signer}, which signed session {}, is revoked, so nothing goes live from it", start.session);
+            bail!(UserError::new(cause, "start the session again"));
+        }
+    }
+    Ok(())
+}
+
 /// Says why a journal is not trusted, and how it can come to be.
 fn untrusted(checked: &Report, trust: &Trust) -> UserError {
     let whose = match &checked.signer {
-        Some(signer) if trust.revocation(signer).is_some() => {
-            let cause = format!("the journal's signer {} is revoked, so nothing goes live from it", signer.label());
-            return UserError::new(cause, "start the session again");
-        }
         Some(signer) if !trust.trusts(signer) => format!("the journal's signer {}", signer.label()),
         _ => "the signer of a session that the journal was forked from".into(),
     };
@@ -92,7 +103,10 @@ impl ContinuationArguments {
         // No plan can be made from a journal that is damaged or has nothing signed, and the plan's error says why.
         let is_unusable =
             matches!(checked.verdict, Verdict::Broken | Verdict::Unsupported) || checked.proven.frame == 0;
-        ensure!(checked.trusted || is_unusable, untrusted(&checked, &trust));
+        if !is_unusable {
+            refuse_revoked(&journal, &trust)?;
+            ensure!(checked.trusted, untrusted(&checked, &trust));
+        }
         Ok((journal.into(), checked))
     }
 
@@ -104,6 +118,7 @@ impl ContinuationArguments {
         if !self.own_stores && self.session.stores_from.is_none() {
             plan.check_stores(&prepared.workload.stores)?;
         }
+        plan.identify_open_files(&prepared.workload)?;
         let unknown = plan.unknown_calls()?;
         for call in &unknown {
             let choice = match self.unknown {

@@ -215,7 +215,8 @@ impl EffectHandler for ForkHandler {
                 let answer = self.execution.answer(&step)?;
                 self.live.untimed(|| copier.finish(&step, copier.begin(&step, parent)?))?;
                 let data = step.answer().map(|answer| answer.data).unwrap_or_default();
-                self.live.inherit(&call, &answer, data, copier.plan.cut.is_none())?;
+                let identified = copier.plan.identified_opens.get(&number);
+                self.live.inherit(&call, identified.unwrap_or(&answer), data, copier.plan.cut.is_none())?;
                 Ok(answer)
             }
             (_, _, Some(Choice::Fail)) => {

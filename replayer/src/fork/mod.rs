@@ -5,6 +5,7 @@
 
 mod barrier;
 mod copier;
+mod files;
 mod handler;
 mod plan;
 mod stores;

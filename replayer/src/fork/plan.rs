@@ -33,6 +33,8 @@ pub struct Plan {
     pub(super) supplied: Option<Answer>,
     pub(super) proven_steps: u64,
     pub(super) choices: BTreeMap<u64, Choice>,
+    /// For an open that was recorded with no creation time, the same file's answer with one.
+    pub(super) identified_opens: BTreeMap<u64, Answer>,
 }
 
 /// Another answer for the step at which a fork goes live.
@@ -101,9 +103,16 @@ impl Plan {
             "only a session of `run` or `call` can be carried on"
         );
         let root = journal.step(*roots.first().ok_or_else(not_begun)?)?;
-        let above_cut = BTreeSet::new();
-        let choices = BTreeMap::new();
-        Ok(Self { journal, root, cut: None, above_cut, supplied: None, proven_steps: checked.proven.step, choices })
+        Ok(Self {
+            journal,
+            root,
+            cut: None,
+            above_cut: BTreeSet::new(),
+            supplied: None,
+            proven_steps: checked.proven.step,
+            choices: BTreeMap::new(),
+            identified_opens: BTreeMap::new(),
+        })
     }
 
     /// Plans a fork that goes live at step `at`, optionally with another answer for that step.

@@ -1,9 +1,9 @@
 //! Checks that a fork goes on with the stores that its parent used.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
-use verbatim_format::{Kind, UserError};
+use verbatim_format::{Kind, Op, Step, StoreAction, UserError};
 use verbatim_recorder::component::live::stores::{STORES_ARE_NEW, STORES_ID, Stores};
 
 use super::plan::{Plan, is_unrepeatable};
@@ -24,10 +24,13 @@ impl Plan {
         let parent_id = settings.get(STORES_ID);
         let were_unused = settings.contains_key(STORES_ARE_NEW)
             && !self.signed_steps().any(|step| step.kind == Kind::Store && is_unrepeatable(&step));
+        let held = self.held_keys()?;
         for name in shared {
+            let had_keys = held.get(name.as_bytes()).is_some_and(|keys| !keys.is_empty());
             let cause = match parent_id {
                 Some(id) if *id != stores.id() => "is not the one that the session used",
                 Some(_) if stores.are_new() && !were_unused => "is not in this home, so it would be empty",
+                _ if had_keys && stores.is_empty(&name)? => "is empty, but the journal shows that it held a key",
                 None if stores.is_empty(&name)? => "is empty, and may not be the one that the session used",
                 _ => continue,
             };
@@ -42,5 +45,40 @@ impl Plan {
             ));
         }
         Ok(())
+    }
+
+    /// The keys that the journal shows in each store. A resumption needs only those that were not deleted again, while
+    /// a fork may go live before the deletion.
+    fn held_keys(&self) -> Result<BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>> {
+        let mut held = BTreeMap::<_, BTreeSet<_>>::new();
+        for outline in self.signed_steps().filter(|step| step.kind == Kind::Store) {
+            let step = self.journal.step(outline.step)?;
+            let call = &step.intent.call;
+            // A step whose store is erased shows nothing of any store.
+            let Ok(store) = self.journal.read(call.target) else { continue };
+            let key = self.journal.read(call.detail).unwrap_or_default();
+            let keys = held.entry(store).or_default();
+            if call.op == Op::Store(StoreAction::Delete) && self.cut.is_none() {
+                keys.remove(&key);
+            }
+            keys.extend(self.keys_shown_by(&step, key));
+        }
+        Ok(held)
+    }
+
+    /// The keys that were in the store just after a step on `key`.
+    fn keys_shown_by(&self, step: &Step, key: Vec<u8>) -> Vec<Vec<u8>> {
+        let answer = step.answer().filter(|answer| answer.is_ok());
+        let (Op::Store(action), Some(answer)) = (&step.intent.call.op, answer) else { return Vec::new() };
+        match action {
+            StoreAction::Set | StoreAction::Increment { .. } => vec![key],
+            StoreAction::Get | StoreAction::Exists if answer.is_present() => vec![key],
+            StoreAction::Keys { .. } => {
+                let listing = self.journal.read(answer.data).unwrap_or_default();
+                let keys: Vec<String> = serde_json::from_slice(&listing).unwrap_or_default();
+                keys.into_iter().map(String::into_bytes).collect()
+            }
+            StoreAction::Open | StoreAction::Get | StoreAction::Exists | StoreAction::Delete => Vec::new(),
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
-use verbatim_format::Journal;
 use verbatim_format::os::symlink;
+use verbatim_format::{Answer, Declaration, FileAction, Journal, Op, Opening, Writer};
 
 use crate::support::lab::{FOLDERS, Lab, Recorded};
 
@@ -105,4 +105,88 @@ fn resume_does_not_write_into_a_new_file_at_the_same_path() {
     lab.write("out/kept.txt", "mine");
     resume(&lab).output.says("no longer at");
     assert_eq!(lab.read("out/kept.txt"), b"mine");
+}
+
+#[test]
+fn resume_does_not_edit_over_a_change_made_since_the_read() {
+    let lab = files("");
+    lab.write("out/a", "one two");
+    let edit = json!({"path": "/out/a", "old": "one", "new": "six"}).to_string();
+    // The link keeps the old file, so that each case starts with the one that was open.
+    std::fs::hard_link(lab.path("out/a"), lab.path("old")).unwrap();
+    let recorded = lab.record(&["call", "spec.toml", "files.edit", &edit]);
+    let write = recorded.step("write", "/a");
+    for step in [write - 1, write, recorded.step("sync", "/a")] {
+        cut_within(&lab, &recorded, step);
+        for (found, expected) in [("one two", "six two"), ("one two, mine", "one two, mine"), ("one ten", "one ten")] {
+            std::fs::remove_file(lab.path("out/a")).unwrap();
+            std::fs::hard_link(lab.path("old"), lab.path("out/a")).unwrap();
+            lab.write("out/a", found);
+            let status = resume(&lab).output.status;
+            assert_eq!((lab.read("out/a"), status), (expected.into(), i32::from(found == expected)), "step {step}");
+        }
+    }
+}
+
+/// Writes `cut.vbj` as 0.1.0 left it when it was killed in the step `last`: its opens have no creation time. The
+/// session is dated `earlier` microseconds back.
+fn cut_without_creation_times(lab: &Lab, recorded: &Recorded, last: u64, earlier: i64) {
+    let journal = Journal::load(&lab.path(&recorded.journal)).unwrap();
+    let start = journal.start().unwrap();
+    let opening =
+        Opening { time: start.time - earlier, engine: start.engine, ..Opening::new(&start.name, start.origin) };
+    let writer = Writer::create(&lab.path("draft.vbj"), opening, lab.home().signing_key().unwrap()).unwrap();
+    for component in journal.components() {
+        let code = &journal.read_code(&component).unwrap().unwrap();
+        let grants = journal.read_grants(&component).unwrap();
+        let outside = Declaration::outside(&component.name, component.role, component.origin);
+        writer.declare(Declaration { digest: component.digest, code, grants: grants.as_ref(), ..outside }).unwrap();
+    }
+    for number in 1..=last {
+        let step = journal.step(number).unwrap();
+        let call = journal.read_call(&step.intent.call).unwrap();
+        writer.set_clock(step.outcome.as_ref().unwrap().at);
+        writer.begin(step.intent.parent, step.intent.component, &call).unwrap();
+        if number == last || call.op == Op::Tool {
+            continue;
+        }
+        for fact in &step.facts {
+            writer.fact(number, fact.kind, &journal.read(fact.value).unwrap()).unwrap();
+        }
+        let mut answer = journal.read_answer(step.answer().unwrap()).unwrap();
+        if matches!(call.op, Op::File { action: FileAction::Open { .. }, .. }) {
+            answer = Answer::opened(answer.file_type(), answer.opened_identity().unwrap());
+        }
+        writer.finish(number, &answer).unwrap();
+    }
+    writer.commit().unwrap();
+    std::fs::rename(lab.path("draft.vbj"), lab.path("cut.vbj")).unwrap();
+}
+
+#[test]
+fn a_journal_with_no_creation_times_resumes_only_with_the_file_that_existed_then() {
+    let lab = files("");
+    let open = json!({"op": "open", "on": "/out", "path": "kept.txt", "flags": ["write"], "as": "file"});
+    let recorded = lab.probe(json!([open, {"op": "write", "on": "file", "text": "x"}]));
+    let write = recorded.step("write", "kept.txt");
+    let is_refused = || {
+        let output = lab.run(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "retry", "-o", "new.vbj"]);
+        output.exits(2).says("cannot be proven").says(&format!("fork --at {}", recorded.step("open", "kept.txt")));
+        assert_eq!((lab.read("out/kept.txt"), lab.path("new.vbj").exists()), (b"mine".into(), false));
+    };
+    lab.write("out/kept.txt", "mine");
+    // This file has the recorded number, but was created after the open.
+    cut_without_creation_times(&lab, &recorded, write, 3_600_000_000);
+    is_refused();
+
+    // This one is old enough, but has another number.
+    cut_without_creation_times(&lab, &recorded, write, -3_600_000_000);
+    std::fs::rename(lab.path("out/kept.txt"), lab.path("moved")).unwrap();
+    lab.write("out/kept.txt", "mine");
+    is_refused();
+
+    cut_without_creation_times(&lab, &recorded, write, 0);
+    std::fs::rename(lab.path("moved"), lab.path("out/kept.txt")).unwrap();
+    resume(&lab).output.exits(0);
+    assert_eq!(lab.read("out/kept.txt"), b"xine");
 }

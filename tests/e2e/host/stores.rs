@@ -93,3 +93,20 @@ fn a_renamed_project_is_told_that_its_stores_are_new_and_can_copy_the_old_ones()
     let copied = call("new/spec.toml", get, &["--stores-from", "old/spec.toml"]).exits(0).says("value for 1 key");
     assert_eq!(copied.json()[0]["ok"], json!([["a", "old"], ["b", "new"]]));
 }
+
+#[test]
+fn a_fork_does_not_go_live_with_an_empty_store_that_held_a_key() {
+    let lab = Lab::new("stores = ['cache']");
+    let get = json!({"op": "kv-get", "key": "invoice"});
+    let set = json!({"op": "kv-set", "key": "invoice", "text": "paid"});
+    let [missed, held @ ..] = [&get, &set, &get, &json!({"op": "kv-list-keys"})]
+        .map(|operation| lab.probe(on_cache(json!([operation]))).journal);
+    std::fs::remove_dir_all(lab.home().root().join("stores")).unwrap();
+    // A read creates the database again.
+    lab.probe(on_cache(json!([get])));
+    let fork = |parent: &str| lab.run(&["fork", parent, "--at", "1", "--spec", "spec.toml"]);
+    for parent in held {
+        fork(&parent).exits(2).says("shows that it held a key").says("--own-stores");
+    }
+    fork(&missed).exits(0);
+}

@@ -350,3 +350,28 @@ fn a_call_that_was_waiting_at_an_interrupt_runs_on_resuming() {
     resume_failing(&lab, "a.vbj", &[]).exits(2).says("carried on already");
     assert_eq!(texts(&server), ["first", "first", "second"]);
 }
+
+#[test]
+fn no_fork_is_written_that_a_revocation_would_leave_untrusted() {
+    let lab = Lab::new("");
+    let first = lab.probe(json!([])).journal;
+    let key = lab.run(&["key", "show"]).stdout;
+    lab.run(&["key", "rotate"]).exits(0);
+    let second = lab.record(&["fork", &first, "--at", "1", "--spec", "spec.toml"]).journal;
+    lab.run(&["key", "revoke", key.trim()]).exits(0);
+    for journal in [first, second] {
+        assert_eq!(lab.run(&["verify", &journal, "--json"]).json()["trusted"], true);
+        lab.run(&["fork", &journal, "--at", "1", "--spec", "spec.toml", "-o", "new.vbj"]).exits(2).says("is revoked");
+        assert!(!lab.path("new.vbj").exists());
+    }
+}
+
+#[test]
+fn a_store_that_the_session_emptied_does_not_stop_it_from_resuming() {
+    let (lab, server) = crashed("stores = ['locks']", |post| {
+        let set = json!({"op": "kv-set", "store": "locks", "key": "a", "text": "held"});
+        json!([probe_call(json!([set, {"op": "kv-delete", "store": "locks", "key": "a"}, post("hang")]))])
+    });
+    resume_failing(&lab, "crashed.vbj", &[]).exits(0);
+    assert_eq!(texts(&server), ["hang", "next"]);
+}

@@ -2,6 +2,7 @@
 
 mod approval;
 mod disk;
+mod identity;
 mod replacement;
 mod rights;
 mod secrets;
@@ -15,7 +16,8 @@ use wasmtime_wasi::FsPerms;
 use wasmtime_wasi::filesystem::Dir;
 
 use self::disk::{Disk, Node, is_followed};
-use self::replacement::Replacement;
+use self::identity::Identity;
+use self::replacement::{InheritedRead, Replacement};
 use super::{EffectResult, LiveHandler, as_json};
 
 const EMPTY_ROOT: u32 = 0;
@@ -38,6 +40,8 @@ pub(super) struct Files {
     handles: BTreeMap<u32, Handle>,
     /// The replacements that are being written, by their handles.
     replacements: BTreeMap<u32, Replacement>,
+    /// What was read before this session resumed its parent, by the path that the component sees.
+    inherited_reads: BTreeMap<String, Vec<InheritedRead>>,
 }
 
 #[derive(Clone)]
@@ -51,33 +55,6 @@ struct Handle {
     is_approved: bool,
     /// The file's identity when it was first opened, if this session resumes that one.
     identity: Option<Identity>,
-}
-
-/// Tells a file from others. A new file can get the number of a removed one, but not the time of its creation.
-#[derive(Clone, Copy, PartialEq)]
-struct Identity {
-    number: u64,
-    created: Option<u64>,
-}
-
-impl Identity {
-    /// What is recorded for a replacement where there was no file.
-    const ABSENT: Self = Self { number: 0, created: None };
-
-    fn of(opened: &Answer) -> Self {
-        Self { number: opened.opened_identity().unwrap_or_default(), created: opened.opened_creation() }
-    }
-
-    /// Fails unless `found` is the same file. One that can be changed must be proven to be.
-    fn check(self, found: Self, mode: OpenMode, path: &str) -> EffectResult<()> {
-        let cause = match self.created {
-            _ if self.number != found.number => "the file that was open is no longer at",
-            Some(_) if self != found => "the file that was open is no longer at",
-            None if mode.changes() && self != Self::ABSENT => "it cannot be proven that the file that was open is at",
-            _ => return Ok(()),
-        };
-        Err(Answer::error(Code::NoEntry, format!("{cause} {path}")).into())
-    }
 }
 
 impl Handle {
@@ -103,6 +80,10 @@ impl Files {
             Some((handle, FileAction::Write { offset })) if answer.is_ok() => {
                 self.replacements.entry(handle).and_modify(|replacement| replacement.write(*offset, &call.data));
             }
+            Some((_, FileAction::Read { offset, .. })) if is_resumed && answer.is_ok() => {
+                let path = String::from_utf8_lossy(&call.target).into_owned();
+                self.inherited_reads.entry(path).or_default().push(InheritedRead::new(*offset, answer));
+            }
             Some((handle, FileAction::Close)) => self.close(handle),
             Some(_) => {}
         }
@@ -123,6 +104,15 @@ fn not_granted(path: &str) -> Answer {
 /// Returns the part of `path` below `folder`. The adapter joined the two with one slash.
 fn beneath<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
     path.strip_prefix(if folder == "/" { "" } else { folder })?.strip_prefix('/')
+}
+
+/// Splits a path into the position of the narrowest grant that holds it and the rest.
+fn split_granted(folders: &[FolderGrant], path: &str) -> Option<(usize, String)> {
+    let whole = format!("{}/", path.trim_end_matches('/'));
+    let candidates =
+        folders.iter().enumerate().filter_map(|(grant, folder)| Some((grant, beneath(&folder.at, &whole)?)));
+    let (grant, rest) = candidates.min_by_key(|(_, rest)| rest.len())?;
+    Some((grant, rest.trim_end_matches('/').into()))
 }
 
 /// A path in a call, split into the folder that it starts from and the rest.
@@ -152,11 +142,8 @@ impl LiveHandler {
 
     /// Splits the path of an inherited handle into one of this session's granted folders and the rest.
     fn split_inherited(&mut self, path: &str) -> EffectResult<(Node, String)> {
-        let whole = format!("{}/", path.trim_end_matches('/'));
-        let candidates = self.enforced().folders.iter().enumerate();
-        let candidates = candidates.filter_map(|(grant, folder)| Some((grant, beneath(&folder.at, &whole)?)));
-        let (grant, rest) = candidates.min_by_key(|(_, rest)| rest.len()).ok_or_else(|| not_granted(path))?;
-        Ok((self.granted_folder(grant), rest.trim_end_matches('/').into()))
+        let (grant, rest) = split_granted(&self.enforced().folders, path).ok_or_else(|| not_granted(path))?;
+        Ok((self.granted_folder(grant), rest))
     }
 
     /// Looks up a handle. An inherited one is opened again by its path, under this session's grants.

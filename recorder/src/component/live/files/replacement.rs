@@ -3,10 +3,11 @@
 //! Its open leaves the file as it is, its writes are held here, and its sync puts them in the file's place. Other
 //! components get what WASI prescribes, since they may expect a write to be seen before any sync.
 
-use verbatim_format::{Answer, Call, Code, FactKind, FileAction, FileType, OpenMode};
+use verbatim_format::{Answer, Call, Code, Digest, FactKind, FileAction, FileType, OpenMode};
 
 use super::disk::Node;
-use super::{Handle, Identity, RelativePath};
+use super::identity::Identity;
+use super::{Handle, RelativePath};
 use crate::component::builtin::BUILTINS;
 use crate::component::live::{EffectResult, Failure, LiveHandler};
 
@@ -23,6 +24,20 @@ impl Replacement {
         let end = start + bytes.len();
         self.content.resize(self.content.len().max(end), 0);
         self.content[start..end].copy_from_slice(bytes);
+    }
+}
+
+/// A part of a file as the parent session read it.
+pub(super) struct InheritedRead {
+    offset: u64,
+    length: usize,
+    digest: Digest,
+    is_end: bool,
+}
+
+impl InheritedRead {
+    pub fn new(offset: u64, answer: &Answer) -> Self {
+        Self { offset, length: answer.data.len(), digest: Digest::of(&answer.data), is_end: answer.is_end() }
     }
 }
 
@@ -59,6 +74,7 @@ impl LiveHandler {
         let folder = handle.node.map_or_else(|| self.reopen_replacement(step, number, &handle, action), Ok)?;
         let name = self.files.replacements[&number].name.clone();
         self.permit_change(step, number, action, call, [Some(&RelativePath { node: folder, path: &name }), None])?;
+        self.check_unchanged(number, folder, &name, &handle.path)?;
         match action {
             FileAction::Write { offset } => {
                 self.files.replacements.entry(number).and_modify(|replacement| replacement.write(*offset, &call.data));
@@ -83,12 +99,9 @@ impl LiveHandler {
         self.check_writable(&RelativePath { node: root, path: &path }, action, &handle.path)?;
         let (folder, name) = self.files.disk.resolve(root, &path, true)?;
         self.with_old(folder, &name, &handle.path, |handler, old| {
-            // The session may have been cut off after the sync took effect.
-            let content = &handler.files.replacements[&number].content;
-            let is_in_place =
-                |old| handler.files.disk.read_reopened(old, 0, content.len() + 1).is_ok_and(|found| found == *content);
             let Some(identity) = handle.identity else { return Ok(()) };
-            if *action == FileAction::Sync && old.is_some_and(is_in_place) {
+            // The session may have been cut off after the sync took effect.
+            if *action == FileAction::Sync && old.is_some_and(|old| handler.is_in_place(number, old)) {
                 return Ok(());
             }
             let found = old.map(|old| handler.files.disk.describe(old, true)).transpose()?;
@@ -98,6 +111,38 @@ impl LiveHandler {
         self.files.handles.entry(number).and_modify(|handle| handle.node = Some(folder));
         self.files.replacements.entry(number).and_modify(|replacement| replacement.name = name);
         Ok(folder)
+    }
+
+    /// Fails if the file is no longer as the parent session read it, since the replacement would undo that change.
+    fn check_unchanged(&mut self, number: u32, folder: Node, name: &str, given: &str) -> EffectResult<()> {
+        if !self.files.inherited_reads.contains_key(given) {
+            return Ok(());
+        }
+        self.with_old(folder, name, given, |handler, old| {
+            if old.is_some_and(|old| {
+                // An empty file has nothing to lose, and 0.1.0 left one if it was cut off while it opened the file.
+                handler.has_content(old, &[]) || handler.is_in_place(number, old) || handler.is_as_read(old, given)
+            }) {
+                return Ok(());
+            }
+            Err(Answer::error("busy".into(), format!("{given} has changed since it was read")).into())
+        })
+    }
+
+    fn is_as_read(&self, file: Node, given: &str) -> bool {
+        self.files.inherited_reads[given].iter().all(|read| {
+            // One byte more shows whether the file has grown.
+            let found = self.files.disk.read_reopened(file, read.offset, read.length + usize::from(read.is_end));
+            found.is_ok_and(|found| Digest::of(&found) == read.digest)
+        })
+    }
+
+    fn is_in_place(&self, number: u32, file: Node) -> bool {
+        self.has_content(file, &self.files.replacements[&number].content)
+    }
+
+    fn has_content(&self, file: Node, content: &[u8]) -> bool {
+        self.files.disk.read_reopened(file, 0, content.len() + 1).is_ok_and(|found| found == content)
     }
 
     fn describe_old(&mut self, folder: Node, name: &str, given: &str) -> EffectResult {
