@@ -271,3 +271,11 @@ def test_both_verifiers_say_the_same_of_oddities_that_were_signed(verbatim):
         journals.append(sign([*frames[:index], (kind, cbor2.dumps(item)), *frames[index + 1 :]]))
     verdicts = compare(verbatim, journals, [key])
     assert min(verdicts[verdict] for verdict in ("intact", "broken", "unsupported")) > 30
+
+
+def test_a_journal_with_masks_is_intact(verbatim):
+    verbatim("record", "-o", "masked.vbj", "--", "true", "--password=hunter2hunter2")
+    [process] = verbatim.steps("masked.vbj", "process")
+    assert [mask["length"] for mask in process["facts"]["masks"]] == [14]
+    [report] = verbatim.json_lines("verify", "masked.vbj", "--json")
+    assert script(verbatim.folder / "masked.vbj", "--key", report["signer"]) == ("intact", 0)
