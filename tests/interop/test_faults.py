@@ -125,7 +125,9 @@ def traced(verbatim, arguments, options=()):
                     os.killpg(process.pid, signal.SIGKILL)
                 assert seconds <= 120, "it hangs"
     done = subprocess.CompletedProcess(command, process.returncode, *output)
-    return done, [found for line in log.read_text().splitlines() if (found := LINE.match(line))]
+    # strace breaks the line of a call during which a child ends.
+    lines = log.read_text().replace(" <unfinished ...>\n)", ")").splitlines()
+    return done, [found for line in lines if (found := LINE.match(line))]
 
 
 class Trial:
