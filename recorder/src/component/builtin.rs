@@ -1,5 +1,9 @@
 //! The components inside the binary. `.ci/components` builds them from `builtin/`.
 
+use std::sync::LazyLock;
+
+use verbatim_format::Digest;
+
 /// A component that ships inside the binary.
 pub struct Builtin {
     /// The name that a spec uses, such as `builtin:files`.
@@ -25,13 +29,21 @@ pub static BUILTINS: [Builtin; 3] = [
     },
 ];
 
+/// Whether the host replaces a file in one step for this code, which it does only for the very code of `builtin:files`.
+pub fn gets_replacements(code: Digest) -> bool {
+    static FILES: LazyLock<Option<Digest>> = LazyLock::new(|| {
+        BUILTINS.iter().find(|builtin| builtin.name == "builtin:files").map(|builtin| Digest::of(builtin.code))
+    });
+    *FILES == Some(code)
+}
+
 /// The digests of built-in components in earlier releases, whose journals still hold them.
 const EARLIER: [(&str, &str); 1] =
     [("builtin:files", "8c13ec2f12b36154c2bcd68886e20e2e40306fe111e1931a16ab967982293d28")];
 
 /// Returns the name of the built-in component whose code has this digest, in this release or an earlier one.
-pub fn name_of(digest: &verbatim_format::Digest) -> Option<&'static str> {
-    let current = BUILTINS.iter().find(|builtin| verbatim_format::Digest::of(builtin.code) == *digest);
+pub fn name_of(digest: &Digest) -> Option<&'static str> {
+    let current = BUILTINS.iter().find(|builtin| Digest::of(builtin.code) == *digest);
     let earlier = || EARLIER.iter().find(|(_, known)| *known == digest.to_string()).map(|(name, _)| *name);
     current.map(|builtin| builtin.name).or_else(earlier)
 }

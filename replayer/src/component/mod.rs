@@ -193,6 +193,10 @@ impl Replay<'_> {
                 self.has_compared_tools = true;
                 self.report.comparison = Comparison::Outward;
                 tool_list::compare(outline.step, name, &recorded, program)?;
+                if self.program(component).is_ok_and(|old| tool_list::has_moved_function(&old, program)) {
+                    self.report
+                        .mark_incomplete("a function has moved to another interface, so its description may differ");
+                }
             }
         }
         Ok(())

@@ -76,6 +76,12 @@ pub(super) fn compare(step: u64, component: &str, recorded: &[Tool], program: &P
     Err(Divergence { step, component: component.into(), kind, recorded, replayed, differences, reached: step }.into())
 }
 
+/// Whether a function is exported by another interface than before, and so may be given another description.
+pub(super) fn has_moved_function(old: &Program, new: &Program) -> bool {
+    let mut pairs = old.functions.callable.iter().zip(&new.functions.callable);
+    pairs.any(|(old, new)| old.interface != new.interface)
+}
+
 /// Whether a description is a signature that begins with `start`, and not prose that happens to.
 fn is_signature(description: &str, start: &str) -> bool {
     description.starts_with(start) && !description.contains(['\n', '`']) && !description.ends_with('.')

@@ -285,6 +285,11 @@ fn a_build_must_offer_the_same_tools_wherever_they_were_listed() {
         code[at..][..4].copy_from_slice(b"drop");
     }
     lab.write("renamed.wasm", code);
+    let mut code = component("types");
+    while let Some(at) = code.windows(12).position(|window| window == b"types/shapes") {
+        code[at..][..12].copy_from_slice(b"types/shaped");
+    }
+    lab.write("moved.wasm", code);
     // This adds an empty custom section.
     lab.write("alike.wasm", [&component("types")[..], b"\0\x02\x01x"].concat());
     let call = json!({"name": "types__echo-option", "arguments": {"value": "x"}});
@@ -295,6 +300,7 @@ fn a_build_must_offer_the_same_tools_wherever_they_were_listed() {
     for journal in [&listed, "served.vbj"] {
         lab.run(&["replay", journal, "--with", "types=alike.wasm"]).exits(0);
         lab.run(&["replay", journal, "--with", "types=renamed.wasm"]).exits(1).says("$.types__drop-enum");
+        lab.run(&["replay", journal, "--with", "types=moved.wasm"]).exits(3).says("another interface");
     }
     let called = lab.record(&["call", "spec.toml", "types.echo-option", r#"{"value": "x"}"#]).journal;
     lab.run(&["replay", &called, "--with", "types=renamed.wasm"]).exits(0);

@@ -22,7 +22,8 @@ const MAX_TOOL_NAME: usize = 64;
 pub struct Function {
     /// The name that journals store: the function's own, or `interface.name` if the component has two of that name.
     pub label: String,
-    interface: Option<String>,
+    /// The interface that exports it, under which its description is looked up.
+    pub interface: Option<String>,
     name: String,
     pub(crate) index: ComponentExportIndex,
     parameters: Vec<(String, Type)>,

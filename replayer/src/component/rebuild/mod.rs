@@ -8,12 +8,11 @@ mod sleep;
 mod timing;
 
 use std::collections::VecDeque;
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 use verbatim_format::{Answer, Body, Call, Digest, FileAction, InReplay, Kind, Op, Outline, Status, Step};
 use verbatim_inspect::compare::without_handles;
-use verbatim_recorder::component::builtin::BUILTINS;
+use verbatim_recorder::component::builtin::gets_replacements;
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 use verbatim_recorder::component::live::environment;
 
@@ -96,14 +95,6 @@ fn is_side_effect(op: &Op) -> bool {
         InReplay::Evidence | InReplay::Relayed => true,
         InReplay::Query => false,
     }
-}
-
-/// Whether the host replaces a file in one step for this build, which it does only for the very code of `builtin:files`.
-fn gets_replacements(build: Digest) -> bool {
-    static FILES: LazyLock<Option<Digest>> = LazyLock::new(|| {
-        BUILTINS.iter().find(|builtin| builtin.name == "builtin:files").map(|builtin| Digest::of(builtin.code))
-    });
-    *FILES == Some(build)
 }
 
 /// Fails unless a call that is otherwise as recorded at `step` goes through the same handle.

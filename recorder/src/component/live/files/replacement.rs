@@ -8,7 +8,7 @@ use verbatim_format::{Answer, Call, Code, Digest, FactKind, FileAction, FileType
 use super::disk::Node;
 use super::identity::Identity;
 use super::{Handle, RelativePath};
-use crate::component::builtin::BUILTINS;
+use crate::component::builtin::gets_replacements;
 use crate::component::live::{EffectResult, Failure, LiveHandler};
 
 /// The node of a replacement's handle is the folder that holds the file.
@@ -43,8 +43,7 @@ impl InheritedRead {
 
 impl LiveHandler {
     pub(super) fn is_replacement(&self, mode: OpenMode) -> bool {
-        let code = &*self.loaded().code;
-        mode.truncate && BUILTINS.iter().any(|builtin| builtin.name == "builtin:files" && builtin.code == code)
+        mode.truncate && gets_replacements(self.loaded().program.digest)
     }
 
     pub(super) fn open_replacement(
