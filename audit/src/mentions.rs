@@ -133,7 +133,8 @@ impl MentionFinder<'_> {
                 // Such a key can also hold a sentence, the name of a place, or where a text came from.
                 let is_prose = text.contains('\n')
                     || text.rsplit_once(' ').is_some_and(|(_, last)| {
-                        !text.starts_with(['/', '~']) || !last.trim_end_matches('.').contains(['/', '.'])
+                        !text.starts_with(['/', '~'])
+                            || key != "path" && !last.trim_end_matches('.').contains(['/', '.'])
                     })
                     || key == "destination" && !text.contains('/')
                     || key == "source" && !is_path;
@@ -256,6 +257,7 @@ mod tests {
             named("report", json!({"file": "/a is broken.", "path": "/My Files/b"})),
             "/a is broken.? /My Files/b"
         );
+        assert_eq!(named("Read", json!({"file_path": "/My Files"})), "/My Files");
         assert_eq!(named("add_note", json!({"command": "more at /a"})), "/a?");
     }
 
