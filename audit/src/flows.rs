@@ -84,6 +84,10 @@ impl Flows {
             | Op::Mcp { .. }
             | Op::Process
             | Op::Unrecognised
+            | Op::Sandbox
+            | Op::Command
+            | Op::Path
+            | Op::Snapshot { .. }
             | Op::Listen
             | Op::Say
             | Op::Approval { .. }

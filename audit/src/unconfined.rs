@@ -78,6 +78,10 @@ impl UnconfinedCalls {
             | Op::Mcp { from_server: true }
             | Op::Process
             | Op::Unrecognised
+            | Op::Sandbox
+            | Op::Command
+            | Op::Path
+            | Op::Snapshot { .. }
             | Op::Listen
             | Op::Say
             | Op::Approval { .. }

@@ -164,7 +164,9 @@ fn prepare_component(
         (Origin::Confined, Ok(Some(grants))) => Ok(grants),
         (Origin::Confined, Ok(None)) => Err("it declares no grants".into()),
         (Origin::Confined, Err(error)) => Err(format!("its grants cannot be read: {error}")),
-        (Origin::Observed, _) => Err("it was not confined, so it may have done more than is recorded".into()),
+        (Origin::Contained | Origin::Observed, _) => {
+            Err("it was not confined, so it may have done more than is recorded".into())
+        }
         (Origin::Imported, _) => Err("it was imported, so it may have done more than is recorded".into()),
     };
     let in_spec = spec.map(|spec| spec.iter().find(|(name, _)| *name == component.name).map(|(_, grants)| grants));
@@ -376,7 +378,13 @@ impl<'a> Walk<'a> {
             Op::Socket | Op::Dns => calls::judge_socket(case),
             Op::Environment => calls::judge_environment(case),
             Op::Folders => calls::judge_folders(case),
-            Op::Mcp { .. } | Op::Process | Op::Unrecognised => case.doubt("no confined component takes such a step"),
+            Op::Mcp { .. }
+            | Op::Process
+            | Op::Unrecognised
+            | Op::Sandbox
+            | Op::Command
+            | Op::Path
+            | Op::Snapshot { .. } => case.doubt("no confined component takes such a step"),
             Op::ListTools
             | Op::Listen
             | Op::Say

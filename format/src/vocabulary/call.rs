@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::answer::Answer;
 use super::default::is_default;
 use super::grants::Gate;
+use super::ids::Digest;
+#[cfg(doc)]
+use super::sandbox::SandboxReport;
 
 /// What a step asks for. [`Op`] says what each body holds for each operation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +82,20 @@ pub enum Op {
     /// Runs an outside process. `target` is the program, and `data` is a JSON list of its arguments. The answer has
     /// [`Answer::with_exit_status`].
     Process,
+    /// Notes how the process above it is contained, before its first program runs. `data` is a [`SandboxReport`] as
+    /// JSON.
+    Sandbox,
+    /// A contained process starts the program in `target`, with the JSON list of arguments in `data`, from the folder in
+    /// `detail`. These are read from its memory, so they are as it asked and decide no verdict. The answer has
+    /// [`Answer::with_exit_status`] if the status is known.
+    Command,
+    /// A contained process tries the path in `target`, which no grant covers. `detail` is the system call.
+    Path,
+    /// Notes what has changed in the folders of a contained session since the snapshot before. `data` is the manifest.
+    Snapshot {
+        /// A running hash of the ids of all the contents that the session's snapshots have named so far.
+        contents: Digest,
+    },
     /// Keeps an imported record that has no meaning here. `target` is its type, and `data` is its bytes.
     Unrecognised,
     /// Waits for the user. The answer is [`Answer::present`] with their message, or [`Answer::absent`] when they have

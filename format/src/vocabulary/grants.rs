@@ -37,10 +37,38 @@ pub struct Grants {
     /// The model that it may call. Only a harness has one.
     #[serde(skip_serializing_if = "is_default")]
     pub model: Option<ModelGrant>,
+    /// What only a contained process has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub process: Option<ProcessGrant>,
+}
+
+/// The part of a contained process's grants that a component does not have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProcessGrant {
+    /// The folder in which it starts, as it sees it.
+    pub cwd: String,
+    /// The folder of the host that is its home and lasts between sessions. With None, its home is new and empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept_home: Option<String>,
+    /// What is recorded besides its requests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub watch: Vec<Watch>,
+}
+
+/// Something that is recorded of a contained process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Watch {
+    /// Every program that it starts.
+    Commands,
+    /// Its attempts on paths that are not granted.
+    Paths,
 }
 
 /// A folder of the host that a component may use.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FolderGrant {
     /// Where the component sees it.
@@ -49,6 +77,15 @@ pub struct FolderGrant {
     pub root: String,
     /// Whether the component may change what is in it.
     pub writable: bool,
+    /// Patterns, as in `.gitignore`, for what snapshots leave out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip: Vec<String>,
+    /// Patterns for what snapshots leave out and a process cannot read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hide: Vec<String>,
+    /// Whether snapshots leave out the whole folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_snapshot: bool,
 }
 
 /// The requests that a component may send to a host.

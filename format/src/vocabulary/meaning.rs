@@ -45,6 +45,12 @@ pub enum Kind {
     Run,
     /// The life of an outside process or MCP server.
     Process,
+    /// What the kernel reported of a contained process's sandbox.
+    Sandbox,
+    /// A program that a contained process started.
+    Command,
+    /// The state of a contained session's folders.
+    Snapshot,
     /// The loading of a component that needs approval.
     Load,
     /// One request to a provider.
@@ -146,6 +152,10 @@ impl Op {
             Self::Approval { .. } => (Kind::Approval,     Evidence,   Repeatable,   Judged, SHOWN),
             Self::Unrecognised    => (Kind::Unrecognised, Evidence,   Repeatable,   Judged, SHOWN),
             Self::Process         => (Kind::Process,      Relayed,    NotForked,    Judged, SHOWN),
+            Self::Sandbox         => (Kind::Sandbox,      Evidence,   NotForked,    Judged, SHOWN),
+            Self::Command         => (Kind::Command,      Evidence,   NotForked,    Judged, SHOWN),
+            Self::Path            => (Kind::File,         Evidence,   NotForked,    Judged, SHOWN),
+            Self::Snapshot { .. } => (Kind::Snapshot,     Evidence,   NotForked,    Judged, SHOWN),
             Self::Exchange        => (Kind::Exchange,     Relayed,    NotForked,    Judged, SHOWN),
             Self::Mcp { .. }      => (Kind::Mcp,          Relayed,    NotForked,    Judged, SHOWN),
             Self::Model           => (Kind::Model,        SideEffect, Unrepeatable, Judged, SHOWN),

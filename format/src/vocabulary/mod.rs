@@ -5,20 +5,24 @@ mod call;
 mod code;
 mod default;
 mod grants;
+mod ids;
 mod mask;
 mod meaning;
 mod record;
+mod sandbox;
 
 pub use answer::{Answer, FileHash, FileStat, FileTime, FileType, Numbers, Status};
 pub use call::{Call, FileAction, NewTime, Op, OpenMode, StoreAction, Via, Wait};
 pub use code::Code;
 pub use grants::{
-    Api, FolderGrant, Gate, Grants, HostGrant, Limits, ModelGrant, SecretGrant, SecretPlace, SecretSource,
+    Api, FolderGrant, Gate, Grants, HostGrant, Limits, ModelGrant, ProcessGrant, SecretGrant, SecretPlace,
+    SecretSource, Watch,
 };
+pub use ids::{Digest, Hex, SessionId};
 pub use mask::{Mask, StepText};
 pub use meaning::{InAudit, InFork, InReplay, Kind, Meaning};
 pub(crate) use record::FORMAT_VERSION;
 pub use record::{
-    Body, Chunk, Component, Digest, End, EndReason, Fact, FactKind, Hex, Intent, Origin, Outcome, Parent, Record, Role,
-    SessionId, Start,
+    Body, Chunk, Component, End, EndReason, Fact, FactKind, Intent, Origin, Outcome, Parent, Record, Role, Start,
 };
+pub use sandbox::SandboxReport;

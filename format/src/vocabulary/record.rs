@@ -1,69 +1,16 @@
 //! The records of a journal. They hold numbers and text that the host chose; all other text is in bodies, which can be erased.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::answer::Answer;
 use super::call::Call;
 use super::default::is_default;
+use super::ids::{Digest, SessionId};
 use crate::key::PublicKey;
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
-
-/// Fixed-size bytes: a byte string in CBOR, hex in JSON and for people.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Hex<const N: usize>(pub [u8; N]);
-
-/// The random id of a session.
-pub type SessionId = Hex<16>;
-/// A BLAKE3 hash.
-pub type Digest = Hex<32>;
-
-impl Digest {
-    /// Plain BLAKE3, as `b3sum` prints it.
-    pub fn of(bytes: &[u8]) -> Self {
-        Self(blake3::hash(bytes).into())
-    }
-}
-
-impl<const N: usize> fmt::Display for Hex<N> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(&hex::encode(self.0))
-    }
-}
-
-impl<const N: usize> fmt::Debug for Hex<N> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self, formatter)
-    }
-}
-
-impl<const N: usize> std::str::FromStr for Hex<N> {
-    type Err = hex::FromHexError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut bytes = [0; N];
-        hex::decode_to_slice(text, &mut bytes).map(|()| Self(bytes))
-    }
-}
-
-impl<const N: usize> Serialize for Hex<N> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_bytes(&self.0) }
-    }
-}
-
-impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if deserializer.is_human_readable() {
-            String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-        } else {
-            serde_bytes::deserialize(deserializer).map(Self)
-        }
-    }
-}
 
 /// A range of the journal's run of pieces. The default is the empty body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -108,6 +55,8 @@ impl From<Body> for (u64, u64) {
 pub enum Origin {
     /// It ran in the sandbox, so the record has all that it did.
     Confined,
+    /// It ran as a process in namespaces, so the record has what it could reach and every request that it made.
+    Contained,
     /// It ran outside, and the record has what passed through Verbatim.
     Observed,
     /// The record was made from another program's transcript.
@@ -123,6 +72,7 @@ impl Origin {
 
 /// The first frame of a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "StoredStart", into = "StoredStart")]
 pub struct Start {
     /// The version of the format.
     pub version: u32,
@@ -139,11 +89,51 @@ pub struct Start {
     /// Names the engine and whatever else decides how much fuel a component uses.
     pub engine: String,
     /// Named values that describe the run, such as the release that recorded it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub settings: BTreeMap<String, String>,
     /// The session that this one forked from, if any.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
+}
+
+/// A start as it is stored. A verifier calls a start with an origin that it does not know `broken`, so `contained` is
+/// stored as `observed` with a key that raises it.
+#[derive(Serialize, Deserialize)]
+struct StoredStart {
+    version: u32,
+    session: SessionId,
+    signer: PublicKey,
+    time: i64,
+    name: String,
+    origin: Origin,
+    #[serde(default, skip_serializing_if = "is_default")]
+    contained: bool,
+    engine: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    settings: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    parent: Option<Parent>,
+}
+
+impl From<Start> for StoredStart {
+    fn from(start: Start) -> Self {
+        let Start { version, session, signer, time, name, origin, engine, settings, parent } = start;
+        let contained = origin == Origin::Contained;
+        let origin = if contained { Origin::Observed } else { origin };
+        Self { version, session, signer, time, name, origin, contained, engine, settings, parent }
+    }
+}
+
+impl TryFrom<StoredStart> for Start {
+    type Error = &'static str;
+
+    fn try_from(stored: StoredStart) -> Result<Self, Self::Error> {
+        let StoredStart { version, session, signer, time, name, origin, contained, engine, settings, parent } = stored;
+        let origin = match origin {
+            Origin::Contained => return Err("a start cannot have the origin `contained`"),
+            Origin::Observed if contained => Origin::Contained,
+            other => other,
+        };
+        Ok(Self { version, session, signer, time, name, origin, engine, settings, parent })
+    }
 }
 
 /// The session that a fork came from. Its frames follow the fork's start frame.
@@ -222,7 +212,7 @@ pub struct Component {
     /// The component itself, if it is small enough to travel here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub code: Body,
-    /// [`Grants`](super::Grants) as JSON. It is empty for a component that is not confined.
+    /// [`Grants`](super::Grants) as JSON. It is empty for a party that is neither confined nor contained.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grants: Body,
 }

@@ -108,7 +108,10 @@ mod tests {
     use super::*;
 
     fn folder(root: &str, writable: bool) -> Grants {
-        Grants { folders: vec![FolderGrant { at: "/".into(), root: root.into(), writable }], ..Grants::default() }
+        Grants {
+            folders: vec![FolderGrant { at: "/".into(), root: root.into(), writable, ..FolderGrant::default() }],
+            ..Grants::default()
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Runs an outside command with its model and MCP calls routed to a back end: the recorder, or a replay.
 
+pub mod contained;
 pub mod gateway;
 mod record;
 

@@ -207,7 +207,7 @@ impl SpecReader<'_> {
             }
             let root = self.path(PathRole::Folder, &folder.path).into_os_string().into_string();
             let root = root.map_err(|_| error_at(self.text, offset, "the folder's real path is not UTF-8"))?;
-            folders.push(FolderGrant { at: folder.at.0, root, writable: folder.writable });
+            folders.push(FolderGrant { at: folder.at.0, root, writable: folder.writable, ..FolderGrant::default() });
         }
         let mut secrets = Vec::new();
         for (name, secret) in entry.secrets {
@@ -232,6 +232,7 @@ impl SpecReader<'_> {
             approve: entry.approve,
             limits: entry.limits.apply(Limits::default()),
             model: None,
+            process: None,
         };
         Ok(ComponentSpec {
             name: name.into(),

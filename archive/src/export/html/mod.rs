@@ -179,6 +179,7 @@ fn verdicts(integrity: &Report, audit: &verbatim_audit::Report, spec: Option<&st
                     p {
                         @match origin {
                             Origin::Confined => "Everything that the components did.",
+                            Origin::Contained => "What the process could reach, every request that it made, and how it left the granted folders.",
                             Origin::Observed => "What passed through Verbatim. The process may have done more.",
                             Origin::Imported => "Another tool's own log. It proves only that nothing has changed since the import.",
                         }

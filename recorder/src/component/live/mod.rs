@@ -195,6 +195,10 @@ impl LiveHandler {
             | Op::Mcp { .. }
             | Op::Process
             | Op::Unrecognised
+            | Op::Sandbox
+            | Op::Command
+            | Op::Path
+            | Op::Snapshot { .. }
             | Op::Approval { .. }) => unreachable!("no adapter makes {op:?} as an effect"),
         })
     }

@@ -191,6 +191,9 @@ impl RebuildTape {
             | Kind::Load
             | Kind::Exchange
             | Kind::Mcp
+            | Kind::Sandbox
+            | Kind::Command
+            | Kind::Snapshot
             | Kind::Unrecognised => {
                 anyhow::bail!("step {} is a query that cannot be answered for another build", step.intent.step)
             }

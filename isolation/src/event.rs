@@ -1,0 +1,22 @@
+//! What happens in a sandbox. Texts are read from the caller's memory, which a racing thread can change.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+/// Counts the programs of one sandbox from 1.
+pub type ProgramId = u64;
+
+/// Something that a process in the sandbox did. `program` is None while programs are not watched.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum Event {
+    /// A program was started from the folder `cwd` by `parent`. `arguments` leaves out the program's own name.
+    Started { id: ProgramId, parent: Option<ProgramId>, path: PathBuf, arguments: Vec<OsString>, cwd: PathBuf },
+    /// A program ended, with its exit status as a shell gives it if that is known.
+    Ended { id: ProgramId, status: Option<u8> },
+    /// A program tried to reach an address.
+    Connect { program: Option<ProgramId>, address: SocketAddr, is_datagram: bool },
+    /// A program named an absolute path in the system call `call`.
+    Path { program: Option<ProgramId>, path: PathBuf, call: &'static str, is_change: bool },
+}

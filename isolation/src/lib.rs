@@ -1,0 +1,11 @@
+//! Runs a process in Linux namespaces of its own, and reports what it starts. This crate knows nothing of journals.
+//!
+//! It is internal to Verbatim: its Rust API may change in any release.
+
+#![warn(missing_docs)]
+
+mod event;
+mod plan;
+
+pub use event::{Event, ProgramId};
+pub use plan::{Listener, Mount, Plan, Watched};

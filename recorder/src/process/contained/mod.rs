@@ -1,0 +1,1 @@
+//! Runs a process in a sandbox under grants, and records or replays what crosses its walls.
