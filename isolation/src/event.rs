@@ -12,11 +12,22 @@ pub type ProgramId = u64;
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Event {
     /// A program was started from the folder `cwd` by `parent`. `arguments` leaves out the program's own name.
-    Started { id: ProgramId, parent: Option<ProgramId>, path: PathBuf, arguments: Vec<OsString>, cwd: PathBuf },
-    /// A program ended, with its exit status as a shell gives it if that is known.
+    ///
+    /// `parent` may have ended already. With `is_partial`, the arguments were too long or something could not be read:
+    /// then `arguments` is a beginning, and `path` or `cwd` may be empty.
+    Started {
+        id: ProgramId,
+        parent: Option<ProgramId>,
+        path: PathBuf,
+        arguments: Vec<OsString>,
+        cwd: PathBuf,
+        is_partial: bool,
+    },
+    /// A program ended, with its exit status as a shell gives it if that is known. One that replaced itself by an exec
+    /// ends with its successor.
     Ended { id: ProgramId, status: Option<u8> },
     /// A program tried to reach an address.
     Connect { program: Option<ProgramId>, address: SocketAddr, is_datagram: bool },
-    /// A program named an absolute path in the system call `call`.
+    /// A program named a path in the system call `call`. It is made absolute and freed of `..`, with no link followed.
     Path { program: Option<ProgramId>, path: PathBuf, call: &'static str, is_change: bool },
 }

@@ -6,6 +6,10 @@
 
 mod event;
 mod plan;
+#[cfg(all(target_os = "linux", test))]
+mod sys;
+#[cfg(all(target_os = "linux", test))]
+mod watch;
 
 pub use event::{Event, ProgramId};
 pub use plan::{Listener, Mount, Plan, Watched};

@@ -1,0 +1,140 @@
+//! The host's threads that answer held calls and deliver the events.
+
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::call::Call;
+use super::exec::Exec;
+use super::programs::{Caller, Programs};
+use super::{paths, sockets};
+use crate::event::Event;
+use crate::plan::Watched;
+use crate::sys::seccomp;
+
+/// When this many events wait for delivery, the sandbox's watched calls wait too.
+const MAX_UNDELIVERED: usize = 128;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Watches the processes behind one filter. Once it is finished or dropped, their watched calls fail.
+pub(crate) struct Watcher {
+    stop: PipeWriter,
+    answering: JoinHandle<(Programs, SyncSender<Event>)>,
+    delivering: JoinHandle<()>,
+}
+
+impl Watcher {
+    pub(crate) fn spawn(
+        listener: OwnedFd,
+        watched: Watched,
+        on_event: impl FnMut(Event) + Send + 'static,
+    ) -> io::Result<Self> {
+        // A signal can interrupt a call until it is received, so receiving must be prompt and never wait for `on_event`.
+        _ = seccomp::wake_on_callers_processor(listener.as_fd());
+        let (events, undelivered) = mpsc::sync_channel(MAX_UNDELIVERED);
+        let (stopped, stop) = io::pipe()?;
+        let delivering = thread::Builder::new().name("events".into());
+        let delivering = delivering.spawn(move || undelivered.into_iter().for_each(on_event))?;
+        let answering = thread::Builder::new().name("watcher".into()).spawn(move || {
+            let mut programs = Programs::default();
+            // After a failure the listener closes, so that no further program can start unseen.
+            _ = watch(&listener, watched, &stopped, &mut programs, &events);
+            (programs, events)
+        })?;
+        Ok(Self { stop, answering, delivering })
+    }
+
+    /// Ends the programs that are still open and delivers all events. Every process must be gone by now.
+    pub(crate) fn finish(mut self, first_status: Option<u8>) {
+        // Closing the pipe is not enough while a fork of the host holds a copy.
+        _ = self.stop.write_all(&[0]);
+        if let Ok((mut programs, events)) = self.answering.join() {
+            programs.finish(first_status);
+            _ = programs.events.into_iter().try_for_each(|event| events.send(event));
+        }
+        _ = self.delivering.join();
+    }
+}
+
+fn watch(
+    listener: &OwnedFd,
+    watched: Watched,
+    stopped: &PipeReader,
+    programs: &mut Programs,
+    events: &SyncSender<Event>,
+) -> io::Result<()> {
+    let interval = Timespec::try_from(SWEEP_INTERVAL).map_err(io::Error::other)?;
+    let mut last_sweep = Instant::now();
+    loop {
+        let mut polled = vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
+        polled.extend(programs.pidfds().map(|(_, pidfd)| PollFd::from_borrowed_fd(pidfd, PollFlags::IN)));
+        match poll(&mut polled, programs.needs_sweep().then_some(&interval)) {
+            Err(rustix::io::Errno::INTR) => continue,
+            result => result?,
+        };
+        let has_call = polled[1].revents().contains(PollFlags::IN);
+        // The listener hangs up when the last filtered process is gone.
+        let is_over = !polled[0].revents().is_empty() || (!has_call && !polled[1].revents().is_empty());
+        let ended = programs.pidfds().zip(&polled[2..]).filter(|(_, pidfd)| !pidfd.revents().is_empty());
+        let ended: Vec<_> = ended.map(|((pid, _), _)| pid).collect();
+        let held = has_call.then(|| seccomp::receive(listener.as_fd()));
+        // Ends come first, so that in `a; b` the end of `a` is reported before the start of `b`.
+        ended.into_iter().for_each(|pid| programs.end(pid));
+        match held {
+            Some(Ok(held)) => answer(listener, watched, &held, programs),
+            Some(Err(error)) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => return Err(error),
+            _ => {}
+        }
+        if last_sweep.elapsed() >= SWEEP_INTERVAL {
+            programs.sweep();
+            last_sweep = Instant::now();
+        }
+        programs.events.drain(..).try_for_each(|event| events.send(event)).map_err(io::Error::other)?;
+        if is_over {
+            return Ok(());
+        }
+    }
+}
+
+fn answer(listener: &OwnedFd, watched: Watched, held: &libc::seccomp_notif, programs: &mut Programs) {
+    let call = Call { thread: held.pid, number: held.data.nr.into(), arguments: held.data.args };
+    let caller = watched.programs.then(|| Caller::read(call.thread)).flatten();
+    let exec = watched.programs.then(|| Exec::read(&call)).flatten();
+    let is_exec = exec.is_some();
+    let mut program = caller.as_ref().and_then(|caller| programs.identify(caller));
+    match (&caller, exec) {
+        (Some(caller), Some(exec)) => programs.note_exec(caller, exec, program),
+        (Some(caller), None) => {
+            let reported = programs.events.len();
+            programs.note_return(caller, None);
+            if programs.events.len() > reported {
+                program = programs.identify(caller);
+            }
+        }
+        // A program that could not be followed must not start.
+        (None, Some(_)) => {
+            _ = seccomp::refuse(listener.as_fd(), held.id, libc::EAGAIN);
+            return;
+        }
+        (None, None) => {}
+    }
+    let mut events = paths::events(&call, program);
+    events.extend(sockets::event(&call, program));
+    events.retain(|event| watched.paths || !matches!(event, Event::Path { .. }));
+    // A call that was interrupted meanwhile is not made. If it is restarted, it comes here again.
+    let is_made = seccomp::resume(listener.as_fd(), held.id).is_ok();
+    if is_made {
+        programs.events.extend(events);
+    }
+    match caller {
+        Some(caller) if is_exec && !is_made => programs.cancel_exec(&caller),
+        Some(caller) if is_made && call.number == libc::SYS_exit_group => {
+            programs.note_exit(&caller, call.arguments[0] as u8);
+        }
+        _ => {}
+    }
+}
