@@ -1,15 +1,28 @@
 //! Runs a process in Linux namespaces of its own, and reports what it starts. This crate knows nothing of journals.
 //!
+//! Three processes take part. The host calls [`prepare`], which starts this same program again as the sandbox's init.
+//! Init builds the sandbox and forks the first process, which waits for [`Prepared::start`] and then runs the command.
+//!
 //! It is internal to Verbatim: its Rust API may change in any release.
 
 #![warn(missing_docs)]
 
+mod channel;
+mod error;
 mod event;
+mod init_process;
+mod inside;
 mod plan;
-#[cfg(all(target_os = "linux", test))]
+mod protocol;
+mod report;
+mod sandbox;
 mod sys;
-#[cfg(all(target_os = "linux", test))]
 mod watch;
 
+pub use error::{Error, Obstacle};
 pub use event::{Event, ProgramId};
+#[cfg(feature = "weakened")]
+pub use plan::Weakened;
 pub use plan::{Listener, Mount, Plan, Watched};
+pub use protocol::Change;
+pub use sandbox::{Handle, Prepared, Running, Stdio, prepare, probe};

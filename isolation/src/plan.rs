@@ -1,6 +1,7 @@
 //! What a sandbox holds. Nothing is inside unless its plan names it.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -18,9 +19,25 @@ pub struct Plan {
     /// The whole environment.
     pub environment: Vec<(OsString, OsString)>,
     /// The folder in which the program starts.
+    #[serde(with = "path_bytes")]
     pub cwd: PathBuf,
     /// What is reported as it happens.
     pub watched: Watched,
+    /// The walls that a test has switched off.
+    #[cfg(feature = "weakened")]
+    pub weakened: Weakened,
+}
+
+impl Plan {
+    #[cfg(feature = "weakened")]
+    pub(crate) fn weakened(&self) -> Weakened {
+        self.weakened
+    }
+
+    #[cfg(not(feature = "weakened"))]
+    pub(crate) fn weakened(&self) -> Weakened {
+        Weakened::default()
+    }
 }
 
 /// Something at the path `at` in a sandbox. A missing `at` is created only in the sandbox's own memory, never in a folder
@@ -28,31 +45,67 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Mount {
-    /// The host's file or folder whose real path is `source`, with the mounts beneath it.
-    Bind { source: PathBuf, at: PathBuf, writable: bool },
-    /// An empty, writable folder in memory.
-    Memory { at: PathBuf },
-    /// A read-only file.
-    File { at: PathBuf, contents: Vec<u8> },
+    /// The host's file or folder whose real path is `source`, with the mounts beneath it. Neither path may lead through
+    /// a symbolic link.
+    Bind {
+        #[serde(with = "path_bytes")]
+        source: PathBuf,
+        #[serde(with = "path_bytes")]
+        at: PathBuf,
+        writable: bool,
+    },
+    /// An empty, writable folder in memory, which holds at most a quarter of the machine's memory.
+    Memory {
+        #[serde(with = "path_bytes")]
+        at: PathBuf,
+    },
+    /// A new file, which is writable only in a `Memory` folder. Over a file or a symbolic link, it is a read-only cover.
+    File {
+        #[serde(with = "path_bytes")]
+        at: PathBuf,
+        #[serde(with = "serde_bytes")]
+        contents: Vec<u8>,
+    },
     /// A symbolic link.
-    Link { at: PathBuf, target: PathBuf },
-    /// Covers what is there with an empty, read-only file or folder.
-    Hidden { at: PathBuf },
-    /// The sandbox's own `/proc`.
+    Link {
+        #[serde(with = "path_bytes")]
+        at: PathBuf,
+        #[serde(with = "path_bytes")]
+        target: PathBuf,
+    },
+    /// Covers what is there, if anything, with an empty, read-only file or folder. A symbolic link is itself covered.
+    Hidden {
+        #[serde(with = "path_bytes")]
+        at: PathBuf,
+    },
+    /// The sandbox's own `/proc`. It is read-only if the caller is the machine's root, who owns the kernel's settings.
     Proc,
     /// A `/dev` with only harmless devices, and terminals and shared memory of its own.
     Dev,
 }
 
-/// A socket of the sandbox that the host serves.
+/// A socket of the sandbox that the host serves. Every IP address is local there, so any can be bound.
+///
+/// `[::]` also takes IPv4, with mapped addresses, unless an IPv4 listener has its port. On a machine without IPv6 such a
+/// listener is bound at `0.0.0.0`, and any other IPv6 listener at a spare port of `127.0.0.1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Listener {
     /// A TCP listener.
     Tcp(SocketAddr),
     /// A UDP socket.
     Udp(SocketAddr),
-    /// A Unix stream listener at this path.
-    Unix(PathBuf),
+    /// A Unix stream listener at this path, which must be in the sandbox's own memory.
+    Unix(#[serde(with = "path_bytes")] PathBuf),
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => write!(formatter, "tcp {address}"),
+            Self::Udp(address) => write!(formatter, "udp {address}"),
+            Self::Unix(path) => path.display().fmt(formatter),
+        }
+    }
 }
 
 /// Which of the optional events are reported. Attempts to connect always are.
@@ -62,4 +115,34 @@ pub struct Watched {
     pub programs: bool,
     /// Attempts on paths.
     pub paths: bool,
+}
+
+/// Walls that are switched off, so that a test can show that their absence is noticed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Weakened {
+    /// The sandbox shares the host's network.
+    pub network: bool,
+    /// The sandbox shares the host's process ids and `/proc`.
+    pub processes: bool,
+    /// The first program keeps its capabilities in the sandbox.
+    pub capabilities: bool,
+    /// No seccomp filter is installed, and so no event is reported.
+    pub filter: bool,
+}
+
+/// Serde refuses a path that is not UTF-8, so paths travel as bytes.
+mod path_bytes {
+    use std::ffi::OsString;
+    use std::os::unix::ffi::{OsStrExt, OsStringExt};
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(path.as_os_str().as_bytes())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        serde_bytes::deserialize(deserializer).map(|bytes| OsString::from_vec(bytes).into())
+    }
 }

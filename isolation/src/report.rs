@@ -1,0 +1,72 @@
+//! Reads what the kernel says of the first process. The host does so itself, while that process waits to exec.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
+
+use rustix::fs::{CWD, Dir, Mode, OFlags, openat, readlinkat};
+
+const NAMESPACES: [&str; 7] = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"];
+/// How the lines of `status` that are kept begin.
+const STATUS_LINES: [&str; 7] = ["Uid:", "Gid:", "NSpid:", "NSsid:", "Cap", "NoNewPrivs:", "Seccomp"];
+
+/// Gives the report by topic. `process` is the process's folder in the host's `/proc`.
+pub(crate) fn read(process: BorrowedFd) -> io::Result<BTreeMap<String, String>> {
+    let mounts = text(process, "mountinfo")?;
+    let devices: BTreeSet<_> = mounts.lines().map(device).collect();
+    let host_mounts = lines_where(&text(CWD, "/proc/self/mountinfo")?, |line| devices.contains(&device(line)));
+    let status = lines_where(&text(process, "status")?, |line| STATUS_LINES.iter().any(|name| line.starts_with(name)));
+    let topics = [
+        ("mounts", mounts),
+        ("host_mounts", host_mounts),
+        ("status", status),
+        ("interfaces", text(process, "net/dev")?),
+        ("namespaces", namespaces(process)?),
+        ("descriptors", descriptors(process)?),
+        ("uid_map", text(process, "uid_map")?),
+        ("recorder", fs::read_link("/proc/self/exe")?.to_string_lossy().into()),
+    ];
+    Ok(topics.into_iter().map(|(topic, text)| (topic.into(), text)).collect())
+}
+
+fn device(mount: &str) -> Option<&str> {
+    mount.split(' ').nth(2)
+}
+
+fn lines_where(text: &str, is_kept: impl Fn(&str) -> bool) -> String {
+    text.split_inclusive('\n').filter(|line| is_kept(line)).collect()
+}
+
+fn namespaces(process: BorrowedFd) -> io::Result<String> {
+    let line = |name| {
+        let inside = link(process, &format!("ns/{name}"))?;
+        let outside = link(CWD, &format!("/proc/self/ns/{name}"))?;
+        Ok(format!("{name} {inside} {outside}\n"))
+    };
+    NAMESPACES.into_iter().map(line).collect()
+}
+
+/// Lists the descriptors that the exec will not close.
+fn descriptors(process: BorrowedFd) -> io::Result<String> {
+    let mut lines = String::new();
+    for entry in Dir::new(openat(process, "fd", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)? {
+        let Ok(number) = entry?.file_name().to_string_lossy().parse::<u32>() else { continue };
+        let details = text(process, &format!("fdinfo/{number}"))?;
+        let flags = details.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+        if flags.is_none_or(|flags| flags & OFlags::CLOEXEC.bits() == 0) {
+            lines += &format!("{number} {}\n", link(process, &format!("fd/{number}"))?.replace('\n', "\\012"));
+        }
+    }
+    Ok(lines)
+}
+
+fn text(folder: BorrowedFd, path: &str) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::from(openat(folder, path, OFlags::CLOEXEC, Mode::empty())?).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+fn link(folder: BorrowedFd, path: &str) -> io::Result<String> {
+    Ok(readlinkat(folder, path, [])?.to_string_lossy().into())
+}

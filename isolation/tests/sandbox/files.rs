@@ -1,0 +1,175 @@
+//! What a sandbox can see and change of the host's files.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use verbatim_isolation::{Error, Mount, Stdio, prepare};
+
+use crate::support::*;
+
+fn hidden(at: &str) -> Mount {
+    Mount::Hidden { at: at.into() }
+}
+
+#[test]
+fn only_what_the_plan_names_is_there() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["granted/file", "other"]);
+    symlink(path.join("other"), path.join("granted/link")).unwrap();
+    let mounts = [bind(path.join("granted"), "/work", true)];
+    assert_eq!(output(&plan_with(mounts.clone(), "cat /work/file")), "granted/file");
+    let by_path = format!("cat {}/other", path.display());
+    assert_all_fail(
+        mounts,
+        &[&by_path, "cat /work/../other", "cat /work/link", "ls /sys", "ls /../root", "mkdir /new"],
+    );
+    let devices = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n";
+    assert_eq!(output(&plan("cd /dev; echo * && echo >null && echo >shm/file && exec 3<>ptmx")), devices);
+}
+
+#[test]
+fn a_read_only_folder_cannot_be_changed_or_remounted() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["fixed/file", "free/file"]);
+    let mounts = [bind(path.join("fixed"), "/fixed", false), bind(path.join("free"), "/free", true)];
+    let attempts = [
+        ": >/fixed/file",
+        "rm /fixed/file",
+        "chmod 777 /fixed/file",
+        "touch /fixed/file",
+        "ln /fixed/file /free/link",
+        "mount -o remount,bind,rw /fixed",
+        "unshare -Um --keep-caps sh -c 'mount -o remount,bind,rw /fixed; : >/fixed/file'",
+    ];
+    assert_all_fail(mounts.clone(), &attempts);
+    assert_eq!(fs::read_to_string(path.join("fixed/file")).unwrap(), "fixed/file");
+    output(&plan_with(mounts, "echo new >/free/file"));
+    assert_eq!(fs::read_to_string(path.join("free/file")).unwrap(), "new\n");
+}
+
+#[test]
+fn the_mounts_beneath_a_read_only_bind_are_read_only_too() {
+    needs_sandbox!();
+    let (prepared, _) = prepared(&plan_with([bind("/dev", "/host", false)], "")).unwrap();
+    let mounts = prepared.kernel["mounts"].lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    let beneath: Vec<_> = mounts.filter(|fields| fields[4].starts_with("/host/")).collect();
+    assert!(!beneath.is_empty());
+    assert!(beneath.iter().all(|fields| fields[5].starts_with("ro,nosuid,nodev") && fields[6] == "-"), "{beneath:?}");
+    assert_all_fail([bind("/dev", "/host", false)], &["cat /host/null"]);
+}
+
+#[test]
+fn a_file_bound_over_itself_stays_as_it_is() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&[".git/config"]);
+    let mounts = [
+        bind(&path, "/work", true),
+        bind(path.join(".git"), "/work/.git", true),
+        bind(path.join(".git/config"), "/work/.git/config", false),
+    ];
+    let attempts = [": >/work/.git/config", "rm /work/.git/config", "mv /work/.git /work/old"];
+    assert_all_fail(mounts.clone(), &attempts);
+    assert_eq!(output(&plan_with(mounts, "touch /work/.git/index; cat /work/.git/config")), ".git/config");
+}
+
+#[test]
+fn what_is_hidden_cannot_be_uncovered() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&[".env", "keys/key", "plain"]);
+    symlink("plain", path.join("link")).unwrap();
+    let covers = ["/work/.env", "/work/keys", "/work/link", "/work/gone", "/work/gone/deeper", "/work/plain/deeper"];
+    let mounts: Vec<_> = [bind(&path, "/work", true)].into_iter().chain(covers.map(hidden)).collect();
+    assert_eq!(output(&plan_with(mounts.clone(), "cd /work; cat .env link plain; ls keys")), "plain");
+    let nested = |script| format!("unshare -Um --keep-caps --propagation unchanged sh -c '{script}'");
+    output(&plan_with(mounts.clone(), &nested("true")));
+    let attempts = [
+        "echo >/work/.env",
+        "touch /work/keys/new",
+        "mv /work/.env /work/shown",
+        "umount /work/.env",
+        &nested("umount -l /work/.env; grep env /work/.env"),
+        &nested("mount --bind /work /tmp; grep env /tmp/.env"),
+        &nested("mount --move /work/keys /tmp; cat /work/keys/key"),
+        &nested("cd /work; umount -l /work; grep env .env"),
+    ];
+    assert_all_fail(mounts, &attempts);
+    assert!(!path.join("gone").exists());
+}
+
+#[test]
+fn no_link_is_followed_and_no_mount_point_is_made_on_the_host() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["real/file"]);
+    symlink("real", path.join("link")).unwrap();
+    let error = |mount| setup_error(&plan_with([bind(&path, "/work", true), mount], ""));
+    for mount in [
+        bind(path.join("link"), "/other", false),
+        bind(path.join("link/file"), "/other", false),
+        bind(path.join("real"), "/work/link", false),
+        bind(path.join("real/file"), "/work/link/file", false),
+        hidden("/work/link/file"),
+    ] {
+        assert!(error(mount).ends_with("the path leads through a symbolic link"));
+    }
+    for mount in [
+        bind(path.join("real"), "/work/new", false),
+        Mount::Memory { at: "/work/new/deeper".into() },
+        Mount::File { at: "/work/new".into(), contents: vec![] },
+        Mount::Link { at: "/work/new".into(), target: "real".into() },
+    ] {
+        assert!(error(mount).ends_with("it is missing from a folder of the host"));
+    }
+    assert!(error(Mount::Memory { at: "/work/../..".into() }).ends_with("without `..`"));
+    assert!(!path.join("new").exists());
+}
+
+#[test]
+fn generated_files_are_writable_only_in_memory_folders() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["file"]);
+    let file = |at: &Path, size| Mount::File { at: at.into(), contents: vec![b'x'; size] };
+    let mounts = [
+        bind(&path, "/work", true),
+        file(OsStr::from_bytes(b"/etc/deep/\xff").as_ref(), 1 << 20),
+        file("/work/file".as_ref(), 2),
+        file("/tmp/deep/file".as_ref(), 3),
+    ];
+    let script = "echo >>/tmp/deep/file; stat -c %s /etc/deep/* /work/file /tmp/deep/file";
+    assert_eq!(output(&plan_with(mounts.clone(), script)), "1048576\n2\n4\n");
+    assert_all_fail(mounts, &["cd /etc/deep && truncate -s 0 *", ": >/work/file"]);
+    assert_eq!(fs::read_to_string(path.join("file")).unwrap(), "file");
+}
+
+/// Nothing here would change the machine if a wall were missing: `test -w` only asks, and the mode is kept.
+#[test]
+fn the_kernels_settings_and_the_hosts_devices_cannot_be_changed() {
+    needs_sandbox!();
+    let attempts = [
+        "test -w /proc/sys/kernel/core_pattern",
+        "test -w /proc/sysrq-trigger",
+        "chmod --reference /proc/version /proc/version",
+        "chmod --reference /dev/full /dev/full",
+        "mknod /tmp/null c 1 3",
+        "unshare -Umpf --keep-caps --mount-proc test -w /proc/sys/kernel/core_pattern",
+    ];
+    assert_all_fail([], &attempts);
+}
+
+#[test]
+fn a_folder_is_refused_as_a_standard_stream() {
+    let stdio = Stdio { input: File::open("/").unwrap().into(), ..null_stdio() };
+    assert!(matches!(prepare(&plan(""), stdio), Err(Error::Setup(_))));
+}
+
+#[test]
+fn bubblewrap_nests() {
+    needs_sandbox!();
+    if is_root() || !Path::new("/usr/bin/bwrap").exists() {
+        return skip("it needs bubblewrap and a user other than root");
+    }
+    let script = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc sh -c 'echo $$'";
+    assert_eq!(output(&plan(script)), "2\n");
+}

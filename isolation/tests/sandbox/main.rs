@@ -1,0 +1,10 @@
+//! Runs ordinary programs in sandboxes, and has them try each wall.
+
+#[macro_use]
+mod support;
+
+mod caller;
+mod files;
+mod network;
+mod processes;
+mod terminal;
