@@ -1,7 +1,9 @@
 //! Why there is no sandbox, and what on this machine stands in the way.
 
+use std::path::Path;
 use std::{fs, io};
 
+use crate::mountinfo::{self, MountEntry};
 use crate::protocol::{Failure, Stage};
 
 /// Why nothing was run.
@@ -98,9 +100,10 @@ impl Evidence {
 }
 
 /// Whether a mount covers a part of `/proc`, other than the empty folders that are there for that purpose.
-fn covers_proc(mountinfo: &str) -> bool {
-    let mut points = mountinfo.lines().filter_map(|line| line.split(' ').nth(4));
-    points.any(|point| point.starts_with("/proc/") && !["/proc/sys/fs/binfmt_misc", "/proc/fs/nfsd"].contains(&point))
+fn covers_proc(table: &str) -> bool {
+    let ordinary = ["/proc", "/proc/sys/fs/binfmt_misc", "/proc/fs/nfsd"].map(Path::new);
+    let is_cover = |mount: &MountEntry| mount.point.starts_with("/proc") && !ordinary.contains(&&*mount.point);
+    mountinfo::parse(table.as_bytes()).iter().any(is_cover)
 }
 
 #[cfg(test)]

@@ -12,6 +12,8 @@ mod error;
 mod event;
 mod init_process;
 mod inside;
+mod mountinfo;
+mod overlay;
 mod plan;
 mod protocol;
 mod report;
@@ -21,6 +23,7 @@ mod watch;
 
 pub use error::{Error, Obstacle};
 pub use event::{Event, ProgramId};
+pub use overlay::{FileChange, FileChangeKind, MachineView};
 #[cfg(feature = "weakened")]
 pub use plan::Weakened;
 pub use plan::{Listener, Mount, Plan, Watched};

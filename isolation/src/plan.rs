@@ -7,6 +7,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+/// The folder in an overlay's `scratch` that takes its writes.
+pub(crate) const UPPER: &str = "upper";
+/// The folder in an overlay's `scratch` that the kernel works in.
+pub(crate) const WORK: &str = "work";
+
 /// A sandbox, and the first program to run in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
@@ -53,6 +58,17 @@ pub enum Mount {
         #[serde(with = "path_bytes")]
         at: PathBuf,
         writable: bool,
+    },
+    /// The host's folder `source`, which must have no mount beneath it. Writes go to `upper` in the host's folder
+    /// `scratch`, which also holds `work`. If `is_optional` and the kernel refuses the overlay, `at` is left as it is.
+    Overlay {
+        #[serde(with = "path_bytes")]
+        source: PathBuf,
+        #[serde(with = "path_bytes")]
+        at: PathBuf,
+        #[serde(with = "path_bytes")]
+        scratch: PathBuf,
+        is_optional: bool,
     },
     /// An empty, writable folder in memory, which holds at most a quarter of the machine's memory.
     Memory {

@@ -1,11 +1,14 @@
 //! Reads what the kernel says of the first process. The host does so itself, while that process waits to exec.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 
 use rustix::fs::{CWD, Dir, Mode, OFlags, openat, readlinkat};
+
+use crate::mountinfo::{self, MountEntry};
 
 const NAMESPACES: [&str; 7] = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"];
 /// How the lines of `status` that are kept begin.
@@ -28,6 +31,27 @@ pub(crate) fn read(process: BorrowedFd) -> io::Result<BTreeMap<String, String>> 
         ("recorder", fs::read_link("/proc/self/exe")?.to_string_lossy().into()),
     ];
     Ok(topics.into_iter().map(|(topic, text)| (topic.into(), text)).collect())
+}
+
+/// The sandbox's table of mounts. Holding it keeps the mounts, so it can be read again when every process is gone.
+#[derive(Debug)]
+pub(crate) struct MountTable {
+    file: File,
+    at_start: Vec<MountEntry>,
+}
+
+impl MountTable {
+    pub fn open(process: BorrowedFd) -> io::Result<Self> {
+        let file = File::from(openat(process, "mountinfo", OFlags::CLOEXEC, Mode::empty())?);
+        Ok(Self { at_start: mountinfo::parse(&read_bytes(&file)?), file })
+    }
+
+    /// Gives the first places of the mounts that have gone or moved.
+    pub fn displaced(mut self) -> io::Result<Vec<PathBuf>> {
+        self.file.rewind()?;
+        let now: HashSet<_> = mountinfo::parse(&read_bytes(&self.file)?).into_iter().collect();
+        Ok(self.at_start.into_iter().filter(|mount| !now.contains(mount)).map(|mount| mount.point).collect())
+    }
 }
 
 fn device(mount: &str) -> Option<&str> {
@@ -62,9 +86,14 @@ fn descriptors(process: BorrowedFd) -> io::Result<String> {
 }
 
 fn text(folder: BorrowedFd, path: &str) -> io::Result<String> {
+    let file = File::from(openat(folder, path, OFlags::CLOEXEC, Mode::empty())?);
+    Ok(String::from_utf8_lossy(&read_bytes(&file)?).into())
+}
+
+fn read_bytes(mut file: &File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
-    File::from(openat(folder, path, OFlags::CLOEXEC, Mode::empty())?).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into())
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn link(folder: BorrowedFd, path: &str) -> io::Result<String> {

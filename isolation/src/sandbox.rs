@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -18,7 +19,7 @@ use crate::event::Event;
 use crate::init_process::{InitLink, InitProcess};
 use crate::plan::{Mount, Plan, Watched};
 use crate::protocol::{Change, During, Order, Reply, Request, Stage};
-use crate::report;
+use crate::report::{self, MountTable};
 use crate::sys::signals::SignalState;
 use crate::watch::Watcher;
 
@@ -46,12 +47,15 @@ pub struct Prepared {
     first: Channel,
     filter_listener: Option<OwnedFd>,
     watched: Watched,
+    mounts: MountTable,
 }
 
 /// A sandbox whose command was started. Dropping it kills all that is in it.
 pub struct Running {
     init: InitProcess,
     watcher: Option<Watcher>,
+    mounts: Option<MountTable>,
+    displaced: Vec<PathBuf>,
     end: Option<Change>,
 }
 
@@ -94,7 +98,8 @@ pub fn prepare(plan: &Plan, stdio: Stdio) -> Result<Prepared, Error> {
     let mut descriptors = next_descriptors(&first)?.into_iter();
     let process = descriptors.next().expect("the first process sends its folder");
     let kernel = report::read(process.as_fd()).during(Stage::Plan, "read the kernel's report of the sandbox")?;
-    Ok(Prepared { kernel, sockets, init, first, filter_listener: descriptors.next(), watched: plan.watched })
+    let mounts = MountTable::open(process.as_fd()).during(Stage::Plan, "read the sandbox's mounts")?;
+    Ok(Prepared { kernel, sockets, init, first, filter_listener: descriptors.next(), watched: plan.watched, mounts })
 }
 
 /// Waits for the next step of the setup, and gives the descriptors that come with it.
@@ -111,7 +116,7 @@ impl Prepared {
     pub fn start(self, on_event: impl FnMut(Event) + Send + 'static) -> Result<Running, Error> {
         let watcher = self.filter_listener.map(|listener| Watcher::spawn(listener, self.watched, on_event));
         let watcher = watcher.transpose().during(Stage::Plan, "watch the sandbox")?;
-        let running = Running { init: self.init, watcher, end: None };
+        let running = Running { init: self.init, watcher, mounts: Some(self.mounts), displaced: Vec::new(), end: None };
         self.first.send(&(), &[]).during(Stage::Plan, "start the command")?;
         // The exec closes the channel. Init speaks first only if the process is stopped before it gets that far.
         let mut ready = [&self.first, &running.init.link.channel].map(|channel| PollFd::new(channel, PollFlags::IN));
@@ -145,7 +150,19 @@ impl Running {
         };
         self.end = Some(end);
         self.finish();
+        if let Some(mounts) = self.mounts.take() {
+            self.displaced = mounts.displaced()?;
+        }
         Ok(end)
+    }
+
+    /// After the end, the places of the mounts that were no longer there.
+    ///
+    /// A mount goes when its mount point is deleted or replaced in a mount namespace that lacks it, and moves when that
+    /// is renamed. The user can do so outside, and so can a program in a nested sandbox if the folder around it is
+    /// writable. That never shows what a cover hid, but from then on the path is neither hidden nor read-only.
+    pub fn displaced_mounts(&self) -> &[PathBuf] {
+        &self.displaced
     }
 
     fn finish(&mut self) {

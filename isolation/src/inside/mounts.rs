@@ -1,14 +1,14 @@
 //! Makes each kind of mount that a plan can name.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::symlinkat;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, mount_change};
 
 use super::tree::{HARMLESS, READ_ONLY, Tree, file_type, new_bind, new_file_system, open_host};
-use crate::plan::Mount;
+use crate::plan::{Mount, UPPER, WORK};
 use crate::protocol::{During, Failure, Order, Stage};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -31,6 +31,12 @@ pub(super) fn build(order: &Order, host_proc: BorrowedFd) -> Result<Tree, Failur
         match mount {
             Mount::Bind { source, at, writable } => bind(&tree, source, at, *writable)
                 .during(Stage::Plan, format_args!("mount {} at {}", source.display(), at.display())),
+            Mount::Overlay { source, at, scratch, is_optional } => match new_overlay(source, scratch, host_proc) {
+                Err(_) if *is_optional => Ok(()),
+                overlay => overlay
+                    .and_then(|overlay| tree.mount(&overlay, at))
+                    .during(Stage::Plan, format_args!("mount an overlay at {}", at.display())),
+            },
             Mount::Memory { at } => tree.mount_memory(at).during(Stage::Plan, format_args!("create {}", at.display())),
             Mount::File { at, contents } => {
                 tree.add_file(at, contents).during(Stage::Plan, format_args!("create {}", at.display()))
@@ -49,6 +55,17 @@ pub(super) fn build(order: &Order, host_proc: BorrowedFd) -> Result<Tree, Failur
 fn bind(tree: &Tree, source: &Path, at: &Path, writable: bool) -> io::Result<()> {
     let attributes = if writable { HARMLESS } else { HARMLESS | READ_ONLY };
     tree.mount(&new_bind(open_host(source)?, attributes)?, at)
+}
+
+fn new_overlay(source: &Path, scratch: &Path, host_proc: BorrowedFd) -> io::Result<OwnedFd> {
+    let layers = [open_host(source)?, open_host(&scratch.join(UPPER))?, open_host(&scratch.join(WORK))?];
+    // The layers are named by descriptor, since an option's value is short and has characters of its own to escape.
+    rustix::process::fchdir(host_proc)?;
+    let [lower, upper, work] = layers.each_ref().map(|layer| format!("self/fd/{}", layer.as_raw_fd()));
+    // Without `volatile`, each unmount would sync the whole file system that holds `scratch`.
+    let options =
+        [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", ""), ("volatile", "")];
+    new_file_system("overlay", &options, HARMLESS)
 }
 
 fn link(tree: &Tree, at: &Path, target: &Path) -> io::Result<()> {

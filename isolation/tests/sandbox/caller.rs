@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::time::Duration;
@@ -12,23 +12,7 @@ use verbatim_isolation::{Change, Error, Obstacle, Plan, Stdio, prepare, probe};
 
 use crate::support::*;
 
-const IS_COPY: &str = "VERBATIM_TEST_COPY";
 const NOBODY: u32 = 65534;
-
-/// Gives the command that runs the current test again behind `wrapper`, or None in that copy.
-fn again(wrapper: &[&str]) -> Option<Command> {
-    let mut command = Command::new("env");
-    command.args(wrapper).arg(env::current_exe().unwrap()).args(["--exact", thread::current().name().unwrap()]);
-    command.env(IS_COPY, "1");
-    env::var_os(IS_COPY).is_none().then_some(command)
-}
-
-#[track_caller]
-fn assert_passes(mut command: Command) {
-    let output = command.output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && !text.contains("ok. 0 passed"), "{text}{}", output.stderr.escape_ascii());
-}
 
 #[test]
 fn everything_holds_for_an_unprivileged_user_too() {
@@ -40,7 +24,10 @@ fn everything_holds_for_an_unprivileged_user_too() {
     fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
     // Another process makes the copy, or a fork of this one could hold it open for writing and keep it from running.
     assert!(Command::new("cp").arg(env::current_exe().unwrap()).arg(path.join("tests")).status().unwrap().success());
+    fs::create_dir_all(path.join("foreign/own")).unwrap();
+    chown(path.join("foreign/own"), Some(NOBODY), Some(NOBODY)).unwrap();
     let mut command = Command::new(path.join("tests"));
+    command.env(OWN_IN_FOREIGN, path.join("foreign/own"));
     command.uid(NOBODY).gid(NOBODY).current_dir(&path).env_remove("TMPDIR").stderr(process::Stdio::inherit());
     assert_passes(command);
 }

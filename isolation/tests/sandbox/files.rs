@@ -100,6 +100,37 @@ fn what_is_hidden_cannot_be_uncovered() {
 }
 
 #[test]
+fn a_mount_whose_file_is_replaced_outside_is_reported() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["a b", "kept", "new"]);
+    let (mut running, pipes) =
+        started(&plan_with([bind(&path, "/work", true), hidden("/work/a b"), hidden("/work/kept")], "cat"));
+    fs::rename(path.join("new"), path.join("a b")).unwrap();
+    pipes.rest();
+    running.wait().unwrap();
+    assert_eq!(running.displaced_mounts(), [Path::new("/work/a b")]);
+}
+
+#[test]
+fn a_nested_sandbox_cannot_replace_a_mount_point_unnoticed() {
+    needs_sandbox!();
+    if is_root() || !Path::new("/usr/bin/bwrap").exists() {
+        return skip("it needs bubblewrap and a user other than root");
+    }
+    let (_folder, path) = folder(&["config", "new", ".env"]);
+    let mounts = [bind(&path, "/work", true), bind(path.join("config"), "/work/config", false), hidden("/work/.env")];
+    let system = "--ro-bind /usr /usr --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 --proc /proc";
+    let script = "cd /proc/self/fd/7; mv new config; mv .env moved; cat moved .env";
+    let script =
+        format!("bwrap --unshare-pid {system} /usr/bin/bash -c '{script}' 7</work 2>/dev/null; cat /work/moved");
+    let (mut running, pipes) = started(&plan_with(mounts, &script));
+    assert!(!pipes.rest().contains(".env"));
+    running.wait().unwrap();
+    let is_replaced = fs::read_to_string(path.join("config")).unwrap() == "new";
+    assert_eq!(running.displaced_mounts().contains(&"/work/config".into()), is_replaced);
+}
+
+#[test]
 fn no_link_is_followed_and_no_mount_point_is_made_on_the_host() {
     needs_sandbox!();
     let (_folder, path) = folder(&["real/file"]);

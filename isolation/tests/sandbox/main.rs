@@ -6,5 +6,6 @@ mod support;
 mod caller;
 mod files;
 mod network;
+mod overlay;
 mod processes;
 mod terminal;

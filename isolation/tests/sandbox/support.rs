@@ -3,10 +3,17 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::OnceLock;
+use std::{env, thread};
 
 use tempfile::TempDir;
 use verbatim_isolation::{Change, Error, Mount, Plan, Prepared, Running, Stdio, prepare, probe};
+
+/// Set in a copy of this test binary that [`again`] starts.
+pub const IS_COPY: &str = "VERBATIM_TEST_COPY";
+/// Names a folder of the user's that lies in root's folders, when root has started these tests as that user.
+pub const OWN_IN_FOREIGN: &str = "VERBATIM_TEST_OWN_FOLDER";
 
 /// Leaves the test on a machine that allows no sandbox.
 macro_rules! needs_sandbox {
@@ -29,7 +36,7 @@ pub fn obstacle() -> Option<&'static str> {
 
 /// Writes to the real standard error, which the test harness does not capture.
 pub fn skip(cause: &str) {
-    let line = format!("skipped {}: {cause}\n", std::thread::current().name().unwrap_or("a test"));
+    let line = format!("skipped {}: {cause}\n", thread::current().name().unwrap_or("a test"));
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
@@ -142,4 +149,19 @@ pub fn setup_error(plan: &Plan) -> String {
 pub fn null_stdio() -> Stdio {
     let null = || File::options().read(true).write(true).open("/dev/null").unwrap().into();
     Stdio { input: null(), output: null(), error: null(), terminal: None }
+}
+
+/// Gives the command that runs the current test again behind `wrapper`, or None in that copy.
+pub fn again(wrapper: &[&str]) -> Option<Command> {
+    let mut command = Command::new("env");
+    command.args(wrapper).arg(env::current_exe().unwrap()).args(["--exact", thread::current().name().unwrap()]);
+    command.env(IS_COPY, "1");
+    env::var_os(IS_COPY).is_none().then_some(command)
+}
+
+#[track_caller]
+pub fn assert_passes(mut command: Command) {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && !text.contains("ok. 0 passed"), "{text}{}", output.stderr.escape_ascii());
 }

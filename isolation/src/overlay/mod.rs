@@ -1,0 +1,54 @@
+//! A view of the whole machine whose writes go to a scratch folder, to be listed and thrown away.
+
+mod changes;
+mod layout;
+mod scratch;
+mod upper;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use changes::{FileChange, FileChangeKind};
+use scratch::Scratch;
+
+use crate::plan::Mount;
+
+/// The machine as it is now, for one sandbox. Dropping the view removes all that was written in it.
+///
+/// `/proc` and `/dev` are the sandbox's own, `/sys` is read-only and `/run` is empty. The host's sockets and FIFOs are
+/// listed, but lead nowhere. The kernel sets two limits: a file of another user or group cannot be changed, and renaming
+/// a folder of the host fails with `EXDEV`.
+#[derive(Debug)]
+pub struct MachineView {
+    mounts: Vec<Mount>,
+    scratch: Scratch,
+}
+
+impl MachineView {
+    /// `needed` names folders in which the command must be able to work, such as its own and its home. The temporary
+    /// folders always count.
+    pub fn new(needed: &[PathBuf]) -> io::Result<Self> {
+        let scratch = Scratch::create()?;
+        let always = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
+        let real = needed.iter().chain(&always).filter_map(|folder| folder.canonicalize().ok());
+        let needed: Vec<_> = real.filter(|folder| folder.is_dir()).collect();
+        let mounts = layout::mounts(&needed, scratch.path())?;
+        upper::prepare(&mounts, &needed)?;
+        Ok(Self { mounts, scratch })
+    }
+
+    /// The mounts with which a plan begins. A plan can add new paths beneath `/run`, and cover others.
+    pub fn mounts(&self) -> Vec<Mount> {
+        self.mounts.clone()
+    }
+
+    /// The folder of the host that holds the writes.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// Lists what the sandbox changed, in the order of the paths. The sandbox must be gone.
+    pub fn changes(&self) -> io::Result<Vec<FileChange>> {
+        changes::list(&self.mounts)
+    }
+}
