@@ -3,6 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
 use super::call::Call;
 
 /// The most memory that the arguments of one program take here.
@@ -29,6 +32,18 @@ impl Exec {
         let has_all_arguments = read_arguments(call, list, &mut arguments).is_some();
         let is_partial = path.is_none() || cwd.is_none() || !has_all_arguments;
         Some(Self { path: path.unwrap_or_default(), arguments, cwd: cwd.unwrap_or_default(), is_partial })
+    }
+
+    /// Whether the caller's root certainly lacks the file. A link could lead the host elsewhere, so none is followed.
+    pub fn is_missing(&self, call: &Call) -> bool {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let Ok(root) = rustix::fs::open(format!("/proc/{}/root", call.thread), flags, Mode::empty()) else {
+            return false;
+        };
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        call.number == libc::SYS_execve
+            && self.path.is_absolute()
+            && rustix::fs::openat2(root, &self.path, flags, Mode::empty(), resolve).err() == Some(Errno::NOENT)
     }
 }
 

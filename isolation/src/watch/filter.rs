@@ -37,8 +37,7 @@ const SOCKET_FAMILIES: [u32; 4] =
     [libc::AF_UNIX as u32, libc::AF_INET as u32, libc::AF_INET6 as u32, libc::AF_NETLINK as u32];
 
 /// A C library calls `set_tid_address` as a program begins, which tells the watcher at once that an exec succeeded.
-const PROGRAM_CALLS: [c_long; 4] =
-    [libc::SYS_execve, libc::SYS_execveat, libc::SYS_set_tid_address, libc::SYS_exit_group];
+const PROGRAM_CALLS: [c_long; 3] = [libc::SYS_execve, libc::SYS_execveat, libc::SYS_set_tid_address];
 
 /// Filters the calling thread and all that it starts, and returns the listener for a [`super::Watcher`].
 ///
@@ -84,12 +83,23 @@ fn program(watched: Watched) -> Vec<sock_filter> {
     add(libc::SYS_sendto, &if_among(5, &[0], ALLOW, NOTIFY));
     if watched.programs {
         PROGRAM_CALLS.into_iter().for_each(|call| add(call, &[decide(NOTIFY)]));
+        // A signal can interrupt a held exit, which the C library does not expect. So an exit is held only if it must
+        // be: for its status, or because it may follow a failed exec.
+        let on_success = if keeps_exit_status() { ALLOW } else { NOTIFY };
+        add(libc::SYS_exit_group, &if_among(0, &[0], on_success, NOTIFY));
     }
     if watched.paths {
         paths::calls().for_each(|call| add(call.number, &[decide(NOTIFY)]));
     }
     program.push(decide(ALLOW));
     program
+}
+
+/// Whether the kernel tells the holder of a pidfd how the process ended.
+pub(super) fn keeps_exit_status() -> bool {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge([6, 15])
 }
 
 fn if_among(argument: usize, values: &[u32], then: u32, otherwise: u32) -> Vec<sock_filter> {

@@ -93,16 +93,16 @@ impl Programs {
         None
     }
 
-    /// Notes that the caller's thread is in a new call, so that its last exec is over. `next` is that call if it is an exec.
-    pub fn note_return(&mut self, caller: &Caller, next: Option<&Attempt>) {
-        let Some(attempt) = self.take_attempt(caller.pid, caller.thread) else { return };
-        if !attempt.is_proven_failure() && !next.is_some_and(|next| attempt.is_retried_by(next)) {
-            self.start(caller.pid, attempt);
-        }
+    /// Notes a call other than an exec, and returns the program that makes it.
+    pub fn note_call(&mut self, caller: &Caller) -> Option<ProgramId> {
+        self.update(caller.pid, &caller.stat);
+        self.note_return(caller, None);
+        self.identify(caller)
     }
 
-    /// Notes an exec. It must be called while the exec is still held, since the process may be gone soon after.
-    pub fn note_exec(&mut self, caller: &Caller, exec: Exec, parent: Option<ProgramId>) {
+    /// Notes an exec, and returns the program that makes it. The exec must still be held, or the process may be gone.
+    pub fn note_exec(&mut self, caller: &Caller, exec: Exec) -> Option<ProgramId> {
+        let parent = self.identify(caller);
         let mut attempt = Attempt::new(caller.pid, caller.thread, exec, parent, caller.stat.image);
         self.note_return(caller, Some(&attempt));
         if self.attempts.values().map(Vec::len).sum::<usize>() >= MAX_ATTEMPTS
@@ -117,6 +117,7 @@ impl Programs {
             self.pidfds.extend(procfs::open_pidfd(caller.pid).map(|pidfd| (caller.pid, pidfd)));
         }
         self.attempts.entry(caller.pid).or_default().push(attempt);
+        parent
     }
 
     /// Forgets an exec that was interrupted before it could be let through.
@@ -178,6 +179,14 @@ impl Programs {
         pids.into_iter().rev().for_each(|pid| self.end(pid));
         let first = std::mem::take(&mut self.awaiting_first_status);
         self.end_all(first, first_status);
+    }
+
+    /// Settles the last exec of a thread that is in a new call. `next` is that call if it is an exec.
+    fn note_return(&mut self, caller: &Caller, next: Option<&Attempt>) {
+        let Some(attempt) = self.take_attempt(caller.pid, caller.thread) else { return };
+        if !attempt.is_proven_failure() && !next.is_some_and(|next| attempt.is_retried_by(next)) {
+            self.start(caller.pid, attempt);
+        }
     }
 
     fn end_all(&mut self, programs: Vec<ProgramId>, status: Option<u8>) {

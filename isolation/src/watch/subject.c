@@ -93,6 +93,7 @@ int main(int argc, char **argv) {
     CASE("thread-spawn") in_thread(spawn_true);
     CASE("fexecve") fexecve(open("/bin/true", O_RDONLY | O_CLOEXEC), TRUE, environ);
     CASE("execveat") syscall(SYS_execveat, open("/bin", O_PATH), "true", TRUE, environ, 0);
+    CASE("through-proc") chdir("/bin"), execv("/proc/self/cwd/true", TRUE);
     CASE("no-arguments") syscall(SYS_execve, "/bin/true", NULL, NULL);
     CASE("undumpable") prctl(PR_SET_DUMPABLE, 0), exec_true(NULL);
     CASE("odd-name") prctl(PR_SET_NAME, "\xff) Z 1\nTgid: 1"), in_thread(exec_true);
@@ -102,7 +103,8 @@ int main(int argc, char **argv) {
         syscall(SYS_execve, 1, 1, 1);
         return 3;
     }
-    CASE("fail-and-wait") execv("/nowhere/true", TRUE), usleep(500000), raise(SIGKILL);
+    CASE("miss") execv("/nowhere/true", TRUE);
+    CASE("fail-and-wait") execv("/dev/null", TRUE), usleep(500000), raise(SIGKILL);
     CASE("fixed-addresses") personality(ADDR_NO_RANDOMIZE), execv(argv[2], argv + 2);
     // Each exec leaves the same image, and the old memory lives on in another process.
     CASE("again") if (argv[2][0]-- > '0') clone(idle, stack + sizeof stack, CLONE_VM, NULL), execv(argv[0], argv);

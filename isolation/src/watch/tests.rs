@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use super::exec::ARGUMENT_BYTES;
+use super::filter::keeps_exit_status;
 use super::{Watcher, install_filter};
 use crate::event::Event;
 use crate::plan::Watched;
@@ -108,6 +109,7 @@ fn misses_along_path_are_folded_and_a_replaced_program_ends_with_its_successor()
 fn a_failed_exec_is_no_start() {
     let lab = Lab::new();
     assert_eq!(lab.run(&["./subject", "fail"]), ["1<0 subject fail", "1=3"]);
+    assert_eq!(lab.run(&["./subject", "miss"]), ["1<0 subject miss", "1=0"]);
     assert_eq!(lab.shell("./missing 2>&1; ./subject.c 2>&1; exit 0"), ["1<0 sh -c", "1=0"]);
     assert_eq!(starts(lab.run(&["./subject", "fail-and-wait"])), ["1<0 subject fail-and-wait"]);
 }
@@ -115,7 +117,7 @@ fn a_failed_exec_is_no_start() {
 #[test]
 fn every_way_to_exec_is_one_start() {
     let lab = Lab::new();
-    for case in ["thread-exec", "thread-spawn", "fexecve", "execveat", "odd-name"] {
+    for case in ["thread-exec", "thread-spawn", "fexecve", "execveat", "through-proc", "odd-name"] {
         assert_eq!(lab.run(&["./subject", case]), [&format!("1<0 subject {case}"), "2<1 true x", "2=0", "1=0"]);
     }
     assert_eq!(starts(lab.run(&["./subject", "no-arguments"]))[1], "2<1 true");
@@ -136,9 +138,7 @@ fn a_fork_keeps_its_program_after_that_has_exited_died_or_been_replaced() {
 #[test]
 fn a_death_by_signal_is_never_given_another_status() {
     let lines = Lab::new().shell("exec 2>&1; sh -c 'kill -TERM $$'; exit 0");
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-    assert!(lines[2] == "2=143" || (version < vec![6, 15] && lines[2] == "2=?"), "{lines:?}");
+    assert!(lines[2] == "2=143" || (!keeps_exit_status() && lines[2] == "2=?"), "{lines:?}");
 }
 
 #[test]

@@ -104,37 +104,32 @@ fn answer(listener: &OwnedFd, watched: Watched, held: &libc::seccomp_notif, prog
     let call = Call { thread: held.pid, number: held.data.nr.into(), arguments: held.data.args };
     let caller = watched.programs.then(|| Caller::read(call.thread)).flatten();
     let exec = watched.programs.then(|| Exec::read(&call)).flatten();
-    let is_exec = exec.is_some();
-    let mut program = caller.as_ref().and_then(|caller| programs.identify(caller));
-    match (&caller, exec) {
-        (Some(caller), Some(exec)) => programs.note_exec(caller, exec, program),
-        (Some(caller), None) => {
-            let reported = programs.events.len();
-            programs.note_return(caller, None);
-            if programs.events.len() > reported {
-                program = programs.identify(caller);
-            }
-        }
+    let refusal = match &exec {
         // A program that could not be followed must not start.
-        (None, Some(_)) => {
-            _ = seccomp::refuse(listener.as_fd(), held.id, libc::EAGAIN);
-            return;
+        Some(_) if caller.is_none() => Some(libc::EAGAIN),
+        // The kernel would say the same, but then the failure would have to be proven.
+        Some(exec) if exec.is_missing(&call) => Some(libc::ENOENT),
+        _ => None,
+    };
+    let is_exec = exec.is_some();
+    let program = caller.as_ref().and_then(|caller| match exec {
+        Some(_) if refusal.is_some() => programs.identify(caller),
+        Some(exec) => programs.note_exec(caller, exec),
+        None => programs.note_call(caller),
+    });
+    let mut events = if watched.paths { paths::events(&call, program) } else { Vec::new() };
+    events.extend(sockets::event(&call, program).filter(|event| watched.paths || !matches!(event, Event::Path { .. })));
+    let answered = match refusal {
+        Some(errno) => seccomp::refuse(listener.as_fd(), held.id, errno),
+        None => seccomp::resume(listener.as_fd(), held.id),
+    };
+    match (answered, caller) {
+        (Ok(()), Some(caller)) if call.number == libc::SYS_exit_group => {
+            programs.note_exit(&caller, call.arguments[0] as u8)
         }
-        (None, None) => {}
-    }
-    let mut events = paths::events(&call, program);
-    events.extend(sockets::event(&call, program));
-    events.retain(|event| watched.paths || !matches!(event, Event::Path { .. }));
-    // A call that was interrupted meanwhile is not made. If it is restarted, it comes here again.
-    let is_made = seccomp::resume(listener.as_fd(), held.id).is_ok();
-    if is_made {
-        programs.events.extend(events);
-    }
-    match caller {
-        Some(caller) if is_exec && !is_made => programs.cancel_exec(&caller),
-        Some(caller) if is_made && call.number == libc::SYS_exit_group => {
-            programs.note_exit(&caller, call.arguments[0] as u8);
-        }
-        _ => {}
+        (Ok(()), _) => programs.events.extend(events),
+        // A call that was interrupted meanwhile is not made. If it is restarted, it comes here again.
+        (Err(_), Some(caller)) if is_exec && refusal.is_none() => programs.cancel_exec(&caller),
+        (Err(_), _) => {}
     }
 }
