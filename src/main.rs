@@ -10,6 +10,7 @@ mod folders;
 mod journals;
 mod keys;
 mod output;
+mod policy;
 mod reports;
 mod secrets;
 mod sessions;

@@ -18,6 +18,7 @@ use verbatim_recorder::os::Signals;
 use verbatim_recorder::{Engine, Services, Session, Spec, Workload};
 
 use crate::exit::Exit;
+use crate::policy::PolicyArguments;
 use crate::{error, output};
 
 #[derive(clap::Args, Default)]
@@ -31,6 +32,8 @@ pub struct SessionArguments {
     /// First copy into this spec's stores the keys that they lack, from those of the spec that is or was at this path
     #[arg(long, value_name = "OLD_SPEC")]
     pub stores_from: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyArguments,
 }
 
 /// Makes an engine that shows a spinner while it compiles a component, which can take many seconds.
@@ -55,6 +58,9 @@ pub struct PreparedSession<'a> {
 impl SessionArguments {
     /// Loads the components of a spec and prints its warnings. Nothing is recorded yet.
     pub fn prepare(&self, spec: Spec) -> Result<PreparedSession<'_>> {
+        if spec.harness.is_some() {
+            spec.refuse_servers()?;
+        }
         let home = Home::from_environment()?;
         let workload = Workload::load(spec, &engine(&home)?)?;
         self.output.iter().try_for_each(|path| workload.check_journal_path(path))?;
@@ -64,9 +70,10 @@ impl SessionArguments {
         Ok(PreparedSession { home, arguments: self, workload: workload.into(), opening, client: Client::default() })
     }
 
-    /// Loads a spec, checks each `--approve` against it, and copies any stores that were asked for.
+    /// Loads a spec, admits it, checks each `--approve` against it, and copies any stores that were asked for.
     pub fn load_spec(&self, path: &Path) -> Result<Spec> {
-        let spec = Spec::load(path)?;
+        let mut spec = Spec::load(path)?;
+        self.policy.admit(&mut spec, &self.consents)?;
         Consent::check_all(&self.consents, &spec)?;
         if let Some(old_spec) = &self.stores_from {
             let copied = Stores::of(&spec, &Home::from_environment()?).copy_from(old_spec)?;

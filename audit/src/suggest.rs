@@ -151,6 +151,7 @@ fn source_pair(source: &SecretSource) -> String {
     match source {
         SecretSource::Env(name) => format!("env = {}", quote(name)),
         SecretSource::File(path) => format!("file = {}", quote(path)),
+        SecretSource::Field { file, field } => format!("file = {}, field = {}", quote(file), quote(field)),
     }
 }
 

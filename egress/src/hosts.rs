@@ -69,6 +69,31 @@ impl Pattern {
         }
     }
 
+    /// The patterns, each with one scheme and one port, that together match what this one does.
+    pub fn by_scheme(&self) -> impl Iterator<Item = Self> {
+        let schemes = [("http", 80), ("https", 443)].into_iter();
+        schemes.filter(|(scheme, _)| self.scheme.as_deref().is_none_or(|own| own == *scheme)).map(|(scheme, port)| {
+            Self {
+                scheme: Some(scheme.into()),
+                is_suffix: self.is_suffix,
+                host: self.host.clone(),
+                port: Some(self.port.unwrap_or(port)),
+            }
+        })
+    }
+
+    /// Whether it matches every URL that `other` matches.
+    pub fn covers(&self, other: &Self) -> bool {
+        let is_host = match (&self.host, &other.host) {
+            (Host::Domain(own), Host::Domain(name)) if self.is_suffix && own != name => {
+                name.strip_suffix(own.as_str()).is_some_and(|labels| labels.len() > 1 && labels.ends_with('.'))
+            }
+            (own, host) => own == host && self.is_suffix == other.is_suffix,
+        };
+        let is_covered = |part: Self| self.by_scheme().any(|own| own.scheme == part.scheme && own.port == part.port);
+        is_host && other.by_scheme().all(is_covered)
+    }
+
     fn matches(&self, url: &Url) -> bool {
         let is_host = match (&self.host, url.host()) {
             (Host::Domain(own), Some(Host::Domain(name))) => {

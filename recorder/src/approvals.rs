@@ -27,6 +27,11 @@ impl Consent {
         }
         Ok(())
     }
+
+    /// Whether it says yes for this party at this gate.
+    pub(crate) fn covers(&self, party: &str, gate: Gate) -> bool {
+        self.component.as_deref().is_none_or(|name| name == party) && self.gate.is_none_or(|own| own == gate)
+    }
 }
 
 impl FromStr for Consent {
@@ -91,11 +96,7 @@ impl Approvals {
     ) -> Option<Answer> {
         let approved = |by: &str| Answer { detail: by.into(), ..Answer::default() };
         let refused = |by: &str, why: String| Answer { detail: by.into(), ..Answer::denied(Code::NotApproved, why) };
-        let covers = |consent: &Consent| {
-            consent.component.as_deref().is_none_or(|name| name == component)
-                && consent.gate.is_none_or(|own| own == gate)
-        };
-        if self.given.iter().any(covers) {
+        if self.given.iter().any(|consent| consent.covers(component, gate)) {
             return Some(approved("flag"));
         }
         let mut always = self.always.lock().unwrap();

@@ -44,6 +44,8 @@ impl User for RefusalConsole {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let mut spec = arguments.session.load_spec(&arguments.spec)?.without_harness();
     let (component, label) = arguments.function.split_once('.').unwrap_or((&arguments.function, ""));
+    spec.servers.retain(|server| server.name == component);
+    spec.refuse_servers()?;
     let names: Vec<_> = spec.tools.iter().map(|tool| tool.name.clone()).collect();
     ensure!(!names.is_empty(), UserError::new("the spec has no tool", format!("add a [tools.{component}] table")));
     spec.tools.retain(|tool| tool.name == component);

@@ -114,6 +114,9 @@ impl ContinuationArguments {
     pub fn run_plan(self, home: &Home, mut plan: Plan, may_converse: bool) -> Result<Exit> {
         let spec = self.session.load_spec(&self.spec)?;
         let is_run = plan.is_run();
+        if is_run {
+            spec.ensure_harness()?;
+        }
         let mut prepared = self.session.prepare(if is_run { spec } else { spec.without_harness() })?;
         if !self.own_stores && self.session.stores_from.is_none() {
             plan.check_stores(&prepared.workload.stores)?;

@@ -1,37 +1,67 @@
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use clap::builder::PossibleValuesParser;
 use verbatim_format::UserError;
 use verbatim_format::os::folder_of;
+use verbatim_recorder::spec::preset;
 
 use crate::exit::Exit;
 use crate::output;
 
 /// Write a working, commented spec, and the two folders that it grants
 #[derive(clap::Args)]
-#[command(after_help = "Example: verbatim init && verbatim call verbatim.toml files.list")]
+#[command(after_help = "\
+Examples: verbatim init && verbatim call verbatim.toml files.list
+          verbatim init --preset claude-code && verbatim record --spec verbatim.toml")]
 pub struct Arguments {
     #[arg(default_value = "verbatim.toml")]
     spec: PathBuf,
+    /// Write only a spec, which contains this agent in the current folder
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(preset::NAMES))]
+    preset: Option<String>,
 }
 
-pub fn run(Arguments { spec }: Arguments) -> Result<Exit> {
-    let folder = folder_of(&spec);
+pub fn run(Arguments { spec, preset }: Arguments) -> Result<Exit> {
     let name = spec.display();
     if spec.symlink_metadata().is_ok() {
         bail!(UserError::new(format!("{name} exists already"), "name another file"));
     }
-    for path in ["notes", "out"].map(|granted| folder.join(granted)) {
-        std::fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;
-    }
-    let written = std::fs::File::create_new(&spec).and_then(|mut file| file.write_all(include_bytes!("init.toml")));
-    written.with_context(|| format!("cannot write {name}"))?;
     let quoted = shlex::try_quote(&name.to_string())?.into_owned();
-    output::note(format!(
-        "Wrote {name}. It grants the folders notes (read-only) and out (writable) beside it.\n\
-         Try a tool:        verbatim call {quoted} files.list\n\
-         Set [model], then: verbatim run {quoted} 'What is in my notes?'"
-    ));
+    match preset {
+        Some(preset) => write_preset(&spec, &quoted, &preset)?,
+        None => write_example(&spec, &quoted)?,
+    }
     Ok(Exit::Yes)
+}
+
+fn write_example(spec: &Path, quoted: &str) -> Result<()> {
+    ["notes", "out"].iter().try_for_each(|granted| create_folder(&folder_of(spec).join(granted)))?;
+    write_new(spec, include_str!("init.toml"))?;
+    output::note(format!(
+        "Wrote {}. It grants the folders notes (read-only) and out (writable) beside it.\n\
+         Try a tool:        verbatim call {quoted} files.list\n\
+         Set [model], then: verbatim run {quoted} 'What is in my notes?'",
+        spec.display()
+    ));
+    Ok(())
+}
+
+fn write_preset(spec: &Path, quoted: &str, name: &str) -> Result<()> {
+    create_folder(folder_of(spec))?;
+    let written = preset::write(name, &Path::new(".").canonicalize()?, &folder_of(spec).canonicalize()?, &[])?;
+    write_new(spec, &written.text)?;
+    written.no_sign_in.iter().for_each(|problem| output::note_labelled("warning", problem));
+    output::note(format!("Wrote {}. Read what it grants, then: verbatim record --spec {quoted}", spec.display()));
+    Ok(())
+}
+
+fn create_folder(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))
+}
+
+fn write_new(path: &Path, text: &str) -> Result<()> {
+    let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -7,6 +7,7 @@ use verbatim_recorder::mcp::{self, Remote, Served, Server};
 use verbatim_recorder::process::{CommandLine, block_on};
 
 use crate::exit::Exit;
+use crate::policy::PolicyArguments;
 use crate::{output, sessions};
 
 /// Stand in front of an MCP server, and record what passes
@@ -27,12 +28,17 @@ pub struct Arguments {
     /// Send this with each request to --url. ${NAME} is replaced by that variable. May be repeated
     #[arg(long = "header", value_name = "NAME: VALUE", conflicts_with = "server")]
     headers: Vec<String>,
+    #[command(flatten)]
+    policy: PolicyArguments,
     /// The program and arguments of a stdio server
     #[arg(last = true, required_unless_present = "url", value_name = "SERVER")]
     server: Vec<OsString>,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
+    arguments
+        .policy
+        .refuse_observed("name the server under [tools.NAME] of a spec, and use `verbatim record --spec`")?;
     let server = match &arguments.url {
         Some(url) => Server::Remote(Remote::new(url, &arguments.headers)?),
         None => Server::Program(CommandLine(arguments.server)),

@@ -11,6 +11,7 @@ use verbatim_replayer::process::{self, PRESETS, Report, Rules, Verdict};
 
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
+use crate::policy::PolicyArguments;
 use crate::{files, journals, output};
 
 /// The most missed calls that are shown. Later misses mostly follow from the first.
@@ -83,6 +84,7 @@ pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json
 
 /// Records the journal that `--record-if-missing` did not find.
 fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
+    PolicyArguments::default().refuse_observed("record the journal where no policy applies")?;
     ensure!(
         std::env::var_os("CI").is_none_or(|value| value.is_empty()),
         UserError::new(

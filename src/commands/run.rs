@@ -26,6 +26,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let spec = arguments.session.load_spec(&arguments.spec)?;
+    spec.ensure_harness()?;
     let prepared = arguments.session.prepare(spec)?;
     let console = match arguments.prompt {
         Some(prompt) => Console::new(vec![prompt], false),

@@ -26,7 +26,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         // Otherwise the spec is not read here, because a replay does without it.
         arguments.session.load_spec(&arguments.spec)?;
     }
-    let offer = Offer::new(&arguments.spec, arguments.session.consents)?;
+    let offer = Offer::new(&arguments.spec, arguments.session.consents, arguments.session.policy.policies()?)?;
     let path = arguments.session.output.as_deref();
     let served = block_on(mcp::serve(path, offer, |text| output::note_labelled("warning", text)))??;
     Ok(super::mcp::report_end(served, path))

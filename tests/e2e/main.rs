@@ -11,6 +11,8 @@ mod ledger;
 mod log;
 mod manual;
 mod outputs;
+mod policy;
+mod presets;
 mod process;
 mod redact;
 mod replay;

@@ -125,6 +125,13 @@ pub enum SecretSource {
     Env(String),
     /// The file at this path.
     File(String),
+    /// One string in a JSON file.
+    Field {
+        /// The file's path.
+        file: String,
+        /// The keys that lead to the string, joined by dots.
+        field: String,
+    },
 }
 
 /// The part of a request that may hold a secret.
@@ -225,6 +232,13 @@ pub struct Limits {
     pub body: u64,
     /// Bytes that the instance's own steps may add to the journal.
     pub journal: u64,
+}
+
+impl Limits {
+    /// The default limits of a contained process, whose one instance is a whole session.
+    pub fn of_process() -> Self {
+        Self { time: 7 * 24 * 3_600_000, body: 512 << 20, journal: 16 << 30, ..Self::default() }
+    }
 }
 
 impl Default for Limits {

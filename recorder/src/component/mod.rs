@@ -4,7 +4,6 @@ pub mod builtin;
 pub mod engine;
 pub mod handler;
 pub mod live;
-mod protected;
 pub mod queue;
 pub(crate) mod sandbox;
 pub mod session;

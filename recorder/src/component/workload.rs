@@ -13,8 +13,8 @@ use verbatim_providers::Tool;
 use crate::component::engine::{Engine, Program, read_component};
 use crate::component::live::environment::placeholder;
 use crate::component::live::stores::Stores;
-use crate::component::protected::ProtectedPaths;
 use crate::component::tools::Descriptions;
+use crate::spec::protected::ProtectedPaths;
 use crate::spec::{self, ComponentSource, ComponentSpec, Spec};
 
 /// Stands for the model's key until a request is sent, and wherever a server echoes it.
@@ -190,6 +190,9 @@ fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>)
         }
         SecretSource::Env(name) => (variable(name).unwrap_or_default(), format!("the variable {name}")),
         SecretSource::File(path) => (crate::read_text(path.as_ref())?, format!("the file {path}")),
+        SecretSource::Field { file, field } => {
+            (spec::read_field(file.as_ref(), field)?.unwrap_or_default(), format!("the field {field} of {file}"))
+        }
     };
     let value = value.trim();
     ensure!(!value.is_empty(), UserError::new(format!("{place} is not set or is empty"), "put the value there"));

@@ -20,6 +20,7 @@ use crate::component::engine::Engine;
 use crate::component::session::{Caller, Services, Session};
 use crate::component::workload::Workload;
 use crate::spec::Spec;
+use crate::spec::policy::Policies;
 
 /// Newest first.
 const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -36,17 +37,18 @@ const UNSUPPORTED_VERSION: i64 = -32022;
 pub struct Offer {
     spec: PathBuf,
     consents: Vec<Consent>,
+    policies: Policies,
     /// Clients hand a server its secrets this way.
     environment: HashMap<String, String>,
 }
 
 impl Offer {
     /// Takes the environment of this process with it.
-    pub fn new(spec: &Path, consents: Vec<Consent>) -> Result<Self> {
+    pub fn new(spec: &Path, consents: Vec<Consent>, policies: Policies) -> Result<Self> {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let environment = variables.filter(|(_, value)| !value.starts_with(PLACEHOLDER_PREFIX)).collect();
-        Ok(Self { spec: std::path::absolute(spec)?, consents, environment })
+        Ok(Self { spec: std::path::absolute(spec)?, consents, policies, environment })
     }
 
     /// The command line that a journal shows for it, which is the same wherever the spec lies.
@@ -60,7 +62,9 @@ impl Offer {
         let home = home.clone();
         let load = move || {
             let variable = |name: &str| offer.environment.get(name).cloned().or_else(|| std::env::var(name).ok());
-            let spec = Spec::load(&offer.spec)?;
+            let mut spec = Spec::load(&offer.spec)?;
+            offer.policies.admit(&mut spec, &offer.consents)?;
+            spec.refuse_servers()?;
             Consent::check_all(&offer.consents, &spec)?;
             Workload::load_with(spec.without_harness(), &Engine::new(&home)?, &variable)
         };

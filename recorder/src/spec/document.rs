@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 use verbatim_egress::hosts::Pattern;
-use verbatim_format::{Gate, SecretPlace, SecretSource};
+use verbatim_format::{Gate, SecretPlace, SecretSource, Watch};
 use verbatim_providers::Api;
 
 use super::values::{
-    BaseUrl, GuestPath, Key, LimitChanges, LocalEntry, PublicEntry, SecretEntry, StoreName, Time, ToolName, source,
+    BaseUrl, Command, GuestPath, HomePath, Key, LimitChanges, LocalEntry, PathPattern, PublicEntry, SecretEntry,
+    StoreName, Time, ToolName, source,
 };
 
 #[derive(Deserialize)]
@@ -17,9 +18,10 @@ use super::values::{
 pub(super) struct SpecFile {
     pub name: Option<String>,
     pub model: Option<Model>,
-    pub harness: Option<ComponentTable>,
+    pub harness: Option<PartyTable>,
+    pub process: Option<PartyTable>,
     #[serde(default)]
-    pub tools: BTreeMap<ToolName, ComponentTable>,
+    pub tools: BTreeMap<ToolName, PartyTable>,
 }
 
 #[derive(Deserialize)]
@@ -33,39 +35,61 @@ pub(super) struct Model {
     pub timeout: Option<Time>,
 }
 
+/// The keys of every kind of party. `keys.rs` says which kind takes which.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as [tools.NAME]")]
-pub(super) struct ComponentTable {
+pub(super) struct PartyTable {
     pub component: Option<Spanned<String>>,
     pub wit: Option<String>,
+    pub command: Option<Command>,
     pub folders: Vec<Spanned<Folder>>,
     pub hosts: Vec<PublicEntry>,
     pub local: Vec<LocalEntry>,
-    pub env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, Spanned<String>>,
     pub secrets: BTreeMap<String, Spanned<SecretEntry>>,
     pub stores: Vec<StoreName>,
-    pub approve: Vec<Gate>,
+    pub approve: Vec<Spanned<Gate>>,
     pub limits: LimitChanges,
-    pub system: Option<Spanned<String>>,
-    pub max_steps: Option<Spanned<std::num::NonZeroU64>>,
-    pub options: Option<Spanned<toml::Table>>,
+    pub cwd: Option<Spanned<String>>,
+    pub home: HomeKind,
+    pub home_files: BTreeMap<HomePath, Spanned<HomeFile>>,
+    pub watch: Option<Vec<Watch>>,
+    pub system: Option<String>,
+    pub max_steps: Option<std::num::NonZeroU64>,
+    pub options: Option<toml::Table>,
 }
 
-impl ComponentTable {
-    /// Returns the offset of a key that only a harness may have, if the entry has one.
-    pub fn harness_key(&self) -> Option<usize> {
-        let span = self.system.as_ref().map(Spanned::span).or(self.max_steps.as_ref().map(Spanned::span));
-        Some(span.or(self.options.as_ref().map(Spanned::span))?.start)
-    }
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum HomeKind {
+    #[default]
+    Fresh,
+    Kept,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields, expecting = "a file's text, or a table such as { text = \"…\", once = true }")]
+pub(super) enum HomeFile {
+    Text(String),
+    Table {
+        text: String,
+        #[serde(default)]
+        once: bool,
+    },
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { path = \"notes\", at = \"/notes\" }")]
 pub(super) struct Folder {
     pub path: String,
-    pub at: GuestPath,
+    pub at: Option<GuestPath>,
     #[serde(default)]
     pub writable: bool,
+    #[serde(default)]
+    pub skip: Vec<PathPattern>,
+    #[serde(default)]
+    pub hide: Vec<PathPattern>,
+    pub snapshot: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +97,7 @@ pub(super) struct Folder {
 pub(super) struct Secret {
     env: Option<String>,
     file: Option<String>,
+    field: Option<String>,
     hosts: Vec<String>,
     header: Option<String>,
     query: Option<String>,
@@ -93,6 +118,6 @@ impl Secret {
             }
         };
         let hosts = self.hosts.iter().map(|host| Ok(host.parse::<Pattern>()?.to_string()));
-        Ok((source(self.env, self.file)?, hosts.collect::<Result<_, String>>()?, place))
+        Ok((source(self.env, self.file, self.field)?, hosts.collect::<Result<_, String>>()?, place))
     }
 }

@@ -34,6 +34,10 @@ checked! {
     ToolName(String) = tool_name(String);
     StoreName(String) = store_name(String);
     GuestPath(String) = guest_path(String);
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    HomePath(String) = home_path(String);
+    PathPattern(String) = path_pattern(String);
+    Command(Vec<String>) = command(toml::Value);
     BaseUrl(String) = base_url(String);
     #[derive(Clone, Copy)]
     Time(Duration) = time(String);
@@ -73,6 +77,29 @@ fn guest_path(path: String) -> Checked<String> {
     Ok(format!("/{}", segments.join("/")))
 }
 
+fn home_path(path: String) -> Checked<String> {
+    let is_plain = !path.contains('\0') && path.split('/').all(|segment| !matches!(segment, "" | "." | ".."));
+    require(
+        is_plain && !path.starts_with("~/"),
+        "name a file by its path from the home, such as \".config/agent.json\"",
+    )?;
+    Ok(path)
+}
+
+fn path_pattern(pattern: String) -> Checked<String> {
+    super::patterns::check(&pattern).map_err(|problem| format!("`{pattern}` is no pattern: {problem}"))?;
+    Ok(pattern)
+}
+
+fn command(value: toml::Value) -> Checked<Vec<String>> {
+    let words = value.try_into::<Vec<String>>().ok();
+    let words = words.filter(|words| words.first().is_some_and(|program| !program.is_empty()));
+    let words =
+        words.ok_or("a command is a list of the program and its arguments, such as [\"python3\", \"agent.py\"]")?;
+    require(!words.iter().any(|word| word.contains('\0')), "a command cannot hold a NUL")?;
+    Ok(words)
+}
+
 fn base_url(text: String) -> Checked<String> {
     let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("the URL must begin with http:// or https://, as in \"http://127.0.0.1:8080/v1\"")?;
@@ -98,8 +125,9 @@ fn size(value: toml::Value) -> Checked<u64> {
 /// Accepts a value of any type, so that no type error repeats a key that was pasted here by mistake.
 fn key(value: toml::Value) -> Checked<SecretSource> {
     let part = |name| value.get(name).and_then(toml::Value::as_str).map(str::to_owned);
-    require(value.as_table().is_some_and(|table| table.len() == 1), NO_SOURCE)?;
-    source(part("env"), part("file"))
+    let known = ["env", "file", "field"].into_iter().filter_map(part).count();
+    require(value.as_table().is_some_and(|table| table.len() == known), NO_SOURCE)?;
+    source(part("env"), part("file"), part("field"))
 }
 
 fn secret(value: toml::Value) -> Checked<SecretParts> {
@@ -107,10 +135,12 @@ fn secret(value: toml::Value) -> Checked<SecretParts> {
     value.try_into::<Secret>().map_err(|error| error.message().to_owned())?.parts()
 }
 
-pub(super) fn source(variable: Option<String>, file: Option<String>) -> Checked<SecretSource> {
-    match (variable, file) {
-        (Some(variable), None) => Ok(SecretSource::Env(variable)),
-        (None, Some(file)) => Ok(SecretSource::File(file)),
+pub(super) fn source(variable: Option<String>, file: Option<String>, field: Option<String>) -> Checked<SecretSource> {
+    match (variable, file, field) {
+        (Some(variable), None, None) => Ok(SecretSource::Env(variable)),
+        (None, Some(file), None) => Ok(SecretSource::File(file)),
+        (None, Some(file), Some(field)) => Ok(SecretSource::Field { file, field }),
+        (_, None, Some(_)) => Err("`field` names a string in a JSON file, so it goes with `file`".into()),
         _ => Err(NO_SOURCE.into()),
     }
 }
