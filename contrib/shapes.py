@@ -106,7 +106,6 @@ def is_settings(item: Any) -> bool:
 
 TEXT, BOOL = exactly(str), exactly(bool)
 U32, U64, INT = integer(0, 2**32), integer(0, 2**64), integer(-(2**63), 2**63)
-ORIGIN = choice("confined observed imported")
 VIA = choice("handle path followed_path")
 TIME = choice("keep now", at=fields(seconds=U64, nanoseconds=U32))
 MODE = fields(dict.fromkeys(["read", "write", "create", "truncate", "exclusive", "directory", "follow"], BOOL))
@@ -123,7 +122,9 @@ ACTION = choice(
     link=fields(to=U32, follow=BOOL),
 )
 OP = choice(
-    "run tool load list_tools model exchange process unrecognised listen say environment folders socket dns",
+    "run tool load list_tools model exchange process unrecognised listen say environment folders socket dns"
+    " sandbox command path",
+    snapshot=fields(contents=byte_string(32)),
     mcp=fields({"from_server": BOOL}),
     approval=fields(gate=choice("load call write http")),
     print=fields(error=BOOL),
@@ -151,7 +152,7 @@ RECORD_SHAPE = choice(
         id=U32,
         name=TEXT,
         role=choice("harness tool process server"),
-        origin=ORIGIN,
+        origin=choice("confined contained observed imported"),
     ),
     intent=fields(
         {"parent": nullable(U64), "inherited": BOOL},
@@ -175,12 +176,12 @@ RECORD_SHAPE = choice(
 )
 PARENT_SHAPE = fields(session=byte_string(16), frames=U64, head=byte_string(32), step=U64)
 START_SHAPE = fields(
-    {"settings": is_settings, "parent": nullable(PARENT_SHAPE)},
+    {"contained": BOOL, "settings": is_settings, "parent": nullable(PARENT_SHAPE)},
     session=byte_string(16),
     signer=is_key,
     time=INT,
     name=TEXT,
-    origin=ORIGIN,
+    origin=choice("confined observed imported"),
     engine=TEXT,
 )
 NOTE_SHAPE = fields(

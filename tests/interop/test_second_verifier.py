@@ -9,6 +9,7 @@ import random
 import struct
 import subprocess
 import sys
+import zipfile
 from collections import Counter
 
 import cbor2
@@ -40,10 +41,8 @@ def join(frames):
     return second.MAGIC + b"".join(second.with_crc(struct.pack("<BI", kind, len(body))) + body for kind, body in frames)
 
 
-def script(*arguments):
-    done = subprocess.run(
-        [sys.executable, SCRIPT, *arguments], capture_output=True, text=True, timeout=600, check=False
-    )
+def script(*arguments, path=SCRIPT):
+    done = subprocess.run([sys.executable, path, *arguments], capture_output=True, text=True, timeout=600, check=False)
     return done.stdout.split("\n")[0], done.returncode
 
 
@@ -239,8 +238,8 @@ def variations(item):
             yield changed
 
 
-def every_operation(signer):
-    frames = split(vector("vocabulary"))
+def every_operation(signer, name="vocabulary"):
+    frames = split(vector(name))
     return [(second.START, cbor2.dumps(cbor2.loads(frames[0][1]) | {"signer": signer})), *frames[1:]]
 
 
@@ -256,9 +255,10 @@ def test_padding_need_not_be_zeros(verbatim):
     )
 
 
-def test_both_verifiers_say_the_same_of_oddities_that_were_signed(verbatim):
+@pytest.mark.parametrize("name", ["vocabulary", "contained-session"])
+def test_both_verifiers_say_the_same_of_oddities_that_were_signed(verbatim, name):
     key = key_text("odd")
-    frames = every_operation(key)
+    frames = every_operation(key, name)
     oddities = [
         (index, kind, item)
         for index, (kind, payload) in enumerate(frames)
@@ -279,3 +279,28 @@ def test_a_journal_with_masks_is_intact(verbatim):
     assert [mask["length"] for mask in process["facts"]["masks"]] == [14]
     [report] = verbatim.json_lines("verify", "masked.vbj", "--json")
     assert script(verbatim.folder / "masked.vbj", "--key", report["signer"]) == ("intact", 0)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The second verifier of the first release."""
+    with zipfile.ZipFile(ROOT / "fixtures/golden/second-verifier.zip") as archive:
+        archive.extractall(tmp_path / "released")
+    return tmp_path / "released/verify.py"
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        *((f"contained-{part}", "unsupported") for part in ("session", "component", "sandbox", "command", "path")),
+        ("contained-snapshot", "unsupported"),
+        ("trailer-reserved", "unsupported"),
+        # These verdicts would mislead, which is why a contained session is written in none of these ways.
+        ("contained-origin-in-start", "broken"),
+        ("attached-undeclared", "broken"),
+        ("contained-key-alone", "intact"),
+    ],
+)
+def test_what_the_released_verifier_says_of_newer_vectors(released, name, verdict):
+    arguments = [ROOT / f"fixtures/vectors/{name}.vbj", *key_options(VECTORS[name]["trust"])]
+    assert script(*arguments, path=released)[0] == verdict
