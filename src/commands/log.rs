@@ -21,10 +21,10 @@ const MAX_INDENT: usize = 16;
 #[command(after_help = "\
 A filter is a list of terms, all of which must hold:
   word  \"a phrase\"           text anywhere in a step's bodies, in any case
-  kind:model                 or tool, http, file, store, socket, dns, approval, user, ...
+  kind:model                 or tool, command, http, file, store, socket, dns, approval, ...
   outcome:denied             or ok, error, incomplete, unknown
   component:files  tool:read  host:example.com  path:/notes  name:triage
-  step:7..20  since:2h  until:2026-03-01
+  step:7..20  since:2h  until:2026-03-01  origin:contained
 Commas separate alternatives, * stands for any text in a name or path, and - before a term negates it.
 
 Example: verbatim log last 'kind:http,file -outcome:ok'")]
@@ -219,7 +219,10 @@ pub fn step_line(step: &Description, origin: Option<Origin>) -> String {
         results.push(format!("tokens {}", view::token_counts(usage)));
     } else if matches!(step.kind, Kind::File | Kind::Http | Kind::Store | Kind::Tool) {
         let sent = if step.kind == Kind::Tool { 0 } else { step.request_bytes };
-        let sizes = [(sent, "out"), (step.response_bytes, "back")].into_iter().filter(|(size, _)| *size > 0);
+        let is_unsent = !step.unsent.is_empty();
+        let sizes = [(sent, if is_unsent { "not sent" } else { "out" }), (step.response_bytes, "back")]
+            .into_iter()
+            .filter(|(size, _)| *size > 0);
         results.extend(sizes.map(|(size, direction)| format!("{} {direction}", view::byte_size(size))));
     }
     results.extend(origin.map(|origin| origin.into_str().to_owned()));
@@ -233,7 +236,10 @@ pub fn step_line(step: &Description, origin: Option<Origin>) -> String {
 /// The lines that are printed beneath a step.
 fn notes(step: &Description) -> Vec<String> {
     let mut notes = Vec::new();
-    notes.extend(step.message.iter().map(|message| format!("! {}", view::one_line(message, 3 * HEADLINE_LENGTH))));
+    notes.extend(step.explanation().map(|message| format!("! {}", view::one_line(message, 3 * HEADLINE_LENGTH))));
+    if !step.unsent.is_empty() {
+        notes.push(format!("+ was about to send {}", view::one_line(&step.unsent, 3 * HEADLINE_LENGTH)));
+    }
     notes.extend(step.facts.secrets.iter().map(|secret| format!("+ sent the secret {}", inert_line(secret))));
     notes.extend(step.facts.masks_summary().map(|masks| format!("+ masked {masks}")));
     for tool in step.model.iter().flat_map(|model| &model.provider_tools) {

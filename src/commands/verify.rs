@@ -137,6 +137,9 @@ fn advice(report: &Report) -> Option<&'static str> {
         }
         (Verdict::Unsupported, _) => "A later release of Verbatim may be able to read it.",
         (Verdict::Redacted, _) => "Anyone can erase. Pass the eraser's key with --key too, if you trust them.",
+        (Verdict::Intact, Origin::Contained) => {
+            "It shows what the process could reach, every request that it made, and how it left the granted folders."
+        }
         (Verdict::Intact, Origin::Observed) => "It shows what passed through Verbatim; the process may have done more.",
         (Verdict::Intact, Origin::Imported) => "This shows only that it has not changed since it was imported.",
         _ => return None,

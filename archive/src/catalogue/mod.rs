@@ -180,6 +180,8 @@ fn holds_for_session(term: &Term, summary: &Summary) -> Option<bool> {
         Test::Name(patterns) => patterns.iter().any(|pattern| pattern.matches(&summary.name)) != term.is_negated,
         Test::Since(time) => moments.iter().any(|moment| (moment >= time) != term.is_negated),
         Test::Until(time) => moments.iter().any(|moment| (moment <= time) != term.is_negated),
+        // A session has the weakest origin of its steps, so it holds none with a weaker one.
+        Test::Origin(origins) if !term.is_negated && origins.iter().all(|origin| *origin > summary.origin) => false,
         _ => return None,
     })
 }

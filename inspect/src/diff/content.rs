@@ -7,7 +7,7 @@ use verbatim_format::{Body, FactKind, Kind, Op, Origin, Step, http};
 use verbatim_providers::{Positions, row};
 
 use super::ignored::{self, Normaliser};
-use super::stream;
+use super::{sandbox, stream};
 use crate::compare::{body, without_handles};
 use crate::exact_json;
 use crate::view::{Description, View};
@@ -106,7 +106,10 @@ impl ContentReader<'_> {
         };
         let target = if call.op == Op::Exchange { self.model_url(step)? } else { self.text(call.target)? };
         let op = (!matches!(call.op, Op::Http { .. })).then(|| without_handles(&call.op));
-        let arguments = self.data(step, &self.view.request_body(step)?, parse);
+        let arguments = match (call.op == Op::Sandbox).then(|| self.view.sandbox(step)).transpose()?.flatten() {
+            Some(report) => sandbox::content(&report, &mut self.normaliser),
+            None => self.data(step, &self.view.request_body(step)?, parse),
+        };
         Ok(json!({"target": target, "op": op, "detail": detail, "arguments": arguments}))
     }
 
@@ -142,6 +145,9 @@ impl ContentReader<'_> {
         };
         let head = self.view.journal().read_marked(step.facts(FactKind::Head).last().unwrap_or_default())?;
         let headers = self.normaliser.headers("response headers", ignored::RESPONSE_HEADERS, &head);
+        if described.has_unknown_status() {
+            self.normaliser.note("command", "an exit status that was not recorded");
+        }
         let answer = step.answer().cloned().unwrap_or_default();
         // A file's numbers are its identity on the disk, and a status is part of the outcome.
         let has_numbers = !matches!(op, Op::File { .. }) && described.status.is_none();

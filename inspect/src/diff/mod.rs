@@ -2,6 +2,7 @@
 
 mod content;
 mod ignored;
+mod sandbox;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -319,3 +319,43 @@ fn what_the_host_received_counts_even_if_the_harness_was_told_the_same() {
     };
     assert_eq!(diff(&session("a"), &session("b")).unwrap().changes[0].fields[0].path, "$.result.choices[1].text");
 }
+
+#[test]
+fn two_sandboxes_may_differ_only_in_what_each_session_chooses_anew() {
+    let report = |run: u32| {
+        let mounts =
+            format!("{run} 1 0:{run} /srv /work ro - ext4 a rw\n9 1 0:{run} /file /work/{run}.vbj ro - tmpfs a rw\n");
+        let kernel = json!({
+            "mounts": mounts,
+            "status": format!("NSpid:\t{run}\t2\nCapEff:\t0000\n"),
+            "interfaces": format!("  lo: {run}\n"),
+            "namespaces": format!("net net:[{run}] net:[1]\n"),
+            "descriptors": format!("0 pipe:[{run}]\n"),
+            "later": "a",
+        });
+        let environment = json!({"VERBATIM_SESSION": run.to_string(), "LOG": "info"});
+        json!({"kernel": kernel, "environment": environment, "hidden": ["/srv/.env", format!("/srv/{run}.vbj")]})
+            .to_string()
+    };
+    let session = |report: String| {
+        write(|writer| {
+            let step = writer.begin(None, 1, &Call::new(Op::Sandbox).data(report)).unwrap();
+            writer.finish(step, &Answer::default()).unwrap();
+        })
+    };
+    let first = session(report(20));
+    assert!(diff(&first, &session(report(30))).unwrap().changes.is_empty());
+    for (from, to) in [
+        ("/work ro", "/work rw"),
+        ("/srv /work", "/ /work"),
+        ("0000", "00ff"),
+        ("  lo:", "eth0:"),
+        ("net:[30]", "net:[1]"),
+        ("0 pipe", "7 pipe"),
+        ("\"a\"", "\"b\""),
+        ("info", "debug"),
+        (".env", ".other"),
+    ] {
+        assert_eq!(diff(&first, &session(report(30).replace(from, to))).unwrap().changes.len(), 1, "{to}");
+    }
+}

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use verbatim_format::text::inert;
-use verbatim_format::{Body, Extent, Journal, Kind, Outline, ReadError, Step};
+use verbatim_format::{Body, Extent, Journal, Kind, Op, Outline, ReadError, Step};
 
 use super::matcher::{Cause, TextMatcher};
 use super::steps::without_copies;
@@ -138,7 +138,7 @@ impl<'a> ViewSearch<'a> {
     fn search_listing(&self, view: &mut View, outline: &Outline, hits: &mut Hits) -> Result<(), ReadError> {
         let journal = view.journal();
         let step = journal.step(outline.step)?;
-        let Description { kind, target, excerpt, message, model, sub, .. } = view.describe(outline.step)?;
+        let Description { kind, target, excerpt, unsent, message, model, sub, .. } = view.describe(outline.step)?;
         let request = step.intent.call.data;
         let response = View::response_parts(&step);
         let mut add = |causes: BTreeSet<Cause>, bodies: &[Body]| {
@@ -160,6 +160,7 @@ impl<'a> ViewSearch<'a> {
         }
         let rest = [labels(&step), response.clone()].concat();
         add(self.causes_as_printed(&message.unwrap_or_default()), &rest);
+        add(self.causes_as_printed(&unsent), &[request]);
         if kind != Kind::Model {
             let line = format!("{target} {}", one_line(&excerpt, LINE_LETTERS));
             add(self.causes_as_printed(&line), &[rest, vec![request]].concat());
@@ -201,6 +202,9 @@ impl<'a> ViewSearch<'a> {
                     bodies.extend(phrase.regex().is_match(&journal.read_marked(body)?).then_some(body));
                 }
                 bodies.extend(phrase.regex().is_match(&view.request_body(&step)?).then_some(step.intent.call.data));
+                if bodies.is_empty() && step.intent.call.op == Op::Command {
+                    bodies = vec![step.intent.call.target, step.intent.call.data];
+                }
                 hits.push((*cause, if bodies.is_empty() { View::response_parts(&step) } else { bodies }));
             }
         }

@@ -87,8 +87,8 @@ fn collect_content(view: &mut View, step: &Step, content: &mut StepContent) -> R
             let messages = news.iter().flat_map(|news| &news.messages).filter(|message| message.role != Role::System);
             messages.for_each(|message| add_blocks(&message.blocks, content));
         }
-        // An attempt repeats its model step, and a run holds only settings.
-        Kind::Exchange | Kind::Run => (),
+        // An attempt repeats its model step, and a run or a sandbox holds only settings.
+        Kind::Exchange | Kind::Run | Kind::Sandbox => (),
         _ if op.meaning().is_routine => (),
         _ => {
             for body in [view.request_body(step)?, view.response_body(step)?] {

@@ -1,14 +1,16 @@
 //! One step in plain terms. Its JSON is what `log --json` prints, so fields are only ever added.
 
 use serde::{Serialize, Serializer};
+use verbatim_format::text::shorten;
 use verbatim_format::{
     Body, Code, FactKind, FileAction, Kind, Mask, Op, Origin, Outline, ReadError, Status, Step, Trust, http,
 };
 
-use super::{Bodies, ModelOutput, ReportedCall, Time, View, model};
+use super::{Bodies, Invocation, ModelOutput, ReportedCall, Time, View, model};
 
 /// Longer targets and messages are cut here; [`Bodies`] has them whole.
 pub(super) const MAX_LABEL: u64 = 64 << 10;
+const MAX_EXCERPT: u64 = 1024;
 const MAX_MASKS_SHOWN: usize = 4;
 
 /// One step, as every listing, screen and export shows it.
@@ -26,7 +28,7 @@ pub struct Description {
     pub kind: Kind,
     /// What was done, within the kind: `read`, `GET`, `call`.
     pub action: String,
-    /// A path, URL, tool, model or `store/key`.
+    /// A path, URL, program, tool, model or `store/key`.
     pub target: String,
     /// How the step ended, or `None` while that is unknown.
     #[serde(serialize_with = "serialize_outcome")]
@@ -58,6 +60,9 @@ pub struct Description {
     /// What the model answered, if this is a model step.
     #[serde(flatten)]
     pub model: Option<ModelOutput>,
+    /// How the program was started, if this is a command.
+    #[serde(flatten)]
+    pub invocation: Option<Invocation>,
     /// The tool calls that the agent only reported.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sub: Vec<ReportedCall>,
@@ -67,6 +72,9 @@ pub struct Description {
     /// The start of what was said, or of a tool's arguments.
     #[serde(skip)]
     pub excerpt: String,
+    /// The start of the body that a refused request of an outside process was about to send.
+    #[serde(skip)]
+    pub unsent: String,
 }
 
 /// What the host saw while it carried out a step.
@@ -145,7 +153,9 @@ impl View<'_> {
         let answer = self.reply(&step)?;
         if step.intent.call.op == Op::Exchange {
             let asked = self.new_messages(&step)?.and_then(|news| news.model);
-            if let Some(name) = asked.or_else(|| answer.reply.model.clone()) {
+            // A refused request keeps its URL, since that is what was refused.
+            let is_refused = description.outcome == Some(Status::Denied);
+            if let Some(name) = asked.or_else(|| answer.reply.model.clone()).filter(|_| !is_refused) {
                 description.target = name;
             }
             description.sub = self.reported_calls(number)?;
@@ -172,7 +182,7 @@ impl View<'_> {
         let message = answer.map(|answer| self.label(answer.message)).transpose()?;
         let status = match call.op {
             Op::Exchange | Op::Http { .. } | Op::Response { .. } => answer.and_then(|answer| answer.http_status()),
-            Op::Process => answer.and_then(|answer| answer.exit_status()),
+            Op::Process | Op::Command => answer.and_then(|answer| answer.exit_status()),
             _ => None,
         };
         let said = match call.op {
@@ -180,10 +190,15 @@ impl View<'_> {
             Op::Say | Op::Print { .. } | Op::Tool | Op::Process => Some(call.data),
             _ => None,
         };
-        let excerpt = match call.op {
-            Op::Mcp { .. } if kind == Kind::Tool && call.data.span <= MAX_LABEL => self.tool_arguments(&step)?,
-            _ => journal.read_text(said.unwrap_or_default(), 1024)?,
+        let invocation = (call.op == Op::Command).then(|| self.invocation(&step)).transpose()?;
+        let excerpt = match (&call.op, &invocation) {
+            (_, Some(invocation)) => shorten(&invocation.line(), MAX_EXCERPT as usize).into(),
+            (Op::Mcp { .. }, _) if kind == Kind::Tool && call.data.span <= MAX_LABEL => self.tool_arguments(&step)?,
+            (Op::Sandbox, _) => self.sandbox(&step)?.map(|sandbox| sandbox.summary()).unwrap_or_default(),
+            _ => journal.read_text(said.unwrap_or_default(), MAX_EXCERPT)?,
         };
+        let is_refused_request =
+            call.op == Op::Exchange && answer.is_some_and(|answer| answer.status == Status::Denied);
         let response = step.chunks.iter().map(|chunk| chunk.data).chain(answer.map(|answer| answer.data));
         Ok(Description {
             step: number,
@@ -207,10 +222,21 @@ impl View<'_> {
             erased: self.is_erased(&step)?,
             facts: self.facts(&step)?,
             model: None,
+            invocation,
             sub: Vec::new(),
             bodies: None,
             excerpt,
+            unsent: if is_refused_request { self.start_of_request(&step)? } else { String::new() },
         })
+    }
+
+    fn start_of_request(&self, step: &Step) -> Result<String, ReadError> {
+        let data = step.intent.call.data;
+        if data.span > MAX_LABEL {
+            return self.journal.read_text(data, MAX_EXCERPT);
+        }
+        let body = self.request_body(step)?;
+        Ok(String::from_utf8_lossy(&body[..body.len().min(MAX_EXCERPT as usize)]).into())
     }
 
     pub(super) fn action_and_target(&self, step: &Step, kind: Kind) -> Result<(String, String), ReadError> {
@@ -234,17 +260,16 @@ impl View<'_> {
             } => {
                 return Ok((action.into_str().into(), format!("{target} -> {}", self.label(call.detail)?)));
             }
+            Op::Path => return Ok((self.label(call.detail)?, target)),
             Op::Store(action) => action.into_str(),
             Op::File { action, .. } => action.into_str(),
             Op::Approval { gate } => gate.into_str(),
-            Op::Run | Op::Process => "run",
+            Op::Run | Op::Process | Op::Command => "run",
             Op::Tool | Op::Model => "call",
             Op::Load => "load",
             Op::ListTools => "list_tools",
             Op::Unrecognised => "keep",
             Op::Sandbox => "contain",
-            Op::Command => "run",
-            Op::Path => "open",
             Op::Snapshot { .. } => "scan",
             Op::Listen => "listen",
             Op::Say => "say",

@@ -1,6 +1,6 @@
 //! Steps as lines of a listing: their order, and their words.
 
-use verbatim_format::{Journal, Kind, Outline, Status, text};
+use verbatim_format::{Code, Journal, Kind, Outline, Status, text};
 use verbatim_providers::Usage;
 
 use super::{CutCall, Description, ReportedCall};
@@ -87,8 +87,8 @@ impl Description {
             Kind::User if excerpt.is_empty() => vec!["has finished".into()],
             Kind::User => vec!["asks:".into(), excerpt],
             Kind::Model => vec![target, self.answer(letters)],
-            Kind::Tool | Kind::Process | Kind::Command => vec![target, excerpt],
-            Kind::Load | Kind::Sandbox | Kind::Snapshot | Kind::Socket | Kind::Dns | Kind::Unrecognised => vec![target],
+            Kind::Tool | Kind::Process | Kind::Command | Kind::Sandbox => vec![target, excerpt],
+            Kind::Load | Kind::Snapshot | Kind::Socket | Kind::Dns | Kind::Unrecognised => vec![target],
             _ => vec![action, target, excerpt],
         };
         words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
@@ -105,8 +105,21 @@ impl Description {
         }
     }
 
+    /// Whether this is a command that ended with a status that the kernel did not tell, so that `ok` would mislead.
+    pub fn has_unknown_status(&self) -> bool {
+        self.kind == Kind::Command && self.outcome == Some(Status::Ok) && self.status.is_none()
+    }
+
+    /// The explanation of a failure, unless it only repeats a command's exit status.
+    pub fn explanation(&self) -> Option<&str> {
+        self.message.as_deref().filter(|_| self.kind != Kind::Command || self.code != Some(Code::Exit))
+    }
+
     /// The outcome, with the status and the kind of failure. Control characters are escaped.
     pub fn result(&self) -> String {
+        if self.has_unknown_status() {
+            return "ended, status unknown".into();
+        }
         let mut words = vec![Status::name(self.outcome).to_owned()];
         words.extend(self.status.map(|status| status.to_string()));
         words.extend(self.code.as_ref().map(|code| format!("({})", one_line(&code.to_string(), 40))));

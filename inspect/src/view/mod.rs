@@ -3,6 +3,7 @@
 //! Recorded text is passed on as it is. The code that shows it must escape its control characters.
 
 mod bodies;
+mod command;
 mod conversation;
 mod description;
 mod filter;
@@ -13,6 +14,7 @@ mod model;
 mod records;
 mod reported;
 mod requests;
+mod sandbox;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -20,6 +22,7 @@ mod time;
 mod touched;
 
 pub use bodies::{Bodies, Content};
+pub use command::Invocation;
 pub use conversation::{Conversation, Turn};
 pub use description::{Description, Facts, is_noise};
 pub use filter::{Filter, FilterError, HostPattern, Matcher, Pattern, Phrase, Term, Test, parse_steps};
@@ -28,6 +31,8 @@ pub use model::{Arguments, CutCall, ModelAnswer, ModelOutput, ProviderToolCall, 
 pub use records::SessionRecord;
 pub use reported::ReportedCall;
 pub use requests::NewMessages;
+pub(crate) use sandbox::MountLine;
+pub use sandbox::{Sandbox, SandboxSection};
 pub use summary::{Summary, claimed_time};
 pub use time::Time;
 pub use touched::Touched;

@@ -1,10 +1,12 @@
 //! The tools, hosts and paths that a step names: what `tool:`, `host:` and `path:` test, and what a catalogue keeps.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::Value;
 use verbatim_format::{FileAction, Kind, Op, ReadError};
 
-use super::View;
 use super::model::arguments_value;
+use super::{Invocation, View};
 
 /// The tools, hosts and paths that one step names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +38,19 @@ impl Touched {
                     self.paths.extend(word.split(['=', '@']).filter(|part| part.contains(['/', '.'])).map(String::from))
                 }
             }
+        }
+    }
+
+    /// Adds the program, and every word of its arguments that could be a URL or a path.
+    fn add_invocation(&mut self, program: String, invocation: &Invocation) {
+        let first = self.paths.len();
+        self.paths.push(program);
+        for word in invocation.words() {
+            self.add_command(&word);
+            self.paths.extend((word.starts_with('/') && word.contains(' ')).then_some(word));
+        }
+        for path in &mut self.paths[first..] {
+            *path = Path::new(&invocation.cwd).join(&*path).components().collect::<PathBuf>().to_string_lossy().into();
         }
     }
 
@@ -81,6 +96,8 @@ impl View<'_> {
                     touched.paths.push(self.label(call.detail)?);
                 }
             }
+            Op::Path => touched.paths.push(target()?),
+            Op::Command => touched.add_invocation(target()?, &self.invocation(&step)?),
             Op::Http { .. } | Op::Exchange => touched.add_url(&target()?),
             Op::Socket | Op::Dns => {
                 touched

@@ -1,7 +1,7 @@
 //! The Call pane: a call's outcome and the reason for it, then what was sent and what came back.
 
 use verbatim_format::{FactKind, Kind, Op, ReadError, Status, Step};
-use verbatim_inspect::view::{Description, View, duration, token_counts};
+use verbatim_inspect::view::{Description, Invocation, Sandbox, View, duration, token_counts};
 use verbatim_providers::api_of_path;
 
 use super::{conversation, grants};
@@ -31,6 +31,16 @@ pub fn call(open_journal: &OpenJournal, view: &mut View, number: u64, is_raw: bo
     }
     if is_raw {
         raw_bodies(&mut document, open_journal, &step)?;
+    } else if let Some(invocation) = &description.invocation {
+        command(&mut document, view, &description, invocation)?;
+    } else if description.kind == Kind::Sandbox
+        && let Some(sandbox) = view.sandbox(&step)?
+    {
+        sandbox_sections(&mut document, &sandbox);
+    } else if !description.unsent.is_empty() {
+        let call = &step.intent.call;
+        document.body("Was about to send", &open_journal.journal, &[call.data], &view.request_encoding(&step)?)?;
+        document.body("Request headers", &open_journal.journal, &[call.detail], "")?;
     } else if description.kind == Kind::Model || is_attempt {
         model_call(&mut document, open_journal, view, &step, &description)?;
     } else {
@@ -52,6 +62,8 @@ fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) 
     let what = match step.kind {
         Kind::Run => &step.component,
         Kind::Tool | Kind::Model | Kind::Process | Kind::Load | Kind::Unrecognised => &step.target,
+        Kind::Command | Kind::Snapshot => &step.target,
+        Kind::Sandbox => &step.excerpt,
         _ => &format!("{} {}", step.action, step.target),
     };
     document.item(Line::of(Tone::Accent, format!("{:9} ", step.kind.into_str())), Tone::Strong, what);
@@ -62,7 +74,7 @@ fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) 
         _ => step.result(),
     };
     document.field("outcome", if step.proven { outcome_tone(step.outcome) } else { Tone::Plain }, &outcome);
-    if let Some(message) = &step.message {
+    if let Some(message) = step.explanation() {
         document.field("message", Tone::Plain, message);
     }
     if let Some(audit) = checks.current_audit() {
@@ -96,6 +108,10 @@ fn body_headings(op: &Op) -> [&'static str; 3] {
     match op {
         Op::Http { .. } | Op::Exchange | Op::Model | Op::Mcp { .. } => ["Request headers", "Request", "Response"],
         Op::Tool | Op::Process => ["Called as", "Arguments", "Result"],
+        Op::Command => ["Folder", "Arguments", "Result"],
+        Op::Sandbox => ["Detail", "Report", "Result"],
+        Op::Snapshot { .. } => ["Detail", "Manifest", "Result"],
+        Op::Path => ["System call", "Data", "Result"],
         Op::File { .. } => ["Second path", "Written", "Read"],
         Op::Store(_) => ["Key", "Value", "Result"],
         Op::Run => ["Detail", "Settings", "Error"],
@@ -107,7 +123,7 @@ fn body_headings(op: &Op) -> [&'static str; 3] {
 fn request(document: &mut Document, open_journal: &OpenJournal, view: &View, step: &Step) -> Result<(), ReadError> {
     let call = &step.intent.call;
     let [detail, data, _] = body_headings(&step.intent.call.op);
-    if !matches!(call.op, Op::Tool | Op::Store(_)) {
+    if !matches!(call.op, Op::Tool | Op::Store(_) | Op::Path) {
         document.body(detail, &open_journal.journal, &[call.detail], "")?;
     }
     document.body(data, &open_journal.journal, &[call.data], &view.request_encoding(step)?)
@@ -124,6 +140,35 @@ fn response(document: &mut Document, open_journal: &OpenJournal, view: &View, st
         _ => "Detail",
     };
     document.body(detail, journal, step.answer().map(|answer| answer.detail).as_slice(), "")
+}
+
+fn command(
+    document: &mut Document,
+    view: &mut View,
+    step: &Description,
+    invocation: &Invocation,
+) -> Result<(), ReadError> {
+    document.field("in", Tone::Plain, &invocation.cwd);
+    let parent = step.parent.map(|parent| view.describe_briefly(parent)).transpose()?;
+    if let Some(parent) = parent.filter(|parent| parent.kind == Kind::Command) {
+        document.field("parent", Tone::Plain, &format!("step {}: {}", parent.step, parent.target));
+        document.link(parent.step);
+    }
+    let line = invocation.line();
+    if !line.is_empty() {
+        document.heading("Arguments, as the program asked");
+        document.quote(Tone::Plain, &line);
+    }
+    Ok(())
+}
+
+fn sandbox_sections(document: &mut Document, sandbox: &Sandbox) {
+    for section in sandbox.sections() {
+        document.heading(section.heading);
+        section.lines.iter().for_each(|line| document.quote_line("", Tone::Plain, line));
+    }
+    document.gap();
+    document.paragraph(Tone::Faint, &format!("{} shows the report in the kernel's own words.", Action::Raw.key()));
 }
 
 fn model_call(

@@ -1,5 +1,5 @@
 //! The timeline's tree, in eighteen bytes a step. It follows the journal's tree, except that a model call opens a turn
-//! and the steps after it become its children.
+//! and the steps after it become its children. So do the programs that a running agent starts during the turn.
 
 use std::collections::HashMap;
 
@@ -19,6 +19,7 @@ pub mod mark {
     pub const HOLDS_REFUSAL: u8 = 16;
     /// A step beneath it is not routine.
     pub const HOLDS_STEPS: u8 = 32;
+    pub const COMMAND: u8 = 64;
 }
 
 /// What the tree needs to know of a step.
@@ -46,6 +47,8 @@ pub struct Tree {
     turns: Vec<u32>,
     /// The turn that is open under each parent step of the journal.
     current_turns: HashMap<u64, u32>,
+    /// The newest turn of each component.
+    last_turns: HashMap<u32, u32>,
     pub routine: u64,
     pub refusals: u64,
     /// The duration of the longest call in microseconds, which a full bar stands for.
@@ -60,6 +63,7 @@ impl Default for Tree {
             marks: vec![0],
             turns: Vec::new(),
             current_turns: HashMap::new(),
+            last_turns: HashMap::new(),
             routine: 0,
             refusals: 0,
             longest: 0,
@@ -69,7 +73,7 @@ impl Default for Tree {
 
 /// Whether a step's duration is only that of the calls within it, or of waiting for a person.
 pub fn is_span(kind: Kind) -> bool {
-    matches!(kind, Kind::Run | Kind::Process | Kind::User)
+    matches!(kind, Kind::Run | Kind::Process | Kind::Command | Kind::User)
 }
 
 fn some(step: u32) -> Option<u64> {
@@ -89,10 +93,13 @@ impl Tree {
         if entry.kind == Kind::Model {
             self.turns.push(step);
             self.current_turns.insert(above, step);
+            self.last_turns.insert(entry.outline.component, step);
         } else if ends_turn {
             self.current_turns.remove(&above);
         } else if let Some(turn) = self.current_turns.get(&above) {
             parent = *turn;
+        } else if self.has(above, mark::COMMAND) {
+            parent = parent.max(self.last_turns.get(&entry.outline.component).copied().unwrap_or(0));
         }
         if self.depths[parent as usize] >= MAX_DEPTH {
             parent = self.links[parent as usize].parent;
@@ -107,7 +114,7 @@ impl Tree {
         }
         self.links.push(links);
         self.depths.push(self.depths[parent as usize] + 1);
-        self.marks.push(0);
+        self.marks.push(if entry.kind == Kind::Command { mark::COMMAND } else { 0 });
         self.set_routine(parent.into(), false);
         self.update(entry);
     }

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod changes;
+mod contained;
 mod finding;
 mod incident;
 mod proof;

@@ -24,7 +24,7 @@ pub fn lines(session: &SessionScreen, width: usize) -> Vec<Line> {
     let mut about = Line::default();
     if let Some((start, origin)) = journal.start().zip(so_far.origin) {
         about.push(
-            if origin == Origin::Confined { Tone::Plain } else { Tone::Warning },
+            if matches!(origin, Origin::Confined | Origin::Contained) { Tone::Plain } else { Tone::Warning },
             format!("  {}", origin.into_str()),
         );
         about.push(Tone::Plain, format!("  {}", count(tree.steps(), "step")));

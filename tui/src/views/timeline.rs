@@ -153,6 +153,10 @@ impl Columns<'_> {
         let status = session.labels.get(step).and_then(|label| label.status).filter(|_| outline.kind != Kind::Process);
         let (tone, word) = match (outline.status, status) {
             (None, _) if session.checks.expects_more() => (Tone::Faint, "…".into()),
+            (Some(Status::Ok), None) if outline.kind == Kind::Command => (Tone::Plain, "ended".into()),
+            (Some(Status::Ok | Status::Error), Some(status)) if outline.kind == Kind::Command => {
+                (outcome_tone(outline.status), format!("exit {status}"))
+            }
             (Some(Status::Ok), Some(status)) => (if status < 400 { Tone::Good } else { Tone::Bad }, status.to_string()),
             (status, _) => (outcome_tone(status), Status::name(status).to_owned()),
         };

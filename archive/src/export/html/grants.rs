@@ -28,7 +28,7 @@ fn component_card(report: &Report, component: &ComponentReport) -> Markup {
     let tools: Vec<_> =
         component.through_tools.iter().filter_map(|id| report.component(*id)).map(|tool| &*tool.name).collect();
     let uses = &component.used.items;
-    let is_confined = component.origin == Origin::Confined;
+    let has_grants = matches!(component.origin, Origin::Confined | Origin::Contained);
     html! {
         article.party {
             h3 {
@@ -42,7 +42,7 @@ fn component_card(report: &Report, component: &ComponentReport) -> Markup {
                         li { (recorded(&reach.grant)) " " span.aside { @if reach.count == 0 { "never used" } @else { (count(reach.count, "use")) } } }
                     }
                     @if !tools.is_empty() { li { "Whatever its tools can: " (recorded(&tools.join(", "))) } }
-                    @if !is_confined {
+                    @if !has_grants {
                         li { "It was not confined: whatever its user could." }
                     } @else if component.grants.is_none() {
                         li { "Its grants cannot be read." }
@@ -52,7 +52,7 @@ fn component_card(report: &Report, component: &ComponentReport) -> Markup {
                 }
             }
             div {
-                h4 { @if is_confined { "Reached" } @else { "Named in its calls" } }
+                h4 { @if has_grants { "Reached" } @else { "Named in its calls" } }
                 ul {
                     @for used in uses.iter().take(MAX_USES) {
                         li { (used.access.into_str()) " " code { (recorded(&used.target)) } @if used.count > 1 { " " span.aside { "×" (used.count) } } }

@@ -11,7 +11,8 @@ use verbatim_providers::Block;
 
 use super::recorded;
 
-/// At most this many successful steps are shown, and as many others. Steps that findings name are always shown.
+/// At most this many commands are shown, as many other successful steps, and as many of the rest. Steps that findings
+/// name are always shown.
 const MAX_STEPS: u64 = 1500;
 const MAX_CHARACTERS: usize = 2000;
 const MAX_DEPTH: usize = 6;
@@ -21,7 +22,7 @@ pub fn section(journal: &Journal, audit: &Report, named: &HashSet<u64>) -> Marku
     let length = outlines.map(|outline| outline.ended.unwrap_or(0).max(outline.began)).fold(1, u64::max);
     let mut view = View::new(journal);
     let mut rows = Vec::new();
-    let mut seen = [0; 2];
+    let mut seen = [0; 3];
     let mut routine = 0;
     let mut left_out = 0;
     for (outline, depth) in Tree::new(journal) {
@@ -31,7 +32,8 @@ pub fn section(journal: &Journal, audit: &Report, named: &HashSet<u64>) -> Marku
                 routine += 1;
                 continue;
             }
-            let seen = &mut seen[usize::from(outline.status == Some(Status::Ok))];
+            let group = if outline.kind == Kind::Command { 2 } else { usize::from(outline.status == Some(Status::Ok)) };
+            let seen = &mut seen[group];
             *seen += 1;
             if *seen > MAX_STEPS {
                 left_out += 1;
@@ -90,7 +92,7 @@ fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length:
                     @if step.inherited { ", inherited from the parent session" }
                     @if step.erased { ", partly erased" }
                 }
-                @if let Some(message) = &step.message { dt { "Cause" } dd { (recorded(message)) } }
+                @if let Some(message) = step.explanation() { dt { "Cause" } dd { (recorded(message)) } }
                 @if let Some(ruling) = ruling { dt { "Audit" } dd { (ruling.decision.into_str()) ": " (recorded(&ruling.rule)) } }
                 @if let Some(path) = &step.facts.real_path { dt { "On the host" } dd { code { (recorded(path)) } } }
                 @for secret in &step.facts.secrets { dt { "Secret sent" } dd { (recorded(secret)) } }
@@ -136,13 +138,26 @@ fn new_input_text(view: &mut View, step: &Step) -> Result<String, ReadError> {
 fn excerpts(view: &mut View, described: &Description) -> Result<Vec<(&'static str, String)>, ReadError> {
     let journal = view.journal();
     let step = journal.step(described.step)?;
-    let Some(model) = &described.model else {
+    if let Some(invocation) = &described.invocation {
+        return Ok(vec![
+            ("Command", format!("{} {}", described.target, invocation.line())),
+            ("In", invocation.cwd.clone()),
+        ]);
+    }
+    if described.kind == Kind::Sandbox
+        && let Some(sandbox) = view.sandbox(&step)?
+    {
+        return Ok(sandbox.sections().into_iter().map(|section| (section.heading, section.lines.join("\n"))).collect());
+    }
+    let Some(model) = described.model.as_ref().filter(|_| described.unsent.is_empty()) else {
         let sent = start_of(journal, &[step.intent.call.data], view.request_encoding(&step)?)?;
         let received = start_of(journal, &View::response_parts(&step), view.response_encoding(&step)?)?;
         let target = if described.target.chars().count() > 60 { described.target.clone() } else { String::new() };
         return Ok(match described.kind {
             Kind::Tool => vec![("Arguments", sent), ("Result", received)],
             Kind::User => vec![("Told", sent), ("Asked", received)],
+            Kind::Snapshot => Vec::new(),
+            _ if !described.unsent.is_empty() => vec![("Target", target), ("Was about to send", sent)],
             _ => vec![("Target", target), ("Sent", sent), ("Received", received)],
         });
     };

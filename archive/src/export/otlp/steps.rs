@@ -57,7 +57,7 @@ impl<'a> Tracer<'a> {
         set_operation(&mut span, "invoke_agent", &self.start.name);
         let calls = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
         let first_call = calls
-            .filter(|outline| matches!(outline.kind, Kind::Model | Kind::Exchange))
+            .filter(|outline| self.view.kind(outline).is_ok_and(|kind| kind == Kind::Model))
             .find_map(|outline| journal.step(outline.step).ok());
         let url = first_call.and_then(|step| self.url_of_call(&step).ok()?);
         span.attributes.add("gen_ai.provider.name", self.provider(url.as_ref()));
@@ -89,6 +89,7 @@ impl<'a> Tracer<'a> {
             Kind::Model => self.model(&mut span, &step, &recorded)?,
             Kind::Tool => self.tool(&mut span, &step, &recorded)?,
             Kind::Http | Kind::Exchange => self.request(&mut span, &step),
+            Kind::Command => self.command(&mut span, &step),
             kind => {
                 span.name = format!("{} {}", kind.into_str(), shorten(&step.action, 100));
                 // What a person is asked to approve quotes the call's content.
@@ -96,6 +97,7 @@ impl<'a> Tracer<'a> {
                     .add("verbatim.target", (self.is_full || kind != Kind::Approval).then_some(&*step.target));
             }
         }
+        span.attributes.add("verbatim.unsent", self.is_full.then_some(&*step.unsent));
         let reported = step.sub.iter().enumerate().map(|(position, sub)| self.reported(&step, position + 1, sub));
         Ok(std::iter::once(span).chain(reported).collect())
     }
@@ -230,6 +232,19 @@ impl<'a> Tracer<'a> {
             sub.result.as_deref().unwrap_or_default(),
         );
         span
+    }
+
+    fn command(&self, span: &mut Span, step: &Description) {
+        let name = step.target.rsplit('/').next().unwrap_or_default();
+        span.name = format!("command {}", shorten(name, 100));
+        span.attributes.add("process.executable.name", name);
+        span.attributes.add("process.executable.path", &*step.target);
+        span.attributes.add("process.exit.code", step.status);
+        if let Some(invocation) = step.invocation.as_ref().filter(|_| self.is_full) {
+            let line = format!("{} {}", step.target, invocation.line());
+            span.attributes.add("process.command_line", shorten(line.trim_end(), MAX_CHARACTERS));
+            span.attributes.add("process.working_directory", &*invocation.cwd);
+        }
     }
 
     fn request(&self, span: &mut Span, step: &Description) {

@@ -1,6 +1,6 @@
 //! Tests a filter against the steps of one journal.
 
-use verbatim_format::{Outline, ReadError, Step};
+use verbatim_format::{Op, Outline, ReadError, Step};
 use verbatim_providers::Block;
 
 use super::{Filter, Phrase, Term, Test};
@@ -47,6 +47,9 @@ impl Matcher {
                 Test::Component(patterns) => journal
                     .component(outline.component)
                     .is_some_and(|component| patterns.iter().any(|pattern| pattern.matches(&component.name))),
+                Test::Origin(origins) => {
+                    journal.component(outline.component).is_some_and(|component| origins.contains(&component.origin))
+                }
                 Test::Name(patterns) => {
                     journal.start().is_some_and(|start| patterns.iter().any(|pattern| pattern.matches(&start.name)))
                 }
@@ -78,6 +81,11 @@ fn holds_text(view: &View, step: &Step, phrase: &Phrase, finder: &mut CachedSear
         if finder.has_match(journal, body, regex, phrase.max_match_bytes())? {
             return Ok(true);
         }
+    }
+    // People look for a command as it is typed, and not as a JSON list.
+    if step.intent.call.op == Op::Command {
+        let line = format!("{} {}", view.label(step.intent.call.target)?, view.invocation(step)?.words().join(" "));
+        return Ok(regex.is_match(line.as_bytes()));
     }
     let mut window = Vec::new();
     for chunk in &step.chunks {

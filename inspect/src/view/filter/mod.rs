@@ -6,7 +6,7 @@ mod pattern;
 
 use std::ops::RangeInclusive;
 
-use verbatim_format::{Kind, Status};
+use verbatim_format::{Kind, Origin, Status};
 
 use super::{Time, Touched};
 
@@ -39,6 +39,8 @@ pub enum Test {
     Kind(Vec<Kind>),
     /// The step's component has this name.
     Component(Vec<Pattern>),
+    /// The step's component has this origin.
+    Origin(Vec<Origin>),
     /// The step calls or reports this tool, or is an effect of it.
     Tool(Vec<Pattern>),
     /// The step names this host.
@@ -90,7 +92,7 @@ impl Filter {
 
     /// Whether it asks for something, rather than only leaving things out. If so, noisy steps that match are shown.
     pub fn is_selective(&self) -> bool {
-        let is_broad = |test: &Test| matches!(test, Test::Name(_) | Test::Since(_) | Test::Until(_));
+        let is_broad = |test: &Test| matches!(test, Test::Name(_) | Test::Origin(_) | Test::Since(_) | Test::Until(_));
         self.terms.iter().any(|term| !term.is_negated && !is_broad(&term.test))
     }
 }

@@ -6,13 +6,14 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, civil};
 use strum::IntoEnumIterator;
 use verbatim_format::text::without_bom;
-use verbatim_format::{Kind, Status};
+use verbatim_format::{Kind, Origin, Status};
 
 use super::{Filter, HostPattern, Pattern, Phrase, Term, Test};
 use crate::view::Time;
 
 const MAX_LENGTH: usize = 4096;
-const FIELDS: &str = "kind, component, tool, host, path, outcome, step, name, since, until";
+const FIELDS: &str = "kind, component, origin, tool, host, path, outcome, step, name, since, until";
+const ORIGINS: [Origin; 4] = [Origin::Confined, Origin::Contained, Origin::Observed, Origin::Imported];
 const OUTCOMES: [Option<Status>; 5] =
     [Some(Status::Ok), Some(Status::Error), Some(Status::Denied), Some(Status::Incomplete), None];
 
@@ -147,6 +148,7 @@ fn test(word: &RawTerm, now: Time) -> Result<Test, FilterError> {
         time(&value, time_of_day, now).filter(|_| word.values.len() == 1).ok_or(FilterError::Time(value))
     };
     let outcomes = OUTCOMES.map(|outcome| (outcome, Status::name(outcome)));
+    let origins = ORIGINS.map(|origin| (origin, origin.into_str()));
     Ok(match word.field.as_deref() {
         None if word.typed.starts_with("--") => return Err(FilterError::Option(word.typed.clone())),
         None => Test::Text(each(word, Phrase::new)?),
@@ -154,6 +156,7 @@ fn test(word: &RawTerm, now: Time) -> Result<Test, FilterError> {
             choose("a kind", value, &Kind::iter().map(|kind| (kind, kind.into_str())).collect::<Vec<_>>())
         })?),
         Some("outcome") => Test::Outcome(each(word, |value| choose("an outcome", value, &outcomes))?),
+        Some("origin") => Test::Origin(each(word, |value| choose("an origin", value, &origins))?),
         Some("component") => Test::Component(each(word, Pattern::name)?),
         Some("name") => Test::Name(each(word, Pattern::name)?),
         Some("tool") => Test::Tool(each(word, Pattern::tool)?),
