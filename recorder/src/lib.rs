@@ -5,6 +5,7 @@
 pub mod approvals;
 pub mod component;
 pub mod demo;
+mod escapes;
 pub mod mcp;
 pub mod os;
 pub mod process;

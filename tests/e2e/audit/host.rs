@@ -40,7 +40,7 @@ fn record<T>(world: &World, journal: &str, workload: Workload, prompt: &Value, a
     let network =
         Imaginary::new(|name| vec![if name.ends_with(".corp") { [10, 0, 0, 1] } else { [192, 0, 2, 1] }.into()]);
     let user = Arc::new(Prompt(Some(prompt.to_string()).into()));
-    let approvals = Approvals::new(vec!["approved:all".parse().unwrap()], Box::new(|_, _, _| None)).into();
+    let approvals = Approvals::new(vec!["approved:all".parse().unwrap()], Box::new(|_| None)).into();
     in_process::record(world, journal, workload, network, |usual| Services { user, approvals, ..usual }, act)
 }
 

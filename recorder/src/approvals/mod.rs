@@ -1,15 +1,14 @@
 //! Who may say yes at a gate: a flag given beforehand, or the person at the controlling terminal.
 
+pub(crate) mod keyboard;
+pub(crate) mod prompt;
+
 use std::collections::HashSet;
-use std::io::{self, BufRead, BufReader, Write};
 use std::str::FromStr;
 use std::sync::Mutex;
 
 use tokio_util::sync::CancellationToken;
-use verbatim_format::text::{inert, shorten};
 use verbatim_format::{Answer, Code, Gate};
-
-use crate::os;
 
 /// An approval that is given beforehand, written `GATE` or `COMPONENT:GATE`. The gate may be `all`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -57,8 +56,21 @@ pub enum Decision {
     No,
 }
 
-/// Puts a question about a component and a gate to a person. None if there is nobody.
-pub type Ask = Box<dyn Fn(&str, Gate, &str) -> Option<Decision> + Send + Sync>;
+/// What a person is asked.
+#[derive(Clone)]
+pub struct Question {
+    /// The component or process that waits at the gate.
+    pub component: String,
+    /// The gate.
+    pub gate: Gate,
+    /// What would happen, partly in the component's own words.
+    pub text: String,
+    /// It is cancelled once nothing waits for the answer.
+    pub withdrawn: CancellationToken,
+}
+
+/// Puts a question to a person. None if there is nobody, or if the question is withdrawn.
+pub type Ask = Box<dyn Fn(&Question) -> Option<Decision> + Send + Sync>;
 
 /// Decides at the gates of one session.
 pub struct Approvals {
@@ -71,7 +83,7 @@ pub struct Approvals {
 /// Says no to everything.
 impl Default for Approvals {
     fn default() -> Self {
-        Self::new(Vec::new(), Box::new(|_, _, _| None))
+        Self::new(Vec::new(), Box::new(|_| None))
     }
 }
 
@@ -83,10 +95,10 @@ impl Approvals {
 
     /// Asks on the controlling terminal.
     pub fn on_terminal(given: Vec<Consent>) -> Self {
-        Self::new(given, Box::new(|component, gate, question| ask_terminal(component, gate, question).ok()))
+        Self::new(given, Box::new(|question| prompt::ask_inline(question).ok()?))
     }
 
-    /// The answer's detail says who decided. Gives None if the call was interrupted before its question came up.
+    /// The answer's detail says who decided. Gives None if the call was interrupted before there was an answer.
     pub(crate) fn decide(
         &self,
         component: &str,
@@ -106,7 +118,10 @@ impl Approvals {
         if interrupt.is_cancelled() {
             return None;
         }
-        Some(match (self.ask)(component, gate, question) {
+        let question =
+            Question { component: component.into(), gate, text: question.into(), withdrawn: interrupt.clone() };
+        Some(match (self.ask)(&question) {
+            None if interrupt.is_cancelled() => return None,
             Some(Decision::Once) => approved("user once"),
             Some(Decision::Always) => {
                 always.insert((component.into(), gate));
@@ -121,30 +136,5 @@ impl Approvals {
                 )
             }
         })
-    }
-}
-
-fn ask_terminal(component: &str, gate: Gate, question: &str) -> io::Result<Decision> {
-    let terminal = os::controlling_terminal()?;
-    let question = inert(question);
-    // The bar keeps the component's words from passing for the host's.
-    let quoted: String = question.lines().map(|line| format!("  | {line}\n")).collect();
-    write!(&terminal, "\nApproval needed ({}):\n{quoted}", gate.into_str())?;
-    // A body can push the start off the screen, and end with an imitation of it.
-    if question.lines().count() > 4 || question.len() > 300 {
-        let start: Vec<_> = question.lines().take(2).map(|line| shorten(line, 120)).collect();
-        writeln!(&terminal, "In short: {}", start.join(" | "))?;
-    }
-    loop {
-        os::discard_typed_ahead(&terminal)?;
-        write!(&terminal, "Allow? [y] once, [a] always for {component}:{} in this session, [n] no: ", gate.into_str())?;
-        let mut reply = String::new();
-        BufReader::new(&terminal).read_line(&mut reply)?;
-        match reply.trim().to_lowercase().as_str() {
-            "y" | "yes" => return Ok(Decision::Once),
-            "a" | "always" => return Ok(Decision::Always),
-            "" | "n" | "no" => return Ok(Decision::No),
-            _ => {}
-        }
     }
 }
