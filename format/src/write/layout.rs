@@ -21,7 +21,7 @@ impl Layout {
     pub fn of_request(op: &Op) -> Self {
         match op {
             Op::Model | Op::Exchange => Self::Shared,
-            Op::File { .. } | Op::Http { .. } => Self::Bulk,
+            Op::File { .. } | Op::Http { .. } | Op::Snapshot { .. } => Self::Bulk,
             _ => Self::Fine,
         }
     }
