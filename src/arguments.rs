@@ -38,6 +38,11 @@ impl TrustArguments {
         !self.keys.is_empty()
     }
 
+    /// The arguments as they were given.
+    pub fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
     /// The keys that were named, or else those that the home trusts.
     pub fn trust(&self, home: &Home) -> Result<Trust> {
         if !self.is_given() {

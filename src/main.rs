@@ -14,6 +14,7 @@ mod policy;
 mod reports;
 mod secrets;
 mod sessions;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod call;
+mod changes;
 mod completions;
 mod demo;
 mod diff;
@@ -23,6 +24,7 @@ mod redact;
 mod replay;
 mod replay_junit;
 mod replay_process;
+mod restore;
 mod resume;
 mod run;
 mod search;
@@ -49,6 +51,8 @@ pub enum Command {
     Ls(ls::Arguments),
     Search(search::Arguments),
     Diff(diff::Arguments),
+    Changes(changes::Arguments),
+    Restore(restore::Arguments),
     Fork(fork::Arguments),
     Resume(resume::Arguments),
     Redact(redact::Arguments),
@@ -81,6 +85,8 @@ impl Command {
             Self::Ls(arguments) => ls::run(arguments),
             Self::Search(arguments) => search::run(arguments),
             Self::Diff(arguments) => diff::run(arguments),
+            Self::Changes(arguments) => changes::run(arguments),
+            Self::Restore(arguments) => restore::run(arguments),
             Self::Fork(arguments) => fork::run(arguments),
             Self::Resume(arguments) => resume::run(arguments),
             Self::Redact(arguments) => redact::run(arguments),

@@ -3,6 +3,7 @@
 //! Recorded text is passed on as it is. The code that shows it must escape its control characters.
 
 mod bodies;
+pub mod changes;
 mod command;
 mod conversation;
 mod description;

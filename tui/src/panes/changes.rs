@@ -1,121 +1,36 @@
-//! The files and store keys that had been changed by a step, as diffs where the journal holds the earlier content.
+//! The files and store keys that had been changed by a step, as diffs where both contents are at hand.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
-use std::path::{Component, Path, PathBuf};
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use similar::{ChangeTag, TextDiff};
 use verbatim_format::text::count;
-use verbatim_format::{FileAction, FolderGrant, Journal, Kind, Op, Origin, ReadError, Step};
+use verbatim_format::{Home, Journal, Origin, ReadError};
 use verbatim_inspect::view::byte_size;
+use verbatim_inspect::view::changes::{
+    ChangeIndex, ChangeQuery, ChangeTarget, ComponentChange, KnownContent, repository_lines, uncaptured_lines,
+};
+use verbatim_snapshot::{Change, Contents, Entry, History, Store};
 
-use super::contents::{Content, History, may_have_changed};
 use crate::document::Document;
 use crate::styled::{Line, Tone};
 
 const MAX_SHOWN: usize = 50;
-const MAX_NAME: u64 = 4096;
+/// The size of the largest content that is shown.
+const MAX_CONTENT: u64 = 256 << 10;
 const DIFF_TIME: Duration = Duration::from_millis(50);
 
-/// Builds the Changes pane. It indexes each access to a file or key in twelve bytes, so that moving the focus reads
-/// little.
-#[derive(Default)]
+/// Builds the Changes pane.
 pub struct Changes {
-    scanned: u64,
-    accesses: Vec<Access>,
-    folders: HashMap<u32, Vec<FolderGrant>>,
-    hasher: RandomState,
-}
-
-struct Access {
-    step: u32,
-    /// The hash of the target. Targets with the same hash are told apart when their steps are read.
-    hash: u32,
-    is_change: bool,
-    /// A sync is no change by itself, but it completes a replacement.
-    is_sync: bool,
-}
-
-/// A file or a store key. A file is identified by its host path, since components may see it under different names.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum ChangeTarget {
-    File(PathBuf),
-    Key(String, String),
-}
-
-struct Changed {
-    target: ChangeTarget,
-    /// The name used by the component that changed it last.
-    name: String,
-    step: u64,
-    is_proven: bool,
+    home: Home,
+    index: ChangeIndex,
+    /// The snapshots that have been read, with the number of components that the journal had then.
+    snapshots: Option<(History, usize)>,
 }
 
 impl Changes {
-    /// Returns the targets that a step names, including the new name of a rename or link.
-    fn targets(&mut self, journal: &Journal, step: &Step) -> Result<Vec<(ChangeTarget, String)>, ReadError> {
-        let call = &step.intent.call;
-        let id = step.intent.component;
-        let target = journal.read_text(call.target, MAX_NAME)?;
-        let detail = || journal.read_text(call.detail, MAX_NAME);
-        let names = match &call.op {
-            Op::Store(_) => {
-                return Ok(vec![(ChangeTarget::Key(target.clone(), detail()?), format!("{target}/{}", detail()?))]);
-            }
-            Op::File { action: FileAction::Rename { .. } | FileAction::Link { .. }, .. } => vec![target, detail()?],
-            _ => vec![target],
-        };
-        let folders = self.folders.entry(id).or_insert_with(|| {
-            let grants = journal.component(id).and_then(|component| journal.read_grants(&component).ok()?);
-            grants.map(|grants| grants.folders).unwrap_or_default()
-        });
-        Ok(names.into_iter().map(|name| (ChangeTarget::File(on_host(folders, &name)), name)).collect())
-    }
-
-    fn hash(&self, target: &ChangeTarget) -> u32 {
-        self.hasher.hash_one(target) as u32
-    }
-
-    fn scan(&mut self, journal: &Journal, through: u64, is_stale: &dyn Fn() -> bool) -> Result<(), ReadError> {
-        while self.scanned < through && !is_stale() {
-            let Some(outline) = journal.outline(self.scanned + 1) else { break };
-            if matches!(outline.kind, Kind::File | Kind::Store) {
-                let whole = journal.step(outline.step)?;
-                let is_sync = matches!(whole.intent.call.op, Op::File { action: FileAction::Sync, .. });
-                for (target, _) in self.targets(journal, &whole)? {
-                    let step = outline.step as u32;
-                    let hash = self.hash(&target);
-                    self.accesses.push(Access { step, hash, is_change: outline.is_change(), is_sync });
-                }
-            }
-            self.scanned += 1;
-        }
-        Ok(())
-    }
-
-    /// Returns the targets that were changed last, newest first. If there are too many to show, it returns one extra.
-    fn latest(
-        &mut self,
-        journal: &Journal,
-        accesses: usize,
-        is_stale: &dyn Fn() -> bool,
-    ) -> Result<Vec<Changed>, ReadError> {
-        let mut changed: Vec<Changed> = Vec::new();
-        for position in (0..accesses).rev().take_while(|_| !is_stale()) {
-            if changed.len() > MAX_SHOWN {
-                break;
-            }
-            let Access { step: number, is_change: true, .. } = self.accesses[position] else { continue };
-            let is_proven = journal.outline(number.into()).is_some_and(|outline| outline.is_proven);
-            let step = journal.step(number.into())?;
-            for (target, name) in self.targets(journal, &step)?.into_iter().rev().filter(|_| may_have_changed(&step)) {
-                if changed.iter().all(|known| known.target != target) {
-                    changed.push(Changed { target, name, step: number.into(), is_proven });
-                }
-            }
-        }
-        Ok(changed)
+    pub fn new(home: Home) -> Self {
+        Self { home, index: ChangeIndex::default(), snapshots: None }
     }
 
     pub fn document(
@@ -124,127 +39,173 @@ impl Changes {
         focus: u64,
         is_stale: &dyn Fn() -> bool,
     ) -> Result<Document, ReadError> {
-        let through = last_effect(journal, focus);
         let mut document = Document::default();
-        if journal.components().iter().any(|component| component.origin != Origin::Confined) {
+        let has = |origin| journal.components().iter().any(|component| component.origin == origin);
+        if has(Origin::Observed) || has(Origin::Imported) {
             let words =
                 "Only confined components' changes are recorded. A party that is not confined may have made more.";
             document.paragraph(Tone::Warning, words);
         }
-        let is_change = |step| journal.outline(step).is_some_and(|outline| outline.is_change());
-        let through = if (1..=through).rev().any(is_change) { through } else { 0 };
-        self.scan(journal, through, is_stale)?;
-        let accesses = self.accesses.partition_point(|access| u64::from(access.step) <= through);
-        let last = self.accesses[..accesses].iter().rposition(|access| access.is_change || access.is_sync);
-        let accesses = last.map_or(0, |last| last + 1);
-        let changed = self.latest(journal, accesses, is_stale)?;
-
-        let mut histories: HashMap<_, _> =
-            changed.iter().map(|each| (each.target.clone(), History::default())).collect();
-        let mut hashes: Vec<_> = histories.keys().map(|target| self.hash(target)).collect();
-        hashes.sort_unstable();
-        let relevant = self.accesses[..accesses].iter().filter(|access| hashes.binary_search(&access.hash).is_ok());
-        let mut steps: Vec<_> = relevant.map(|access| access.step).collect();
-        steps.dedup();
-        for number in steps.into_iter().take_while(|_| !is_stale()) {
-            let step = journal.step(number.into())?;
-            let targets = self.targets(journal, &step)?;
-            let source = histories.get_mut(&targets[0].0);
-            let moved = source.as_ref().filter(|_| targets.len() > 1).map(|source| source.now.clone());
-            source.map(|history| history.apply(journal, &step)).transpose()?;
-            if let Some(history) = targets.get(1).and_then(|(target, _)| histories.get_mut(target))
-                && may_have_changed(&step)
-            {
-                let is_done = step.answer().is_some_and(|answer| answer.is_ok());
-                history.is_in_doubt |= !is_done;
-                history.change(moved.filter(|_| is_done).unwrap_or_default());
-            }
+        if has(Origin::Contained)
+            && let Err(error) = self.describe_snapshots(&mut document, journal, focus)
+        {
+            document.gap();
+            document.paragraph(Tone::Bad, &format!("The changes are not known: {error:#}"));
         }
-
+        let query = ChangeQuery {
+            step: focus,
+            is_step_alone: false,
+            max_targets: MAX_SHOWN + 1,
+            max_content: MAX_CONTENT,
+            is_stale,
+        };
+        let changed = self.index.changes(journal, &query)?;
         for each in changed.iter().take(MAX_SHOWN) {
-            describe(&mut document, journal, each, &histories[&each.target])?;
+            describe(&mut document, journal, each)?;
         }
-        if changed.is_empty() {
+        if changed.is_empty() && !has(Origin::Contained) {
             document.gap();
             document.paragraph(Tone::Faint, "No change to a file or a store is recorded by this step.");
-        } else if changed.len() > MAX_SHOWN {
-            document.gap();
-            document.paragraph(
-                Tone::Faint,
-                &format!("These are the last {MAX_SHOWN}. Earlier steps show earlier changes."),
-            );
         }
+        note_if_cut(&mut document, changed.len());
         Ok(document)
     }
-}
 
-/// Returns the last step whose changes are shown. For a tool call, that is its last effect.
-fn last_effect(journal: &Journal, step: u64) -> u64 {
-    let is_tool = journal.outline(step).is_some_and(|outline| outline.kind == Kind::Tool);
-    is_tool.then(|| journal.children(Some(step)).pop()).flatten().unwrap_or(step)
-}
-
-/// Maps a component's path to the host's by its text alone, without following symbolic links.
-fn on_host(folders: &[FolderGrant], name: &str) -> PathBuf {
-    let mut path = PathBuf::new();
-    for part in Path::new(name).components() {
-        if part != Component::ParentDir || !path.pop() {
-            path.push(part);
+    fn describe_snapshots(&mut self, document: &mut Document, journal: &Journal, focus: u64) -> anyhow::Result<()> {
+        let components = journal.components().len();
+        let history = match self.snapshots.take().filter(|(_, known)| *known == components) {
+            Some((history, _)) => history,
+            None => History::read(journal)?,
+        };
+        let (history, _) = self.snapshots.insert((history, components));
+        history.catch_up(journal);
+        let is_covered = history.scans().last().is_some_and(|scan| scan.step >= focus);
+        let state = if is_covered { history.at(focus)? } else { history.latest()? };
+        let start = history.start()?;
+        let words =
+            format!("As the scan at step {} saw them. A change between two scans may be the user's own.", state.step());
+        document.paragraph(Tone::Faint, &words);
+        if !is_covered {
+            document.paragraph(Tone::Warning, "No scan has followed this step, so more may have changed.");
         }
+
+        let store = Store::open(&self.home)?;
+        let changes = state.changes_since(&start);
+        let mut files: Vec<_> = changes.iter().filter_map(|change| Some((change, change.kind()?))).collect();
+        files.sort_by_key(|(change, _)| Reverse(change.last_step));
+        for (change, kind) in files.iter().take(MAX_SHOWN) {
+            let noun = change.files().into_iter().flatten().last().map(|entry| entry.kind.to_string());
+            let title = format!("{} {}, seen at step", noun.unwrap_or_default(), change.path.display());
+            heading(document, journal, &kind.to_string(), &title, change.last_step);
+            if let Err(error) = describe_contents(document, change, &store) {
+                document.paragraph(Tone::Warning, &format!("It cannot be shown: {error:#}"));
+            }
+        }
+        if files.is_empty() {
+            document.gap();
+            document.paragraph(Tone::Faint, "No captured file had changed.");
+        }
+        note_if_cut(document, files.len());
+        for line in uncaptured_lines(&changes).iter().take(MAX_SHOWN) {
+            document.paragraph(Tone::Warning, &format!("Changed, and not captured: {line}"));
+        }
+        for repository in state.repository_changes(&start, &store).iter().take(MAX_SHOWN) {
+            document.gap();
+            repository_lines(repository).iter().for_each(|line| document.paragraph(Tone::Plain, line));
+        }
+        Ok(())
     }
-    let holder = folders.iter().filter(|folder| path.starts_with(&folder.at)).max_by_key(|folder| folder.at.len());
-    holder.and_then(|folder| Some(Path::new(&folder.root).join(path.strip_prefix(&folder.at).ok()?))).unwrap_or(path)
 }
 
-fn describe(document: &mut Document, journal: &Journal, changed: &Changed, history: &History) -> Result<(), ReadError> {
-    let before = history.before.as_ref().unwrap_or(&Content::Unknown);
+fn note_if_cut(document: &mut Document, changes: usize) {
+    if changes > MAX_SHOWN {
+        document.gap();
+        document
+            .paragraph(Tone::Faint, &format!("These are the last {MAX_SHOWN}. Earlier steps show earlier changes."));
+    }
+}
+
+fn describe_contents(document: &mut Document, change: &Change, contents: &dyn Contents) -> anyhow::Result<()> {
+    if let [Some(before), Some(after)] = change.files()
+        && (before.kind, before.mode) != (after.kind, after.mode)
+    {
+        let words = format!("It was a {} of mode {:o}, and has mode {:o}.", before.kind, before.mode, after.mode);
+        document.paragraph(Tone::Faint, &words);
+    }
+    let read = |entry: Option<&Entry>| match entry {
+        None => Ok(KnownContent::Absent),
+        Some(Entry { content: Some(id), size: size @ ..=MAX_CONTENT, .. }) => {
+            contents.read(id, *size).map(KnownContent::Bytes)
+        }
+        Some(Entry { omission: Some(omission), .. }) => anyhow::bail!("it is {}", omission.reason()),
+        Some(entry) => anyhow::bail!("it has {}; `verbatim changes` prints its patch", byte_size(entry.size)),
+    };
+    let [before, after] = change.files();
+    compare(document, &read(before)?, &read(after)?);
+    Ok(())
+}
+
+fn describe(document: &mut Document, journal: &Journal, changed: &ComponentChange) -> Result<(), ReadError> {
+    let history = &changed.history;
+    let before = changed.before();
     let now = &history.now;
     let verb = match (before, now) {
-        (_, Content::Unknown) if history.is_in_doubt => "in doubt",
+        (_, KnownContent::Unknown) if history.is_in_doubt => "in doubt",
         _ if history.is_untouched => "unchanged",
-        (_, Content::Absent) => "removed",
-        (Content::Absent, _) => "created",
+        (_, KnownContent::Absent) => "removed",
+        (KnownContent::Absent, _) => "created",
         _ => "written",
     };
     let noun = match (&changed.target, now) {
         (ChangeTarget::Key(..), _) => "key",
-        (_, Content::Folder) => "folder",
+        (_, KnownContent::Folder) => "folder",
         _ => "file",
     };
-    document.gap();
-    let proof = Line::of(Tone::Bad, if changed.is_proven { "" } else { "UNPROVEN " });
-    let title = format!("{noun} {}, at step {}", changed.name, changed.step);
-    document.item(proof.and(Tone::Accent, format!("{verb:9} ")), Tone::Strong, &title);
-    document.link(changed.step);
-    let text = |content: &'_ Content| match content {
-        Content::Bytes(bytes) if !bytes.contains(&0) => String::from_utf8(bytes.clone()).ok(),
-        Content::Absent | Content::Folder => Some(String::new()),
-        _ => None,
-    };
-    match (text(before), text(now), now) {
-        (Some(_), Some(_), Content::Bytes(_)) if before == now => {
-            document.paragraph(Tone::Faint, "The content is as it was.")
-        }
-        (Some(before), Some(now), _) => diff(document, &before, &now),
-        (None, Some(now), Content::Bytes(_)) => {
-            document.paragraph(Tone::Faint, "The journal does not hold the earlier text. It now holds:");
-            now.lines().for_each(|line| document.quote_line("", Tone::Plain, line));
-        }
-        (_, _, Content::Bytes(bytes)) => {
-            document.paragraph(
-                Tone::Faint,
-                &format!("It now holds {} that are not text.", count(bytes.len() as u64, "byte")),
-            );
-        }
-        (_, _, Content::Unknown) if !history.written.is_empty() => {
+    heading(document, journal, verb, &format!("{noun} {}, at step", changed.name), changed.last_step);
+    match now {
+        KnownContent::Unknown if !history.written.is_empty() => {
             let size = byte_size(journal.size(history.written));
             document
                 .paragraph(Tone::Faint, &format!("The whole content is not known. The last write, of {size}, began:"));
             document.quote(Tone::Plain, &journal.read_text(history.written, 1024)?);
         }
-        _ => {}
+        _ => compare(document, before, now),
     }
     Ok(())
+}
+
+/// `title` is followed by the step's number.
+fn heading(document: &mut Document, journal: &Journal, verb: &str, title: &str, step: u64) {
+    document.gap();
+    let is_proven = journal.outline(step).is_some_and(|outline| outline.is_proven);
+    let proof = Line::of(Tone::Bad, if is_proven { "" } else { "UNPROVEN " });
+    document.item(proof.and(Tone::Accent, format!("{verb:9} ")), Tone::Strong, &format!("{title} {step}"));
+    document.link(step);
+}
+
+fn compare(document: &mut Document, before: &KnownContent, now: &KnownContent) {
+    let text = |content: &'_ KnownContent| match content {
+        KnownContent::Bytes(bytes) if !bytes.contains(&0) => String::from_utf8(bytes.clone()).ok(),
+        KnownContent::Absent | KnownContent::Folder => Some(String::new()),
+        _ => None,
+    };
+    match (text(before), text(now), now) {
+        (Some(_), Some(_), KnownContent::Bytes(_)) if before == now => {
+            document.paragraph(Tone::Faint, "The content is as it was.")
+        }
+        (Some(before), Some(now), _) => diff(document, &before, &now),
+        (None, Some(now), KnownContent::Bytes(_)) => {
+            document.paragraph(Tone::Faint, "The journal does not hold the earlier text. It now holds:");
+            now.lines().for_each(|line| document.quote_line("", Tone::Plain, line));
+        }
+        (_, _, KnownContent::Bytes(bytes)) => {
+            document.paragraph(
+                Tone::Faint,
+                &format!("It now holds {} that are not text.", count(bytes.len() as u64, "byte")),
+            );
+        }
+        _ => {}
+    }
 }
 
 fn diff(document: &mut Document, before: &str, now: &str) {

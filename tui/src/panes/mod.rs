@@ -2,7 +2,6 @@
 
 mod call;
 mod changes;
-mod contents;
 mod conversation;
 mod grants;
 mod replay;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use verbatim_format::Home;
+
 use super::checks::OpenJournal;
 use super::viewport::Viewport;
 use crate::document::Document;
@@ -26,10 +28,10 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub fn new(open_journal: Arc<OpenJournal>) -> Self {
+    pub fn new(open_journal: Arc<OpenJournal>, home: Home) -> Self {
         let worker = Worker::spawn(move |mut context: WorkerContext<DetailRequest, Document>| {
             let mut view = open_journal.view();
-            let mut changes = Changes::default();
+            let mut changes = Changes::new(home);
             while let Some(DetailRequest { step, tab, is_raw }) = context.next() {
                 let written = match tab {
                     Tab::Conversation => panes::conversation(&view, step),

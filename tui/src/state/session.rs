@@ -68,7 +68,7 @@ impl SessionScreen {
             checks: open_journal.checks(),
             timeline: Timeline::default(),
             labels: Labels::new(&open_journal),
-            detail: Detail::new(open_journal.clone()),
+            detail: Detail::new(open_journal.clone(), home.clone()),
             finder: Finder::new(&open_journal),
             replay: Replay::new(open_journal.clone(), home.clone()),
             open_journal,
