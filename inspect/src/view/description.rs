@@ -194,6 +194,7 @@ impl View<'_> {
         let excerpt = match (&call.op, &invocation) {
             (_, Some(invocation)) => shorten(&invocation.line(), MAX_EXCERPT as usize).into(),
             (Op::Mcp { .. }, _) if kind == Kind::Tool && call.data.span <= MAX_LABEL => self.tool_arguments(&step)?,
+            (Op::Snapshot { .. }, _) => self.snapshot_summary(&step)?,
             (Op::Sandbox, _) => self.sandbox(&step)?.map(|sandbox| sandbox.summary()).unwrap_or_default(),
             _ => journal.read_text(said.unwrap_or_default(), MAX_EXCERPT)?,
         };

@@ -87,8 +87,8 @@ impl Description {
             Kind::User if excerpt.is_empty() => vec!["has finished".into()],
             Kind::User => vec!["asks:".into(), excerpt],
             Kind::Model => vec![target, self.answer(letters)],
-            Kind::Tool | Kind::Process | Kind::Command | Kind::Sandbox => vec![target, excerpt],
-            Kind::Load | Kind::Snapshot | Kind::Socket | Kind::Dns | Kind::Unrecognised => vec![target],
+            Kind::Tool | Kind::Process | Kind::Command | Kind::Sandbox | Kind::Snapshot => vec![target, excerpt],
+            Kind::Load | Kind::Socket | Kind::Dns | Kind::Unrecognised => vec![target],
             _ => vec![action, target, excerpt],
         };
         words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")

@@ -96,6 +96,7 @@ impl View<'_> {
                     touched.paths.push(self.label(call.detail)?);
                 }
             }
+            Op::Snapshot { .. } => touched.paths.extend(self.changed_paths(&step)?),
             Op::Path => touched.paths.push(target()?),
             Op::Command => touched.add_invocation(target()?, &self.invocation(&step)?),
             Op::Http { .. } | Op::Exchange => touched.add_url(&target()?),
