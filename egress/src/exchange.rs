@@ -6,6 +6,7 @@ use verbatim_format::{Answer, Code, WriteError};
 use verbatim_providers::{ContentDecoder, DecodeError};
 
 use crate::addresses::is_blocked;
+use crate::encoded_file::{self, EncodedFile};
 use crate::failure::Failure;
 use crate::hosts::AddressScope;
 use crate::net::{Client, ResponseBody};
@@ -23,6 +24,24 @@ pub(crate) enum Decoding {
     Required,
     /// The host parses or records the text. An unknown encoding is passed on with its header.
     WherePossible,
+    /// As [`Self::Required`], but a file arrives in the bytes and with the length that its client expects.
+    ExceptFiles,
+}
+
+/// Up to this size, a body that may hold a secret is read whole before its length is told.
+const MAX_READ_WHOLE: u64 = 1 << 20;
+
+/// What a caller can be told of the length of a response's body.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BodyLength {
+    /// Nothing.
+    Unknown,
+    /// The response has no body. The length is that of the body which it describes.
+    NoBody(Option<u64>),
+    /// It has this many bytes, unless it breaks off.
+    Known(u64),
+    /// It is small, and scrubbing may change its length, which is known once it has been read.
+    AfterReading,
 }
 
 /// A request whose intent is durable. Call [`Self::send`], then [`Self::next`] until the end, then [`Self::finish`].
@@ -40,6 +59,9 @@ pub struct Exchange {
     /// None before the head has come, and after the body's last bytes.
     body: Option<ResponseBody>,
     decoder: Option<ContentDecoder>,
+    /// With this, the decoded bytes are only searched, and the caller gets those that came.
+    encoded_file: Option<EncodedFile>,
+    length: BodyLength,
     /// Why the body cannot be read, which is told only after the head.
     body_failure: Option<Answer>,
     received_bytes: u64,
@@ -66,6 +88,8 @@ impl Exchange {
             recorder,
             body: None,
             decoder: None,
+            encoded_file: None,
+            length: BodyLength::Unknown,
             received_bytes: 0,
             decoded_bytes: 0,
         }
@@ -85,27 +109,29 @@ impl Exchange {
             return Err(Answer::denied(Code::BlockedAddress, reason).into());
         }
         // A component's own header is on the record, so it is sent as it is.
-        if self.decoding == Decoding::WherePossible {
+        if matches!(self.decoding, Decoding::WherePossible | Decoding::ExceptFiles) {
             request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         let has_body = request.method != Method::HEAD;
+        let path = request.sent_path().to_owned();
         let recorder = &self.recorder;
         let dialling = |address| recorder.iter().for_each(|recorder| recorder.dialling(address));
         let (mut head, body) = client.send(request, &addresses, dialling).await?;
 
-        self.body_failure =
-            self.prepare_decoding(&mut head, has_body).err().map(|reason| Answer::error(Code::Encoding, reason));
+        let prepared = self.prepare_decoding(&mut head, has_body, &path);
+        self.body_failure = prepared.err().map(|reason| Answer::error(Code::Encoding, reason));
+        self.length = self.length_of(&head, has_body);
         let encoded = head.encode();
         let masked = self.scrubber.for_error(head.status >= 400).mask(&encoded);
         self.recorder.iter_mut().try_for_each(|recorder| recorder.head(&head, &masked))?;
         let scrubbed = Head::decode(&masked.bytes).unwrap_or_default();
-        self.stream = self.scrubber.stream(&head);
+        self.stream = self.scrubber.clone().keeping_length(matches!(self.length, BodyLength::Known(_))).stream(&head);
         self.body = Some(body);
         Ok(scrubbed)
     }
 
     /// Prepares to decode the body, and removes the headers that will no longer describe it.
-    fn prepare_decoding(&mut self, head: &mut Head, has_body: bool) -> Result<(), String> {
+    fn prepare_decoding(&mut self, head: &mut Head, has_body: bool, path: &str) -> Result<(), String> {
         if !matches!(&*header(&head.headers, "transfer-encoding").to_ascii_lowercase(), "" | "chunked") {
             return Err("the response has an unknown transfer encoding".into());
         }
@@ -114,13 +140,43 @@ impl Exchange {
         }
         let values = head.headers.iter().filter(|(name, _)| name == "content-encoding");
         let names: Vec<_> = values.map(|(_, value)| String::from_utf8_lossy(value)).collect();
+        let keeps_files = self.decoding == Decoding::ExceptFiles;
         match ContentDecoder::new(&names.join(",")) {
+            Ok(None) if keeps_files => return Ok(()),
+            Ok(decoder) if keeps_files && encoded_file::is_file(path, head) => {
+                if !self.scrubber.is_empty() {
+                    self.decoder = decoder;
+                    self.encoded_file = Some(EncodedFile::new(&self.scrubber));
+                }
+                return Ok(());
+            }
             Ok(decoder) => self.decoder = decoder,
-            Err(_) if self.decoding == Decoding::WherePossible => return Ok(()),
+            Err(_) if self.decoding == Decoding::WherePossible || keeps_files && self.scrubber.is_empty() => {
+                return Ok(());
+            }
             Err(reason) => return Err(reason.to_string()),
         }
         head.headers.retain(|(name, _)| name != "content-length" && name != "content-encoding");
         Ok(())
+    }
+
+    fn length_of(&self, head: &Head, has_body: bool) -> BodyLength {
+        let is_told = self.decoding == Decoding::ExceptFiles && header(&head.headers, "transfer-encoding").is_empty();
+        let has_events = header(&head.headers, "content-type").to_ascii_lowercase().starts_with("text/event-stream");
+        match header(&head.headers, "content-length").parse().ok().filter(|_| is_told) {
+            length if !has_body => BodyLength::NoBody(length),
+            _ if matches!(head.status, 204 | 304) => BodyLength::NoBody(None),
+            Some(length) if !has_events && length <= MAX_READ_WHOLE && !self.scrubber.is_empty() => {
+                BodyLength::AfterReading
+            }
+            Some(length) if !has_events => BodyLength::Known(length),
+            _ => BodyLength::Unknown,
+        }
+    }
+
+    /// The length of the body that [`Self::next`] gives, once the head has come.
+    pub fn length(&self) -> BodyLength {
+        self.length
     }
 
     /// The next bytes of the body with their secrets scrubbed, or None at its end.
@@ -162,8 +218,18 @@ impl Exchange {
                 })?;
                 self.decoded_bytes += part.len() as u64;
                 self.check_size(self.decoded_bytes)?;
-                if !part.is_empty() {
-                    return Ok(Some(part));
+                match &mut self.encoded_file {
+                    Some(file) if !part.is_empty() => {
+                        file.search(&part)?;
+                        continue;
+                    }
+                    Some(file) => {
+                        if let Some(searched) = file.take_searched(self.body.is_none())? {
+                            return Ok(Some(searched));
+                        }
+                    }
+                    None if !part.is_empty() => return Ok(Some(part)),
+                    None => {}
                 }
             }
             let Some(body) = &mut self.body else { return Ok(None) };
@@ -171,7 +237,10 @@ impl Exchange {
             self.received_bytes += bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
             self.check_size(self.received_bytes)?;
             match (bytes, &mut self.decoder) {
-                (Some(bytes), Some(decoder)) => decoder.push(&bytes),
+                (Some(bytes), Some(decoder)) => {
+                    decoder.push(&bytes);
+                    self.encoded_file.iter_mut().for_each(|file| file.hold(&bytes));
+                }
                 (Some(bytes), None) => return Ok(Some(bytes.into())),
                 (None, decoder) => {
                     decoder.iter_mut().for_each(ContentDecoder::end);

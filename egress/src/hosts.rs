@@ -94,16 +94,31 @@ impl Pattern {
         is_host && other.by_scheme().all(is_covered)
     }
 
-    fn matches(&self, url: &Url) -> bool {
-        let is_host = match (&self.host, url.host()) {
-            (Host::Domain(own), Some(Host::Domain(name))) => {
+    /// Its host, or the domain that follows `*.`.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// Its port, unless that is the scheme's own.
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// Whether it names this host, on whatever port.
+    pub fn has_host(&self, host: Host<&str>) -> bool {
+        match (&self.host, host) {
+            (Host::Domain(own), Host::Domain(name)) => {
                 match name.strip_suffix('.').unwrap_or(name).strip_suffix(own.as_str()) {
                     Some(labels) if self.is_suffix => labels.len() > 1 && labels.ends_with('.'),
                     labels => labels == Some(""),
                 }
             }
-            (own, host) => host.is_some_and(|host| *own == host.to_owned()),
-        };
+            (own, host) => *own == host.to_owned(),
+        }
+    }
+
+    fn matches(&self, url: &Url) -> bool {
+        let is_host = url.host().is_some_and(|host| self.has_host(host));
         let is_scheme =
             self.scheme.as_deref().map_or(matches!(url.scheme(), "http" | "https"), |own| own == url.scheme());
         let is_port = self.port.map_or(url.port().is_none(), |own| Some(own) == url.port_or_known_default());

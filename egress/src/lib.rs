@@ -1,4 +1,4 @@
-//! The one way out to the network, for components, the host's model calls, the gateway and remote MCP servers.
+//! The one way out to the network, for components, the host's model calls, processes and remote MCP servers.
 //!
 //! A request moves through three types, and each can be had only from the one before:
 //!
@@ -13,6 +13,7 @@
 
 mod addresses;
 pub mod credentials;
+mod encoded_file;
 mod exchange;
 mod failure;
 pub mod hosts;
@@ -27,9 +28,9 @@ mod sender;
 #[cfg(test)]
 mod tests;
 
-pub use exchange::Exchange;
+pub use exchange::{BodyLength, Exchange};
 pub use failure::Failure;
-pub use masked::{begin_masked, finish_masked, mask_answer, record_masks};
+pub use masked::{MaskedCall, begin_masked, finish_masked, mask_answer, record_masks};
 pub use record::{RecordAs, commit};
 pub use request::{MAX_REQUEST, Request, is_hop_header, without_content_encoding};
 pub use secrets::Secret;

@@ -2,9 +2,13 @@
 
 use std::borrow::Cow;
 
+use verbatim_format::http::encode_headers;
 use verbatim_format::{Answer, Call, FactKind, Mask, Op, StepText, WriteError, Writer};
 
-use crate::scrub::{Scrubber, Span};
+use crate::credentials::is_kept_in_contained_request;
+use crate::request::Request;
+use crate::scrub::{Masked, Scrubber, Span};
+use crate::secrets::Secret;
 
 /// Records that these ranges of one of a step's texts were masked, if there are any.
 pub fn record_masks(writer: &Writer, step: u64, text: StepText, spans: &[Span]) -> Result<(), WriteError> {
@@ -15,6 +19,82 @@ pub fn record_masks(writer: &Writer, step: u64, text: StepText, spans: &[Span]) 
     writer.fact(step, FactKind::Masks, Mask::encode_all(&masks).as_bytes())
 }
 
+/// A call as it will be recorded.
+pub struct MaskedCall<'a> {
+    op: Op,
+    target: Masked<'a>,
+    detail: Masked<'a>,
+    data: Masked<'a>,
+}
+
+impl<'a> MaskedCall<'a> {
+    /// Masks the credentials in a call.
+    pub fn new(call: &Call<&'a [u8]>, scrubber: &Scrubber) -> Self {
+        let is_url = matches!(call.op, Op::Exchange | Op::Process);
+        let target = match str::from_utf8(call.target) {
+            Ok(url) if is_url => scrubber.mask_url(url),
+            _ => scrubber.mask(call.target),
+        };
+        Self { op: call.op.clone(), target, detail: scrubber.mask(call.detail), data: scrubber.mask(call.data) }
+    }
+
+    /// The `exchange` of a contained process, which names every header.
+    ///
+    /// A header's value is masked unless it is known to be no credential, or holds the placeholder of one of `secrets`.
+    pub fn of_contained(request: &'a Request, secrets: &[Secret], scrubber: &Scrubber) -> Self {
+        let mut headers = Vec::new();
+        let mut not_kept = Vec::new();
+        for (name, value) in &request.headers {
+            headers.extend(encode_headers([(name.as_str(), value.as_bytes())]));
+            let is_kept = value.is_empty()
+                || is_kept_in_contained_request(name.as_str())
+                || secrets.iter().any(|secret| secret.has_placeholder_in(value.as_bytes()));
+            if !is_kept {
+                let line_end = headers.len() - 1;
+                not_kept.push(line_end - value.len()..line_end);
+            }
+        }
+        let owned = |masked: Masked| Masked { bytes: masked.bytes.into_owned().into(), spans: masked.spans };
+        Self {
+            op: Op::Exchange,
+            target: owned(scrubber.mask_url(&format!("{} {}", request.method, request.url))),
+            detail: owned(scrubber.mask_with(&headers, not_kept)),
+            data: scrubber.mask(&request.body),
+        }
+    }
+
+    /// The call with its masks in place.
+    pub fn call(&self) -> Call<&[u8]> {
+        Call { op: self.op.clone(), target: &self.target.bytes, detail: &self.detail.bytes, data: &self.data.bytes }
+    }
+
+    /// The bytes of its three texts together.
+    pub fn size(&self) -> usize {
+        self.target.bytes.len() + self.detail.bytes.len() + self.data.bytes.len()
+    }
+
+    /// Keeps at most `limit` bytes of each text, and gives how many bytes of the data that leaves out.
+    pub fn truncate(&mut self, limit: usize) -> usize {
+        let left_out = self.data.bytes.len().saturating_sub(limit);
+        for text in [&mut self.target, &mut self.detail, &mut self.data] {
+            if text.bytes.len() > limit {
+                text.bytes = text.bytes[..limit].to_vec().into();
+                text.spans.retain(|span| span.offset + span.replacement_length <= limit as u64);
+            }
+        }
+        left_out
+    }
+
+    /// Records the intent and its masks, and gives its step.
+    pub fn begin(&self, writer: &Writer, parent: Option<u64>, component: u32) -> Result<u64, WriteError> {
+        let step = writer.begin(parent, component, &self.call())?;
+        record_masks(writer, step, StepText::Target, &self.target.spans)?;
+        record_masks(writer, step, StepText::RequestDetail, &self.detail.spans)?;
+        record_masks(writer, step, StepText::Request, &self.data.spans)?;
+        Ok(step)
+    }
+}
+
 /// Records an intent with its credentials masked, and gives its step.
 pub fn begin_masked(
     writer: &Writer,
@@ -23,19 +103,7 @@ pub fn begin_masked(
     call: &Call<&[u8]>,
     scrubber: &Scrubber,
 ) -> Result<u64, WriteError> {
-    let is_url = matches!(call.op, Op::Exchange | Op::Process);
-    let target = match str::from_utf8(call.target) {
-        Ok(url) if is_url => scrubber.mask_url(url),
-        _ => scrubber.mask(call.target),
-    };
-    let detail = scrubber.mask(call.detail);
-    let data = scrubber.mask(call.data);
-    let masked = Call { op: call.op.clone(), target: &target.bytes, detail: &detail.bytes, data: &data.bytes };
-    let step = writer.begin(parent, component, &masked)?;
-    record_masks(writer, step, StepText::Target, &target.spans)?;
-    record_masks(writer, step, StepText::RequestDetail, &detail.spans)?;
-    record_masks(writer, step, StepText::Request, &data.spans)?;
-    Ok(step)
+    MaskedCall::new(call, scrubber).begin(writer, parent, component)
 }
 
 /// Masks the credentials in an answer that the step is about to get, and records where they were.

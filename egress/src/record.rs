@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Method;
 use tokio::time::Instant;
-use verbatim_format::http::{Head, encode_headers};
+use verbatim_format::http::{Head, encode_headers, header};
 use verbatim_format::{Answer, Call, FactKind, Op, StepText, WriteError, Writer};
 
-use crate::credentials::is_kept;
+use crate::credentials::{is_kept, is_kept_in_contained_response};
 use crate::masked::{begin_masked, finish_masked, record_masks};
 use crate::request::{Request, without_content_encoding};
 use crate::scrub::{Masked, ScrubStream, Scrubber, Span};
@@ -27,6 +28,15 @@ pub enum RecordAs<'a> {
         parent: u64,
         /// The component of that step.
         component: u32,
+        /// Knows every credential that must stay out of the journal.
+        scrubber: &'a Scrubber,
+    },
+    /// As the rest of a contained process's `exchange` step, whose intent is written already.
+    Contained {
+        /// The journal.
+        writer: &'a Arc<Writer>,
+        /// The step.
+        step: u64,
         /// Knows every credential that must stay out of the journal.
         scrubber: &'a Scrubber,
     },
@@ -57,11 +67,27 @@ pub(crate) struct StepRecorder {
 
 struct RecordedResponse {
     scrubber: Scrubber,
+    /// The method and path of a contained process's request.
+    contained: Option<(Method, String)>,
     stream: ScrubStream,
     status: Option<u16>,
     unwritten: Vec<u8>,
     /// When `unwritten` is to become a chunk.
     due: Option<Instant>,
+}
+
+impl RecordedResponse {
+    fn new(scrubber: &Scrubber, contained: Option<(Method, String)>) -> Self {
+        let scrubber = scrubber.clone();
+        Self { scrubber, contained, stream: ScrubStream::default(), status: None, unwritten: Vec::new(), due: None }
+    }
+}
+
+/// Whether a response may be the answer in a token exchange. In a download, a field named `password` is part of a file.
+fn may_issue_tokens(method: &Method, head: &Head) -> bool {
+    let content_type = header(&head.headers, "content-type").to_ascii_lowercase();
+    let is_plain = content_type.is_empty() || content_type.starts_with("text/");
+    content_type.contains("json") || content_type.contains("urlencoded") || is_plain && method != Method::GET
 }
 
 fn begin_exchange(
@@ -90,15 +116,12 @@ impl StepRecorder {
             RecordAs::Messages => return Ok(None),
             RecordAs::Facts { writer, step } => Self { writer: writer.clone(), step, response: None },
             RecordAs::Exchange { writer, parent, component, scrubber } => {
-                let response = RecordedResponse {
-                    scrubber: scrubber.clone(),
-                    stream: ScrubStream::default(),
-                    status: None,
-                    unwritten: Vec::new(),
-                    due: None,
-                };
                 let step = begin_exchange(writer, parent, component, request, scrubber)?;
-                Self { writer: writer.clone(), step, response: Some(response) }
+                Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, None)) }
+            }
+            RecordAs::Contained { writer, step, scrubber } => {
+                let asked = (request.method.clone(), request.sent_path().to_owned());
+                Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, Some(asked))) }
             }
         };
         for secret in secrets {
@@ -121,7 +144,13 @@ impl StepRecorder {
         };
         let Some(response) = &mut self.response else { return write(for_caller) };
         response.status = Some(received.status);
+        if let Some((method, path)) = &response.contained
+            && may_issue_tokens(method, received)
+        {
+            response.scrubber = response.scrubber.for_path(path);
+        }
         response.stream = response.scrubber.stream(received);
+        let is_kept = if response.contained.is_some() { is_kept_in_contained_response } else { is_kept };
         let headers = received.headers.iter().filter(|(name, _)| is_kept(name)).cloned().collect();
         let kept = Head { status: received.status, headers }.encode();
         write(&response.scrubber.for_error(received.status >= 400).mask(&kept))

@@ -43,6 +43,12 @@ impl Secret {
         is_used
     }
 
+    /// Whether a header's value holds the placeholder, plainly or in Basic credentials.
+    pub(crate) fn has_placeholder_in(&self, value: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(value);
+        text.contains(&self.placeholder) || self.swap_in_basic(&text).is_some()
+    }
+
     fn put_in_query(&self, request: &mut Request, name: &str) -> bool {
         let query = request.target.split_once('?').unwrap_or_default().1;
         let value = utf8_percent_encode(&self.value, URL_ESCAPED).to_string();

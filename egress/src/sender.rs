@@ -66,11 +66,14 @@ pub struct Authorized {
 }
 
 impl Sender<'_> {
+    /// Why no grant allows a request, if none does. It asks nobody.
+    pub fn missing_grant(&self, request: &Request) -> Option<String> {
+        self.scope(request).err()
+    }
+
     /// Checks a request before anything leaves the machine, even the lookup of its host.
     pub fn authorize(&self, mut asked: Request) -> Result<Authorized, Failure> {
-        let not_granted = |reason| Answer::denied(Code::NotGranted, reason);
-        asked.check().map_err(not_granted)?;
-        let scope = self.scope(&asked).map_err(not_granted)?;
+        let scope = self.scope(&asked).map_err(|reason| Answer::denied(Code::NotGranted, reason))?;
         let is_confined = matches!(self.destinations, Destinations::Granted(_));
         if is_confined {
             asked.remove_hop_headers();
@@ -88,6 +91,7 @@ impl Sender<'_> {
     }
 
     fn scope(&self, request: &Request) -> Result<AddressScope, String> {
+        request.check()?;
         match self.destinations {
             Destinations::Granted(grants) => hosts::scope(grants, request),
             Destinations::Server(url) if url.origin() == request.url.origin() => Ok(AddressScope::Local),
@@ -105,8 +109,11 @@ impl Sender<'_> {
         };
         let is_private = scope == AddressScope::Local || request.url.scheme() == "https";
         let mut facts = Vec::new();
-        for grant in grants.secrets.iter().filter(|_| is_private) {
-            if let Some(secret) = self.secrets.iter().find(|secret| secret.name == grant.name)
+        // One placeholder may be the start of another, so the longer goes first.
+        let mut secrets: Vec<_> = self.secrets.iter().filter(|_| is_private).collect();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.placeholder.len()));
+        for secret in secrets {
+            if let Some(grant) = grants.secrets.iter().find(|grant| grant.name == secret.name)
                 && grant.hosts.iter().any(|host| hosts::matches(host, &request.url))
                 && secret.put_in(request, &grant.place)
             {
@@ -124,6 +131,7 @@ impl Authorized {
             RecordAs::Facts { .. } if self.scrubber.is_empty() => Decoding::None,
             RecordAs::Facts { .. } => Decoding::Required,
             RecordAs::Exchange { .. } | RecordAs::Messages => Decoding::WherePossible,
+            RecordAs::Contained { .. } => Decoding::ExceptFiles,
         };
         let recorder = StepRecorder::begin(record, &self.asked, &self.secret_facts).await?;
         Ok(Exchange::new(self.outgoing, self.scope, self.scrubber, self.body_limit, decoding, recorder))

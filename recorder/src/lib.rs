@@ -9,6 +9,7 @@ mod escapes;
 pub mod mcp;
 pub mod os;
 pub mod process;
+mod secrets;
 pub mod spec;
 
 use std::fs::File;

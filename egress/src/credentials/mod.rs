@@ -10,9 +10,11 @@ use std::sync::Mutex;
 use http::HeaderMap;
 
 pub use self::names::{Certainty, MIN_RANDOM_LEN, is_credential, is_kept, looks_random, only_authenticates};
+pub(crate) use self::names::{is_kept_in_contained_request, is_kept_in_contained_response};
 pub use self::sources::{in_command, in_request, of_this_process};
 use crate::placeholders::PLACEHOLDER_PREFIX;
 use crate::scrub::{Credential, Scan, Scrubber};
+use crate::secrets::Secret;
 
 /// Past this, the oldest credential that came in a request is forgotten. It is learnt again if it is used again.
 const MAX_LEARNT: usize = 256;
@@ -26,9 +28,12 @@ pub struct KnownCredentials {
 
 #[derive(Default)]
 struct Known {
+    secrets: Vec<Secret>,
     given: Vec<Credential>,
     learnt: VecDeque<Credential>,
-    scrubber: Scrubber,
+    /// Both scrubbers are built when they are first needed after a change.
+    scrubber: Option<Scrubber>,
+    secret_scrubber: Option<Scrubber>,
 }
 
 impl Known {
@@ -37,9 +42,17 @@ impl Known {
         !credential.value.starts_with(PLACEHOLDER_PREFIX) && !self.given.iter().chain(&self.learnt).any(is_same)
     }
 
-    fn rebuild(&mut self) {
-        self.scrubber = Scrubber::of(&self.given.iter().chain(&self.learnt).cloned().collect::<Vec<_>>());
+    fn scrubber(&mut self) -> Scrubber {
+        let build = || {
+            let credentials: Vec<_> = self.given.iter().chain(&self.learnt).cloned().collect();
+            Scrubber::of_both(swaps(&self.secrets), &credentials)
+        };
+        self.scrubber.get_or_insert_with(build).clone()
     }
+}
+
+fn swaps(secrets: &[Secret]) -> impl Iterator<Item = (&str, &str)> {
+    secrets.iter().map(|secret| (secret.value.as_str(), secret.placeholder.as_str()))
 }
 
 impl KnownCredentials {
@@ -56,29 +69,47 @@ impl KnownCredentials {
                 known.given.push(credential);
             }
         }
-        known.rebuild();
+        known.scrubber = None;
+    }
+
+    /// Adds secrets that the host holds for a process. Their placeholders stand for them wherever they occur.
+    pub fn add_secrets(&self, secrets: &[Secret]) {
+        if secrets.is_empty() {
+            return;
+        }
+        let mut known = self.known.lock().unwrap();
+        known.secrets.extend_from_slice(secrets);
+        known.scrubber = None;
+        known.secret_scrubber = None;
     }
 
     /// Adds the credentials that a request carries.
     pub fn learn_from_request(&self, headers: &HeaderMap, url: &str) {
         let mut known = self.known.lock().unwrap();
-        let mut has_learnt = false;
         for credential in in_request(headers, url) {
             if known.is_new(&credential) {
                 if known.learnt.len() == MAX_LEARNT {
                     known.learnt.pop_front();
                 }
                 known.learnt.push_back(credential);
-                has_learnt = true;
+                known.scrubber = None;
             }
-        }
-        if has_learnt {
-            known.rebuild();
         }
     }
 
     /// Masks all that are known now.
     pub fn scrubber(&self) -> Scrubber {
-        self.known.lock().unwrap().scrubber.clone().for_process(self.scan)
+        self.known.lock().unwrap().scrubber().for_process(self.scan)
+    }
+
+    /// The same, but it takes no query parameter for a credential because of its name. A hostile process picks the names.
+    pub fn scrubber_for_contained(&self) -> Scrubber {
+        self.known.lock().unwrap().scrubber().with_scan(self.scan)
+    }
+
+    /// Masks only the secrets, which no process may see.
+    pub fn secret_scrubber(&self) -> Scrubber {
+        let known = &mut *self.known.lock().unwrap();
+        known.secret_scrubber.get_or_insert_with(|| Scrubber::new(swaps(&known.secrets))).clone()
     }
 }

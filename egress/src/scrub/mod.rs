@@ -26,6 +26,8 @@ pub use self::stream::ScrubStream;
 pub const MIN_SECRET_LEN: usize = 8;
 /// Stands for a credential that has no name of its own.
 pub const CREDENTIAL: &str = "[credential]";
+/// Stands for a header's value that is not recorded, whatever it was.
+pub const MASKED: &str = "[masked]";
 
 /// A value to keep out of the journal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,6 +71,8 @@ pub struct Scrubber {
     issues_tokens: bool,
     /// The caller brings credentials of its own, which a query may hold.
     masks_queries: bool,
+    /// The length of the stream has been announced, so each replacement is cut or padded to the length of its value.
+    keeps_length: bool,
     /// Another party's scrubber, which applies to whole texts but not to streams.
     other: Option<Arc<Scrubber>>,
 }
@@ -126,7 +130,15 @@ impl Scrubber {
 
     /// The scrubber for an outside process, which also masks what `scan` finds and the values that a URL names.
     pub fn for_process(self, scan: Option<Scan>) -> Self {
-        Self { scan, masks_queries: true, ..self }
+        Self { masks_queries: true, ..self.with_scan(scan) }
+    }
+
+    pub(crate) fn with_scan(self, scan: Option<Scan>) -> Self {
+        Self { scan, ..self }
+    }
+
+    pub(crate) fn keeping_length(self, keeps_length: bool) -> Self {
+        Self { keeps_length, ..self }
     }
 
     /// The scrubber for a request to this path or URL, and for its response.
@@ -199,6 +211,12 @@ impl Scrubber {
         replace(url.as_bytes(), &without_overlaps(named.chain(self.find(url.as_bytes())).collect()))
     }
 
+    /// Replaces these ranges with [`MASKED`], and every credential outside them.
+    pub(crate) fn mask_with<'a>(&self, bytes: &'a [u8], ranges: Vec<Range<usize>>) -> Masked<'a> {
+        let given = ranges.into_iter().map(|range| Found { range, replacement: MASKED });
+        replace(bytes, &without_overlaps(given.chain(self.find(bytes)).collect()))
+    }
+
     /// The bytes with every credential replaced.
     pub fn scrub(&self, bytes: &[u8]) -> Vec<u8> {
         self.mask(bytes).bytes.into_owned()
@@ -251,6 +269,10 @@ fn without_overlaps(mut found: Vec<Found>) -> Vec<Found> {
 }
 
 fn replace<'a>(bytes: &'a [u8], found: &[Found]) -> Masked<'a> {
+    replace_with(bytes, found, false)
+}
+
+fn replace_with<'a>(bytes: &'a [u8], found: &[Found], keeps_length: bool) -> Masked<'a> {
     if found.is_empty() {
         return Masked { bytes: bytes.into(), spans: Vec::new() };
     }
@@ -260,8 +282,9 @@ fn replace<'a>(bytes: &'a [u8], found: &[Found]) -> Masked<'a> {
     for Found { range, replacement } in found {
         masked.extend_from_slice(&bytes[done..range.start]);
         let offset = masked.len() as u64;
-        spans.push(Span { offset, length: range.len() as u64, replacement_length: replacement.len() as u64 });
-        masked.extend_from_slice(replacement.as_bytes());
+        let new_length = if keeps_length { range.len() } else { replacement.len() };
+        spans.push(Span { offset, length: range.len() as u64, replacement_length: new_length as u64 });
+        masked.extend(replacement.bytes().chain(std::iter::repeat(b'*')).take(new_length));
         done = range.end;
     }
     masked.extend_from_slice(&bytes[done..]);

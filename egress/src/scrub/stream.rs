@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use verbatim_format::http::{Head, header};
 
 use super::events::{self, Channel, Joined};
-use super::{Found, Scrubber, Span, replace, without_overlaps};
+use super::{Found, Scrubber, Span, replace_with, without_overlaps};
 
 /// A line, or a run of events, is held back no further than this.
 const MAX_HELD: usize = 16 << 20;
@@ -94,7 +94,7 @@ impl ScrubStream {
         found.retain(|found| found.range.start < end);
         end = found.last().map_or(end, |last| last.range.end.max(end));
 
-        let masked = replace(&self.held[..end], &found);
+        let masked = replace_with(&self.held[..end], &found, self.scrubber.keeps_length);
         self.spans.extend(masked.spans.iter().map(|span| Span { offset: self.released + span.offset, ..*span }));
         let released = masked.bytes.into_owned();
         self.released += released.len() as u64;

@@ -4,6 +4,9 @@ use crate::frame::{Frame, Leaf, copy_payload, kind};
 use crate::piece::{self, Effort};
 use crate::vocabulary::{Body, FileAction, Op};
 
+/// No model answers this much at once, so such a part of a response belongs to a download.
+const MIN_DOWNLOAD_CHUNK: usize = 256 << 10;
+
 /// How a body is cut into pieces.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Layout {
@@ -71,6 +74,8 @@ impl PreparedFrame {
     pub fn body(bytes: &[u8], layout: Layout) -> Vec<Self> {
         if bytes.len() < piece::PADDED_SPAN {
             vec![Self::new(kind::PIECE, piece::encode_padded(bytes))]
+        } else if layout == Layout::Dense && bytes.len() >= MIN_DOWNLOAD_CHUNK {
+            Self::pieces(bytes, Layout::Bulk).collect()
         } else {
             Self::pieces(bytes, layout).collect()
         }

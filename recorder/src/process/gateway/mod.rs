@@ -1,6 +1,9 @@
 //! The loopback server that stands in for the model providers while an outside process runs.
 
+mod body;
+mod connection;
 mod forward;
+mod relay;
 mod server;
 mod upstreams;
 
@@ -12,7 +15,10 @@ use verbatim_egress::without_content_encoding;
 use verbatim_format::http::Head;
 use verbatim_providers::{Provider, api_of_path, error_body};
 
+pub(crate) use self::body::{BodyError, RequestBody};
+pub(crate) use self::connection::{accept, serve_connection};
 pub(crate) use self::forward::Forwarder;
+pub(crate) use self::relay::Relay;
 pub(crate) use self::server::Gateway;
 pub use self::upstreams::ProviderSettings;
 pub(crate) use self::upstreams::Upstreams;
@@ -41,7 +47,8 @@ impl ModelCall {
 }
 
 enum ResponsePart {
-    Head(Head),
+    /// With the length to announce, if any.
+    Head(Head, Option<u64>),
     Bytes(Bytes),
     End,
 }
@@ -52,9 +59,14 @@ enum ResponsePart {
 pub struct Responder(mpsc::Sender<ResponsePart>);
 
 impl Responder {
-    /// Sends the status and headers.
+    /// Sends the status and headers, without any `content-length` among them.
     pub async fn head(&self, head: Head) {
-        let _ = self.0.send(ResponsePart::Head(head)).await;
+        self.head_with_length(head, None).await;
+    }
+
+    /// The same, with the length of the body if that is known.
+    pub async fn head_with_length(&self, head: Head, length: Option<u64>) {
+        let _ = self.0.send(ResponsePart::Head(head, length)).await;
     }
 
     /// Sends the next bytes of the body.

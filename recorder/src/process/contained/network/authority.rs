@@ -1,0 +1,83 @@
+//! The certificate authority of one sandbox. Its key is only ever in the host's memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use verbatim_format::os;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// With this many names, all their certificates are forgotten, and made again when they are needed.
+const MAX_REMEMBERED: usize = 256;
+
+pub(super) struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+    servers: Mutex<HashMap<String, Arc<ServerConfig>>>,
+}
+
+/// Some clients refuse a certificate that lasts much longer than a year.
+fn parameters(subject: &str, names: Vec<String>) -> Result<CertificateParams> {
+    let mut parameters = CertificateParams::new(names)?;
+    let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed()?;
+    parameters.not_before = now - DAY;
+    parameters.not_after = now + 365 * DAY;
+    parameters.serial_number = Some(os::random::<16>().to_vec().into());
+    parameters.distinguished_name.push(DnType::CommonName, subject);
+    Ok(parameters)
+}
+
+impl Authority {
+    pub fn new() -> Result<Self> {
+        let mut parameters = parameters("Verbatim session authority", Vec::new())?;
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let key = KeyPair::generate()?;
+        let pem = parameters.self_signed(&key)?.pem();
+        Ok(Self { issuer: Issuer::new(parameters, key), pem, servers: Mutex::default() })
+    }
+
+    /// The certificate that the process is to trust.
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// The settings with which to answer for a name or an IP address.
+    pub fn server_for(&self, name: &str) -> Result<Arc<ServerConfig>> {
+        let mut servers = self.servers.lock().unwrap();
+        if let Some(server) = servers.get(name) {
+            return Ok(server.clone());
+        }
+        if servers.len() == MAX_REMEMBERED {
+            servers.clear();
+        }
+        let server = Arc::new(self.issue(name)?);
+        servers.insert(name.into(), server.clone());
+        Ok(server)
+    }
+
+    fn issue(&self, name: &str) -> Result<ServerConfig> {
+        // Strict clients ask for the usages and for both key identifiers.
+        let mut parameters = parameters("Verbatim", vec![name.into()])?;
+        parameters.is_ca = IsCa::ExplicitNoCa;
+        parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        parameters.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let chain = vec![parameters.signed_by(&key, &self.issuer)?.der().clone()];
+
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+        let mut server = builder.with_no_client_auth().with_single_cert(chain, key.into())?;
+        server.alpn_protocols = vec![b"http/1.1".into()];
+        server.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        Ok(server)
+    }
+}
