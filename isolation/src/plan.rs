@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,10 @@ pub struct Plan {
     pub cwd: PathBuf,
     /// What is reported as it happens.
     pub watched: Watched,
+    /// The user id that a caller whose own is 0 has inside. It is the same user to the host's files.
+    ///
+    /// Without it such a caller's programs cannot nest a sandbox: to map user 0 takes a capability.
+    pub uid_for_root: Option<u32>,
     /// The walls that a test has switched off.
     #[cfg(feature = "weakened")]
     pub weakened: Weakened,
@@ -45,8 +49,10 @@ impl Plan {
     }
 }
 
-/// Something at the path `at` in a sandbox. A missing `at` is created only in the sandbox's own memory, never in a folder
-/// of the host.
+/// Something at the path `at` in a sandbox. A missing `at` is created only in the sandbox's own memory, never in a
+/// folder of the host.
+///
+/// Where `at` lies beneath a `Bind`, no program can delete or rename it, or a folder on the way to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Mount {
@@ -75,7 +81,8 @@ pub enum Mount {
         #[serde(with = "path_bytes")]
         at: PathBuf,
     },
-    /// A new file, which is writable only in a `Memory` folder. Over a file or a symbolic link, it is a read-only cover.
+    /// A new file, which is writable only in a `Memory` folder. Over a file or a symbolic link, it is a read-only
+    /// cover.
     File {
         #[serde(with = "path_bytes")]
         at: PathBuf,
@@ -95,15 +102,32 @@ pub enum Mount {
         at: PathBuf,
     },
     /// The sandbox's own `/proc`. It is read-only if the caller is the machine's root, who owns the kernel's settings.
+    /// With [`Plan::uid_for_root`] it is then writable, and all in it but the processes' folders is bound read-only.
     Proc,
-    /// A `/dev` with only harmless devices, and terminals and shared memory of its own.
+    /// A `/dev` with only harmless devices, and terminals and shared memory of its own. The controlling terminal, if
+    /// there is one, is bound at `/dev/console`, so that it has a name.
     Dev,
+}
+
+impl Mount {
+    pub(crate) fn place(&self) -> &Path {
+        match self {
+            Self::Bind { at, .. }
+            | Self::Overlay { at, .. }
+            | Self::Memory { at }
+            | Self::File { at, .. }
+            | Self::Link { at, .. }
+            | Self::Hidden { at } => at,
+            Self::Proc => "/proc".as_ref(),
+            Self::Dev => "/dev".as_ref(),
+        }
+    }
 }
 
 /// A socket of the sandbox that the host serves. Every IP address is local there, so any can be bound.
 ///
-/// `[::]` also takes IPv4, with mapped addresses, unless an IPv4 listener has its port. On a machine without IPv6 such a
-/// listener is bound at `0.0.0.0`, and any other IPv6 listener at a spare port of `127.0.0.1`.
+/// `[::]` also takes IPv4, with mapped addresses, unless an IPv4 listener has its port. On a machine without IPv6 such
+/// a listener is bound at `0.0.0.0`, and any other IPv6 listener at a spare port of `127.0.0.1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Listener {
     /// A TCP listener.

@@ -158,9 +158,9 @@ impl Running {
 
     /// After the end, the places of the mounts that were no longer there.
     ///
-    /// A mount goes when its mount point is deleted or replaced in a mount namespace that lacks it, and moves when that
-    /// is renamed. The user can do so outside, and so can a program in a nested sandbox if the folder around it is
-    /// writable. That never shows what a cover hid, but from then on the path is neither hidden nor read-only.
+    /// A mount goes when the user deletes or replaces its mount point outside, and moves when that is renamed. Init
+    /// puts a cover, or a bind of a file over itself, back as soon as the path exists again. The path is listed all the
+    /// same, since it was neither hidden nor read-only in between.
     pub fn displaced_mounts(&self) -> &[PathBuf] {
         &self.displaced
     }

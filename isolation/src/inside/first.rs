@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use rustix::fs::{Access, Mode, OFlags, access, openat};
+use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags, access, openat, openat2};
 use rustix::io::Errno;
-use rustix::process::{Signal, getpid, set_parent_process_death_signal, setpgid};
+use rustix::process::{Signal, fchdir, getpid, set_parent_process_death_signal, setpgid};
 use rustix::termios::tcsetpgrp;
 
+use super::privileges;
 use crate::channel::Channel;
 use crate::plan::Plan;
 use crate::protocol::{During, Failure, Order, Reply, Stage};
@@ -32,13 +33,16 @@ pub(super) fn run(order: &Order, host: &Channel, host_proc: OwnedFd, terminal: O
 
 fn exec(order: &Order, host: &Channel, host_proc: OwnedFd, terminal: Option<OwnedFd>) -> Result<Infallible, Failure> {
     let plan = &order.plan;
+    if !plan.weakened().capabilities {
+        privileges::drop_all().during(Stage::Walls, "drop privileges")?;
+    }
     if plan.weakened().processes {
         set_parent_process_death_signal(Some(Signal::KILL)).during(Stage::Walls, "tie the command to init")?;
     }
     // The kernel discards Ctrl-Z for a group with no parent elsewhere in its session. Init is that parent.
     setpgid(None, None).during(Stage::Walls, "start a process group")?;
     terminal.map(|terminal| tcsetpgrp(terminal, getpid())).transpose().during(Stage::Plan, "take the terminal")?;
-    env::set_current_dir(&plan.cwd).during(Stage::Plan, format_args!("enter {}", plan.cwd.display()))?;
+    enter(&plan.cwd).during(Stage::Plan, format_args!("enter {}", plan.cwd.display()))?;
     let command = command(plan).during(Stage::Command, "find the command")?;
     let own_folder = openat(&host_proc, "self", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     let mut descriptors = vec![own_folder.during(Stage::Walls, "find the first process in /proc")?];
@@ -57,6 +61,11 @@ fn exec(order: &Order, host: &Channel, host_proc: OwnedFd, terminal: Option<Owne
     order.signals.restore();
     // `exec` also gives SIGPIPE its default action.
     Err(command.map_or(Errno::NOENT.into(), |mut command| command.exec())).during(Stage::Command, "run the command")
+}
+
+/// Follows no link in `/proc/self/fd`, where this process still holds a folder of the host.
+fn enter(folder: &Path) -> rustix::io::Result<()> {
+    fchdir(openat2(CWD, folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?)
 }
 
 /// Gives None for a plan with no command, which can be prepared but not started.

@@ -12,7 +12,7 @@ use rustix::process::{
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::{first, mounts, network, privileges};
+use super::{first, mounts, network, privileges, remount};
 use crate::channel::Channel;
 use crate::protocol::{Change, During, Failure, Order, Reply, Request, Stage};
 use crate::sys::{signals, spawn};
@@ -43,37 +43,39 @@ fn build(host: &Channel) -> Result<Pid, Failure> {
         network::configure().during(Stage::Walls, "set up the sandbox's network")?;
     }
     let host_proc = open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).during(Stage::Walls, "open /proc")?;
-    let tree = mounts::build(&order, host_proc.as_fd())?;
+    let (tree, remounts) = mounts::build(&order, host_proc.as_fd(), terminal.as_ref())?;
     for listener in &order.plan.listeners {
         let socket = network::bind(listener, &order.plan.listeners, &tree)
             .during(Stage::Plan, format_args!("listen at {listener}"))?;
         host.send(&Reply::Bound, &[socket.as_fd()]).during(Stage::Plan, "hand a socket out")?;
     }
     tree.enter().during(Stage::Walls, "enter the sandbox's root")?;
-    if !weakened.capabilities {
-        privileges::drop_all().during(Stage::Walls, "drop privileges")?;
-    }
 
     // The first program's status would be discarded if SIGCHLD were ignored.
     signals::set_ignored(libc::SIGCHLD, false);
     let (outer_end, inner_end) = Channel::pair().during(Stage::Plan, "open a channel")?;
     let Some(first) = spawn::fork().during(Stage::Plan, "start the first process")? else {
-        drop(outer_end);
+        drop((outer_end, tree));
         first::run(&order, &inner_end, host_proc, terminal)
     };
     // The first process waits for the host, so no program runs before init is closed to tracing and to `/proc`.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Walls, "protect init")?;
     spawn::close_standard_streams();
     drop((host_proc, terminal, inner_end));
+    if !remounts.is_empty() {
+        remount::spawn(tree, remounts).during(Stage::Plan, "watch the mount points with inotify")?;
+    }
+    privileges::drop_all().during(Stage::Walls, "drop privileges")?;
     host.send(&Reply::Forked, &[outer_end.as_fd()]).during(Stage::Plan, "hand a channel out")?;
     Ok(first)
 }
 
-/// Maps the caller's user and group to themselves, and no others.
-fn map_ids(Order { uid, gid, .. }: &Order) -> io::Result<()> {
+/// Maps the caller's user and group, and no others.
+fn map_ids(Order { plan, uid, gid, .. }: &Order) -> io::Result<()> {
+    let inner_uid = plan.uid_for_root.filter(|_| *uid == 0).unwrap_or(*uid);
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
-    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))
+    fs::write("/proc/self/uid_map", format!("{inner_uid} {uid} 1"))
 }
 
 /// Leaves the host's terminal, takes the standard streams, and gives the new controlling terminal if there is one.

@@ -5,6 +5,7 @@ mod init;
 mod mounts;
 mod network;
 mod privileges;
+mod remount;
 mod tree;
 
 pub(crate) use init::run_init;

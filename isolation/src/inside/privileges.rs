@@ -1,4 +1,4 @@
-//! Gives up every privilege, for this process and all that it starts.
+//! Gives up every privilege, for the calling thread and all that it starts.
 
 use std::io;
 
@@ -25,6 +25,13 @@ pub(super) fn drop_all() -> io::Result<()> {
         remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(bit))?;
     }
     // This empties the ambient set too.
-    let none = CapabilitySet::empty();
-    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+    limit_thread(CapabilitySet::empty())
+}
+
+/// Leaves the calling thread only these capabilities.
+pub(super) fn limit_thread(kept: CapabilitySet) -> io::Result<()> {
+    Ok(set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )?)
 }

@@ -1,5 +1,6 @@
-//! The sandbox's tree of files while it is being built. Paths in it are resolved by descriptor and follow no link.
+//! The sandbox's tree of files, as init builds it. Paths in it are resolved by descriptor and follow no link.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,7 +13,7 @@ use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree, unmount,
 };
-use rustix::process::{chdir, fchdir, pivot_root};
+use rustix::process::{chroot, fchdir, pivot_root};
 
 use crate::sys::mount::restrict;
 
@@ -24,12 +25,14 @@ const MEMORY_OPTIONS: [(&str, &str); 3] = [("mode", "755"), ("size", "25%"), ("n
 const FOLDER_MODE: Mode = Mode::from_raw_mode(0o755);
 const FILE_MODE: Mode = Mode::from_raw_mode(0o644);
 
-/// The new root, which is not yet this process's root.
+/// The sandbox's root.
 pub(super) struct Tree {
     root: OwnedFd,
-    /// Holds the new root, and what is mounted as a cover. It is left behind with the host's root.
+    /// Holds the pins, and what is mounted as a cover. In the end the root is mounted over it, so no path leads there.
     staging: OwnedFd,
-    covers: usize,
+    staged: usize,
+    /// The device and inode of each folder that is pinned.
+    pinned_folders: HashSet<(Dev, u64)>,
     /// The file systems that are the sandbox's own memory.
     own_devices: Vec<Dev>,
 }
@@ -58,7 +61,7 @@ impl Tree {
         let root = new_memory()?;
         mkdirat(&staging, "root", FOLDER_MODE)?;
         attach(&root, open_folder(&staging, "root".as_ref())?)?;
-        Ok(Self { own_devices: vec![fstat(&root)?.st_dev], root, staging, covers: 0 })
+        Ok(Self { own_devices: vec![fstat(&root)?.st_dev], root, staging, staged: 0, pinned_folders: HashSet::new() })
     }
 
     /// Opens the folder that holds `path`, and creates the folders that are missing on the way.
@@ -132,20 +135,45 @@ impl Tree {
 
     /// Covers `target` with a read-only file that has these contents, or with an empty folder if there are none.
     pub fn cover(&mut self, target: &OwnedFd, contents: Option<&[u8]>) -> io::Result<()> {
-        self.covers += 1;
-        let name = format!("cover-{}", self.covers);
+        attach(&new_bind(self.stage(contents)?, HARMLESS | READ_ONLY)?, target)
+    }
+
+    /// Keeps every program from deleting or renaming `target`.
+    ///
+    /// The kernel refuses that only for a mount point of the caller's own mount namespace, and a nested sandbox can
+    /// leave the root's mounts behind. So a bind of `target` is covered in the staging folder. Every nested namespace
+    /// gets a copy of that, and can neither reach nor unmount it.
+    pub fn pin(&mut self, target: &OwnedFd) -> io::Result<()> {
+        let status = fstat(target)?;
+        let is_folder = FileType::from_raw_mode(status.st_mode).is_dir();
+        if is_folder && !self.pinned_folders.insert((status.st_dev, status.st_ino)) {
+            return Ok(());
+        }
+        let contents = (!is_folder).then_some(&[][..]);
+        let bind = new_bind(target, HARMLESS | READ_ONLY)?;
+        attach(&bind, self.stage(contents)?)?;
+        self.cover(&bind, contents)
+    }
+
+    /// Creates a file or folder in the staging folder, and opens it.
+    fn stage(&mut self, contents: Option<&[u8]>) -> io::Result<OwnedFd> {
+        self.staged += 1;
+        let name = format!("cover-{}", self.staged);
         let place = Place { folder: self.staging.try_clone()?, name: name.as_ref() };
         create(&place, contents)?;
-        attach(&new_bind(place.open()?.ok_or(Errno::NOENT)?, HARMLESS | READ_ONLY)?, target)
+        Ok(place.open()?.ok_or(Errno::NOENT)?)
     }
 
     /// Makes the tree this process's root, and lets go of the host's.
-    pub fn enter(self) -> io::Result<()> {
+    pub fn enter(&self) -> io::Result<()> {
         restrict(&self.root, READ_ONLY, false)?;
-        fchdir(&self.root)?;
+        fchdir(&self.staging)?;
         pivot_root(".", ".")?;
         unmount(".", UnmountFlags::DETACH)?;
-        Ok(chdir("/")?)
+        // From a mount on the very top of another, `..` does not lead into that one.
+        attach(&self.root, &self.staging)?;
+        fchdir(&self.root)?;
+        Ok(chroot(".")?)
     }
 }
 
@@ -172,7 +200,7 @@ fn open_folder(parent: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
     open_without_links(parent, name.as_ref(), OFlags::DIRECTORY)
 }
 
-fn open_without_links(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+pub(super) fn open_without_links(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     match openat2(folder, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Err(Errno::LOOP) => Err(io::Error::other("the path leads through a symbolic link")),
         opened => Ok(opened?),
@@ -205,7 +233,7 @@ fn new_memory() -> io::Result<OwnedFd> {
     new_file_system("tmpfs", &MEMORY_OPTIONS, HARMLESS)
 }
 
-fn attach(mount: &OwnedFd, target: impl AsFd) -> io::Result<()> {
+pub(super) fn attach(mount: &OwnedFd, target: impl AsFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(move_mount(mount, "", target, "", flags)?)
 }

@@ -9,6 +9,7 @@ pub(crate) mod remote;
 pub(crate) mod seccomp;
 pub(crate) mod signals;
 pub(crate) mod spawn;
+pub(crate) mod trace;
 
 /// Turns the C library's -1 into the error that it stands for.
 fn check<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {

@@ -37,6 +37,17 @@ pub(crate) fn receive(listener: BorrowedFd) -> io::Result<seccomp_notif> {
     Ok(call)
 }
 
+/// Succeeds if the call is still held, and so proves that what was read under its pid was the caller's.
+pub(crate) fn check_held(listener: BorrowedFd, id: u64) -> io::Result<()> {
+    loop {
+        // SAFETY: The request reads one integer.
+        match checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
 /// Lets a held call go on. Success proves that the caller waited until now, so its pid has not been reused.
 pub(crate) fn resume(listener: BorrowedFd, id: u64) -> io::Result<()> {
     answer(listener, seccomp_notif_resp { id, val: 0, error: 0, flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 })

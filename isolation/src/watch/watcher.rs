@@ -10,11 +10,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::call::Call;
 use super::exec::Exec;
+use super::filter::NAMESPACE_CALLS;
 use super::programs::{Caller, Programs};
 use super::{paths, sockets};
 use crate::event::Event;
 use crate::plan::Watched;
-use crate::sys::seccomp;
+use crate::sys::{seccomp, trace};
 
 /// When this many events wait for delivery, the sandbox's watched calls wait too.
 const MAX_UNDELIVERED: usize = 128;
@@ -33,7 +34,8 @@ impl Watcher {
         watched: Watched,
         on_event: impl FnMut(Event) + Send + 'static,
     ) -> io::Result<Self> {
-        // A signal can interrupt a call until it is received, so receiving must be prompt and never wait for `on_event`.
+        // A signal can interrupt a call until it is received, so receiving must be prompt and never wait for
+        // `on_event`.
         _ = seccomp::wake_on_callers_processor(listener.as_fd());
         let (events, undelivered) = mpsc::sync_channel(MAX_UNDELIVERED);
         let (stopped, stop) = io::pipe()?;
@@ -80,11 +82,14 @@ fn watch(
         // The listener hangs up when the last filtered process is gone.
         let is_over = !polled[0].revents().is_empty() || (!has_call && !polled[1].revents().is_empty());
         let ended = programs.pidfds().zip(&polled[2..]).filter(|(_, pidfd)| !pidfd.revents().is_empty());
-        let ended: Vec<_> = ended.map(|((pid, _), _)| pid).collect();
+        let mut ended: Vec<_> = ended.map(|((pid, _), _)| pid).collect();
+        // Of those found together, the younger come first, since a parent usually waits for its child.
+        ended.sort_unstable_by(|one, other| other.cmp(one));
         let held = has_call.then(|| seccomp::receive(listener.as_fd()));
         // Ends come first, so that in `a; b` the end of `a` is reported before the start of `b`.
         ended.into_iter().for_each(|pid| programs.end(pid));
         match held {
+            Some(Ok(held)) if NAMESPACE_CALLS.contains(&held.data.nr.into()) => keep_cgroup_namespace(listener, &held),
             Some(Ok(held)) => answer(listener, watched, &held, programs),
             Some(Err(error)) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => return Err(error),
             _ => {}
@@ -97,6 +102,12 @@ fn watch(
         if is_over {
             return Ok(());
         }
+    }
+}
+
+fn keep_cgroup_namespace(listener: &OwnedFd, held: &libc::seccomp_notif) {
+    if trace::restart_without(listener.as_fd(), held, libc::CLONE_NEWCGROUP as u64).is_err() {
+        _ = seccomp::refuse(listener.as_fd(), held.id, libc::EPERM);
     }
 }
 

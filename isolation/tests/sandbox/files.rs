@@ -2,9 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
 
 use verbatim_isolation::{Error, Mount, Stdio, prepare};
 
@@ -94,6 +96,7 @@ fn what_is_hidden_cannot_be_uncovered() {
         &nested("mount --bind /work /tmp; grep env /tmp/.env"),
         &nested("mount --move /work/keys /tmp; cat /work/keys/key"),
         &nested("cd /work; umount -l /work; grep env .env"),
+        &nested("mount --make-rshared /; mount --rbind /work /tmp; umount -l /tmp; grep env /work/.env"),
     ];
     assert_all_fail(mounts, &attempts);
     assert!(!path.join("gone").exists());
@@ -112,22 +115,39 @@ fn a_mount_whose_file_is_replaced_outside_is_reported() {
 }
 
 #[test]
-fn a_nested_sandbox_cannot_replace_a_mount_point_unnoticed() {
+fn a_mount_comes_back_however_its_file_is_replaced_outside() {
     needs_sandbox!();
-    if is_root() || !Path::new("/usr/bin/bwrap").exists() {
-        return skip("it needs bubblewrap and a user other than root");
+    let (_folder, path) = folder(&[".env", ".git/config", "keys/key", "fixed/.env"]);
+    let mounts = [
+        bind(&path, "/work", true),
+        bind(path.join(".git"), "/work/.git", true),
+        bind(path.join(".git/config"), "/work/.git/config", false),
+        bind(path.join("fixed"), "/fixed", false),
+        hidden("/work/.env"),
+        hidden("/work/keys"),
+        hidden("/fixed/.env"),
+    ];
+    let script = "cd /work; echo ready; while read; do
+        SECONDS=0
+        while [ -s .env -o -s /fixed/.env -o -e keys/key -o -w .git/config ] && ((SECONDS < 60)); do sleep 0.01; done
+        echo $(cat .env /fixed/.env .git/config; ls keys; test -w .git/config && echo writable; touch .git/index 2>&1)
+    done";
+    let (mut running, mut pipes) = started(&plan_with(mounts, script));
+    assert_eq!(pipes.line(), "ready");
+    let changes = [
+        ("for file in .env fixed/.env .git/config; do echo one >new; mv new $file; done", "one"),
+        ("for file in .env fixed/.env .git/config; do mv $file $file~; echo two >$file; done", "two"),
+        ("rm -r .env .git keys; mkdir .git keys; echo three | tee .env keys/key >.git/config", "three"),
+        ("echo four >.git/new; mv .git/new .git/config", "four"),
+    ];
+    for (change, expected) in changes {
+        assert!(Command::new("sh").args(["-ec", change]).current_dir(&path).status().unwrap().success());
+        writeln!(pipes.input).unwrap();
+        assert_eq!(pipes.line(), expected);
     }
-    let (_folder, path) = folder(&["config", "new", ".env"]);
-    let mounts = [bind(&path, "/work", true), bind(path.join("config"), "/work/config", false), hidden("/work/.env")];
-    let system = "--ro-bind /usr /usr --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 --proc /proc";
-    let script = "cd /proc/self/fd/7; mv new config; mv .env moved; cat moved .env";
-    let script =
-        format!("bwrap --unshare-pid {system} /usr/bin/bash -c '{script}' 7</work 2>/dev/null; cat /work/moved");
-    let (mut running, pipes) = started(&plan_with(mounts, &script));
-    assert!(!pipes.rest().contains(".env"));
+    pipes.rest();
     running.wait().unwrap();
-    let is_replaced = fs::read_to_string(path.join("config")).unwrap() == "new";
-    assert_eq!(running.displaced_mounts().contains(&"/work/config".into()), is_replaced);
+    assert_eq!(running.displaced_mounts().len(), 5);
 }
 
 #[test]
@@ -193,14 +213,4 @@ fn the_kernels_settings_and_the_hosts_devices_cannot_be_changed() {
 fn a_folder_is_refused_as_a_standard_stream() {
     let stdio = Stdio { input: File::open("/").unwrap().into(), ..null_stdio() };
     assert!(matches!(prepare(&plan(""), stdio), Err(Error::Setup(_))));
-}
-
-#[test]
-fn bubblewrap_nests() {
-    needs_sandbox!();
-    if is_root() || !Path::new("/usr/bin/bwrap").exists() {
-        return skip("it needs bubblewrap and a user other than root");
-    }
-    let script = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc sh -c 'echo $$'";
-    assert_eq!(output(&plan(script)), "2\n");
 }

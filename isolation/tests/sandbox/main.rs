@@ -5,6 +5,7 @@ mod support;
 
 mod caller;
 mod files;
+mod nested;
 mod network;
 mod overlay;
 mod processes;

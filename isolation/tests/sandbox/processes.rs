@@ -32,6 +32,10 @@ fn a_command_that_cannot_run_is_not_started() {
     let (prepared, _) = prepared(&Plan { mounts, ..plan("") }).unwrap();
     assert!(matches!(prepared.start(drop), Err(Error::NotStarted(_))));
     assert!(setup_error(&Plan { cwd: "/gone".into(), ..plan("") }).starts_with("cannot enter /gone"));
+    for descriptor in 3..12 {
+        let cwd = format!("/proc/self/fd/{descriptor}").into();
+        assert!(setup_error(&Plan { cwd, ..plan("") }).starts_with("cannot enter"));
+    }
 }
 
 #[test]

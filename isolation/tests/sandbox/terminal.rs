@@ -50,3 +50,11 @@ fn ctrl_c_and_a_hangup_reach_the_first_program() {
     drop(master);
     assert_eq!(running.wait().unwrap(), Change::Killed(libc::SIGHUP));
 }
+
+#[test]
+fn the_terminal_has_a_name() {
+    needs_sandbox!();
+    let (mut running, mut master) = on_terminal("echo ready >$(tty); read; test $(tty) = /dev/console");
+    master.write_all(b"\n").unwrap();
+    assert_eq!(running.wait().unwrap(), Change::Exited(0));
+}
