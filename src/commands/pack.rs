@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Do not erase what looks like a key, token or password
     #[arg(long)]
     keep_secrets: bool,
+    /// Add large components to a redacted journal too, though the redaction may have dropped them
+    #[arg(long)]
+    add_components: bool,
     #[command(flatten)]
     trust: TrustArguments,
     /// Print one JSON object
@@ -40,6 +43,8 @@ struct PackReport {
     #[serde(flatten)]
     redaction: Redaction,
     added: Vec<AttachedComponent>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    withheld: Vec<String>,
     likely_secrets: Vec<MatchedBody>,
 }
 
@@ -54,14 +59,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         Selection { secrets: !arguments.keep_secrets, reason: "likely secrets".into(), ..Selection::default() };
     let progress = output::byte_progress("Looking for secrets", journal.progress().1);
     let find = |digest: &_| home.component(digest);
-    let (redaction, added) =
-        redact::pack(&journal, &selection, &copy, (&key, &trust), &find, move |done| progress.set_position(done))
-            .with_context(|| format!("cannot pack {}", path.display()))?;
-    if !added.is_empty() && !journal.report(&trust).erasures.is_empty() {
-        output::note(
-            "warning: if this journal was redacted in a home that lacked the added components, redact this copy again",
-        );
-    }
+    let on_progress = move |done| progress.set_position(done);
+    let withheld = if arguments.add_components { Vec::new() } else { redact::possibly_erased(&journal) };
+    let withheld: Vec<_> = withheld.into_iter().map(|(_, component)| component.name).collect();
+    let packed = if withheld.is_empty() {
+        redact::pack(&journal, &selection, &copy, (&key, &trust), &find, on_progress)
+    } else {
+        redact::redact(&journal, &selection, &copy, (&key, &trust), &find, on_progress).map(|done| (done, Vec::new()))
+    };
+    let (redaction, added) = packed.with_context(|| format!("cannot pack {}", path.display()))?;
     let likely_secrets = match arguments.keep_secrets {
         // The copy is scanned, since a component can hold a secret too.
         true => secrets::warn_of_secrets(&journals::load(&copy)?)?,
@@ -78,21 +84,24 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
     let exit = if redaction.written { Exit::Yes } else { Exit::No };
     if arguments.json {
-        output::print_report(&copy, &PackReport { redaction, added, likely_secrets })?;
+        output::print_report(&copy, &PackReport { redaction, added, withheld, likely_secrets })?;
     } else if redaction.written {
-        output::print(describe(&copy, &redaction, &added))?;
+        output::print(describe(&copy, &redaction, &added, &withheld))?;
     }
     Ok(exit)
 }
 
-fn describe(copy: &Path, redaction: &Redaction, added: &[AttachedComponent]) -> String {
+fn describe(copy: &Path, redaction: &Redaction, added: &[AttachedComponent], withheld: &[String]) -> String {
     let line =
         |added: &AttachedComponent| format!("Added {} ({})", inert_line(&added.component), byte_size(added.bytes));
     let mut lines: Vec<_> = added.iter().map(line).collect();
+    lines.extend(withheld.iter().map(|name| {
+        format!("Left out {}, which a redaction may have dropped; --add-components adds it", inert_line(name))
+    }));
     let lacks_code = redaction.report.erasures.iter().any(|erasure| erasure.component.is_some());
     lines.extend(match lacks_code {
         true => Some("Code that was erased is left out".into()),
-        false => added.is_empty().then(|| "No component had to be added".into()),
+        false => lines.is_empty().then(|| "No component had to be added".into()),
     });
     lines.extend((!redaction.erased.is_empty()).then(|| describe_erased(&redaction.erased)));
     lines.push(verify::describe(copy, &redaction.report));

@@ -23,6 +23,9 @@ pub struct Arguments {
     /// Journals, or folders of them [default: all of this home's]
     #[arg(value_name = "JOURNAL")]
     journals: Vec<PathBuf>,
+    /// Send the large components of redacted journals too, though the redaction may have dropped them
+    #[arg(long)]
+    add_components: bool,
     /// Print one JSON object for each thing copied or passed over
     #[arg(long)]
     json: bool,
@@ -50,8 +53,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     // Each file is pushed once, because two uploads of one file would share their saved progress.
     let mut seen = HashSet::new();
     paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-    Ok(exit
-        .max(report_transfers("Pushing", arguments.json, |listener| remote::push(&bucket, &home, &paths, listener))?))
+    let push = |listener: Listener| remote::push(&bucket, &home, &paths, arguments.add_components, listener);
+    Ok(exit.max(report_transfers("Pushing", arguments.json, push)?))
 }
 
 /// Reports the journals that cannot be sent because they are out of reach. JSON gives each the fields of a transfer.

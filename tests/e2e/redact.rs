@@ -227,3 +227,27 @@ fn an_erased_component_is_not_packed_again_even_with_a_fork() {
         assert!(!holds_marker(&packed));
     }
 }
+
+/// Writes `old.vbj` as 0.1.0 redacted a packed journal: the result is erased, and the component is gone with no note.
+fn redact_as_the_first_release(world: &World) {
+    record_component(world, MAX_EMBEDDED);
+    world.run(&["redact", "a.vbj", "--pattern", "^42$", "-o", "old.vbj"]).exits(0);
+}
+
+fn has_marker(bytes: &[u8]) -> bool {
+    String::from_utf8_lossy(bytes).contains("a marker in the code")
+}
+
+#[test]
+fn a_component_that_a_redaction_may_have_dropped_is_packed_only_on_request() {
+    let world = World::new();
+    redact_as_the_first_release(&world);
+    // This fork carries none of the erased pieces, and so none of the notes.
+    world.run(&["fork", "old.vbj", "--at", "1", "--spec", "spec.toml", "-o", "fork.vbj"]).exits(0);
+    for journal in ["old.vbj", "fork.vbj"] {
+        let [plain, asked] = ["plain", "asked"].map(|name| format!("{name}-{journal}"));
+        world.run(&["pack", journal, "-o", &plain]).exits(0).says("Left out tool").says("--add-components");
+        world.run(&["pack", journal, "-o", &asked, "--add-components"]).exits(0).says("Added tool");
+        assert!(!has_marker(&world.read(&plain)) && has_marker(&world.read(&asked)));
+    }
+}

@@ -247,6 +247,23 @@ def test_an_erased_component_is_neither_pushed_nor_pulled(storage):
     assert outcomes(storage.machine(), "pull", storage.url) == ["checkpoint copied", "journal copied"]
 
 
+def test_a_component_that_a_redaction_may_have_dropped_is_pushed_only_on_request(storage):
+    recorder = storage.machine()
+    section = b"\x00\x80\x80\x80\x01\x01x".ljust(5 + (2 << 20))
+    (recorder.folder / "large.wasm").write_bytes((ROOT / "recorder/components/files.wasm").read_bytes() + section)
+    (recorder.folder / "notes").mkdir()
+    (recorder.folder / "notes/a.txt").write_text("a marker")
+    tool = '[tools.files]\ncomponent = "large.wasm"\nfolders = [{ path = "notes", at = "/notes" }]'
+    (recorder.folder / "spec.toml").write_text(f'name = "large"\n{tool}')
+    recorder("call", "spec.toml", "files.read", '{"path": "/notes/a.txt"}', "-o", "original.vbj")
+    # 0.1.0 wrote the same copy if the component held the text too.
+    recorder("redact", "original.vbj", "--text", "a marker", "-o", "shared.vbj")
+    assert "--add-components" in recorder("push", storage.url, "shared.vbj").stdout
+    assert outcomes(recorder, "push", storage.url, "shared.vbj") == ["checkpoint present", "journal present"]
+    asked = outcomes(recorder, "push", storage.url, "shared.vbj", "--add-components")
+    assert asked == ["checkpoint present", "component copied", "journal present"]
+
+
 def test_what_arrives_damaged_swapped_or_from_a_stranger_is_not_kept(storage):
     recorder, stranger, reader = storage.machine(), storage.machine(), storage.machine()
     (damaged, _), (swapped, _), (good, file) = (record(recorder) for _ in range(3))

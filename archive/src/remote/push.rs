@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use verbatim_format::ledger::Checkpoint;
 use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict};
 use verbatim_format::{copy, os};
+use verbatim_inspect::redact::possibly_erased;
 
 use super::receipts::Receipts;
 use super::{
@@ -16,21 +17,32 @@ use super::{
     in_parallel,
 };
 
+const WITHHELD: &str = "code that a redaction may have dropped is left out; --add-components sends it";
+
 struct Pusher<'a> {
     bucket: &'a Bucket,
     home: &'a Home,
     trust: Trust,
     receipts: Receipts,
+    adds_components: bool,
     sent_components: Mutex<HashSet<Digest>>,
     notify: &'a (dyn Fn(Transfer) -> Result<()> + Sync),
 }
 
-/// Sends the journals, each after the components that it needs, and last a checkpoint of the home's ledger.
-pub fn push(bucket: &Bucket, home: &Home, journals: &[PathBuf], listener: Listener) -> Result<()> {
+/// Sends the journals, each after the components that it needs, and last a checkpoint of the home's ledger. A
+/// component that a redaction may have dropped is sent only with `adds_components`.
+pub fn push(
+    bucket: &Bucket,
+    home: &Home,
+    journals: &[PathBuf],
+    adds_components: bool,
+    listener: Listener,
+) -> Result<()> {
     let notify = |transfer| listener(transfer, journals.len());
     let trust = home.trust()?;
     let receipts = Receipts::open(home)?;
-    let pusher = Pusher { bucket, home, trust, receipts, sent_components: Mutex::default(), notify: &notify };
+    let pusher =
+        Pusher { bucket, home, trust, receipts, adds_components, sent_components: Mutex::default(), notify: &notify };
     in_parallel(journals, |path| {
         notify(pusher.journal(path).with_context(|| format!("cannot push {}", path.display()))?)
     })?;
@@ -52,6 +64,7 @@ impl Pusher<'_> {
         if let Some(object) =
             named.map(|session| self.bucket.find(&self.bucket.key(&key_of(session)))).transpose()?.flatten()
             && self.receipts.has(&object, path)
+            && !self.adds_components
         {
             return Ok(Transfer { object: Some(object.url), ..unsent(TransferOutcome::Present) });
         }
@@ -72,14 +85,17 @@ impl Pusher<'_> {
         };
         let key = key_of(session);
         let send = || anyhow::Ok(Transfer { verdict, ..self.send(TransferKind::Journal, &key, path)? });
-        let components = copy::outside_chain(&journal, journal.components());
+        let withheld = if self.adds_components { Vec::new() } else { possibly_erased(&journal) };
+        let mut components = copy::outside_chain(&journal, journal.components());
+        components.retain(|(digest, _)| withheld.iter().all(|(other, _)| other != digest));
         // What is stored already may be a copy from which these components were erased.
         let is_stored = !components.is_empty() && self.bucket.find(&self.bucket.key(&key))?.is_some();
         let compared = is_stored.then(send).transpose()?;
         if compared.as_ref().is_none_or(|transfer| transfer.outcome != TransferOutcome::Conflict) {
             components.into_iter().try_for_each(|(digest, _)| self.component(digest))?;
         }
-        compared.map_or_else(send, Ok)
+        let transfer = compared.map_or_else(send, Ok)?;
+        Ok(if withheld.is_empty() || transfer.cause.is_some() { transfer } else { transfer.because(WITHHELD) })
     }
 
     fn component(&self, digest: Digest) -> Result<()> {

@@ -2,13 +2,34 @@
 
 use serde::Serialize;
 use verbatim_format::copy::{self, JournalCopy};
-use verbatim_format::{Component, Digest, Journal, ReadError};
+use verbatim_format::{Component, Digest, Journal, ReadError, Trust};
 
 use super::search::Search;
 use super::{Location, MatchedBody, RedactError};
 
 /// Looks up a component's code by its digest, as a home does.
 pub type FindCode<'a> = &'a dyn Fn(&Digest) -> Option<Vec<u8>>;
+
+/// A fork has this setting if [`may_have_lost_code`] held for its parent, whose notes it may not carry.
+pub const PARENT_REDACTED: &str = "parent_redacted";
+
+/// Whether a redaction may have dropped a large component from the journal without naming it. Release 0.1.0 did so, and
+/// its notes cannot be told from later ones that erased pieces.
+pub fn may_have_lost_code(journal: &Journal) -> bool {
+    journal.start().is_some_and(|start| start.settings.contains_key(PARENT_REDACTED))
+        || journal.report(&Trust::default()).erasures.iter().any(|erasure| erasure.component.is_none())
+}
+
+/// The components that the journal lacks, and that such a redaction may have dropped. Their code is added to a copy or
+/// sent with the journal only if the user asks for that.
+pub fn possibly_erased(journal: &Journal) -> Vec<(Digest, Component)> {
+    if !may_have_lost_code(journal) {
+        return Vec::new();
+    }
+    let mut components = copy::outside_chain(journal, journal.components());
+    components.retain(|(digest, _)| !journal.is_attached(digest));
+    components
+}
 
 /// A component whose code was attached to the copy.
 #[derive(Clone, Debug, Serialize)]

@@ -30,7 +30,7 @@ use self::matcher::TextMatcher;
 use self::search::{Marks, Search};
 use self::shown::ViewSearch;
 
-pub use self::components::{AttachedComponent, FindCode};
+pub use self::components::{AttachedComponent, FindCode, PARENT_REDACTED, may_have_lost_code, possibly_erased};
 pub use self::mask::{MASK, SecretMasker, likely_secret_ranges, mask_and_count, mask_likely_secrets};
 pub use self::matcher::Cause;
 pub use self::texts::Location;

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::{Answer, Kind, Op, Opening, ReadError, SessionId, UserError};
+use verbatim_inspect::redact::{PARENT_REDACTED, may_have_lost_code};
 use verbatim_recorder::Session;
 use verbatim_recorder::component::engine;
 
@@ -43,6 +44,7 @@ impl Plan {
             start.settings.get(PARENT_ENGINE).or((start.engine != engine::identity()).then_some(&start.engine));
         opening.settings.extend(foreign.map(|engine| (PARENT_ENGINE.into(), engine.clone())));
         opening.settings.insert(PARENT_UNREPEATABLE_STEPS.into(), self.unrepeatable_steps_to_inherit().to_string());
+        opening.settings.extend(may_have_lost_code(&self.journal).then(|| (PARENT_REDACTED.into(), "true".into())));
         let step = self.cut.unwrap_or(self.proven_steps + 1);
         opening.parent = Some(self.journal.signed_prefix(self.last_inherited_frame(), step)?);
         Ok(opening)
