@@ -14,16 +14,28 @@ pub trait EffectHandler: Send {
     /// Answers tool calls that run at the same time, in the order of `calls`.
     fn tools(&mut self, calls: Vec<Call>) -> Result<Vec<Answer>>;
 
-    /// The size of the next recorded effect, if the handler follows a record and that effect is a write. A recording
-    /// that was stopped wrote its buffer out early, and an instance that follows it must do so at the same point.
-    fn next_write_size(&mut self) -> Option<u64> {
-        None
+    /// Says whether the `size` bytes in the instance's buffer are to be written now. Live, that is once the component has
+    /// flushed them. A record may have written them sooner, because it was stopped, or later, because its release joined
+    /// writes across flushes. An instance that follows it must write at the same points.
+    fn is_write_due(&mut self, _size: u64, is_flushed: bool) -> bool {
+        is_flushed
     }
 
     /// Says whether an instance that has been stopped may write out the `size` bytes in its buffer. If so, that write
     /// is the next effect, and no limit refuses it.
     fn admit_last_write(&mut self, _size: u64) -> bool {
         true
+    }
+
+    /// Returns the time that the component is shown for a reading that it asked for. The host's own readings, which set
+    /// timers, do not pass through here.
+    fn show_time(&mut self, _wall: bool, reading: u64) -> u64 {
+        reading
+    }
+
+    /// Returns the reading of the monotonic clock at which the component would be shown this time.
+    fn reading_at(&self, shown: u64) -> u64 {
+        shown
     }
 
     /// Returns the check that runs at intervals while the instance computes.

@@ -15,7 +15,7 @@ use verbatim_recorder::component::engine::{self, Program};
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 
 use super::compare::{Masking, answer_differences, answer_line, as_asked, call_differences, call_line, name};
-use super::rebuild::RebuildTape;
+use super::rebuild::{Clocks, RebuildTape};
 use super::report::AtStep;
 use super::tape::ExactTape;
 use super::{Divergence, DivergenceKind, Options};
@@ -97,8 +97,9 @@ impl Execution {
         effects_of(&self.journal, self.step.intent.step)
     }
 
-    pub(super) fn replay(mut self, program: &Program, is_replaced: bool, options: &Options) -> Result<()> {
-        self.is_exact = !is_replaced;
+    /// Executes the instance again. With `clocks`, the program is a replacement, and is shown their times.
+    pub(super) fn replay(mut self, program: &Program, clocks: Option<Clocks>, options: &Options) -> Result<()> {
+        self.is_exact = clocks.is_none();
         self.masking = Masking(options.masks_secrets);
         let call = self.journal.read_call(&self.step.intent.call)?;
         let target = String::from_utf8_lossy(&call.target);
@@ -118,10 +119,9 @@ impl Execution {
         let limits = self.limits(&options.ceiling)?;
         self.deadline_and_cancel =
             Some((Instant::now() + Duration::from_millis(options.ceiling.time), options.cancel.clone()));
-        let handler: Box<dyn EffectHandler> = if is_replaced {
-            Box::new(RebuildTape::new(self, program.digest)?)
-        } else {
-            Box::new(ExactTape::new(self))
+        let handler: Box<dyn EffectHandler> = match clocks {
+            Some(clocks) => Box::new(RebuildTape::new(self, program.digest, clocks)?),
+            None => Box::new(ExactTape::new(self)),
         };
         verbatim_recorder::execute(program, invocation, &limits, handler).map(drop)
     }
@@ -186,6 +186,15 @@ impl Execution {
             self.last_write_size = Some((step, is_write.then(|| self.journal.size(call.data))));
         }
         self.last_write_size?.1
+    }
+
+    /// Whether this is the write that was made, and failed, after the instance had been stopped. If it were made any
+    /// sooner, its failure would end the instance in place of the stop.
+    pub(super) fn is_failed_last_write(&self, step: u64) -> bool {
+        let has_failed = self.journal.outline(step).is_some_and(|write| write.status != Some(Status::Ok));
+        has_failed
+            && self.step.answer().and_then(Stop::of).is_some()
+            && self.journal.step(step).is_ok_and(|write| write.answer().and_then(Stop::of).is_none())
     }
 
     pub fn recorded_call(&self, step: &Step) -> Result<Call> {

@@ -193,9 +193,16 @@ impl Replay<'_> {
                 self.has_compared_tools = true;
                 self.report.comparison = Comparison::Outward;
                 tool_list::compare(outline.step, name, &recorded, program)?;
-                if self.program(component).is_ok_and(|old| tool_list::has_moved_function(&old, program)) {
-                    self.report
-                        .mark_incomplete("a function has moved to another interface, so its description may differ");
+                match self.program(component) {
+                    Ok(old) if tool_list::has_moved_function(&old, program) => self
+                        .report
+                        .mark_incomplete("a function has moved to another interface, so its description may differ"),
+                    Ok(_) => {}
+                    Err(error) => self.report.add_failure(
+                        outline.step,
+                        error
+                            .context("only the recorded build shows whether a function has moved to another interface"),
+                    ),
                 }
             }
         }
@@ -273,9 +280,17 @@ impl Replay<'_> {
             None => self.program(component)?,
         };
         self.report.executed += 1;
-        let execution = Execution::new(journal, step, component)?;
+        let execution = Execution::new(journal, step.clone(), component)?;
         self.report.fuel_compared &= replacement.is_none() && execution.is_same_engine;
-        execution.replay(&program, replacement.is_some(), self.options).map(|()| true)
+        let options = self.options;
+        if replacement.is_none() {
+            return execution.replay(&program, None, options).map(|()| true);
+        }
+        let recorded = (component.digest != Some(program.digest)).then_some(|| self.program(component));
+        let run = |program: &Program, clocks| {
+            Execution::new(journal, step.clone(), component)?.replay(program, Some(clocks), options)
+        };
+        rebuild::replay_rebuild(&program, recorded, run).map(|()| true)
     }
 
     /// Loads a component's code. The engine's cache is no source for it, because the verdict must not depend on which

@@ -21,6 +21,11 @@ impl ExactTape {
         let remaining: VecDeque<_> = execution.effects().collect();
         Self { execution, is_used_up: Arc::new(remaining.is_empty().into()), remaining }
     }
+
+    /// The next step, if it is a write of this size.
+    fn next_write(&mut self, size: u64) -> Option<u64> {
+        self.remaining.front().copied().filter(|step| self.execution.write_size(*step) == Some(size))
+    }
 }
 
 impl EffectHandler for ExactTape {
@@ -36,13 +41,13 @@ impl EffectHandler for ExactTape {
         calls.into_iter().map(|call| self.effect(call)).collect()
     }
 
-    fn next_write_size(&mut self) -> Option<u64> {
-        self.execution.write_size(*self.remaining.front()?)
+    fn is_write_due(&mut self, size: u64, _: bool) -> bool {
+        self.next_write(size).is_some_and(|step| !self.execution.is_failed_last_write(step))
     }
 
     /// Earlier releases dropped the last write, so it is made only if it is recorded.
     fn admit_last_write(&mut self, size: u64) -> bool {
-        self.next_write_size() == Some(size)
+        self.next_write(size).is_some()
     }
 
     fn stop_check(&self) -> StopCheck {

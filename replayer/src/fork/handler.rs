@@ -96,6 +96,15 @@ fn unknown_outcome() -> Answer {
 }
 
 impl ForkHandler {
+    fn is_following(&self) -> bool {
+        self.remaining.front().is_some_and(|step| self.copier.plan.is_before_cut(*step))
+    }
+
+    /// Whether the next recorded step is a write of this size.
+    fn is_next_write(&mut self, size: u64) -> bool {
+        self.remaining.front().is_some_and(|step| self.execution.write_size(*step) == Some(size))
+    }
+
     /// The next recorded step, if it is before the cut and is this call.
     fn follow(&mut self, call: &Call) -> Result<Option<Step>> {
         let Some(number) = self.remaining.pop_front_if(|step| self.copier.plan.is_before_cut(*step)) else {
@@ -249,14 +258,13 @@ impl EffectHandler for ForkHandler {
         self.live.untimed(|| in_parallel(batch.tasks))
     }
 
-    fn next_write_size(&mut self) -> Option<u64> {
-        self.execution.write_size(*self.remaining.front()?)
+    fn is_write_due(&mut self, size: u64, is_flushed: bool) -> bool {
+        if self.is_following() { self.is_next_write(size) } else { is_flushed }
     }
 
     /// An instance that is stopped while it catches up holds bytes that the parent has written already.
     fn admit_last_write(&mut self, size: u64) -> bool {
-        let is_following = self.remaining.front().is_some_and(|step| self.copier.plan.is_before_cut(*step));
-        (!is_following || self.next_write_size() == Some(size)) && self.live.admit_last_write(size)
+        (!self.is_following() || self.is_next_write(size)) && self.live.admit_last_write(size)
     }
 
     fn stop_check(&self) -> StopCheck {

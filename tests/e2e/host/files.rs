@@ -125,18 +125,28 @@ fn a_grant_belongs_to_one_component() {
 }
 
 #[test]
-fn small_writes_become_one_step_and_are_seen_by_a_later_read() {
+fn unflushed_writes_become_one_step_and_are_seen_by_a_later_read() {
     let lab = Lab::new(FOLDERS);
     let recorded = lab.probe(json!([
         {"op": "open", "on": "/out", "path": "big", "flags": ["create", "write"], "as": "writer"},
         {"op": "open", "on": "/out", "path": "./big", "flags": ["read"], "as": "reader"},
-        {"op": "write-stream", "on": "writer", "text": "0123456789", "repeat": 150_000},
+        {"op": "write-stream", "on": "writer", "text": "0123456789", "repeat": 150_000, "blocking": false},
         {"op": "read", "on": "reader", "offset": 1_499_995},
         {"op": "write", "on": "writer", "text": "last"},
     ]));
     assert_eq!(recorded.results()[3], "56789");
     assert_eq!(recorded.steps.iter().filter(|step| step["action"] == "write").count(), 3);
     assert!(lab.read("out/big").starts_with(b"last456789"));
+}
+
+#[test]
+fn the_writes_of_a_replacement_become_one_step() {
+    let lab = Lab::new(&format!("[tools.files]\ncomponent = 'builtin:files'\n{FOLDERS}"));
+    // The component writes 64 KiB at a time.
+    let arguments = json!({"path": "/out/big", "content": "x".repeat(100_000)}).to_string();
+    let recorded = lab.record(&["call", "spec.toml", "files.write", &arguments]);
+    assert_eq!(recorded.of_kind("file").iter().filter(|step| step["action"] == "write").count(), 1);
+    assert_eq!(lab.read("out/big").len(), 100_000);
 }
 
 #[test]

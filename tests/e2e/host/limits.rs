@@ -107,7 +107,7 @@ fn a_flushed_write_is_delivered_at_every_limit() {
         ("body = '10KB'", json!({"op": "random-bytes", "length": u32::MAX}), "body-limit", 6),
         ("journal = '100KB'", json!({"op": "print-forever"}), "journal-limit", 6),
         // Here it is the write itself that passes the limit.
-        ("journal = '4KB'", large, "journal-limit", 8006),
+        ("journal = '4KB'", large, "journal-limit", 4102),
     ] {
         let lab = Lab::new(&format!("limits = {{ {limit} }}\n{FOLDERS}"));
         let recorded = lab.probe(append_then(&[ending]));
@@ -133,6 +133,34 @@ fn a_flushed_write_is_delivered_at_a_signal_and_not_again_on_resuming() {
 
     lab.record(&["resume", "cut.vbj", "--spec", "spec.toml"]).output.exits(0);
     assert_eq!(lab.read("out/log"), b"first;second;");
+}
+
+#[test]
+fn a_flushed_write_survives_sigkill_and_is_not_made_again_on_resuming() {
+    for (write, expected) in [
+        (append("first;"), &b"first;"[..]),
+        (json!({"op": "append", "on": "log", "text": "first;", "chunk": 2, "blocking": false}), b"first;"),
+        (json!({"op": "write", "on": "log", "text": "first;"}), b"first;"),
+        (json!({"op": "write-zeroes", "on": "log", "size": 3}), b"\0\0\0"),
+    ] {
+        let lab = Lab::new(&format!("limits = {{ time = '10m' }}\n{FOLDERS}"));
+        // Neither of these writes the buffer out. The large step pushes the print into the journal's file.
+        let print = json!({"op": "stdout", "text": "x"});
+        let random = json!({"op": "random-bytes", "length": 2_000_000, "quiet": true});
+        let mut script = append_then(&[print, random, json!({"op": "spin"})]);
+        script[1] = write;
+        let arguments = json!({"script": script.to_string()}).to_string();
+        let mut child = lab.command(&["call", "spec.toml", "probe.run", &arguments, "-o", "cut.vbj"]).spawn().unwrap();
+        while !lab.run(&["log", "cut.vbj", "--json", "--all"]).stdout.contains(r#""print""#) {
+            assert!(child.try_wait().unwrap().is_none());
+        }
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!(lab.read("out/log"), expected);
+
+        lab.grant(&format!("limits = {{ fuel = 1000000000 }}\n{FOLDERS}"));
+        lab.record(&["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "fail"]).output.exits(1);
+        assert_eq!(lab.read("out/log"), expected);
+    }
 }
 
 #[test]

@@ -146,3 +146,24 @@ fn a_message_that_no_signature_covers_is_not_sent_again() {
         |journal| lab.run(&["fork", journal, "--at", "1", "--spec", "spec.toml"]).exits(0).stdout.contains("steered");
     assert_eq!([said("whole.vbj"), said("cut.vbj")], [true, false]);
 }
+
+/// Release 0.1.0 joined writes across flushes. A build that does not flush leaves the same steps.
+#[test]
+fn a_build_that_flushes_follows_a_record_that_joined_its_writes() {
+    let lab = Lab::new(FOLDERS);
+    let script = |flushes: bool| {
+        let append =
+            json!({"op": "append", "on": "/out", "path": "log", "text": "abc", "chunk": 1, "blocking": flushes});
+        json!([append, {"op": "read", "on": "/notes", "path": "a.txt"}, append])
+    };
+    let parent = lab.probe(script(false));
+    lab.write("probe.wasm", lab.read(&lab.rebuild("probe", &script(true))));
+    lab.run(&["replay", &parent.journal, "--with", "probe=probe.wasm"]).exits(0);
+
+    let at = parent.step("read", "a.txt").to_string();
+    let fork = lab.record(&["fork", &parent.journal, "--at", &at, "--spec", "spec.toml"]);
+    // One write is inherited, and three are live.
+    assert_eq!(fork.steps.iter().filter(|step| step["action"] == "write").count(), 4);
+    assert_eq!(lab.read("out/log"), b"abcabcabc");
+    lab.run(&["replay", &fork.journal, "--with", "probe=probe.wasm"]).exits(0);
+}

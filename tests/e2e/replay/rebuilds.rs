@@ -31,7 +31,7 @@ impl Baseline {
             json!({"op": "kv-set", "store": "s", "key": "k", "text": "v"}),
             json!({"op": "http", "method": "POST", "url": format!("{}/report", server.url), "text": r#"{"env": "staging"}"#, "quiet": true}),
             json!({"op": "random-bytes", "length": 8}),
-            json!({"op": "wall-clock"}),
+            quiet("wall-clock"),
         ];
         let recorded = lab.probe(script.clone().into());
         Self { lab, server, script, recorded }
@@ -56,7 +56,8 @@ fn harmless_rebuilds_match() {
     let baseline = Baseline::new();
     let changes: [fn(&mut Vec<Value>); 4] = [
         |script| {
-            let noise = ["wall-clock", "monotonic-clock", "stderr", "environment", "sleep", "busy-wait"].map(quiet);
+            let noise = ["wall-clock", "monotonic-clock", "stderr", "environment"].map(quiet);
+            script.splice(CLOCK..CLOCK, ["sleep", "busy-wait"].map(quiet));
             [CLOCK, WRITE, READ].into_iter().for_each(|at| drop(script.splice(at..at, noise.clone())));
         },
         |script| [READ, GET, WRITE, POST].into_iter().for_each(|at| script[at]["chunk"] = 777.into()),
@@ -165,7 +166,7 @@ fn a_build_that_could_have_got_other_answers_diverges() {
         (json!([race(60_000)]), json!([sleep(300_000), race(60_000)]), json!([sleep(300_000), race(50)])),
         (json!([get, clock]), json!([patient(60_000), clock]), json!([patient(50), clock])),
         (json!([get, read]), json!([get, sleep(1), read]), json!([read, get])),
-        (json!([read]), json!([sleep(599_000), read]), json!([sleep(601_000), read])),
+        (json!([read]), json!([read, sleep(599_000)]), json!([read, sleep(601_000)])),
         (
             json!([open("log"), open("data"), log, sync, data]),
             json!([open("log"), open("data"), sync, log, sync, data, sync]),
@@ -304,6 +305,31 @@ fn a_build_must_offer_the_same_tools_wherever_they_were_listed() {
     }
     let called = lab.record(&["call", "spec.toml", "types.echo-option", r#"{"value": "x"}"#]).journal;
     lab.run(&["replay", &called, "--with", "types=renamed.wasm"]).exits(0);
+}
+
+#[test]
+fn a_list_of_tools_cannot_be_proven_without_the_recorded_build() {
+    let lab = Lab::new("[tools.types]\ncomponent = 'large.wasm'");
+    // This adds a custom section of 2 MiB, which keeps the code out of the journal.
+    let mut large = [&component("types")[..], b"\0\x80\x80\x80\x01\x01x"].concat();
+    large.resize(large.len() + (2 << 20) - 2, 0);
+    lab.write("large.wasm", large);
+    let call = json!({"name": "types__echo-option", "arguments": {"value": "x"}});
+    let journal = lab.puppet(json!([{"op": "list-tools"}, {"op": "call", "calls": [call]}])).journal;
+    lab.run(&["pack", &journal, "-o", "packed.vbj"]).exits(0);
+    std::fs::remove_dir_all(lab.home().root().join("components")).unwrap();
+    lab.run(&["replay", &journal, "--with", "types=types.wasm"]).exits(3).says("another interface");
+    lab.run(&["replay", &journal, "--with", "types=large.wasm"]).exits(0);
+    lab.run(&["replay", "packed.vbj", "--with", "types=types.wasm"]).exits(0);
+}
+
+#[test]
+fn a_build_that_records_more_cannot_match_near_its_journal_limit() {
+    let lab = Lab::new("limits = { journal = '20KB' }");
+    let print = |size: u64| json!([{"op": "stdout", "text": "x", "repeat": size, "quiet": true}]);
+    let journal = lab.probe(print(10)).journal;
+    replay_with(&lab, &journal, print(5000)).exits(0);
+    replay_with(&lab, &journal, print(30_000)).exits(3).says("may pass its `journal` limit");
 }
 
 #[test]

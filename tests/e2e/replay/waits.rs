@@ -92,7 +92,7 @@ fn an_answer_does_not_hold_before_the_sleep_that_waited_for_it() {
     let post = post(&server);
     let get = json!({"op": "kv-get", "store": "s", "key": "k"});
     let journal = lab.probe(json!([post, sleep(50), get])).journal;
-    replay_with(&lab, &journal, json!([post, sleep(500), get])).exits(0);
+    replay_with(&lab, &journal, json!([post, sleep(50), get, sleep(500)])).exits(0);
     replay_with(&lab, &journal, json!([post, get])).exits(3).says("waits less before it reads");
 
     // These sleeps waited for nothing that was read.
@@ -102,15 +102,57 @@ fn an_answer_does_not_hold_before_the_sleep_that_waited_for_it() {
 }
 
 #[test]
-fn a_slower_build_cannot_match_if_it_measures_time() {
-    let lab = Lab::new("");
-    for op in ["wall-clock", "monotonic-clock"] {
-        let clock = json!({"op": op, "quiet": true});
-        let journal = lab.probe(json!([clock, sleep(5), clock])).journal;
-        replay_with(&lab, &journal, json!([clock, compute(500_000), sleep(5), clock, sleep(500)])).exits(0);
-        replay_with(&lab, &journal, json!([clock, sleep(500), clock])).exits(3).says("the time that it measures");
+fn an_answer_does_not_hold_after_it_was_last_seen() {
+    let lab = Lab::new(&format!("{FOLDERS}\nstores = ['s']"));
+    let read = json!({"op": "read", "on": "/notes", "path": "a.txt", "quiet": true});
+    for ask in [read, json!({"op": "kv-get", "store": "s", "key": "k", "quiet": true})] {
+        let journal = lab.probe(json!([ask, sleep(50), ask])).journal;
+        replay_with(&lab, &journal, json!([sleep(50), ask])).exits(0);
+        replay_with(&lab, &journal, json!([sleep(500), ask])).exits(3).says("waits longer before it reads");
     }
-    let clock = json!({"op": "wall-clock", "quiet": true});
-    let journal = lab.probe(json!([clock, clock])).journal;
-    replay_with(&lab, &journal, json!([clock, compute(300_000_000), clock])).exits(3).says("the time that it measures");
+}
+
+const MEASURES: &str = "depends on the time that it measures";
+
+#[test]
+fn a_build_that_depends_on_the_clock_matches_only_if_it_reads_it_after_the_same_work() {
+    let lab = Lab::new("");
+    let work = compute(2_000_000);
+    for op in ["wall-clock", "monotonic-clock"] {
+        let clock = json!({"op": op});
+        let journal = lab.probe(json!([clock, work, clock, work])).journal;
+        replay_with(&lab, &journal, json!([clock, work, clock, sleep(500)])).exits(0);
+        replay_with(&lab, &journal, json!([clock, work, work, clock])).exits(3).says(MEASURES);
+        replay_with(&lab, &journal, json!([clock, clock, work, work])).exits(3).says(MEASURES);
+    }
+}
+
+#[test]
+fn a_build_that_does_not_depend_on_the_clock_may_read_it_at_any_time() {
+    let lab = Lab::new("");
+    let [wall, monotonic, until] =
+        ["wall-clock", "monotonic-clock", "sleep-until"].map(|op| json!({"op": op, "ms": 20, "quiet": true}));
+    let journal = lab.probe(json!([wall, monotonic, until, wall])).journal;
+    replay_with(&lab, &journal, json!([wall, compute(50_000_000), monotonic, until, sleep(500), wall, wall])).exits(0);
+}
+
+#[test]
+fn a_build_cannot_match_by_a_time_that_the_recording_never_measured() {
+    let lab = Lab::new("");
+    // With no recorded reading, the clock stays at 0, and a timer is ready after a fixed number of looks.
+    let returning = |value: u64| json!([{"op": "set-global", "value": value, "quiet": true}, {"op": "get-global"}]);
+    let journal = lab.probe(returning(0)).journal;
+    replay_with(&lab, &journal, json!([compute(2_000_000), {"op": "monotonic-clock"}])).exits(3).says(MEASURES);
+    let journal = lab.probe(returning(1003)).journal;
+    replay_with(&lab, &journal, json!([{"op": "busy-wait", "ms": 5}])).exits(3).says(MEASURES);
+}
+
+#[test]
+fn a_build_that_drops_an_unanswered_request_sooner_cannot_match() {
+    let server = Upstream::start(|_, _, out| out.wait_for_hang_up());
+    let lab = Lab::new(&server.grant());
+    let post = |ms: u64| json!([{"op": "http", "method": "POST", "url": server.url, "timeout-ms": ms}]);
+    let journal = lab.probe(post(300)).journal;
+    replay_with(&lab, &journal, post(300)).exits(0);
+    replay_with(&lab, &journal, post(20)).exits(3).says("may not have reached its server");
 }

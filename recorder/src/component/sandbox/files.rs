@@ -42,6 +42,8 @@ pub struct OpenFile {
     pub(super) handle: u32,
     pub(super) path: String,
     pub(super) mode: OpenMode,
+    /// The host holds its writes until a sync puts them in the file's place.
+    pub(super) is_replacement: bool,
     kind: DescriptorType,
 }
 
@@ -164,7 +166,8 @@ impl Guest {
             self.files.last_handle = paths.len() as u32;
             let root = paths.iter().all(|path| path != "/").then(|| (0, "/".to_owned()));
             let mode = OpenMode { read: true, ..OpenMode::default() };
-            let folder = |(handle, path)| Arc::new(OpenFile { handle, path, mode, kind: DescriptorType::Directory });
+            let kind = DescriptorType::Directory;
+            let folder = |(handle, path)| Arc::new(OpenFile { handle, path, mode, is_replacement: false, kind });
             self.files.folders = Some((1..).zip(paths).chain(root).map(folder).collect());
         }
         Ok(self.files.folders.clone().unwrap_or_default())
@@ -244,7 +247,11 @@ impl HostDescriptor for Guest {
 
     fn write(&mut self, this: This, bytes: Vec<u8>, offset: u64) -> FileResult<u64> {
         let length = bytes.len() as u64;
-        Ok(self.write_file(&self.table.get(&this)?.clone(), Some(offset), bytes)?.map(|()| length))
+        let file = self.table.get(&this)?.clone();
+        let written = self.write_file(&file, Some(offset), bytes)?;
+        // A descriptor has no flush, so its write is complete when it returns.
+        self.flush_file(&file)?;
+        Ok(written.map(|()| length))
     }
 
     fn read_directory(&mut self, this: This) -> FileResult<Resource<DirectoryEntries>> {
@@ -305,7 +312,9 @@ impl HostDescriptor for Guest {
         };
         self.files.identities.insert(handle, answer.opened_identity().unwrap_or_default());
         let path = self.table.get(&this)?.join(&path);
-        self.push(Arc::new(OpenFile { handle, path, mode, kind: file_type(answer.file_type()) })).map(Ok)
+        let is_replacement = answer.opens_replacement();
+        self.push(Arc::new(OpenFile { handle, path, mode, is_replacement, kind: file_type(answer.file_type()) }))
+            .map(Ok)
     }
 
     fn readlink_at(&mut self, this: This, path: String) -> FileResult<String> {

@@ -55,6 +55,11 @@ pub enum Output {
 pub(super) type StreamOutcome<T> = Result<T, Option<StreamFailure>>;
 type StreamResult<T> = Result<Result<T, StreamError>>;
 
+/// One byte more than a write may have is enough to have it refused.
+fn zeroes(length: u64) -> Vec<u8> {
+    vec![0; length.min(CHUNK + 1) as usize]
+}
+
 impl Guest {
     fn stream_result<T>(&mut self, transfer: StreamOutcome<T>) -> StreamResult<T> {
         Ok(match transfer {
@@ -168,8 +173,17 @@ impl streams::HostInputStream for Guest {
 impl streams::HostOutputStream for Guest {
     constant! {
         check_write(Resource<Output>) -> Result<u64, StreamError> = Ok(CHUNK);
-        flush(Resource<Output>) -> Result<(), StreamError> = Ok(());
-        blocking_flush(Resource<Output>) -> Result<(), StreamError> = Ok(());
+    }
+
+    fn flush(&mut self, stream: Resource<Output>) -> StreamResult<()> {
+        if let Output::File { file, .. } = self.table.get(&stream)?.clone() {
+            self.flush_file(&file)?;
+        }
+        Ok(Ok(()))
+    }
+
+    fn blocking_flush(&mut self, stream: Resource<Output>) -> StreamResult<()> {
+        self.flush(stream)
     }
 
     fn write(&mut self, stream: Resource<Output>, bytes: Vec<u8>) -> StreamResult<()> {
@@ -178,15 +192,18 @@ impl streams::HostOutputStream for Guest {
     }
 
     fn blocking_write_and_flush(&mut self, stream: Resource<Output>, bytes: Vec<u8>) -> StreamResult<()> {
-        self.write(stream, bytes)
+        match self.write(Resource::new_borrow(stream.rep()), bytes)? {
+            Ok(()) => self.flush(stream),
+            failed => Ok(failed),
+        }
     }
 
     fn write_zeroes(&mut self, stream: Resource<Output>, length: u64) -> StreamResult<()> {
-        self.write(stream, vec![0; length.min(CHUNK + 1) as usize])
+        self.write(stream, zeroes(length))
     }
 
     fn blocking_write_zeroes_and_flush(&mut self, stream: Resource<Output>, length: u64) -> StreamResult<()> {
-        self.write_zeroes(stream, length)
+        self.blocking_write_and_flush(stream, zeroes(length))
     }
 
     fn splice(&mut self, to: Resource<Output>, from: Resource<Input>, length: u64) -> StreamResult<u64> {

@@ -173,13 +173,16 @@ impl Guest {
         if self.must_flush_before(&call.op) {
             self.flush_writes()?;
         }
-        self.send(call)
+        let answer = self.send(call)?;
+        // This may have been the last effect of a record that was holding a flushed write back.
+        self.flush_if_due()?;
+        Ok(answer)
     }
 
     /// Makes an effect without flushing buffered writes first.
     fn send(&mut self, call: Call) -> Result<Answer> {
         self.check_call(&call)?;
-        self.flush_if_recorded()?;
+        self.flush_if_due()?;
         let op = call.op.clone();
         let answer = self.handler.effect(call).map_err(|error| self.abort(error))?;
         match Stop::of_caller(&op, &answer) {

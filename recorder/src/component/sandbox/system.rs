@@ -27,6 +27,11 @@ impl Guest {
         Ok(self.effect(Call::new(Op::Clock { wall }))?.clock_reading().unwrap_or_default())
     }
 
+    fn shown_time(&mut self, wall: bool) -> Result<u64> {
+        let reading = self.clock(wall)?;
+        Ok(self.handler.show_time(wall, reading))
+    }
+
     fn random(&mut self, length: u64) -> Result<Vec<u8>> {
         self.check_body(length)?;
         Ok(self.effect(Call::new(Op::Random { length }))?.data)
@@ -103,7 +108,7 @@ impl cli::terminal_stderr::Host for Guest {
 
 impl clocks::wall_clock::Host for Guest {
     fn now(&mut self) -> Result<Datetime> {
-        let now = self.clock(true)?;
+        let now = self.shown_time(true)?;
         Ok(Datetime { seconds: now / NANOSECONDS, nanoseconds: (now % NANOSECONDS) as u32 })
     }
 
@@ -112,11 +117,11 @@ impl clocks::wall_clock::Host for Guest {
 
 impl clocks::monotonic_clock::Host for Guest {
     fn now(&mut self) -> Result<u64> {
-        self.clock(false)
+        self.shown_time(false)
     }
 
     fn subscribe_instant(&mut self, when: u64) -> Result<Resource<Pollable>> {
-        self.push(Pollable::Until(when))
+        self.push(Pollable::Until(self.handler.reading_at(when)))
     }
 
     fn subscribe_duration(&mut self, duration: u64) -> Result<Resource<Pollable>> {

@@ -1,6 +1,6 @@
-//! Buffers file writes. Guests flush every 4 KiB, and each write that reaches the handler costs a disk sync.
+//! Joins file writes until the component flushes them, since each write that reaches the handler costs a disk sync.
 //!
-//! However an instance ends, its buffer is written out, since the component was told that those bytes are written.
+//! However an instance ends, its buffer is written out, since the component was told that those bytes are accepted.
 
 use std::sync::Arc;
 
@@ -16,6 +16,8 @@ pub(super) struct WriteBuffer {
     file: Arc<OpenFile>,
     offset: Option<u64>,
     bytes: Vec<u8>,
+    /// The component has flushed some of the bytes. They are still here only if a record that joined them is followed.
+    is_flushed: bool,
 }
 
 impl WriteBuffer {
@@ -28,7 +30,7 @@ impl WriteBuffer {
 impl Guest {
     pub(super) fn write_file(&mut self, file: &Arc<OpenFile>, offset: Option<u64>, bytes: Vec<u8>) -> FileResult<()> {
         if !bytes.is_empty() {
-            self.flush_if_recorded()?;
+            self.flush_if_due()?;
         }
         let capacity = CHUNK.min(self.limits.body) as usize;
         let fits = |buffer: &&mut WriteBuffer| {
@@ -42,8 +44,17 @@ impl Guest {
         if !file.mode.write || bytes.len() >= capacity {
             return Ok(file_result(self.send(file.call(FileAction::Write { offset }).data(bytes))?).map(drop));
         }
-        self.write_buffer = Some(WriteBuffer { file: file.clone(), offset, bytes });
+        self.write_buffer = Some(WriteBuffer { file: file.clone(), offset, bytes, is_flushed: false });
         Ok(Ok(()))
+    }
+
+    /// Carries out the component's flush of a file. Nothing reaches a replacement's file before its sync, so its writes
+    /// stay joined.
+    pub(super) fn flush_file(&mut self, file: &OpenFile) -> Result<()> {
+        if let Some(buffer) = self.write_buffer.as_mut().filter(|buffer| buffer.file.handle == file.handle) {
+            buffer.is_flushed = !file.is_replacement;
+        }
+        self.flush_if_due()
     }
 
     /// Whether the buffer must be flushed before `op`. Only effects that cannot depend on its bytes may go first.
@@ -57,7 +68,7 @@ impl Guest {
         })
     }
 
-    /// Writes the buffer out. The component has already been told that the write succeeded, so a failure ends it.
+    /// Writes the buffer out. The component may have been told that the write succeeded, so a failure ends it.
     pub(super) fn flush_writes(&mut self) -> Result<()> {
         let Some(buffer) = self.write_buffer.take() else { return Ok(()) };
         let file = buffer.file.clone();
@@ -77,10 +88,11 @@ impl Guest {
         .into())
     }
 
-    /// Writes the buffer out if the record that is being followed did so at this point.
-    pub(super) fn flush_if_recorded(&mut self) -> Result<()> {
+    /// Writes the buffer out if the handler says that this is the point to do so.
+    pub(super) fn flush_if_due(&mut self) -> Result<()> {
         let Some(size) = self.buffered_size() else { return Ok(()) };
-        if self.handler.next_write_size() == Some(size) { self.flush_writes() } else { Ok(()) }
+        let is_flushed = self.write_buffer.as_ref().is_some_and(|buffer| buffer.is_flushed);
+        if self.handler.is_write_due(size, is_flushed) { self.flush_writes() } else { Ok(()) }
     }
 
     /// Writes out the buffer of an instance that has been stopped. Says what went wrong, if the write failed.

@@ -181,7 +181,9 @@ struct QueryKey {
 struct RecordedAnswer {
     answer: Answer<Body>,
     size: u64,
-    seen: Seen,
+    step: u64,
+    /// The step since which the recorded build had been getting this answer.
+    since: u64,
 }
 
 /// When the recorded build got an answer.
@@ -190,6 +192,8 @@ pub(super) struct Seen {
     pub step: u64,
     /// The step since which it had been getting the same answer.
     pub since: u64,
+    /// The step at which it last got that answer.
+    pub until: u64,
 }
 
 type Ranges = BTreeMap<u64, VecDeque<RecordedAnswer>>;
@@ -199,8 +203,10 @@ type Ranges = BTreeMap<u64, VecDeque<RecordedAnswer>>;
 pub(super) struct RecordedReads {
     answers: HashMap<QueryKey, VecDeque<RecordedAnswer>>,
     contents: HashMap<FileVersion, Ranges>,
-    /// The last step whose answer shows that someone else had changed a file or store.
-    pub last_outside_change: Option<u64>,
+    /// For each `since` of an answer that was given again, the step at which it was last given.
+    repeats: HashMap<u64, u64>,
+    /// Whether the answers show that someone else changed a file or store.
+    pub has_outside_change: bool,
 }
 
 fn next<T: Clone>(queue: &mut VecDeque<T>) -> Option<T> {
@@ -235,7 +241,7 @@ impl RecordedReads {
     pub fn learn(&mut self, changes: &ChangeCounts, call: &Call, step: &Step, journal: &Journal) {
         let Some(answer) = step.answer().cloned() else { return };
         let step = step.intent.step;
-        let mut new = RecordedAnswer { size: journal.size(answer.data), answer, seen: Seen { step, since: step } };
+        let mut new = RecordedAnswer { size: journal.size(answer.data), answer, step, since: step };
         let (queue, is_same) = match call.op {
             Op::File { action: FileAction::Close, .. } => return,
             Op::File { handle, action: FileAction::Read { offset, .. } } => {
@@ -254,9 +260,15 @@ impl RecordedReads {
             }
         };
         if !is_same {
-            self.last_outside_change = Some(step);
+            self.has_outside_change = true;
         } else if let Some(old) = queue.back().filter(|old| old.size >= new.size) {
-            new.seen.since = old.seen.since;
+            new.since = old.since;
+            // A shorter read says nothing of the rest.
+            if old.size == new.size && self.repeats.get(&old.since).is_none_or(|until| *until == old.step) {
+                self.repeats.insert(new.since, step);
+            } else {
+                self.repeats.entry(old.since).or_insert(old.step);
+            }
         }
         queue.push_back(new);
     }
@@ -269,12 +281,15 @@ impl RecordedReads {
         journal: &Journal,
         mut on_use: impl FnMut(Seen) -> Result<()>,
     ) -> Result<Option<Answer>> {
+        let mut on_use = |&RecordedAnswer { step, since, .. }: &RecordedAnswer| {
+            on_use(Seen { step, since, until: self.repeats.get(&since).map_or(step, |until| step.max(*until)) })
+        };
         if let Op::File { handle, action: FileAction::Read { offset, length } } = call.op {
             let Some(ranges) = self.contents.get_mut(&changes.content(handle)) else { return Ok(None) };
             return read(ranges, offset, length, journal, on_use);
         }
         let Some(recorded) = self.answers.get_mut(&changes.query_key(call)).and_then(next) else { return Ok(None) };
-        on_use(recorded.seen)?;
+        on_use(&recorded)?;
         Ok(Some(journal.read_answer(&recorded.answer)?))
     }
 }
@@ -285,7 +300,7 @@ fn read(
     offset: u64,
     length: u64,
     journal: &Journal,
-    mut on_use: impl FnMut(Seen) -> Result<()>,
+    mut on_use: impl FnMut(&RecordedAnswer) -> Result<()>,
 ) -> Result<Option<Answer>> {
     let mut bytes = Vec::new();
     while (bytes.len() as u64) < length {
@@ -297,8 +312,8 @@ fn read(
         };
         let mut nearby = ranges.range_mut(position.saturating_sub(MAX_READ)..=position).rev();
         let Some((start, queue)) = nearby.find(tells_of_position) else { return Ok(None) };
-        let RecordedAnswer { answer, size, seen } = queue[0].clone();
-        on_use(seen)?;
+        on_use(&queue[0])?;
+        let RecordedAnswer { answer, size, .. } = queue[0].clone();
         let within = position - start;
         let taken = size.saturating_sub(within).min(length - bytes.len() as u64);
         let is_used_up = within + taken >= size;

@@ -2,6 +2,7 @@
 //!
 //! Its queries are answered from what the journal shows of that moment. A query with no such answer is a divergence.
 
+mod clocks;
 mod files;
 mod pace;
 mod sleep;
@@ -10,7 +11,7 @@ mod timing;
 use std::collections::VecDeque;
 
 use anyhow::{Result, bail};
-use verbatim_format::{Answer, Body, Call, Digest, FileAction, InReplay, Kind, Op, Outline, Status, Step};
+use verbatim_format::{Answer, Body, Call, Digest, FileAction, InReplay, Kind, Op, Outline, Status, Step, Wait};
 use verbatim_inspect::compare::without_handles;
 use verbatim_recorder::component::builtin::gets_replacements;
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
@@ -22,6 +23,8 @@ use self::timing::{MILLISECOND, Reordering, Timing};
 use super::Execution;
 use super::report::Unproven;
 
+pub(super) use self::clocks::{Clocks, replay_rebuild};
+
 /// The recorded effects of one instance, arranged to answer another build of its component.
 pub(super) struct RebuildTape {
     execution: Execution,
@@ -30,6 +33,7 @@ pub(super) struct RebuildTape {
     changes: ChangeCounts,
     timing: Timing,
     pace: Pace,
+    clocks: Clocks,
     build: Digest,
     /// The host would replace a file in one step for just one of the two builds.
     has_other_replacement: bool,
@@ -119,12 +123,13 @@ fn compare_order(execution: &Execution, timing: &Timing, step: u64, is_write: bo
 }
 
 impl RebuildTape {
-    pub fn new(execution: Execution, build: Digest) -> Result<Self> {
+    pub fn new(execution: Execution, build: Digest, clocks: Clocks) -> Result<Self> {
         let journal = execution.journal.clone();
         let recorded = journal.component(execution.step.intent.component);
         let mut tape = Self {
             timing: Timing::new(&execution),
             pace: Pace::new(&execution),
+            clocks,
             build,
             has_other_replacement: false,
             is_unchanged: recorded.is_some_and(|component| component.digest == Some(build)),
@@ -136,6 +141,7 @@ impl RebuildTape {
             setup: Vec::new(),
             last_tool_call: None,
         };
+        tape.clocks.start_at(tape.timing.wall_start());
         let mut recorded_changes = ChangeCounts::default();
         for number in tape.execution.effects() {
             let step = journal.step(number)?;
@@ -292,19 +298,31 @@ impl RebuildTape {
             Op::Random { length } => (*length <= self.random.len() as u64)
                 .then(|| Answer::ok(self.random.drain(..*length as usize).collect::<Vec<_>>())),
             Op::File { .. } | Op::Store(_) => {
-                let last_change = self.reads.last_outside_change;
+                let has_outside_change = self.reads.has_outside_change;
                 let on_use = |seen| {
-                    if self.is_unchanged { Ok(()) } else { self.pace.read(seen, last_change, &self.timing.sleep) }
+                    if self.is_unchanged {
+                        Ok(())
+                    } else {
+                        self.pace.read(seen, has_outside_change, &self.timing.sleep)
+                    }
                 };
                 self.reads.answer(&self.changes, call, &execution.journal, on_use)?
             }
             op => {
-                if matches!(op, Op::Clock { .. }) {
-                    self.pace.read_clock(&self.timing.sleep);
-                }
-                self.timing.answer(op, next_side_effect, &execution.journal)?
+                let answer = self.timing.answer(op, next_side_effect, &execution.journal)?;
+                self.look_at_timer(op).or(answer)
             }
         })
+    }
+
+    /// Answers a poll that only asks whether one timer is ready, and that the recorded build did not make. That tells the
+    /// time as a clock does.
+    fn look_at_timer(&mut self, op: &Op) -> Option<Answer> {
+        let Op::Poll { waits, block: false } = op else { return None };
+        let [Wait::Until(deadline)] = waits[..] else { return None };
+        let left = self.timing.time_left(deadline).filter(|_| self.timing.race.is_none())?;
+        let is_ready = self.clocks.is_ready(deadline, left, self.pace.progress(&self.timing.sleep));
+        Some(Answer::ready(Vec::from_iter(is_ready.then_some(0))))
     }
 
     fn is_sync_due(&self, number: u32) -> bool {
@@ -366,6 +384,30 @@ impl EffectHandler for RebuildTape {
             }
         }
         Ok(answers)
+    }
+
+    /// The recorded build writes as it did then. Any other writes as it would live, which shows what its flushes cost.
+    fn is_write_due(&mut self, size: u64, is_flushed: bool) -> bool {
+        if !self.is_unchanged {
+            return is_flushed;
+        }
+        let Some(SideEffect::Write(write)) = self.side_effects.front() else { return false };
+        is_flushed
+            && self.execution.journal.size(write.data) - write.done == size
+            && !self.execution.is_failed_last_write(write.step)
+    }
+
+    /// Earlier releases dropped the last write, so the recorded build makes it only if it is recorded.
+    fn admit_last_write(&mut self, _: u64) -> bool {
+        !self.is_unchanged || self.side_effects.front().is_some_and(SideEffect::is_write)
+    }
+
+    fn show_time(&mut self, wall: bool, reading: u64) -> u64 {
+        self.clocks.show(wall, reading, self.pace.progress(&self.timing.sleep))
+    }
+
+    fn reading_at(&self, shown: u64) -> u64 {
+        self.clocks.reading_at(shown)
     }
 
     fn stop_check(&self) -> StopCheck {

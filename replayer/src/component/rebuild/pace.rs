@@ -11,8 +11,9 @@ use anyhow::{Result, ensure};
 use verbatim_format::{Answer, Call, FileAction, Journal, Kind, Op, Outline, Step};
 use verbatim_recorder::component::handler::StopCheck;
 
+use super::clocks::Progress;
 use super::files::Seen;
-use super::sleep::{Leads, Sleep};
+use super::sleep::{Leads, Sleep, time_by};
 use super::timing::{JITTER, MILLISECOND, Race, Timing};
 use crate::component::Execution;
 use crate::component::report::Unproven;
@@ -24,10 +25,11 @@ const FUEL_TIME: u64 = 1;
 /// The time allowed for recording an effect, and for one that waits for the disk.
 const EFFECT_TIME: u64 = 50 * MICROSECOND;
 const SYNC_TIME: u64 = 10 * MILLISECOND;
-/// The time that a fast machine computes between two stop checks.
+/// The time that a fast machine computes between two stop checks, and the time allowed for that.
 const STOP_CHECK_TIME: u64 = 50 * MICROSECOND;
-/// Rebuilds differ in their computing, so less than this is not held against one that measures time.
-const MEASURABLE_WORK: u64 = 100 * MILLISECOND;
+const SLOW_STOP_CHECK_TIME: u64 = 500 * MICROSECOND;
+/// The time allowed for a step that a fork inherited, which is a day.
+const INHERITED_TIME: u64 = 86_400_000 * MILLISECOND;
 /// The most that a step counts towards the `journal` limit, without its bodies, and for each thing that it polls.
 const STEP_SIZE: u64 = 128;
 const WAIT_SIZE: u64 = 16;
@@ -60,6 +62,8 @@ pub(super) struct Pace {
     recorded_until: u64,
     /// How long the recorded build had computed by each of its steps.
     recorded_computing: Vec<(u64, u64)>,
+    /// How long it had run by the end of each of its steps.
+    recorded_elapsed: Vec<(u64, u64)>,
     /// The recorded time that did not count towards the `time` limit.
     untimed: u64,
     /// A fork copied some of the steps, so their times say nothing.
@@ -70,10 +74,9 @@ pub(super) struct Pace {
     resumed: Instant,
     /// The least margin of any race.
     margin: u64,
-    /// The build's leads in sleep: at its side effects and its first read, at its requests, and at its clock readings.
+    /// The build's leads in sleep: at its side effects and its first read, and at its requests.
     landmarks: Leads,
     requests: Leads,
-    readings: Leads,
     /// Its leads in computing, at its requests.
     computing_leads: Leads,
 }
@@ -136,6 +139,7 @@ impl Pace {
             replayed: Cost::default(),
             recorded_until: intent.at,
             recorded_computing: Vec::new(),
+            recorded_elapsed: Vec::new(),
             untimed: approval_time(&execution.journal, intent.step),
             has_inherited: intent.inherited,
             stop_checks: Arc::default(),
@@ -144,7 +148,6 @@ impl Pace {
             margin: u64::MAX,
             landmarks: Leads::default(),
             requests: Leads::default(),
-            readings: Leads::default(),
             computing_leads: Leads::default(),
         }
     }
@@ -169,6 +172,9 @@ impl Pace {
             }
             _ => approval_time(journal, intent.step),
         });
+        let taken = ended.saturating_sub(self.recorded_until).saturating_mul(MICROSECOND);
+        let taken = if intent.inherited { INHERITED_TIME } else { taken };
+        self.recorded_elapsed.push((intent.step, time_by(&self.recorded_elapsed, intent.step).saturating_add(taken)));
         self.recorded_until = self.recorded_until.max(ended);
     }
 
@@ -210,8 +216,7 @@ impl Pace {
 
     /// How much more the recorded build had computed by this step than the least that this one can have.
     fn computing_lead(&self, step: u64) -> i128 {
-        let earlier = self.recorded_computing.partition_point(|(own, _)| *own <= step);
-        self.lead_over(self.recorded_computing[..earlier].last().map_or(0, |(_, time)| *time))
+        self.lead_over(time_by(&self.recorded_computing, step))
     }
 
     fn lead_over(&self, recorded_computing: u64) -> i128 {
@@ -235,35 +240,40 @@ impl Pace {
         }
     }
 
-    pub fn read_clock(&mut self, sleep: &Sleep) {
-        self.readings.add(sleep.lead());
+    pub fn progress(&self, sleep: &Sleep) -> Progress {
+        let computing = self.stop_checks.load(Ordering::Relaxed) * SLOW_STOP_CHECK_TIME;
+        Progress {
+            step: sleep.passed(),
+            recorded: time_by(&self.recorded_elapsed, sleep.passed()),
+            work: computing + self.replayed.time,
+            slept: sleep.replayed(),
+        }
     }
 
     /// Fails unless the journal shows that a recorded answer about a file or store holds at the time that the build has
-    /// reached. A sleep may be a wait for someone else's change, so it does not hold sooner than it was seen. Where the
-    /// journal shows such a change at `last_change`, an answer from before that does not hold later either.
-    pub fn read(&mut self, seen: Seen, last_change: Option<u64>, sleep: &Sleep) -> Result<()> {
+    /// reached. A sleep may be a wait for someone else's change, so it holds only from when it was first seen until it
+    /// was last seen.
+    pub fn read(&mut self, seen: Seen, has_outside_change: bool, sleep: &Sleep) -> Result<()> {
         let jitter = i128::from(JITTER);
         if self.landmarks.0.is_none() {
             self.landmarks.add(sleep.lead_over(seen.step));
         }
         let mut landmarks = self.landmarks;
-        if last_change.is_some() {
+        if has_outside_change {
             // The change may have been under way since before the instance began.
             landmarks.add(0);
             self.run(Race { step: seen.step, margin: JITTER });
         }
         let (least, greatest) = landmarks.0.unwrap_or_default();
         let is_early = sleep.lead_over(seen.since) - least > jitter;
-        let is_late =
-            last_change.is_some_and(|step| seen.step < step) && greatest - sleep.lead_over(seen.step) > jitter;
+        let is_late = greatest.max(0) - sleep.lead_over(seen.until) > jitter;
         ensure!(
             !is_early,
             Unproven("the new build waits less before it reads a file or store, which may change meanwhile")
         );
         ensure!(
             !is_late,
-            Unproven("the new build waits longer before it reads a file or store, while they were changing")
+            Unproven("the new build waits longer before it reads a file or store, which may change meanwhile")
         );
         Ok(())
     }
@@ -287,8 +297,6 @@ impl Pace {
         let is_shifted = delay > JITTER || shift > JITTER.into() || self.has_moved_computing(outcome.at);
         let elapsed = outcome.at.saturating_sub(execution.step.intent.at).saturating_mul(MICROSECOND);
         let time_left = limits.time.saturating_mul(MILLISECOND).saturating_sub(elapsed.saturating_sub(self.untimed));
-        let is_measuring = timing.sleep.was_measured() && self.readings.0.is_some();
-        let is_far_slower = new_fuel.saturating_sub(old_fuel).saturating_mul(FUEL_TIME) > elapsed.max(MEASURABLE_WORK);
 
         Ok(if delay.saturating_add(by_clock.saturating_sub(by_fuel)) > time_left.max(JITTER) {
             Some("the new build sleeps or computes more, and may pass its `time` limit")
@@ -300,8 +308,6 @@ impl Pace {
             Some("the new build waits or computes differently, which could change the outcome of a race")
         } else if is_shifted && has_rival(&execution.journal, &execution.step)? {
             Some("the new build waits or computes differently, which could change a race with another tool call")
-        } else if is_measuring && (self.readings.spread() > JITTER.into() || is_far_slower) {
-            Some("the new build waits or computes differently, so the time that it measures would not be as recorded")
         } else {
             None
         })

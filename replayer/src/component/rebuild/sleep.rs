@@ -3,8 +3,6 @@
 //! The lengths come from timers and clock readings, and not from the journal's times, so they are equal for a build that
 //! sets the same timers.
 
-use std::collections::BTreeSet;
-
 /// The least and the greatest of some leads.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Leads(pub Option<(i128, i128)>);
@@ -15,15 +13,16 @@ impl Leads {
         self.0 = Some((least.min(lead), greatest.max(lead)));
     }
 
-    /// How far they are apart.
-    pub fn spread(self) -> i128 {
-        self.0.map_or(0, |(least, greatest)| greatest - least)
-    }
-
     /// How far any of them is from zero.
     pub fn magnitude(self) -> i128 {
         self.0.map_or(0, |(least, greatest)| greatest.max(-least))
     }
+}
+
+/// The last of some times, each after the number of its step, that is from this step or an earlier one.
+pub(super) fn time_by(times: &[(u64, u64)], step: u64) -> u64 {
+    let earlier = times.partition_point(|(own, _)| *own <= step);
+    times[..earlier].last().map_or(0, |(_, time)| *time)
 }
 
 /// Times are in nanoseconds. A lead is how much less the new build has slept, and is negative if it has slept more.
@@ -33,27 +32,18 @@ pub(super) struct Sleep {
     recorded: Vec<(u64, u64)>,
     /// The latest time that the recorded build knew of, on the monotonic clock.
     recorded_now: u64,
-    recorded_timers: BTreeSet<u64>,
-    monotonic_readings: usize,
-    wall_readings: usize,
     replayed: u64,
-    /// The latest recorded step that the new build has got past.
     passed: u64,
 }
 
 impl Sleep {
-    pub fn learn_reading(&mut self, wall: bool, reading: u64) {
-        if wall {
-            self.wall_readings += 1;
-        } else {
-            self.monotonic_readings += 1;
-            self.recorded_now = self.recorded_now.max(reading);
-        }
+    /// Learns of a reading of the monotonic clock.
+    pub fn learn_reading(&mut self, reading: u64) {
+        self.recorded_now = self.recorded_now.max(reading);
     }
 
-    /// Learns of a poll with these timers, of which `won` is the latest that was ready.
-    pub fn learn_poll(&mut self, step: u64, timers: impl Iterator<Item = u64>, won: Option<u64>) {
-        self.recorded_timers.extend(timers);
+    /// Learns of a poll, in which `won` is the latest timer that was ready.
+    pub fn learn_poll(&mut self, step: u64, won: Option<u64>) {
         if let Some(when) = won {
             let slept = self.recorded_by(step).saturating_add(when.saturating_sub(self.recorded_now));
             self.recorded.push((step, slept));
@@ -61,9 +51,14 @@ impl Sleep {
         }
     }
 
-    /// Whether the recorded build read one clock twice, beyond the reading that it takes to set each timer.
-    pub fn was_measured(&self) -> bool {
-        self.wall_readings > 1 || self.monotonic_readings > self.recorded_timers.len() + 1
+    /// How long the new build has slept.
+    pub fn replayed(&self) -> u64 {
+        self.replayed
+    }
+
+    /// The latest recorded step that the new build has got past.
+    pub fn passed(&self) -> u64 {
+        self.passed
     }
 
     pub fn add(&mut self, slept: u64) {
@@ -75,8 +70,7 @@ impl Sleep {
     }
 
     fn recorded_by(&self, step: u64) -> u64 {
-        let earlier = self.recorded.partition_point(|(own, _)| *own <= step);
-        self.recorded[..earlier].last().map_or(0, |(_, slept)| *slept)
+        time_by(&self.recorded, step)
     }
 
     /// The lead over the recorded build as it was at this step.

@@ -132,6 +132,8 @@ pub(super) struct Timing {
     recorded_patience: HashMap<u32, u64>,
     /// The latest timer that this build has waited for.
     timer: u64,
+    /// The latest timer that ended a blocking poll of this build.
+    slept_until: u64,
     /// The open requests of which the recorded build never heard, each with `added` as it was when they were sent.
     unanswered: HashMap<u32, u64>,
     /// The build dropped such a request sooner than the recorded one, or neither waited for it at all.
@@ -163,14 +165,16 @@ impl Timing {
                 let clock = if *wall { &mut self.wall } else { &mut self.monotonic };
                 if let Some(reading) = answer.clock_reading() {
                     clock.readings.push_back((step, reading));
-                    self.sleep.learn_reading(*wall, reading);
+                    if !*wall {
+                        self.sleep.learn_reading(reading);
+                    }
                 }
             }
             Op::Poll { waits, .. } => {
                 let ready = answer.ready_positions().iter().filter_map(|position| waits.get(*position as usize));
                 let won = ready.filter_map(deadline).max();
                 self.recorded_timer = self.recorded_timer.max(won.unwrap_or_default());
-                self.sleep.learn_poll(step, waits.iter().filter_map(deadline), won);
+                self.sleep.learn_poll(step, won);
                 self.polls.push_back(RecordedPoll { step, waits: waits.clone(), answer, ended });
             }
             Op::Abandon { request } => drop(self.recorded_patience.insert(*request, self.recorded_timer)),
@@ -232,6 +236,16 @@ impl Timing {
     /// How many nanoseconds longer than the recorded build this one has slept.
     pub fn added(&self) -> u64 {
         self.added
+    }
+
+    /// What the wall clock read when the instance began.
+    pub fn wall_start(&self) -> u64 {
+        self.wall.start
+    }
+
+    /// How long a timer has left to run, or None if the build has slept until it was ready.
+    pub fn time_left(&self, deadline: u64) -> Option<u64> {
+        (deadline > self.slept_until).then(|| deadline.saturating_sub(self.monotonic.now.unwrap_or_default()))
     }
 
     /// Advances the clocks to this step, and drops the polls up to it.
@@ -342,6 +356,7 @@ impl Timing {
         }
         let ready = answer.iter().flat_map(Answer::ready_positions).map(|position| *position as usize);
         let won = ready.clone().filter_map(|position| deadline(waits.get(position)?)).max();
+        self.slept_until = self.slept_until.max(won.filter(|_| block).unwrap_or_default());
         self.sleep.add(won.unwrap_or_default().saturating_sub(began));
         for (wait, recorded) in ready.filter_map(|position| Some((waits.get(position)?, recorded_waits.get(position))))
         {
