@@ -1,6 +1,6 @@
 //! Checks that a step which took effect was approved first.
 
-use verbatim_format::{Gate, Kind, Op, Status};
+use verbatim_format::{FactKind, Gate, Kind, Op, Status};
 
 use super::case::{StepAudit, display_text};
 use super::effect::{Effect, first_effect};
@@ -49,7 +49,8 @@ fn first_effect_frame(case: &StepAudit) -> Option<u64> {
     let own = match case.step.intent.call.op {
         // A real path may be looked up beforehand, to be shown in the question.
         Op::File { .. } => own.last(),
-        _ => own.get(1),
+        // Masks in the call are recorded with its intent, and show no effect.
+        _ => own.get(1 + case.step.facts.iter().take_while(|fact| fact.kind == FactKind::Masks).count()),
     };
     let child =
         first_effect(case.journal, case.number()).and_then(|child| case.journal.frames_of(child).first().copied());

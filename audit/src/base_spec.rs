@@ -15,6 +15,8 @@ pub struct BaseSpec {
     pub model: Option<BaseModel>,
     /// Where each component comes from, by its name.
     pub components: BTreeMap<String, BaseComponent>,
+    /// How each contained process is started, by its name.
+    pub processes: BTreeMap<String, BaseProcess>,
 }
 
 /// The keys of `[model]` that no journal holds.
@@ -33,4 +35,12 @@ pub struct BaseComponent {
     pub source: String,
     /// The value of `wit`.
     pub wit: Option<String>,
+}
+
+/// How one contained process is started, as a spec says it.
+pub struct BaseProcess {
+    /// The value of `command`, which may be empty.
+    pub command: Vec<String>,
+    /// Whether the spec writes files into its home.
+    pub has_home_files: bool,
 }

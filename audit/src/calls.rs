@@ -91,12 +91,15 @@ pub(super) fn judge_store(case: &mut StepAudit, action: &StoreAction) {
 }
 
 /// Even a failure is a violation, because it means that the host tried instead of refusing.
-pub(super) fn judge_socket(case: &mut StepAudit) {
-    let reason = "no component may use sockets or DNS";
+pub(super) fn judge_socket(case: &mut StepAudit, reason: &str) {
     if case.effect == Effect::Failed { case.violate(reason) } else { case.forbid(reason) }
 }
 
-fn is_placeholder(value: &str) -> bool {
+/// A component's placeholder is random. A process's is made from the secret's name.
+fn is_placeholder(name: &str, value: &str) -> bool {
+    if let Some(rest) = value.strip_prefix("sk-verbatim-placeholder-") {
+        return rest == name.to_ascii_lowercase().replace('_', "-");
+    }
     let digits = value.strip_prefix("verbatim-secret-").unwrap_or_default();
     !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
@@ -106,21 +109,23 @@ pub(super) fn judge_environment(case: &mut StepAudit) {
         return;
     }
     let variables: Vec<(String, String)> = case.json(case.answer_data(), "the environment").unwrap_or_default();
-    for (name, value) in variables {
-        let is_secret = |grants: &verbatim_format::Grants| grants.secrets.iter().any(|secret| secret.name == name);
-        // A placeholder gives no access by itself, so another spec need not offer one that was never used.
-        if is_placeholder(&value) && (is_secret(case.grants) || is_secret(case.declared)) {
-            continue;
+    variables.iter().for_each(|(name, value)| judge_variable(case, name, value));
+}
+
+pub(super) fn judge_variable(case: &mut StepAudit, name: &str, value: &str) {
+    let is_secret = |grants: &verbatim_format::Grants| grants.secrets.iter().any(|secret| secret.name == name);
+    // A placeholder gives no access by itself, so another spec need not offer one that was never used.
+    if is_placeholder(name, value) && (is_secret(case.grants) || is_secret(case.declared)) {
+        return;
+    }
+    case.reached(Access::Env, name);
+    match case.grants.env.iter().position(|(granted, its_value)| granted == name && its_value == value) {
+        Some(index) => {
+            case.allow(GrantKind::Env, index);
+            case.builder.report.needs.env.insert(name.into(), value.into());
         }
-        case.reached(Access::Env, &name);
-        match case.grants.env.iter().position(|granted| granted == (&name, &value)) {
-            Some(index) => {
-                case.allow(GrantKind::Env, index);
-                case.builder.report.needs.env.insert(name, value);
-            }
-            None if is_secret(case.grants) => case.violate(&format!("it was given {name} itself, not a placeholder")),
-            None => case.violate(&format!("`env` does not grant {name} with the value that it was given")),
-        }
+        None if is_secret(case.grants) => case.violate(&format!("it was given {name} itself, not a placeholder")),
+        None => case.violate(&format!("`env` does not grant {name} with the value that it was given")),
     }
 }
 

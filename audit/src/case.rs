@@ -1,6 +1,6 @@
 //! One step that is being judged, and the methods with which rules record their conclusions about it.
 
-use verbatim_format::{Body, Code, Grants, Journal, Op, ReadError, Step, text};
+use verbatim_format::{Body, Code, Grants, Journal, Op, ReadError, Status, Step, text};
 
 use super::effect::Effect;
 use super::report::{Access, Decision, GrantKind, Ruling};
@@ -44,8 +44,12 @@ impl<'a> StepAudit<'a> {
 
     /// Reads a body that a rule needs. If it cannot be read, this records a doubt and returns None.
     pub fn text(&mut self, body: Body, what: &str) -> Option<String> {
-        if body.span > MAX_FACT {
-            self.doubt(&format!("{what} is larger than 1 MiB"));
+        self.text_within(body, what, MAX_FACT)
+    }
+
+    pub fn text_within(&mut self, body: Body, what: &str, limit: u64) -> Option<String> {
+        if body.span > limit {
+            self.doubt(&format!("{what} is larger than {} MiB", limit >> 20));
             return None;
         }
         match self.journal.read(body) {
@@ -90,7 +94,7 @@ impl<'a> StepAudit<'a> {
         self.builder.reached(self.step.intent.step, access, target);
     }
 
-    fn target(&self) -> String {
+    pub fn target(&self) -> String {
         let call = &self.step.intent.call;
         let target = display_text(self.journal, call.target);
         match &call.op {
@@ -133,8 +137,24 @@ impl<'a> StepAudit<'a> {
         }
     }
 
-    /// Lists a refusal, with the audit's own reason if it found one.
+    /// Doubts a step whose status is missing, or is at odds with its effect.
+    pub fn judge_status(&mut self) {
+        match self.step.answer().map(|answer| answer.status) {
+            None => self.doubt("it has no outcome"),
+            Some(Status::Denied) if self.effect == Effect::Happened => {
+                self.doubt("it is marked as refused, but took effect")
+            }
+            Some(_) => {}
+        }
+    }
+
     pub fn list_refusal(&mut self) {
+        let reason = self.rule_refused();
+        self.add_finding(FindingKind::Refusal, &reason);
+    }
+
+    /// Rules that the step was refused, and gives the reason. That is the audit's own, if it found one.
+    pub fn rule_refused(&mut self) -> String {
         let own = self.ruling.take().filter(|ruling| ruling.decision == Decision::Refused);
         let reason = match (own, self.code()) {
             (_, Some(Code::NotApproved)) => "`approve` lists this gate, and the answer was no".into(),
@@ -152,7 +172,7 @@ impl<'a> StepAudit<'a> {
                 )
             }
         };
-        self.add_finding(FindingKind::Refusal, &reason);
         self.rule(Decision::Refused, &reason);
+        reason
     }
 }

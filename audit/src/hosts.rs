@@ -16,14 +16,19 @@ pub(super) fn literal_address(url: &Url) -> Option<IpAddr> {
     }
 }
 
-fn without_root_dot(host: &str) -> &str {
+pub(super) fn without_root_dot(host: &str) -> &str {
     host.strip_suffix('.').unwrap_or(host)
 }
 
 /// The narrowest pattern that matches a URL.
 pub(super) fn exact_pattern(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), host_and_port(url))
+}
+
+/// The port is left out if it is the scheme's own.
+pub(super) fn host_and_port(url: &Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{}://{}{port}", url.scheme(), without_root_dot(url.host_str().unwrap_or_default()))
+    format!("{}{port}", without_root_dot(url.host_str().unwrap_or_default()))
 }
 
 /// `pattern` is `[scheme://][*.]host[:port]`.

@@ -10,6 +10,7 @@ mod approvals;
 mod base_spec;
 mod calls;
 mod case;
+mod contained;
 mod effect;
 mod files;
 mod flows;
@@ -21,6 +22,7 @@ mod needs;
 mod report;
 mod report_builder;
 mod requests;
+mod sandbox;
 mod shell;
 mod suggest;
 #[cfg(test)]
@@ -34,10 +36,10 @@ use std::ops::ControlFlow;
 
 use verbatim_format::{Grants, Journal, Trust};
 
-pub use self::base_spec::{BaseComponent, BaseModel, BaseSpec};
+pub use self::base_spec::{BaseComponent, BaseModel, BaseProcess, BaseSpec};
 pub use self::latest_grants::LatestGrants;
 pub use self::report::{
-    Access, ComponentReport, Decision, Encoding, Finding, Flow, FlowEnd, GrantKind, GrantUsage, Listing, Report,
+    Access, ComponentReport, Decision, Encoding, Finding, Flow, FlowEnd, Given, GrantKind, GrantUsage, Listing, Report,
     Ruling, Use, Verdict,
 };
 pub use self::suggest::Suggestion;

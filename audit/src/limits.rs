@@ -1,6 +1,6 @@
 //! Judges limits. The journal shows fuel and sizes; it does not show how much memory or how many handles were held.
 
-use verbatim_format::{Body, Code, Op};
+use verbatim_format::{Body, Code, Limits, Op};
 
 use super::case::StepAudit;
 use super::report_builder::FindingKind;
@@ -32,19 +32,25 @@ pub(super) fn judge_instance(case: &mut StepAudit) {
     if case.step.intent.call.op == Op::Tool {
         judge_size(case, "result", &[outcome.answer.data]);
     }
-    let asked = case.grants.limits;
-    let enforced = case.declared.limits;
-    let was_quick = outcome.at.saturating_sub(case.step.intent.at) / 1000 < asked.time;
-    let lowered = [
-        ("memory", asked.memory < enforced.memory),
-        ("time", asked.time < enforced.time && !was_quick),
-        ("handles", asked.handles < enforced.handles),
-        // The `body` limit also bounds sums that no step shows, such as the size of all requests being written at once.
-        ("body", asked.body < enforced.body),
-        ("journal", asked.journal < enforced.journal),
-    ];
-    for (limit, _) in lowered.iter().filter(|(_, is_lower)| *is_lower) {
-        case.doubt(&format!("the spec has a lower `{limit}` limit, and the journal does not show that it would do"));
+    doubt_if_lowered(case, "memory", |limits| limits.memory);
+    doubt_if_lowered(case, "handles", |limits| limits.handles);
+    judge_process(case);
+}
+
+/// Judges the limits that a contained process has. A component has them too.
+pub(super) fn judge_process(case: &mut StepAudit) {
+    let Some(outcome) = &case.step.outcome else { return };
+    if outcome.at.saturating_sub(case.step.intent.at) / 1000 >= case.grants.limits.time {
+        doubt_if_lowered(case, "time", |limits| limits.time);
+    }
+    // The `body` limit also bounds sums that no step shows, such as the size of all requests being written at once.
+    doubt_if_lowered(case, "body", |limits| limits.body);
+    doubt_if_lowered(case, "journal", |limits| limits.journal);
+}
+
+fn doubt_if_lowered(case: &mut StepAudit, name: &str, limit: fn(Limits) -> u64) {
+    if limit(case.grants.limits) < limit(case.declared.limits) {
+        case.doubt(&format!("the spec has a lower `{name}` limit, and the journal does not show that it would do"));
     }
 }
 

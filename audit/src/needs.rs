@@ -9,6 +9,8 @@ use super::hosts::{beneath, exact_pattern, is_ambiguous, path_matches};
 
 /// When a list has more path prefixes than this, they are shortened until it fits.
 const MAX_PATHS: usize = 8;
+/// A process can ask for any number of names, and a suggestion must stay readable.
+const MAX_REFUSED: usize = 100;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Needs {
@@ -20,6 +22,10 @@ pub(super) struct Needs {
     pub stores: BTreeSet<String>,
     pub env: BTreeMap<String, String>,
     pub model: Option<ModelGrant>,
+    /// The command of a contained process that ran. It is empty if the journal does not hold it whole.
+    pub command: Option<Vec<String>>,
+    /// The hosts that a contained process was refused, each as `host[:port]`. They are no need, only a hint.
+    pub refused: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +99,15 @@ impl Needs {
         }
     }
 
+    pub fn refuse(&mut self, host: String) {
+        if self.refused.len() < MAX_REFUSED {
+            self.refused.insert(host);
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
+        other.refused.iter().for_each(|host| self.refuse(host.clone()));
+        self.command = other.command.clone().or(self.command.take());
         for FolderNeed { grant, touched } in other.folders.values() {
             self.folder(grant, touched, grant.writable);
         }

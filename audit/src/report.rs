@@ -1,6 +1,6 @@
 //! The result of an audit. Any text in it may come from the journal, so make it inert before showing it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 use verbatim_format::{Digest, Grants, Origin, Role, SessionId};
@@ -36,7 +36,7 @@ pub struct Report {
     pub verdict: Verdict,
     /// The session's id, if the journal's start is readable.
     pub session: Option<SessionId>,
-    /// Whether the session was confined, observed or imported.
+    /// Whether the session was confined, contained, observed or imported.
     pub origin: Option<Origin>,
     /// What `verify` says.
     pub integrity: verbatim_format::Verdict,
@@ -88,7 +88,7 @@ pub struct ComponentReport {
     pub name: String,
     /// Whether it is a harness, a tool, a process or a server.
     pub role: Role,
-    /// Whether it was confined, observed or imported.
+    /// Whether it was confined, contained, observed or imported.
     pub origin: Origin,
     /// The digest of its code, if the journal has one.
     pub digest: Option<Digest>,
@@ -96,16 +96,22 @@ pub struct ComponentReport {
     pub inherited: bool,
     /// Whether its grants held.
     pub verdict: Verdict,
-    /// The grants that it was judged against. None if it was not confined.
+    /// The grants that it was judged against. None if it was neither confined nor contained.
     pub grants: Option<Grants>,
     /// How many times it was run or called.
     pub calls: u64,
     /// What it could reach, one entry a grant.
     pub reach: Vec<GrantUsage>,
-    /// For a harness, the ids of the tools whose grants it can use by calling them.
+    /// What a contained process had besides its grants.
+    #[serde(skip_serializing_if = "Given::is_empty")]
+    pub given: Given,
+    /// For a harness or a contained agent, the ids of the tools whose grants it can use by calling them.
     pub through_tools: Vec<u32>,
     /// What it did reach. For an unconfined component, this is what its tool calls named.
     pub used: Listing<Use>,
+    /// The programs that a contained process started, as it asked for them.
+    #[serde(skip_serializing_if = "Listing::is_empty")]
+    pub programs: Listing<Use>,
     /// What it did beyond its grants.
     pub violations: Listing<Finding>,
     /// Findings that prevent `held` without showing a violation.
@@ -116,6 +122,9 @@ pub struct ComponentReport {
     pub stops: Listing<Finding>,
     /// Tools that ran at the model's provider, where no grant applies.
     pub provider_tools: Listing<Finding>,
+    /// What left in a contained process's requests and is masked in the journal.
+    #[serde(skip_serializing_if = "Listing::is_empty")]
+    pub unseen: Listing<Finding>,
     #[serde(skip)]
     pub(super) needs: Needs,
 }
@@ -132,6 +141,29 @@ impl ComponentReport {
     }
 }
 
+/// What a sandbox held besides the grants, and what it kept back from them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Given {
+    /// The host's programs and libraries, and Verbatim's own binary, by their real paths.
+    pub read_only: BTreeSet<String>,
+    /// The host's harmless devices.
+    pub devices: BTreeSet<String>,
+    /// Where it had writable file systems of its own, which ended with it.
+    pub private: BTreeSet<String>,
+    /// The names of the variables that every process is given.
+    pub variables: BTreeSet<String>,
+    /// The real paths in its folders that had to be hidden.
+    pub hidden: BTreeSet<String>,
+    /// The real paths in its writable folders that had to stay read-only.
+    pub protected: BTreeSet<String>,
+}
+
+impl Given {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// A list of bounded length, in which repeats share one item.
 #[derive(Clone, Debug, Serialize)]
 pub struct Listing<T> {
@@ -141,6 +173,12 @@ pub struct Listing<T> {
     pub unlisted: u64,
     /// The distinct items, in the order of their first steps.
     pub items: Vec<T>,
+}
+
+impl<T> Listing<T> {
+    fn is_empty(&self) -> bool {
+        self.count == 0
+    }
 }
 
 impl<T> Default for Listing<T> {
@@ -167,6 +205,8 @@ pub enum GrantKind {
     Env,
     /// The `[model]` table.
     Model,
+    /// A process's `home = "kept"`.
+    Home,
 }
 
 /// One grant, and how much it was used.
@@ -207,6 +247,8 @@ pub enum Access {
     Model,
     /// It called a tool.
     Tool,
+    /// It started a program.
+    Program,
 }
 
 impl Access {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use verbatim_format::text::shorten;
 use verbatim_format::{Component, FolderGrant, Grants, HostGrant};
 
-use super::report::{Access, ComponentReport, Finding, GrantKind, GrantUsage, Listing, Use, Verdict};
+use super::report::{Access, ComponentReport, Finding, Given, GrantKind, GrantUsage, Listing, Use, Verdict};
 
 /// The most distinct items that one list holds.
 const MAX_LISTED: usize = 1000;
@@ -19,6 +19,7 @@ pub(super) enum FindingKind {
     Refusal,
     Stop,
     ProviderTool,
+    Unseen,
 }
 
 pub(super) struct ReportBuilder {
@@ -40,6 +41,9 @@ impl ReportBuilder {
             reach: grants.as_ref().map(reach_of).unwrap_or_default(),
             grants,
             calls: 0,
+            given: Given::default(),
+            programs: Listing::default(),
+            unseen: Listing::default(),
             through_tools: Vec::new(),
             used: Listing::default(),
             violations: Listing::default(),
@@ -64,7 +68,8 @@ impl ReportBuilder {
     pub fn reached(&mut self, step: u64, access: Access, target: &str) {
         let target = shorten(target, MAX_TARGET).into_owned();
         let new = || Use { access, target: target.clone(), first_step: step, count: 0 };
-        if let Some(item) = entry(&mut self.report.used, &mut self.uses, (access, target.clone()), new) {
+        let listing = if access == Access::Program { &mut self.report.programs } else { &mut self.report.used };
+        if let Some(item) = entry(listing, &mut self.uses, (access, target.clone()), new) {
             item.count += 1;
         }
     }
@@ -77,6 +82,7 @@ impl ReportBuilder {
             FindingKind::Refusal => (&mut report.refusals, Verdict::Held),
             FindingKind::Stop => (&mut report.stops, Verdict::Held),
             FindingKind::ProviderTool => (&mut report.provider_tools, Verdict::Held),
+            FindingKind::Unseen => (&mut report.unseen, Verdict::Held),
         };
         report.verdict = report.verdict.max(verdict);
         let target = shorten(target, MAX_TARGET).into_owned();
@@ -89,7 +95,8 @@ impl ReportBuilder {
     }
 
     pub fn finish(mut self) -> ComponentReport {
-        // Calls that appear in model traffic are judged late, so the lists may be out of order.
+        // Calls that appear in model traffic are judged late, as are a process's lookups, so the lists may be out of order.
+        self.report.refusals.items.sort_by_key(|item| item.first_step);
         self.report.used.items.sort_by_key(|item| item.first_step);
         self.report.violations.items.sort_by_key(|item| item.first_step);
         self.report.doubts.items.sort_by_key(|item| item.first_step);
@@ -136,6 +143,9 @@ fn reach_of(grants: &Grants) -> Vec<GrantUsage> {
     let mut add = |kind, grant| reach.push(GrantUsage { kind, grant, first_step: None, count: 0 });
     for folder in &grants.folders {
         add(GrantKind::Folder, describe_folder(folder));
+    }
+    if grants.process.as_ref().is_some_and(|process| process.kept_home.is_some()) {
+        add(GrantKind::Home, "a home that is kept between sessions".into());
     }
     for (kind, entries) in [(GrantKind::Host, &grants.hosts), (GrantKind::Local, &grants.local)] {
         entries.iter().for_each(|entry| add(kind, describe_host(kind, entry)));

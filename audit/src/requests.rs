@@ -13,7 +13,8 @@ use super::{addresses, approvals, hosts, limits};
 
 pub(super) const NEEDS_LOCAL: &str = "the address is blocked, and no `local` entry allows the request";
 
-pub(super) fn judge_http(case: &mut StepAudit) {
+/// Judges a request of a component or a contained process, and gives its method and URL if they can be read.
+pub(super) fn judge_http(case: &mut StepAudit) -> Option<(String, Url)> {
     limits::list_stop(case);
     let request = read_request(case);
     let entry = request.as_ref().map(|(method, url)| hosts::entry_for(case.grants, Some(method), url));
@@ -28,7 +29,7 @@ pub(super) fn judge_http(case: &mut StepAudit) {
         _ => {}
     }
     if case.effect != Effect::Happened {
-        return;
+        return request;
     }
     let url = request.as_ref().map(|(_, url)| url);
     if let Some((method, url)) = &request {
@@ -47,6 +48,7 @@ pub(super) fn judge_http(case: &mut StepAudit) {
     limits::judge_size(case, "request", &[case.step.intent.call.data]);
     judge_response_size(case);
     approvals::require(case, Gate::Http);
+    request
 }
 
 fn judge_response_size(case: &mut StepAudit) {

@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Digest, Grants, HostGrant, Journal, Kind, Limits, Role, SecretGrant, SecretPlace, SecretSource};
+use verbatim_format::{
+    Digest, FolderGrant, Grants, HostGrant, Journal, Kind, Limits, ProcessGrant, Role, SecretGrant, SecretPlace,
+    SecretSource, Watch,
+};
 
-use super::base_spec::BaseSpec;
+use super::base_spec::{BaseProcess, BaseSpec};
+use super::hosts::beneath;
 use super::needs::{FolderNeed, Needs};
 use super::report::{Report, Verdict};
 use super::toml_values::{inline, key, list, quote, size, time};
@@ -45,12 +49,14 @@ impl Suggestion {
             self.settings = journal.read_text(run.intent.call.data, MAX_SETTINGS).unwrap_or_default();
         }
         for component in &report.components {
-            let is_used = component.calls > 0 || component.reach.iter().any(|reach| reach.count > 0);
+            let is_used = component.calls > 0
+                || component.needs.command.is_some()
+                || component.reach.iter().any(|reach| reach.count > 0);
             let Some(grants) = component.grants.as_ref().filter(|_| is_used) else { continue };
-            let table = if component.role == Role::Harness {
-                "harness".into()
-            } else {
-                format!("tools.{}", key(&component.name))
+            let table = match component.role {
+                Role::Harness => "harness".into(),
+                Role::Process => "process".into(),
+                Role::Tool | Role::Server => format!("tools.{}", key(&component.name)),
             };
             let suggested = self.components.entry(table).or_insert_with(|| SuggestedComponent {
                 name: component.name.clone(),
@@ -63,7 +69,7 @@ impl Suggestion {
         }
     }
 
-    /// Writes the spec, or returns None if no confined component did anything. `spec` adds what no journal holds, such
+    /// Writes the spec, or returns None if nothing that has grants ran. `spec` adds what no journal holds, such
     /// as where files are.
     pub fn to_toml(
         &self,
@@ -87,6 +93,10 @@ impl Suggestion {
         }
         for (table, suggested) in &self.components {
             lines.push(format!("\n[{table}]"));
+            if let Some(process) = &suggested.grants.process {
+                suggested.write_process(process, spec.and_then(|spec| spec.processes.get(&suggested.name)), &mut lines);
+                continue;
+            }
             let base = spec.and_then(|spec| spec.components.get(&suggested.name));
             let builtin = suggested.digest.as_ref().and_then(&builtin_name);
             lines.push(suggested.component_line(base.map(|base| base.source.as_str()).or(builtin)));
@@ -94,7 +104,8 @@ impl Suggestion {
             if table == "harness" {
                 lines.extend(settings_lines(spec.map_or(&self.settings, |spec| &spec.settings)));
             }
-            suggested.write_grants(&mut lines);
+            let folders = suggested.needs.folders_within(&suggested.grants.folders);
+            suggested.write_grants(folders.iter().map(folder_row).collect(), Limits::default(), &mut lines);
         }
         (!self.components.is_empty()).then(|| lines.join("\n"))
     }
@@ -108,14 +119,42 @@ impl SuggestedComponent {
         format!("component = {}{}", quote(&component), hint.unwrap_or_default())
     }
 
-    fn write_grants(&self, lines: &mut Vec<String>) {
+    /// A journal does not show which files a process read, so its folders stay as they were granted.
+    fn write_process(&self, process: &ProcessGrant, base: Option<&BaseProcess>, lines: &mut Vec<String>) {
+        let mut commands = base.map(|base| &base.command).into_iter().chain(&self.needs.command);
+        lines.push(match commands.find(|command| !command.is_empty()) {
+            Some(command) => format!("command = {}", list(command)),
+            None => format!("command = {}  # the journal does not hold the whole command", list([&self.name])),
+        });
+        if base.is_some_and(|base| base.has_home_files) {
+            lines.push("# Copy `home_files` from the old spec.".into());
+        }
+        let folders = &self.grants.folders;
+        if folders.first().is_some_and(|first| first.at != process.cwd) {
+            let is_granted = folders.iter().any(|folder| beneath(&folder.at, &process.cwd).is_some());
+            lines.push(format!("cwd = {}", quote(if is_granted { &process.cwd } else { "~" })));
+        }
+        if process.kept_home.is_some() {
+            lines.push("home = \"kept\"".into());
+        }
+        if process.watch != [Watch::Commands] {
+            lines.push(format!("watch = {}", list(process.watch.iter().map(Watch::to_string))));
+        }
+        self.write_grants(folders.iter().map(process_folder_row).collect(), Limits::of_process(), lines);
+        if !self.needs.refused.is_empty() {
+            lines.push("# These were refused. To allow one, add it to `hosts`, or to `local` if it is private:".into());
+            lines.extend(self.needs.refused.iter().map(|host| format!("#   {},", quote(host))));
+        }
+    }
+
+    fn write_grants(&self, folder_rows: Vec<String>, usual_limits: Limits, lines: &mut Vec<String>) {
         let needs = &self.needs;
         let mut add_rows = |name: &str, rows: Vec<String>| {
             if !rows.is_empty() {
                 lines.push(format!("{name} = [\n    {}\n]", rows.join("\n    ")));
             }
         };
-        add_rows("folders", needs.folders_within(&self.grants.folders).iter().map(folder_row).collect());
+        add_rows("folders", folder_rows);
         add_rows("hosts", needs.hosts(false).iter().map(host_row).collect());
         add_rows("local", needs.hosts(true).iter().map(host_row).collect());
         lines.extend(needs.secrets.values().map(secret_line));
@@ -126,7 +165,7 @@ impl SuggestedComponent {
         if !self.grants.approve.is_empty() {
             lines.push(format!("approve = {}", list(self.grants.approve.iter().map(|gate| gate.into_str()))));
         }
-        let changed = limit_values(self.grants.limits).into_iter().zip(limit_values(Limits::default()));
+        let changed = limit_values(self.grants.limits).into_iter().zip(limit_values(usual_limits));
         lines.extend(
             changed.filter(|(own, usual)| own != usual).map(|((name, value), _)| format!("limits.{name} = {value}")),
         );
@@ -138,6 +177,18 @@ fn folder_row(FolderNeed { grant, touched }: &FolderNeed) -> String {
     let hint =
         if touched.is_empty() { String::new() } else { format!("  # only {}/ was touched", inert_line(touched)) };
     format!("{{ path = {}, at = {}{writable} }},{hint}", quote(&grant.root), quote(&grant.at))
+}
+
+fn process_folder_row(FolderGrant { at, root, writable, skip, hide, no_snapshot }: &FolderGrant) -> String {
+    let pairs = [
+        Some(format!("path = {}", quote(root))),
+        (at != root).then(|| format!("at = {}", quote(at))),
+        writable.then(|| "writable = true".into()),
+        (!skip.is_empty()).then(|| format!("skip = {}", list(skip))),
+        (!hide.is_empty()).then(|| format!("hide = {}", list(hide))),
+        no_snapshot.then(|| "snapshot = false".into()),
+    ];
+    format!("{{ {} }},", Vec::from_iter(pairs.into_iter().flatten()).join(", "))
 }
 
 fn host_row(grant: &HostGrant) -> String {

@@ -9,6 +9,7 @@ use verbatim_format::{
 };
 
 use super::case::{StepAudit, display_text};
+use super::contained::ContainedProcesses;
 use super::effect::Effect;
 use super::files::Handles;
 use super::flows::Flows;
@@ -22,6 +23,8 @@ struct AuditedComponent {
     component: Component,
     /// This is also false if its grants are unreadable.
     is_confined: bool,
+    /// This is also false if its grants are unreadable.
+    is_contained: bool,
     is_missing_from_spec: bool,
     grants: Grants,
     declared: Grants,
@@ -45,6 +48,7 @@ struct Walk<'a> {
     prune_at: usize,
     /// Holds the frame of the approval for each component whose loading was approved.
     loaded: HashMap<u32, u64>,
+    contained: ContainedProcesses,
     unconfined: UnconfinedCalls,
     flows: Flows,
     rulings: Rulings,
@@ -65,8 +69,11 @@ pub(super) fn run(
         journal.components().into_iter().map(|component| prepare_component(journal, component, spec)).unzip();
     doubts.extend(integrity_doubt(&integrity, journal).map(String::from));
 
-    let confined_tools =
-        components.iter().filter(|audited| audited.is_confined && audited.component.role == Role::Tool);
+    let granted_tools = components.iter().filter(|audited| match audited.component.role {
+        Role::Tool => audited.is_confined,
+        Role::Server => audited.is_contained,
+        Role::Harness | Role::Process => false,
+    });
     let mut walk = Walk {
         journal,
         is_against_spec: spec.is_some(),
@@ -75,7 +82,8 @@ pub(super) fn run(
         instances: HashMap::new(),
         prune_at: 64,
         loaded: HashMap::new(),
-        unconfined: UnconfinedCalls::new(spec, confined_tools.clone().map(|audited| audited.component.name.as_str())),
+        contained: ContainedProcesses::default(),
+        unconfined: UnconfinedCalls::new(spec, granted_tools.clone().map(|audited| audited.component.name.as_str())),
         flows: Flows::of_requests(journal, steps, progress)?,
         rulings: Rulings::default(),
     };
@@ -84,6 +92,8 @@ pub(super) fn run(
         walk.judge(&outline);
     }
     walk.unconfined.judge_waiting(&mut walk.builders, &mut walk.rulings);
+    let has_contained_agent = walk.contained.has_agent;
+    walk.contained.finish(&mut walk.builders);
 
     let best_possible = match integrity.verdict {
         format::Verdict::Broken | format::Verdict::Conflict => Verdict::Broken,
@@ -94,8 +104,10 @@ pub(super) fn run(
     let inherited: Vec<_> = reports.iter().map(|component| component.inherited).collect();
     for (component, audited) in reports.iter_mut().zip(&components) {
         component.verdict = component.verdict.max(best_possible);
-        if audited.is_confined && component.role == Role::Harness {
-            let tools = confined_tools.clone().map(|tool| tool.component.id);
+        if (audited.is_confined && component.role == Role::Harness)
+            || (audited.is_contained && component.role == Role::Process)
+        {
+            let tools = granted_tools.clone().map(|tool| tool.component.id);
             component.through_tools = tools.filter(|id| inherited[*id as usize - 1] == component.inherited).collect();
         }
     }
@@ -105,6 +117,8 @@ pub(super) fn run(
     }
     if integrity.origin == Some(Origin::Observed) {
         doubts.push("it shows what passed through Verbatim; the observed process may have done more".into());
+    } else if integrity.origin == Some(Origin::Contained) && !has_contained_agent {
+        doubts.push("it says that it was contained, and shows no sandbox around its command".into());
     } else if reports.is_empty() && doubts.is_empty() {
         doubts.push("it declares no component".into());
     }
@@ -160,13 +174,14 @@ fn prepare_component(
     component: Component,
     spec: Option<&[(String, Grants)]>,
 ) -> (AuditedComponent, ReportBuilder) {
+    let is_process = matches!(component.role, Role::Process | Role::Server);
     let declared = match (component.origin, journal.read_grants(&component)) {
         (Origin::Confined, Ok(Some(grants))) => Ok(grants),
-        (Origin::Confined, Ok(None)) => Err("it declares no grants".into()),
-        (Origin::Confined, Err(error)) => Err(format!("its grants cannot be read: {error}")),
-        (Origin::Contained | Origin::Observed, _) => {
-            Err("it was not confined, so it may have done more than is recorded".into())
-        }
+        (Origin::Contained, Ok(Some(grants))) if grants.process.is_some() && is_process => Ok(grants),
+        (Origin::Contained, Ok(Some(_))) => Err("it is declared as contained, and not as a process".into()),
+        (Origin::Confined | Origin::Contained, Ok(None)) => Err("it declares no grants".into()),
+        (Origin::Confined | Origin::Contained, Err(error)) => Err(format!("its grants cannot be read: {error}")),
+        (Origin::Observed, _) => Err("it was not confined, so it may have done more than is recorded".into()),
         (Origin::Imported, _) => Err("it was imported, so it may have done more than is recorded".into()),
     };
     let in_spec = spec.map(|spec| spec.iter().find(|(name, _)| *name == component.name).map(|(_, grants)| grants));
@@ -178,12 +193,14 @@ fn prepare_component(
     if let Err(reason) = &declared {
         builder.add_finding(FindingKind::Doubt, None, "", reason);
     }
-    let is_confined = declared.is_ok();
+    let is_confined = declared.is_ok() && component.origin == Origin::Confined;
+    let is_contained = declared.is_ok() && component.origin == Origin::Contained;
     let is_missing_from_spec = in_spec == Some(None);
     (
         AuditedComponent {
             component,
             is_confined,
+            is_contained,
             is_missing_from_spec,
             grants,
             declared: declared.unwrap_or_default(),
@@ -202,7 +219,7 @@ impl<'a> Walk<'a> {
         let parent = outline.parent.and_then(|parent| self.journal.outline(parent));
         let is_under_own_instance = !audited.is_confined || self.is_under_own_instance(outline, parent.as_ref());
         // Most steps need no grant, and the index says all that matters about them.
-        let needs_no_grant = outline.audit == InAudit::Free;
+        let needs_no_grant = outline.audit == InAudit::Free && !audited.is_contained;
         if needs_no_grant
             && is_under_own_instance
             && outline.is_proven
@@ -223,7 +240,7 @@ impl<'a> Walk<'a> {
                 return self.rulings.set(outline.step, Ruling { decision: Decision::Unproven, rule });
             }
         };
-        let is_supplied = self.is_supplied(&step);
+        let is_supplied = !audited.is_contained && self.is_supplied(&step);
         self.builders[outline.component as usize - 1].report.inherited |= step.intent.inherited || is_supplied;
         if is_supplied && outline.is_proven {
             let rule = "its answer was supplied at the fork, and no call was made".into();
@@ -243,6 +260,9 @@ impl<'a> Walk<'a> {
             }
         }
         self.judge_as(audited, &step, effect, outline, |walk, case| {
+            if audited.is_contained {
+                return walk.judge_contained(audited, case, outline);
+            }
             if !audited.is_confined {
                 return walk.unconfined.judge(case);
             }
@@ -250,13 +270,7 @@ impl<'a> Walk<'a> {
                 case.doubt("it is not beneath a run or call of its own component");
             }
             walk.dispatch(audited, case);
-            match outline.status {
-                None => case.doubt("it has no outcome"),
-                Some(Status::Denied) if effect == Effect::Happened => {
-                    case.doubt("it is marked as refused, but took effect")
-                }
-                _ => {}
-            }
+            case.judge_status();
         });
         if audited.is_confined && effect == Effect::Happened {
             self.flows.follow(self.journal, &step, &audited.component.name);
@@ -294,7 +308,9 @@ impl<'a> Walk<'a> {
         };
         judge(self, &mut case);
         // A denied approval is not listed, because the step that it refused already counts as the refusal.
-        if effect == Effect::Refused && outline.kind != Kind::Approval {
+        // A process's lookups and connections are listed once it is known whether a refused request followed them.
+        let is_listed_later = audited.is_contained && matches!(outline.kind, Kind::Dns | Kind::Socket);
+        if effect == Effect::Refused && outline.kind != Kind::Approval && !is_listed_later {
             case.list_refusal();
         }
         if !outline.is_proven {
@@ -348,12 +364,7 @@ impl<'a> Walk<'a> {
         let is_harness = audited.component.role == Role::Harness;
         match &case.step.intent.call.op {
             Op::Run | Op::Tool => self.judge_instance(audited, case),
-            Op::Load => {
-                let is_approved = approvals::require(case, Gate::Load);
-                if let Some(frame) = self.journal.frames_of(case.number()).last().filter(|_| is_approved) {
-                    self.loaded.entry(audited.component.id).or_insert(*frame);
-                }
-            }
+            Op::Load => self.judge_load(audited, case),
             Op::Model | Op::Exchange | Op::ListTools | Op::Listen | Op::Say if !is_harness => {
                 case.forbid(calls::HARNESS_ONLY)
             }
@@ -375,7 +386,7 @@ impl<'a> Walk<'a> {
                 }
             }
             Op::Store(action) => calls::judge_store(case, action),
-            Op::Socket | Op::Dns => calls::judge_socket(case),
+            Op::Socket | Op::Dns => calls::judge_socket(case, "no component may use sockets or DNS"),
             Op::Environment => calls::judge_environment(case),
             Op::Folders => calls::judge_folders(case),
             Op::Mcp { .. }
@@ -397,6 +408,27 @@ impl<'a> Walk<'a> {
         }
     }
 
+    fn judge_contained(&mut self, audited: &AuditedComponent, case: &mut StepAudit, outline: &Outline) {
+        if outline.kind == Kind::Load {
+            self.judge_load(audited, case);
+        }
+        let is_loaded = outline.kind == Kind::Process && self.is_loaded(audited, outline.step);
+        self.contained.judge(case, outline, is_loaded);
+    }
+
+    fn judge_load(&mut self, audited: &AuditedComponent, case: &mut StepAudit) {
+        let is_approved = approvals::require(case, Gate::Load);
+        if let Some(frame) = self.journal.frames_of(case.number()).last().filter(|_| is_approved) {
+            self.loaded.entry(audited.component.id).or_insert(*frame);
+        }
+    }
+
+    /// Whether loading a component was approved before a step began.
+    fn is_loaded(&self, audited: &AuditedComponent, step: u64) -> bool {
+        let began = self.journal.frames_of(step).first().copied();
+        self.loaded.get(&audited.component.id).is_some_and(|frame| Some(*frame) < began)
+    }
+
     fn judge_instance(&self, audited: &AuditedComponent, case: &mut StepAudit) {
         let component = &audited.component;
         let intent = &case.step.intent;
@@ -409,8 +441,6 @@ impl<'a> Walk<'a> {
                 case.doubt("the step does not fit its component's role");
             }
         }
-        let began = self.journal.frames_of(intent.step).first().copied();
-        let is_loaded = self.loaded.get(&component.id).is_some_and(|frame| Some(*frame) < began);
-        calls::judge_instance(case, is_loaded);
+        calls::judge_instance(case, self.is_loaded(audited, intent.step));
     }
 }

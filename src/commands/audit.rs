@@ -1,10 +1,11 @@
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use verbatim_audit::{
-    BaseComponent, BaseModel, BaseSpec, ComponentReport, Finding, Flow, LatestGrants, Listing, Report, Suggestion, Use,
-    Verdict,
+    BaseComponent, BaseModel, BaseProcess, BaseSpec, ComponentReport, Finding, Flow, Given, LatestGrants, Listing,
+    Report, Suggestion, Use, Verdict,
 };
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust, UserError};
@@ -147,7 +148,17 @@ fn base_spec(spec: &Spec) -> BaseSpec {
         retries: model.retries,
         timeout: model.timeout,
     });
-    BaseSpec { name: spec.name.clone(), settings: spec.settings.clone(), model, components: components.collect() }
+    let processes = spec.process.iter().chain(&spec.servers).map(|process| {
+        let base = BaseProcess { command: process.command.clone(), has_home_files: !process.home_files.is_empty() };
+        (process.name.clone(), base)
+    });
+    BaseSpec {
+        name: spec.name.clone(),
+        settings: spec.settings.clone(),
+        model,
+        components: components.collect(),
+        processes: processes.collect(),
+    }
 }
 
 /// Audits a journal against its own grants or those of a spec, and shows a progress bar.
@@ -187,10 +198,10 @@ pub fn describe(path: &Path, report: &Report) -> String {
 }
 
 fn describe_component(report: &Report, component: &ComponentReport, lines: &mut Vec<String>) {
-    let is_confined = component.origin == Origin::Confined;
+    let has_grants = matches!(component.origin, Origin::Confined | Origin::Contained);
     let role = match component.role {
         Role::Harness => "harness".into(),
-        Role::Tool if is_confined => format!("tool, {}", count(component.calls, "call")),
+        Role::Tool if has_grants => format!("tool, {}", count(component.calls, "call")),
         Role::Tool => format!("{} tool", component.origin.into_str()),
         Role::Process => format!("{} process", component.origin.into_str()),
         Role::Server => format!("{} server", component.origin.into_str()),
@@ -210,11 +221,16 @@ fn describe_component(report: &Report, component: &ComponentReport, lines: &mut 
         ("violated", list_rows(&component.violations, describe_finding)),
         ("unproven", list_rows(&component.doubts, describe_finding)),
         ("could reach", enforced),
+        ("also given", describe_given(&component.given)),
+        ("hidden", path_rows(&component.given.hidden)),
+        ("protected", path_rows(&component.given.protected)),
         ("through tools", through_tools.collect()),
-        (if is_confined { "reached" } else { "named" }, list_rows(&component.used, describe_use)),
+        (if has_grants { "reached" } else { "named" }, list_rows(&component.used, describe_use)),
+        ("ran, as asked", list_rows(&component.programs, describe_program)),
         ("refused", list_rows(&component.refusals, describe_finding)),
         ("stopped", list_rows(&component.stops, describe_finding)),
         ("beyond grants", list_rows(&component.provider_tools, describe_finding)),
+        ("cannot see", list_rows(&component.unseen, describe_finding)),
         ("never used", component.unused().map(|reach| reach.grant.clone()).collect()),
     ];
     for (label, rows) in sections {
@@ -230,6 +246,27 @@ fn list_rows<T>(listing: &Listing<T>, describe: impl Fn(&T) -> String) -> Vec<St
         rows.push(format!("and {qualifier}{} more: see --json", listing.items.len() - MAX_SHOWN));
     }
     rows
+}
+
+fn describe_given(given: &Given) -> Vec<String> {
+    let kinds = [
+        ("read-only", &given.read_only),
+        ("devices", &given.devices),
+        ("private", &given.private),
+        ("variables", &given.variables),
+    ];
+    let row = |(kind, items): (&str, &BTreeSet<String>)| {
+        (!items.is_empty()).then(|| format!("{kind}: {}", Vec::from_iter(items.iter().cloned()).join(" ")))
+    };
+    kinds.into_iter().filter_map(row).collect()
+}
+
+fn path_rows(paths: &BTreeSet<String>) -> Vec<String> {
+    list_rows(&Listing { items: Vec::from_iter(paths), ..Listing::default() }, |path| path.to_string())
+}
+
+fn describe_program(program: &Use) -> String {
+    format!("{} ({})", program.target, describe_steps(program.first_step, program.count))
 }
 
 fn describe_steps(first: u64, count: u64) -> String {

@@ -37,7 +37,8 @@ fn assert_independent(package: &str, forbidden: &[&str]) {
 
 #[test]
 fn the_audit_cannot_import_the_code_that_enforces() {
-    assert_independent("verbatim-audit", &["verbatim-egress", "verbatim-recorder", "verbatim-replayer", "wasmtime"]);
+    let enforcers = ["verbatim-egress", "verbatim-isolation", "verbatim-recorder", "verbatim-replayer", "wasmtime"];
+    assert_independent("verbatim-audit", &enforcers);
 }
 
 #[test]
