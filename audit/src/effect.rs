@@ -75,6 +75,7 @@ impl NetworkStage {
             | Code::TooLong
             | Code::WriteFailed
             | Code::NotStarted
+            | Code::Displaced
             | Code::UnknownTool
             | Code::BadArguments
             | Code::Failed

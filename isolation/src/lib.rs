@@ -15,6 +15,7 @@ mod inside;
 mod mountinfo;
 mod overlay;
 mod plan;
+mod ports;
 mod protocol;
 mod report;
 mod sandbox;
@@ -27,5 +28,6 @@ pub use overlay::{FileChange, FileChangeKind, MachineView};
 #[cfg(feature = "weakened")]
 pub use plan::Weakened;
 pub use plan::{Listener, Mount, Plan, Watched};
+pub use ports::PortTable;
 pub use protocol::Change;
 pub use sandbox::{Handle, Prepared, Running, Stdio, prepare, probe};

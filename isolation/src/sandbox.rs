@@ -18,6 +18,7 @@ use crate::error::Error;
 use crate::event::Event;
 use crate::init_process::{InitLink, InitProcess};
 use crate::plan::{Mount, Plan, Watched};
+use crate::ports::PortTable;
 use crate::protocol::{Change, During, Order, Reply, Request, Stage};
 use crate::report::{self, MountTable};
 use crate::sys::signals::SignalState;
@@ -43,6 +44,8 @@ pub struct Prepared {
     pub kernel: BTreeMap<String, String>,
     /// The plan's listeners, in their order. They block, and the stream sockets listen.
     pub sockets: Vec<OwnedFd>,
+    /// The ports that are bound inside, at any time.
+    pub ports: Arc<PortTable>,
     init: InitProcess,
     first: Channel,
     filter_listener: Option<OwnedFd>,
@@ -99,7 +102,17 @@ pub fn prepare(plan: &Plan, stdio: Stdio) -> Result<Prepared, Error> {
     let process = descriptors.next().expect("the first process sends its folder");
     let kernel = report::read(process.as_fd()).during(Stage::Plan, "read the kernel's report of the sandbox")?;
     let mounts = MountTable::open(process.as_fd()).during(Stage::Plan, "read the sandbox's mounts")?;
-    Ok(Prepared { kernel, sockets, init, first, filter_listener: descriptors.next(), watched: plan.watched, mounts })
+    let ports = Arc::new(PortTable::open(process.as_fd()));
+    Ok(Prepared {
+        kernel,
+        sockets,
+        ports,
+        init,
+        first,
+        filter_listener: descriptors.next(),
+        watched: plan.watched,
+        mounts,
+    })
 }
 
 /// Waits for the next step of the setup, and gives the descriptors that come with it.

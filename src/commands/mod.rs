@@ -6,6 +6,7 @@ mod changes;
 mod completions;
 mod demo;
 mod diff;
+mod doctor;
 mod export;
 mod fork;
 mod import;
@@ -20,6 +21,7 @@ mod pack;
 mod pull;
 mod push;
 mod record;
+mod record_contained;
 mod redact;
 mod replay;
 mod replay_junit;
@@ -38,6 +40,7 @@ use crate::exit::Exit;
 pub enum Command {
     Demo(demo::Arguments),
     Init(init::Arguments),
+    Doctor(doctor::Arguments),
     Run(run::Arguments),
     Call(call::Arguments),
     Serve(serve::Arguments),
@@ -72,6 +75,7 @@ impl Command {
         match self {
             Self::Demo(arguments) => demo::run(arguments),
             Self::Init(arguments) => init::run(arguments),
+            Self::Doctor(arguments) => doctor::run(arguments),
             Self::Run(arguments) => run::run(arguments),
             Self::Call(arguments) => call::run(arguments),
             Self::Serve(arguments) => serve::run(arguments),

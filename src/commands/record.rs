@@ -6,7 +6,9 @@ use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
 use verbatim_recorder::process::{self, CommandLine, Purpose};
 
+use super::record_contained;
 use crate::exit::Exit;
+use crate::policy::PolicyArguments;
 use crate::{output, secrets};
 
 const NO_CALLS: &str = "\
@@ -14,23 +16,38 @@ warning: no call was recorded. Verbatim sees model calls that go to OPENAI_BASE_
   servers that are started through `verbatim mcp`. The command may have made no call, may set its own base URL in code
   or in a settings file, may use another provider's API, or may run in a container or a process that was already there.";
 
-/// Record the model and MCP calls of any agent process
+/// Record any agent process, in a sandbox or as it is
 ///
-/// The command's OPENAI_BASE_URL and ANTHROPIC_BASE_URL point at a gateway on loopback, which passes calls on to what
-/// those variables held before, or else to the providers. The command is not confined: it runs as you.
+/// With --spec or --preset, the command can reach only what is granted, and every request and program is recorded.
+///
+/// Without them, the command is only observed, and runs as you. Its OPENAI_BASE_URL and ANTHROPIC_BASE_URL point at a
+/// gateway on loopback, which passes calls on to what those variables held before, or else to the providers.
 #[derive(clap::Args)]
-#[command(after_help = "Example: verbatim record -o run.vbj -- python agent.py")]
+#[command(after_help = "\
+Example: verbatim record --preset claude-code -- claude
+         verbatim record -o run.vbj -- python agent.py")]
 pub struct Arguments {
     /// Write the journal here, and not in Verbatim's home
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The program and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    /// The program and its arguments. A spec or a preset may give them
+    #[arg(last = true, required_unless_present = "grants", value_name = "COMMAND")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyArguments,
+    #[command(flatten)]
+    contained: record_contained::Arguments,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    record(arguments.output.as_deref(), &CommandLine(arguments.command), Purpose::Private).map(Exit::Forwarded)
+pub fn run(Arguments { output, command, policy, contained }: Arguments) -> Result<Exit> {
+    let status = match contained.spec(&command)? {
+        Some(spec) => contained.record(spec, &command, output.as_deref(), &policy),
+        None => {
+            policy.refuse_observed("contain it with --spec or --preset")?;
+            record(output.as_deref(), &CommandLine(command), Purpose::Private)
+        }
+    };
+    status.map(Exit::Forwarded)
 }
 
 /// Records a command, and returns its exit status.

@@ -2,6 +2,7 @@
 
 mod audit;
 mod catalogue;
+mod contained;
 mod export;
 mod host;
 mod import;

@@ -89,7 +89,8 @@ pub enum Op {
     /// `detail`. These are read from its memory, so they are as it asked and decide no verdict. The answer has
     /// [`Answer::with_exit_status`] if the status is known.
     Command,
-    /// A contained process tries the path in `target`, which no grant covers. `detail` is the system call.
+    /// A contained process tries the path in `target`, which no grant covers. `detail` is the system call. With
+    /// the code `displaced`, the host found at the end that the path was no longer hidden or read-only.
     Path,
     /// Notes what has changed in the folders of a contained session since the snapshot before. `data` is the manifest.
     Snapshot {

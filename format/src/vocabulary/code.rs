@@ -50,6 +50,9 @@ pub enum Code {
     /// The process could not be started.
     NotStarted,
 
+    /// A hidden or read-only path was replaced or moved while a contained process ran, and its mount went with it.
+    Displaced,
+
     /// No tool has the name that was called.
     UnknownTool,
     /// The arguments do not fit the tool.

@@ -1,5 +1,6 @@
 //! Everything that this crate needs from the operating system beyond portable `std`.
 
+mod beneath;
 mod descriptors;
 mod files;
 mod group;
@@ -7,6 +8,7 @@ mod processes;
 mod replace;
 mod worker;
 
+pub(crate) use self::beneath::*;
 pub(crate) use self::descriptors::*;
 pub(crate) use self::files::*;
 pub use self::processes::*;

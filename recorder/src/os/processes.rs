@@ -1,12 +1,12 @@
 //! Signals, processes and local sockets.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, geteuid, getpgid, getpgrp, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -23,10 +23,10 @@ const CAUGHT_SIGNALS: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIG
 /// signals each process in turn.
 const MERGE_TIME: Duration = Duration::from_millis(50);
 
-struct Caught {
-    number: i32,
-    /// The terminal sent it to the whole foreground job, so a child has it already.
-    is_from_keyboard: bool,
+pub(crate) struct Caught {
+    pub number: i32,
+    /// The terminal sent it to the whole foreground job, so a child in that job has it already.
+    pub is_from_keyboard: bool,
 }
 
 /// The signals that would otherwise end this process with its journal unsealed.
@@ -35,6 +35,8 @@ pub struct Signals {
     handle: Handle,
     /// Those that came while a child ran.
     during_child: HashSet<i32>,
+    /// When each signal was last given by [`Self::next_once`].
+    given: HashMap<i32, Instant>,
 }
 
 impl Signals {
@@ -54,12 +56,23 @@ impl Signals {
                 let _ = sender.send(Caught { number: info.si_signo, is_from_keyboard });
             }
         });
-        Ok(Self { caught, handle, during_child: HashSet::new() })
+        Ok(Self { caught, handle, during_child: HashSet::new(), given: HashMap::new() })
     }
 
     /// Waits for a signal, and gives the exit status that a shell shows for a process which it ends.
     pub async fn next(&mut self) -> u8 {
         128 + self.caught.recv().await.map_or(0, |caught| caught.number as u8)
+    }
+
+    /// Waits for a signal that does not merely repeat the one before, for a child that no signal reaches directly.
+    pub(crate) async fn next_once(&mut self) -> Option<Caught> {
+        loop {
+            let caught = self.caught.recv().await?;
+            if self.given.get(&caught.number).is_none_or(|last| last.elapsed() > MERGE_TIME) {
+                self.given.insert(caught.number, Instant::now());
+                return Some(caught);
+            }
+        }
     }
 
     /// Whether a signal asked for the end of the child that ended with `status`. A child may have its own use for the

@@ -1,6 +1,16 @@
 //! Runs a process in a sandbox under grants, and records or replays what crosses its walls.
 
+mod advice;
+mod commands;
+pub mod launch;
+pub mod layout;
 pub mod network;
-pub mod party;
-pub mod requests;
+mod party;
+mod recording;
+mod requests;
+mod session;
 pub mod terminal;
+
+pub use self::advice::{Remedy, describe, explain, remedies};
+pub use self::requests::RequestCounts;
+pub use self::session::{ContainedOutcome, ContainedSession, check};

@@ -1,0 +1,56 @@
+//! The private home of a contained process.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use verbatim_format::{Grants, os};
+use verbatim_isolation::Mount;
+
+use super::folders::View;
+use super::system;
+use crate::os::{create_folders_beneath, replace_file_beneath};
+
+/// Where the home is if the user's own path cannot be used.
+const FALLBACK: &str = "/run/verbatim/home";
+
+/// The home has the path of the user's, so that a folder which is granted from there is where programs look for it.
+pub(super) fn path(grants: &Grants) -> PathBuf {
+    let is_free = |home: &PathBuf| {
+        let is_plain = home.is_absolute() && home.components().all(|part| part != Component::ParentDir);
+        let is_taken = ["/proc", "/dev", "/etc", "/run/verbatim"].iter().any(|own| home.starts_with(own))
+            || ["/tmp", "/var/tmp", FALLBACK].iter().any(|own| Path::new(own).starts_with(home))
+            || system::holds(home)
+            || grants.folders.iter().any(|folder| home.starts_with(&folder.at));
+        is_plain && !is_taken && home.to_str().is_some_and(|text| !text.contains([':', '\n']))
+    };
+    let own = std::env::home_dir().map(|home| home.canonicalize().unwrap_or(home));
+    own.filter(is_free).unwrap_or(FALLBACK.into())
+}
+
+/// An earlier session may have left anything in a kept home, so no link in it is followed.
+pub(super) fn mounts(
+    at: &Path,
+    kept: Option<&Path>,
+    files: &BTreeMap<String, String>,
+    views: &[View],
+) -> Result<Vec<Mount>> {
+    let Some(kept) = kept else {
+        let files = files.iter().map(|(name, text)| Mount::File { at: at.join(name), contents: text.clone().into() });
+        return Ok([Mount::Memory { at: at.into() }].into_iter().chain(files).collect());
+    };
+    let prepare = || {
+        os::create_private_folder(kept)?;
+        let is_outermost =
+            |view: &&View| !views.iter().any(|outer| outer.at != view.at && view.at.starts_with(&outer.at));
+        for mount_point in views.iter().filter(is_outermost).filter_map(|view| view.at.strip_prefix(at).ok()) {
+            create_folders_beneath(kept, mount_point)?;
+        }
+        for (name, text) in files {
+            replace_file_beneath(kept, Path::new(name), text.as_bytes())?;
+        }
+        kept.canonicalize()
+    };
+    let source = prepare().with_context(|| format!("cannot prepare the kept home {}", kept.display()))?;
+    Ok(vec![Mount::Bind { source, at: at.into(), writable: true }])
+}

@@ -1,0 +1,110 @@
+//! Records a contained session into a journal of its own.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use verbatim_egress::credentials::{self, KnownCredentials};
+use verbatim_format::{Answer, EndReason, Home, Opening, Origin, Role, UserError};
+
+use super::advice::explain;
+use super::launch::{Ended, Foreground};
+use super::layout::SpecialPaths;
+use super::party::load_secrets;
+use super::recording::{self, LoadedProcess, SessionContext};
+use super::requests::{RequestCounts, RequestRecorder};
+use super::terminal::Console;
+use crate::approvals::{Approvals, Consent};
+use crate::os::Signals;
+use crate::process::end_reason;
+use crate::spec::{PathRole, Spec, protected};
+
+/// A spec that has passed every check which needs no sandbox.
+pub struct ContainedSession {
+    home: Home,
+    spec: Spec,
+    output: Option<PathBuf>,
+    agent: LoadedProcess,
+    special: SpecialPaths,
+}
+
+/// What became of a contained session.
+pub struct ContainedOutcome {
+    /// Where its journal is.
+    pub path: PathBuf,
+    /// How the agent's sandbox ended.
+    pub ended: Ended<Answer>,
+    /// What the agent asked of the network.
+    pub requests: RequestCounts,
+}
+
+/// Makes the checks on a spec's processes that a session makes before it starts, and runs nothing.
+pub fn check(home: &Home, spec: &Spec) -> Result<()> {
+    protected::check_process(spec, home, None)?;
+    for process in spec.process.iter().chain(&spec.servers) {
+        load_secrets(&process.grants)?;
+        // The command line may give the agent's command.
+        if !process.command.is_empty() {
+            LoadedProcess::load(process, &[])?;
+        }
+    }
+    Ok(())
+}
+
+impl ContainedSession {
+    /// Checks a spec's folders, and finds its program and secrets. A `command` takes the place of the spec's.
+    pub fn load(home: &Home, spec: Spec, command: &[OsString], output: Option<&Path>) -> Result<Self> {
+        let no_process =
+            || UserError::new("the spec has no [process] table", "add one, or run components with `verbatim run`");
+        let process = spec.process.as_ref().with_context(no_process)?;
+        let read_only = protected::check_process(&spec, home, output)?;
+        let agent = LoadedProcess::load(process, command)?;
+        let secret_files =
+            spec.named_paths.iter().filter(|(role, _)| *role == PathRole::Secret).map(|(_, path)| path.clone());
+        let private = [home.root().into()].into_iter().chain(home.key_files()).chain(secret_files);
+        let special = SpecialPaths { private: private.chain(output.map(Into::into)).collect(), read_only };
+        Ok(Self { home: home.clone(), spec, output: output.map(Into::into), agent, special })
+    }
+
+    /// Runs the agent and records it. The journal is sealed however the agent ends.
+    pub async fn record(self, consents: Vec<Consent>) -> Result<ContainedOutcome> {
+        // A machine that allows no sandbox gets no journal either.
+        verbatim_isolation::probe().map_err(explain)?;
+        let mut signals = Signals::catch()?;
+        let (console, stdio) = Console::open().context("cannot connect the command to the standard streams")?;
+        // Components may join, through the tools socket.
+        let engine = crate::component::engine::identity();
+        let opening = Opening { engine, ..Opening::new(&self.spec.name, Origin::Contained) };
+        let journal = self.home.record(self.output.as_deref(), opening)?;
+        let context = SessionContext {
+            writer: journal.writer.clone(),
+            credentials: Arc::new(self.credentials()),
+            approvals: Arc::new(Approvals::new(consents, console.ask())),
+            client: Arc::default(),
+            special: self.special.clone(),
+        };
+        let process = self.agent.begin(&context, self.agent.declare(&context.writer, Role::Process)?, None)?;
+        let requests = Arc::new(RequestRecorder::new(process.clone(), context.client.clone(), Box::new(|| ())));
+        let running = async {
+            let ready = self.agent.prepare(&context, &process, stdio)?;
+            let foreground = Foreground { console: &console, signals: &mut signals };
+            recording::run(&process, ready, requests.clone(), Some(foreground)).await
+        };
+        let ended = running.await;
+        console.close();
+        let finished = recording::finish(&process, &ended);
+        let reason = ended.as_ref().map_or(EndReason::Failed, |ended| end_reason(&Ok(ended.status)));
+        journal.seal(reason)?;
+        finished?;
+        Ok(ContainedOutcome { path: journal.path, ended: ended?, requests: requests.counts() })
+    }
+
+    /// Only what the host was given is masked. Nothing that a contained process says adds to it.
+    fn credentials(&self) -> KnownCredentials {
+        let known = KnownCredentials::default();
+        known.add_secrets(&self.agent.secrets);
+        known.add(credentials::in_command(&self.agent.words));
+        known
+    }
+}
