@@ -2,6 +2,7 @@
 
 mod addresses;
 mod approvals;
+mod changes;
 mod commands;
 mod engine;
 mod files;

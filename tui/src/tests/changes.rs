@@ -1,4 +1,5 @@
 use verbatim_format::*;
+use verbatim_snapshot::{Moment, Snapshotter};
 
 use super::incident::*;
 use super::*;
@@ -79,4 +80,28 @@ fn a_replacement_changes_the_file_only_at_its_sync() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn a_contained_session_shows_what_the_next_scan_saw() {
+    let project = tempfile::tempdir().unwrap();
+    let root = project.path().canonicalize().unwrap();
+    let folder = FolderGrant { root: root.to_str().unwrap().into(), writable: true, ..FolderGrant::default() };
+    let grants = Grants { folders: vec![folder], ..Grants::default() };
+    let recorder = Recorder::new(Origin::Contained);
+    let declaration = Declaration::outside("server", Role::Server, Origin::Contained);
+    recorder.writer.declare(Declaration { grants: Some(&grants), ..declaration }).unwrap();
+    let process = recorder.begin(None, 1, Call::new(Op::Process).target("agent").data("[]"));
+    let mut snapshotter = Snapshotter::new(&recorder.home(), &[&grants], &[]).unwrap();
+    for (moment, text) in [(Moment::Start, "one\n"), (Moment::ModelRequest, "two\n"), (Moment::End, "three\n")] {
+        std::fs::write(root.join("plan"), text).unwrap();
+        snapshotter.record(&recorder.writer, process, 1, moment, &|_| {}).unwrap();
+    }
+    recorder.finish(process, 1, Answer::default());
+    let recorder = recorder.seal();
+    let mut viewer = Viewer::wide(&recorder);
+    viewer.shows("(modified plan)").press("4:2\n").shows("No captured file had changed");
+    viewer.press(":3\n").shows("- one").shows("+ two").press(":4\n").shows("+ three");
+    std::fs::remove_dir_all(recorder.home().root().join("contents")).unwrap();
+    viewer.press(":3\n").shows("It cannot be shown");
 }
