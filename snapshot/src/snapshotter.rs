@@ -57,7 +57,7 @@ impl Snapshotter {
         })
     }
 
-    /// Scans and records one step. `progress` is given the number of paths seen so far.
+    /// Scans, records one step and gives the size of its manifest. `progress` is given the number of paths seen so far.
     ///
     /// The start must come first, and its step is durable on return. A scan that fails is recorded as a failed step and
     /// is an error: a session must not go on without its start, but it may after any other.
@@ -68,7 +68,7 @@ impl Snapshotter {
         component: u32,
         moment: Moment,
         progress: &(dyn Fn(u64) + Sync),
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let scanned = self.scan(moment, progress);
         let mut manifest = Vec::new();
         for line in scanned.iter().flatten() {
@@ -88,7 +88,7 @@ impl Snapshotter {
             // A cache that cannot be written only makes the next session's first scan slower.
             self.trees.iter().for_each(|tree| drop(StatCache::of(&self.store, &tree.path).save(&tree.node)));
         }
-        scanned.map(drop)
+        scanned.map(|_| call.data.len() as u64)
     }
 
     /// Gives the lines of the next manifest, once the contents that they name are durable.

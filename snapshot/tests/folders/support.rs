@@ -131,7 +131,7 @@ impl Lab {
 
 impl Session {
     pub fn record(&mut self, moment: Moment) -> Result<()> {
-        self.snapshotter.record(&self.writer, 1, 1, moment, &|_| {})
+        self.snapshotter.record(&self.writer, 1, 1, moment, &|_| {}).map(drop)
     }
 
     pub fn scan(&mut self) {
