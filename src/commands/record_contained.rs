@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
 use verbatim_recorder::Spec;
 use verbatim_recorder::approvals::Consent;
 use verbatim_recorder::process::block_on;
-use verbatim_recorder::process::contained::{ContainedOutcome, ContainedSession};
+use verbatim_recorder::process::contained::{ContainedOutcome, ContainedSession, ScanProgress};
 use verbatim_recorder::spec::preset;
 
 use crate::output;
@@ -50,16 +52,30 @@ impl Arguments {
         Consent::check_all(&self.consents, &spec)?;
         policy.admit(&mut spec, &self.consents)?;
         let session = ContainedSession::load(&Home::from_environment()?, spec, command, path)?;
-        let outcome = block_on(session.record(self.consents))??;
+        let outcome = block_on(session.record(self.consents, scan_progress()))??;
         report(&outcome);
         Ok(outcome.ended.status)
     }
 }
 
-fn report(ContainedOutcome { path, ended, requests }: &ContainedOutcome) {
+/// Counts the paths of a first scan that takes long enough to wonder about. It is drawn only on a terminal.
+fn scan_progress() -> ScanProgress {
+    let began = Instant::now();
+    let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    Box::new(move |paths| {
+        if began.elapsed() > Duration::from_millis(500) {
+            line.set_message(format!("Taking a snapshot: {paths} paths"));
+        }
+    })
+}
+
+fn report(ContainedOutcome { path, ended, requests, snapshot_failure }: &ContainedOutcome) {
     let shown = |path: &Path| inert_line(&path.to_string_lossy()).into_owned();
     if let Some(stop) = &ended.stop {
         output::note_labelled("error", format!("the command was stopped: {}", stop.text()));
+    }
+    if let Some(error) = snapshot_failure {
+        output::note_labelled("warning", format!("the session's last changes are not on the record: {error:#}"));
     }
     for path in &ended.displaced {
         output::note(format!(

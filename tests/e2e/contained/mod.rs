@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod lifetime;
+mod undo;
 
 use std::io::Write;
 

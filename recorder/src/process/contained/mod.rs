@@ -9,8 +9,10 @@ mod party;
 mod recording;
 mod requests;
 mod session;
+mod snapshots;
 pub mod terminal;
 
 pub use self::advice::{Remedy, describe, explain, remedies};
 pub use self::requests::RequestCounts;
 pub use self::session::{ContainedOutcome, ContainedSession, check};
+pub use self::snapshots::ScanProgress;

@@ -16,6 +16,7 @@ use verbatim_providers::api_of_path;
 
 use super::network::{MAX_REFUSED_BODY, NetworkHandler, Refusal};
 use super::party::ContainedProcess;
+use super::snapshots::SessionSnapshots;
 use crate::component::handler::Stop;
 use crate::component::live::excerpt;
 use crate::process::gateway::{Relay, Responder};
@@ -38,7 +39,7 @@ pub struct RequestCounts {
 pub struct RequestRecorder {
     admission: Arc<Admission>,
     client: Arc<Client>,
-    on_model_request: Box<dyn Fn() + Send + Sync>,
+    snapshots: Option<Arc<SessionSnapshots>>,
     model: AtomicU64,
     http: AtomicU64,
     refused: AtomicU64,
@@ -58,14 +59,10 @@ struct NotSent {
 }
 
 impl RequestRecorder {
-    /// `on_model_request` is called once the intent of a request to a model is durable, and must not block.
-    pub fn new(
-        process: Arc<ContainedProcess>,
-        client: Arc<Client>,
-        on_model_request: Box<dyn Fn() + Send + Sync>,
-    ) -> Self {
+    /// With `snapshots`, one is taken at each request to a model, and the reply waits for it.
+    pub fn new(process: Arc<ContainedProcess>, client: Arc<Client>, snapshots: Option<Arc<SessionSnapshots>>) -> Self {
         let admission = Arc::new(Admission { process, asking: Arc::default() });
-        Self { admission, client, on_model_request, model: 0.into(), http: 0.into(), refused: 0.into() }
+        Self { admission, client, snapshots, model: 0.into(), http: 0.into(), refused: 0.into() }
     }
 
     /// How many requests there have been so far.
@@ -114,14 +111,18 @@ impl NetworkHandler for RequestRecorder {
         };
         let is_provider = api_of_path(path).is_some();
         if is_provider { &self.model } else { &self.http }.fetch_add(1, Ordering::Relaxed);
-        if is_provider {
-            (self.on_model_request)();
-        }
+        let scan = self.snapshots.as_ref().filter(|_| is_provider).map(SessionSnapshots::at_model_request);
+        let scanned = async {
+            if let Some(scan) = scan {
+                let _ = scan.await;
+            }
+        };
         let count = &|size| {
             process.count(size as u64);
             (!process.has_room()).then(|| process.journal_limit(Status::Incomplete))
         };
-        if let Err(error) = (Relay { client: &self.client, path, is_provider, count }).run(exchange, out).await {
+        if let Err(error) = (Relay { client: &self.client, path, is_provider, count }).run(exchange, scanned, out).await
+        {
             process.stop_unrecorded(&error);
         }
     }

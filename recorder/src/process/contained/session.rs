@@ -14,6 +14,7 @@ use super::layout::SpecialPaths;
 use super::party::load_secrets;
 use super::recording::{self, LoadedProcess, SessionContext};
 use super::requests::{RequestCounts, RequestRecorder};
+use super::snapshots::{ScanProgress, SessionSnapshots};
 use super::terminal::Console;
 use crate::approvals::{Approvals, Consent};
 use crate::os::Signals;
@@ -37,6 +38,8 @@ pub struct ContainedOutcome {
     pub ended: Ended<Answer>,
     /// What the agent asked of the network.
     pub requests: RequestCounts,
+    /// Why the last snapshot could not be taken.
+    pub snapshot_failure: Option<anyhow::Error>,
 }
 
 /// Makes the checks on a spec's processes that a session makes before it starts, and runs nothing.
@@ -68,7 +71,7 @@ impl ContainedSession {
     }
 
     /// Runs the agent and records it. The journal is sealed however the agent ends.
-    pub async fn record(self, consents: Vec<Consent>) -> Result<ContainedOutcome> {
+    pub async fn record(self, consents: Vec<Consent>, progress: ScanProgress) -> Result<ContainedOutcome> {
         // A machine that allows no sandbox gets no journal either.
         verbatim_isolation::probe().map_err(explain)?;
         let mut signals = Signals::catch()?;
@@ -85,19 +88,23 @@ impl ContainedSession {
             special: self.special.clone(),
         };
         let process = self.agent.begin(&context, self.agent.declare(&context.writer, Role::Process)?, None)?;
-        let requests = Arc::new(RequestRecorder::new(process.clone(), context.client.clone(), Box::new(|| ())));
+        let grants = self.spec.process.iter().chain(&self.spec.servers).map(|process| process.grants.clone());
+        let snapshots = SessionSnapshots::new(&self.home, process.clone(), grants.collect());
+        let requests = Arc::new(RequestRecorder::new(process.clone(), context.client.clone(), Some(snapshots.clone())));
         let running = async {
             let ready = self.agent.prepare(&context, &process, stdio)?;
+            snapshots.start(&ready.report.hidden, progress, &mut signals).await?;
             let foreground = Foreground { console: &console, signals: &mut signals };
             recording::run(&process, ready, requests.clone(), Some(foreground)).await
         };
         let ended = running.await;
         console.close();
+        let snapshot_failure = snapshots.end().await.err();
         let finished = recording::finish(&process, &ended);
         let reason = ended.as_ref().map_or(EndReason::Failed, |ended| end_reason(&Ok(ended.status)));
         journal.seal(reason)?;
         finished?;
-        Ok(ContainedOutcome { path: journal.path, ended: ended?, requests: requests.counts() })
+        Ok(ContainedOutcome { path: journal.path, ended: ended?, requests: requests.counts(), snapshot_failure })
     }
 
     /// Only what the host was given is masked. Nothing that a contained process says adds to it.

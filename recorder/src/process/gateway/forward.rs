@@ -44,7 +44,7 @@ impl Forwarder {
             Ok(exchange) => {
                 let relay = Relay { client: &self.client, path: &upstream_path, is_provider: true, count: &|_| None };
                 // A failure of the journal is final, so it is reported when the journal is sealed.
-                let _ = relay.run(exchange, out).await;
+                let _ = relay.run(exchange, async {}, out).await;
             }
             Err(error) => out.fail(500, &path, &format!("the call was not made, because {error}")).await,
         }

@@ -20,8 +20,15 @@ pub(crate) struct Relay<'a> {
 }
 
 impl Relay<'_> {
-    pub async fn run(&self, mut exchange: Exchange, out: Responder) -> Result<(), WriteError> {
-        let Some(sent) = out.while_wanted(exchange.send(self.client)).await else {
+    /// The request is sent at once, and its response is passed on only when `ready` has ended too.
+    pub async fn run(
+        &self,
+        mut exchange: Exchange,
+        ready: impl Future<Output = ()>,
+        out: Responder,
+    ) -> Result<(), WriteError> {
+        let sending = async { tokio::join!(exchange.send(self.client), ready).0 };
+        let Some(sent) = out.while_wanted(sending).await else {
             return exchange.finish(abandoned());
         };
         match Failure::split(sent)? {
