@@ -53,9 +53,13 @@ impl ContainedProcesses {
             Op::Mcp { from_server: false } => judge_message(case),
             Op::Dns | Op::Socket if case.effect == Effect::Refused => self.attempts.add(case),
             Op::Dns | Op::Socket => calls::judge_socket(case, "a contained process may send only HTTP requests"),
-            Op::Path if case.effect != Effect::Refused => case.doubt("only a refused attempt on a path is understood"),
+            Op::Path if case.effect == Effect::Refused => {}
+            Op::Path if case.code() == Some(&Code::Displaced) => {
+                case.doubt("its mount went away during the session, so the report of the sandbox no longer held for it")
+            }
+            Op::Path => case.doubt("only a refused attempt on a path is understood"),
             Op::Command => case.reached(Access::Program, &display_text(case.journal, case.step.intent.call.target)),
-            Op::Load | Op::Approval { .. } | Op::Snapshot { .. } | Op::Path | Op::Mcp { from_server: true } => {}
+            Op::Load | Op::Approval { .. } | Op::Snapshot { .. } | Op::Mcp { from_server: true } => {}
             Op::Run
             | Op::Tool
             | Op::ListTools

@@ -3,6 +3,7 @@
 use verbatim_format::{FolderGrant, SandboxReport};
 
 use super::mountinfo::{Mount, MountTable, is_resolved, join, with_folders_above};
+use super::privileges::is_pseudo_terminal;
 use crate::case::StepAudit;
 use crate::files::folder_for;
 use crate::hosts::beneath;
@@ -63,7 +64,9 @@ impl Mounts<'_> {
         if !OWN_FILE_SYSTEMS.contains(&file_system.as_str()) {
             return case.doubt(&format!("the host's mounts do not say what is behind {at} ({file_system})"));
         }
-        if file_system == "proc" && mount.is_writable && self.is_machine_root() {
+        // The machine's root needs no capability to change these, and one of them names a program for the kernel to run.
+        let shows_settings = file_system == "proc" && self.shows(mount, &mount.root, "/sys");
+        if shows_settings && mount.is_writable && self.is_machine_root() {
             case.violate(&format!("it runs as the machine's root, and can change the kernel's settings in {at}"));
         }
         if mount.is_writable {
@@ -112,7 +115,7 @@ impl Mounts<'_> {
             self.judge_read_only_folders(case, mount, path);
         } else if is_in_kept_home(case, path) {
             case.allow(GrantKind::Home, 0);
-        } else if DEVICES.contains(&path) {
+        } else if DEVICES.contains(&path) || (mount.at == "/dev/console" && is_pseudo_terminal(path)) {
             case.builder.report.given.devices.insert(path.into());
         } else if !mount.is_writable && (is_system(path) || path == self.recorder) {
             case.builder.report.given.read_only.insert(path.into());
@@ -124,22 +127,18 @@ impl Mounts<'_> {
 
     /// Whether a mount of `source` shows any of `path`. That is so if it lies in `path`, or holds it uncovered.
     fn shows(&self, mount: &Mount, source: &str, path: &str) -> bool {
-        let is_uncovered = |rest| self.inside.leads_to(&join(&mount.at, rest), mount);
-        beneath(path, source).is_some() || beneath(source, path).is_some_and(is_uncovered)
+        beneath(path, source).is_some() || self.holds_uncovered(mount, source, path)
     }
 
-    /// Whether a mount of `source` lets the process put something else at `path`. To cover the path is not enough,
-    /// since a folder above it can be renamed unless it is a mount point too.
-    fn can_replace(&self, mount: &Mount, source: &str, path: &str) -> bool {
-        let first_name = beneath(source, path).and_then(|rest| rest.split('/').next());
-        mount.is_writable && first_name.is_some_and(|name| self.inside.leads_to(&join(&mount.at, name), mount))
+    fn holds_uncovered(&self, mount: &Mount, source: &str, path: &str) -> bool {
+        beneath(source, path).is_some_and(|rest| self.inside.leads_to(&join(&mount.at, rest), mount))
     }
 
     /// A read-only grant inside a writable one needs a mount of its own.
     fn judge_read_only_folders(&self, case: &mut StepAudit, mount: &Mount, source: &str) {
         let folders = &case.grants.folders;
-        for folder in folders.iter().filter(|folder| !folder.writable) {
-            if self.can_replace(mount, source, &folder.root) && folder_for(folders, &folder.root, true).is_err() {
+        for folder in folders.iter().filter(|folder| mount.is_writable && !folder.writable) {
+            if self.holds_uncovered(mount, source, &folder.root) && folder_for(folders, &folder.root, true).is_err() {
                 case.violate(&format!("{} can be changed through {}", describe_folder(folder), mount.at));
             }
         }
@@ -149,10 +148,8 @@ impl Mounts<'_> {
         for path in self.report.hidden.iter().filter(|path| self.shows(mount, source, path)) {
             case.violate(&format!("{path} must be hidden, and can be read through {}", mount.at));
         }
-        for path in self.report.protected.iter().filter(|_| mount.is_writable) {
-            if beneath(path, source).is_some() || self.can_replace(mount, source, path) {
-                case.violate(&format!("{path} must stay read-only, and can be changed through {}", mount.at));
-            }
+        for path in self.report.protected.iter().filter(|path| mount.is_writable && self.shows(mount, source, path)) {
+            case.violate(&format!("{path} must stay read-only, and can be changed through {}", mount.at));
         }
     }
 

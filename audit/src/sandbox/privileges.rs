@@ -99,5 +99,9 @@ pub(super) fn judge_descriptors(case: &mut StepAudit, text: &str) {
 /// Whether a descriptor is of a kind that the host makes to pass on input and output.
 fn is_relayed(target: &str) -> bool {
     let pipe = target.strip_prefix("pipe:[").and_then(|rest| rest.strip_suffix(']'));
-    target == "/dev/null" || pipe.or(target.strip_prefix("/dev/pts/")).is_some_and(|id| id.parse::<u64>().is_ok())
+    target == "/dev/null" || is_pseudo_terminal(target) || pipe.is_some_and(|inode| inode.parse::<u64>().is_ok())
+}
+
+pub(super) fn is_pseudo_terminal(path: &str) -> bool {
+    path.strip_prefix("/dev/pts/").is_some_and(|number| number.parse::<u32>().is_ok())
 }

@@ -128,6 +128,13 @@ fn a_step_that_a_process_cannot_take_is_never_held() {
 }
 
 #[test]
+fn a_mount_that_went_away_is_never_held() {
+    let displaced = Answer::incomplete(Code::Displaced, "it was replaced");
+    let said = process_outcome(json!({}), |recording| _ = recording.effect(Call::new(Op::Path), &[], displaced));
+    assert_says(said, "unproven", "its mount went away");
+}
+
+#[test]
 fn each_process_needs_a_report_of_its_own_sandbox_first() {
     let session = |act: fn(&mut TestJournal)| {
         let mut recording = TestJournal::new(Origin::Contained);

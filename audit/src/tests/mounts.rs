@@ -30,6 +30,15 @@ fn what_every_sandbox_has_is_read_only() {
 }
 
 #[test]
+fn one_terminal_may_be_the_console() {
+    let host = ["40 28 0:28 / /dev/pts rw - devpts devpts rw"];
+    let mounted = |mount| with_mounts(json!({}), &host, &[&format!("110 100 0:28 {mount} ro - devpts devpts rw")]);
+    assert_held(mounted("/3 /dev/console"));
+    assert_says(mounted("/3 /dev/other"), "violated", "/dev/pts/3");
+    assert_says(mounted("/ /dev/pts"), "violated", "the host's /dev/pts is");
+}
+
+#[test]
 fn escapes_are_read_once() {
     let folders = json!({"folders": [project(&[]), {"at": "/a", "root": "/my files/a\\040 - b", "writable": false}]});
     let host = [r"40 32 8:1 / /my\040files rw - ext4 /dev/sda1 rw"];
@@ -95,12 +104,10 @@ fn a_path_that_is_covered_on_the_host_grants_nothing() {
 #[test]
 fn the_narrowest_folder_decides_what_may_be_writable() {
     let folders = json!({"folders": [project(&[]), {"at": "/docs", "root": "/srv/project/a/docs", "writable": false}]});
-    let pin = "110 106 254:0 /srv/project/a /work/a rw - ext4 /dev/vda rw";
-    let docs = |parent, mode| format!("111 {parent} 254:0 /srv/project/a/docs /work/a/docs {mode} - ext4 /dev/vda rw");
-    assert_held(with_mounts(folders.clone(), &[], &[pin, &docs(110, "ro")]));
-    assert_says(with_mounts(folders.clone(), &[], &[pin, &docs(110, "rw")]), "violated", "a change is not granted");
-    assert_says(with_mounts(folders.clone(), &[], &[pin]), "violated", "can be changed through /work/a");
-    assert_says(with_mounts(folders, &[], &[&docs(106, "ro")]), "violated", "can be changed through /work");
+    let docs = |mode| format!("110 106 254:0 /srv/project/a/docs /work/a/docs {mode} - ext4 /dev/vda rw");
+    assert_held(with_mounts(folders.clone(), &[], &[&docs("ro")]));
+    assert_says(with_mounts(folders.clone(), &[], &[&docs("rw")]), "violated", "a change is not granted");
+    assert_says(with_mounts(folders, &[], &[]), "violated", "can be changed through /work");
 }
 
 #[test]
@@ -128,24 +135,24 @@ fn a_hidden_path_is_covered_wherever_it_is_mounted() {
 }
 
 #[test]
-fn a_protected_path_can_be_neither_written_nor_moved_aside() {
+fn a_protected_path_is_read_only_wherever_it_is_mounted() {
     let protected = |lines: &[&str]| {
         sandbox_outcome(json!({}), |report| {
             report.protected.push("/srv/project/.git/hooks".into());
             lines.iter().for_each(|line| append(report, "mounts", line));
         })
     };
-    let pin = "110 106 254:0 /srv/project/.git /work/.git rw - ext4 /dev/vda rw";
-    let hooks = "111 110 254:0 /srv/project/.git/hooks /work/.git/hooks ro - ext4 /dev/vda rw";
-    assert_held(protected(&[pin, hooks]));
-    for lines in [&[pin][..], &[pin, &hooks.replace(" ro ", " rw ")], &[&hooks.replace("111 110", "111 106")]] {
+    let hooks = "110 106 254:0 /srv/project/.git/hooks /work/.git/hooks ro - ext4 /dev/vda rw";
+    let above = "111 106 254:0 /srv/project/.git /work/.git rw - ext4 /dev/vda rw";
+    assert_held(protected(&[hooks]));
+    for lines in [&[][..], &[hooks, above], &[&hooks.replace(" ro ", " rw ")]] {
         assert_says(protected(lines), "violated", "must stay read-only");
     }
 }
 
 #[test]
-fn the_machines_root_needs_a_read_only_proc() {
-    let as_user_zero = |old, new| {
+fn the_machines_root_needs_the_kernels_settings_read_only() {
+    let as_user_zero = |old: &str, new: &str| {
         sandbox_outcome(json!({}), |report| {
             replace(report, "status", "1000", "0");
             replace(report, "mounts", old, new);
@@ -153,6 +160,9 @@ fn the_machines_root_needs_a_read_only_proc() {
     };
     assert_says(as_user_zero("", ""), "violated", "the kernel's settings");
     assert_held(as_user_zero("/proc rw", "/proc ro"));
+    let settings = |mode| format!("proc proc rw\n110 102 0:51 /sys /proc/sys {mode} - proc proc rw");
+    assert_held(as_user_zero("proc proc rw", &settings("ro")));
+    assert_says(as_user_zero("proc proc rw", &settings("rw")), "violated", "the kernel's settings");
     assert_held(as_user_zero("tmpfs tmpfs rw", "tmpfs tmpfs rw,uid=1000,gid=1000"));
 }
 

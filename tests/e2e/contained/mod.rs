@@ -1,5 +1,6 @@
 //! `record --spec`: ordinary processes in a sandbox.
 
+mod audit;
 mod commands;
 mod files;
 mod lifetime;
