@@ -77,7 +77,7 @@ pub struct Entry {
     pub mode: u32,
     /// The size of a file, or of a link's target.
     pub size: u64,
-    /// When it was last modified.
+    /// When it was last modified. For what is too large or unreadable, it is when its inode last changed.
     pub modified: Time,
     /// The content of a file or link that was captured.
     pub content: Option<ContentId>,

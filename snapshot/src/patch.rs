@@ -95,22 +95,23 @@ impl Write for BlobHasher {
     }
 }
 
-/// Writes the patch of the file at a relative path, where None is no file. It gives false and writes nothing if git
-/// would see no difference.
+/// Writes the patch of the file at a relative path, where None is no file. It writes nothing if git would see no
+/// difference.
 pub fn write_patch(
     output: &mut dyn Write,
     path: &Path,
     before: Option<PatchSide>,
     after: Option<PatchSide>,
-) -> Result<bool> {
+) -> Result<()> {
     if before.zip(after).is_some_and(|(before, after)| (before.mode == LINK_MODE) != (after.mode == LINK_MODE)) {
-        return Ok(write_patch(output, path, before, None)? & write_patch(output, path, None, after)?);
+        write_patch(output, path, before, None)?;
+        return write_patch(output, path, None, after);
     }
     let id = |side: Option<PatchSide>| side.map_or(Ok("0".repeat(40)), |side| side.blob_id());
     let [old_id, new_id] = [id(before)?, id(after)?];
     let [old_mode, new_mode] = [before, after].map(|side| side.map(|side| side.mode));
     if old_id == new_id && old_mode == new_mode {
-        return Ok(false);
+        return Ok(());
     }
     let [old_name, new_name] = ["a/", "b/"].map(|prefix| quoted(prefix, paths::as_bytes(path)));
     writeln!(output, "diff --git {old_name} {new_name}")?;
@@ -122,7 +123,7 @@ pub fn write_patch(
         (None, new) => writeln!(output, "new file mode {:o}", new.unwrap_or_default())?,
     }
     if old_id == new_id {
-        return Ok(true);
+        return Ok(());
     }
     writeln!(output, "index {old_id}..{new_id}{same_mode}")?;
     let [old, new] = [before, after].map(|side| side.unwrap_or(PatchSide::bytes(b"")));
@@ -140,7 +141,7 @@ pub fn write_patch(
             write_literal(output, &old)?;
         }
     }
-    Ok(true)
+    Ok(())
 }
 
 fn quoted(prefix: &str, path: &[u8]) -> String {

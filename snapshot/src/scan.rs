@@ -39,9 +39,14 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    fn omitted(name: &[u8], entry: Entry, omission: Omission) -> Self {
-        let bare = Entry { mode: 0, size: 0, modified: Time::default(), ..entry };
-        let entry = Entry { omission: Some(omission), ..if omission.is_by_rule() { bare } else { entry } };
+    fn omitted(name: &[u8], status: &Status, omission: Omission) -> Self {
+        let entry = Entry { omission: Some(omission), ..status.entry() };
+        let entry = match omission {
+            Omission::Skipped | Omission::Hidden => Entry { mode: 0, size: 0, modified: Time::default(), ..entry },
+            // With no content to compare, only the time of change shows an edit that put the other time back.
+            Omission::TooLarge | Omission::Unreadable => Entry { modified: status.stamp.changed, ..entry },
+            Omission::TooDeep | Omission::Special => entry,
+        };
         Self { name: name.into(), entry, stamp: None, children: Vec::new() }
     }
 
@@ -145,7 +150,7 @@ impl Scanner<'_> {
             match self.node(parent, name, path, depth, status, old) {
                 Ok(node) => return Ok(Some(node)),
                 Err(Failure::Scan(error)) => return Err(error),
-                Err(Failure::Path(_)) => unreadable = Some(Node::omitted(name, status.entry(), Omission::Unreadable)),
+                Err(Failure::Path(_)) => unreadable = Some(Node::omitted(name, &status, Omission::Unreadable)),
             }
         }
         Ok(unreadable)
@@ -160,7 +165,7 @@ impl Scanner<'_> {
         status: Status,
         old: Option<&Node>,
     ) -> Result<Node, Failure> {
-        let omitted = |omission| Ok(Node::omitted(name, status.entry(), omission));
+        let omitted = |omission| Ok(Node::omitted(name, &status, omission));
         let is_known = old.is_some_and(|old| old.entry.omission.is_none() && old.entry.kind == status.kind);
         if let Some(omission) = (!is_known).then(|| self.omission_by_rule(name, path, &status)).flatten() {
             return omitted(omission);
@@ -219,7 +224,7 @@ impl Scanner<'_> {
         let size = status.stamp.size;
         let charge = |read: u64| Some(read + size).filter(|read| *read <= MAX_READ);
         if size > MAX_FILE || self.totals.bytes_read.try_update(Ordering::Relaxed, Ordering::Relaxed, charge).is_err() {
-            return Ok(Node::omitted(name, status.entry(), Omission::TooLarge));
+            return Ok(Node::omitted(name, &status, Omission::TooLarge));
         }
         self.totals.files_read.fetch_add(1, Ordering::Relaxed);
         if size <= MAX_BUFFERED {

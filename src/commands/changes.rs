@@ -52,6 +52,9 @@ struct Row<'a> {
     /// The file before and after, if both are known.
     #[serde(skip)]
     sides: Option<[Option<PatchSide<'a>>; 2]>,
+    /// Whether its mode changed in more than being executable, which is all that git keeps.
+    #[serde(skip)]
+    has_other_mode: bool,
 }
 
 fn serialize_path<S: serde::Serializer>(path: &&Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -139,7 +142,12 @@ fn note_what_is_no_file(changes: &[Change], [earlier, later]: [State; 2], conten
 fn snapshot_row<'a>(change: &Change<'a>, contents: &'a dyn Contents) -> Option<Row<'a>> {
     let files = change.files();
     let omitted = files.into_iter().flatten().find_map(|entry| entry.omission);
+    let flipped = match files {
+        [Some(before), Some(after)] if before.kind == after.kind => before.mode ^ after.mode,
+        _ => 0,
+    };
     Some(Row {
+        has_other_mode: flipped != 0 && flipped & !0o011 != 0o100,
         path: change.path,
         change: change.kind()?.to_string(),
         step: change.step,
@@ -174,6 +182,7 @@ fn component_row(change: &ComponentChange) -> Option<Row<'_>> {
         last_step: change.last_step,
         kind: EntryKind::File,
         omitted: None,
+        has_other_mode: false,
         sides: before.zip(after).map(Into::into),
     })
 }
@@ -201,17 +210,16 @@ fn print_patch(out: &mut dyn Write, journal: &Journal, rows: &[Row]) -> Result<E
     }
     let base = base_folder(journal, rows)?;
     let is_terminal = io::stdout().is_terminal();
-    let mut same_to_git = Vec::new();
     for row in rows {
         let Some([before, after]) = row.sides else { continue };
         let mut for_terminal = Vec::new();
         let target = if is_terminal { &mut for_terminal } else { &mut *out };
-        let is_written = write_patch(target, row.path.strip_prefix(&base)?, before, after);
-        same_to_git.extend((!is_written.with_context(|| cannot_show(row))?).then(|| shown(row.path)));
+        write_patch(target, row.path.strip_prefix(&base)?, before, after).with_context(|| cannot_show(row))?;
         out.write_all(inert(&String::from_utf8_lossy(&for_terminal)).as_bytes())?;
     }
     out.flush()?;
-    note_list("the modes of these changed in a way that a patch cannot hold", same_to_git);
+    let other_modes = rows.iter().filter(|row| row.has_other_mode).map(|row| shown(row.path));
+    note_list("the modes of these changed in a way that a patch cannot hold", other_modes);
     let unknown = rows.iter().filter(|row| row.sides.is_none());
     let unknown: Vec<_> = unknown.map(|row| format!("{} ({})", shown(row.path), row.change)).collect();
     let exit = if unknown.is_empty() { Exit::Yes } else { Exit::Unproven };

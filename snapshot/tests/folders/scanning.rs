@@ -1,6 +1,7 @@
 //! What a scan captures, and what it leaves out.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use verbatim_format::*;
@@ -40,6 +41,21 @@ fn an_edit_that_keeps_size_and_time_is_seen_in_a_session_and_between_sessions() 
     assert_eq!([2, 3, 4].map(|step| read(history.at(step).unwrap())), [b"one", b"two", b"six"]);
     overwrite_in_disguise(&lab, "a", "ten");
     assert_eq!(read(lab.session(|| {}).start().unwrap()), b"ten");
+}
+
+#[test]
+fn an_edit_that_keeps_size_and_time_is_seen_in_a_file_too_large_to_capture() {
+    let lab = Lab::new();
+    let mut file = File::create(lab.path("huge")).unwrap();
+    file.set_len(MAX_FILE + 1).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    let_stamps_settle();
+    assert_eq!(lab.changes(&lab.session(|| {})), [""; 0]);
+    let history = lab.session(|| {
+        file.write_all(b"edit").unwrap();
+        file.set_modified(modified).unwrap();
+    });
+    assert_eq!(lab.changes(&history), ["modified huge"]);
 }
 
 #[test]

@@ -164,8 +164,8 @@ fn an_erased_manifest_or_a_missing_content_is_an_error_and_never_no_change() {
 fn a_patch_is_exact_in_a_pipe_and_inert_on_a_terminal() {
     let Some(world) = contained_world(SPEC) else { return };
     world.write("project/a", "");
-    world.contain("printf '\\033[2Jwiped\\n' > a").exits(0);
-    world.run(&["changes", "last"]).exits(0).says("+\x1b[2Jwiped\n");
+    world.contain("printf '\\033[2Jwiped\\n' > a; chmod 400 a").exits(0);
+    world.run(&["changes", "last"]).exits(0).says("+\x1b[2Jwiped\n").says("a patch cannot hold");
     assert_eq!(Terminal::run(&world, &["changes", "last"]).shows("+\\u{1b}[2Jwiped").ends(), 0);
 }
 

@@ -8,11 +8,13 @@ use crate::support::lab::{FOLDERS, Lab};
 fn the_patch_has_the_files_whose_whole_contents_are_on_the_record() {
     let lab = Lab::new(FOLDERS);
     lab.write("out/unread.txt", "never read");
+    std::fs::create_dir(lab.path("out/empty")).unwrap();
     let recorded = lab.probe(json!([
         {"op": "read-stream", "on": "/out", "path": "kept.txt", "chunk": 3},
         {"op": "append", "on": "/out", "path": "kept.txt", "text": " and more\n"},
         {"op": "read", "on": "/out", "path": "new.txt"},
         {"op": "write-stream", "on": "/out", "path": "new.txt", "text": "new\n"},
+        {"op": "rmdir", "on": "/out", "path": "empty"},
         {"op": "unlink", "on": "/out", "path": "unread.txt"},
     ]));
     let listed = |arguments: &[&str]| {

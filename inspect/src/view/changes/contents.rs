@@ -205,9 +205,11 @@ impl ContentHistory {
                 bytes.resize(Some(*size).filter(|size| *size <= limit)? as usize, 0);
                 Some(bytes)
             }),
-            FileAction::Remove | FileAction::RemoveFolder | FileAction::Rename { .. } => {
-                self.change(KnownContent::Absent)
+            FileAction::RemoveFolder => {
+                self.now = KnownContent::Folder;
+                self.change(KnownContent::Absent);
             }
+            FileAction::Remove | FileAction::Rename { .. } => self.change(KnownContent::Absent),
             FileAction::MakeFolder => {
                 self.now = KnownContent::Absent;
                 self.change(KnownContent::Folder);
