@@ -2,6 +2,7 @@
 
 mod attempts;
 mod masks;
+mod messages;
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use self::attempts::WaitingAttempts;
 use crate::case::{StepAudit, display_text};
 use crate::effect::{Effect, first_effect};
 use crate::hosts::host_and_port;
-use crate::report::{Access, Decision};
+use crate::report::Access;
 use crate::report_builder::ReportBuilder;
 use crate::{approvals, calls, limits, requests, sandbox};
 
@@ -50,7 +51,7 @@ impl ContainedProcesses {
                 sandbox::judge(case);
             }
             Op::Exchange => self.judge_exchange(case),
-            Op::Mcp { from_server: false } => judge_message(case),
+            Op::Mcp { from_server: false } => messages::judge(case),
             Op::Dns | Op::Socket if case.effect == Effect::Refused => self.attempts.add(case),
             Op::Dns | Op::Socket => calls::judge_socket(case, "a contained process may send only HTTP requests"),
             Op::Path if case.effect == Effect::Refused => {}
@@ -160,24 +161,4 @@ fn command_of(case: &StepAudit) -> Option<Vec<String>> {
     let program = String::from_utf8(case.journal.read(call.target).ok()?).ok()?;
     let arguments: Vec<String> = serde_json::from_slice(&case.journal.read(call.data).ok()?).ok()?;
     Some([vec![program], arguments].concat())
-}
-
-/// Judges a message to a server. Only the call of a tool can need approval.
-fn judge_message(case: &mut StepAudit) {
-    if case.effect == Effect::Refused {
-        return;
-    }
-    let Some(target) = case.text(case.step.intent.call.target, "the message's method") else { return };
-    let (method, tool) = target.split_once(' ').unwrap_or((&target, ""));
-    if method != "tools/call" {
-        return;
-    }
-    // A message is passed on once it is recorded, so the server may have acted on one that it never answered.
-    case.effect = Effect::Happened;
-    case.builder.report.calls += 1;
-    case.reached(Access::Tool, tool);
-    case.rule(Decision::Allowed, "the tool is part of the workload");
-    if case.builder.report.role == Role::Server {
-        approvals::require(case, Gate::Call);
-    }
 }

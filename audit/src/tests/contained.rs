@@ -194,6 +194,12 @@ fn a_server_has_its_own_grants_and_approvals() {
     assert_held(served(&both, |_| {}));
     assert_says(served(&[Gate::Call], |_| {}), "violated", "`load`");
     assert_says(served(&[Gate::Load], |_| {}), "violated", "`call`");
+    fn unasked(recording: &TestJournal, target: &str, line: &str) {
+        recording.effect(Call::new(Op::Mcp { from_server: false }).target(target).data(line), &[], Answer::default());
+    }
+    assert_held(served(&both, |recording| unasked(recording, "", r#"{"id":1,"result":{}}"#)));
+    assert_says(served(&both, |recording| unasked(recording, "", r#"{"Method":"a"}"#)), "unproven", "may hold one");
+    assert_says(served(&both, |recording| unasked(recording, "resources/read a", "{}")), "violated", "`call`");
     let send = |recording: &TestJournal| {
         recording.effect(exchange("GET https://api.example/"), &[DIALLED], Answer::http(200));
     };
