@@ -75,7 +75,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
     output::print("\nNot compared")?;
     if found.has_hidden_text {
-        output::print("  text that is erased or masked, which could hide a difference")?;
+        output::print("  text that is erased, masked or cut short, which could hide a difference")?;
     }
     for group in found.ignored.chunk_by(|one, other| one.part == other.part) {
         let positions: Vec<_> = group.iter().map(|ignored| ignored.position).collect();

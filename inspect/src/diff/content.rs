@@ -7,7 +7,7 @@ use verbatim_format::{Body, FactKind, Kind, Op, Origin, Step, http};
 use verbatim_providers::{Positions, row};
 
 use super::ignored::{self, Normaliser};
-use super::{sandbox, stream};
+use super::{sandbox, snapshot, stream};
 use crate::compare::{body, without_handles};
 use crate::exact_json;
 use crate::view::{Description, View};
@@ -105,11 +105,15 @@ impl ContentReader<'_> {
             _ => body(&detail, false),
         };
         let target = if call.op == Op::Exchange { self.model_url(step)? } else { self.text(call.target)? };
-        let op = (!matches!(call.op, Op::Http { .. })).then(|| without_handles(&call.op));
-        let arguments = match (call.op == Op::Sandbox).then(|| self.view.sandbox(step)).transpose()?.flatten() {
-            Some(report) => sandbox::content(&report, &mut self.normaliser),
-            None => self.data(step, &self.view.request_body(step)?, parse),
+        // A snapshot's running hash only repeats the manifests so far.
+        let op = (!matches!(call.op, Op::Http { .. } | Op::Snapshot { .. })).then(|| without_handles(&call.op));
+        let data = self.view.request_body(step)?;
+        let understood = match call.op {
+            Op::Sandbox => self.view.sandbox(step)?.map(|report| sandbox::content(&report, &mut self.normaliser)),
+            Op::Snapshot { .. } => snapshot::content(&data, &mut self.normaliser),
+            _ => None,
         };
+        let arguments = understood.unwrap_or_else(|| self.data(step, &data, parse));
         Ok(json!({"target": target, "op": op, "detail": detail, "arguments": arguments}))
     }
 

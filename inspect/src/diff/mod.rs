@@ -3,6 +3,7 @@
 mod content;
 mod ignored;
 mod sandbox;
+mod snapshot;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
-use verbatim_format::{Digest, Journal, Kind};
+use verbatim_format::{Code, Digest, Journal, Kind, Origin, Status};
 
 use self::content::ContentReader;
 pub use self::ignored::Ignored;
@@ -67,7 +68,7 @@ pub struct FieldChange {
 pub struct Diff {
     /// The changes, in the order of the steps.
     pub changes: Vec<Change>,
-    /// Whether either session has erased or masked text, which could hide a difference.
+    /// Whether either session has text that is erased, masked or cut, which could hide a difference.
     pub has_hidden_text: bool,
     /// What was left out: first what always is, then each position at which either session had something.
     pub ignored: Vec<Ignored>,
@@ -96,7 +97,15 @@ struct Side<'a> {
 
 /// Whether some of a step's text is no longer as it was sent, so that the step cannot be proven the same as another.
 fn has_hidden_text(step: &Description) -> bool {
-    step.erased || !step.facts.masks.is_empty()
+    // Only the host's message says that it kept less than the whole of a command or of a refused request.
+    let is_cut = match step.explanation() {
+        Some(_) if step.kind == Kind::Command => true,
+        Some(message) if step.origin == Origin::Contained && step.outcome == Some(Status::Denied) => {
+            step.code == Some(Code::JournalLimit) || message.ends_with("are not recorded")
+        }
+        _ => false,
+    };
+    step.erased || !step.facts.masks.is_empty() || is_cut
 }
 
 impl<'a> Side<'a> {

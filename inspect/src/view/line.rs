@@ -1,6 +1,6 @@
 //! Steps as lines of a listing: their order, and their words.
 
-use verbatim_format::{Code, Journal, Kind, Outline, Status, text};
+use verbatim_format::{Journal, Kind, Outline, Status, text};
 use verbatim_providers::Usage;
 
 use super::{CutCall, Description, ReportedCall};
@@ -112,7 +112,8 @@ impl Description {
 
     /// The explanation of a failure, unless it only repeats a command's exit status.
     pub fn explanation(&self) -> Option<&str> {
-        self.message.as_deref().filter(|_| self.kind != Kind::Command || self.code != Some(Code::Exit))
+        let repeat = self.status.filter(|_| self.kind == Kind::Command).map(|status| format!("exit status {status}"));
+        self.message.as_deref().filter(|message| Some(*message) != repeat.as_deref())
     }
 
     /// The outcome, with the status and the kind of failure. Control characters are escaped.
