@@ -304,3 +304,18 @@ def released(tmp_path):
 def test_what_the_released_verifier_says_of_newer_vectors(released, name, verdict):
     arguments = [ROOT / f"fixtures/vectors/{name}.vbj", *key_options(VECTORS[name]["trust"])]
     assert script(*arguments, path=released)[0] == verdict
+
+
+def test_a_contained_session_is_intact_today_and_unsupported_by_the_release(verbatim, released):
+    doctor = subprocess.run([verbatim.binary, "doctor"], env=verbatim.env, capture_output=True, check=False)
+    if doctor.returncode:
+        pytest.skip("this machine allows no sandbox")
+    (verbatim.folder / "spec.toml").write_text('[process]\nfolders = [{ path = ".", writable = true }]\n')
+    verbatim("record", "--spec", "spec.toml", "-o", "run.vbj", "--", "sh", "-c", "touch made")
+    [report] = verbatim.json_lines("verify", "run.vbj", "--json")
+    assert (report["verdict"], report["origin"]) == ("intact", "contained")
+    journal, key = verbatim.folder / "run.vbj", report["signer"]
+    assert script(journal, "--key", key) == ("intact", 0)
+    assert script(journal, "--key", key, path=released) == ("unsupported", 3)
+    chance = random.Random(3)
+    compare(verbatim, [damage(journal.read_bytes(), chance) for _ in range(100)], [key])

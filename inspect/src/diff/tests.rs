@@ -368,10 +368,13 @@ fn two_snapshots_may_differ_only_in_the_times_of_what_was_captured() {
             writer.finish(writer.begin(None, 1, &call).unwrap(), &Answer::default()).unwrap();
         })
     };
-    let manifest = format!("+ file 644 3 10.0 {} /a\n~ file 644 9 20.0 too_large /big\n- none /gone\n", "ab".repeat(32));
+    let manifest =
+        format!("+ file 644 3 10.0 {} /a\n~ file 644 9 20.0 too_large /big\n- none /gone\n", "ab".repeat(32));
     let changes = |from, to| diff(&session(&manifest), &session(&manifest.replace(from, to))).unwrap().changes.len();
     assert_eq!(changes("10.0", "11.0"), 0);
-    for (from, to) in [("ab", "cd"), ("644 3", "755 3"), ("/a\n", "/b\n"), ("20.0", "21.0"), ("- none /gone\n", ""), ("+", "?")] {
+    for (from, to) in
+        [("ab", "cd"), ("644 3", "755 3"), ("/a\n", "/b\n"), ("20.0", "21.0"), ("- none /gone\n", ""), ("+", "?")]
+    {
         assert_eq!(changes(from, to), 1, "{to}");
     }
 }

@@ -195,7 +195,9 @@ impl View<'_> {
             (_, Some(invocation)) => shorten(&invocation.line(), MAX_EXCERPT as usize).into(),
             (Op::Mcp { .. }, _) if kind == Kind::Tool && call.data.span <= MAX_LABEL => self.tool_arguments(&step)?,
             (Op::Snapshot { .. }, _) => self.snapshot_summary(&step)?,
-            (Op::Sandbox, _) => self.sandbox(&step)?.map(|sandbox| sandbox.summary()).unwrap_or_default(),
+            (Op::Sandbox, _) => {
+                self.sandbox(&step)?.map_or("(its report cannot be read)".into(), |sandbox| sandbox.summary())
+            }
             _ => journal.read_text(said.unwrap_or_default(), MAX_EXCERPT)?,
         };
         let is_refused_request =

@@ -121,6 +121,10 @@ impl Description {
         if self.has_unknown_status() {
             return "ended, status unknown".into();
         }
+        if let (Kind::Command, Some(Status::Ok | Status::Error), Some(status)) = (self.kind, self.outcome, self.status)
+        {
+            return format!("exit {status}");
+        }
         let mut words = vec![Status::name(self.outcome).to_owned()];
         words.extend(self.status.map(|status| status.to_string()));
         words.extend(self.code.as_ref().map(|code| format!("({})", one_line(&code.to_string(), 40))));

@@ -63,7 +63,9 @@ impl Sandbox {
             Some(mount) => (mount.is_writable() == is_writable).then(|| mount.describe()),
             None => is_writable.then(|| line.to_owned()),
         };
-        self.lines("mounts").filter_map(describe).collect()
+        let mut mounts: Vec<_> = self.lines("mounts").filter_map(describe).collect();
+        mounts.sort();
+        mounts
     }
 
     pub(crate) fn interfaces(&self) -> Vec<String> {
@@ -103,12 +105,12 @@ impl Sandbox {
             ("Writable mounts", self.mounts(true)),
             ("Hidden from the process", self.0.hidden.clone()),
             ("Kept read-only", self.0.protected.clone()),
-            ("Read-only mounts", self.mounts(false)),
             ("Network interfaces", self.interfaces()),
             ("Namespaces", self.namespaces()),
             ("Privileges", self.privileges()),
             ("Open descriptors", self.lines("descriptors").map(String::from).collect()),
             ("Environment", assignments(&self.0.environment)),
+            ("Read-only mounts", self.mounts(false)),
         ];
         all.into_iter()
             .filter(|(_, lines)| !lines.is_empty())

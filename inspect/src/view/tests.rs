@@ -359,5 +359,5 @@ fn a_sandbox_is_shown_no_tighter_than_it_was_reported() {
     let sandbox = View::new(&journal).sandbox(&journal.step(5).unwrap()).unwrap().unwrap();
     assert_eq!(sandbox.summary(), "3 mounts, 2 writable; 0 paths hidden; network lo");
     let lines: Vec<_> = sandbox.sections().into_iter().map(|section| section.lines.join("; ")).collect();
-    assert_eq!(lines, ["/work  (ext4 /srv/a b); odd", "/  (tmpfs)", "lo", "net: shared with the host"]);
+    assert_eq!(lines, ["/work  (ext4 /srv/a b); odd", "lo", "net: shared with the host", "/  (tmpfs)"]);
 }

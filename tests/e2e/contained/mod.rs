@@ -5,6 +5,7 @@ mod commands;
 mod files;
 mod lifetime;
 mod undo;
+mod views;
 
 use std::io::Write;
 

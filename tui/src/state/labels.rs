@@ -126,7 +126,14 @@ pub fn outcome_tone(status: Option<Status>) -> Tone {
 impl Label {
     fn of(step: &Description, revision: u64) -> Self {
         let answer = step.answer(LABEL_LENGTH);
-        let headline = if answer.is_empty() { step.headline(LABEL_LENGTH) } else { answer };
+        let headline = match step.target.rsplit_once('/') {
+            // The program's folder would crowd out its arguments.
+            Some((_, name)) if step.kind == Kind::Command => {
+                one_line(&format!("{name} {}", step.excerpt), LABEL_LENGTH)
+            }
+            _ if answer.is_empty() => step.headline(LABEL_LENGTH),
+            _ => answer,
+        };
         let tone = if matches!(step.kind, Kind::Model | Kind::Tool | Kind::User) { Tone::Accent } else { Tone::Faint };
         let mut words = Line::of(tone, step.kind.into_str()).and(Tone::Plain, format!(" {headline}"));
         if matches!(step.action.as_str(), "read" | "write")

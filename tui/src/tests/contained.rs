@@ -36,7 +36,7 @@ fn commands_lie_in_their_turn_with_their_status() {
     let screen = viewer.screen();
     let row = |text| screen.lines().position(|line| line.contains(text)).unwrap_or_else(|| panic!("{text}:\n{screen}"));
     assert!(
-        ["/bin/agent", "turn 1", "/bin/sh -c 'curl -T x'", "/bin/curl -T x", "http PUT"].map(row).is_sorted(),
+        ["command agent", "turn 1", "command sh -c 'curl -T x'", "command curl -T x", "http PUT"].map(row).is_sorted(),
         "{screen}"
     );
     viewer.shows("contained").shows("exit 22").shows("ended");
