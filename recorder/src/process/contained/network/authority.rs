@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    PublicKeyData, SignatureAlgorithm, SigningKey,
 };
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair as _};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use verbatim_format::os;
@@ -17,9 +20,39 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_REMEMBERED: usize = 256;
 
 pub(super) struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Issuer<'static, AuthorityKey>,
     pem: String,
     servers: Mutex<HashMap<String, Arc<ServerConfig>>>,
+}
+
+/// Every sandbox needs this key at its start. The library behind rustls takes tens of milliseconds to seed its random
+/// numbers, so the key comes from one that asks the kernel.
+struct AuthorityKey(EcdsaKeyPair);
+
+impl AuthorityKey {
+    fn generate() -> Result<Self> {
+        let algorithm = &ECDSA_P256_SHA256_ASN1_SIGNING;
+        let random = SystemRandom::new();
+        let document = EcdsaKeyPair::generate_pkcs8(algorithm, &random).map_err(|_| anyhow!("no random bytes"))?;
+        Ok(Self(EcdsaKeyPair::from_pkcs8(algorithm, document.as_ref(), &random).map_err(anyhow::Error::msg)?))
+    }
+}
+
+impl PublicKeyData for AuthorityKey {
+    fn der_bytes(&self) -> &[u8] {
+        self.0.public_key().as_ref()
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl SigningKey for AuthorityKey {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        let signature = self.0.sign(&SystemRandom::new(), message).map_err(|_| rcgen::Error::RemoteKeyError)?;
+        Ok(signature.as_ref().into())
+    }
 }
 
 /// Some clients refuse a certificate that lasts much longer than a year.
@@ -38,7 +71,7 @@ impl Authority {
         let mut parameters = parameters("Verbatim session authority", Vec::new())?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate()?;
+        let key = AuthorityKey::generate()?;
         let pem = parameters.self_signed(&key)?.pem();
         Ok(Self { issuer: Issuer::new(parameters, key), pem, servers: Mutex::default() })
     }
