@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use verbatim_egress::Secret;
-use verbatim_egress::scrub::{Credential, MIN_SECRET_LEN, Scrubber};
+use verbatim_egress::scrub::{Credential, Scrubber};
 use verbatim_format::{Grants, Home, MAX_EMBEDDED, SecretSource, UserError};
 use verbatim_providers::Tool;
 
@@ -14,6 +14,7 @@ use crate::component::engine::{Engine, Program, read_component};
 use crate::component::live::environment::placeholder;
 use crate::component::live::stores::Stores;
 use crate::component::tools::Descriptions;
+use crate::secrets::{self, read_secret};
 use crate::spec::protected::ProtectedPaths;
 use crate::spec::{self, ComponentSource, ComponentSpec, Spec};
 
@@ -138,17 +139,7 @@ impl Workload {
 impl LoadedComponent {
     fn load(part: ComponentSpec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let ComponentSpec { name, source, wit, grants } = part;
-        let secrets = grants.secrets.iter().map(|grant| {
-            let value = read_secret(&grant.source, variable)
-                .with_context(|| format!("cannot read the secret {}", grant.name))?;
-            ensure!(
-                value.len() >= MIN_SECRET_LEN,
-                "the secret {} is under 8 bytes, too short to be kept out of the record",
-                grant.name
-            );
-            Ok(Secret { name: grant.name.clone(), placeholder: placeholder(&name, &grant.name), value })
-        });
-        let secrets = secrets.collect::<Result<_>>()?;
+        let secrets = secrets::load(&grants, |secret| placeholder(&name, secret), variable)?;
         let descriptions = match (wit, &source) {
             (Some(path), _) => Descriptions::read(&path)?,
             (None, ComponentSource::Builtin(builtin)) if let Some(wit) = builtin.wit => {
@@ -180,25 +171,4 @@ fn keep(home: &Home, program: &Program, code: Cow<'static, [u8]>) -> Result<Cow<
 
 fn key_name(source: Option<&SecretSource>) -> String {
     if let Some(SecretSource::Env(name)) = source { name.clone() } else { String::new() }
-}
-
-fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
-    let (value, place) = match source {
-        // It may be the value itself, pasted in the wrong place.
-        SecretSource::Env(name) if name.contains(char::is_lowercase) => {
-            (variable(name).unwrap_or_default(), "the variable that `env` names".into())
-        }
-        SecretSource::Env(name) => (variable(name).unwrap_or_default(), format!("the variable {name}")),
-        SecretSource::File(path) => (crate::read_text(path.as_ref())?, format!("the file {path}")),
-        SecretSource::Field { file, field } => {
-            (spec::read_field(file.as_ref(), field)?.unwrap_or_default(), format!("the field {field} of {file}"))
-        }
-    };
-    let value = value.trim();
-    ensure!(!value.is_empty(), UserError::new(format!("{place} is not set or is empty"), "put the value there"));
-    ensure!(
-        !value.contains(char::is_control),
-        UserError::new(format!("{place} holds more than one line"), "it must hold the value alone")
-    );
-    Ok(value.into())
 }
