@@ -199,6 +199,10 @@ impl Exchange {
 
     /// The bytes that were held back in case they began a secret, for a caller that reads no further.
     pub fn take_held(&mut self) -> Vec<u8> {
+        // A contained process could arrange for its `body` limit to fall inside an echo.
+        if self.decoding == Decoding::ExceptFiles && self.body.is_some() {
+            return Vec::new();
+        }
         let held = self.stream.finish();
         self.record_caller_masks();
         held

@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use url::Url;
-use verbatim_egress::Request;
+use verbatim_egress::{MAX_REQUEST, Request};
 use verbatim_format::Code;
 use verbatim_providers::ContentDecoder;
 
@@ -67,7 +67,9 @@ impl<H: NetworkHandler> Server<H> {
     async fn decode<'a>(&'a self, headers: &mut HeaderMap, body: &mut RequestBody<'a>) -> Result<(), BodyError> {
         let names = headers.get_all(header::CONTENT_ENCODING).iter();
         let names: Vec<_> = names.map(|name| String::from_utf8_lossy(name.as_bytes())).collect();
-        let Ok(Some(mut decoder)) = ContentDecoder::new(&names.join(",")) else { return Ok(()) };
+        // Beneath a second encoding, a few bytes could keep the host decoding for hours with no output to count.
+        let name = Some(names.join(",")).filter(|names| !names.contains(',')).unwrap_or_default();
+        let Ok(Some(mut decoder)) = ContentDecoder::new(&name) else { return Ok(()) };
         decoder.push(body.bytes());
         decoder.end();
         let mut decoded = RequestBody::new(&self.memory);
@@ -90,6 +92,9 @@ fn refusal_of(error: &BodyError, limit: usize) -> Refusal {
     let size = |bytes: usize| ByteSize(bytes as u64);
     match error {
         BodyError::Gone => Refusal::new(400, Code::BadRequest, "the request broke off"),
+        BodyError::TooLarge if limit == MAX_REQUEST => {
+            Refusal::new(413, Code::BodyLimit, format!("the request is over the fixed limit of {}", size(limit)))
+        }
         BodyError::TooLarge => {
             Refusal::new(413, Code::BodyLimit, format!("the request is over the `body` limit of {}", size(limit)))
         }
