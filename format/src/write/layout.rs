@@ -81,3 +81,14 @@ impl PreparedFrame {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_download_is_cut_into_large_pieces_and_an_answer_into_small_ones() {
+        let pieces = |length| PreparedFrame::body(&vec![0; length], Layout::of_response(&Op::Exchange)).len();
+        assert_eq!([pieces(256 << 10), pieces(128 << 10)], [4, 32]);
+    }
+}

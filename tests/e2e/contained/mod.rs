@@ -4,6 +4,7 @@ mod audit;
 mod commands;
 mod files;
 mod lifetime;
+mod network;
 mod undo;
 mod views;
 

@@ -106,6 +106,12 @@ impl Outgoing {
         self.end();
     }
 
+    /// Sends a whole response with a `content-length`, which the answer to a HEAD gives without its body.
+    pub fn sized(mut self, headers: &str, length: usize, body: &[u8]) {
+        let head = format!("HTTP/1.1 200 X\r\n{headers}connection: close\r\ncontent-length: {length}\r\n\r\n");
+        let _ = self.0.write_all(head.as_bytes()).and_then(|()| self.0.write_all(body));
+    }
+
     pub fn wait_for_hang_up(mut self) {
         let _ = self.0.read(&mut [0]);
     }
