@@ -49,7 +49,7 @@ fn a_policy_that_is_missing_empty_or_within_reach_admits_nothing() {
 #[test]
 fn a_command_that_only_observes_is_refused_under_a_policy() {
     let lab = lab(World::new().with_variable("VERBATIM_POLICY", "policy.toml"), "");
-    for command in [&["mcp"][..], &["replay", "new.vbj", "--record-if-missing"]] {
+    for command in [&["record"][..], &["mcp"], &["replay", "new.vbj", "--record-if-missing"]] {
         lab.run(&[command, &["--", "touch", "ran"]].concat()).exits(2).says("would only observe");
         assert!(!lab.path("ran").exists());
     }

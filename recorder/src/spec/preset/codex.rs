@@ -58,7 +58,9 @@ fn with_key(machine: &Machine, key: Option<SecretSource>) -> Result<Access> {
 
 fn with_subscription(machine: &Machine, token: SecretSource, saved: &Path) -> Result<Access> {
     let server = Server::find(machine, BASE_URL, "https://chatgpt.com/backend-api")?;
-    let account = in_file(saved, "tokens.account_id");
+    let has_base_url = machine.variable(BASE_URL).is_some();
+    // Given an account, Codex would ask OpenAI where it is served, whatever the base URL.
+    let account = in_file(saved, "tokens.account_id").filter(|_| !has_base_url);
     let tokens = json!({
         "id_token": id_token(saved),
         "access_token": format!("${{{TOKEN}}}"),
@@ -67,10 +69,10 @@ fn with_subscription(machine: &Machine, token: SecretSource, saved: &Path) -> Re
     });
     let mut secrets = vec![Secret { name: TOKEN, source: token, header: "authorization" }];
     secrets.extend(account.map(|source| Secret { name: ACCOUNT, source, header: "chatgpt-account-id" }));
-    let requests: Vec<(&[&str], _)> = if machine.variable(BASE_URL).is_some() {
+    let requests: Vec<(&[&str], _)> = if has_base_url {
         vec![(&["GET", "POST"], "/responses"), (&["GET"], "/models")]
     } else {
-        // The last of these gives an account's limits and the settings that its administrator requires.
+        // The last of these says where an account is served, what its limits are and what its administrator requires.
         vec![(&["GET", "POST"], "/codex/responses"), (&["GET"], "/codex/models"), (&["GET"], "/wham")]
     };
     // Only the host could renew the token, so the date keeps Codex from trying.

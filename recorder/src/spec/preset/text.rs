@@ -54,6 +54,7 @@ impl Writer<'_> {
         lines.extend(variables.map(|(name, value)| format!("{name} = {}", quote(&value))));
 
         lines.push("\n# These are written into the home. ${NAME} stands for the placeholder of that secret.".into());
+        lines.push("# A file with `once` is written only if the home lacks it.".into());
         lines.push("[process.home_files]".into());
         for file in &access.home_files {
             let text = quote(&file.text);
