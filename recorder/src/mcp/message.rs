@@ -48,6 +48,11 @@ impl<'a> Message<'a> {
         }
     }
 
+    /// How many messages a line holds at most. It takes no memory for them.
+    pub(crate) fn count(line: &[u8]) -> usize {
+        serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(line).map_or(1, |batch| batch.len().max(1))
+    }
+
     /// The answers to one line's messages, as a line.
     pub fn join(mut answers: Vec<Vec<u8>>, is_batch: bool) -> Option<Vec<u8>> {
         if is_batch && !answers.is_empty() { Some([b"[", &*answers.join(&b','), b"]"].concat()) } else { answers.pop() }

@@ -3,11 +3,13 @@
 //! The process that a client starts only carries messages. Each goes over a [`Link`] to whoever holds the session,
 //! which records it and sends it back to be delivered, or answers it from a journal.
 
+mod client;
 mod headers;
 mod link;
 mod message;
 mod recorder;
 mod remote;
+mod responder;
 mod serve;
 mod socket;
 mod stdio;
@@ -20,15 +22,21 @@ use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_egress::scrub::Credential;
 use verbatim_format::{Home, Opening, Origin, Recording};
 
-use self::recorder::{MessageRecorder, relay};
+use self::recorder::relay;
 use crate::component::session::Caller;
 use crate::process::{CommandLine, end_reason, file_name};
 
+pub(crate) use self::client::ServerClient;
+pub(crate) use self::link::PacketReader;
 pub use self::link::{Link, Outbox, Packet};
 pub use self::message::{INTERNAL_ERROR, KeyPath, Message, error_response};
+pub(crate) use self::recorder::MessageRecorder;
 pub use self::remote::Remote;
+pub(crate) use self::responder::{MAX_UNANSWERED, MESSAGE_COST, Toolset};
 pub use self::serve::Offer;
+pub use self::socket::Enclosing;
 pub(crate) use self::socket::{SESSION_VARIABLE, SessionSocket};
+pub(crate) use self::stdio::{read_line, write_line};
 
 /// The first packet on a link.
 #[derive(Serialize, Deserialize)]
@@ -39,6 +47,22 @@ pub struct Hello {
     pub secrets: Vec<Credential>,
     /// From `verbatim serve`.
     offer: Option<Offer>,
+}
+
+impl Hello {
+    fn of_words(words: Vec<String>) -> Self {
+        Self { words, secrets: Vec::new(), offer: None }
+    }
+
+    /// Whether it names no spec, approval or credential.
+    pub(crate) fn has_only_words(&self) -> bool {
+        self.secrets.is_empty() && self.offer.is_none()
+    }
+
+    /// Whether it asks for `verbatim serve`.
+    pub fn is_serve(&self) -> bool {
+        self.words.get(..2).is_some_and(|start| start == serve::COMMAND)
+    }
 }
 
 /// An MCP server that is not Verbatim's own.
@@ -83,8 +107,8 @@ pub struct Served {
 /// Relays and records the messages between `server` and the client on this process's standard input and output.
 pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Served> {
     let hello = server.hello();
-    if let Some(link) = socket::join(&hello).await? {
-        return Ok(Served { status: stdio::run(link, Some(server), |_| {}).await?, journal: None });
+    if let Some(session) = Enclosing::find().await? {
+        return Ok(Served { status: stdio::run(session.join(&hello)?, Some(server), |_| {}).await?, journal: None });
     }
     match &server {
         Server::Program(line) => line.check()?,
@@ -100,12 +124,18 @@ pub async fn stand_in_front(output: Option<&Path>, server: Server) -> Result<Ser
     conclude(recording, ended)
 }
 
+/// Serves the tools of a contained session on this process's standard input and output. `spec` is not read.
+pub async fn serve_contained(session: Enclosing, spec: Option<&Path>, warn: fn(&str)) -> Result<Served> {
+    let link = session.join(&Hello::of_words(serve::words(spec)))?;
+    Ok(Served { status: stdio::run(link, None, warn).await?, journal: None })
+}
+
 /// Serves a spec's tools on this process's standard input and output.
-pub async fn serve(output: Option<&Path>, offer: Offer, warn: fn(&str)) -> Result<Served> {
+pub async fn serve(session: Option<Enclosing>, output: Option<&Path>, offer: Offer, warn: fn(&str)) -> Result<Served> {
     let words = offer.words();
     let hello = Hello { secrets: credentials::of_this_process(&words), words, offer: Some(offer.clone()) };
-    if let Some(link) = socket::join(&hello).await? {
-        return Ok(Served { status: stdio::run(link, None, warn).await?, journal: None });
+    if let Some(session) = session {
+        return Ok(Served { status: stdio::run(session.join(&hello)?, None, warn).await?, journal: None });
     }
     let home = Home::from_environment()?;
     let workload = offer.load(&home, output).await?;

@@ -18,6 +18,7 @@ use verbatim_format::UserError;
 use super::{Hello, Link, Packet};
 use crate::os::{self, LocalListener, LocalStream};
 use crate::process::Backend;
+use crate::process::contained::layout::TOOLS_SOCKET;
 
 /// Names the socket, for a process that has left its parents but kept its environment.
 pub(crate) const SESSION_VARIABLE: &str = "VERBATIM_SESSION";
@@ -127,24 +128,43 @@ impl Drop for SessionSocket {
     }
 }
 
-/// None if no session encloses this process.
-pub(super) async fn join(hello: &Hello) -> Result<Option<Link>> {
-    let Some(stream) = connect().await? else { return Ok(None) };
-    let link = Link::over(stream, std::future::pending::<()>());
-    link.out.send(Packet::Hello(serde_json::to_vec(hello)?));
-    Ok(Some(link))
+/// A connection to the session that encloses this process.
+pub struct Enclosing {
+    stream: LocalStream,
+    is_contained: bool,
 }
 
-async fn connect() -> Result<Option<LocalStream>> {
-    if let Some(stream) = connect_to_first(&os::socket_folder(), os::ancestors()).await? {
-        return Ok(Some(stream));
+impl Enclosing {
+    /// None if no session encloses this process.
+    pub async fn find() -> Result<Option<Self>> {
+        if let Some(stream) = connect_to_first(&os::socket_folder(), os::ancestors()).await? {
+            return Ok(Some(Self { stream, is_contained: false }));
+        }
+        let named = std::env::var_os(SESSION_VARIABLE).filter(|address| !address.is_empty());
+        let Some(address) = named.or_else(|| Path::new(TOOLS_SOCKET).exists().then(|| TOOLS_SOCKET.into())) else {
+            return Ok(None);
+        };
+        let is_contained = address == TOOLS_SOCKET;
+        // Going on alone could start a real server in the middle of a replay.
+        let gone = || match is_contained {
+            true => "this sandbox is offered no tools".into(),
+            false => format!("the session that {SESSION_VARIABLE} names has ended; unset it to record alone"),
+        };
+        let stream = Address(address.to_string_lossy().into()).connect().await.with_context(gone)?;
+        Ok(Some(Self { stream, is_contained }))
     }
-    let Some(address) = std::env::var_os(SESSION_VARIABLE).filter(|address| !address.is_empty()) else {
-        return Ok(None);
-    };
-    // Going on alone could start a real server in the middle of a replay.
-    let gone = || format!("the session that {SESSION_VARIABLE} names has ended; unset it to record alone");
-    Ok(Some(Address(address.to_string_lossy().into()).connect().await.with_context(gone)?))
+
+    /// Whether this process is in a sandbox, whose session offers only the tools of its own spec.
+    pub fn is_contained(&self) -> bool {
+        self.is_contained
+    }
+
+    pub(super) fn join(self, hello: &Hello) -> Result<Link> {
+        let hello = if self.is_contained { &Hello::of_words(hello.words.clone()) } else { hello };
+        let link = Link::over(self.stream, std::future::pending::<()>());
+        link.out.send(Packet::Hello(serde_json::to_vec(hello)?));
+        Ok(link)
+    }
 }
 
 /// Connects to the first of these processes that holds a session.

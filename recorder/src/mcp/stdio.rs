@@ -77,6 +77,8 @@ pub(super) async fn run(mut link: Link, server: Option<Server>, warn: fn(&str)) 
                 Some(Packet::Server(line)) => {
                     drop(stop_writing.run_until_cancelled(write_line(&mut stdout, line)).await)
                 }
+                Some(Packet::Warning(text)) => warn(&text),
+                Some(Packet::Log(bytes)) => drop(std::io::Write::write_all(&mut std::io::stderr(), &bytes)),
                 Some(Packet::ClientEnded) => to_server = None,
                 Some(Packet::ServerEnded(status)) => return Ok(status),
                 Some(Packet::Refusal(cause)) => bail!(cause),
@@ -126,17 +128,23 @@ async fn run_program(
 async fn read_lines(input: impl AsyncRead + Unpin, mut take: impl FnMut(Vec<u8>)) -> Result<()> {
     let mut input = BufReader::with_capacity(64 << 10, input);
     loop {
-        let mut line = Vec::new();
-        if (&mut input).take(MAX_MESSAGE as u64 + 1).read_until(b'\n', &mut line).await? == 0 {
-            return Ok(());
-        }
-        line.pop_if(|last| *last == b'\n');
-        ensure!(line.len() <= MAX_MESSAGE, "a message is longer than 256 MiB");
+        let Some(line) = read_line(&mut input, MAX_MESSAGE).await? else { return Ok(()) };
         take(line);
     }
 }
 
-async fn write_line(output: &mut (impl AsyncWrite + Unpin), mut line: Vec<u8>) -> std::io::Result<()> {
+/// The next line of at most `limit` bytes, without its line feed. None at the end.
+pub(crate) async fn read_line(input: &mut BufReader<impl AsyncRead + Unpin>, limit: usize) -> Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    if input.take(limit as u64 + 1).read_until(b'\n', &mut line).await? == 0 {
+        return Ok(None);
+    }
+    line.pop_if(|last| *last == b'\n');
+    ensure!(line.len() <= limit, "a message is longer than {}", bytesize::ByteSize(limit as u64));
+    Ok(Some(line))
+}
+
+pub(crate) async fn write_line(output: &mut (impl AsyncWrite + Unpin), mut line: Vec<u8>) -> std::io::Result<()> {
     line.push(b'\n');
     output.write_all(&line).await?;
     output.flush().await

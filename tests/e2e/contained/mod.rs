@@ -5,6 +5,7 @@ mod commands;
 mod files;
 mod lifetime;
 mod network;
+mod tools;
 mod undo;
 mod views;
 

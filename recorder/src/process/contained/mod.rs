@@ -11,6 +11,7 @@ mod requests;
 mod session;
 mod snapshots;
 pub mod terminal;
+pub mod tools;
 
 pub use self::advice::{Remedy, describe, explain, remedies};
 pub use self::requests::RequestCounts;

@@ -16,6 +16,7 @@ use super::recording::{self, LoadedProcess, SessionContext};
 use super::requests::{RequestCounts, RequestRecorder};
 use super::snapshots::{ScanProgress, SessionSnapshots};
 use super::terminal::Console;
+use super::tools::LoadedTools;
 use crate::approvals::{Approvals, Consent};
 use crate::os::Signals;
 use crate::process::end_reason;
@@ -27,6 +28,7 @@ pub struct ContainedSession {
     spec: Spec,
     output: Option<PathBuf>,
     agent: LoadedProcess,
+    tools: LoadedTools,
     special: SpecialPaths,
 }
 
@@ -57,17 +59,18 @@ pub fn check(home: &Home, spec: &Spec) -> Result<()> {
 
 impl ContainedSession {
     /// Checks a spec's folders, and finds its program and secrets. A `command` takes the place of the spec's.
-    pub fn load(home: &Home, spec: Spec, command: &[OsString], output: Option<&Path>) -> Result<Self> {
+    pub fn load(home: &Home, mut spec: Spec, command: &[OsString], output: Option<&Path>) -> Result<Self> {
         let no_process =
             || UserError::new("the spec has no [process] table", "add one, or run components with `verbatim run`");
         let process = spec.process.as_ref().with_context(no_process)?;
         let read_only = protected::check_process(&spec, home, output)?;
         let agent = LoadedProcess::load(process, command)?;
+        let tools = LoadedTools::take_from(&mut spec, home, output)?;
         let secret_files =
             spec.named_paths.iter().filter(|(role, _)| *role == PathRole::Secret).map(|(_, path)| path.clone());
         let private = [home.root().into()].into_iter().chain(home.key_files()).chain(secret_files);
         let special = SpecialPaths { private: private.chain(output.map(Into::into)).collect(), read_only };
-        Ok(Self { home: home.clone(), spec, output: output.map(Into::into), agent, special })
+        Ok(Self { home: home.clone(), spec, output: output.map(Into::into), agent, tools, special })
     }
 
     /// Runs the agent and records it. The journal is sealed however the agent ends.
@@ -92,10 +95,12 @@ impl ContainedSession {
         let snapshots = SessionSnapshots::new(&self.home, process.clone(), grants.collect());
         let requests = Arc::new(RequestRecorder::new(process.clone(), context.client.clone(), Some(snapshots.clone())));
         let running = async {
-            let ready = self.agent.prepare(&context, &process, stdio)?;
+            let mut ready = self.agent.prepare(&context, &process, stdio)?;
+            let tools = self.tools.open(&context, &process, &mut signals).await?;
+            let socket = ready.tools_socket.take().expect("every sandbox has one");
             snapshots.start(&ready.report.hidden, progress, &mut signals).await?;
             let foreground = Foreground { console: &console, signals: &mut signals };
-            recording::run(&process, ready, requests.clone(), Some(foreground)).await
+            tools.serve_during(socket, recording::run(&process, ready, requests.clone(), Some(foreground))).await
         };
         let ended = running.await;
         console.close();
