@@ -45,6 +45,7 @@ pub mod ledger {
     pub use crate::merkle::TreeHead;
     pub use crate::survey::{SessionFault, Survey, SurveyFinding, SurveyVerdict};
     pub use crate::transparency::{
-        Checkpoint, History, Ledger, LedgerEntry, LedgerError, LedgerEvent, Proof, Standing,
+        Checkpoint, History, Ledger, LedgerEntry, LedgerError, LedgerEvent, ListedRetirement, Proof, Retirement,
+        Standing,
     };
 }

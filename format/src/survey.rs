@@ -1,6 +1,7 @@
 //! Compares every session in the ledger with its journal.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use serde::Serialize;
 use crate::check::{Report, Verdict, verify};
 use crate::home::Home;
 use crate::home_error::HomeError;
-use crate::transparency::{Checkpoint, LedgerError, LedgerEvent, SessionEntries, opening_head};
+use crate::transparency::{Checkpoint, LedgerError, LedgerEvent, ListedRetirement, SessionEntries, opening_head};
 use crate::trust::Trust;
 use crate::vocabulary::{Digest, SessionId};
 
@@ -96,6 +97,17 @@ pub struct Survey {
     pub problem: Option<String>,
     /// The sessions that are not accounted for.
     pub findings: Vec<SurveyFinding>,
+    /// The sessions that a trusted key has retired, in the ledger's order.
+    pub retired: Vec<ListedRetirement>,
+}
+
+/// What the ledger says of a session's retirement.
+#[derive(Clone, Copy, PartialEq)]
+enum RetirementClaim {
+    Absent,
+    Signed,
+    /// An entry claims it, and no trusted key has signed it.
+    Unsigned,
 }
 
 struct CheckedJournal {
@@ -132,15 +144,20 @@ fn findings_for(
     home: &Home,
     session: SessionId,
     listing: &SessionEntries,
+    retirement: RetirementClaim,
     elsewhere: &[CheckedJournal],
     trust: &Trust,
 ) -> Vec<SurveyFinding> {
     let listed = home.listed_path(session);
     let path = std::fs::read_link(&listed).unwrap_or(listed);
     let is_away = listing.opening.is_some_and(|entry| entry.event == LedgerEvent::Away);
+    let is_retired = retirement == RetirementClaim::Signed;
     let fault = match CheckedJournal::new(&path, trust) {
         Ok(found) if found.report.session == Some(session) => found.fault(listing),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Some((SessionFault::Unreadable, error.to_string())),
+        found if is_retired && (is_away || found.is_err()) => {
+            listing.contradiction_in_itself().map(|cause| (SessionFault::Rewritten, cause.into()))
+        }
         _ if is_away && !elsewhere.is_empty() => None,
         Ok(_) if is_away => {
             Some((SessionFault::Moved, "it was written outside the home, where another file is now".into()))
@@ -152,6 +169,10 @@ fn findings_for(
             Some((SessionFault::Swapped, format!("its file holds session {other}")))
         }
         Ok(found) => found.fault(listing),
+        Err(_) if retirement == RetirementClaim::Unsigned => Some((
+            SessionFault::Deleted,
+            "its journal is gone from the home, and no trusted key has signed the entry that retires it".into(),
+        )),
         Err(_) => Some((SessionFault::Deleted, "its journal is gone from the home".into())),
     };
     let faults = elsewhere.iter().map(|copy| (&copy.path, copy.fault(listing))).chain([(&path, fault)]);
@@ -171,6 +192,7 @@ impl Survey {
         elsewhere: &[PathBuf],
         progress: impl Fn(u64) + Sync,
     ) -> Result<Self, LedgerError> {
+        let _lock = home.ledger().lock_folder(File::lock_shared)?;
         // A journal is written before its entry, and an entry before a checkpoint of it. Reading them in the opposite
         // order means that a session which is under way contradicts nothing.
         let last = home.ledger().last_checkpoint()?;
@@ -195,10 +217,17 @@ impl Survey {
             copies.entry(session).or_default().push(copy);
         }
         let sessions = history.sessions.len() as u64;
+        let signed = home.ledger().retirements(&history, trust);
+        let claimed: HashSet<_> = history.claimed_retirements.iter().map(|(_, entry)| entry.session).collect();
         let check = |session: &SessionId| {
             progress(sessions);
             let copies = copies.get(session).map_or(&[][..], Vec::as_slice);
-            findings_for(home, *session, &history.listings[session], copies, trust)
+            let retirement = match (signed.contains_key(session), claimed.contains(session)) {
+                (true, _) => RetirementClaim::Signed,
+                (false, true) => RetirementClaim::Unsigned,
+                (false, false) => RetirementClaim::Absent,
+            };
+            findings_for(home, *session, &history.listings[session], retirement, copies, trust)
         };
         let mut findings: Vec<_> = history.sessions.par_iter().flat_map_iter(check).collect();
         let in_home = in_home.iter().filter_map(|path| Some((path.file_stem()?.to_str()?.parse().ok()?, path)));
@@ -218,6 +247,8 @@ impl Survey {
         // A file that was named is often the very one that the home links to.
         let mut seen = HashSet::new();
         findings.retain(|finding| seen.insert((finding.session, finding.cause.clone())));
+        let mut retired: Vec<_> = signed.into_values().collect();
+        retired.sort_by_key(|retired| retired.index);
         Ok(Self {
             verdict: findings.iter().map(|finding| finding.state.verdict()).fold(verdict, Ord::max),
             entries: history.size(),
@@ -226,6 +257,7 @@ impl Survey {
             sessions,
             problem,
             findings,
+            retired,
         })
     }
 }

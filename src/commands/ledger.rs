@@ -188,12 +188,29 @@ fn verify(home: &Home, names: &[PathBuf], trust: &Trust, kept: Option<&Checkpoin
     })
 }
 
+fn describe_retirements(survey: &Survey) -> Vec<String> {
+    if survey.retired.is_empty() {
+        return Vec::new();
+    }
+    let later = survey.covered.map(|size| survey.retired.iter().filter(|retired| retired.index >= size).count());
+    let later = later.map(|number| format!(", {number} of them after the checkpoint")).unwrap_or_default();
+    let mut lines = vec![format!("{} retired by a trusted key{later}", count(survey.retired.len() as u64, "session"))];
+    for lost in survey.retired.iter().map(|retired| retired.retirement).filter(|retirement| retirement.was_lost) {
+        lines.push(format!(
+            "lost  session {}: its journal was gone, damaged or changed before it was retired",
+            lost.session
+        ));
+    }
+    lines
+}
+
 fn describe(survey: &Survey) -> String {
     let word = |name: &dyn std::fmt::Debug| format!("{name:?}").to_lowercase();
     let origin = inert_line(survey.origin.as_deref().unwrap_or("(missing)"));
     let mut lines = vec![format!("{}  ledger {origin}", word(&survey.verdict))];
     lines.push(format!("{} in {} entries", count(survey.sessions, "session"), survey.entries));
     lines.extend(survey.problem.clone());
+    lines.extend(describe_retirements(survey));
     for finding in &survey.findings {
         let state = word(&finding.state);
         let journal = inert_line(&finding.journal);

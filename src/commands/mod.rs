@@ -18,6 +18,7 @@ mod ls;
 mod man;
 mod mcp;
 mod pack;
+mod prune;
 mod pull;
 mod push;
 mod record;
@@ -64,6 +65,7 @@ pub enum Command {
     Export(export::Arguments),
     Push(push::Arguments),
     Pull(pull::Arguments),
+    Prune(prune::Arguments),
     Key(key::Arguments),
     Ledger(ledger::Arguments),
     Completions(completions::Arguments),
@@ -99,6 +101,7 @@ impl Command {
             Self::Export(arguments) => export::run(arguments),
             Self::Push(arguments) => push::run(arguments),
             Self::Pull(arguments) => pull::run(arguments),
+            Self::Prune(arguments) => prune::run(arguments),
             Self::Key(arguments) => key::run(arguments),
             Self::Ledger(arguments) => ledger::run(arguments),
             Self::Completions(arguments) => completions::run(arguments),

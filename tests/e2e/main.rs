@@ -15,6 +15,7 @@ mod outputs;
 mod policy;
 mod presets;
 mod process;
+mod prune;
 mod redact;
 mod replay;
 mod support;

@@ -19,6 +19,7 @@ use verbatim_inspect::view::{Filter, Summary, Term, Test, View};
 use self::row::Row;
 use self::table::Table;
 use self::word_hashes::Prefilter;
+use crate::search::JournalSearch;
 
 /// The number of journals that are read between two commits. An interrupted rebuild loses at most this many.
 const BATCH: usize = 1000;
@@ -189,6 +190,23 @@ fn holds_for_session(term: &Term, summary: &Summary) -> Option<bool> {
 /// Whether [`list`] alone answers the filter.
 pub fn is_about_sessions(filter: &Filter) -> bool {
     filter.terms.iter().all(|term| matches!(term.test, Test::Name(_) | Test::Since(_) | Test::Until(_)))
+}
+
+/// Whether `ls` lists a session for a filter, judged from its journal alone.
+pub(crate) fn matches(path: &Path, summary: &Summary, filter: &Filter) -> Result<bool> {
+    let may_match = filter.terms.iter().all(|term| holds_for_session(term, summary) != Some(false));
+    Ok(may_match && (is_about_sessions(filter) || JournalSearch::open(path, filter)?.has_hits()))
+}
+
+/// Removes the rows of journals that the home no longer has. If that fails, the next listing removes them.
+pub(crate) fn remove_unlisted_rows(home: &Home) {
+    let table = Table::of(home);
+    let folder = home.root().join("journals");
+    let mut unlisted = Vec::new();
+    table.read(|name, _| unlisted.extend((!folder.join(name).exists()).then(|| name.to_owned())));
+    if !unlisted.is_empty() {
+        let _ = table.write(&unlisted, &[]);
+    }
 }
 
 /// The start of the first thing that the user asked, from the first few megabytes of the journal.

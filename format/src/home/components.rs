@@ -13,8 +13,11 @@ impl Home {
         self.root().join("components").join(format!("{digest}.wasm"))
     }
 
-    /// Keeps a component that is too large to travel in journals.
+    /// Keeps a component that is too large to travel in journals. It is not freed while this home or a clone exists.
     pub fn keep_component(&self, digest: &Digest, code: &[u8]) -> Result<(), HomeError> {
+        if self.components_lock.get().is_none() {
+            let _ = self.components_lock.set(self.lock_in_use()?);
+        }
         let path = self.component_path(digest);
         if !path.exists() {
             self.folder("components")?;

@@ -1,6 +1,8 @@
 //! Where the home is, and the folders in it.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use etcetera::BaseStrategy;
 
@@ -14,6 +16,8 @@ use crate::transparency::Ledger;
 pub struct Home {
     root: PathBuf,
     pub(crate) key_source: KeySource,
+    /// Keeps the components that were kept through this value from being freed before a journal names them.
+    pub(super) components_lock: Arc<OnceLock<File>>,
 }
 
 impl Home {
@@ -31,7 +35,8 @@ impl Home {
 
     /// The home in this folder, which signs with its stored key whatever the environment says.
     pub fn at(root: &Path) -> Self {
-        Self { root: std::path::absolute(root).unwrap_or_else(|_| root.into()), key_source: KeySource::Home }
+        let root = std::path::absolute(root).unwrap_or_else(|_| root.into());
+        Self { root, key_source: KeySource::Home, components_lock: Arc::default() }
     }
 
     /// The home's folder.

@@ -64,7 +64,8 @@ fn target_of(listed: &Path) -> PathBuf {
 }
 
 impl Home {
-    pub(crate) fn listed_path(&self, session: SessionId) -> PathBuf {
+    /// Where the home keeps a session's journal, or the link to it. Nothing need be there.
+    pub fn listed_path(&self, session: SessionId) -> PathBuf {
         self.root().join("journals").join(format!("{session}.vbj"))
     }
 

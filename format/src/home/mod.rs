@@ -8,6 +8,7 @@ mod key_source;
 mod keys;
 mod links;
 mod recording;
+mod retirement;
 
 pub use folder::Home;
 pub use journals::MissingJournal;

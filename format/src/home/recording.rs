@@ -1,5 +1,6 @@
 //! Starts journals in the home, and delivers them when they end.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub struct Recording {
     file: Arc<JournalFile>,
     home: Home,
     ledger: Appender,
+    _in_use: File,
 }
 
 impl Recording {
@@ -67,6 +69,7 @@ impl Home {
         let key = self.signing_key()?;
         let session = opening.session;
         self.folder("journals")?;
+        let in_use = self.lock_in_use()?;
         let ledger = self.ledger().appender(|| self.new_origin(key.public()))?;
         let path = output.map_or_else(|| self.listed_path(session), Path::to_path_buf);
         let (writer, file) = Writer::create_with_file(&path, opening, key).map_err(|error| match error.kind() {
@@ -86,6 +89,6 @@ impl Home {
             .and_then(|()| std::fs::rename(&draft, &last))
             .inspect_err(|_| drop(std::fs::remove_file(&draft)))
             .map_err(HomeError::io("write", &last))?;
-        Ok(Recording { writer, path, file, home: self.clone(), ledger })
+        Ok(Recording { writer, path, file, home: self.clone(), ledger, _in_use: in_use })
     }
 }

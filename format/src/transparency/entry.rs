@@ -10,7 +10,7 @@ use crate::vocabulary::{Digest, SessionId};
 const PREFIX: &str = "verbatim/v1";
 
 /// What happened to a journal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum LedgerEvent {
     /// A journal was begun in the home.
@@ -19,6 +19,10 @@ pub enum LedgerEvent {
     Away,
     /// A journal was sealed.
     Seal,
+    /// A session was retired, so that its journal may be removed.
+    Drop,
+    /// A session was retired when its journal was already gone, damaged or changed.
+    Lost,
 }
 
 impl LedgerEvent {
@@ -35,7 +39,7 @@ pub struct LedgerEntry {
     pub event: LedgerEvent,
     /// The session that it happened to.
     pub session: SessionId,
-    /// The chain head after the start frame, or after the seal.
+    /// The chain head after the start frame, or after the seal. For a retirement, the hash of its signed note.
     pub head: Digest,
 }
 
@@ -51,10 +55,7 @@ impl LedgerEntry {
     /// Reads a line. Accepts only the one spelling that [`Self::line`] gives.
     pub fn parse(line: &[u8]) -> Option<Self> {
         let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace().skip(1);
-        let name = words.next()?;
-        let event = [LedgerEvent::Open, LedgerEvent::Away, LedgerEvent::Seal]
-            .into_iter()
-            .find(|event| event.into_str() == name)?;
+        let event = words.next()?.parse().ok()?;
         let entry = Self { event, session: words.next()?.parse().ok()?, head: words.next()?.parse().ok()? };
         (entry.line().as_bytes() == line).then_some(entry)
     }

@@ -1,21 +1,39 @@
-//! The ledger's files: appending entries, reading them, and keeping the last checkpoint.
+//! The ledger's files: appending entries, reading them, and keeping the last checkpoint and the notes of
+//! retirements.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+
 use super::checkpoint::Checkpoint;
-use super::entry::LedgerEntry;
+use super::entry::{LedgerEntry, LedgerEvent, opening_head};
 use super::error::LedgerError;
 use super::history::History;
+use super::retirement::{Retirement, RetirementNote};
+use crate::check::Report;
 use crate::home_error::HomeError;
 use crate::key::SigningKey;
+use crate::trust::Trust;
+use crate::vocabulary::{Digest, SessionId};
 use crate::{home_files, os};
 
 /// The folder that holds a ledger.
 #[derive(Clone, Debug)]
 pub struct Ledger {
     folder: PathBuf,
+}
+
+/// A retirement that a trusted key has signed into the ledger.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct ListedRetirement {
+    /// What was signed.
+    #[serde(flatten)]
+    pub retirement: Retirement,
+    /// The position of its entry, from 0.
+    pub index: u64,
 }
 
 /// Adds entries. It is opened before a journal is, so that a ledger which cannot be written leaves no journal behind.
@@ -27,6 +45,10 @@ pub(crate) struct Appender {
 impl Appender {
     /// Returns once the entry is durable. The journal's frames that it names must be durable already.
     pub fn append(&self, entry: LedgerEntry) -> Result<(), HomeError> {
+        self.append_lines(&entry.line())
+    }
+
+    fn append_lines(&self, lines: &str) -> Result<(), HomeError> {
         let append = |mut file: &File| {
             if !os::is_at(file, &self.path) {
                 return Err(io::Error::other("it was removed or replaced during the session"));
@@ -34,7 +56,7 @@ impl Appender {
             file.lock()?;
             // A partial entry was left by a crash or a full disk. It was never in the tree, so it is overwritten.
             let placed = whole_length(file).and_then(|end| file.seek(SeekFrom::Start(end)));
-            let written = placed.and_then(|_| file.write_all(entry.line().as_bytes()));
+            let written = placed.and_then(|_| file.write_all(lines.as_bytes()));
             file.unlock()?;
             written.and_then(|()| file.sync_data())
         };
@@ -55,6 +77,13 @@ fn read_entries(path: &Path) -> io::Result<Vec<u8>> {
     file.unlock()?;
     file.take(length).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+impl History {
+    /// How the journal at a path, of which this is the report, differs from what is listed of its session.
+    pub fn contradiction_of(&self, path: &Path, report: &Report) -> io::Result<Option<&'static str>> {
+        Ok(self.contradiction(opening_head(path)?, report))
+    }
 }
 
 impl Ledger {
@@ -135,6 +164,66 @@ impl Ledger {
         let Some(mut last) = self.last_checkpoint()? else { return Ok(()) };
         last.merge(cosigned);
         Ok(self.store(&last)?)
+    }
+
+    /// Waits for a lock on the folder, if there is one. Retiring takes it exclusively and a survey shares it, so that
+    /// a survey never misses a journal whose retirement it has not read.
+    pub(crate) fn lock_folder(&self, lock: fn(&File) -> io::Result<()>) -> Result<Option<File>, HomeError> {
+        match File::open(&self.folder).and_then(|file| lock(&file).map(|()| file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            locked => locked.map(Some).map_err(HomeError::io("lock", &self.folder)),
+        }
+    }
+
+    fn note_path(&self, digest: &Digest) -> PathBuf {
+        self.folder.join("retirements").join(digest.to_string())
+    }
+
+    /// Returns once the signed note is durable, and then its entries.
+    pub(crate) fn add_retirements(
+        &self,
+        history: &History,
+        retirements: &[Retirement],
+        key: &SigningKey,
+    ) -> Result<(), LedgerError> {
+        let origin = history.origin.as_deref().ok_or(LedgerError::Empty)?;
+        let note = RetirementNote::sign(origin, retirements, key);
+        let head = Digest::of(note.as_bytes());
+        let path = self.note_path(&head);
+        let folder = os::folder_of(&path);
+        os::create_private_folder(folder)
+            .and_then(|()| os::sync_folder_of(folder))
+            .and_then(|()| os::replace(&path, note.as_bytes()))
+            .map_err(HomeError::io("write", &path))?;
+        let line = |retired: &Retirement| LedgerEntry { event: retired.event(), session: retired.session, head }.line();
+        Ok(self.appender(|| origin.into())?.append_lines(&retirements.iter().map(line).collect::<String>())?)
+    }
+
+    /// The first retirement of each session that a trusted key has signed. An entry whose note is missing, changed or
+    /// signed by another key says nothing.
+    pub fn retirements(&self, history: &History, trust: &Trust) -> HashMap<SessionId, ListedRetirement> {
+        let mut notes = HashMap::new();
+        let mut retired = HashMap::new();
+        for &(index, LedgerEntry { event, session, head }) in &history.claimed_retirements {
+            let note = notes.entry(head).or_insert_with(|| self.trusted_note(&head, history, trust));
+            if note.as_ref().is_some_and(|(note, end)| index < *end && note.events.get(&session) == Some(&event)) {
+                let retirement = Retirement { session, was_lost: event == LedgerEvent::Lost };
+                retired.entry(session).or_insert(ListedRetirement { retirement, index });
+            }
+        }
+        retired
+    }
+
+    /// A note of this ledger by a trusted key, and how many entries that key is trusted for.
+    fn trusted_note(&self, digest: &Digest, history: &History, trust: &Trust) -> Option<(RetirementNote, u64)> {
+        let path = Some(self.note_path(digest)).filter(|path| path.is_file())?;
+        let text = home_files::read_text_if_present(&path).ok()??;
+        let note = RetirementNote::open(&text).filter(|_| Digest::of(text.as_bytes()) == *digest)?;
+        let end = match trust.revocation(&note.signer) {
+            Some(revocation) => history.extends(&revocation.tree).map_or(0, |()| revocation.tree.size),
+            None => u64::MAX,
+        };
+        (history.origin.as_ref() == Some(&note.origin) && trust.keys().contains(&note.signer)).then_some((note, end))
     }
 
     /// Takes the lock for signing. Recording uses another lock, so that signing never holds it up.

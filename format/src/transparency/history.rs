@@ -23,10 +23,15 @@ pub(crate) struct SessionEntries {
 }
 
 impl SessionEntries {
+    /// How the entries contradict each other, whatever journal there is.
+    pub fn contradiction_in_itself(&self) -> Option<&'static str> {
+        self.is_listed_twice.then_some("the ledger lists two versions of this session")
+    }
+
     /// How a journal of this session differs from what is listed.
     pub fn contradiction(&self, opening: Option<Digest>, head: Option<Digest>) -> Option<&'static str> {
         Some(match (self.seal, head) {
-            _ if self.is_listed_twice => "the ledger lists two versions of this session",
+            _ if self.is_listed_twice => return self.contradiction_in_itself(),
             _ if self.opening.is_some_and(|entry| Some(entry.head) != opening) => {
                 "it does not begin as the session in the ledger did"
             }
@@ -96,6 +101,8 @@ pub struct History {
     pub(crate) listings: HashMap<SessionId, SessionEntries>,
     /// In the order of their first entries.
     pub(crate) sessions: Vec<SessionId>,
+    /// The entries that claim a retirement, with their indices. Only their notes say whether they count.
+    pub(crate) claimed_retirements: Vec<(u64, LedgerEntry)>,
     /// The first entry that cannot be read, and that no crash can explain.
     pub(crate) damaged: Option<u64>,
 }
@@ -103,9 +110,19 @@ pub struct History {
 impl History {
     pub(crate) fn new(origin: Option<String>, entries: &[u8]) -> Self {
         let leaves = entries.chunks_exact(LedgerEntry::LEN).map(merkle::leaf_hash).collect();
-        let mut history = Self { origin, leaves, listings: HashMap::new(), sessions: Vec::new(), damaged: None };
+        let mut history = Self {
+            origin,
+            leaves,
+            listings: HashMap::new(),
+            sessions: Vec::new(),
+            claimed_retirements: Vec::new(),
+            damaged: None,
+        };
         for (index, line) in (0..).zip(entries.chunks_exact(LedgerEntry::LEN)) {
             match LedgerEntry::parse(line) {
+                Some(entry @ LedgerEntry { event: LedgerEvent::Drop | LedgerEvent::Lost, .. }) => {
+                    history.claimed_retirements.push((index, entry));
+                }
                 Some(entry) => history.list(index, entry),
                 // A power cut leaves zeros where an entry was not yet on the disk.
                 None if line.contains(&0) => (),
@@ -120,9 +137,9 @@ impl History {
             self.sessions.push(entry.session);
             SessionEntries::default()
         });
-        let first = match entry.event {
-            LedgerEvent::Seal => listing.seal.get_or_insert((index, entry)).1,
-            LedgerEvent::Open | LedgerEvent::Away => *listing.opening.get_or_insert(entry),
+        let first = match entry.event == LedgerEvent::Seal {
+            true => listing.seal.get_or_insert((index, entry)).1,
+            false => *listing.opening.get_or_insert(entry),
         };
         listing.is_listed_twice |= first != entry;
     }
@@ -130,6 +147,26 @@ impl History {
     /// How many entries there are.
     pub fn size(&self) -> u64 {
         self.leaves.len() as u64
+    }
+
+    /// The sessions that were opened or sealed, in the order of their first entries.
+    pub fn sessions(&self) -> &[SessionId] {
+        &self.sessions
+    }
+
+    /// Whether a session's seal is listed.
+    pub fn has_seal(&self, session: SessionId) -> bool {
+        self.listings.get(&session).is_some_and(|listing| listing.seal.is_some())
+    }
+
+    /// How a journal differs from what is listed of its session. `opening` is its chain head after the start frame.
+    pub(crate) fn contradiction(&self, opening: Option<Digest>, report: &Report) -> Option<&'static str> {
+        self.listings.get(&report.session?)?.contradiction(opening, report.head)
+    }
+
+    /// Whether some entry cannot be read.
+    pub fn is_damaged(&self) -> bool {
+        self.damaged.is_some()
     }
 
     /// The head of the tree over all the entries.
