@@ -1,11 +1,13 @@
 //! The part of `replay` that runs an outside command.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, UserError};
+use verbatim_recorder::process::sandboxed::{ChangeKind, ChangedFile, Sandbox};
 use verbatim_recorder::process::{CommandLine, Purpose, block_on};
 use verbatim_replayer::process::{self, PRESETS, Report, Rules, Verdict};
 
@@ -16,8 +18,10 @@ use crate::{files, journals, output};
 
 /// The most missed calls that are shown. Later misses mostly follow from the first.
 const SHOWN_MISSES: usize = 3;
-const RAN_AGAIN: &str =
-    "Only model and MCP calls came from the journal. Tools inside the command's own process ran for real.";
+/// The most changed files, and the most refused calls, that are shown.
+const SHOWN_EFFECTS: usize = 20;
+const IN_SANDBOX: &str = "The command ran in a sandbox with no network.";
+const NO_SANDBOX: &str = "The command ran with --no-sandbox, so its file changes and other connections were real.";
 
 #[derive(clap::Args)]
 #[group(id = "process")]
@@ -35,7 +39,13 @@ pub struct Arguments {
     /// Record the command if the journal's file does not exist, unless the variable CI is set
     #[arg(long, requires = "command")]
     record_if_missing: bool,
-    /// Run this, and answer its model and MCP calls from the journal. Tools inside its own process do run again
+    /// Keep what the command writes to this file or folder, which need not exist. May be repeated
+    #[arg(long, value_name = "PATH", requires = "command")]
+    writable: Vec<PathBuf>,
+    /// Let the command change files and use the network for real
+    #[arg(long, requires = "command")]
+    no_sandbox: bool,
+    /// Run this with no network, answer its calls from the journal, and throw its file changes away
     #[arg(last = true, conflicts_with = "shard", value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -69,7 +79,9 @@ pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json
     let home = Home::from_environment()?;
     let path = home.find_journal(name)?;
     let journal = journals::load(&path)?;
-    let report = block_on(process::replay(journal, &trust.trust(&home)?, trust.is_given(), rules, &line))??;
+    let keys = trust.trust(&home)?;
+    let sandbox = (!arguments.no_sandbox).then_some(Sandbox { home, writable: arguments.writable });
+    let report = block_on(process::replay(journal, &keys, trust.is_given(), rules, &line, sandbox.as_ref()))??;
     if json {
         output::print_report(&path, &report)?;
     } else {
@@ -121,6 +133,8 @@ fn describe(path: &Path, report: &Report) -> String {
     lines.extend(
         unlisted.iter().filter(|(more, _)| *more > 0).map(|(more, noun)| format!("and {}", count(*more, noun))),
     );
+    lines.extend(describe_refusals(report));
+    lines.extend(describe_changes(&report.changes));
     lines.extend(report.ignore.iter().map(|rule| format!("ignoring {}", inert_line(rule))));
     if let Some(earlier) = report.recorded_status.filter(|earlier| *earlier != u64::from(status)) {
         lines.push(format!("the command exited with {status}, and with {earlier} when it was recorded"));
@@ -128,6 +142,38 @@ fn describe(path: &Path, report: &Report) -> String {
     if !report.trusted {
         lines.push("the journal's signer is not trusted".into());
     }
-    lines.push(RAN_AGAIN.into());
+    lines.push(if report.sandbox { IN_SANDBOX } else { NO_SANDBOX }.into());
     lines.join("\n  ")
+}
+
+fn describe_refusals(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut unlisted = report.refused_calls;
+    for refused in report.refused.iter().take(SHOWN_EFFECTS) {
+        let times = if refused.count > 1 { format!(", {} times", refused.count) } else { String::new() };
+        lines.push(format!("refused: {}{times}", inert_line(&refused.call)));
+        unlisted -= refused.count;
+    }
+    lines.extend((unlisted > 0).then(|| format!("and {}", count(unlisted, "more refused call"))));
+    lines
+}
+
+fn describe_changes(changes: &[ChangedFile]) -> Vec<String> {
+    let folder = std::env::current_dir().unwrap_or_default();
+    let thrown_away = changes.iter().filter(|changed| !changed.kept && changed.change != ChangeKind::Modified);
+    let thrown_away: HashSet<_> = thrown_away.map(|changed| &*changed.path).collect();
+    // A folder that is new or gone stands for all that is in it.
+    let is_implied = |changed: &ChangedFile| changed.path.parent().is_some_and(|parent| thrown_away.contains(parent));
+    let mut sorted: Vec<_> = changes.iter().filter(|changed| changed.kept || !is_implied(changed)).collect();
+    // Agents write many files in their home, which matter less than those of the project.
+    sorted.sort_by_key(|changed| (!changed.path.starts_with(&folder), changed.kept));
+    let describe = |changed: &ChangedFile| {
+        let fate = if changed.kept { "kept" } else { "thrown away" };
+        let path = changed.path.strip_prefix(&folder).unwrap_or(&changed.path).to_string_lossy();
+        format!("{fate}: {} {}", <&str>::from(changed.change), inert_line(&path))
+    };
+    let mut lines: Vec<_> = sorted.into_iter().take(SHOWN_EFFECTS).map(describe).collect();
+    let unlisted = (changes.len() - lines.len()) as u64;
+    lines.extend((unlisted > 0).then(|| format!("and {}, which --json lists", count(unlisted, "more file change"))));
+    lines
 }

@@ -33,10 +33,14 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 #[test]
 fn every_sh_block_runs() {
     let binaries = Path::new(env!("CARGO_BIN_EXE_verbatim")).parent().unwrap();
+    let replay_of_command = regex::Regex::new(r"(verbatim replay .*?) -- ").unwrap();
     let mut run = 0;
     for (path, page) in pages() {
         let world = World::new();
-        let script = blocks(&page, "sh").collect::<String>();
+        let mut script = blocks(&page, "sh").collect::<String>();
+        if verbatim_isolation::probe().is_err() {
+            script = replay_of_command.replace_all(&script, "$1 --no-sandbox -- ").into_owned();
+        }
         run += script.lines().count();
         let verbatim = world.command(&[]);
         let mut shell = Command::new("bash");

@@ -58,7 +58,7 @@ def test_a_server_is_recorded_and_then_replayed_without_it(verbatim, transport, 
     calls[1][1]["cluster"] = "production"
     missed = verbatim("replay", "run.vbj", "--", *client(mode, calls, "mcp", *server), status=1)
     assert "--ignore '$.params.arguments.cluster'" in missed.stderr
-    assert not (verbatim.folder / "server-started").exists()
+    assert "server-started" not in missed.stderr
 
 
 @pytest.mark.parametrize(("mode", "revision"), REVISIONS)

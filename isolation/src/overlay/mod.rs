@@ -1,6 +1,7 @@
 //! A view of the whole machine whose writes go to a scratch folder, to be listed and thrown away.
 
 mod changes;
+mod keep;
 mod layout;
 mod scratch;
 mod upper;
@@ -50,5 +51,15 @@ impl MachineView {
     /// Lists what the sandbox changed, in the order of the paths. The sandbox must be gone.
     pub fn changes(&self) -> io::Result<Vec<FileChange>> {
         changes::list(&self.mounts)
+    }
+
+    /// Whether changes at this real path are listed, and so can be kept.
+    pub fn is_overlaid(&self, path: &Path) -> bool {
+        keep::upper_path(&self.mounts, path).is_some()
+    }
+
+    /// Makes some of [`Self::changes`] on the host. They must be in their order, and with a folder come those in it.
+    pub fn keep(&self, changes: &[&FileChange]) -> io::Result<()> {
+        keep::apply(&self.mounts, changes)
     }
 }

@@ -3,19 +3,21 @@
 pub mod contained;
 pub mod gateway;
 mod record;
+pub mod sandboxed;
 
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use verbatim_egress::begin_masked;
 use verbatim_egress::credentials::KnownCredentials;
 use verbatim_egress::placeholders::{keys_of, placeholder};
-use verbatim_egress::scrub::Credential;
 use verbatim_format::{Answer, Call, Code, EndReason, Op, WriteError, Writer};
 use verbatim_providers::Provider;
 
@@ -27,6 +29,7 @@ pub use self::record::{Purpose, Recorded, record};
 
 /// How long MCP servers get to end by themselves after the command has.
 const GRACE: Duration = Duration::from_secs(2);
+const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
 
 /// Answers the calls of an outside command: by forwarding and recording them, or from a journal.
 pub trait Backend: Send + Sync + 'static {
@@ -88,33 +91,32 @@ pub fn file_name(path: &str) -> &str {
 ///
 /// Each variable that `keys` names is set to a placeholder.
 pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>) -> Result<u8> {
-    let gateway = Gateway::bind().await.context("cannot listen on 127.0.0.1")?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on 127.0.0.1")?;
+    let gateway = Gateway::at(listener.local_addr()?, backend.secrets());
     let socket = SessionSocket::open()?;
-    backend.secrets().add([Credential::new("", gateway.token())]);
 
     let mut command = line.command();
-    command.env(SESSION_VARIABLE, socket.address());
-    for provider in Provider::all() {
-        let [usual, other] = provider.url_variables;
-        command.env(usual, gateway.base_url(provider));
-        if std::env::var_os(other).is_some() {
-            command.env(other, gateway.base_url(provider));
-        }
-        let held = keys_of(provider).map(|(name, _)| name);
-        let wanted = provider.key_variables.iter().copied().filter(|name| keys.iter().any(|key| key == name));
-        command.envs(held.chain(wanted).map(|name| (name, placeholder(name))));
-    }
-    keep_from_proxies(&mut command);
-
+    command.env(SESSION_VARIABLE, socket.address()).envs(gateway_variables(&gateway)).envs(key_variables(keys));
     let mut signals = Signals::catch()?;
     let mut child = command.spawn().with_context(|| line.cannot_start())?;
+    Ok(serve_during(signals.pass_on_until_exit(&mut child), gateway, listener, socket, backend).await?)
+}
+
+/// Serves the gateway and the session's socket until `command` is ready.
+async fn serve_during<T>(
+    command: impl Future<Output = T>,
+    gateway: Gateway,
+    listener: TcpListener,
+    socket: SessionSocket,
+    backend: Arc<impl Backend>,
+) -> T {
     // Calls and links must reach their end before the journal is sealed or a verdict is given.
     let calls = TaskTracker::new();
     let links = TaskTracker::new();
     let stop = CancellationToken::new();
-    let status = tokio::select! {
-        status = signals.pass_on_until_exit(&mut child) => status,
-        never = gateway.serve(backend.clone(), calls.clone()) => match never {},
+    let ended = tokio::select! {
+        ended = command => ended,
+        never = gateway.serve(listener, backend.clone(), calls.clone()) => match never {},
         never = socket.serve(backend, links.clone(), stop.clone()) => match never {},
     };
     calls.close();
@@ -123,20 +125,36 @@ pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>
     let _ = tokio::time::timeout(GRACE, links.wait()).await;
     stop.cancel();
     links.wait().await;
-    Ok(status?)
+    ended
 }
 
-/// Makes the command reach the gateway directly. A proxy would learn the token, and could not reach loopback.
-fn keep_from_proxies(command: &mut Command) {
+/// A placeholder for each variable in `keys`, and for each provider's key that this process was given.
+fn key_variables(keys: &[String]) -> Vec<(String, String)> {
+    let held = Provider::all().flat_map(keys_of).map(|(name, _)| name.to_owned());
+    held.chain(keys.iter().cloned()).map(|name| (name.clone(), placeholder(&name))).collect()
+}
+
+/// The variables that lead a command to the gateway.
+fn gateway_variables(gateway: &Gateway) -> Vec<(String, String)> {
+    let mut variables = Vec::new();
+    for provider in Provider::all() {
+        let [usual, other] = provider.url_variables;
+        variables.push((usual.into(), gateway.base_url(provider)));
+        if std::env::var_os(other).is_some() {
+            variables.push((other.into(), gateway.base_url(provider)));
+        }
+    }
+    // A proxy would learn the token, and could not reach loopback.
     let get = |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_ascii_uppercase())).ok();
-    if ["http_proxy", "https_proxy", "all_proxy"].into_iter().any(|name| get(name).is_some()) {
+    if PROXY_VARIABLES.into_iter().any(|name| get(name).is_some()) {
         let direct = match get("no_proxy").as_deref() {
             None | Some("") => "127.0.0.1".into(),
             Some("*") => "*".into(),
             Some(others) => format!("{others},127.0.0.1"),
         };
-        command.env("no_proxy", &direct).env("NO_PROXY", &direct);
+        variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), direct.clone())));
     }
+    variables
 }
 
 /// Records the start of an outside process, and gives its step.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use verbatim_format::frame::MAX_BODY;
 use verbatim_format::http::Head;
-use verbatim_format::{Answer, Body, Code, FactKind, Journal, ReadError};
+use verbatim_format::{Answer, Body, Code, FactKind, Journal, ReadError, Status};
 use verbatim_recorder::process::gateway::Responder;
 
 /// If the command abandoned a call, the replay waits as long as it did then, and this much more, for it to do so again.
@@ -22,7 +22,8 @@ pub(super) struct Response {
     chunks: Vec<Body>,
     /// None if the recording stopped first.
     answer: Option<Answer>,
-    took: Duration,
+    /// How long the call took in the recording.
+    pub took: Duration,
 }
 
 impl Response {
@@ -69,7 +70,7 @@ impl Response {
                 }
             }
             (None, Some(answer)) if !was_abandoned => {
-                out.fail(502, path, &answer.text()).await;
+                out.fail(if answer.status == Status::Denied { 403 } else { 502 }, path, &answer.text()).await;
                 return Ok(());
             }
             (None, _) => {}

@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::{Value, json};
 use verbatim_egress::credentials;
 use verbatim_egress::scrub::Scrubber;
-use verbatim_format::{InReplay, Journal, Kind, Op, Origin, Outline, ReadError, Step};
+use verbatim_format::{Grants, InReplay, Journal, Kind, Op, Origin, Outline, ReadError, Role, Status, Step};
 use verbatim_recorder::mcp::server_name;
 use verbatim_recorder::process::file_name;
 use verbatim_recorder::process::gateway::ProviderSettings;
@@ -45,6 +45,8 @@ pub(super) struct RecordedCommand {
 pub(super) struct CallIndex {
     /// None if the journal was not made by `record`.
     pub provider_settings: Option<ProviderSettings>,
+    /// The grants of the command, if it was contained.
+    pub grants: Option<Grants>,
     pub status: Option<u64>,
     pub servers: Vec<Server>,
     pub by_identity: HashMap<blake3::Hash, usize>,
@@ -117,6 +119,10 @@ impl CallIndex {
                 }
                 InReplay::Evidence => outline.kind != Kind::Unrecognised || origin == Origin::Imported,
                 InReplay::Instance => is_unknown_tool(journal, &outline),
+                // A connection or lookup that a sandbox refused has no answer to serve, and is refused again.
+                InReplay::SideEffect if matches!(outline.kind, Kind::Socket | Kind::Dns) => {
+                    origin == Origin::Contained && outline.status == Some(Status::Denied)
+                }
                 InReplay::SideEffect | InReplay::Query => false,
             };
             if !is_accounted_for {
@@ -143,12 +149,28 @@ impl CallIndex {
             return Err(ReadError::Malformed("its target is longer than 64 KiB".into()));
         }
         let target = || Ok::<_, ReadError>(String::from_utf8_lossy(&journal.read(call.target)?).into_owned());
+        let component = &journal.components()[outline.component as usize - 1];
+        let is_contained = origin == Origin::Contained;
+        // A contained server does not run in a replay, so nobody makes its requests again.
+        if is_contained
+            && call.op == Op::Exchange
+            && (component.role == Role::Server || tape.rules.is_background(&target()?))
+        {
+            return Ok(());
+        }
         tape.tally.masked.note_answer(journal, &step)?;
         match call.op {
             Op::Exchange => {
                 // A cassette may have been saved without its headers.
                 let headers = Some(call.detail).filter(|headers| origin != Origin::Imported || !headers.is_empty());
                 tape.add(outline.step, Route::Http(masked_url(&target()?, &tape.scrubber)), headers, call.data);
+                if is_contained && outline.status == Some(Status::Denied) {
+                    tape.repeatable.insert(outline.step);
+                }
+            }
+            Op::Process if outline.parent.is_none() && is_contained => {
+                self.status = step.answer().and_then(|answer| answer.exit_status());
+                self.grants = journal.read_grants(component)?;
             }
             Op::Process if outline.parent.is_none() && !call.detail.is_empty() => {
                 self.status = step.answer().and_then(|answer| answer.exit_status());

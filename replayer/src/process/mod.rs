@@ -6,6 +6,7 @@ mod index;
 mod masks;
 mod mcp;
 mod miss;
+mod network;
 mod order;
 mod request;
 mod rules;
@@ -13,27 +14,35 @@ mod servers;
 mod tape;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 use verbatim_egress::credentials::{self, KnownCredentials};
+use verbatim_egress::scrub::CREDENTIAL;
 use verbatim_format::http::Headers;
-use verbatim_format::{Journal, Trust};
+use verbatim_format::{Grants, Journal, Trust};
 use verbatim_providers::Provider;
 use verbatim_recorder::mcp::{Hello, Link, Packet};
 use verbatim_recorder::process::gateway::{ModelCall, ProviderSettings, Responder};
+use verbatim_recorder::process::sandboxed::{ChangedFile, Outcome, Sandbox};
 use verbatim_recorder::process::{self, Backend, CommandLine, Purpose};
 
 use self::exchange::Response;
 use self::index::{CallIndex, masked_url};
+use self::network::Refusals;
 use self::request::Request;
 use self::tape::{ProcessTape, Route};
 use crate::steps::REVOKED;
 
 pub use self::miss::{Miss, MissCause};
+pub use self::network::RefusedCall;
 pub use self::rules::{PRESETS, Rules};
 pub use self::tape::UnusedCall;
 pub use crate::component::{Comparison, Verdict};
+
+/// How often a held answer looks for the calls that it waits for. It also leaves the command time to act on theirs.
+const HOLD_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The result of replaying an outside command.
 #[derive(Debug, Serialize)]
@@ -62,6 +71,14 @@ pub struct Report {
     pub status: Option<u8>,
     /// The command's exit status when it was recorded.
     pub recorded_status: Option<u64>,
+    /// Whether the command was kept in a sandbox. If not, its effects were real, and the rest of this is empty.
+    pub sandbox: bool,
+    /// How many calls were refused because the journal could not have held them.
+    pub refused_calls: u64,
+    /// The first of those, with equal ones counted together.
+    pub refused: Vec<RefusedCall>,
+    /// The paths that the command changed.
+    pub changes: Vec<ChangedFile>,
 }
 
 struct State {
@@ -72,18 +89,22 @@ struct State {
 
 struct Replayer {
     provider_settings: Option<ProviderSettings>,
+    /// Those of the recorded command, if it was contained.
+    grants: Option<Grants>,
     secrets: KnownCredentials,
+    refusals: Mutex<Refusals>,
     state: Mutex<State>,
 }
 
 /// Runs `command` against a journal. It is not run if the journal's signer is revoked, nor with `needs_trust` unless a
-/// trusted key signed it.
+/// trusted key signed it. Without a `sandbox`, it changes files and uses the network for real.
 pub async fn replay(
     journal: Journal,
     trust: &Trust,
     needs_trust: bool,
     rules: Rules,
     command: &CommandLine,
+    sandbox: Option<&Sandbox>,
 ) -> Result<Report> {
     use verbatim_format::Verdict::{Broken, Conflict, Unsupported};
     let checked = journal.report(trust);
@@ -104,10 +125,13 @@ pub async fn replay(
     let index = if refusal.is_none() { CallIndex::read(&journal, &mut tape) } else { CallIndex::default() };
     let replayer = Arc::new(Replayer {
         provider_settings: index.provider_settings.clone(),
+        grants: index.grants.clone(),
         secrets,
+        refusals: Mutex::default(),
         state: Mutex::new(State { journal, index, tape }),
     });
-    let status = if refusal.is_none() { Some(replayer.clone().run(command).await?) } else { None };
+    let outcome = if refusal.is_none() { Some(replayer.clone().run(command, sandbox).await?) } else { None };
+    let (refused_calls, refused) = std::mem::take(&mut *replayer.refusals.lock().unwrap()).finish();
 
     let State { index, tape, .. } = &mut *replayer.state.lock().unwrap();
     tape.check_order();
@@ -137,22 +161,42 @@ pub async fn replay(
         missed_calls: tally.missed,
         misses: tally.misses,
         unused,
-        status,
+        status: outcome.as_ref().map(|outcome| outcome.status),
         recorded_status: index.status,
+        sandbox: sandbox.is_some(),
+        refused_calls,
+        refused,
+        changes: outcome.map_or_else(Vec::new, |outcome| outcome.changes),
     })
 }
 
 impl Replayer {
-    async fn run(self: Arc<Self>, command: &CommandLine) -> Result<u8> {
+    async fn run(self: Arc<Self>, command: &CommandLine, sandbox: Option<&Sandbox>) -> Result<Outcome> {
         command.check()?;
-        let keys = match &self.provider_settings {
-            Some(provider_settings) => provider_settings.keys.clone(),
-            None => Provider::all().map(|provider| provider.key_variables[0].into()).collect(),
-        };
-        process::run(command, &keys, self).await
+        let keys = self.keys();
+        match sandbox {
+            Some(sandbox) => sandbox.run(command, &keys, self.grants.as_ref(), self.clone()).await,
+            None => Ok(Outcome { status: process::run(command, &keys, self).await?, changes: Vec::new() }),
+        }
     }
 
-    fn respond(&self, call: &ModelCall) -> Result<Response, String> {
+    /// The variables that held a placeholder in the recording.
+    fn keys(&self) -> Vec<String> {
+        if let Some(grants) = &self.grants {
+            return grants.secrets.iter().map(|secret| secret.name.clone()).collect();
+        }
+        let recorded = self.provider_settings.as_ref().map(|provider_settings| &provider_settings.keys);
+        // A name is masked if the command line gave it as a key, as in `env_key=OPENAI_API_KEY`.
+        let is_unknown = recorded.is_none_or(|names| names.iter().any(|name| name == CREDENTIAL));
+        let wanted = |provider: &'static Provider| {
+            let is_recorded = |name: &&str| recorded.is_some_and(|names| names.iter().any(|known| known == name));
+            let names: Vec<_> = provider.key_variables.iter().copied().filter(is_recorded).collect();
+            if names.is_empty() && is_unknown { vec![provider.key_variables[0]] } else { names }
+        };
+        Provider::all().flat_map(wanted).map(String::from).collect()
+    }
+
+    fn respond_at_gateway(&self, call: &ModelCall) -> Result<Response, String> {
         let scrubber = self.secrets.scrubber();
         let target = |url: &str| masked_url(&format!("{} {url}", call.method), &scrubber);
         let route = match self.provider_settings.as_ref().and_then(|provider_settings| provider_settings.url(call).ok())
@@ -160,13 +204,34 @@ impl Replayer {
             Some(url) => Route::Http(target(url.as_str())),
             None => Route::HttpEnding(target(&call.path)),
         };
-        let headers: Headers =
-            call.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
+        let headers = call.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into()));
+        self.respond(&route, &call.path, &headers.collect(), &call.body)
+    }
+
+    /// `path` has the query too.
+    fn respond(&self, route: &Route, path: &str, headers: &Headers, body: &[u8]) -> Result<Response, String> {
+        let scrubber = self.secrets.scrubber();
         let State { journal, tape, .. } = &mut *self.state.lock().unwrap();
-        let step = tape.take(&route, Request { headers: Some(&headers), body: &call.body }, &scrubber)?;
-        tape.tally.masked.note_address(step, &call.path, &scrubber);
+        let step = tape.take(route, Request { headers: Some(headers), body }, &scrubber)?;
+        tape.tally.masked.note_address(step, path, &scrubber);
         let response = tape.checked(step, Response::read(journal, step));
         response.ok_or_else(|| format!("step {step} of the journal cannot be read"))
+    }
+
+    async fn send(&self, response: Response, path: &str, out: Responder) {
+        let step = response.step;
+        let is_held = || {
+            let state = self.state.lock().unwrap();
+            state.tape.rules.keeps_timing && state.tape.awaits_overlapping_call(step)
+        };
+        let hold = async {
+            while is_held() {
+                tokio::time::sleep(HOLD_INTERVAL).await;
+            }
+        };
+        out.while_wanted(tokio::time::timeout(response.took, hold)).await;
+        let sent = response.send(path, out).await;
+        self.state.lock().unwrap().tape.checked(step, sent);
     }
 }
 
@@ -176,12 +241,8 @@ impl Backend for Replayer {
     }
 
     async fn exchange(&self, call: ModelCall, out: Responder) {
-        match self.respond(&call.plain()) {
-            Ok(response) => {
-                let step = response.step;
-                let sent = response.send(&call.path, out).await;
-                self.state.lock().unwrap().tape.checked(step, sent);
-            }
+        match self.respond_at_gateway(&call.plain()) {
+            Ok(response) => self.send(response, &call.path, out).await,
             Err(explanation) => out.fail(400, &call.path, &explanation).await,
         }
     }

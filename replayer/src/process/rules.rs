@@ -10,14 +10,24 @@ use super::document;
 use super::request::COMPARED_HEADERS;
 
 /// The built-in rule sets, each as an agent's name and the text of a rules file.
-pub const PRESETS: &[(&str, &str)] = &[("claude-code", include_str!("presets/claude-code.ignore"))];
+pub const PRESETS: &[(&str, &str)] =
+    &[("claude-code", include_str!("presets/claude-code.ignore")), ("codex", include_str!("presets/codex.ignore"))];
 
 /// The rule that lets a credential's value differ.
 pub(super) const CREDENTIALS: &str = "credentials";
 /// The rule that lets the calls on an MCP connection come in any order.
 pub(super) const ORDER: &str = "order";
+/// The rule that holds an answer back until the calls that overlapped it have been made.
+const TIMING: &str = "timing";
 /// The first word of a rule for a header.
 pub(super) const HEADER: &str = "header";
+/// The first word of a rule for the requests that a contained process may make or leave out.
+const BACKGROUND: &str = "background";
+/// The first word of a rule for the mark at which a text was cut.
+const CUT: &str = "cut";
+/// The text before such a mark is compared in whole blocks of this many bytes.
+const CUT_BLOCK: usize = 256;
+const NEEDS_PATTERN: &str = "it needs ` ~ ` and a regular expression";
 const MAX_SEGMENTS: usize = 256;
 
 enum Segment {
@@ -34,6 +44,8 @@ struct Rule {
     path: Vec<Segment>,
     /// If there is a pattern, only the parts of strings that it matches are ignored.
     pattern: Option<Regex>,
+    /// Whether the pattern matches the mark of a cut, whose place may differ a little.
+    is_cut: bool,
 }
 
 struct HeaderRule {
@@ -48,19 +60,28 @@ struct HeaderRule {
 pub struct Rules {
     rules: Vec<Rule>,
     headers: Vec<HeaderRule>,
+    background: Vec<Regex>,
     pub(super) ignores_credentials: bool,
     pub(super) ignores_order: bool,
+    pub(super) keeps_timing: bool,
 }
 
 impl Rules {
-    /// Adds one rule, written as `PATH`, `PATH ~ REGEX`, `header NAME`, `header NAME ~ REGEX`, `order` or `credentials`.
+    /// Adds one rule, written as `PATH`, `PATH ~ REGEX`, `header NAME`, `header NAME ~ REGEX`, `cut PATH ~ REGEX`,
+    /// `background ~ REGEX`, `order`, `timing` or `credentials`.
     pub fn add(&mut self, text: &str) -> Result<()> {
         let text = text.trim();
         let unusable = || format!("the ignore rule `{text}` cannot be used");
         match text {
             CREDENTIALS => self.ignores_credentials = true,
             ORDER => self.ignores_order = true,
+            TIMING => self.keeps_timing = true,
             _ if text.starts_with(HEADER) => self.headers.push(parse_header(text).with_context(unusable)?),
+            _ if text.starts_with(CUT) => self.rules.push(parse_cut(text).with_context(unusable)?),
+            _ if let Some(rest) = text.strip_prefix(BACKGROUND) => {
+                let pattern = parse_pattern(rest).and_then(|pattern| pattern.context(NEEDS_PATTERN));
+                self.background.push(pattern.with_context(unusable)?);
+            }
             _ => self.rules.push(parse(text).with_context(unusable)?),
         }
         Ok(())
@@ -76,8 +97,16 @@ impl Rules {
     pub(super) fn texts(&self) -> Vec<String> {
         let credentials = self.ignores_credentials.then(|| CREDENTIALS.into());
         let order = self.ignores_order.then(|| ORDER.into());
+        let timing = self.keeps_timing.then(|| TIMING.into());
         let headers = self.headers.iter().map(|rule| rule.text.clone());
-        self.rules.iter().map(|rule| rule.text.clone()).chain(headers).chain(order).chain(credentials).collect()
+        let background = self.background.iter().map(|pattern| format!("{BACKGROUND} ~ {pattern}"));
+        let paths = self.rules.iter().map(|rule| rule.text.clone());
+        paths.chain(headers).chain(background).chain(order).chain(timing).chain(credentials).collect()
+    }
+
+    /// Whether a contained process's request to `METHOD url` may be missing or extra.
+    pub(super) fn is_background(&self, target: &str) -> bool {
+        self.background.iter().any(|pattern| pattern.is_match(target))
     }
 
     /// What is left of one of a header's comma-separated items.
@@ -102,6 +131,7 @@ impl Rule {
     fn apply(&self, value: &mut Value, path: &[Segment]) {
         match (path, &self.pattern) {
             ([], None) => *value = document::ignored(),
+            ([], Some(mark)) if self.is_cut => erase_cut(value, mark),
             ([], Some(pattern)) => erase_matches(value, pattern),
             ([Segment::Key(key), rest @ ..], _) => {
                 value.get_mut(key).into_iter().for_each(|inner| self.apply(inner, rest))
@@ -135,6 +165,16 @@ fn erase_matches(value: &mut Value, pattern: &Regex) {
     inside(value).for_each(|inner| erase_matches(inner, pattern));
 }
 
+fn erase_cut(value: &mut Value, mark: &Regex) {
+    if let Value::String(text) = value
+        && let Some(found) = mark.find(text).map(|found| found.range())
+    {
+        let start = text.floor_char_boundary(found.start - found.start % CUT_BLOCK);
+        text.replace_range(start..found.end, "");
+    }
+    inside(value).for_each(|inner| erase_cut(inner, mark));
+}
+
 /// Removes ignored values, so that they equal missing ones. One in the middle of a list stays, so that the later items
 /// keep their paths.
 fn drop_ignored(value: &mut Value, ignored: &Value) {
@@ -161,7 +201,13 @@ fn parse(text: &str) -> Result<Rule> {
         ensure!(path.len() <= MAX_SEGMENTS, "its path has more than {MAX_SEGMENTS} parts");
         rest = after;
     }
-    Ok(Rule { text: text.into(), path, pattern: parse_pattern(rest)? })
+    Ok(Rule { text: text.into(), path, pattern: parse_pattern(rest)?, is_cut: false })
+}
+
+fn parse_cut(text: &str) -> Result<Rule> {
+    let rule = parse(text[CUT.len()..].trim_start())?;
+    ensure!(rule.pattern.is_some(), NEEDS_PATTERN);
+    Ok(Rule { text: text.into(), is_cut: true, ..rule })
 }
 
 fn parse_header(text: &str) -> Result<HeaderRule> {
@@ -221,6 +267,26 @@ mod tests {
     }
 
     #[test]
+    fn codex_may_cut_a_large_output_a_few_bytes_earlier_but_not_change_it() {
+        let compared = |seconds: &str, first: u32, last: u32| {
+            let lines: Vec<_> = (first..=last).map(|line| line.to_string()).collect();
+            let whole =
+                format!(r#"{{"chunk_id":"3d8932","wall_time_seconds":{seconds},"output":"{}"}}"#, lines.join(" "));
+            let tokens = whole.len() / 4;
+            let warning = format!("Warning: truncated output (original token count: {tokens})\nTotal output lines: 1");
+            let tail = &whole[whole.len() - 20_000..];
+            let text = format!("{warning}\n\n{}…{} tokens truncated…{tail}", &whole[..20_000], tokens - 10_000);
+            applied(PRESETS[1].1, json!({"input": [{"output": [{"text": text}]}]}))
+        };
+        let recorded = compared("0.000007164", 1, 30_000);
+        for seconds in ["0.1", "7.1e-6", "0.10234567800000001"] {
+            assert!(compared(seconds, 1, 30_000) == recorded, "{seconds}");
+        }
+        assert!(compared("0.000007164", 2, 30_000) != recorded);
+        assert!(compared("0.000007164", 1, 30_001) != recorded);
+    }
+
+    #[test]
     fn a_bad_rule_is_refused_with_its_line() {
         for rule in [
             "model",
@@ -235,6 +301,8 @@ mod tests {
             "$.é",
             "header",
             "header date",
+            "cut $.a",
+            "background",
         ] {
             let error = Rules::default().add_lines(&format!("\n{rule}")).unwrap_err();
             assert!(format!("{error:#}").starts_with(&format!("line 2: the ignore rule `{rule}`")), "{error:#}");

@@ -1,6 +1,6 @@
 //! The recorded calls of a process. Each answers one equal call, and equal ones answer in their recorded order.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -102,6 +102,8 @@ pub(super) struct ProcessTape {
     calls: Vec<RecordedCall>,
     by_route: HashMap<Route, Vec<usize>>,
     pools: HashMap<Route, Pool>,
+    /// The steps that answer any number of equal calls. A contained session records equal refusals only once.
+    pub repeatable: HashSet<u64>,
     pub order: CallOrder,
     pub tally: Tally,
 }
@@ -117,6 +119,7 @@ impl ProcessTape {
             calls: Vec::new(),
             by_route: HashMap::new(),
             pools: HashMap::new(),
+            repeatable: HashSet::new(),
             order: CallOrder::default(),
             tally: Tally::default(),
         }
@@ -152,6 +155,11 @@ impl ProcessTape {
         let found = self.find(&mut pool, route, request);
         if !pool.calls.is_empty() {
             self.pools.insert(route.clone(), pool);
+        }
+        if let Err(Miss { cause: MissCause::UsedUp, nearest_step: Some(step), .. }) = found
+            && self.repeatable.contains(&step)
+        {
+            return Ok(step);
         }
         let call = found.map_err(|miss| self.miss(miss))?;
         if masked_route.is_some() {
@@ -201,6 +209,13 @@ impl ProcessTape {
             self.tally.misses.push(miss);
         }
         explanation
+    }
+
+    /// Whether a call that began while this step was open has not been made yet.
+    pub fn awaits_overlapping_call(&self, step: u64) -> bool {
+        let later = &self.calls[self.calls.partition_point(|call| call.step <= step)..];
+        let Some(next) = later.iter().find(|call| !call.is_used) else { return false };
+        !self.tally.has_diverged && self.journal.frames_of(next.step).first() < self.journal.frames_of(step).last()
     }
 
     /// Notes a miss if every call was made, but those of an MCP connection in another order.

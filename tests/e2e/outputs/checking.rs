@@ -29,11 +29,11 @@ fn replay() {
         .run("replay demo.vbj --with files=missing.wasm")
         .run("replay demo.vbj --with files")
         .run("replay demo.vbj --junit fork.vbj")
-        .run("replay process.vbj -- true")
-        .run("replay process.vbj --json -- true")
+        .run("replay process.vbj --no-sandbox -- true")
+        .run("replay process.vbj --json --no-sandbox -- true")
         .run("replay process.vbj demo.vbj -- true")
         .prepare("record -o idle.vbj -- true")
-        .run("replay idle.vbj -- true")
+        .run("replay idle.vbj --no-sandbox -- true")
         .assert_snapshot("replay");
 }
 

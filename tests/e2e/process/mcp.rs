@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::wire::Upstream;
-use super::{steps, world_with};
+use super::{steps, without_sandbox, world_with};
 use crate::support::{Output, World};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_verbatim");
@@ -33,15 +33,19 @@ done <client
 exec 3>&-; cat <&4; wait
 "#;
 
-const CONVERSATION: &str = r#"2 {"jsonrpc":"2.0","id":1,"method":"future/method"}
+pub const CONVERSATION: &str = r#"2 {"jsonrpc":"2.0","id":1,"method":"future/method"}
 0 {"jsonrpc":"2.0","method":"notifications/initialized"}
 2 {"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"delete","arguments":{"what":"staging"},"_meta":{"progressToken":2}}}
 1 {"jsonrpc":"2.0","id":2,"result":{"action":"accept"}}
 1 [{"jsonrpc":"2.0","id":5,"method":"a"},{"jsonrpc":"2.0","id":6,"method":"b"}]
 "#;
 
-/// Runs a client that scrubs its environment, under `outer`.
+/// Runs a client that scrubs its environment, under `outer` and in no sandbox.
 pub fn converse(world: &World, outer: &[&str], conversation: &str, inner: &[&str]) -> Output {
+    converse_under(world, &without_sandbox(outer), conversation, inner)
+}
+
+pub fn converse_under(world: &World, outer: &[&str], conversation: &str, inner: &[&str]) -> Output {
     world.write("server.sh", SERVER);
     world.write("client", conversation);
     world.write("token", "hidden-0123456789");
@@ -50,8 +54,8 @@ pub fn converse(world: &World, outer: &[&str], conversation: &str, inner: &[&str
 
 pub const RECORD: &[&str] = &["record", "-o", "run.vbj"];
 pub const REPLAY: &[&str] = &["replay", "run.vbj"];
-const REPLAY_MASKED: &[&str] = &["replay", "run.vbj", "--ignore", "credentials"];
-const STDIO: &[&str] = &["mcp", "--", "sh", "server.sh"];
+pub const REPLAY_MASKED: &[&str] = &["replay", "run.vbj", "--ignore", "credentials"];
+pub const STDIO: &[&str] = &["mcp", "--", "sh", "server.sh"];
 
 fn recorded() -> (World, String) {
     let world = world_with(&Upstream::counting());

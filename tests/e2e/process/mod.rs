@@ -5,6 +5,7 @@ mod mcp;
 mod record;
 mod redact;
 mod replay;
+mod sandbox;
 mod serve;
 mod signals;
 
@@ -35,6 +36,12 @@ fn steps(world: &World) -> Vec<Value> {
     world.run(&["log", "run.vbj", "--json", "--full"]).json_lines()
 }
 
+/// A sandbox would keep a test from calling the gateway, and from seeing which files a command has written.
+fn without_sandbox<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
+    let flag = if arguments[0] == "replay" { &["--no-sandbox"][..] } else { &[] };
+    [&arguments[..1], flag, &arguments[1..]].concat()
+}
+
 struct Agent {
     child: Child,
     stdout: BufReader<ChildStdout>,
@@ -43,7 +50,7 @@ struct Agent {
 
 impl Agent {
     fn start(world: &World, arguments: &[&str]) -> Self {
-        let mut command = world.command(&[arguments, &["--", "sh", "-c", HAND_OVER]].concat());
+        let mut command = world.command(&[&without_sandbox(arguments)[..], &["--", "sh", "-c", HAND_OVER]].concat());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut stdout = BufReader::new(child.stdout.take().unwrap());
         let lines = (&mut stdout).lines().map(Result::unwrap).take_while(|line| !line.is_empty());

@@ -36,7 +36,7 @@ fn a_miss_names_the_nearest_step_the_path_both_values_and_a_rule_that_works() {
         let agent = Agent::replay(&world, &options);
         assert_eq!(agent.ask(&question("delete production")).text(), completion(answer));
         agent.ask(&question("list the clusters"));
-        agent.exit(0).exits(0).says("matched").says("ignoring $.messages[").says("ran for real");
+        agent.exit(0).exits(0).says("matched").says("ignoring $.messages[").says("ran with --no-sandbox");
     }
     assert_eq!(upstream.requests().len(), 2);
 }
@@ -256,10 +256,14 @@ fn a_journal_that_is_damaged_cut_or_empty_never_matches() {
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
     world.write("run.vbj", bytes);
-    world.run(&["replay", "run.vbj", "--", "touch", "ran"]).exits(1).says("broken");
+    world.run(&["replay", "run.vbj", "--no-sandbox", "--", "touch", "ran"]).exits(1).says("broken");
     assert!(!world.path("ran").exists());
 
-    recorded(&[]).0.run(&["replay", "run.vbj", "--", "true"]).exits(3).says("holds no model or MCP call");
+    recorded(&[])
+        .0
+        .run(&["replay", "run.vbj", "--no-sandbox", "--", "true"])
+        .exits(3)
+        .says("holds no model or MCP call");
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub(super) fn has_address(&self, address: SocketAddr, is_datagram: bool) -> bool {
+    pub(crate) fn has_address(&self, address: SocketAddr, is_datagram: bool) -> bool {
         // Resolvers connect a datagram socket to these ports only to learn a route.
         let is_route_probe = is_datagram && matches!(address.port(), 0 | 65535);
         let is_served = !is_datagram && (self.is_served)(address);
@@ -132,6 +132,13 @@ impl Launch {
 }
 
 impl Ready {
+    /// Builds a sandbox from a plan that no grants made. Its listeners are the network's and one more, which is given back.
+    pub(crate) fn of_plan(plan: Plan, network: Network, stdio: Stdio) -> Result<(Self, OwnedFd)> {
+        let mut ready = Launch { plan, network, restrictions: Restrictions::default() }.prepare(stdio)?;
+        let listener = ready.tools_socket.take().context("the plan has no listener")?;
+        Ok((ready, listener))
+    }
+
     /// Runs the command until it ends or `stop` is ready. By then every process is gone, and every request has ended.
     pub async fn run<Stop>(
         mut self,

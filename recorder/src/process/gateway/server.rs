@@ -1,8 +1,7 @@
 //! Listens on loopback, admits only callers with the run's token, and hands their requests to a back end.
 
 use std::convert::Infallible;
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header;
@@ -12,7 +11,9 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use verbatim_egress::MAX_REQUEST;
+use verbatim_egress::credentials::KnownCredentials;
 use verbatim_egress::placeholders::TOKEN_PREFIX;
+use verbatim_egress::scrub::Credential;
 use verbatim_format::{Hex, os};
 use verbatim_providers::Provider;
 
@@ -25,20 +26,16 @@ const MAX_CONNECTIONS: usize = 4096;
 const MAX_BUFFERED: usize = 4 * MAX_REQUEST;
 
 pub(crate) struct Gateway {
-    listener: TcpListener,
     address: SocketAddr,
     token: String,
 }
 
 impl Gateway {
-    pub async fn bind() -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    /// A gateway that the command reaches at `address`. Its token is added to `secrets`.
+    pub fn at(address: SocketAddr, secrets: &KnownCredentials) -> Self {
         let token = format!("{TOKEN_PREFIX}{}", Hex::<16>(os::random()));
-        Ok(Self { address: listener.local_addr()?, listener, token })
-    }
-
-    pub fn token(&self) -> &str {
-        &self.token
+        secrets.add([Credential::new("", &token)]);
+        Self { address, token }
     }
 
     /// The token is in the path, since a base URL is all that every SDK lets us set.
@@ -47,7 +44,7 @@ impl Gateway {
     }
 
     /// Dropping this closes every connection. Calls that are under way go on in `tasks` until they notice.
-    pub async fn serve(self, backend: Arc<impl Backend>, tasks: TaskTracker) -> Infallible {
+    pub async fn serve(self, listener: TcpListener, backend: Arc<impl Backend>, tasks: TaskTracker) -> Infallible {
         let token = blake3::hash(self.token.as_bytes());
         let admission = Arc::new(Admission { token, backend, memory: Semaphore::new(MAX_BUFFERED) });
         let mut connections = tokio::task::JoinSet::new();
@@ -56,7 +53,7 @@ impl Gateway {
             if connections.len() >= MAX_CONNECTIONS {
                 connections.join_next().await;
             }
-            let stream = accept(&self.listener).await;
+            let stream = accept(&listener).await;
             let admission = admission.clone();
             let tasks = tasks.clone();
             let start = move |request, out| drop(tasks.spawn(admission.clone().admit(request, out)));
