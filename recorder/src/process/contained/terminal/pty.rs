@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Signal, kill_process_group};
-use rustix::termios::{self, OptionalActions, OutputModes, Termios};
+use rustix::termios::{self, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 
 /// The host's end.
 pub(super) struct Pty {
@@ -50,6 +50,24 @@ impl Pty {
     /// Whether a process waits in `read`. Linux lets one reader in at a time, and an empty read takes nothing from it.
     pub fn has_reader(&self) -> bool {
         rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN)
+    }
+
+    /// Whether these keys hold the one that stops the foreground job.
+    pub fn has_stop_key(&self, keys: &[u8]) -> bool {
+        termios::tcgetattr(&self.master)
+            .is_ok_and(|settings| keys.contains(&settings.special_codes[SpecialCodeIndex::VSUSP]))
+    }
+
+    /// Whether the foreground job's leader has been told to stop, and waits for a child that has stopped first.
+    ///
+    /// After `vfork` a parent takes no signal until its child has started a program, and here that waits for the host.
+    pub fn is_stop_stuck(&self) -> bool {
+        let Ok(leader) = termios::tcgetpgrp(&self.master) else { return false };
+        let status = std::fs::read(format!("/proc/{}/status", leader.as_raw_nonzero())).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+        let pending = u64::from_str_radix(field("ShdPnd:"), 16).unwrap_or(0);
+        field("State:").starts_with('D') && pending >> (Signal::TSTP.as_raw() - 1) & 1 == 1
     }
 
     /// Signals the foreground job, as a key would.

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -88,6 +88,8 @@ pub(super) struct Relay {
     saved: Option<Termios>,
     /// Keys for which the pty has no room yet.
     unsent: Vec<u8>,
+    /// When the process was last told to stop, until it is seen whether it could.
+    told_to_stop: Option<Instant>,
     has_started: bool,
     has_told_of_question: bool,
 }
@@ -102,6 +104,7 @@ impl Relay {
             state,
             saved: None,
             unsent: Vec::new(),
+            told_to_stop: None,
             has_started: false,
             has_told_of_question: false,
         })
@@ -119,6 +122,7 @@ impl Relay {
                 self.read_keys()?;
             }
             self.send_keys();
+            self.free_stuck_stop();
             if has_output {
                 self.take_if_wanted()?;
                 self.pass_output()?;
@@ -148,7 +152,7 @@ impl Relay {
                 .push(PollFd::new(&pty.master, PollFlags::IN | only_if(!self.unsent.is_empty(), PollFlags::OUT)));
         }
         // Nothing tells of a move to the foreground, or that the process wants keys.
-        os::poll(&mut descriptors, self.may_take().then_some(TICK))?;
+        os::poll(&mut descriptors, (self.may_take() || self.told_to_stop.is_some()).then_some(TICK))?;
         let events = |place: usize| descriptors.get(place).map_or(PollFlags::empty(), PollFd::revents);
         if events(1).intersects(PollFlags::HUP | PollFlags::ERR) {
             return Err(Errno::IO.into());
@@ -158,6 +162,7 @@ impl Relay {
 
     fn follow_signals(&mut self) -> io::Result<()> {
         if self.shared.is_stop_asked.swap(false, Ordering::SeqCst) {
+            self.told_to_stop = Some(Instant::now());
             self.pty.iter().for_each(|pty| pty.signal(Signal::TSTP));
         }
         if self.shared.was_continued.swap(false, Ordering::SeqCst) {
@@ -165,6 +170,18 @@ impl Relay {
             self.give_back();
         }
         self.copy_size()
+    }
+
+    /// Lets a job that is half stopped run for a moment, and tells it again. Otherwise it would hang.
+    fn free_stuck_stop(&mut self) {
+        if self.told_to_stop.take_if(|told| told.elapsed() >= 2 * TICK).is_some()
+            && let Some(pty) = self.pty.as_ref().filter(|pty| pty.is_stop_stuck())
+        {
+            pty.signal(Signal::CONT);
+            std::thread::sleep(TICK);
+            pty.signal(Signal::TSTP);
+            self.told_to_stop = Some(Instant::now());
+        }
     }
 
     fn copy_size(&mut self) -> io::Result<()> {
@@ -246,7 +263,11 @@ impl Relay {
     fn send_keys(&mut self) {
         if let Some(pty) = self.pty.as_ref().filter(|_| !self.unsent.is_empty()) {
             match rustix::io::write(&pty.master, &self.unsent) {
-                Ok(length) => drop(self.unsent.drain(..length)),
+                Ok(length) => {
+                    if pty.has_stop_key(self.unsent.drain(..length).as_slice()) {
+                        self.told_to_stop = Some(Instant::now());
+                    }
+                }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 Err(_) => self.unsent.clear(),
             }
@@ -294,7 +315,7 @@ impl Relay {
         if !was_taken {
             self.give_back();
         }
-        if let Some(pty) = &self.pty {
+        if let Some(pty) = self.pty.as_ref().filter(|_| self.has_started) {
             if self.state.is_alternate() {
                 // The copy of the screen lacks some rare attributes, and most programs draw anew at this signal.
                 pty.signal(Signal::WINCH);
