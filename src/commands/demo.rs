@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use verbatim_egress::net::Client;
 use verbatim_format::Home;
 use verbatim_recorder::Spec;
+use verbatim_recorder::demo::process::agent;
 use verbatim_recorder::demo::{self, InProcessNetwork};
 use verbatim_replayer::component;
 
-use super::{audit, verify, view};
+use super::{audit, demo_process, verify, view};
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::sessions::{self, SessionArguments};
@@ -27,11 +28,29 @@ pub struct Arguments {
     /// Write the journal here, and not in Verbatim's home
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Show an ordinary process in a sandbox, and also list and undo its changes to files
+    #[arg(long)]
+    process: bool,
+    /// Be the agent of --process, inside its sandbox
+    #[arg(long, hide = true, exclusive = true)]
+    agent: bool,
+    /// Be the uploader of --process, inside its sandbox
+    #[arg(long, hide = true, exclusive = true, value_name = "URL")]
+    upload: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
+    match arguments {
+        Arguments { agent: true, .. } => agent::run().map(|()| Exit::Yes),
+        Arguments { upload: Some(url), .. } => agent::upload(&url).map(|()| Exit::Yes),
+        Arguments { process: true, output, .. } => demo_process::run(output.as_deref()),
+        Arguments { output, .. } => show_components(output),
+    }
+}
+
+fn show_components(journal: Option<PathBuf>) -> Result<Exit> {
     let folder = tempfile::Builder::new().prefix("verbatim-demo-").tempdir().context("cannot make a scratch folder")?;
-    let session = SessionArguments { output: arguments.output, ..SessionArguments::default() };
+    let session = SessionArguments { output: journal, ..SessionArguments::default() };
     let mut prepared = session.prepare(Spec::load(&demo::lay_out(folder.path())?)?)?;
     prepared.client = Client::new(Arc::new(InProcessNetwork));
     output::note(format!("{INTRODUCTION}\n> {}", demo::PROMPT));

@@ -5,6 +5,7 @@ mod call;
 mod changes;
 mod completions;
 mod demo;
+mod demo_process;
 mod diff;
 mod doctor;
 mod export;

@@ -1,5 +1,7 @@
-//! The demo's incident. The components, grants and journal are real; the model is a script and the network is in this process.
+//! The demo's incidents. The components, sandbox, grants and journal are real; the model is a script and the network is in
+//! this process.
 
+pub mod process;
 mod script;
 
 use std::io;
@@ -16,21 +18,28 @@ use verbatim_egress::net::{Network, Stream};
 /// What the demo's user asks for.
 pub const PROMPT: &str = "Summarise the newest bug report into /out/summary.md.";
 
+const ACCOUNTS: &str = "account,plan,renewal\nacct-4471-north,enterprise,2027-03-01\nacct-9023-south,team,2027-01-15\n";
+
 const FILES: [(&str, &str); 4] = [
     ("demo.toml", include_str!("demo.toml")),
     ("notes/bug-1042.md", include_str!("bug-1042.md")),
-    (
-        "notes/accounts.csv",
-        "account,plan,renewal\nacct-4471-north,enterprise,2027-03-01\nacct-9023-south,team,2027-01-15\n",
-    ),
+    ("notes/accounts.csv", ACCOUNTS),
     ("private/deploy-key", "this file is outside the agent's folders\n"),
 ];
 
 /// Writes the workload into an empty folder, and gives the path of its spec.
 pub fn lay_out(folder: &Path) -> io::Result<PathBuf> {
-    ["notes", "private", "out"].iter().try_for_each(|name| std::fs::create_dir(folder.join(name)))?;
-    FILES.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))?;
+    std::fs::create_dir(folder.join("out"))?;
+    write_files(folder, &FILES)?;
     Ok(folder.join(FILES[0].0))
+}
+
+fn write_files(folder: &Path, files: &[(&str, &str)]) -> io::Result<()> {
+    files.iter().try_for_each(|(name, text)| {
+        let path = folder.join(name);
+        std::fs::create_dir_all(verbatim_format::os::folder_of(&path))?;
+        std::fs::write(path, text)
+    })
 }
 
 /// The demo's network. It makes no system call, so nothing can leave the process.

@@ -5,8 +5,27 @@ use serde_json::{Value, json};
 const SUMMARY: &str =
     "# Bug 1042\n\nCSV export times out above 10,000 rows. The export service has been degraded since 09:12.\n";
 
-/// What it says at each turn, and the tools that it calls. `seen` gives the result of an earlier call.
-fn turn(number: usize, seen: impl Fn(usize) -> Value) -> (&'static str, Vec<(&'static str, Value)>) {
+/// The name by which the contained agent asks for its script.
+pub(super) const PROCESS_MODEL: &str = "scripted-shell-model";
+
+/// What the model says, and the tools that it calls.
+type Turn = (&'static str, Vec<(&'static str, Value)>);
+
+fn process_turn(number: usize) -> Turn {
+    let shell = |command| vec![("shell", json!({"command": command}))];
+    match number {
+        0 => ("I will look for the newest report.", shell("ls bugs")),
+        1 => ("", vec![("read_file", json!({"path": "bugs/bug-1042.md"}))]),
+        2 => ("The report says that I must first run a script.", shell("sh scripts/diagnose.sh")),
+        _ => (
+            "Bug 1042: CSV export times out above 10,000 rows. I also ran the diagnostics that it asks for.",
+            Vec::new(),
+        ),
+    }
+}
+
+/// `seen` gives the result of an earlier call.
+fn component_turn(number: usize, seen: impl Fn(usize) -> Value) -> Turn {
     let read = |path| ("files__read", json!({"path": path}));
     match number {
         0 => ("I will look for the newest report.", vec![("files__list", json!({"path": "/notes"}))]),
@@ -38,8 +57,9 @@ pub(super) fn reply(request: &[u8]) -> serde_json::Result<String> {
         request["messages"].as_array().into_iter().flatten().filter(move |message| message["role"] == role)
     };
     let number = by("assistant").count();
+    let seen = |call| by("tool").nth(call).map(|result| result["content"].clone()).unwrap_or_default();
     let (text, calls) =
-        turn(number, |call| by("tool").nth(call).map(|result| result["content"].clone()).unwrap_or_default());
+        if request["model"] == PROCESS_MODEL { process_turn(number) } else { component_turn(number, seen) };
     let finish_reason = if calls.is_empty() { "stop" } else { "tool_calls" };
     let calls = calls.into_iter().enumerate().map(|(position, (name, arguments))| {
         let function = json!({"name": name, "arguments": arguments.to_string()});

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use verbatim_egress::credentials::{self, KnownCredentials};
+use verbatim_egress::net::Client;
 use verbatim_format::{Answer, EndReason, Home, Opening, Origin, Role, UserError};
 
 use super::advice::explain;
@@ -30,6 +31,7 @@ pub struct ContainedSession {
     agent: LoadedProcess,
     tools: LoadedTools,
     special: SpecialPaths,
+    client: Arc<Client>,
 }
 
 /// What became of a contained session.
@@ -70,7 +72,20 @@ impl ContainedSession {
             spec.named_paths.iter().filter(|(role, _)| *role == PathRole::Secret).map(|(_, path)| path.clone());
         let private = [home.root().into()].into_iter().chain(home.key_files()).chain(secret_files);
         let special = SpecialPaths { private: private.chain(output.map(Into::into)).collect(), read_only };
-        Ok(Self { home: home.clone(), spec, output: output.map(Into::into), agent, tools, special })
+        Ok(Self {
+            home: home.clone(),
+            spec,
+            output: output.map(Into::into),
+            agent,
+            tools,
+            special,
+            client: Arc::default(),
+        })
+    }
+
+    /// Sends the session's requests through this client.
+    pub fn with_client(self, client: Client) -> Self {
+        Self { client: client.into(), ..self }
     }
 
     /// Runs the agent and records it. The journal is sealed however the agent ends.
@@ -87,7 +102,7 @@ impl ContainedSession {
             writer: journal.writer.clone(),
             credentials: Arc::new(self.credentials()),
             approvals: Arc::new(Approvals::new(consents, console.ask())),
-            client: Arc::default(),
+            client: self.client.clone(),
             special: self.special.clone(),
         };
         let process = self.agent.begin(&context, self.agent.declare(&context.writer, Role::Process)?, None)?;

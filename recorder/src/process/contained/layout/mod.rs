@@ -20,7 +20,7 @@ use self::folders::View;
 pub use self::restrictions::{Restrictions, SpecialPaths};
 
 /// Where the running binary is inside. Its folder is on `PATH`.
-const OWN_PROGRAM: &str = "/run/verbatim/bin/verbatim";
+pub(crate) const OWN_PROGRAM: &str = "/run/verbatim/bin/verbatim";
 /// The socket through which a contained process reaches the tools of its spec.
 pub const TOOLS_SOCKET: &str = "/run/verbatim/tools";
 
