@@ -185,7 +185,10 @@ START_SHAPE = fields(
     engine=TEXT,
 )
 NOTE_SHAPE = fields(
-    {"component": lambda item: item is None or byte_string(32)(item)},
+    {
+        "component": nullable(byte_string(32)),
+        "contents": nullable(fields(session=byte_string(16), ids=array(byte_string(32)))),
+    },
     signer=is_key,
     time=INT,
     reason=TEXT,

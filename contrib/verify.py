@@ -22,7 +22,7 @@ from shapes import BODIES, NOTE_SHAPE, RECORD_SHAPE, START_SHAPE, decode, fields
 
 MAGIC = b"\x89VBJ\r\n\x1a\n"
 START, RECORD, PIECE, ERASED, COPY, CHECKPOINT, SEAL, ATTACHMENT, NOTE = range(1, 10)
-RESERVED = 128
+RESERVED, CONTENTS = 128, 129
 
 
 def domain(label: str) -> bytes:
@@ -91,6 +91,7 @@ class Session:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     digests: set[bytes | None] = field(default_factory=set)
     open_steps: set[int] = field(default_factory=set)
+    contents: bytes | None = None
     components: int = 0
     steps: int = 0
     named_bytes: int = 0
@@ -106,6 +107,48 @@ class Session:
         return self.first_frame + int(self.start["parent"]["frames"])
 
 
+class ContentList:
+    """The section "File contents". It keeps only the entry in hand."""
+
+    def __init__(self, first: Place) -> None:
+        self.first = first
+        self.next_frame = first.frame
+        self.running_hash = bytes(32)
+        self.entry = b""
+        self.hasher = blake3()
+        self.left = 0
+        self.sound = True
+
+    def take(self, frame: int, payload: bytes, erased: Collection[bytes]) -> None:
+        self.sound &= frame == self.next_frame and len(payload) > 0
+        self.next_frame += 1
+        rest = memoryview(payload)
+        while rest and self.sound:
+            if self.left:
+                taken = min(self.left, len(rest))
+                self.hasher.update(rest[:taken])
+                self.left -= taken
+            else:
+                first = self.entry[0] if self.entry else rest[0]
+                self.sound = first in (0, 1)
+                taken = (73 if first else 33) - len(self.entry)
+                self.entry += rest[:taken]
+                self.left = int.from_bytes(self.entry[65:], "little") if len(self.entry) == 73 else 0
+            rest = rest[taken:]
+            if len(self.entry) == (73 if self.entry[0] else 33) and not self.left:
+                self.end_entry(erased)
+
+    def end_entry(self, erased: Collection[bytes]) -> None:
+        content_id, salt = self.entry[1:33], self.entry[33:65]
+        if salt:
+            self.sound &= blake3(self.hasher.digest(), key=salt).digest() == content_id and content_id not in erased
+        self.running_hash = blake3(self.running_hash + content_id).digest()
+        self.entry, self.hasher = b"", blake3()
+
+    def holds(self, signed_hash: bytes | None) -> bool:
+        return self.sound and not self.entry and self.running_hash == signed_hash
+
+
 class Walk:
     """The section "The walk". Comments give the numbers of its steps."""
 
@@ -117,6 +160,8 @@ class Walk:
         self.signers: list[str] = []
         self.note_signers: list[str] = []
         self.unclaimed: set[bytes] = set()
+        self.erased_contents: set[bytes] = set()
+        self.content_list: ContentList | None = None
         self.first_erased = Place()
         self.flaw: Problem | None = None
         self.unknown: Problem | None = None
@@ -166,6 +211,8 @@ class Walk:
     def take(self, kind: int, payload: bytes) -> None:
         if kind == ATTACHMENT:
             return self.attachment(payload)
+        if kind == CONTENTS:
+            return self.contents(payload)
         if self.start_due:
             return self.begin(kind, payload)
         session = self.sessions[-1]
@@ -191,6 +238,13 @@ class Walk:
         if digest not in own.digests and not self.in_doubt:
             raise Stop("attachment")
         own.digests.discard(digest)
+
+    def contents(self, payload: bytes) -> None:  # 3
+        if self.start_due or len(self.sessions) > 1:
+            raise Stop("contents")
+        self.sessions[0].in_trailer = True
+        self.content_list = self.content_list or ContentList(self.place)
+        self.content_list.take(self.place.frame, payload, self.erased_contents)
 
     def begin(self, kind: int, payload: bytes) -> None:  # 4
         start: Any = decode(payload) if kind == START and len(payload) <= 2**16 else None
@@ -218,7 +272,13 @@ class Walk:
             raise Stop("note")
         component, digests = note.get("component"), self.sessions[-1].digests
         gains_component = component is not None and component in digests
-        if self.unclaimed.isdisjoint(note["pieces"]) and not gains_component and not self.in_doubt:
+        contents, erased_before = note.get("contents"), len(self.erased_contents)
+        if contents and contents["session"] == self.sessions[-1].start["session"] and not self.content_list:
+            self.erased_contents.update(contents["ids"])
+        gains = gains_component or len(self.erased_contents) > erased_before
+        if len(self.erased_contents) > 200_000:
+            raise Stop("note")
+        if self.unclaimed.isdisjoint(note["pieces"]) and not gains and not self.in_doubt:
             raise Stop("note")
         digests.discard(component)
         self.unclaimed.difference_update(note["pieces"])
@@ -284,6 +344,8 @@ class Walk:
                 return False
             session.steps += 1
             session.open_steps.add(session.steps)
+            if type(op := record["call"]["op"]) is dict and "snapshot" in op:
+                session.contents = op["snapshot"]["contents"]
         elif name == "end":
             session.ended = True
         elif record["step"] not in session.open_steps:
@@ -342,6 +404,8 @@ def verify(data: bytes, trusted: Collection[str]) -> Report:
         or (proving and walk.unclaimed)
     ):
         return Report("broken", problem or Problem(walk.first_erased, "erasure"), proven)
+    if own and walk.content_list and not walk.in_doubt and not walk.content_list.holds(own.contents):
+        return Report("broken", problem or Problem(walk.content_list.first, "contents"), proven)
     unknown = walk.unknown if walk.unknown and walk.unknown.place < proven else None
     if unsupported := earliest(version, walk.reserved, unknown):
         return Report("unsupported", unsupported, proven)

@@ -139,6 +139,7 @@ fn greedy(path: &Path) -> Result<Value> {
             reason: String::new(),
             pieces: pieces.into(),
             component: None,
+            contents: None,
         };
         redacted.extend(note.sign(&key()));
     }

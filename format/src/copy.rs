@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::check::{Report, Verdict, verify};
+use crate::content_list::ListWriter;
 use crate::frame::{self, Frame, MAGIC, kind};
 use crate::read::{Journal, ReadError};
 use crate::trust::Trust;
@@ -87,6 +88,11 @@ impl<'a> JournalCopy<'a> {
     pub fn write_frame(&mut self, kind: u8, payload: &[u8]) -> Result<(), CopyError> {
         self.write(&frame::header(kind, payload.len()))?;
         self.write(payload)
+    }
+
+    /// Appends the list of file contents, which comes after the notes.
+    pub fn content_list(&mut self) -> ListWriter<'_> {
+        ListWriter::new(&mut self.draft)
     }
 
     /// Copies the chain and the notes, and gives the digests of the pieces that it erased.

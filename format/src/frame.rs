@@ -19,6 +19,8 @@ pub const MAX_COMPONENTS: u32 = 1 << 16;
 pub(crate) const MAX_FORK_DEPTH: usize = 256;
 /// The most erased pieces in one file. A verifier holds each digest until a note names it.
 pub const MAX_ERASED: usize = 400_000;
+/// The most file contents that the notes of one file erase. A verifier holds each id.
+pub const MAX_ERASED_CONTENTS: usize = 200_000;
 /// The most erasure notes in one file.
 pub const MAX_NOTES: usize = 1024;
 
@@ -54,6 +56,8 @@ pub mod kind {
     pub const NOTE: u8 = 9;
     /// Kinds from here up are kept for what later releases may add to a trailer. They are not chained.
     pub(crate) const FIRST_RESERVED: u8 = 128;
+    /// A part of the list of file contents, in the trailer. Earlier releases know it as a reserved kind.
+    pub const CONTENTS: u8 = 129;
 }
 
 /// A label padded with NULs. Each use of a hash or the signing key has its own.

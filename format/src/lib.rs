@@ -8,6 +8,7 @@
 
 pub mod cbor;
 mod check;
+pub mod content_list;
 pub mod copy;
 mod error;
 mod evidence;
@@ -35,7 +36,7 @@ pub use evidence::{Evidence, ProofAnchor, Verification};
 pub use home::{Home, MissingJournal, Recording};
 pub use home_error::HomeError;
 pub use key::{KeyError, PublicKey, SigningKey, WitnessKey, key_lines};
-pub use read::{Extent, Journal, Outline, ReadError, Step};
+pub use read::{CarriedContent, ContentList, Extent, Journal, Outline, ReadError, Step};
 pub use trust::{Revocation, Trust};
 pub use vocabulary::*;
 pub use write::{Declaration, Disk, MAX_EMBEDDED, Opening, WriteError, Writer};

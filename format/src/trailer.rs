@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{Frame, domain, kind};
 use crate::key::{PublicKey, SigningKey};
-use crate::vocabulary::Digest;
+use crate::vocabulary::{Digest, SessionId};
 
 const NOTE_DOMAIN: [u8; 32] = domain("verbatim 1 erasure note");
 
@@ -22,10 +22,22 @@ pub struct Note {
     /// The digest of a component whose code is outside the chain, and must no longer travel with the journal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub component: Option<Digest>,
+    /// File contents that must no longer travel with the journal, or be read for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contents: Option<ErasedContents>,
+}
+
+/// The file contents that a note erases.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ErasedContents {
+    /// The session whose snapshots name them. The sessions of one home share ids, so this ties the note to its journal.
+    pub session: SessionId,
+    /// Their ids.
+    pub ids: Vec<Digest>,
 }
 
 impl Note {
-    /// The most pieces that one note names. This many fit one frame with room to spare.
+    /// The most pieces or contents that one note names. This many fit one frame with room to spare.
     pub const MAX_PIECES: usize = 50_000;
 
     /// Signs the note and gives its whole frame. `key` must be the signer's.

@@ -1,9 +1,10 @@
 //! What differs between two snapshots. A change between two scans may be the user's own.
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use crate::entry::{ChangeKind, Entry, Omission, are_alike, is_file, is_same};
-use crate::history::State;
+use crate::entry::{ChangeKind, ContentId, Entry, Omission, are_alike, is_file, is_same};
+use crate::history::{History, State};
 use crate::paths;
 
 /// A path that holds something else in the later of two states.
@@ -35,6 +36,28 @@ impl<'a> Change<'a> {
     /// Why one side was not captured.
     pub fn omission(&self) -> Option<Omission> {
         [self.after, self.before].into_iter().find_map(|entry| entry?.omission)
+    }
+}
+
+impl History {
+    /// The contents, old and new, of every change that any scan saw.
+    pub fn changed_contents(&self) -> HashSet<ContentId> {
+        let mut changed = HashSet::new();
+        let Ok(start) = self.start() else { return changed };
+        for (path, versions) in
+            self.versions.iter().filter(|(path, _)| self.scope().counts_changes(paths::as_path(path)))
+        {
+            let mut before = start.among(versions);
+            let was_seen = |step| State { step, ..start }.closed_above(path).is_none();
+            for version in versions.iter().filter(|version| version.step > start.step && was_seen(version.step)) {
+                let after = version.entry.as_ref();
+                if ChangeKind::between(before, after).is_some() {
+                    changed.extend([before, after].into_iter().filter_map(|entry| entry?.content));
+                }
+                before = after;
+            }
+        }
+        changed
     }
 }
 

@@ -3,22 +3,10 @@
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, ensure};
+pub use verbatim_format::content_list::{NO_CONTENTS, content_id, running_hash};
 use verbatim_format::{Digest, Hex, UserError};
 
 use crate::entry::ContentId;
-
-/// The id of a content, from its plain BLAKE3 hash. The salt is kept and travels only with the content.
-pub fn content_id(salt: &Digest, plain: &Digest) -> ContentId {
-    Hex(blake3::keyed_hash(&salt.0, &plain.0).into())
-}
-
-/// The running hash of a session's content ids before it has named any.
-pub const NO_CONTENTS: Digest = Hex([0; 32]);
-
-/// The running hash of a session's content ids, after one more.
-pub fn running_hash(before: &Digest, id: &ContentId) -> Digest {
-    Hex(blake3::Hasher::new().update(&before.0).update(&id.0).finalize().into())
-}
 
 /// A content as a source gives it, not yet checked against its id.
 pub struct UncheckedContent<'a> {
@@ -43,20 +31,12 @@ pub trait Contents: Sync {
     /// Streams a content that must have this size. After an error, what was written is not to be used.
     fn copy(&self, id: &ContentId, size: u64, output: &mut dyn Write) -> Result<()> {
         let content = self.open(id)?.with_context(missing)?;
-        let damaged = || UserError::plain("its stored content is damaged");
         ensure!(content.size == size, damaged());
-        let mut input = HashingReader::new(content.bytes.take(size));
-        let mut buffer = vec![0; size.clamp(1, 128 << 10) as usize];
-        loop {
-            match input.read(&mut buffer).with_context(damaged)? {
-                0 => break,
-                length => output.write_all(&buffer[..length])?,
-            }
-        }
-        let (plain, length) = input.finish();
-        ensure!(length == size && content_id(&content.salt, &plain) == *id, damaged());
-        Ok(())
+        copy_checked(id, content, output).inspect_err(|_| self.report_damage(id))
     }
+
+    /// Is told that copying a content failed, perhaps because it is damaged.
+    fn report_damage(&self, _id: &ContentId) {}
 
     /// Reads a whole content that must have this size.
     fn read(&self, id: &ContentId, size: u64) -> Result<Vec<u8>> {
@@ -70,7 +50,26 @@ pub trait Contents: Sync {
     }
 }
 
-fn missing() -> UserError {
+fn damaged() -> UserError {
+    UserError::plain("its stored content is damaged")
+}
+
+/// Streams a content, and fails if it does not have this id.
+pub(crate) fn copy_checked(id: &ContentId, content: UncheckedContent, output: &mut dyn Write) -> Result<()> {
+    let mut input = HashingReader::new(content.bytes.take(content.size));
+    let mut buffer = vec![0; content.size.clamp(1, 128 << 10) as usize];
+    loop {
+        match input.read(&mut buffer).with_context(damaged)? {
+            0 => break,
+            length => output.write_all(&buffer[..length])?,
+        }
+    }
+    let (plain, length) = input.finish();
+    ensure!(length == content.size && content_id(&content.salt, &plain) == *id, damaged());
+    Ok(())
+}
+
+pub(crate) fn missing() -> UserError {
     UserError::new("its content is neither in this home nor in the journal", "use the home that recorded the session")
 }
 
@@ -79,11 +78,20 @@ impl<A: Contents, B: Contents> Contents for (A, B) {
     fn open(&self, id: &ContentId) -> Result<Option<UncheckedContent<'_>>> {
         self.0.open(id)?.map_or_else(|| self.1.open(id), |content| Ok(Some(content)))
     }
+
+    fn report_damage(&self, id: &ContentId) {
+        self.0.report_damage(id);
+        self.1.report_damage(id);
+    }
 }
 
 impl<C: Contents + ?Sized> Contents for &C {
     fn open(&self, id: &ContentId) -> Result<Option<UncheckedContent<'_>>> {
         (**self).open(id)
+    }
+
+    fn report_damage(&self, id: &ContentId) {
+        (**self).report_damage(id);
     }
 }
 

@@ -179,7 +179,9 @@ impl Scanner<'_> {
         let unchanged = old.filter(|old| self.is_unchanged(old, &status.stamp)).and_then(|old| old.entry.content);
         let cached =
             || self.cached.get(&status.stamp).copied().filter(|id| self.store.is_some_and(|store| store.has(id)));
-        if let Some(id) = unchanged.or_else(cached) {
+        // A content that was found damaged has left the store, and is stored again.
+        let is_kept = |id: &ContentId| self.store.is_none_or(|store| store.has(id));
+        if let Some(id) = unchanged.filter(is_kept).or_else(cached) {
             return Ok(self.captured(name, &status, id, status.stamp.size));
         }
         if status.kind == EntryKind::Link {

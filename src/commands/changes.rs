@@ -8,7 +8,9 @@ use verbatim_format::{Home, Journal, Origin};
 use verbatim_inspect::view::changes::{
     ChangeIndex, ChangeQuery, ChangeTarget, ComponentChange, KnownContent, repository_lines, uncaptured_lines,
 };
-use verbatim_snapshot::{Change, Contents, EntryKind, History, Omission, PatchSide, State, Store, write_patch};
+use verbatim_snapshot::{
+    Change, Contents, EntryKind, History, JournalContents, Omission, PatchSide, State, write_patch,
+};
 
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
@@ -77,14 +79,14 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
 
     let history = History::read(&journal)?;
-    let store = has(Origin::Contained).then(|| Store::open(&home)).transpose()?;
+    let contents = JournalContents::of(&journal, &home)?;
     let mut rows = Vec::new();
     let mut scanned = None;
-    if let Some(store) = &store {
+    if has(Origin::Contained) {
         let [earlier, later] = states(&history, arguments.step, &mut exit)?;
         let changes = later.changes_since(&earlier);
-        exit = exit.max(note_what_is_no_file(&changes, [earlier, later], store));
-        rows.extend(changes.iter().filter_map(|change| snapshot_row(change, store)));
+        exit = exit.max(note_what_is_no_file(&changes, [earlier, later], &contents));
+        rows.extend(changes.iter().filter_map(|change| snapshot_row(change, &contents)));
         scanned = Some(later);
     }
     let is_step_alone = arguments.step.is_some();
@@ -139,9 +141,10 @@ fn note_what_is_no_file(changes: &[Change], [earlier, later]: [State; 2], conten
     if changes.iter().any(hides_files) { Exit::Unproven } else { Exit::Yes }
 }
 
-fn snapshot_row<'a>(change: &Change<'a>, contents: &'a dyn Contents) -> Option<Row<'a>> {
+fn snapshot_row<'a>(change: &Change<'a>, contents: &'a JournalContents) -> Option<Row<'a>> {
     let files = change.files();
     let omitted = files.into_iter().flatten().find_map(|entry| entry.omission);
+    let is_erased = files.into_iter().filter_map(|entry| entry?.content).any(|id| contents.is_erased(&id));
     let flipped = match files {
         [Some(before), Some(after)] if before.kind == after.kind => before.mode ^ after.mode,
         _ => 0,
@@ -154,7 +157,7 @@ fn snapshot_row<'a>(change: &Change<'a>, contents: &'a dyn Contents) -> Option<R
         last_step: change.last_step,
         kind: files.into_iter().flatten().last()?.kind,
         omitted,
-        sides: omitted.is_none().then(|| files.map(|entry| PatchSide::stored(entry?, contents))),
+        sides: (omitted.is_none() && !is_erased).then(|| files.map(|entry| PatchSide::stored(entry?, contents))),
     })
 }
 

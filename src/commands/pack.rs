@@ -2,17 +2,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use verbatim_format::Home;
-use verbatim_format::text::inert_line;
-use verbatim_inspect::redact::{self, AttachedComponent, MatchedBody, Redaction, Selection};
+use verbatim_format::text::{count, inert_line};
+use verbatim_inspect::redact::{
+    self, AddContents, AttachedComponent, ContentsReport, CopyJob, MatchedBody, Redaction, Selection,
+};
 use verbatim_inspect::view::byte_size;
+use verbatim_snapshot::JournalContents;
 
-use super::redact::describe_erased;
+use super::redact::{describe_erased, note_limits, run_with_progress};
 use super::verify;
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
 use crate::{journals, output, secrets};
 
-/// Write a copy of a journal with all its components inside, so that it replays on another machine
+/// Write a copy of a journal with its components and changed files inside, for use on another machine
 #[derive(clap::Args)]
 #[command(after_help = "\
 It erases what looks like a secret, and the copy then replays only up to there. To erase more, redact the copy.
@@ -25,6 +28,9 @@ pub struct Arguments {
     /// The copy, which must not exist yet
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Add every file of a contained session's snapshots, with `.git` and the kept home, so that it replays
+    #[arg(long)]
+    replayable: bool,
     /// Do not erase what looks like a key, token or password
     #[arg(long)]
     keep_secrets: bool,
@@ -57,17 +63,21 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let key = home.signing_key()?;
     let selection =
         Selection { secrets: !arguments.keep_secrets, reason: "likely secrets".into(), ..Selection::default() };
-    let progress = output::byte_progress("Looking for secrets", journal.progress().1);
-    let find = |digest: &_| home.component(digest);
-    let on_progress = move |done| progress.set_position(done);
     let withheld = if arguments.add_components { Vec::new() } else { redact::possibly_erased(&journal) };
     let withheld: Vec<_> = withheld.into_iter().map(|(_, component)| component.name).collect();
-    let packed = if withheld.is_empty() {
-        redact::pack(&journal, &selection, &copy, (&key, &trust), &find, on_progress)
-    } else {
-        redact::redact(&journal, &selection, &copy, (&key, &trust), &find, on_progress).map(|done| (done, Vec::new()))
+    let job = CopyJob {
+        journal: &journal,
+        selection: &selection,
+        output: &copy,
+        key: &key,
+        trust: &trust,
+        find: &|digest| home.component(digest),
+        adds_components: withheld.is_empty(),
+        contents: &JournalContents::of(&journal, &home)?,
+        adds_contents: if arguments.replayable { AddContents::All } else { AddContents::Changed },
     };
-    let (redaction, added) = packed.with_context(|| format!("cannot pack {}", path.display()))?;
+    let (redaction, added) =
+        run_with_progress(&job, "Looking for secrets").with_context(|| format!("cannot pack {}", path.display()))?;
     let likely_secrets = match arguments.keep_secrets {
         // The copy is scanned, since a component can hold a secret too.
         true => secrets::warn_of_secrets(&journals::load(&copy)?)?,
@@ -76,11 +86,22 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     secrets::note_remaining(&redaction.remaining);
     if !redaction.written {
         output::note("no copy was written; --keep-secrets writes one that holds this");
-    } else if !redaction.erased.is_empty() {
+    } else if redaction.erased.iter().any(|spot| spot.location.part != "file") {
         output::note(
             "likely secrets were erased, so the copy replays only up to the first erased input, and its audit is at \
              best unproven; --keep-secrets keeps them",
         );
+    }
+    if let Some(contents) = redaction.contents.as_ref().filter(|_| redaction.written) {
+        if redaction.erased.iter().any(|spot| spot.location.part == "file") {
+            output::note(
+                "files with likely secrets were left out, so the patch of `changes` lacks them, `restore` and `replay` \
+                 stop where they need one, and the copy's audit is at best unproven; --keep-secrets keeps them",
+            );
+        } else if arguments.replayable && contents.erased > 0 {
+            output::note("warning: files were erased earlier and stay out, so `replay` stops where it needs one");
+        }
+        note_limits(contents, "added, so `changes` cannot print the copy's patch");
     }
     let exit = if redaction.written { Exit::Yes } else { Exit::No };
     if arguments.json {
@@ -91,6 +112,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(exit)
 }
 
+fn describe_contents(contents: &ContentsReport) -> String {
+    let ContentsReport { named, carried, added, added_bytes, erased, .. } = *contents;
+    let advice = if carried + erased < named { ", and --replayable adds the rest" } else { "" };
+    let added = count(added, "file content");
+    format!("Added {added} ({}). The copy has {carried} of {named}{advice}", byte_size(added_bytes))
+}
+
 fn describe(copy: &Path, redaction: &Redaction, added: &[AttachedComponent], withheld: &[String]) -> String {
     let line =
         |added: &AttachedComponent| format!("Added {} ({})", inert_line(&added.component), byte_size(added.bytes));
@@ -99,6 +127,7 @@ fn describe(copy: &Path, redaction: &Redaction, added: &[AttachedComponent], wit
         format!("Left out {}, which a redaction may have dropped; --add-components adds it", inert_line(name))
     }));
     let lacks_code = redaction.report.erasures.iter().any(|erasure| erasure.component.is_some());
+    lines.extend(redaction.contents.as_ref().map(describe_contents));
     lines.extend(match lacks_code {
         true => Some("Code that was erased is left out".into()),
         false => lines.is_empty().then(|| "No component had to be added".into()),

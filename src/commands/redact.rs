@@ -1,11 +1,15 @@
+use std::cell::LazyCell;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use verbatim_format::text::{count, inert_line, without_bom};
 use verbatim_format::{Home, UserError};
-use verbatim_inspect::redact::{self, MatchedBody, Redaction, Selection};
+use verbatim_inspect::redact::{
+    AddContents, AttachedComponent, ContentsReport, CopyJob, MatchedBody, Redaction, Selection,
+};
 use verbatim_inspect::view::{byte_size, parse_steps};
+use verbatim_snapshot::JournalContents;
 
 use super::verify;
 use crate::arguments::TrustArguments;
@@ -16,7 +20,7 @@ use crate::{files, journals, output, secrets};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Text is found in resent history, compressed bodies, JSON escapes, URLs and base64, and split between stream deltas.
-The pieces that hold it, of up to 4 KiB in model traffic, are erased whole.
+The pieces that hold it, of up to 4 KiB in model traffic, are erased whole, and so is a file of a snapshot.
 
 Example: verbatim redact incident.vbj --text 'Ada Lovelace' --secrets -o shared.vbj")]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
@@ -73,11 +77,19 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let journal = journals::load(&path)?;
     let key = home.signing_key()?;
     let trust = arguments.trust.trust(&home)?;
-    let progress = output::byte_progress("Searching", journal.progress().1);
-    let find = |digest: &_| home.component(digest);
-    let redaction =
-        redact::redact(&journal, &selection, &copy, (&key, &trust), &find, move |done| progress.set_position(done))
-            .with_context(|| format!("cannot redact {}", path.display()))?;
+    let job = CopyJob {
+        journal: &journal,
+        selection: &selection,
+        output: &copy,
+        key: &key,
+        trust: &trust,
+        find: &|digest| home.component(digest),
+        adds_components: false,
+        contents: &JournalContents::of(&journal, &home)?,
+        adds_contents: AddContents::Nothing,
+    };
+    let (redaction, _) =
+        run_with_progress(&job, "Searching").with_context(|| format!("cannot redact {}", path.display()))?;
     if arguments.json {
         output::print_report(&copy, &redaction)?;
     } else if redaction.written {
@@ -86,11 +98,49 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     for cause in &redaction.unmatched {
         output::note(format!("warning: {} was found nowhere; check its spelling", inert_line(&cause.to_string())));
     }
+    if let Some(contents) = redaction.contents.as_ref().filter(|_| redaction.written) {
+        note_limits(contents, "searched; redact in the home that recorded the session");
+    }
     secrets::note_remaining(&redaction.remaining);
     if !redaction.written {
         output::note("no copy was written; --partial writes one that still holds this");
     }
     Ok(if redaction.remaining.is_empty() { Exit::Yes } else { Exit::No })
+}
+
+/// Makes a copy, with a bar for its files and then one for the journal itself.
+pub fn run_with_progress(job: &CopyJob, action: &'static str) -> Result<(Redaction, Vec<AttachedComponent>)> {
+    let bytes = output::byte_progress(action, job.journal.progress().1);
+    let files = LazyCell::new(|| output::count_progress(action));
+    let on_files = |action: &'static str, done, total| {
+        files.set_message(action);
+        files.set_length(total);
+        files.set_position(done);
+    };
+    Ok(job.run(&mut |done| bytes.set_position(done), &on_files)?)
+}
+
+/// Says on stderr what a copy's files lack, and what cannot be proven of them. `undone` ends the sentence on missing ones.
+pub fn note_limits(contents: &ContentsReport, undone: &str) {
+    if contents.missing > 0 {
+        let missing = count(contents.missing, "file content");
+        output::note(format!("warning: {missing} in neither the journal nor this home could not be {undone}"));
+    }
+    if !contents.readable {
+        output::note("the copy's snapshots are partly erased, so `changes`, `restore` and `replay` cannot use them");
+    }
+    if contents.git_deltas {
+        output::note(
+            "warning: the copy has a pack in which git keeps files as differences. They were searched, but a match may be \
+             split between two, so it cannot be proven that `.git` holds none",
+        );
+    }
+    if contents.git_hashes {
+        output::note(
+            "warning: if git ever held an erased file, a hash of git's that is left in the copy, such as a commit's, may \
+             confirm a guess at that whole file",
+        );
+    }
 }
 
 fn describe(copy: &Path, redaction: &Redaction) -> String {

@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use verbatim_format::text::count;
 use verbatim_format::{Home, Journal, Report, UserError, Verdict};
 use verbatim_inspect::view::changes::repository_lines;
-use verbatim_snapshot::{ChangeKind, Contents, History, Omission, Restore, RestoreTo, Store};
+use verbatim_snapshot::{ChangeKind, Contents, History, JournalContents, Omission, Restore, RestoreTo};
 
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
@@ -40,15 +40,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let (journal, report) = snapshots::load_unbroken(&home, &arguments.journal, &arguments.trust)?;
     let history = History::read(&journal)?;
     history.start()?;
-    let store = Store::open(&home)?;
+    let contents = JournalContents::of(&journal, &home)?;
     if let Some(folder) = &arguments.to {
         snapshots::warn_unless_intact(&report);
-        return write_copy(&journal, &history, arguments.step, folder, &store);
+        return write_copy(&journal, &history, arguments.step, folder, &contents);
     }
     ensure_trusted(&journal, &history, &report)?;
     let to = arguments.undo.map(RestoreTo::Undo).or(arguments.step.map(RestoreTo::Step)).unwrap_or(RestoreTo::Start);
     let session = report.session.context("the journal has no start")?;
-    let restore = Restore::prepare(&history, to, &store, &home, session)?;
+    let restore = Restore::prepare(&history, to, &contents, &home, session)?;
     if let Some(number) = restore.number() {
         // This comes first, so that it is known if the restore is killed.
         output::print(format!("To undo this: {}", undo_command(&journal, &arguments.trust, number)?))?;
@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let applied = restore.apply(&|done, total| advance(&bar, done, total));
     drop(bar);
     applied.context("the restore is not finished; run it again once this is put right")?;
-    describe(&restore, &history, to, &store)
+    describe(&restore, &history, to, &contents)
 }
 
 fn advance(bar: &ProgressBar, done: u64, total: u64) {

@@ -2,17 +2,20 @@
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::content_list::ListChecker;
 use super::erasures::ErasedPieces;
 use super::report::{Findings, Place, Problem, ProblemKind};
 use super::session::{ExpectedParent, SessionChain};
 use crate::frame::{
-    ChainCheckpoint, Frame, HEADER_LEN, Leaf, MAGIC, MAX_BODY, MAX_FORK_DEPTH, MAX_NOTES, MAX_START, kind, max_run,
+    ChainCheckpoint, Frame, HEADER_LEN, Leaf, MAGIC, MAX_BODY, MAX_ERASED_CONTENTS, MAX_FORK_DEPTH, MAX_NOTES,
+    MAX_START, kind, max_run,
 };
-use crate::trailer::Note;
-use crate::vocabulary::{Digest, FORMAT_VERSION, Record, SessionId, Start};
+use crate::trailer::{ErasedContents, Note};
+use crate::vocabulary::{Digest, FORMAT_VERSION, Op, Record, SessionId, Start};
 use crate::{cbor, piece};
 
 /// A frame after the work that needs no context, which is done in parallel.
@@ -60,6 +63,9 @@ pub(super) struct Checker {
     /// The current session's components that may still be attached or erased.
     declared: HashSet<Digest>,
     pub erased: ErasedPieces,
+    /// The running hash in the own session's last snapshot.
+    signed_contents: Option<Digest>,
+    content_list: Option<ListChecker>,
 }
 
 impl Checker {
@@ -129,6 +135,22 @@ impl Checker {
             return self.stop(ProblemKind::Attachment, cause);
         }
         self.pass(HEADER_LEN as u64 + length);
+    }
+
+    pub fn push_contents(&mut self, payload: &[u8]) {
+        let ([own], None) = (&mut self.sessions[..], &self.awaited) else {
+            return self.stop(ProblemKind::Contents, "file contents are in the wrong place");
+        };
+        own.last = kind::CONTENTS;
+        let list = self.content_list.get_or_insert_with(|| ListChecker::new(self.place));
+        list.push(self.place.offset, payload, &self.findings.erased_contents);
+        self.findings.content_list = list.range();
+        self.pass((HEADER_LEN + payload.len()) as u64);
+    }
+
+    /// What is wrong with the list of file contents. This holds only at the end of the file.
+    pub fn contents_problem(&self) -> Option<Problem> {
+        self.content_list.as_ref().filter(|_| !self.only_chains)?.problem(self.signed_contents)
     }
 
     fn pass(&mut self, bytes: u64) {
@@ -251,6 +273,11 @@ impl Checker {
             return self.note_problem(ProblemKind::Record, cause);
         }
         self.findings.steps = self.sessions[0].rules.steps;
+        if let (Record::Intent(intent), [_]) = (record, &self.sessions[..])
+            && let Op::Snapshot { contents } = intent.call.op
+        {
+            self.signed_contents = Some(contents);
+        }
         if let Record::Component(component) = record {
             self.declared.extend(component.digest);
             self.findings.origin = self.findings.origin.max(Some(component.origin));
@@ -284,14 +311,31 @@ impl Checker {
         if self.findings.erasures.len() >= MAX_NOTES {
             return Err(format!("there are more than {MAX_NOTES} erasure notes"));
         }
-        let note = Note::open(payload).ok_or("an erasure note is unreadable, or its signature is wrong")?;
+        let mut note = Note::open(payload).ok_or("an erasure note is unreadable, or its signature is wrong")?;
+        let contents = note.contents.take().map_or(Ok(0), |contents| self.erase_contents(contents))?;
         let mut erasure = self.erased.name(note);
+        erasure.contents = contents;
         erasure.component = erasure.component.filter(|digest| self.declared.remove(digest));
-        if erasure.pieces == 0 && erasure.component.is_none() && !self.only_chains {
+        if erasure.pieces == 0 && erasure.component.is_none() && contents == 0 && !self.only_chains {
             return Err("an erasure note names no erased piece that earlier notes do not".into());
         }
         self.findings.erasures.push(erasure);
         Ok(())
+    }
+
+    /// Gives the number of contents that a note gains.
+    fn erase_contents(&mut self, contents: ErasedContents) -> Result<u64, String> {
+        if contents.session != self.session().id || self.content_list.is_some() {
+            return Ok(0);
+        }
+        let erased = Arc::make_mut(&mut self.findings.erased_contents);
+        let before = erased.len();
+        for id in contents.ids {
+            if erased.insert(id) && erased.len() > MAX_ERASED_CONTENTS {
+                return Err(format!("more than {MAX_ERASED_CONTENTS} file contents are erased"));
+            }
+        }
+        Ok((erased.len() - before) as u64)
     }
 
     fn accept_checkpoint(&mut self, frame: Frame) -> Result<(), Stop> {

@@ -43,6 +43,7 @@ impl ErasedPieces {
             pieces,
             bytes,
             component: note.component,
+            contents: 0,
         }
     }
 

@@ -1,6 +1,7 @@
 //! The verifier. Every reader of a journal goes through it.
 
 mod checker;
+mod content_list;
 mod erasures;
 mod report;
 mod rules;

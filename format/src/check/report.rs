@@ -1,7 +1,8 @@
 //! What checking found, and the verdict that follows from it once trust is known.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -96,6 +97,8 @@ pub enum ProblemKind {
     Note,
     /// An attached component is misplaced, repeated or not declared.
     Attachment,
+    /// The list of file contents is misplaced, malformed or not the signed one.
+    Contents,
     /// A piece is erased, and no note names it.
     Erasure,
     /// Found by comparing with evidence from outside the file.
@@ -128,17 +131,23 @@ pub struct Erasure {
     /// The digest of a component outside the chain whose code was erased.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub component: Option<Digest>,
+    /// How many file contents were erased.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub contents: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Erasure {
     /// Says how much was erased, as in `2 pieces (128 bytes)`.
     pub fn extent(&self) -> String {
         let pieces = format!("{} ({} bytes)", crate::text::count(self.pieces, "piece"), self.bytes);
-        match self.component {
-            None => pieces,
-            Some(digest) if self.pieces == 0 => format!("the component {digest}"),
-            Some(digest) => format!("{pieces} and the component {digest}"),
-        }
+        let component = self.component.map(|digest| format!("the component {digest}"));
+        let contents = (self.contents > 0).then(|| crate::text::count(self.contents, "file content"));
+        let has_pieces = self.pieces > 0 || (component.is_none() && contents.is_none());
+        [has_pieces.then_some(pieces), component, contents].into_iter().flatten().collect::<Vec<_>>().join(" and ")
     }
 }
 
@@ -191,6 +200,9 @@ pub(crate) struct Findings {
     pub erasures: Vec<Erasure>,
     /// Where each attached component lies.
     pub attachments: BTreeMap<Digest, Range<u64>>,
+    /// Where the frames of the list of file contents lie. It is empty if there are none.
+    pub content_list: Range<u64>,
+    pub erased_contents: Arc<HashSet<Digest>>,
 }
 
 impl Findings {

@@ -25,6 +25,11 @@ pub(crate) struct Batch<'a> {
     pub frames: Vec<ParsedFrame<'a>>,
 }
 
+/// Whether a frame is left out of batches, since it is large and few readers need it.
+fn is_unindexed(frame: &Frame) -> bool {
+    frame.kind == kind::ATTACHMENT || (frame.kind == kind::CONTENTS && frame.payload.len() <= MAX_PAYLOAD)
+}
+
 pub(crate) struct Scanner<R = File> {
     file: R,
     checker: Checker,
@@ -73,7 +78,7 @@ impl<R: Read + Seek> Scanner<R> {
         }
         if self.position() > 0 {
             self.take_frames(take);
-            self.take_attachments();
+            self.take_unindexed();
             self.take_irregular_frame()?;
         }
         self.checker.check_signatures();
@@ -110,7 +115,7 @@ impl<R: Read + Seek> Scanner<R> {
 
     fn take_frames(&mut self, take: impl FnOnce(Batch)) {
         let place = self.checker.place;
-        let is_ordinary = |frame: &Frame| frame.kind != kind::ATTACHMENT && frame.payload.len() <= MAX_PAYLOAD;
+        let is_ordinary = |frame: &Frame| !is_unindexed(frame) && frame.payload.len() <= MAX_PAYLOAD;
         let frames: Vec<_> = Frame::split(&self.buffer).take_while(is_ordinary).take(BATCH_FRAMES).collect();
         let mut frames: Vec<_> = if self.buffer.len() < PARALLEL_BYTES {
             frames.into_iter().map(ParsedFrame::new).collect()
@@ -127,12 +132,14 @@ impl<R: Read + Seek> Scanner<R> {
         self.buffer.drain(..(self.position() - place.offset) as usize);
     }
 
-    /// Takes the attachments that are wholly in the buffer, so that a small one does not cost a batch.
-    fn take_attachments(&mut self) {
+    /// Takes the attachments and file contents that are wholly in the buffer, so that a small one does not cost a batch.
+    fn take_unindexed(&mut self) {
         let before = self.position();
-        for frame in Frame::split(&self.buffer).take_while(|frame| frame.kind == kind::ATTACHMENT) {
-            if !self.checker.has_stopped {
-                self.checker.push_attachment(Digest::of(frame.payload), frame.payload.len() as u64);
+        for frame in Frame::split(&self.buffer).take_while(is_unindexed) {
+            match frame.kind {
+                _ if self.checker.has_stopped => break,
+                kind::CONTENTS => self.checker.push_contents(frame.payload),
+                _ => self.checker.push_attachment(Digest::of(frame.payload), frame.payload.len() as u64),
             }
         }
         self.buffer.drain(..(self.position() - before) as usize);
@@ -214,7 +221,8 @@ impl<R: Read + Seek> Scanner<R> {
         let is_other_version = findings.problem.as_ref().is_some_and(|first| first.kind == ProblemKind::Version);
         findings.is_broken |= self.has_later_commit && !is_other_version;
         // A fork that crashed while it copied its parent has not reached the parent's notes.
-        if let Some(problem) = self.checker.erased.unexplained().filter(|_| findings.proven.frame > 0) {
+        let unexplained = self.checker.erased.unexplained().filter(|_| findings.proven.frame > 0);
+        if let Some(problem) = unexplained.or_else(|| self.checker.contents_problem()) {
             findings.problem.get_or_insert(problem);
             findings.is_broken = true;
         }

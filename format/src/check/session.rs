@@ -11,7 +11,7 @@ pub(super) type ExpectedParent = (Parent, u64);
 
 /// The journal's own session, or one that it forked from.
 pub(super) struct SessionChain {
-    id: SessionId,
+    pub id: SessionId,
     signer: PublicKey,
     pub chain: Chain,
     pub rules: RecordRules,

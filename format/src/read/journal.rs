@@ -150,7 +150,7 @@ impl Journal {
         cbor::decode(page.frame(frame)?.payload).ok_or(ReadError::Changed)
     }
 
-    /// Every indexed frame but the attachments, with its number in the file.
+    /// Every indexed frame but the attachments and file contents, with its number in the file.
     pub fn for_each_frame<E: From<ReadError>>(
         &self,
         mut visit: impl FnMut(u64, Frame) -> Result<(), E>,

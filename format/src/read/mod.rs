@@ -3,6 +3,7 @@
 mod bodies;
 mod cache;
 mod carried;
+mod content_list;
 mod contents;
 mod error;
 mod index;
@@ -12,6 +13,7 @@ mod prefix;
 mod step;
 
 pub use bodies::Extent;
+pub use content_list::{CarriedContent, ContentList};
 pub use error::ReadError;
 pub use index::Outline;
 pub use journal::Journal;

@@ -29,10 +29,12 @@ impl Journal {
         self.for_each_frame(|number, frame| {
             let leaf = frame.leaf().ok_or(ReadError::Changed)?;
             let note = (frame.kind == kind::NOTE).then(|| trailer::Note::open(frame.payload)).flatten();
+            let erased_contents = note.as_ref().and_then(|note| note.contents.as_ref());
+            let erases_contents = erased_contents.is_some_and(|contents| contents.session == start.session);
             let named = note.map_or(0, |note| {
                 note.pieces.iter().chain(&note.component).filter(|piece| unnamed.remove(*piece)).count()
             });
-            if is_done && named == 0 {
+            if is_done && named == 0 && !erases_contents {
                 return Ok(());
             }
             frame.append_to(&mut bytes);

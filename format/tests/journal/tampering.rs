@@ -83,6 +83,7 @@ fn an_erasure_is_trusted_only_if_its_note_is() {
             reason: "private".into(),
             pieces: vec![leaf.digest],
             component: None,
+            contents: None,
         };
         [join(&frames), note.sign(&key)].concat()
     };

@@ -17,7 +17,11 @@ pub const PARENT_REDACTED: &str = "parent_redacted";
 /// its notes cannot be told from later ones that erased pieces.
 pub fn may_have_lost_code(journal: &Journal) -> bool {
     journal.start().is_some_and(|start| start.settings.contains_key(PARENT_REDACTED))
-        || journal.report(&Trust::default()).erasures.iter().any(|erasure| erasure.component.is_none())
+        || journal
+            .report(&Trust::default())
+            .erasures
+            .iter()
+            .any(|erasure| erasure.component.is_none() && erasure.contents == 0)
 }
 
 /// The components that the journal lacks, and that such a redaction may have dropped. Their code is added to a copy or

@@ -35,6 +35,8 @@ pub enum Cause {
     Repeat,
     /// It is too large or too damaged to be searched, so it might hold anything.
     Unsearchable,
+    /// It holds hashes that git made of something erased, which would confirm a guess at that.
+    GitHash,
 }
 
 impl std::fmt::Display for Cause {
@@ -46,6 +48,7 @@ impl std::fmt::Display for Cause {
             Self::Step => formatter.write_str("named step"),
             Self::Repeat => formatter.write_str("repeat of a named step"),
             Self::Unsearchable => formatter.write_str("too large or damaged to search"),
+            Self::GitHash => formatter.write_str("git's hashes of what was erased"),
         }
     }
 }

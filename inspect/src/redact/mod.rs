@@ -1,10 +1,12 @@
-//! Makes copies of a journal to share, with text erased or with every component attached. `docs/reference/redaction.md`
+//! Makes copies of a journal to share, with text erased or with components and file contents added. `docs/reference/redaction.md`
 //! says which text is found.
 
 mod components;
 mod decoded;
 mod deltas;
 mod encodings;
+mod file_search;
+mod files;
 mod known;
 mod labelled;
 mod mask;
@@ -22,15 +24,18 @@ use std::path::Path;
 use serde::Serialize;
 use verbatim_format::copy::{self, CopyError, JournalCopy};
 use verbatim_format::frame::kind;
-use verbatim_format::trailer::Note;
+use verbatim_format::trailer::{ErasedContents, Note};
 use verbatim_format::{Digest, Journal, ReadError, Report, SigningKey, Trust};
+use verbatim_snapshot::{History, JournalContents};
 
 use self::components::OutsideCode;
+use self::files::Files;
 use self::matcher::TextMatcher;
 use self::search::{Marks, Search};
 use self::shown::ViewSearch;
 
 pub use self::components::{AttachedComponent, FindCode, PARENT_REDACTED, may_have_lost_code, possibly_erased};
+pub use self::files::{AddContents, ContentsReport, FileProgress};
 pub use self::mask::{MASK, SecretMasker, likely_secret_ranges, mask_and_count, mask_likely_secrets};
 pub use self::matcher::Cause;
 pub use self::texts::Location;
@@ -69,6 +74,9 @@ pub enum RedactError {
     /// The code of the component with this name and digest cannot be found.
     #[error("the component {0} ({1}) is neither in it nor in this home; pack it where it was recorded")]
     NoComponent(String, Digest),
+    /// The contents of files cannot be read or copied.
+    #[error(transparent)]
+    Contents(anyhow::Error),
     /// The copy cannot be written.
     #[error(transparent)]
     Copy(#[from] CopyError),
@@ -130,6 +138,9 @@ pub struct Redaction {
     pub remaining: Vec<UnerasableMatch>,
     /// Whether the copy was written. If not, the other fields describe the copy that was discarded.
     pub written: bool,
+    /// What became of the contents of files, if the session has snapshots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contents: Option<ContentsReport>,
 }
 
 fn spots(journal: &Journal, marks: &Marks, frames: u64) -> Result<Vec<MatchedBody>, ReadError> {
@@ -137,8 +148,8 @@ fn spots(journal: &Journal, marks: &Marks, frames: u64) -> Result<Vec<MatchedBod
     Ok(located.map(|(location, (bytes, causes))| MatchedBody { location, bytes, causes }).collect())
 }
 
-/// Writes a copy of a loaded journal without what is selected. `progress` is called with the number of bytes searched
-/// so far.
+/// Writes a copy of a loaded journal without what is selected. It searches no file contents but those that the journal
+/// carries. `progress` is called with the number of bytes searched so far.
 pub fn redact(
     journal: &Journal,
     selection: &Selection,
@@ -147,34 +158,41 @@ pub fn redact(
     find: FindCode,
     mut progress: impl FnMut(u64),
 ) -> Result<Redaction, RedactError> {
-    let job = CopyJob { journal, selection, output, key, trust, find, attaches_all: false };
-    Ok(job.run(&mut progress)?.0)
+    let contents = &JournalContents::carried_by(journal)?;
+    let adds_contents = AddContents::Nothing;
+    let job = CopyJob { journal, selection, output, key, trust, find, adds_components: false, contents, adds_contents };
+    Ok(job.run(&mut progress, &|_, _, _| ())?.0)
 }
 
-/// As [`redact`], and attaches every component that is not erased. Also returns the components that were added.
-pub fn pack(
-    journal: &Journal,
-    selection: &Selection,
-    output: &Path,
-    (key, trust): (&SigningKey, &Trust),
-    find: FindCode,
-    mut progress: impl FnMut(u64),
-) -> Result<(Redaction, Vec<AttachedComponent>), RedactError> {
-    CopyJob { journal, selection, output, key, trust, find, attaches_all: true }.run(&mut progress)
-}
-
-struct CopyJob<'a> {
-    journal: &'a Journal,
-    selection: &'a Selection,
-    output: &'a Path,
-    key: &'a SigningKey,
-    trust: &'a Trust,
-    find: FindCode<'a>,
-    attaches_all: bool,
+/// The making of one copy.
+pub struct CopyJob<'a> {
+    /// The original, loaded whole.
+    pub journal: &'a Journal,
+    /// What to erase.
+    pub selection: &'a Selection,
+    /// The path of the copy.
+    pub output: &'a Path,
+    /// The key that signs the notes.
+    pub key: &'a SigningKey,
+    /// The keys against which the copy is verified.
+    pub trust: &'a Trust,
+    /// Where the code of large components is found.
+    pub find: FindCode<'a>,
+    /// Whether every component that is not erased is attached.
+    pub adds_components: bool,
+    /// Where the contents of files are found.
+    pub contents: &'a JournalContents,
+    /// Which of them are added.
+    pub adds_contents: AddContents,
 }
 
 impl<'a> CopyJob<'a> {
-    fn run(&self, progress: &mut dyn FnMut(u64)) -> Result<(Redaction, Vec<AttachedComponent>), RedactError> {
+    /// Writes the copy, and also gives the components that were added. `progress` is as for [`redact`].
+    pub fn run(
+        &self,
+        progress: &mut dyn FnMut(u64),
+        file_progress: FileProgress,
+    ) -> Result<(Redaction, Vec<AttachedComponent>), RedactError> {
         let Self { journal, selection, output, .. } = *self;
         let mut copy = JournalCopy::new(journal, output)?;
         let frames = copy.signed_frames();
@@ -185,7 +203,9 @@ impl<'a> CopyJob<'a> {
         check_reason(&selection.reason, &matcher)?;
 
         let mut search = Search::new(journal, &matcher, marks);
-        let outside = OutsideCode::search(journal, &copy, &mut search, self.find, self.attaches_all)?;
+        let outside = OutsideCode::search(journal, &copy, &mut search, self.find, self.adds_components)?;
+        let mut files = Files::search(journal, frames, (self.contents, self.adds_contents), &mut search, file_progress)
+            .map_err(RedactError::Contents)?;
         let shown_in = |views: &ViewSearch, journal: &Journal| match matcher.is_empty() {
             true => Ok(Vec::new()),
             false => views.search_with_ancestors(journal),
@@ -200,13 +220,16 @@ impl<'a> CopyJob<'a> {
         // An erasure changes what the views join, so the copy itself is searched until nothing more can be erased.
         let views = views.with_phrases(&selection.texts);
         let report = loop {
-            self.write(&mut copy, &search.marks, &outside)?;
+            self.write(&mut copy, &search.marks, &outside, &files)?;
             let draft = copy.load_draft()?;
             let shown = shown_in(&views, &draft)?;
             if !search.add_shown(&shown) {
                 let explained: BTreeSet<_> = search.unerasable.iter().map(|(cause, _)| *cause).collect();
                 let left = shown.iter().map(|shown| shown.cause).filter(|cause| !explained.contains(cause));
                 search.unerasable.extend(left.map(|cause| (cause, "listing")));
+                if let Some(contents) = &mut files.report {
+                    contents.readable = History::read(&draft).is_ok_and(|history| history.ensure_readable().is_ok());
+                }
                 break draft.report(self.trust);
             }
             copy = JournalCopy::new(journal, output)?;
@@ -218,28 +241,43 @@ impl<'a> CopyJob<'a> {
 
         let mut erased = spots(journal, &search.marks, frames)?;
         erased.extend(outside.erased.into_iter().map(|(_, spot)| spot));
+        erased.append(&mut files.spots);
         let asked =
             (1..=selection.texts.len()).map(Cause::Text).chain((1..=selection.patterns.len()).map(Cause::Pattern));
         let written = search.unerasable.is_empty() || selection.allows_remaining;
+        if written {
+            files.write(&mut copy, self.contents, file_progress).map_err(RedactError::Contents)?;
+        }
         let redaction = Redaction {
             report: if written { copy.finish(self.trust)? } else { report },
             erased,
             unmatched: asked.filter(|cause| !search.causes.contains(cause)).collect(),
             remaining: search.unerasable.into_iter().map(|(cause, part)| UnerasableMatch { cause, part }).collect(),
             written,
+            contents: files.report,
         };
         Ok((redaction, outside.added))
     }
 
-    fn write(&self, copy: &mut JournalCopy<'a>, marks: &Marks, outside: &OutsideCode) -> Result<(), RedactError> {
+    fn write(
+        &self,
+        copy: &mut JournalCopy<'a>,
+        marks: &Marks,
+        outside: &OutsideCode,
+        files: &Files,
+    ) -> Result<(), RedactError> {
         let digests = copy.write_chain(&marks.0.values().map(|mark| mark.frame).collect())?;
         let time = jiff::Timestamp::now().as_microsecond();
-        let of_pieces = digests.chunks(Note::MAX_PIECES).map(|pieces| (pieces.to_vec(), None));
-        let of_code = outside.erased.iter().map(|(digest, _)| (Vec::new(), Some(*digest)));
-        for (pieces, component) in of_pieces.chain(of_code) {
+        let of_pieces = digests.chunks(Note::MAX_PIECES).map(|pieces| (pieces.to_vec(), None, None));
+        let of_code = outside.erased.iter().map(|(digest, _)| (Vec::new(), Some(*digest), None));
+        let session = self.journal.start().ok_or(ReadError::Changed)?.session;
+        let of_files = files.erased.chunks(Note::MAX_PIECES).map(|ids| ErasedContents { session, ids: ids.into() });
+        let of_files = of_files.map(|contents| (Vec::new(), None, Some(contents)));
+        for (pieces, component, contents) in of_pieces.chain(of_code).chain(of_files) {
             let signer = self.key.public().clone();
             copy.write(
-                &Note { signer, time, reason: self.selection.reason.clone(), pieces, component }.sign(self.key),
+                &Note { signer, time, reason: self.selection.reason.clone(), pieces, component, contents }
+                    .sign(self.key),
             )?;
         }
         for attached in &outside.attached {
@@ -281,6 +319,8 @@ pub fn likely_secrets(journal: &Journal, mut progress: impl FnMut(u64)) -> Resul
         let (component, code) = attachment?;
         found.extend(components::spot_in_code(&mut search, component, &code));
     }
+    found
+        .extend(files::spots_in_carried(journal, &search).map_err(|error| ReadError::Malformed(format!("{error:#}")))?);
     let in_record = |(cause, part)| MatchedBody {
         location: Location { part, ..Location::default() },
         bytes: 0,

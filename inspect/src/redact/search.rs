@@ -16,7 +16,7 @@ const MIN_MARGIN: usize = 32 << 10;
 /// A stream spends hundreds of bytes on each few letters, so its windows overlap more.
 const MIN_OVERLAP: usize = 1 << 20;
 /// This much of a text shows whether it is compressed, since it is more than a block of zstd.
-const PROBE: usize = 256 << 10;
+pub(super) const PROBE: usize = 256 << 10;
 /// Stands for an erased piece. It ends a line, so that what follows is not taken for part of a string.
 const ERASED_PIECE: &[u8] = b"\n\n";
 
@@ -140,7 +140,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn overlap(&self) -> usize {
+    pub fn overlap(&self) -> usize {
         MIN_OVERLAP.max(self.margin)
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use verbatim_format::text::inert;
 use verbatim_format::{Body, Extent, Journal, Kind, Op, Outline, ReadError, Step};
+use verbatim_snapshot::ManifestLine;
 
 use super::matcher::{Cause, TextMatcher};
 use super::steps::without_copies;
@@ -144,6 +145,14 @@ impl<'a> ViewSearch<'a> {
         let mut add = |causes: BTreeSet<Cause>, bodies: &[Body]| {
             hits.extend(causes.into_iter().map(|cause| (cause, bodies.to_vec())));
         };
+        if kind == Kind::Snapshot {
+            // A manifest has escapes of its own, which the search of the bytes does not undo.
+            let manifest = journal.read_marked(request)?;
+            let escaped = manifest.split_inclusive(|byte| *byte == b'\n').filter(|line| line.contains(&b'\\'));
+            for line in escaped.flat_map(ManifestLine::parse_all).flatten() {
+                add(self.causes(&line.path().to_string_lossy()), &[request]);
+            }
+        }
         if let Some(model) = model {
             let asked = model.tool_calls.iter().flat_map(|call| [call.name.clone(), call.arguments.to_string()]);
             let ran = model.provider_tools.into_iter().flat_map(|tool| [tool.name, tool.text]);

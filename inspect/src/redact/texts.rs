@@ -17,6 +17,9 @@ pub struct Location {
     pub component: Option<String>,
     /// Which body it is, such as `request` or `response`.
     pub part: &'static str,
+    /// For a file's content, the first path that has it, unless that path matches too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
 }
 
 impl std::fmt::Display for Location {
@@ -27,6 +30,7 @@ impl std::fmt::Display for Location {
             (None, Some(component)) => write!(formatter, "{part} of {component}")?,
             (None, None) => formatter.write_str(&part)?,
         }
+        self.file.iter().try_for_each(|file| write!(formatter, " {file}"))?;
         self.ancestor.map_or(Ok(()), |session| write!(formatter, ", in the parent session {session}"))
     }
 }
@@ -71,7 +75,7 @@ type Visit<'a, E> = &'a mut dyn FnMut(Item) -> Result<(), E>;
 impl SessionScan {
     fn locate(&self, step: Option<u64>, component: u32, part: &'static str) -> Location {
         let component = self.components.get((component as usize).wrapping_sub(1)).cloned();
-        Location { ancestor: self.ancestor, step, component, part }
+        Location { ancestor: self.ancestor, step, component, part, file: None }
     }
 
     fn extend(&mut self, place: Option<StreamPlace>, body: Body) {

@@ -24,6 +24,13 @@ pub(super) struct Location {
     pub size: u64,
 }
 
+impl Location {
+    /// The record that takes this one back. It has the length 0, which no compressed content has.
+    pub fn damaged(self) -> Self {
+        Self { length: 0, ..self }
+    }
+}
+
 pub(super) type Locations = HashMap<ContentId, Location>;
 
 pub(super) struct Index {
@@ -61,10 +68,20 @@ impl Index {
             let size_of_pack = || pack::path(&self.folder, location.pack).metadata().map_or(0, |file| file.len());
             let pack_size = *pack_sizes.entry(location.pack).or_insert_with(size_of_pack);
             if location.offset.saturating_add(location.length) <= pack_size {
-                self.locations.insert(id, location);
+                self.apply(id, location);
             }
         }
         Ok(())
+    }
+
+    fn apply(&mut self, id: ContentId, location: Location) {
+        // Another session may have stored the content again before its damage was recorded.
+        let is_same = |known: &Location| (known.pack, known.offset) == (location.pack, location.offset);
+        if location.length > 0 {
+            self.locations.insert(id, location);
+        } else if self.locations.get(&id).is_some_and(is_same) {
+            self.locations.remove(&id);
+        }
     }
 
     /// Durably adds contents whose packs are durable.
@@ -83,7 +100,8 @@ impl Index {
         if end == self.position {
             self.position += records.len() as u64;
         }
-        self.locations.extend(added);
+        self.locations.reserve(added.len());
+        added.into_iter().for_each(|(id, location)| self.apply(id, location));
         Ok(())
     }
 

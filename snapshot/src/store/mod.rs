@@ -18,7 +18,7 @@ use verbatim_format::{Digest, Hex, Home, os};
 
 use self::index::{Index, Location, Locations};
 use self::pack::PackWriter;
-use crate::contents::{Contents, HashingReader, UncheckedContent, content_id};
+use crate::contents::{Contents, HashingReader, UncheckedContent, content_id, copy_checked};
 use crate::entry::ContentId;
 
 /// A larger content is streamed into a pack of its own.
@@ -64,6 +64,11 @@ impl Store {
     /// Whether a content has been committed.
     pub fn has(&self, id: &ContentId) -> bool {
         self.index.read().unwrap().locations.contains_key(id)
+    }
+
+    /// The size of a content that has been committed.
+    pub(crate) fn size(&self, id: &ContentId) -> Option<u64> {
+        self.index.read().unwrap().locations.get(id).map(|location| location.size)
     }
 
     /// Every committed content, with the bytes that it takes on the disk.
@@ -160,6 +165,18 @@ impl Contents for Store {
         let frame = pack::read(&self.folder, location.pack, location.offset, location.length);
         let decoder = frame.and_then(zstd::Decoder::new).with_context(|| cannot("read", &self.folder))?;
         Ok(Some(UncheckedContent { salt: location.salt, size: location.size, bytes: Box::new(decoder) }))
+    }
+
+    /// Reads the content again, and forgets it if its bytes are wrong, so that a scan or a pull stores it anew.
+    fn report_damage(&self, id: &ContentId) {
+        let Some(location) = self.index.read().unwrap().locations.get(id).copied() else { return };
+        let Ok(Some(content)) = Contents::open(self, id) else { return };
+        let Err(error) = copy_checked(id, content, &mut io::sink()) else { return };
+        // A failure of the disk may pass.
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.raw_os_error().is_none()) {
+            // If this cannot be written, the next reader finds the damage again.
+            let _ = self.index.write().unwrap().append([(*id, location.damaged())].into());
+        }
     }
 }
 

@@ -66,6 +66,25 @@ fn a_damaged_content_is_an_error_and_a_lost_one_is_stored_again() {
 }
 
 #[test]
+fn a_content_that_was_found_damaged_is_stored_again_by_a_running_session() {
+    let lab = Lab::new();
+    lab.write("a", "some text");
+    let_stamps_settle();
+    let id = id_of(&lab, &lab.session(|| {}), "a");
+    let session = lab.start();
+    assert!(error(lab.store().read(&id, 8)).contains("damaged"));
+    assert!(lab.store().has(&id), "a manifest with a wrong size must not cost the content");
+    let pack = packs(&lab).remove(0);
+    let mut bytes = fs::read(&pack).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&pack, bytes).unwrap();
+    assert!(error(lab.store().read(&id, 9)).contains("damaged"));
+    assert!(!lab.store().has(&id));
+    session.end();
+    assert_eq!(lab.store().read(&id, 9).unwrap(), b"some text");
+}
+
+#[test]
 fn an_index_that_a_crash_tore_keeps_its_contents_and_takes_more() {
     let lab = Lab::new();
     lab.write("a", "one");

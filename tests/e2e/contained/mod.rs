@@ -6,6 +6,7 @@ mod demo;
 mod files;
 mod lifetime;
 mod network;
+mod sharing;
 mod tools;
 mod undo;
 mod views;

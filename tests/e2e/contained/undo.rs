@@ -13,11 +13,11 @@ use crate::support::terminal::Terminal;
 use crate::support::wire::Upstream;
 use crate::support::{Output, World};
 
-const SPEC: &str = "[process]\nfolders = [{ path = 'project', writable = true, skip = ['build'] }]\n";
-const GIT: &str = "git -c user.name=Test -c user.email=test@example.com";
+pub(super) const SPEC: &str = "[process]\nfolders = [{ path = 'project', writable = true, skip = ['build'] }]\n";
+pub(super) const GIT: &str = "git -c user.name=Test -c user.email=test@example.com";
 
 /// Each path's mode and content, outside `.git`.
-fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+pub(super) fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     let entries = WalkDir::new(root).min_depth(1).into_iter().filter_entry(|entry| entry.file_name() != ".git");
     let describe = |entry: walkdir::DirEntry| {
         let target = entry.path().read_link().map(|target| target.into_os_string().into_encoded_bytes());
@@ -29,7 +29,7 @@ fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
 
 /// Runs a script outside the sandbox, with the binary as `verbatim`.
 #[track_caller]
-fn shell(world: &World, script: &str) -> Output {
+pub(super) fn shell(world: &World, script: &str) -> Output {
     let verbatim = world.command(&[]);
     let mut shell = Command::new("sh");
     shell.env_clear().envs(verbatim.get_envs().map(|(name, value)| (name, value.unwrap())));

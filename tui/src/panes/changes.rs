@@ -10,7 +10,7 @@ use verbatim_inspect::view::byte_size;
 use verbatim_inspect::view::changes::{
     ChangeIndex, ChangeQuery, ChangeTarget, ComponentChange, KnownContent, repository_lines, uncaptured_lines,
 };
-use verbatim_snapshot::{Change, Contents, Entry, History, Store};
+use verbatim_snapshot::{Change, Contents, Entry, History, JournalContents};
 
 use crate::document::Document;
 use crate::styled::{Line, Tone};
@@ -89,7 +89,7 @@ impl Changes {
             document.paragraph(Tone::Warning, "No scan has followed this step, so more may have changed.");
         }
 
-        let store = Store::open(&self.home)?;
+        let contents = JournalContents::of(journal, &self.home)?;
         let changes = state.changes_since(&start);
         let mut files: Vec<_> = changes.iter().filter_map(|change| Some((change, change.kind()?))).collect();
         files.sort_by_key(|(change, _)| Reverse(change.last_step));
@@ -97,7 +97,7 @@ impl Changes {
             let noun = change.files().into_iter().flatten().last().map(|entry| entry.kind.to_string());
             let title = format!("{} {}, seen at step", noun.unwrap_or_default(), change.path.display());
             heading(document, journal, &kind.to_string(), &title, change.last_step);
-            if let Err(error) = describe_contents(document, change, &store) {
+            if let Err(error) = describe_contents(document, change, &contents) {
                 document.paragraph(Tone::Warning, &format!("It cannot be shown: {error:#}"));
             }
         }
@@ -109,7 +109,7 @@ impl Changes {
         for line in uncaptured_lines(&changes).iter().take(MAX_SHOWN) {
             document.paragraph(Tone::Warning, &format!("Changed, and not captured: {line}"));
         }
-        for repository in state.repository_changes(&start, &store).iter().take(MAX_SHOWN) {
+        for repository in state.repository_changes(&start, &contents).iter().take(MAX_SHOWN) {
             document.gap();
             repository_lines(repository).iter().for_each(|line| document.paragraph(Tone::Plain, line));
         }

@@ -5,6 +5,7 @@
 mod bodies;
 mod chain;
 mod contained;
+mod contents;
 mod forks;
 mod records;
 mod trailer;
@@ -111,7 +112,7 @@ fn differences(journal: &Path) -> Option<String> {
 #[test]
 fn the_vectors_are_the_generated_ones_and_each_gets_its_verdict() {
     let mut cases = Cases::default();
-    for add in [chain::add, records::add, bodies::add, trailer::add, forks::add, contained::add] {
+    for add in [chain::add, records::add, bodies::add, trailer::add, forks::add, contained::add, contents::add] {
         add(&mut cases);
     }
     let mut journals = BTreeSet::new();
