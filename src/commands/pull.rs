@@ -6,7 +6,7 @@ use super::push;
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
 
-/// Copy journals, their components and ledger checkpoints from S3-compatible storage into this home
+/// Copy journals, their components and file contents, and ledger checkpoints from S3-compatible storage into this home
 #[derive(clap::Args)]
 #[command(after_help = "\
 Nothing is overwritten, and what arrives broken is not kept. With --key, nor is what those keys did not sign.

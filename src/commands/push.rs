@@ -4,13 +4,13 @@ use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use verbatim_archive::remote::{self, Bucket, Listener, Transfer, TransferKind, TransferOutcome};
-use verbatim_format::text::inert_line;
+use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, MissingJournal, UserError, Verdict};
 
 use crate::exit::Exit;
 use crate::{error, journals, output};
 
-/// Copy journals, their components and a ledger checkpoint to S3-compatible storage
+/// Copy journals, their components and file contents, and a ledger checkpoint to S3-compatible storage
 #[derive(clap::Args)]
 #[command(after_help = "\
 Nothing is overwritten, and each object is read back and compared. If it is interrupted, run it again.
@@ -63,7 +63,7 @@ fn report_missing(missing: &[MissingJournal], is_json: bool) -> Result<Exit> {
     for journal in missing.iter().filter(|_| is_json) {
         output::print_json(&serde_json::json!({
             "item": TransferKind::Journal,
-            "outcome": "missing",
+            "outcome": TransferOutcome::Missing,
             "object": null,
             "file": journal.path.to_string_lossy(),
             "verdict": null,
@@ -85,7 +85,7 @@ pub fn report_transfers(
     let done = work(&|transfer, total| {
         *counts.lock().unwrap().entry(transfer.outcome).or_default() += 1;
         progress.set_length(total as u64);
-        progress.inc((transfer.item != TransferKind::Component).into());
+        progress.inc(matches!(transfer.item, TransferKind::Journal | TransferKind::Checkpoint).into());
         Ok(progress.suspend(|| match transfer.outcome {
             _ if is_json => output::print_json(&transfer),
             TransferOutcome::Present => Ok(()),
@@ -105,7 +105,7 @@ pub fn report_transfers(
     }
     let exits = counts.keys().map(|outcome| match outcome {
         TransferOutcome::Copied | TransferOutcome::Present | TransferOutcome::Running => Exit::Yes,
-        TransferOutcome::Untrusted => Exit::Unproven,
+        TransferOutcome::Missing | TransferOutcome::Untrusted => Exit::Unproven,
         TransferOutcome::Broken | TransferOutcome::Conflict => Exit::No,
     });
     Ok(exits.fold(done.map_or_else(|error| error::report(&error), |()| Exit::Yes), Exit::max))
@@ -114,6 +114,8 @@ pub fn report_transfers(
 fn describe(transfer: &Transfer) -> String {
     let name = transfer.object.as_deref().or(transfer.file.as_deref()).unwrap_or_default();
     let verdict = transfer.verdict.filter(|verdict| *verdict != Verdict::Intact).map(|verdict| verdict.into_str());
-    let remark = transfer.cause.as_deref().or(verdict).map(|remark| format!(" ({})", inert_line(remark)));
+    let contents = transfer.contents.map(|contents| count(contents, "file content"));
+    let remarks: Vec<_> = contents.as_deref().into_iter().chain(transfer.cause.as_deref().or(verdict)).collect();
+    let remark = (!remarks.is_empty()).then(|| format!(" ({})", inert_line(&remarks.join(": "))));
     format!("{}  {}{}", transfer.outcome.into_str(), inert_line(name), remark.unwrap_or_default())
 }

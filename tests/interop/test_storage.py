@@ -5,6 +5,7 @@ import json
 import random
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -262,6 +264,87 @@ def test_a_component_that_a_redaction_may_have_dropped_is_pushed_only_on_request
     assert outcomes(recorder, "push", storage.url, "shared.vbj") == ["checkpoint present", "journal present"]
     asked = outcomes(recorder, "push", storage.url, "shared.vbj", "--add-components")
     assert asked == ["checkpoint present", "component copied", "journal present"]
+
+
+def contain(machine, script, *options):
+    (machine.folder / "spec.toml").write_text("[process]\nfolders = [{ path = 'project', writable = true }]\n")
+    machine("record", "--spec", "spec.toml", *options, "--", "sh", "-c", script)
+
+
+def with_project(storage, files):
+    machine = storage.machine()
+    (machine.folder / "project").mkdir()
+    for name, content in files.items():
+        (machine.folder / "project" / name).write_bytes(content)
+    return machine
+
+
+def contents(machine, *arguments, status=0):
+    """How many file contents had each outcome."""
+    counts = Counter()
+    for line in machine.json_lines(*arguments, "--json", status=status):
+        if line["item"] == "contents":
+            counts[line["outcome"]] += line["contents"]
+    return counts
+
+
+def bundles(storage):
+    listed = storage.server.client.list_objects_v2(Bucket="evidence", Prefix=f"{storage.prefix}/contents/")
+    return [f"contents/{Path(item['Key']).name}" for item in listed["Contents"] if item["Key"].endswith(".bundle")]
+
+
+def test_file_contents_travel_once_in_bundles_and_are_checked(storage):
+    files = {str(number): b"file %d\n" % number for number in range(500)}
+    recorder, reader = with_project(storage, files), storage.machine()
+    contain(recorder, "echo changed > 7")
+    assert contents(recorder, "push", storage.url) == {"copied": 501}
+    [bundle] = bundles(storage)
+    assert contents(reader, "pull", storage.url) == {"copied": 501}
+    assert "-file 7\n+changed\n" in reader("changes", "last").stdout
+    reader("restore", "last", "--to", "copy")
+    assert {path.name: path.read_bytes() for path in (reader.folder / "copy").iterdir()} == files
+
+    contain(recorder, "echo again > 7")
+    assert contents(recorder, "push", storage.url) == {"present": 500, "copied": 1}
+    assert contents(reader, "pull", storage.url)["copied"] == 1
+
+    body = bytearray(storage.get(bundle))
+    body[len(body) // 2] ^= 1
+    storage.put(bundle, body)
+    late = storage.machine()
+    assert contents(late, "pull", storage.url, status=1).keys() == {"broken", "missing", "copied"}
+    late("changes", "last", status=2)
+    assert contents(late, "push", f"{storage.url}-other", status=3).keys() == {"missing", "copied"}
+    assert "missing" in contents(late, "push", f"{storage.url}-other", status=3)
+
+
+def test_an_erased_file_is_neither_pushed_nor_pulled(storage):
+    recorder = with_project(storage, {"private": b"a marker", "public": b"hello"})
+    contain(recorder, "true", "-o", "original.vbj")
+    recorder("redact", "original.vbj", "--text", "a marker", "-o", "shared.vbj")
+    assert contents(recorder, "push", storage.url, "shared.vbj") == {"copied": 1}
+    assert contents(recorder, "push", storage.url, "original.vbj", status=1) == {}
+    # Another session brings the same file into the bucket.
+    contain(recorder, "true")
+    assert contents(recorder, "push", storage.url, "last") == {"present": 1, "copied": 1}
+    [shared] = recorder.json_lines("verify", "shared.vbj", "--json")
+    assert contents(storage.machine(), "pull", storage.url, shared["session"]) == {"copied": 1}
+
+
+def test_a_killed_push_of_files_goes_on_where_it_stopped(storage):
+    files = {"a": random.randbytes(PART - 100), "b": random.randbytes(2 * PART + 100)}
+    recorder, reader = with_project(storage, files), storage.machine()
+    contain(recorder, "true")
+    command = [recorder.binary, "push", storage.url]
+    storage.relay.count_afresh(("up", 2 * PART + (1 << 20), lambda: push.kill()))
+    with subprocess.Popen(command, env=recorder.env, stdout=subprocess.DEVNULL) as push:
+        assert push.wait() == -signal.SIGKILL
+    storage.relay.count_afresh()
+    assert contents(recorder, "push", storage.url) == {"present": 1, "copied": 1}
+    assert storage.relay.passed["up"] < 2 * PART
+    reader("pull", storage.url)
+    reader("restore", "last", "--to", "copy")
+    assert {path.name: path.read_bytes() for path in (reader.folder / "copy").iterdir()} == files
 
 
 def test_what_arrives_damaged_swapped_or_from_a_stranger_is_not_kept(storage):

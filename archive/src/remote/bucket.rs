@@ -49,6 +49,11 @@ impl Object {
         self.meta.location.filename().unwrap_or_default()
     }
 
+    /// The folder with this name beside the one that holds the object.
+    pub(super) fn folder_beside(&self, name: &str) -> Key {
+        self.meta.location.parent().and_then(|folder| folder.parent()).unwrap_or_default().join(name)
+    }
+
     /// Identifies this version of the object. The tag's quotes are removed, since listings and responses quote it
     /// differently.
     pub(super) fn version(&self) -> Option<String> {
@@ -159,7 +164,11 @@ impl Bucket {
         if self.prefix.extension() == Some("vbj") {
             return Ok(self.find(&self.prefix)?.into_iter().collect());
         }
-        let found: Vec<_> = self.request("list", &self.prefix, self.store.list(Some(&self.prefix)).try_collect())?;
+        self.list_beneath(&self.prefix)
+    }
+
+    pub(super) fn list_beneath(&self, folder: &Key) -> Result<Vec<Object>> {
+        let found: Vec<_> = self.request("list", folder, self.store.list(Some(folder)).try_collect())?;
         Ok(found.into_iter().map(|meta| self.object(meta)).collect())
     }
 

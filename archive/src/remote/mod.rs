@@ -1,11 +1,14 @@
-//! Journals, large components and ledger checkpoints in S3-compatible storage.
+//! Journals, large components, file contents and ledger checkpoints in S3-compatible storage.
 //!
-//! Beneath a prefix lie `journals/SESSION.vbj`, `components/DIGEST.wasm` and `checkpoints/LEDGER/SIZE.checkpoint`. The
-//! storage is not trusted: nothing is overwritten on either side, and whatever arrives is checked.
+//! Beneath a prefix lie `journals/SESSION.vbj`, `components/DIGEST.wasm`, `contents/` and
+//! `checkpoints/LEDGER/SIZE.checkpoint`. The storage is not trusted: nothing is overwritten on either side, and whatever arrives is checked.
 
 mod bucket;
+mod bundles;
 mod pull;
+mod pull_contents;
 mod push;
+mod push_contents;
 mod receipts;
 mod settings;
 mod shard;
@@ -35,6 +38,8 @@ pub enum TransferKind {
     Journal,
     /// The code of a component that is too large to be in its journal.
     Component,
+    /// Contents of the files in a session's snapshots.
+    Contents,
     /// A signed checkpoint of a ledger.
     Checkpoint,
 }
@@ -50,6 +55,8 @@ pub enum TransferOutcome {
     Present,
     /// Its recorder is still writing it.
     Running,
+    /// The side that should have it does not.
+    Missing,
     /// The user named the keys to trust, and none of them signed it.
     Untrusted,
     /// It is not what it claims to be.
@@ -80,6 +87,9 @@ pub struct Transfer {
     pub verdict: Option<Verdict>,
     /// Why it was not copied, if something is wrong.
     pub cause: Option<String>,
+    /// How many contents it is about, if it is about contents.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contents: Option<u64>,
 }
 
 impl Transfer {
@@ -91,7 +101,19 @@ impl Transfer {
     ) -> Self {
         let cause = (outcome == TransferOutcome::Conflict)
             .then(|| "the object and the file differ, and both are left as they are".into());
-        Self { item, outcome, object, file: file.map(|file| file.to_string_lossy().into()), verdict: None, cause }
+        Self {
+            item,
+            outcome,
+            object,
+            file: file.map(|file| file.to_string_lossy().into()),
+            verdict: None,
+            cause,
+            contents: None,
+        }
+    }
+
+    fn counting(self, contents: usize) -> Self {
+        Self { contents: Some(contents as u64), ..self }
     }
 
     fn because(self, cause: impl ToString) -> Self {

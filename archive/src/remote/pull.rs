@@ -1,15 +1,15 @@
-//! Copies journals, components and checkpoints from a bucket to a home.
+//! Copies journals, components, file contents and checkpoints from a bucket to a home.
 
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use object_store::path::Path as Key;
 use verbatim_format::ledger::{Checkpoint, LedgerError};
-use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdict, copy, os};
+use verbatim_format::{Digest, Home, Journal, Origin, SessionId, Trust, UserError, Verdict, copy, os};
 
 use super::bucket::PART_SIZE;
+use super::pull_contents::Listings;
 use super::receipts::Receipts;
 use super::{
     Bucket, Listener, MAX_CHECKPOINT, Object, Transfer, TransferKind, TransferOutcome, checkpoint_path, has_same_tree,
@@ -35,7 +35,6 @@ pub struct Puller<'a> {
 pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, home: &Home) -> Result<Vec<Transfer>> {
     // Many journals name the same component, and the lock keeps it from being downloaded twice.
     static FETCHING: Mutex<()> = Mutex::new(());
-    let prefix: Key = object.meta.location.parent().and_then(|folder| folder.parent()).unwrap_or_default();
     let mut transfers = Vec::new();
     for (digest, _) in copy::outside_chain(journal, journal.components()) {
         let _fetching = FETCHING.lock().unwrap();
@@ -43,7 +42,7 @@ pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, hom
         if path.exists() {
             continue;
         }
-        let Some(stored) = bucket.find(&prefix.clone().join("components").join(format!("{digest}.wasm")))? else {
+        let Some(stored) = bucket.find(&object.folder_beside("components").join(format!("{digest}.wasm")))? else {
             continue;
         };
         let code = bucket.read_whole(&stored, MAX_COMPONENT)?.filter(|code| Digest::of(code) == digest);
@@ -57,6 +56,13 @@ pub fn fetch_components(bucket: &Bucket, object: &Object, journal: &Journal, hom
         });
     }
     Ok(transfers)
+}
+
+/// Reads only the start of the journal.
+fn is_contained(path: &Path) -> io::Result<bool> {
+    let journal = Journal::open(path)?;
+    journal.advance()?;
+    Ok(journal.start().is_some_and(|start| start.origin == Origin::Contained))
 }
 
 impl Puller<'_> {
@@ -78,10 +84,14 @@ impl Puller<'_> {
         });
         ensure!(!objects.is_empty(), UserError::new("there is no journal or checkpoint there", "check the prefix"));
         let receipts = Receipts::open(self.home)?;
+        let listings = Listings::default();
         let notify = |transfer| listener(transfer, objects.len());
         in_parallel(&objects, |object| {
-            let pulled =
-                if is_journal(object) { self.journal(object, &receipts, &notify) } else { self.checkpoint(object) };
+            let pulled = if is_journal(object) {
+                self.journal(object, &receipts, &listings, &notify)
+            } else {
+                self.checkpoint(object)
+            };
             notify(pulled.with_context(|| format!("cannot pull {}", object.url))?)
         })
     }
@@ -90,6 +100,7 @@ impl Puller<'_> {
         &self,
         object: &Object,
         receipts: &Receipts,
+        listings: &Listings,
         notify: &dyn Fn(Transfer) -> Result<()>,
     ) -> Result<Transfer> {
         let transfer = |outcome, file: Option<&Path>| {
@@ -106,7 +117,12 @@ impl Puller<'_> {
         let path_of = |session: SessionId| folder.join(format!("{session}.vbj"));
         let named: Option<SessionId> = object.name().trim_end_matches(".vbj").parse().ok();
         if let Some(path) = named.map(path_of).filter(|path| path.exists()) {
-            return compare(&path);
+            let compared = compare(&path)?;
+            // Contents that were missing or damaged last time may be there now.
+            if compared.outcome == TransferOutcome::Present && is_contained(&path)? {
+                self.contents(object, &Journal::load(&path)?, receipts, listings, notify)?;
+            }
+            return Ok(compared);
         }
 
         let partial = receipts.state_path(&object.version().unwrap_or_else(|| format!("{:?}", object.meta)), "part");
@@ -130,6 +146,7 @@ impl Puller<'_> {
             return refuse(TransferOutcome::Untrusted, "none of the given keys signed it".into());
         }
         fetch_components(self.bucket, object, &journal, self.home)?.into_iter().try_for_each(notify)?;
+        self.contents(object, &journal, receipts, listings, notify)?;
 
         let path = path_of(session);
         if path.is_symlink() && !path.exists() {
@@ -148,7 +165,7 @@ impl Puller<'_> {
     }
 
     /// Downloads an object, resuming after the last whole part. The file stays locked until the result is dropped.
-    fn download(&self, object: &Object, partial: &Path) -> Result<std::fs::File> {
+    pub(super) fn download(&self, object: &Object, partial: &Path) -> Result<std::fs::File> {
         let mut file = os::open_private_file(partial)?;
         ensure!(
             file.try_lock().is_ok() && partial.exists(),

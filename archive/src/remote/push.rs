@@ -1,4 +1,4 @@
-//! Copies journals, components and a checkpoint from a home to a bucket.
+//! Copies journals, components, file contents and a checkpoint from a home to a bucket.
 
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};
@@ -11,25 +11,27 @@ use verbatim_format::{Digest, Home, Journal, SessionId, Trust, UserError, Verdic
 use verbatim_format::{copy, os};
 use verbatim_inspect::redact::possibly_erased;
 
+use super::push_contents::StoredContents;
 use super::receipts::Receipts;
 use super::{
-    Bucket, Listener, MAX_CHECKPOINT, Transfer, TransferKind, TransferOutcome, checkpoint_path, has_same_tree,
+    Bucket, Listener, MAX_CHECKPOINT, Transfer, TransferKind, TransferOutcome, bundles, checkpoint_path, has_same_tree,
     in_parallel,
 };
 
 const WITHHELD: &str = "code that a redaction may have dropped is left out; --add-components sends it";
 
-struct Pusher<'a> {
-    bucket: &'a Bucket,
-    home: &'a Home,
+pub(super) struct Pusher<'a> {
+    pub bucket: &'a Bucket,
+    pub home: &'a Home,
     trust: Trust,
-    receipts: Receipts,
+    pub receipts: Receipts,
     adds_components: bool,
     sent_components: Mutex<HashSet<Digest>>,
-    notify: &'a (dyn Fn(Transfer) -> Result<()> + Sync),
+    pub stored_contents: Mutex<StoredContents>,
+    pub notify: &'a (dyn Fn(Transfer) -> Result<()> + Sync),
 }
 
-/// Sends the journals, each after the components that it needs, and last a checkpoint of the home's ledger. A
+/// Sends the journals, each after the components and contents that it needs, and last a checkpoint of the home's ledger. A
 /// component that a redaction may have dropped is sent only with `adds_components`.
 pub fn push(
     bucket: &Bucket,
@@ -41,8 +43,16 @@ pub fn push(
     let notify = |transfer| listener(transfer, journals.len());
     let trust = home.trust()?;
     let receipts = Receipts::open(home)?;
-    let pusher =
-        Pusher { bucket, home, trust, receipts, adds_components, sent_components: Mutex::default(), notify: &notify };
+    let pusher = Pusher {
+        bucket,
+        home,
+        trust,
+        receipts,
+        adds_components,
+        sent_components: Mutex::default(),
+        stored_contents: Mutex::default(),
+        notify: &notify,
+    };
     in_parallel(journals, |path| {
         notify(pusher.journal(path).with_context(|| format!("cannot push {}", path.display()))?)
     })?;
@@ -64,6 +74,7 @@ impl Pusher<'_> {
         if let Some(object) =
             named.map(|session| self.bucket.find(&self.bucket.key(&key_of(session)))).transpose()?.flatten()
             && self.receipts.has(&object, path)
+            && self.receipts.is_whole(&object)
             && !self.adds_components
         {
             return Ok(Transfer { object: Some(object.url), ..unsent(TransferOutcome::Present) });
@@ -88,13 +99,23 @@ impl Pusher<'_> {
         let withheld = if self.adds_components { Vec::new() } else { possibly_erased(&journal) };
         let mut components = copy::outside_chain(&journal, journal.components());
         components.retain(|(digest, _)| withheld.iter().all(|(other, _)| other != digest));
-        // What is stored already may be a copy from which these components were erased.
-        let is_stored = !components.is_empty() && self.bucket.find(&self.bucket.key(&key))?.is_some();
+        let contents = bundles::beside(&journal)?;
+        // What is stored already may be a copy from which these components or contents were erased.
+        let is_stored =
+            !(components.is_empty() && contents.is_empty()) && self.bucket.find(&self.bucket.key(&key))?.is_some();
         let compared = is_stored.then(send).transpose()?;
+        let mut is_whole = false;
         if compared.as_ref().is_none_or(|transfer| transfer.outcome != TransferOutcome::Conflict) {
             components.into_iter().try_for_each(|(digest, _)| self.component(digest))?;
+            is_whole = self.contents(&journal, contents)?;
         }
         let transfer = compared.map_or_else(send, Ok)?;
+        if is_whole
+            && transfer.outcome != TransferOutcome::Conflict
+            && let Some(object) = self.bucket.find(&self.bucket.key(&key))?.filter(|it| !self.receipts.is_whole(it))
+        {
+            self.receipts.add_whole(&object)?;
+        }
         Ok(if withheld.is_empty() || transfer.cause.is_some() { transfer } else { transfer.because(WITHHELD) })
     }
 
@@ -107,7 +128,7 @@ impl Pusher<'_> {
         Ok(())
     }
 
-    fn send(&self, item: TransferKind, relative: &str, path: &Path) -> Result<Transfer> {
+    pub(super) fn send(&self, item: TransferKind, relative: &str, path: &Path) -> Result<Transfer> {
         let key = self.bucket.key(relative);
         let url = self.bucket.url(&key);
         let mut stored = self.bucket.find(&key)?;

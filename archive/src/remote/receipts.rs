@@ -21,6 +21,9 @@ fn receipt(object: &Object, stamp: Stamp) -> Option<Digest> {
     Some(Digest::of(format!("{} {stamp:?}", object.version()?).as_bytes()))
 }
 
+/// Stands for the file in the receipt that an object is whole. No file has this stamp.
+const WHOLE: Stamp = [-1; 4];
+
 impl Receipts {
     pub fn open(home: &Home) -> Result<Self> {
         let folder = home.folder("transfers")?;
@@ -49,6 +52,15 @@ impl Receipts {
 
     pub fn add(&self, object: &Object, stamp: Stamp) -> io::Result<()> {
         receipt(object, stamp).map_or(Ok(()), |receipt| (&self.file).write_all(format!("{receipt}\n").as_bytes()))
+    }
+
+    /// Whether a bundle was found to hold its contents, or a journal to have all of its own beside it.
+    pub fn is_whole(&self, object: &Object) -> bool {
+        receipt(object, WHOLE).is_some_and(|receipt| self.known.contains(&receipt))
+    }
+
+    pub fn add_whole(&self, object: &Object) -> io::Result<()> {
+        self.add(object, WHOLE)
     }
 
     /// Whether an object and a file have the same bytes. The object is read unless a receipt already says so.
