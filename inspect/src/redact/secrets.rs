@@ -74,7 +74,10 @@ pub(super) fn find(text: &[u8], is_code: bool, found: OnMatch) {
 
 /// Whether the text holds a placeholder, which the host gives components and recorded processes instead of a secret.
 fn is_placeholder(text: &[u8]) -> bool {
-    ["verbatim-secret-", "sk-verbatim-placeholder-"]
-        .iter()
-        .any(|mark| memchr::memmem::find(text, mark.as_bytes()).is_some())
+    // Codex is given an id token whose header is `{"alg":"none"}` and whose signature is `"unsigned"`.
+    let is_unsigned_token = text.starts_with(b"eyJhbGciOiJub25lIn0.") && text.ends_with(b".InVuc2lnbmVkIg");
+    is_unsigned_token
+        || ["verbatim-secret-", "sk-verbatim-placeholder-"]
+            .iter()
+            .any(|mark| memchr::memmem::find(text, mark.as_bytes()).is_some())
 }
