@@ -267,8 +267,10 @@ def test_a_component_that_a_redaction_may_have_dropped_is_pushed_only_on_request
 
 
 def contain(machine, script, *options):
+    """Records a script in a sandbox, and gives the session's id."""
     (machine.folder / "spec.toml").write_text("[process]\nfolders = [{ path = 'project', writable = true }]\n")
     machine("record", "--spec", "spec.toml", *options, "--", "sh", "-c", script)
+    return machine.json_lines("verify", "last", "--json")[0]["session"]
 
 
 def with_project(storage, files):
@@ -296,12 +298,12 @@ def bundles(storage):
 def test_file_contents_travel_once_in_bundles_and_are_checked(storage):
     files = {str(number): b"file %d\n" % number for number in range(500)}
     recorder, reader = with_project(storage, files), storage.machine()
-    contain(recorder, "echo changed > 7")
+    session = contain(recorder, "echo changed > 7")
     assert contents(recorder, "push", storage.url) == {"copied": 501}
     [bundle] = bundles(storage)
     assert contents(reader, "pull", storage.url) == {"copied": 501}
-    assert "-file 7\n+changed\n" in reader("changes", "last").stdout
-    reader("restore", "last", "--to", "copy")
+    assert "-file 7\n+changed\n" in reader("changes", session).stdout
+    reader("restore", session, "--to", "copy")
     assert {path.name: path.read_bytes() for path in (reader.folder / "copy").iterdir()} == files
 
     contain(recorder, "echo again > 7")
@@ -313,28 +315,27 @@ def test_file_contents_travel_once_in_bundles_and_are_checked(storage):
     storage.put(bundle, body)
     late = storage.machine()
     assert contents(late, "pull", storage.url, status=1).keys() == {"broken", "missing", "copied"}
-    late("changes", "last", status=2)
+    assert "neither in this home" in late("changes", session, status=2).stderr
     assert contents(late, "push", f"{storage.url}-other", status=3).keys() == {"missing", "copied"}
     assert "missing" in contents(late, "push", f"{storage.url}-other", status=3)
 
 
 def test_an_erased_file_is_neither_pushed_nor_pulled(storage):
     recorder = with_project(storage, {"private": b"a marker", "public": b"hello"})
-    contain(recorder, "true", "-o", "original.vbj")
+    session = contain(recorder, "true", "-o", "original.vbj")
     recorder("redact", "original.vbj", "--text", "a marker", "-o", "shared.vbj")
     assert contents(recorder, "push", storage.url, "shared.vbj") == {"copied": 1}
     assert contents(recorder, "push", storage.url, "original.vbj", status=1) == {}
     # Another session brings the same file into the bucket.
     contain(recorder, "true")
     assert contents(recorder, "push", storage.url, "last") == {"present": 1, "copied": 1}
-    [shared] = recorder.json_lines("verify", "shared.vbj", "--json")
-    assert contents(storage.machine(), "pull", storage.url, shared["session"]) == {"copied": 1}
+    assert contents(storage.machine(), "pull", storage.url, session) == {"copied": 1}
 
 
 def test_a_killed_push_of_files_goes_on_where_it_stopped(storage):
     files = {"a": random.randbytes(PART - 100), "b": random.randbytes(2 * PART + 100)}
     recorder, reader = with_project(storage, files), storage.machine()
-    contain(recorder, "true")
+    session = contain(recorder, "true")
     command = [recorder.binary, "push", storage.url]
     storage.relay.count_afresh(("up", 2 * PART + (1 << 20), lambda: push.kill()))
     with subprocess.Popen(command, env=recorder.env, stdout=subprocess.DEVNULL) as push:
@@ -343,7 +344,7 @@ def test_a_killed_push_of_files_goes_on_where_it_stopped(storage):
     assert contents(recorder, "push", storage.url) == {"present": 1, "copied": 1}
     assert storage.relay.passed["up"] < 2 * PART
     reader("pull", storage.url)
-    reader("restore", "last", "--to", "copy")
+    reader("restore", session, "--to", "copy")
     assert {path.name: path.read_bytes() for path in (reader.folder / "copy").iterdir()} == files
 
 
