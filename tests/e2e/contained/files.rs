@@ -100,12 +100,14 @@ fn a_program_outside_the_grants_is_refused_before_a_journal_is_made() {
 
 #[test]
 fn attempts_on_other_paths_are_recorded_only_if_they_are_watched() {
-    for (watch, expected) in [("\"commands\"", 0), ("\"paths\"", 2)] {
-        let Some(world) = contained_world(&format!("{PROJECT}watch = [{watch}]")) else { return };
-        world.contain("cat /etc/shadow spec.toml /etc/passwd; echo x > /usr/shadow; true").exits(0);
-        let steps = world.last_steps("file");
-        let is_of_interest = |path: &&str| ["shadow", "spec.toml", "passwd"].iter().any(|name| path.ends_with(name));
-        let targets: Vec<_> = steps.iter().filter_map(|step| step["target"].as_str()).filter(is_of_interest).collect();
-        assert_eq!(targets, ["/etc/shadow", "/usr/shadow"][..expected]);
+    for (watch, count) in [("\"commands\"", 0), ("\"paths\"", 3)] {
+        let Some(world) = contained_world(&format!("{PROJECT}watch = [{watch}]\nenv = {{ PATH = \"/bin\" }}")) else {
+            return;
+        };
+        world.write("../.netrc", "");
+        world.contain("cat /etc/shadow spec.toml /etc/passwd ~/.netrc ~/.missing; echo x > /usr/new; true").exits(0);
+        let targets: Vec<_> = world.last_steps("file").into_iter().map(|step| step["target"].clone()).collect();
+        let in_home = world.path("../.netrc").canonicalize().unwrap();
+        assert_eq!(targets, ["/etc/shadow", in_home.to_str().unwrap(), "/usr/new"][..count]);
     }
 }

@@ -58,7 +58,7 @@ impl Reach {
     }
 
     pub(super) fn has_path(&self, path: &Path, is_change: bool) -> bool {
-        layout::is_inside(&self.mounts, path, is_change)
+        !layout::is_kept_from(&self.mounts, path, is_change)
     }
 }
 

@@ -24,8 +24,12 @@ pub(super) fn path(grants: &Grants) -> PathBuf {
             || grants.folders.iter().any(|folder| home.starts_with(&folder.at));
         is_plain && !is_taken && home.to_str().is_some_and(|text| !text.contains([':', '\n']))
     };
-    let own = std::env::home_dir().map(|home| home.canonicalize().unwrap_or(home));
-    own.filter(is_free).unwrap_or(FALLBACK.into())
+    of_user().filter(is_free).unwrap_or(FALLBACK.into())
+}
+
+/// The real path of the user's own home.
+pub(super) fn of_user() -> Option<PathBuf> {
+    std::env::home_dir().map(|home| home.canonicalize().unwrap_or(home))
 }
 
 /// An earlier session may have left anything in a kept home, so no link in it is followed.

@@ -75,14 +75,24 @@ fn views(grants: &Grants) -> Vec<View> {
     system::folders().map(View::read_only).chain(granted).collect()
 }
 
-/// Whether these mounts put a path inside, and make it writable if it is to be changed.
-pub fn is_inside(mounts: &[Mount], path: &Path, is_change: bool) -> bool {
+/// Whether a sandbox with these mounts keeps a process from a path, or from changing it.
+pub fn is_kept_from(mounts: &[Mount], path: &Path, is_change: bool) -> bool {
+    let leads_to_mount = || mounts.iter().any(|mount| place(mount).starts_with(path));
+    let misses_host_file = || !is_change && !leads_to_mount() && path.symlink_metadata().is_ok();
     match mounts.iter().rfind(|mount| path.starts_with(place(mount))) {
-        Some(Mount::Bind { writable, .. }) => *writable || !is_change,
-        Some(Mount::Memory { .. } | Mount::Overlay { .. } | Mount::Proc | Mount::Dev) => true,
-        Some(Mount::File { .. } | Mount::Link { .. }) => !is_change,
-        Some(Mount::Hidden { .. }) => false,
-        None => !is_change && mounts.iter().any(|mount| place(mount).starts_with(path)),
+        Some(Mount::Hidden { .. }) => true,
+        Some(Mount::Overlay { .. } | Mount::Proc | Mount::Dev) => false,
+        // The private home has the path of the user's own, so reading `~/.ssh` is an attempt on that.
+        Some(Mount::Memory { .. }) => misses_host_file(),
+        Some(Mount::Bind { source, at, .. }) if source != at && home::of_user().as_ref() == Some(at) => {
+            misses_host_file()
+        }
+        Some(Mount::Bind { writable, .. }) => is_change && !writable,
+        Some(Mount::File { .. } | Mount::Link { .. }) => is_change,
+        None if is_change => true,
+        // Every program looks for optional files there, which the host does not have either.
+        None if path.starts_with("/etc") || path.starts_with("/run/verbatim") => misses_host_file(),
+        None => !leads_to_mount(),
     }
 }
 
