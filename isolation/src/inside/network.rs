@@ -13,21 +13,31 @@ use crate::plan::Listener;
 
 /// The index of `lo` in every network namespace.
 const LOOPBACK: u32 = 1;
+/// With no address but 127.0.0.1, glibc takes IPv4 to be missing and fails lookups for it.
+const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const BACKLOG: i32 = 1024;
 const NETLINK_HEADER_BYTES: usize = 16;
 
-/// Does `ip link set lo up` and `ip route add local default dev lo`, for both families.
+/// Does `ip link set lo up`, `ip address add` and `ip route add local default dev lo`, for both families.
 pub(super) fn configure() -> io::Result<()> {
     let netlink = socket(AddressFamily::NETLINK, SocketType::RAW)?;
     // An `ifinfomsg`: the family and type, the index, the flags, and which flags to change.
     let up = libc::IFF_UP as u32;
     request(&netlink, libc::RTM_NEWLINK, 0, [0, LOOPBACK, up, up].map(u32::to_ne_bytes).as_flattened())?;
+    request(&netlink, libc::RTM_NEWADDR, libc::NLM_F_CREATE, &own_address())?;
     request(&netlink, libc::RTM_NEWROUTE, libc::NLM_F_CREATE, &local_route(libc::AF_INET))?;
     match request(&netlink, libc::RTM_NEWROUTE, libc::NLM_F_CREATE, &local_route(libc::AF_INET6)) {
         // IPv6 is left out of the kernel, or turned off.
         Err(Errno::OPNOTSUPP | Errno::AFNOSUPPORT | Errno::ACCESS) => Ok(()),
         added => Ok(added?),
     }
+}
+
+/// An `ifaddrmsg`, and an attribute that holds the address.
+fn own_address() -> Vec<u8> {
+    let header = [libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_UNIVERSE];
+    let attribute = [8, libc::IFA_LOCAL].map(u16::to_ne_bytes);
+    [&header[..], &LOOPBACK.to_ne_bytes(), attribute.as_flattened(), &OWN_ADDRESS.octets()].concat()
 }
 
 /// An `rtmsg` for the default route, and an attribute that names its interface.

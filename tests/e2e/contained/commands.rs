@@ -38,3 +38,9 @@ fn a_flood_of_programs_stops_the_process_on_the_record() {
     assert_eq!(world.last_steps("process")[0]["code"], "journal-limit");
     world.run(&["verify", "last"]).exits(0);
 }
+
+#[test]
+fn a_lookup_for_ipv4_alone_is_answered() {
+    let Some(world) = contained_world(&format!("{PROJECT}hosts = [\"api.example\"]")) else { return };
+    world.contain("getent ahostsv4 api.example").exits(0).says("198.18.0.1");
+}
