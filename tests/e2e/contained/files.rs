@@ -111,3 +111,16 @@ fn attempts_on_other_paths_are_recorded_only_if_they_are_watched() {
         assert_eq!(targets, ["/etc/shadow", in_home.to_str().unwrap(), "/usr/new"][..count]);
     }
 }
+
+#[test]
+fn a_hidden_file_that_git_tracks_is_not_committed_as_emptied() {
+    let spec = r#"[process]
+        folders = [{ path = ".", writable = true, hide = [".env"] }]"#;
+    let Some(world) = contained_world(spec) else { return };
+    world.write(".env", "committed");
+    let identity = "git config user.name test; git config user.email test@example.com";
+    git(&world, &format!("git init -q; {identity}; git add .; git commit -qm first; printf edited > .env")).exits(0);
+    let script = "cat .env; git status --short; echo x > new && git add -A && git commit -qam second";
+    assert_eq!(world.contain(script).exits(0).stdout, "");
+    assert_eq!(git(&world, "git show HEAD:.env HEAD:new; git status --short").exits(0).stdout, "committedx\n M .env\n");
+}

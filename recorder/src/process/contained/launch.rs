@@ -17,6 +17,7 @@ use super::advice::explain;
 use super::layout::{self, Layout, Restrictions, SpecialPaths, TOOLS_SOCKET, UID_FOR_ROOT};
 use super::network::{Network, NetworkHandler};
 use super::terminal::Console;
+use super::tracked::PassedOverFiles;
 use crate::os::{Caught, Signals};
 use crate::spec::ProcessSpec;
 
@@ -37,6 +38,7 @@ pub struct Ready {
     /// What its processes can reach without being refused.
     pub reach: Reach,
     prepared: Prepared,
+    passed_over: PassedOverFiles,
     network: Network,
     restrictions: Restrictions,
 }
@@ -116,6 +118,7 @@ impl Launch {
     /// Builds the sandbox, and reads what the kernel says of it.
     pub fn prepare(self, stdio: Stdio) -> Result<Ready> {
         let Self { plan, network, restrictions } = self;
+        let passed_over = PassedOverFiles::mark(&plan)?;
         let mut prepared = verbatim_isolation::prepare(&plan, stdio).map_err(explain)?;
         let text = |word: &OsString| word.to_string_lossy().into_owned();
         let path_text = |path: &PathBuf| path.to_string_lossy().into_owned();
@@ -127,7 +130,7 @@ impl Launch {
         };
         let reach =
             Reach { mounts: plan.mounts.into(), is_served: Arc::new(network.served()), ports: prepared.ports.clone() };
-        Ok(Ready { report, tools_socket: prepared.sockets.pop(), reach, prepared, network, restrictions })
+        Ok(Ready { report, tools_socket: prepared.sockets.pop(), reach, prepared, passed_over, network, restrictions })
     }
 }
 
@@ -157,6 +160,7 @@ impl Ready {
         };
         requests.close();
         requests.wait().await;
+        drop(self.passed_over);
         let disarmed = self.restrictions.disarm_git_folders()?;
         Ok(Ended { disarmed, ..ended? })
     }

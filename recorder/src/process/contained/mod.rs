@@ -12,6 +12,7 @@ mod session;
 mod snapshots;
 pub mod terminal;
 pub mod tools;
+mod tracked;
 
 pub use self::advice::{Remedy, describe, explain, remedies};
 pub use self::requests::RequestCounts;

@@ -1,31 +1,14 @@
 //! The private home of a contained process.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use verbatim_format::{Grants, os};
+use verbatim_format::os;
 use verbatim_isolation::Mount;
 
 use super::folders::View;
-use super::system;
 use crate::os::{create_folders_beneath, replace_file_beneath};
-
-/// Where the home is if the user's own path cannot be used.
-const FALLBACK: &str = "/run/verbatim/home";
-
-/// The home has the path of the user's, so that a folder which is granted from there is where programs look for it.
-pub(super) fn path(grants: &Grants) -> PathBuf {
-    let is_free = |home: &PathBuf| {
-        let is_plain = home.is_absolute() && home.components().all(|part| part != Component::ParentDir);
-        let is_taken = ["/proc", "/dev", "/etc", "/run/verbatim"].iter().any(|own| home.starts_with(own))
-            || ["/tmp", "/var/tmp", FALLBACK].iter().any(|own| Path::new(own).starts_with(home))
-            || system::holds(home)
-            || grants.folders.iter().any(|folder| home.starts_with(&folder.at));
-        is_plain && !is_taken && home.to_str().is_some_and(|text| !text.contains([':', '\n']))
-    };
-    of_user().filter(is_free).unwrap_or(FALLBACK.into())
-}
 
 /// The real path of the user's own home.
 pub(super) fn of_user() -> Option<PathBuf> {

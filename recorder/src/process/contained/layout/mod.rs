@@ -18,6 +18,7 @@ use verbatim_isolation::Mount;
 
 use self::folders::View;
 pub use self::restrictions::{Restrictions, SpecialPaths};
+use crate::spec::process_home;
 
 /// Where the running binary is inside. Its folder is on `PATH`.
 pub(crate) const OWN_PROGRAM: &str = "/run/verbatim/bin/verbatim";
@@ -49,7 +50,7 @@ impl Layout {
         let views = views(grants);
         let restrictions = Restrictions::find(&grants.folders, special)?;
         let folder_mounts = folders::mounts(&views, &restrictions);
-        let home = home::path(grants);
+        let home = process_home(&grants.folders);
 
         let mut mounts = system::mounts(&home)?;
         mounts.extend(for_network);
@@ -65,7 +66,7 @@ impl Layout {
 /// Gives the command as it can be started inside, or says why its program is out of reach.
 pub fn resolve_command(grants: &Grants, command: &[OsString]) -> Result<Vec<OsString>> {
     let cwd = grants.process.as_ref().map_or("/", |process| &process.cwd);
-    let search_path = environment::of(grants, &home::path(grants)).remove("PATH").unwrap_or_default();
+    let search_path = environment::of(grants, &process_home(&grants.folders)).remove("PATH").unwrap_or_default();
     program::resolve(command, &search_path, Path::new(cwd), &views(grants))
 }
 
