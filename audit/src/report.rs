@@ -122,7 +122,7 @@ pub struct ComponentReport {
     pub stops: Listing<Finding>,
     /// Tools that ran at the model's provider, where no grant applies.
     pub provider_tools: Listing<Finding>,
-    /// What left in a contained process's requests and is masked in the journal.
+    /// What is masked in the journal of a contained process's requests, sent or refused.
     #[serde(skip_serializing_if = "Listing::is_empty")]
     pub unseen: Listing<Finding>,
     #[serde(skip)]

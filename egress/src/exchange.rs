@@ -121,6 +121,8 @@ impl Exchange {
         let prepared = self.prepare_decoding(&mut head, has_body, &path);
         self.body_failure = prepared.err().map(|reason| Answer::error(Code::Encoding, reason));
         self.length = self.length_of(&head, has_body);
+        // Names arrive in lower case, so masking would miss a secret that has capitals.
+        head.headers.retain(|(name, _)| !self.scrubber.finds_in_any_case(name));
         let encoded = head.encode();
         let masked = self.scrubber.for_error(head.status >= 400).mask(&encoded);
         self.recorder.iter_mut().try_for_each(|recorder| recorder.head(&head, &masked))?;

@@ -5,10 +5,13 @@ use std::borrow::Cow;
 use verbatim_format::http::encode_headers;
 use verbatim_format::{Answer, Call, FactKind, Mask, Op, StepText, WriteError, Writer};
 
-use crate::credentials::is_kept_in_contained_request;
+use crate::credentials::is_credential;
 use crate::request::Request;
 use crate::scrub::{Masked, Scrubber, Span};
 use crate::secrets::Secret;
+
+/// The most bytes of a contained process's headers that are masked in one request because of the headers' names.
+const MAX_MASKED_HEADERS: usize = 4096;
 
 /// Records that these ranges of one of a step's texts were masked, if there are any.
 pub fn record_masks(writer: &Writer, step: u64, text: StepText, spans: &[Span]) -> Result<(), WriteError> {
@@ -40,16 +43,22 @@ impl<'a> MaskedCall<'a> {
 
     /// The `exchange` of a contained process, which names every header.
     ///
-    /// A header's value is masked unless it is known to be no credential, or holds the placeholder of one of `secrets`.
+    /// A value is masked if its header is named like a credential, unless it holds the placeholder of one of `secrets`.
+    /// The process picks the names, so it can have only a few thousand bytes masked in this way.
     pub fn of_contained(request: &'a Request, secrets: &[Secret], scrubber: &Scrubber) -> Self {
         let mut headers = Vec::new();
         let mut not_kept = Vec::new();
+        let mut room = MAX_MASKED_HEADERS;
         for (name, value) in &request.headers {
             headers.extend(encode_headers([(name.as_str(), value.as_bytes())]));
+            // A known value gets its own replacement, from which the audit can tell that a secret left.
             let is_kept = value.is_empty()
-                || is_kept_in_contained_request(name.as_str())
+                || value.len() > room
+                || !is_credential(name.as_str(), &String::from_utf8_lossy(value.as_bytes()))
+                || scrubber.finds_any(value.as_bytes())
                 || secrets.iter().any(|secret| secret.has_placeholder_in(value.as_bytes()));
             if !is_kept {
+                room -= value.len();
                 let line_end = headers.len() - 1;
                 not_kept.push(line_end - value.len()..line_end);
             }

@@ -54,6 +54,9 @@ impl Arguments {
         let session = ContainedSession::load(&Home::from_environment()?, spec, command, path)?;
         let outcome = block_on(session.record(self.consents, scan_progress()))??;
         report(&outcome);
+        if outcome.ended.was_interrupted {
+            verbatim_recorder::os::end_by_interrupt();
+        }
         Ok(outcome.ended.status)
     }
 }

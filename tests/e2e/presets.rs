@@ -34,10 +34,10 @@ impl User {
         symlink(self.path(target), self.path(path)).unwrap();
     }
 
-    fn git(&self, arguments: &str) {
+    fn git(&self, arguments: &str) -> Output {
         let mut git = Command::new("git");
-        Output::of(git.args(arguments.split(' ')).current_dir(self.path("project")).env("HOME", self.path("")))
-            .exits(0);
+        git.env_remove("XDG_CONFIG_HOME");
+        Output::of(git.args(arguments.split(' ')).current_dir(self.path("project")).env("HOME", self.path(""))).exits(0)
     }
 
     fn init(&self, preset: &str, folder: &str, variables: &[(&str, &str)]) -> Output {
@@ -147,4 +147,18 @@ fn a_base_url_takes_the_place_of_the_provider() {
     assert_eq!((&*grants.local[0].host, &*grants.local[0].paths[0]), ("http://127.0.0.1:9", "/llm/v1/messages"));
     assert_eq!(grants.secrets[0].hosts, ["http://127.0.0.1:9"]);
     assert_eq!(grants.env["ANTHROPIC_BASE_URL"], "http://127.0.0.1:9/llm");
+}
+
+#[test]
+fn git_ignores_the_files_that_a_preset_hides() {
+    let user = User::new();
+    user.preset("claude-code", "project", &[]);
+    let process = Spec::load(user.path("project/verbatim.toml").as_ref()).unwrap().process.unwrap();
+    user.0.write("user/.config/git/ignore", &process.home_files[".config/git/ignore"]);
+    for name in [".env", "src/.env.local", ".env.example"] {
+        user.0.write(&format!("user/project/{name}"), "");
+    }
+    user.git("init -q");
+    let ignored = user.git("check-ignore .env src/.env.local .env.example").stdout;
+    assert_eq!(ignored, ".env\nsrc/.env.local\n");
 }

@@ -1,6 +1,6 @@
 //! Lists a process's refused lookups and connections, except those that only led to a refused request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use url::Url;
@@ -13,6 +13,11 @@ use crate::report_builder::{FindingKind, ReportBuilder};
 /// Attempts beyond this many are listed at once.
 const MAX_WAITING: usize = 1000;
 
+/// A sandbox answers every lookup with this address, so granting it would allow nothing.
+pub(super) const SANDBOX_ADDRESS: &str = "198.18.0.1";
+/// Stands in a suggestion for a name that the journal does not hold, since the lookup of a granted name is not recorded.
+const UNKNOWN_HOST: &str = "<host>";
+
 struct Attempt {
     step: u64,
     target: String,
@@ -24,6 +29,10 @@ struct Attempt {
 pub(super) struct WaitingAttempts {
     attempts: BTreeMap<(u32, String), Vec<Attempt>>,
     count: usize,
+    /// Each component's latest refused lookup, unless a refused request has followed it.
+    last_lookups: BTreeMap<u32, String>,
+    /// The names that are suggested with a port, and so not alone.
+    with_port: BTreeSet<(u32, String)>,
 }
 
 impl WaitingAttempts {
@@ -31,8 +40,21 @@ impl WaitingAttempts {
     pub fn add(&mut self, case: &mut StepAudit) {
         let Some(host) = host_of(case).filter(|_| self.count < MAX_WAITING) else { return case.list_refusal() };
         let attempt = Attempt { step: case.number(), target: case.target(), reason: case.rule_refused() };
-        self.attempts.entry((case.step.intent.component, host)).or_default().push(attempt);
+        let component = case.step.intent.component;
+        if case.step.intent.call.op == Op::Dns {
+            self.last_lookups.insert(component, host.clone());
+        }
+        let host = self.with_name(component, host);
+        self.attempts.entry((component, host)).or_default().push(attempt);
         self.count += 1;
+    }
+
+    /// Puts the name that was looked up last in the place of the sandbox's own address.
+    fn with_name(&mut self, component: u32, host: String) -> String {
+        let Some((SANDBOX_ADDRESS, port)) = host.split_once(':') else { return host };
+        let Some(name) = self.last_lookups.get(&component) else { return format!("{UNKNOWN_HOST}:{port}") };
+        self.with_port.insert((component, name.clone()));
+        format!("{name}:{port}")
     }
 
     /// Forgets the attempts that led to a refused request.
@@ -41,6 +63,9 @@ impl WaitingAttempts {
             Some(address) => SocketAddr::from(address).to_string(),
             None => without_root_dot(url.host_str().unwrap_or_default()).into(),
         };
+        if self.last_lookups.get(&component) == Some(&host) {
+            self.last_lookups.remove(&component);
+        }
         self.count -= self.attempts.remove(&(component, host)).map_or(0, |attempts| attempts.len());
     }
 
@@ -50,7 +75,9 @@ impl WaitingAttempts {
             for Attempt { step, target, reason } in attempts {
                 builder.add_finding(FindingKind::Refusal, Some(step), &target, &reason);
             }
-            builder.report.needs.refuse(host);
+            if !self.with_port.contains(&(component, host.clone())) {
+                builder.report.needs.refuse(host);
+            }
         }
     }
 }

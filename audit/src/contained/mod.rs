@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use verbatim_format::{Code, FactKind, Gate, Kind, Op, Outline, Role};
 
-use self::attempts::WaitingAttempts;
+use self::attempts::{SANDBOX_ADDRESS, WaitingAttempts};
 use crate::case::{StepAudit, display_text};
 use crate::effect::{Effect, first_effect};
 use crate::hosts::host_and_port;
@@ -112,14 +112,16 @@ impl ContainedProcesses {
 
     fn judge_exchange(&mut self, case: &mut StepAudit) {
         let request = requests::judge_http(case);
+        masks::judge(case, request.as_ref());
         match (case.effect, &request) {
             (Effect::Happened, _) => {
-                masks::list_unseen(case, request.as_ref());
                 calls::read_reply(case);
             }
             (Effect::Refused, Some((_, url))) => {
                 self.attempts.forget(case.step.intent.component, url);
-                if matches!(case.code(), Some(Code::NotGranted | Code::BlockedAddress)) {
+                if matches!(case.code(), Some(Code::NotGranted | Code::BlockedAddress))
+                    && url.host_str() != Some(SANDBOX_ADDRESS)
+                {
                     case.builder.report.needs.refuse(host_and_port(url));
                 }
             }

@@ -59,7 +59,7 @@ fn a_request_is_approved_after_its_masks_and_before_it_leaves() {
 }
 
 #[test]
-fn masked_bytes_that_left_are_listed_and_cannot_hide_where_they_went() {
+fn masked_bytes_are_listed_and_cannot_hide_where_they_went() {
     let mut recording = TestJournal::contained(network(), &sandbox_report());
     let masks = "request_detail 7 40 12\nrequest 0 900 12\nrequest 50 100 12\nresponse 0 5 12\n";
     let facts = [(FactKind::Masks, masks), DIALLED];
@@ -68,7 +68,8 @@ fn masked_bytes_that_left_are_listed_and_cannot_hide_where_they_went() {
     let report = recording.audit();
     assert_held(summary(&report));
     let unseen: Vec<_> = report.components[0].unseen.items.iter().map(|finding| &finding.reason).collect();
-    assert_eq!(unseen, ["the journal masks 1000 bytes of its body", "the journal masks 40 bytes of its headers"]);
+    let of_each = ["the journal masks 1000 bytes of its body", "the journal masks 40 bytes of its headers"];
+    assert_eq!(unseen, [of_each, of_each].concat());
 
     let masked = |target, mask| sent(target, &[(FactKind::Masks, mask), DIALLED]);
     assert_held(masked("GET https://api.example/[credential]", "target 24 30 12\n"));

@@ -22,21 +22,10 @@ pub fn is_kept(name: &str) -> bool {
     KEPT_HEADERS.contains(&name)
 }
 
-/// The other headers of a contained process's request whose values are recorded. A `*` stands for any ending.
-const KEPT_IN_REQUESTS: &str = "accept-* anthropic-dangerous-direct-browser-access cache-control connection \
-                                content-length expect git-protocol host if-match if-modified-since if-none-match \
-                                if-range npm-auth-type npm-command npm-in-ci origin originator pacote-* pragma range \
-                                sec-fetch-* sec-websocket-* te transfer-encoding upgrade version x-app x-stainless-*";
-/// The other headers of a response to it that are recorded. Package managers need them in a replay.
+/// The other headers of a response to a contained process that are recorded. Package managers need them in a replay.
 const KEPT_IN_RESPONSES: &str = "accept-ranges age allow cache-control content-disposition content-language \
                                  content-length content-range date docker-content-digest etag expires last-modified \
                                  link location vary www-authenticate";
-
-/// Whether the value of this header is recorded in a contained process's request.
-pub(crate) fn is_kept_in_contained_request(name: &str) -> bool {
-    let is_listed = |listed: &str| listed.strip_suffix('*').map_or(listed == name, |start| name.starts_with(start));
-    is_kept(name) || KEPT_IN_REQUESTS.split(' ').any(is_listed)
-}
 
 /// Whether this header is recorded in a response to a contained process.
 pub(crate) fn is_kept_in_contained_response(name: &str) -> bool {

@@ -34,6 +34,12 @@ impl KnownValues {
         found.map(|found| Found { range: found.range(), replacement: &self.spellings[found.pattern()].1 })
     }
 
+    pub fn is_in_any_case(&self, text: &str) -> bool {
+        self.spellings.iter().any(|(spelling, _)| {
+            text.as_bytes().windows(spelling.len()).any(|part| part.eq_ignore_ascii_case(spelling.as_bytes()))
+        })
+    }
+
     pub fn longest_spelling(&self) -> usize {
         self.finder.max_pattern_len()
     }

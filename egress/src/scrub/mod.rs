@@ -243,6 +243,12 @@ impl Scrubber {
         self.touches(bytes, 0..bytes.len())
     }
 
+    /// Whether the text holds such a value, whatever the case of its letters.
+    pub(crate) fn finds_in_any_case(&self, text: &str) -> bool {
+        self.known.as_ref().is_some_and(|known| known.is_in_any_case(text))
+            || self.other.as_ref().is_some_and(|other| other.finds_in_any_case(text))
+    }
+
     /// Whether any byte in `range` is part of such a value or, if the range is empty, whether it lies inside one.
     pub fn touches(&self, bytes: &[u8], range: Range<usize>) -> bool {
         let mut found = self.known.iter().flat_map(|known| known.find(bytes));

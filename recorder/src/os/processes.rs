@@ -129,6 +129,11 @@ impl Drop for Signals {
     }
 }
 
+/// Ends this process as Ctrl-C would have. A shell stops a loop only for a command that ended so, and not for status 130.
+pub fn end_by_interrupt() {
+    let _ = signal_hook::low_level::emulate_default_handler(SIGINT);
+}
+
 /// One field of a process's status file in `/proc`.
 fn process_status(process: &str, field: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{process}/status")).ok()?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use verbatim_format::{FolderGrant, Home, UserError, os};
 
-use super::{PathRole, Spec, patterns};
+use super::{PathRole, ProcessSpec, Spec, patterns};
 
 /// Checks the folders of a spec's processes and components for a contained session. Gives the real paths of the files
 /// that a process could otherwise change, and which its sandbox must keep read-only. The sandbox must hide the journal.
@@ -27,6 +27,38 @@ pub fn check_process(spec: &Spec, home: &Home, journal: Option<&Path>) -> Result
     read_only.sort();
     read_only.dedup();
     Ok(read_only)
+}
+
+/// The real paths of the files that the commands of other parties' servers name. If `party` could change one, its own
+/// code would run with that server's grants.
+pub(crate) fn files_of_other_servers(spec: &Spec, party: &str) -> Vec<PathBuf> {
+    spec.servers.iter().filter(|server| server.name != party).flat_map(files_in_command).collect()
+}
+
+fn files_in_command(server: &ProcessSpec) -> Vec<PathBuf> {
+    let grants = &server.grants;
+    let cwd = Path::new(grants.process.as_ref().map_or("/", |process| process.cwd.as_str()));
+    let Some((program, arguments)) = server.command.split_first() else { return Vec::new() };
+    let mut named = Vec::new();
+    if program.contains('/') {
+        named.push(cwd.join(program));
+    } else {
+        let search_path = grants.env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
+        named.extend(search_path.split(':').map(|folder| cwd.join(folder).join(program)));
+    }
+    for argument in arguments {
+        named.push(cwd.join(argument));
+        named.extend(argument.split_once('=').map(|(_, value)| cwd.join(value)));
+    }
+    let on_host = |inside: &PathBuf| {
+        let holders = grants.folders.iter().filter(|folder| inside.starts_with(&folder.at));
+        let folder = holders.max_by_key(|folder| folder.at.len())?;
+        Some(Path::new(&folder.root).join(inside.strip_prefix(&folder.at).ok()?))
+    };
+    // A link on `PATH` may lie outside the server's folders, and lead into one.
+    let real = named.iter().filter_map(|path| on_host(path).unwrap_or_else(|| path.clone()).canonicalize().ok());
+    let is_granted = |path: &PathBuf| grants.folders.iter().any(|folder| path.starts_with(&folder.root));
+    real.filter(|path| path.is_file() && is_granted(path)).collect()
 }
 
 pub(crate) struct ProtectedPaths {

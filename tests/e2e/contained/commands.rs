@@ -37,6 +37,12 @@ fn a_flood_of_programs_stops_the_process_on_the_record() {
     world.contain("while :; do /bin/true; done").exits(137).says("the command was stopped");
     assert_eq!(world.last_steps("process")[0]["code"], "journal-limit");
     world.run(&["verify", "last"]).exits(0);
+    let commands = world.last_steps("command");
+    let past_limit: Vec<_> = commands.iter().filter(|step| step["code"] == "journal-limit").collect();
+    assert!(!past_limit.is_empty() && past_limit.iter().all(|step| step["outcome"] == "incomplete"), "{past_limit:?}");
+    assert!(
+        !world.run(&["audit", "last", "--json"]).json()["components"][0]["refusals"].to_string().contains("true\"")
+    );
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn commits_work_and_what_git_and_verbatim_run_later_cannot_change() {
     let script = "git add . && git commit -qm first || exit
         for attempt in 'echo x > .git/hooks/pre-commit' 'git config core.fsmonitor x' 'mv .git old' 'echo x > spec.toml' \
             'rm spec.toml' 'mv .git/hooks .git/old'; do sh -c \"$attempt\" 2>/dev/null && echo $attempt; done
-        echo ../elsewhere > .git/commondir";
+        echo ../elsewhere > .git/commondir; chmod 0 .git";
     let output = world.contain(script).exits(0).says("would have changed what git runs");
     assert_eq!(output.stdout, "");
     assert!(!world.path(".git/commondir").exists());
@@ -123,4 +123,28 @@ fn a_hidden_file_that_git_tracks_is_not_committed_as_emptied() {
     let script = "cat .env; git status --short; echo x > new && git add -A && git commit -qam second";
     assert_eq!(world.contain(script).exits(0).stdout, "");
     assert_eq!(git(&world, "git show HEAD:.env HEAD:new; git status --short").exits(0).stdout, "committedx\n M .env\n");
+}
+
+#[test]
+fn neither_a_spec_nor_an_earlier_session_uncovers_the_hooks() {
+    let Some(world) = contained_world(PROJECT) else { return };
+    git(&world, "git init -q; git init -q --bare bare").exits(0);
+    world
+        .contain("for folder in .git bare; do (cd $folder; mv HEAD H; mv objects O; mv refs R) || exit; done")
+        .exits(0);
+    for folder in [r#"path = ".""#, r#"path = ".", skip = [".git", "bare"]"#, r#"path = ".git/hooks""#] {
+        world.write("spec.toml", format!("[process]\nfolders = [{{ {folder}, writable = true }}]"));
+        let root = world.path("").canonicalize().unwrap();
+        world.contain(&format!("cd {}; touch .git/hooks/new bare/hooks/new; true", root.display())).exits(0);
+        assert!(!world.path(".git/hooks/new").exists() && !world.path("bare/hooks/new").exists(), "{folder}");
+        world.run(&["audit", "last"]).exits(0);
+    }
+}
+
+#[test]
+fn an_earlier_journal_in_the_project_cannot_be_changed() {
+    let Some(world) = contained_world(PROJECT) else { return };
+    world.run(&["record", "--spec", "spec.toml", "-o", "first.vbj", "--", "true"]).exits(0);
+    world.contain("echo x >> first.vbj; rm first.vbj").exits(1);
+    world.run(&["verify", "first.vbj"]).exits(0);
 }

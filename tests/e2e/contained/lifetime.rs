@@ -80,3 +80,14 @@ fn where_namespaces_are_forbidden_nothing_runs_and_the_steps_are_named() {
         output.says("user.max_user_namespaces").says("Ubuntu").says("GitHub Actions").says("Docker").says("pod");
     }
 }
+
+#[test]
+fn record_ends_by_the_interrupt_that_ended_its_command() {
+    use std::os::unix::process::ExitStatusExt;
+    let Some(world) = contained_world(PROJECT) else { return };
+    for (script, signal) in [("exec perl -e '$SIG{INT} = \"DEFAULT\"; kill INT, $$'", Some(2)), ("exit 130", None)] {
+        let (mut recorder, _output) = start(&world, &format!("echo ready; {script}"));
+        assert_eq!(recorder.wait().unwrap().signal(), signal);
+        world.run(&["verify", "last"]).exits(0);
+    }
+}

@@ -4,6 +4,7 @@ mod audit;
 mod commands;
 mod demo;
 mod files;
+mod leaks;
 mod lifetime;
 mod network;
 mod sharing;

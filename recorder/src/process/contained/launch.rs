@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use signal_hook::consts::SIGINT;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 use verbatim_format::{SandboxReport, Watch};
@@ -76,6 +77,8 @@ pub struct Foreground<'a> {
 pub struct Ended<Stop> {
     /// The first program's exit status, as a shell gives it.
     pub status: u8,
+    /// Whether the first program died of `SIGINT`.
+    pub was_interrupted: bool,
     /// Why the host killed it, if it did.
     pub stop: Option<Stop>,
     /// The paths inside whose mount went away, after which they were neither hidden nor read-only.
@@ -161,8 +164,15 @@ impl Ready {
         requests.close();
         requests.wait().await;
         drop(self.passed_over);
-        let disarmed = self.restrictions.disarm_git_folders()?;
-        Ok(Ended { disarmed, ..ended? })
+        let renamed = self.restrictions.disarm_git_folders();
+        let mut ended = ended?;
+        for path in renamed {
+            match path {
+                Ok(renamed) => ended.disarmed.push(renamed),
+                Err(remaining) => ended.displaced.push(remaining),
+            }
+        }
+        Ok(ended)
     }
 }
 
@@ -176,15 +186,15 @@ async fn supervise<Stop>(
     let (suspended, mut suspensions) = mpsc::unbounded_channel();
     let mut waiting = tokio::task::spawn_blocking(move || {
         loop {
-            let status = match running.wait()? {
+            let (status, signal) = match running.wait()? {
                 Change::Stopped => {
                     let _ = suspended.send(());
                     continue;
                 }
-                Change::Exited(status) => status,
-                Change::Killed(signal) => 128 + signal as u8,
+                Change::Exited(status) => (status, None),
+                Change::Killed(signal) => (128 + signal as u8, Some(signal)),
             };
-            return std::io::Result::Ok((status, running.displaced_mounts().to_vec()));
+            return std::io::Result::Ok((status, signal, running.displaced_mounts().to_vec()));
         }
     });
     // The waiting thread owns the sandbox, which must not outlive a future that is dropped.
@@ -195,8 +205,9 @@ async fn supervise<Stop>(
     loop {
         tokio::select! {
             ended = &mut waiting => {
-                let (status, displaced) = ended??;
-                return Ok(Ended { status, stop: stopped, displaced, disarmed: Vec::new() });
+                let (status, signal, displaced) = ended??;
+                let was_interrupted = signal == Some(SIGINT);
+                return Ok(Ended { status, was_interrupted, stop: stopped, displaced, disarmed: Vec::new() });
             }
             why = &mut stop, if stopped.is_none() => {
                 stopped = Some(why);

@@ -10,7 +10,7 @@ use verbatim_egress::credentials::KnownCredentials;
 use verbatim_egress::placeholders::placeholder;
 use verbatim_egress::scrub::Scrubber;
 use verbatim_egress::{MaskedCall, Secret, finish_masked};
-use verbatim_format::{Answer, Call, Code, Grants, Status, WriteError, Writer};
+use verbatim_format::{Answer, Call, Code, Grants, Op, Status, WriteError, Writer};
 
 use crate::approvals::Approvals;
 use crate::component::handler::Stop;
@@ -22,6 +22,7 @@ const STEP_SIZE: u64 = 512;
 const MAX_TEXT_PAST_LIMIT: usize = 256;
 /// How many such calls are recorded while the process is being stopped.
 const MAX_STEPS_PAST_LIMIT: u64 = 256;
+const STARTED_PAST_LIMIT: &str = "it was started, but the `journal` limit left no room to record more of it";
 /// With this many different refusals, all are forgotten, and each is recorded once more if it happens again.
 const MAX_REMEMBERED: usize = 1 << 16;
 
@@ -134,7 +135,7 @@ impl ContainedProcess {
     /// Records an intent beneath `parent`, or else beneath the process, and gives its step.
     ///
     /// Gives None if the `journal` limit leaves no room. The process is stopped then, and the start of the call is
-    /// recorded as refused.
+    /// recorded as refused. A program has started by the time that it is reported, so it is recorded as incomplete.
     pub fn begin(&self, parent: Option<u64>, call: &mut MaskedCall) -> Result<Option<u64>, WriteError> {
         let parent = parent.or(Some(self.caller.step));
         let size = call.size() as u64;
@@ -142,7 +143,11 @@ impl ContainedProcess {
             if self.steps_past_limit.fetch_add(1, Ordering::Relaxed) < MAX_STEPS_PAST_LIMIT {
                 call.truncate(MAX_TEXT_PAST_LIMIT);
                 let step = call.begin(&self.writer, parent, self.caller.component)?;
-                self.writer.finish(step, &self.journal_limit(Status::Denied))?;
+                let answer = match call.call().op {
+                    Op::Command => Answer::incomplete(Code::JournalLimit, STARTED_PAST_LIMIT),
+                    _ => self.journal_limit(Status::Denied),
+                };
+                self.writer.finish(step, &answer)?;
             }
             return Ok(None);
         }

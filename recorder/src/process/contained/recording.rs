@@ -1,13 +1,16 @@
 //! Records one contained process, which is the agent or a tool's server, in a journal that is open.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use verbatim_egress::credentials::KnownCredentials;
 use verbatim_egress::net::Client;
+use verbatim_egress::scrub::Scrubber;
 use verbatim_egress::{Secret, begin_masked, commit, finish_masked};
-use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, Writer};
+use verbatim_format::{Answer, Call, Code, Declaration, Op, Origin, Role, UserError, Writer};
 use verbatim_isolation::Stdio;
 
 use super::commands::EventRecorder;
@@ -18,7 +21,8 @@ use super::requests::RequestRecorder;
 use crate::approvals::Approvals;
 use crate::component::session::Caller;
 use crate::process::{CommandLine, begin_process, exit_answer};
-use crate::spec::ProcessSpec;
+use crate::secrets::read_secret;
+use crate::spec::{ProcessSpec, Spec, protected};
 
 const DISPLACED: &str = "it was replaced or moved during the session, and was no longer hidden or read-only";
 
@@ -34,25 +38,30 @@ pub(crate) struct SessionContext {
 /// A process whose program and secrets have been found. That is done before there is a journal.
 pub(crate) struct LoadedProcess {
     pub spec: ProcessSpec,
-    /// The command as it was given.
+    /// The command as it was given, with placeholders in place of its secrets' values.
     pub words: Vec<String>,
     pub secrets: Vec<Secret>,
     command: Vec<OsString>,
+    /// The files that other parties' servers run, which it must not change.
+    read_only: Vec<PathBuf>,
 }
 
 impl LoadedProcess {
-    /// A `command` that is not empty takes the place of the spec's.
-    pub fn load(spec: &ProcessSpec, command: &[OsString]) -> Result<Self> {
-        let line = CommandLine(if command.is_empty() {
-            spec.command.iter().map(Into::into).collect()
-        } else {
-            command.into()
-        });
+    /// Loads one of the processes of `spec`. A `command` that is not empty takes the place of its own.
+    pub fn load(spec: &Spec, process: &ProcessSpec, command: &[OsString]) -> Result<Self> {
+        let mut process = process.clone();
+        let mut command: Vec<OsString> =
+            if command.is_empty() { process.command.iter().map(Into::into).collect() } else { command.into() };
+        let secrets = load_secrets(&process.grants)?;
+        put_in_placeholders(&secrets, &mut process, &mut command);
+        refuse_secret_values(spec, &process, &command)?;
+        let line = CommandLine(command);
         Ok(Self {
-            command: layout::resolve_command(&spec.grants, &line.0)?,
+            command: layout::resolve_command(&process.grants, &line.0)?,
             words: line.words(),
-            secrets: load_secrets(&spec.grants)?,
-            spec: spec.clone(),
+            secrets,
+            read_only: protected::files_of_other_servers(spec, &process.name),
+            spec: process,
         })
     }
 
@@ -84,12 +93,52 @@ impl LoadedProcess {
     /// Builds the sandbox, and records what it holds.
     pub fn prepare(&self, context: &SessionContext, process: &ContainedProcess, stdio: Stdio) -> Result<Ready> {
         let placeholders = self.secrets.iter().map(|secret| (secret.name.clone(), secret.placeholder.clone()));
-        let ready = Launch::new(&self.spec, self.command.clone(), &context.special, placeholders)?.prepare(stdio)?;
+        let mut special = context.special.clone();
+        special.read_only.extend_from_slice(&self.read_only);
+        let ready = Launch::new(&self.spec, self.command.clone(), &special, placeholders)?.prepare(stdio)?;
         let report = serde_json::to_vec(&ready.report)?;
         let call = Call { op: Op::Sandbox, target: &[][..], detail: &[][..], data: &report[..] };
         note(process, &call, &Answer::default())?;
         Ok(ready)
     }
+}
+
+/// Swaps the values of a process's own secrets for their placeholders, in all that it is given at its start.
+fn put_in_placeholders(secrets: &[Secret], process: &mut ProcessSpec, command: &mut [OsString]) {
+    let scrubber = Scrubber::new(secrets.iter().map(|secret| (secret.value.as_str(), secret.placeholder.as_str())));
+    for word in command {
+        *word = OsString::from_vec(scrubber.scrub(word.as_encoded_bytes()));
+    }
+    for text in process.grants.env.values_mut().chain(process.home_files.values_mut()) {
+        *text = scrubber.scrub_text(text);
+    }
+}
+
+/// Fails if a process would be given the value of any party's secret.
+fn refuse_secret_values(spec: &Spec, process: &ProcessSpec, command: &[OsString]) -> Result<()> {
+    let mut given: Vec<(&str, &[u8])> = command.iter().map(|word| ("command", word.as_encoded_bytes())).collect();
+    given.extend(process.grants.env.values().map(|text| ("`env`", text.as_bytes())));
+    given.extend(process.home_files.values().map(|text| ("`home_files`", text.as_bytes())));
+    for (owner, grants) in spec.grants().into_iter().filter(|(owner, _)| *owner != process.name) {
+        for secret in &grants.secrets {
+            // A secret that cannot be read is reported when its owner is loaded.
+            let Ok(value) = read_secret(&secret.source, &|name| std::env::var(name).ok()) else { continue };
+            let scrubber = Scrubber::new([(value.as_str(), "")]);
+            for (place, text) in &given {
+                ensure!(
+                    !scrubber.finds_any(text),
+                    UserError::new(
+                        format!(
+                            "the value of the secret {} of `{owner}` is in the {place} of `{}`",
+                            secret.name, process.name
+                        ),
+                        "take it out, or grant that process the secret too, so that it gets a placeholder"
+                    )
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Runs a prepared sandbox once all that is recorded so far is durable, and holds it to its limits.

@@ -53,7 +53,7 @@ pub fn check(home: &Home, spec: &Spec) -> Result<()> {
         load_secrets(&process.grants)?;
         // The command line may give the agent's command.
         if !process.command.is_empty() {
-            LoadedProcess::load(process, &[])?;
+            LoadedProcess::load(spec, process, &[])?;
         }
     }
     Ok(())
@@ -66,7 +66,7 @@ impl ContainedSession {
             || UserError::new("the spec has no [process] table", "add one, or run components with `verbatim run`");
         let process = spec.process.as_ref().with_context(no_process)?;
         let read_only = protected::check_process(&spec, home, output)?;
-        let agent = LoadedProcess::load(process, command)?;
+        let agent = LoadedProcess::load(&spec, process, command)?;
         let tools = LoadedTools::take_from(&mut spec, home, output)?;
         let secret_files =
             spec.named_paths.iter().filter(|(role, _)| *role == PathRole::Secret).map(|(_, path)| path.clone());

@@ -13,6 +13,9 @@ pub(super) fn excesses(asked: &[FolderGrant], ceiling: &[FolderGrant]) -> Vec<St
         match (is_writable(asked, root), is_writable(ceiling, root)) {
             (Some(_), None) => found.push(format!("asks for the folder {}", root.display())),
             (Some(true), Some(false)) => found.push(format!("asks to write in {}", root.display())),
+            (Some(true), Some(true)) if has_no_snapshot(asked, root) && !has_no_snapshot(ceiling, root) => {
+                found.push(format!("asks to write in {} with `snapshot = false`", root.display()))
+            }
             _ => {}
         }
     }
@@ -30,6 +33,12 @@ pub(super) fn excesses(asked: &[FolderGrant], ceiling: &[FolderGrant]) -> Vec<St
 fn is_writable(folders: &[FolderGrant], path: &Path) -> Option<bool> {
     let holders = folders.iter().filter(|folder| path.starts_with(&folder.root));
     holders.map(|folder| (folder.root.len(), folder.writable)).max().map(|(_, writable)| writable)
+}
+
+/// Whether the narrowest folder that holds a path is left out of snapshots.
+fn has_no_snapshot(folders: &[FolderGrant], path: &Path) -> bool {
+    let holders = folders.iter().filter(|folder| path.starts_with(&folder.root));
+    holders.map(|folder| (folder.root.len(), folder.no_snapshot)).max().is_some_and(|(_, no_snapshot)| no_snapshot)
 }
 
 /// What `folder` would show of the paths that a policy's folder hides. Any of the `asked` folders may hide them.

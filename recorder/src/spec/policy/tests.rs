@@ -94,6 +94,21 @@ fn a_model_its_key_and_stores_are_compared_and_so_is_the_kind_of_a_tool() {
 }
 
 #[test]
+fn a_writable_folder_keeps_its_snapshots_unless_the_policy_turns_them_off() {
+    let spec = |rest: &str| format!("[process]\nfolders = [{{ path = 'a', writable = true }}, {{ {rest} }}]");
+    let policy = spec("path = 'a/cache', writable = true, snapshot = false");
+    let excess = "`process` asks to write in /no-such/a/src with `snapshot = false`";
+    assert_eq!(compare(&spec("path = 'a/src', writable = true, snapshot = false"), &policy), [excess]);
+    for admitted in [
+        "path = 'a/cache/b', writable = true, snapshot = false",
+        "path = 'a/src', snapshot = false",
+        "path = 'a/src', writable = true, skip = ['target']",
+    ] {
+        assert_eq!(compare(&spec(admitted), &policy), [""; 0], "{admitted}");
+    }
+}
+
+#[test]
 fn a_consent_is_refused_only_at_a_gate_of_the_policy() {
     let spec = parse(POLICY).unwrap();
     for (consent, count) in [("all", 1), ("http", 1), ("process:all", 1), ("write", 0), ("git:http", 0)] {

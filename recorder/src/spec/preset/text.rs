@@ -61,6 +61,8 @@ impl Writer<'_> {
             let value = if file.once { format!("{{ text = {text}, once = true }}") } else { text };
             lines.push(format!("{} = {value}", quote(file.path)));
         }
+        lines.push("# Hidden files look empty, so git must not add or stash them.".into());
+        lines.push(format!("\".config/git/ignore\" = {}", quote(&(HIDDEN.join("\n") + "\n"))));
         Ok(lines.join("\n") + "\n")
     }
 

@@ -1,7 +1,7 @@
 //! Finds what must be hidden or stay read-only in the granted folders.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::FileTypeExt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -29,7 +29,7 @@ pub struct Restrictions {
     pub hidden: BTreeSet<PathBuf>,
     /// The process cannot change these, though their folder is writable.
     pub protected: BTreeSet<PathBuf>,
-    pub(super) git_folders: Vec<git::GitFolder>,
+    pub(super) git_folders: BTreeMap<PathBuf, git::GitFolder>,
 }
 
 impl Restrictions {
@@ -62,7 +62,9 @@ impl Restrictions {
     fn scan(&mut self, folder: &FolderGrant) -> Result<()> {
         let root = Path::new(&folder.root);
         let hide = patterns(root, &folder.hide)?;
-        let skip = patterns(root, &folder.skip)?;
+        if folder.writable && git::is_in_hooks(root) {
+            self.protected.insert(root.into());
+        }
         let mut pending = vec![root.to_owned()];
         while let Some(parent) = pending.pop() {
             let entries = match parent.read_dir() {
@@ -85,23 +87,26 @@ impl Restrictions {
                 } else if kind.is_socket() || kind.is_fifo() {
                     // These lead to the host's processes even through a read-only mount.
                     self.hidden.insert(path);
-                } else if kind.is_dir() {
-                    pending.push(path);
-                } else if folder.writable
-                    && git::is_marker(&entry.file_name())
-                    && !skip.matched_path_or_any_parents(&parent, true).is_ignore()
-                {
-                    self.protect_git(&path)?;
+                } else {
+                    if folder.writable {
+                        self.protect(&path, kind.is_dir())?;
+                    }
+                    pending.extend(kind.is_dir().then_some(path));
                 }
             }
         }
         Ok(())
     }
 
-    fn protect_git(&mut self, marker: &Path) -> Result<()> {
-        let (paths, folder) = git::paths_to_protect(marker)?;
-        self.protected.extend(real_paths(&paths));
-        self.git_folders.extend(folder);
+    /// Keeps a path of a writable folder read-only if it is a journal, or if git takes commands from it.
+    fn protect(&mut self, path: &Path, is_folder: bool) -> Result<()> {
+        if let Some(marked) = git::marked_by(path, is_folder).filter(|marked| !self.git_folders.contains_key(*marked)) {
+            let (folder, read_only) = git::GitFolder::open(marked)?;
+            self.protected.extend(real_paths(&read_only));
+            self.git_folders.insert(marked.into(), folder);
+        } else if (path.ends_with(".git") && path.is_file()) || is_recorded_journal(path) {
+            self.protected.extend(path.canonicalize());
+        }
         Ok(())
     }
 
@@ -113,13 +118,17 @@ impl Restrictions {
         path.ancestors().any(|above| self.protected.contains(above))
     }
 
-    /// Renames the new files through which git would read a configuration that the process wrote. Gives their new names.
-    pub fn disarm_git_folders(&self) -> Result<Vec<PathBuf>> {
-        self.git_folders
-            .iter()
-            .map(git::GitFolder::disarm)
-            .try_fold(Vec::new(), |all, renamed| Ok([all, renamed?].concat()))
+    /// Renames the new files through which git would read a configuration that the process wrote. Gives the new path of
+    /// each, or its old one as the error.
+    pub fn disarm_git_folders(&self) -> Vec<Result<PathBuf, PathBuf>> {
+        self.git_folders.values().flat_map(git::GitFolder::disarm).collect()
     }
+}
+
+/// Only its owner can read a journal that was recorded here. One that git checked out is a file like any other.
+fn is_recorded_journal(path: &Path) -> bool {
+    let is_private = |found: std::fs::Metadata| found.is_file() && found.permissions().mode() & 0o077 == 0;
+    path.extension().is_some_and(|extension| extension == "vbj") && path.symlink_metadata().is_ok_and(is_private)
 }
 
 /// The real paths of those that exist.

@@ -57,6 +57,9 @@ pub(crate) struct Tools {
 impl LoadedTools {
     /// Takes the components out of `spec`. `journal` is where the record will be, if that is outside the home.
     pub fn take_from(spec: &mut Spec, home: &Home, journal: Option<&Path>) -> Result<Self> {
+        // The servers come first, since they are checked against the components' secrets too.
+        let servers =
+            spec.servers.iter().map(|server| LoadedProcess::load(spec, server, &[])).collect::<Result<_>>()?;
         let mut workload = None;
         if !spec.tools.is_empty() {
             // The processes stay in it, since their folders bear on which folders a component may have.
@@ -76,7 +79,6 @@ impl LoadedTools {
             journal.map_or(Ok(()), |path| loaded.check_journal_path(path))?;
             workload = Some(Arc::new(loaded));
         }
-        let servers = spec.servers.iter().map(|server| LoadedProcess::load(server, &[])).collect::<Result<_>>()?;
         Ok(Self { name: spec.name.clone(), workload, servers })
     }
 
