@@ -146,6 +146,9 @@ impl Puller<'_> {
             return refuse(TransferOutcome::Untrusted, "none of the given keys signed it".into());
         }
         fetch_components(self.bucket, object, &journal, self.home)?.into_iter().try_for_each(notify)?;
+        // While the store is open, `prune` cannot free the contents of a journal that is not in place yet.
+        let is_contained = journal.start().is_some_and(|start| start.origin == verbatim_format::Origin::Contained);
+        let _store = is_contained.then(|| verbatim_snapshot::Store::open(self.home)).transpose()?;
         self.contents(object, &journal, receipts, listings, notify)?;
 
         let path = path_of(session);
