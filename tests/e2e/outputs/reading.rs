@@ -55,3 +55,17 @@ fn diff() {
         .run("diff demo.vbj missing.vbj")
         .assert_snapshot("diff");
 }
+
+#[test]
+fn changes() {
+    let mut transcript = Transcript::new();
+    let spec =
+        "[tools.files]\ncomponent = 'builtin:files'\nfolders = [{ path = 'notes', at = '/notes', writable = true }]";
+    transcript.world.write("writer.toml", spec);
+    transcript
+        .prepare(r#"call writer.toml files.write '{"path": "/notes/b.txt", "content": "new\n"}' -o wrote.vbj"#)
+        .run("changes wrote.vbj")
+        .run("changes process.vbj")
+        .run("changes damaged.vbj")
+        .assert_snapshot("changes");
+}

@@ -110,3 +110,19 @@ fn resume() {
         .run("resume missing.vbj --spec writer.toml")
         .assert_snapshot("resume");
 }
+
+/// What it says of the machine differs from one to the next, and has tests of its own.
+#[test]
+fn doctor() {
+    let mut transcript = Transcript::new();
+    transcript.world.write("typo.toml", "[process]\nfolder = []");
+    transcript.run("doctor spec.toml").run("doctor typo.toml");
+    transcript
+        .mask(r"(?s)This machine can(not)? contain a process.*?\n(\[|--)", "[MACHINE]\n$2")
+        .assert_snapshot("doctor");
+}
+
+#[test]
+fn restore() {
+    Transcript::new().run("restore demo.vbj").run("restore damaged.vbj").run("restore").assert_snapshot("restore");
+}

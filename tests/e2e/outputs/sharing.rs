@@ -57,3 +57,13 @@ fn push() {
 fn pull() {
     Transcript::new().run("pull nonsense").run("pull").assert_snapshot("pull");
 }
+
+#[test]
+fn prune() {
+    Transcript::new()
+        .run("prune")
+        .run("prune --older-than soon")
+        .run("prune --older-than 1s --dry-run")
+        .run("prune --older-than 1s")
+        .assert_snapshot("prune");
+}
