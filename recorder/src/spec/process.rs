@@ -54,8 +54,12 @@ fn place_folder(at: Option<&str>, root: &str) -> Result<String, String> {
 impl SpecReader<'_> {
     pub fn process(&mut self, name: &str, table: PartyTable) -> Result<ProcessSpec> {
         let mut grants = self.grants(&table, Limits::of_process(), place_folder)?;
-        if let Some(gate) = table.approve.iter().find(|gate| *gate.get_ref() != Gate::Http) {
-            let problem = format!("a process cannot be stopped at the gate `{}`, only at `http`", gate.get_ref());
+        let (gates, names): (&[Gate], _) = match name {
+            super::PROCESS => (&[Gate::Http], "`http`"),
+            _ => (&[Gate::Load, Gate::Call, Gate::Http], "`load`, `call` and `http`"),
+        };
+        if let Some(gate) = table.approve.iter().find(|gate| !gates.contains(gate.get_ref())) {
+            let problem = format!("a process cannot be stopped at the gate `{}`, only at {names}", gate.get_ref());
             return Err(self.error(gate, &problem));
         }
         for (name, value) in &table.env {

@@ -8,6 +8,7 @@ mod leaks;
 mod lifetime;
 mod network;
 mod sharing;
+mod terminal;
 mod tools;
 mod undo;
 mod views;

@@ -22,6 +22,9 @@ while read -r line; do
 done
 "#;
 const TOKEN: &str = "the-servers-own-token";
+/// Calls the server's tool, as a line of a script.
+pub const CALL: &str =
+    r#"echo '{"id":1,"method":"tools/call","params":{"name":"tell"}}' | verbatim mcp -- sh server.sh"#;
 
 /// The agent has the folder `project`, and the server `vault`. `rest` is added to the server's table.
 pub fn world_with_server(rest: &str) -> Option<World> {
@@ -131,6 +134,34 @@ fn serve_tells_of_a_server_that_ends_in_a_call() {
     let output =
         send(&world, &[], "verbatim serve", &[call(1, "vault__end.now", json!({}))]).exits(0).says("it is over");
     assert_eq!(answer_to(&output, 1)["result"]["content"][0]["text"], "the server ended with exit status 7");
+}
+
+#[test]
+fn only_the_host_can_approve_loading_or_calling_a_server() {
+    for gate in ["load", "call"] {
+        let Some(world) = world_with_server(&format!("approve = ['{gate}']")) else { return };
+        let flag = format!("vault:{gate}");
+        for (command, tool) in
+            [("verbatim mcp -- sh server.sh", "tell"), ("verbatim serve --approve all", "vault__tell")]
+        {
+            let requests = [call(1, tool, json!({}))];
+            let output = send(&world, &[], command, &requests).says(&format!("--approve {flag}"));
+            assert!(!output.stdout.contains("from the vault"));
+            assert_eq!(outcomes(&world, "approval"), ["vault denied"]);
+            send(&world, &["--approve", &flag], command, &requests).exits(0).says("from the vault");
+            assert_eq!(outcomes(&world, "approval"), ["vault ok"]);
+        }
+    }
+}
+
+#[test]
+fn a_call_that_a_question_cannot_show_does_not_pass_the_gate() {
+    let Some(world) = world_with_server("approve = ['call']") else { return };
+    let requests = [json!({"id": 1, "method": "ping", "Method": "tools/call"}), json!([call(2, "tell", json!({}))])];
+    let output =
+        send(&world, &["--approve", "all"], "verbatim mcp -- sh server.sh", &requests).says("a line of its own");
+    assert!(!output.stdout.contains("from the vault"));
+    assert_eq!(outcomes(&world, "mcp"), ["vault denied"; 2]);
 }
 
 #[test]

@@ -19,11 +19,14 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn run(world: &World, arguments: &[&str]) -> Self {
-        let command = world.command(arguments);
+        Self::of(&world.command(arguments))
+    }
+
+    pub fn of(command: &std::process::Command) -> Self {
         let pair = native_pty_system().openpty(PtySize::default()).unwrap();
         let mut builder = CommandBuilder::new(command.get_program());
         builder.args(command.get_args());
-        builder.cwd(world.path(""));
+        builder.cwd(command.get_current_dir().unwrap());
         builder.env_clear();
         command.get_envs().for_each(|(name, value)| builder.env(name, value.unwrap()));
         builder.env("TERM", "xterm-256color");
@@ -71,11 +74,33 @@ impl Terminal {
 
     #[track_caller]
     pub fn shows_times(&mut self, text: &str, times: usize) -> &mut Self {
+        self.wait_until(&format!("{text:?} is missing from"), |terminal| {
+            terminal.screen().matches(text).count() >= times
+        })
+    }
+
+    #[track_caller]
+    pub fn hides(&mut self, text: &str) -> &mut Self {
+        self.wait_until(&format!("{text:?} is still in"), |terminal| !terminal.screen().contains(text))
+    }
+
+    /// The screen with its attributes, cursor and input modes.
+    pub fn state(&self) -> String {
+        self.parser.screen().state_formatted()
+    }
+
+    #[track_caller]
+    pub fn reaches(&mut self, state: &str) -> &mut Self {
+        self.wait_until(&format!("{state:?} is not the state of"), |terminal| terminal.state() == state)
+    }
+
+    #[track_caller]
+    fn wait_until(&mut self, failure: &str, is_done: impl Fn(&Self) -> bool) -> &mut Self {
         let deadline = Instant::now() + Duration::from_secs(120);
-        while self.screen().matches(text).count() < times {
+        while !is_done(self) {
             match self.output.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(bytes) => self.take(&bytes),
-                Err(_) => panic!("{text:?} is missing from:\n{}", self.screen()),
+                Err(_) => panic!("{failure}:\n{}", self.screen()),
             }
         }
         self

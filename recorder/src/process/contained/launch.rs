@@ -200,6 +200,7 @@ async fn supervise<Stop>(
     // The waiting thread owns the sandbox, which must not outlive a future that is dropped.
     let _killer = KillOnDrop(handle.clone());
     let (console, mut signals) = foreground.map(|foreground| (foreground.console, foreground.signals)).unzip();
+    console.iter().for_each(|console| console.pass_stops_to(handle.clone()));
     let mut stop = std::pin::pin!(stop);
     let mut stopped = None;
     loop {

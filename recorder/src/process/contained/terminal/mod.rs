@@ -18,7 +18,7 @@ use std::thread::JoinHandle;
 use rustix::io::Errno;
 use signal_hook::SigId;
 use signal_hook::consts::{SIGCONT, SIGTSTP, SIGWINCH};
-use verbatim_isolation::Stdio;
+use verbatim_isolation::{Handle, Stdio};
 
 use self::pty::Pty;
 use self::relay::{Relay, Request, Shared, UserTerminal};
@@ -127,7 +127,7 @@ impl Console {
         // A flag is registered first, so that it is set by the time that the relay wakes.
         let mut signals = vec![SIGWINCH, SIGCONT];
         self.handlers.push(signal_hook::flag::register(SIGCONT, self.shared.was_continued.clone())?);
-        if pty.is_some() && !terminal.is_exclusive() {
+        if !terminal.is_exclusive() {
             self.handlers.push(signal_hook::flag::register(SIGTSTP, self.shared.is_stop_asked.clone())?);
             signals.push(SIGTSTP);
         }
@@ -178,6 +178,11 @@ impl Console {
     pub fn start(&self) {
         self.remote.iter().for_each(|remote| remote.send(Request::Start));
         self.threads.lock().unwrap().extend(self.waiting.lock().unwrap().drain(..).map(std::thread::spawn));
+    }
+
+    /// Lets Ctrl-Z stop the sandbox's first program even if none of its streams is on the terminal.
+    pub fn pass_stops_to(&self, sandbox: Handle) {
+        self.shared.sandbox.get_or_init(|| sandbox);
     }
 
     /// Asks on the user's terminal, where the process can neither read a question nor answer it.

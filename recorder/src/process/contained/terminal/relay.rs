@@ -6,15 +6,16 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::{Signal, getpgrp, getpid, getsid, kill_current_process_group, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
+use verbatim_isolation::Handle;
 
 use super::modes::ScreenState;
 use super::pty::{Pty, write_to_terminal};
@@ -46,6 +47,7 @@ pub(super) struct Shared {
     /// Ctrl-Z was pressed while the terminal was left alone.
     pub is_stop_asked: Arc<AtomicBool>,
     pub was_continued: Arc<AtomicBool>,
+    pub sandbox: OnceLock<Handle>,
 }
 
 /// The user's terminal.
@@ -163,7 +165,15 @@ impl Relay {
     fn follow_signals(&mut self) -> io::Result<()> {
         if self.shared.is_stop_asked.swap(false, Ordering::SeqCst) {
             self.told_to_stop = Some(Instant::now());
-            self.pty.iter().for_each(|pty| pty.signal(Signal::TSTP));
+            match &self.pty {
+                Some(pty) => pty.signal(Signal::TSTP),
+                None => self
+                    .shared
+                    .sandbox
+                    .get()
+                    .into_iter()
+                    .for_each(|sandbox| sandbox.signal_group(Signal::TSTP.as_raw())),
+            }
         }
         if self.shared.was_continued.swap(false, Ordering::SeqCst) {
             // If something else stopped this process, the shell has had the terminal since.
@@ -361,7 +371,7 @@ impl Relay {
                 // In raw mode Ctrl-Z has not reached the rest of the job.
                 kill_current_process_group(Signal::TSTP)?;
             }
-            if self.pty.is_some() && !self.terminal.is_exclusive() {
+            if !self.terminal.is_exclusive() {
                 // SIGTSTP is caught here.
                 kill_process(getpid(), Signal::STOP)?;
             } else if !was_taken {
