@@ -123,9 +123,9 @@ fn a_flushed_write_is_delivered_at_a_signal_and_not_again_on_resuming() {
     let script = append_then(&[json!({"op": "busy-wait", "ms": 2000}), append("second;")]);
     let arguments = json!({"script": script.to_string()}).to_string();
     let mut child = lab.command(&["call", "spec.toml", "probe.run", &arguments, "-o", "cut.vbj"]).spawn().unwrap();
-    // The clock is read only after the write.
-    while !lab.run(&["log", "cut.vbj", "--json", "--all"]).stdout.contains(r#""clock""#) {
+    while !std::fs::read(lab.path("out/log")).is_ok_and(|log| log == b"first;") {
         assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(std::time::Duration::from_millis(5));
     }
     Output::of(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())])).exits(0);
     lab.check("cut.vbj".into(), Output::of_status(child.wait().unwrap().code().unwrap()));

@@ -111,7 +111,9 @@ impl Terminal {
         while let Ok(bytes) = self.output.recv_timeout(Duration::from_secs(60)) {
             self.take(&bytes);
         }
-        self.child.wait().unwrap().exit_code() as i32
+        let status = self.child.wait().unwrap();
+        // A shell shows an end by Ctrl-C as this status.
+        if status.signal() == Some("Interrupt") { 130 } else { status.exit_code() as i32 }
     }
 
     pub fn resize(&mut self, cols: u16, rows: u16) -> &mut Self {
