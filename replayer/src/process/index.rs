@@ -19,6 +19,8 @@ use crate::steps::{is_unknown_tool, not_replayed};
 
 /// The length of the longest URL that the gateway accepts.
 const MAX_TARGET: u64 = 64 << 10;
+/// Identifies the `verbatim serve` of a contained session, which offers the same tools whatever spec it names.
+pub(super) const SERVE: [&str; 2] = ["verbatim", "serve"];
 
 /// All the connections to one MCP server. They share their calls, since clients open them in no fixed order.
 pub(super) struct Server {
@@ -54,7 +56,10 @@ pub(super) struct CallIndex {
     pub afterwards: HashMap<u64, Vec<u64>>,
     /// Why the replay cannot match even if every call does: the first step that it has no way to check.
     pub unreplayed: Option<String>,
+    /// By the step of the server's process, or else by that of the connection's first message.
     connections: HashMap<u64, RecordedConnection>,
+    /// The first message of each `verbatim serve` of a contained session, by the detail that its messages share.
+    first_messages: HashMap<Vec<u8>, u64>,
 }
 
 struct RecordedConnection {
@@ -130,6 +135,22 @@ impl CallIndex {
             }
         }
         index
+    }
+
+    /// The key of a message's connection. None if the command is not to send or get the message again.
+    fn connection_key(&mut self, journal: &Journal, step: &Step, process: &Outline) -> Result<Option<u64>, ReadError> {
+        let component = &journal.components()[process.component as usize - 1];
+        if component.origin != Origin::Contained {
+            return Ok(Some(process.step));
+        }
+        if component.role == Role::Server {
+            // A server that `verbatim serve` has started speaks to the host, and not to the command.
+            let cause = process.parent.and_then(|parent| journal.outline(parent));
+            return Ok(cause.is_none_or(|cause| cause.kind != Kind::Mcp).then_some(process.step));
+        }
+        // A step with no detail stands for a connection that was refused.
+        let detail = journal.read_part(step.intent.call.detail, 0, MAX_TARGET)?;
+        Ok((!detail.is_empty()).then(|| *self.first_messages.entry(detail).or_insert(step.intent.step)))
     }
 
     fn mark_unreplayed(&mut self, reason: String) {
@@ -208,11 +229,13 @@ impl CallIndex {
         let process =
             parent.and_then(|parent| if parent.kind == Kind::Mcp { above(parent.parent) } else { Some(parent) });
         let process = process.filter(|process| process.kind == Kind::Process);
-        let process = process.ok_or_else(|| ReadError::Malformed("it belongs to no MCP server".into()))?.step;
-        if !self.connections.contains_key(&process) {
-            self.connect(journal, process, tape)?;
+        let process = process.ok_or_else(|| ReadError::Malformed("it belongs to no MCP server".into()))?;
+        let Some(key) = self.connection_key(journal, step, &process)? else { return Ok(()) };
+        let process = process.step;
+        if !self.connections.contains_key(&key) {
+            self.connect(journal, key, tape)?;
         }
-        let connection = self.connections.get_mut(&process).expect("it was just added");
+        let connection = self.connections.get_mut(&key).expect("it was just added");
         let server = &mut self.servers[connection.server];
         if !from_server {
             if !is_timing(method) {
@@ -220,7 +243,7 @@ impl CallIndex {
                 let frames = journal.frames_of(number);
                 let began = frames.first().copied().unwrap_or_default();
                 let ended = step.outcome.as_ref().and(frames.last()).copied().unwrap_or(u64::MAX);
-                tape.order.add_recorded(process, CallSpan { step: number, began, ended });
+                tape.order.add_recorded(key, CallSpan { step: number, began, ended });
                 connection.last_from_client = Some(number);
             }
             return Ok(());
@@ -240,9 +263,13 @@ impl CallIndex {
     fn connect(&mut self, journal: &Journal, step: u64, tape: &ProcessTape) -> Result<(), ReadError> {
         let process = journal.step(step)?;
         let call = journal.read_call(&process.intent.call)?;
-        let mut words: Vec<String> = serde_json::from_slice(&call.data)
-            .map_err(|_| ReadError::Malformed("a server's arguments are not understood".into()))?;
-        words.insert(0, String::from_utf8_lossy(&call.target).into_owned());
+        let words = if call.op == Op::Process {
+            let arguments: Vec<String> = serde_json::from_slice(&call.data)
+                .map_err(|_| ReadError::Malformed("a server's arguments are not understood".into()))?;
+            [vec![String::from_utf8_lossy(&call.target).into_owned()], arguments].concat()
+        } else {
+            SERVE.map(String::from).into()
+        };
         let command = RecordedCommand {
             words: words.clone(),
             lists_masks: lists_masks(&process),

@@ -29,7 +29,7 @@ use verbatim_recorder::process::sandboxed::{ChangedFile, Outcome, Sandbox};
 use verbatim_recorder::process::{self, Backend, CommandLine, Purpose};
 
 use self::exchange::Response;
-use self::index::{CallIndex, masked_url};
+use self::index::{CallIndex, SERVE, masked_url};
 use self::network::Refusals;
 use self::request::Request;
 use self::tape::{ProcessTape, Route};
@@ -263,7 +263,10 @@ impl Backend for Replayer {
         self.state.lock().unwrap().tape.miss(Miss::new(cause, MissCause::NoMatch, None));
     }
 
-    async fn join(&self, hello: Hello, mut link: Link) {
+    async fn join(&self, mut hello: Hello, mut link: Link) {
+        if self.grants.is_some() && hello.is_serve() {
+            hello.words.truncate(SERVE.len());
+        }
         let opened =
             mcp::Connection::open(&mut self.state.lock().unwrap(), &hello, &self.secrets.scrubber(), link.out.clone());
         let mut connection = match opened {

@@ -9,7 +9,7 @@ mod lifetime;
 mod network;
 mod sharing;
 mod terminal;
-mod tools;
+pub mod tools;
 mod undo;
 mod views;
 

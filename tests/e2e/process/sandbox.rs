@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::mcp::{CONVERSATION, RECORD, REPLAY_MASKED, STDIO, converse, converse_under};
 use super::wire::Upstream;
 use crate::contained::contained_world;
+use crate::contained::tools::world_with_server;
 use crate::support::{Output, World};
 
 const ASK: &str = r#"curl -s -d '{"model":"m"}' "$OPENAI_BASE_URL/chat/completions" >/dev/null"#;
@@ -166,4 +167,33 @@ fn where_there_can_be_no_sandbox_nothing_runs_and_the_refusal_names_both_ways_on
     command.env_clear().envs(verbatim.get_envs().map(|(name, value)| (name, value.unwrap())));
     Output::of(&mut command).exits(2).says("--no-sandbox").says("verbatim doctor").says("user.max_user_namespaces");
     assert!(!world.path("ran").exists());
+}
+
+#[test]
+fn a_contained_journal_answers_for_its_tools() {
+    let files = "[tools.files]\ncomponent = 'builtin:files'\nfolders = [{ path = 'notes', at = '/notes' }]";
+    let Some(world) = world_with_server(files) else { return };
+    let call = |name: &str, path: &str| {
+        let params = json!({"name": name, "arguments": {"path": path}});
+        json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    };
+    let script = |program: &str, path: &str| {
+        let [read, served, direct] = ["files__read", "vault__tell", "tell"].map(|name| call(name, path));
+        format!(
+            "echo '{read}' | {program} serve; echo '{served}' | {program} serve any.toml
+            echo '{direct}' | {program} mcp -- sh server.sh"
+        )
+    };
+    world.write("notes/a.txt", "Bern");
+    let live = world.contain(&script("verbatim", "/notes/a.txt")).exits(0).says("Bern");
+    assert_eq!(live.stdout.matches("from the vault").count(), 2, "{}", live.stdout);
+
+    world.write("notes/a.txt", "Chur");
+    world.write("vault/secret.txt", "changed");
+    let replay = |path: &str| {
+        let script = script(crate::support::binary().to_str().unwrap(), path);
+        world.run_without_terminal(&["replay", "last", "--", "sh", "-c", &script])
+    };
+    assert_eq!(replay("/notes/a.txt").exits(0).says("3 of 3 recorded calls").stdout, live.stdout);
+    replay("/notes/b.txt").exits(1).says("at $.params.arguments.path");
 }
