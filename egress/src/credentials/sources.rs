@@ -94,7 +94,7 @@ fn in_text(text: &str, is_assignment: bool) -> Vec<Credential> {
     found
 }
 
-/// Whether a value only names a variable, as `$TOKEN` and `${TOKEN}` do, or is empty or masked already.
+/// Whether a value only names a variable, as `$TOKEN`, `${TOKEN}` and `API_KEY` do, or is empty or masked already.
 fn is_reference(value: &str) -> bool {
     let is_name =
         |name: &str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
@@ -103,6 +103,7 @@ fn is_reference(value: &str) -> bool {
         || value.starts_with("${")
         || value.starts_with("$(")
         || value.strip_prefix('$').is_some_and(is_name)
+        || is_name(value) && !value.contains(char::is_numeric) && (value.ends_with("_KEY") || value.ends_with("_TOKEN"))
 }
 
 /// Whether a value names a file that holds the credential. A key in base64 can start with a slash too, so an absolute
@@ -309,5 +310,11 @@ mod tests {
         assert_eq!(values("DATABASE_URL", "postgres://app:p%40ss@db/shop"), ["p%40ss", "p@ss"]);
         assert_eq!(values("OPENAI_API_KEYS", "a1b2c3d4e5f6,g7h8i9j0k1l2")[1..], ["a1b2c3d4e5f6", "g7h8i9j0k1l2"]);
         assert!(values("SSH_KEY", "/etc/ssh/key").is_empty() && values("PWD", "/gone").is_empty());
+    }
+
+    #[test]
+    fn the_name_of_a_variable_is_no_credential() {
+        let found = |word: &str| in_command(&["agent".into(), "-c".into(), word.into()]).len();
+        assert_eq!((found(r#"api_key="OPENAI_API_KEY""#), found(r#"api_key="K7Q2_X9TT4_KEY""#)), (0, 1));
     }
 }
