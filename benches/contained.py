@@ -106,7 +106,8 @@ def scanning(bench: Bench) -> Iterator[Row]:
     count = bench.scaled(10_000)
     session = record(bench, "tree", "", "true")
     write_tree(bench.folder / "tree", count)
-    git = ["git", "--git-dir=repository", "--work-tree=tree", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    git = ["git", "--git-dir=repository", "--work-tree=tree", *identity]
 
     def first_session() -> float:
         shutil.rmtree(bench.folder / "home")
