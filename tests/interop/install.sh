@@ -22,7 +22,7 @@ locked witness "$VERBATIM_TOOLS/witness/bin/pip" install --quiet --disable-pip-v
 
 need_conda seaweedfs bin/weed seaweedfs
 command -v chromium >/dev/null || need_debian chromium
-need_debian iproute2
+need_debian iproute2 bubblewrap
 need_node codex @openai/codex@0.177.3
 need_jco
 need_wasm_rust
