@@ -24,7 +24,7 @@ mod watch;
 
 pub use error::{Error, Obstacle};
 pub use event::{Event, ProgramId};
-pub use overlay::{FileChange, FileChangeKind, MachineView};
+pub use overlay::{FileChange, FileChangeKind, MachineView, Scratch};
 #[cfg(feature = "weakened")]
 pub use plan::Weakened;
 pub use plan::{Listener, Mount, Plan, Watched};

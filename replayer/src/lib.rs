@@ -3,6 +3,7 @@
 #![warn(missing_docs)]
 
 pub mod component;
+pub mod contained;
 pub mod fork;
 pub mod process;
 mod steps;

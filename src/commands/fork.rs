@@ -2,22 +2,27 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use verbatim_format::text::inert_line;
-use verbatim_format::{Home, Journal, Report, Trust, UserError, Verdict};
+use verbatim_format::{Home, Journal, Origin, Report, Trust, UserError, Verdict};
+use verbatim_recorder::process::block_on;
+use verbatim_recorder::process::contained::{self, ContainedSession};
+use verbatim_replayer::contained::fork::{Fork, ForkPoint};
 use verbatim_replayer::fork::{Choice, Plan, Supplied, UnknownCall};
+use verbatim_snapshot::JournalContents;
 
-use super::call;
+use super::{call, record_contained};
 use crate::arguments::TrustArguments;
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::sessions::{self, SessionArguments};
-use crate::{journals, output};
+use crate::{journals, output, snapshots};
 
 /// Follow a session from its journal up to a step, then go on live into a new journal
 ///
 /// Steps before STEP are answered from the journal, and no effect of theirs is made again. The code, the model and
-/// the grants come from SPEC alone. The user's later messages are sent again.
+/// the grants come from SPEC alone. The user's later messages are sent again. A contained session is forked at a model
+/// call, into a new folder.
 #[derive(clap::Args)]
 #[command(after_help = "Example: verbatim fork run.vbj --at 12 --spec verbatim.toml --result 'No such file'")]
 pub struct Arguments {
@@ -31,6 +36,12 @@ pub struct Arguments {
     /// Let that tool call or model call fail with this text, in place of making it
     #[arg(long, value_name = "TEXT", conflicts_with = "result")]
     error: Option<String>,
+    /// For a contained session, the new folder in which its command runs
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["unknown", "own_stores"])]
+    to: Option<PathBuf>,
+    /// Let this part of a contained session's requests differ before that step, as `replay` does. May be repeated
+    #[arg(long, value_name = "RULE", requires = "to")]
+    ignore: Vec<String>,
     #[command(flatten)]
     continuation: ContinuationArguments,
 }
@@ -64,6 +75,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let (journal, checked) = arguments.continuation.load_parent(&home, &home.find_journal(&arguments.journal)?)?;
     let supplied = arguments.result.map(Supplied::Result).or(arguments.error.map(Supplied::Error));
+    if checked.origin == Some(Origin::Contained) {
+        let no_folder = || UserError::new("a contained session is forked into a new folder", "name it with --to");
+        let folder = arguments.to.as_deref().with_context(no_folder)?;
+        let point = ForkPoint { at: arguments.at, supplied, folder, ignore: &arguments.ignore };
+        return arguments.continuation.fork_contained(&home, journal, &checked, point);
+    }
+    ensure!(arguments.to.is_none(), "--to is only for a contained session, and this one has no snapshot");
     arguments.continuation.run_plan(&home, Plan::fork(journal, &checked, arguments.at, supplied)?, false)
 }
 
@@ -108,6 +126,26 @@ impl ContinuationArguments {
             ensure!(checked.trusted, untrusted(&checked, &trust));
         }
         Ok((journal.into(), checked))
+    }
+
+    /// Follows a contained session in a new folder, and records it as it goes on under the spec.
+    fn fork_contained(self, home: &Home, journal: Arc<Journal>, checked: &Report, point: ForkPoint) -> Result<Exit> {
+        let mut spec = self.session.load_spec(&self.spec)?;
+        // What is wrong with the spec or the machine is said before a folder is written.
+        contained::check(home, &spec)?;
+        verbatim_isolation::probe().map_err(contained::explain)?;
+        let contents = Box::new(JournalContents::of(&journal, home)?);
+        let fork = Fork::prepare(journal, checked, point, &mut spec, home, contents)?;
+        for (recorded, copy) in fork.folders() {
+            let [recorded, copy] = [recorded, copy].map(|path| snapshots::shown(path));
+            output::note(format!("verbatim: the fork has {copy} in place of {recorded}"));
+        }
+        let session = ContainedSession::load(home, spec, &fork.command(), self.session.output.as_deref())?;
+        let outcome =
+            block_on(session.record_through(&fork, self.session.consents, record_contained::scan_progress()))??;
+        fork.ensure_live().inspect_err(|_| sessions::note_journal(&outcome.path))?;
+        record_contained::report(&outcome);
+        Ok(Exit::Forwarded(outcome.ended.status))
     }
 
     /// Settles the calls whose outcome is unknown, then runs the plan and records it in a new journal.

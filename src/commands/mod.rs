@@ -26,6 +26,7 @@ mod record;
 mod record_contained;
 mod redact;
 mod replay;
+mod replay_contained;
 mod replay_junit;
 mod replay_process;
 mod restore;

@@ -62,7 +62,7 @@ impl Arguments {
 }
 
 /// Counts the paths of a first scan that takes long enough to wonder about. It is drawn only on a terminal.
-fn scan_progress() -> ScanProgress {
+pub fn scan_progress() -> ScanProgress {
     let began = Instant::now();
     let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     Box::new(move |paths| {
@@ -72,7 +72,7 @@ fn scan_progress() -> ScanProgress {
     })
 }
 
-fn report(ContainedOutcome { path, ended, requests, snapshot_failure }: &ContainedOutcome) {
+pub fn report(ContainedOutcome { path, ended, requests, snapshot_failure }: &ContainedOutcome) {
     let shown = |path: &Path| inert_line(&path.to_string_lossy()).into_owned();
     if let Some(stop) = &ended.stop {
         output::note_labelled("error", format!("the command was stopped: {}", stop.text()));

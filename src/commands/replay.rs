@@ -1,17 +1,19 @@
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::Serialize;
 use verbatim_format::text::count;
-use verbatim_format::{Home, Trust};
+use verbatim_format::{Home, Origin, Trust};
 use verbatim_recorder::Engine;
 use verbatim_recorder::spec::LimitChanges;
-use verbatim_replayer::component::{self, Options, Report};
+use verbatim_replayer::component::{self, Options, Verdict};
+use verbatim_replayer::contained;
 
 use super::replay_junit::JunitFile;
-use super::replay_process;
+use super::{replay_contained, replay_process};
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
 use crate::journals::{self, JournalArguments, JournalSource};
@@ -19,7 +21,8 @@ use crate::{error, output, sessions};
 
 /// Execute the components, or a command, again against the recorded answers
 ///
-/// Components get nothing but the journal: no folder, store, network or key. Many journals are replayed in parallel.
+/// Components get nothing but the journal: no folder, store, network or key. The command of a contained session runs in
+/// a sandbox, on a copy of its first snapshot and with no network. Many journals are replayed in parallel.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -50,7 +53,33 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    contained: replay_contained::Arguments,
+    #[command(flatten)]
     process: replay_process::Arguments,
+}
+
+/// The result of replaying one journal.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Report {
+    Components(component::Report),
+    Contained(contained::Report),
+}
+
+impl Report {
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Components(report) => report.verdict,
+            Self::Contained(report) => report.verdict,
+        }
+    }
+
+    pub fn describe(&self, journal: &Path) -> String {
+        match self {
+            Self::Components(report) => report.describe(journal),
+            Self::Contained(report) => report.describe(journal),
+        }
+    }
 }
 
 fn parse_replacement(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -70,6 +99,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     options.masks_secrets = junit.is_some() && !arguments.keep_secrets;
     options.ceiling = arguments.limit.iter().fold(options.ceiling, |limits, change| change.apply(limits));
     arguments.with.iter().try_for_each(|(name, path)| options.replace(&engine, name, path))?;
+    let spec = arguments.contained.spec()?;
+    let for_contained = contained::Options {
+        home: &home,
+        spec: spec.as_ref(),
+        ignore: &arguments.process.rules()?.texts(),
+        limits: &arguments.limit,
+        needs_trust: options.needs_trust,
+        masks_secrets: options.masks_secrets,
+    };
 
     let (sources, mut exit) = arguments.journals.select(&home);
     let mut verdicts = BTreeMap::<_, u64>::new();
@@ -80,18 +118,19 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     progress.set_length(sources.len() as u64);
     run_in_parallel(
         &sources,
-        |source| replay_one(source, &home, &engine, &trust, &options),
+        |source| replay_one(source, &engine, &trust, &options, &for_contained),
         |source, report, time| {
             progress.inc(1);
             if let Some(junit) = &mut junit {
                 junit.add(&source.name.to_string_lossy(), &report, time);
             }
-            *verdicts.entry(report.as_ref().map_or("unreadable", |report| report.verdict.into_str())).or_default() += 1;
+            *verdicts.entry(report.as_ref().map_or("unreadable", |report| report.verdict().into_str())).or_default() +=
+                1;
             let status = progress.suspend(|| match report {
                 Ok(report) if arguments.json => {
-                    output::print_report(&source.name, &report).map(|()| report.verdict.into())
+                    output::print_report(&source.name, &report).map(|()| report.verdict().into())
                 }
-                Ok(report) => output::print(report.describe(&source.name)).map(|()| report.verdict.into()),
+                Ok(report) => output::print(report.describe(&source.name)).map(|()| report.verdict().into()),
                 Err(error) => Ok(error::report(&error)),
             })?;
             exit = exit.max(status);
@@ -109,15 +148,21 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 
 fn replay_one(
     source: &JournalSource,
-    home: &Home,
     engine: &Engine,
     trust: &Trust,
     options: &Options,
+    for_contained: &contained::Options,
 ) -> Result<Report> {
     let copy = source.fetch()?;
     let journal = Arc::new(journals::load(copy.as_deref().unwrap_or(&source.name))?);
-    source.fetch_components(&journal, home)?;
-    Ok(component::replay(engine, &journal, &journal.report(trust), options, |_| {}))
+    source.fetch_components(&journal, for_contained.home)?;
+    let checked = journal.report(trust);
+    // With these options it is the components among its tools that are replayed.
+    let is_for_components = options.step.is_some() || !options.replacements.is_empty();
+    if checked.origin == Some(Origin::Contained) && !is_for_components {
+        return replay_contained::replay(&journal, &checked, for_contained).map(Report::Contained);
+    }
+    Ok(Report::Components(component::replay(engine, &journal, &checked, options, |_| {})))
 }
 
 /// Does the work on every core, and reports the results in the order of `sources`.

@@ -8,8 +8,9 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use verbatim_format::os::folder_of;
 use verbatim_format::text::{inert, inert_line};
 use verbatim_inspect::redact::mask_likely_secrets;
-use verbatim_replayer::component::{Report, Verdict};
+use verbatim_replayer::component::Verdict;
 
+use super::replay::Report;
 use crate::files;
 
 const SUITE: &str = "verbatim replay";
@@ -45,11 +46,14 @@ impl JunitFile {
             status
         };
         let status = match report {
-            Ok(Report { verdict: Verdict::Matched, .. }) => TestCaseStatus::success(),
+            Ok(report) if report.verdict() == Verdict::Matched => TestCaseStatus::success(),
             Ok(report) => {
-                let kind =
-                    if report.verdict == Verdict::Incomplete { NonSuccessKind::Error } else { NonSuccessKind::Failure };
-                failure(kind, report.verdict.into_str(), &report.describe(name.as_ref()))
+                let kind = if report.verdict() == Verdict::Incomplete {
+                    NonSuccessKind::Error
+                } else {
+                    NonSuccessKind::Failure
+                };
+                failure(kind, report.verdict().into_str(), &report.describe(name.as_ref()))
             }
             Err(error) => failure(NonSuccessKind::Error, "could not run", &format!("{error:#}")),
         };

@@ -28,10 +28,10 @@ const NO_SANDBOX: &str = "The command ran with --no-sandbox, so its file changes
 #[command(next_help_heading = "With a command")]
 pub struct Arguments {
     /// Let this part of a request differ: a path such as '$.metadata.user_id', 'PATH ~ REGEX', 'header NAME', 'order' or 'credentials'. May be repeated
-    #[arg(long, value_name = "RULE", requires = "command")]
+    #[arg(long, value_name = "RULE")]
     ignore: Vec<String>,
     /// Take ignore rules from this file, one a line. May be repeated
-    #[arg(long, value_name = "FILE", requires = "command")]
+    #[arg(long, value_name = "FILE")]
     ignore_file: Vec<PathBuf>,
     /// Take the ignore rules that come with Verbatim for this agent
     #[arg(long, value_name = "AGENT", requires = "command", value_parser = PRESETS.iter().map(|preset| preset.0).collect::<Vec<_>>())]
@@ -55,7 +55,7 @@ impl Arguments {
         !self.command.is_empty()
     }
 
-    fn rules(&self) -> Result<Rules> {
+    pub fn rules(&self) -> Result<Rules> {
         let mut rules = Rules::default();
         for (_, text) in PRESETS.iter().filter(|(name, _)| self.ignore_preset.iter().any(|wanted| wanted == name)) {
             rules.add_lines(text)?;

@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use changes::{FileChange, FileChangeKind};
-use scratch::Scratch;
+pub use scratch::Scratch;
 
 use crate::plan::Mount;
 

@@ -12,9 +12,10 @@ const PRIVATE: u32 = 0o700;
 
 /// Removed when dropped.
 #[derive(Debug)]
-pub(super) struct Scratch(PathBuf);
+pub struct Scratch(PathBuf);
 
 impl Scratch {
+    /// Makes one where it can be the upper layer of an overlay.
     pub fn create() -> io::Result<Self> {
         let can_be_upper = |folder: &PathBuf| {
             rustix::fs::statfs(folder).is_ok_and(|it| UPPER_FILE_SYSTEMS.contains(&(it.f_type as u32)))
@@ -31,6 +32,7 @@ impl Scratch {
         Err(error)
     }
 
+    /// Its real path.
     pub fn path(&self) -> &Path {
         &self.0
     }

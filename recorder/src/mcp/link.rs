@@ -134,7 +134,7 @@ pub struct Link {
 
 impl Link {
     /// Both ends, in one process.
-    pub(crate) fn pair() -> (Self, Self) {
+    pub fn pair() -> (Self, Self) {
         let (to_far, at_far) = Inbox::new();
         let (to_near, at_near) = Inbox::new();
         (Self { out: to_far, incoming: at_near }, Self { out: to_near, incoming: at_far })

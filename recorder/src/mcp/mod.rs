@@ -50,7 +50,8 @@ pub struct Hello {
 }
 
 impl Hello {
-    fn of_words(words: Vec<String>) -> Self {
+    /// One that names only a command.
+    pub fn of_words(words: Vec<String>) -> Self {
         Self { words, secrets: Vec::new(), offer: None }
     }
 

@@ -15,7 +15,7 @@ pub(super) fn ignored() -> Value {
 }
 
 /// The same for equal values, whatever the order of their keys.
-pub(super) fn digest(value: &Value) -> blake3::Hash {
+pub(crate) fn digest(value: &Value) -> blake3::Hash {
     let mut sorted = value.clone();
     let mut hasher = blake3::Hasher::new();
     sorted.sort_all_objects();

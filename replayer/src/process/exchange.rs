@@ -9,19 +9,19 @@ use verbatim_format::{Answer, Body, Code, FactKind, Journal, ReadError, Status};
 use verbatim_recorder::process::gateway::Responder;
 
 /// If the command abandoned a call, the replay waits as long as it did then, and this much more, for it to do so again.
-const GRACE_PERIOD: Duration = Duration::from_secs(2);
+pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(2);
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 /// The most bytes of a body that are read at once.
-const PART: u64 = 256 << 10;
+pub(crate) const PART: u64 = 256 << 10;
 
-pub(super) struct Response {
+pub(crate) struct Response {
     journal: Arc<Journal>,
     pub step: u64,
     /// None if the provider never answered.
-    head: Option<Head>,
-    chunks: Vec<Body>,
+    pub head: Option<Head>,
+    pub chunks: Vec<Body>,
     /// None if the recording stopped first.
-    answer: Option<Answer>,
+    pub answer: Option<Answer>,
     /// How long the call took in the recording.
     pub took: Duration,
 }
@@ -85,7 +85,7 @@ impl Response {
 }
 
 /// The client must neither wait before it tries again, nor be sent on to a live server.
-fn for_replay(mut head: Head) -> Head {
+pub(crate) fn for_replay(mut head: Head) -> Head {
     let is = |name: &str, wanted: &str| name.eq_ignore_ascii_case(wanted);
     head.headers.retain(|(name, _)| !is(name, "location") && !is(name, "retry-after-ms"));
     for (_, value) in head.headers.iter_mut().filter(|(name, _)| is(name, "retry-after")) {

@@ -20,10 +20,10 @@ use crate::steps::{is_unknown_tool, not_replayed};
 /// The length of the longest URL that the gateway accepts.
 const MAX_TARGET: u64 = 64 << 10;
 /// Identifies the `verbatim serve` of a contained session, which offers the same tools whatever spec it names.
-pub(super) const SERVE: [&str; 2] = ["verbatim", "serve"];
+pub(crate) const SERVE: [&str; 2] = ["verbatim", "serve"];
 
 /// All the connections to one MCP server. They share their calls, since clients open them in no fixed order.
-pub(super) struct Server {
+pub(crate) struct Server {
     pub name: String,
     /// The step of its first connection.
     pub step: u64,
@@ -36,7 +36,7 @@ pub(super) struct Server {
 
 /// A server's command line as the journal holds it.
 #[derive(PartialEq)]
-pub(super) struct RecordedCommand {
+pub(crate) struct RecordedCommand {
     pub words: Vec<String>,
     pub lists_masks: bool,
     pub masks_short_value: bool,
@@ -44,7 +44,7 @@ pub(super) struct RecordedCommand {
 
 /// What a replay needs to know of a journal besides the calls on the tape.
 #[derive(Default)]
-pub(super) struct CallIndex {
+pub(crate) struct CallIndex {
     /// None if the journal was not made by `record`.
     pub provider_settings: Option<ProviderSettings>,
     /// The grants of the command, if it was contained.
@@ -69,12 +69,12 @@ struct RecordedConnection {
 }
 
 /// Whether a message is sent by the clock, and so says nothing about what the agent does.
-pub(super) fn is_timing(method: &str) -> bool {
+pub(crate) fn is_timing(method: &str) -> bool {
     matches!(method, "ping" | "notifications/cancelled" | "notifications/progress")
 }
 
 /// Identifies a server by its arguments and its program's name, wherever the program is installed.
-pub(super) fn identity(words: &[String], tape: &ProcessTape) -> Value {
+pub(crate) fn identity(words: &[String], tape: &ProcessTape) -> Value {
     let mut words = words.to_vec();
     if let Some(program) = words.first_mut().filter(|program| !program.contains("://")) {
         *program = file_name(program).into();
@@ -215,7 +215,7 @@ impl CallIndex {
         Ok(())
     }
 
-    fn add_message(
+    pub fn add_message(
         &mut self,
         journal: &Journal,
         step: &Step,
@@ -260,7 +260,7 @@ impl CallIndex {
         Ok(())
     }
 
-    fn connect(&mut self, journal: &Journal, step: u64, tape: &ProcessTape) -> Result<(), ReadError> {
+    pub fn connect(&mut self, journal: &Journal, step: u64, tape: &ProcessTape) -> Result<(), ReadError> {
         let process = journal.step(step)?;
         let call = journal.read_call(&process.intent.call)?;
         let words = if call.op == Op::Process {

@@ -13,7 +13,7 @@ const MAX_FACT: u64 = 64 << 20;
 
 /// The first places where masking kept a replay from being exact.
 #[derive(Default)]
-pub(super) struct MaskedSteps {
+pub(crate) struct MaskedSteps {
     /// A call matched only once a credential was taken out of it.
     pub call: Option<u64>,
     /// An answer holds a mask where the recorded command got the real value.
@@ -104,7 +104,7 @@ pub(super) fn imitates_mask(journal: &Journal, step: u64, request: &[u8]) -> Res
 }
 
 /// Whether a step says where its texts were masked. An earlier release did not, and masked other spans.
-pub(super) fn lists_masks(step: &Step) -> bool {
+pub(crate) fn lists_masks(step: &Step) -> bool {
     step.facts(FactKind::Masks).next().is_some()
 }
 

@@ -47,7 +47,7 @@ enum Action {
 
 type ActionQueue = VecDeque<Action>;
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     server: usize,
     /// Its number among the live connections.
     number: usize,

@@ -45,7 +45,7 @@ pub struct Miss {
 }
 
 impl Miss {
-    pub(super) fn new(call: &str, cause: MissCause, nearest_step: Option<u64>) -> Self {
+    pub(crate) fn new(call: &str, cause: MissCause, nearest_step: Option<u64>) -> Self {
         Self {
             call: call.into(),
             cause,

@@ -1,17 +1,17 @@
 //! Runs an outside command again, and answers its model and MCP calls from a journal. Nothing here can reach a network.
 
-mod document;
-mod exchange;
-mod index;
-mod masks;
-mod mcp;
+pub(crate) mod document;
+pub(crate) mod exchange;
+pub(crate) mod index;
+pub(crate) mod masks;
+pub(crate) mod mcp;
 mod miss;
 mod network;
 mod order;
-mod request;
+pub(crate) mod request;
 mod rules;
 mod servers;
-mod tape;
+pub(crate) mod tape;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -81,10 +81,10 @@ pub struct Report {
     pub changes: Vec<ChangedFile>,
 }
 
-struct State {
-    journal: Arc<Journal>,
-    index: CallIndex,
-    tape: ProcessTape,
+pub(crate) struct State {
+    pub journal: Arc<Journal>,
+    pub index: CallIndex,
+    pub tape: ProcessTape,
 }
 
 struct Replayer {

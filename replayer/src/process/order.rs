@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// A client's call, with the frames of its intent and its outcome. A notification ends as soon as it is sent.
 #[derive(Clone, Copy)]
-pub(super) struct CallSpan {
+pub(crate) struct CallSpan {
     pub step: u64,
     pub began: u64,
     pub ended: u64,
@@ -15,14 +15,14 @@ pub(super) struct CallSpan {
 
 /// The call of step `early` was made before that of step `overtaken`, which had ended before it in the recording.
 #[derive(Debug, PartialEq)]
-pub(super) struct Inversion {
+pub(crate) struct Inversion {
     pub early: u64,
     pub overtaken: u64,
 }
 
 /// The order of calls in the recording and in the replay.
 #[derive(Default)]
-pub(super) struct CallOrder {
+pub(crate) struct CallOrder {
     /// The calls of each recorded connection, by the step of that connection.
     recorded: BTreeMap<u64, Vec<CallSpan>>,
     live_connections: usize,

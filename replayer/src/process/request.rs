@@ -21,7 +21,7 @@ type HeaderItems = BTreeMap<&'static str, BTreeSet<String>>;
 
 /// A request as it was sent or recorded.
 #[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
+pub(crate) struct Request<'a> {
     /// None for an MCP message, and for an imported request whose headers were not saved.
     pub headers: Option<&'a Headers>,
     pub body: &'a [u8],
@@ -29,14 +29,14 @@ pub(super) struct Request<'a> {
 
 /// A request under the ignore rules.
 #[derive(PartialEq)]
-pub(super) struct ComparedRequest {
+pub(crate) struct ComparedRequest {
     headers: Option<HeaderItems>,
-    body: Value,
+    pub body: Value,
 }
 
 /// Equal for requests that are compared as equal.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Fingerprint {
+pub(crate) struct Fingerprint {
     headers: Option<HeaderItems>,
     body: blake3::Hash,
 }

@@ -61,7 +61,7 @@ pub struct Rules {
     rules: Vec<Rule>,
     headers: Vec<HeaderRule>,
     background: Vec<Regex>,
-    pub(super) ignores_credentials: bool,
+    pub(crate) ignores_credentials: bool,
     pub(super) ignores_order: bool,
     pub(super) keeps_timing: bool,
 }
@@ -94,7 +94,8 @@ impl Rules {
         rules.try_for_each(|(number, line)| self.add(line).with_context(|| format!("line {number}")))
     }
 
-    pub(super) fn texts(&self) -> Vec<String> {
+    /// The rules as they are printed, and as [`Self::add`] takes them.
+    pub fn texts(&self) -> Vec<String> {
         let credentials = self.ignores_credentials.then(|| CREDENTIALS.into());
         let order = self.ignores_order.then(|| ORDER.into());
         let timing = self.keeps_timing.then(|| TIMING.into());
@@ -105,7 +106,7 @@ impl Rules {
     }
 
     /// Whether a contained process's request to `METHOD url` may be missing or extra.
-    pub(super) fn is_background(&self, target: &str) -> bool {
+    pub(crate) fn is_background(&self, target: &str) -> bool {
         self.background.iter().any(|pattern| pattern.is_match(target))
     }
 

@@ -25,7 +25,7 @@ const NEAREST_BUDGET: u64 = 16 << 20;
 
 /// Where a call goes. Only calls with equal routes are compared.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Route {
+pub(crate) enum Route {
     /// `METHOD url`.
     Http(String),
     /// `METHOD path`, which fits every URL that ends so. For journals that do not say what the base URLs were.
@@ -82,7 +82,7 @@ pub struct UnusedCall {
 
 /// The results of a replay so far.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     pub answered: u64,
     pub missed: u64,
     pub misses: Vec<Miss>,
@@ -93,7 +93,7 @@ pub(super) struct Tally {
     pub masked: MaskedSteps,
 }
 
-pub(super) struct ProcessTape {
+pub(crate) struct ProcessTape {
     journal: Arc<Journal>,
     pub rules: Rules,
     /// Knows the credentials of the live command, as of its latest call.

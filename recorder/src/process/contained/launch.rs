@@ -53,7 +53,8 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub(crate) fn has_address(&self, address: SocketAddr, is_datagram: bool) -> bool {
+    /// Whether a connection to this address is served, or stays inside.
+    pub fn has_address(&self, address: SocketAddr, is_datagram: bool) -> bool {
         // Resolvers connect a datagram socket to these ports only to learn a route.
         let is_route_probe = is_datagram && matches!(address.port(), 0 | 65535);
         let is_served = !is_datagram && (self.is_served)(address);

@@ -2,6 +2,7 @@
 
 mod advice;
 mod commands;
+mod interposer;
 pub mod launch;
 pub mod layout;
 pub mod network;
@@ -9,12 +10,14 @@ mod party;
 mod recording;
 mod requests;
 mod session;
+pub mod settings;
 mod snapshots;
 pub mod terminal;
 pub mod tools;
 mod tracked;
 
 pub use self::advice::{Remedy, describe, explain, remedies};
+pub use self::interposer::{Interposer, LiveProcess};
 pub use self::requests::RequestCounts;
 pub use self::session::{ContainedOutcome, ContainedSession, check};
 pub use self::snapshots::ScanProgress;

@@ -16,8 +16,8 @@ use verbatim_isolation::Stdio;
 use super::commands::EventRecorder;
 use super::launch::{Ended, Foreground, Launch, Ready};
 use super::layout::{self, SpecialPaths};
+use super::network::NetworkHandler;
 use super::party::{ContainedProcess, load_secrets};
-use super::requests::RequestRecorder;
 use crate::approvals::Approvals;
 use crate::component::session::Caller;
 use crate::process::{CommandLine, begin_process, exit_answer};
@@ -145,7 +145,7 @@ fn refuse_secret_values(spec: &Spec, process: &ProcessSpec, command: &[OsString]
 pub(crate) async fn run(
     process: &Arc<ContainedProcess>,
     ready: Ready,
-    requests: Arc<RequestRecorder>,
+    requests: Arc<impl NetworkHandler>,
     foreground: Option<Foreground<'_>>,
 ) -> Result<Ended<Answer>> {
     commit(&process.writer).await?;

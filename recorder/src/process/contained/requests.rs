@@ -60,7 +60,11 @@ struct NotSent {
 
 impl RequestRecorder {
     /// With `snapshots`, one is taken at each request to a model, and the reply waits for it.
-    pub fn new(process: Arc<ContainedProcess>, client: Arc<Client>, snapshots: Option<Arc<SessionSnapshots>>) -> Self {
+    pub(crate) fn new(
+        process: Arc<ContainedProcess>,
+        client: Arc<Client>,
+        snapshots: Option<Arc<SessionSnapshots>>,
+    ) -> Self {
         let admission = Arc::new(Admission { process, asking: Arc::default() });
         Self { admission, client, snapshots, model: 0.into(), http: 0.into(), refused: 0.into() }
     }

@@ -10,11 +10,13 @@ use verbatim_egress::net::Client;
 use verbatim_format::{Answer, EndReason, Home, Opening, Origin, Role, UserError};
 
 use super::advice::explain;
+use super::interposer::{Direct, Interposer, LiveProcess};
 use super::launch::{Ended, Foreground};
 use super::layout::SpecialPaths;
 use super::party::load_secrets;
 use super::recording::{self, LoadedProcess, SessionContext};
 use super::requests::{RequestCounts, RequestRecorder};
+use super::settings;
 use super::snapshots::{ScanProgress, SessionSnapshots};
 use super::terminal::Console;
 use super::tools::LoadedTools;
@@ -90,14 +92,25 @@ impl ContainedSession {
 
     /// Runs the agent and records it. The journal is sealed however the agent ends.
     pub async fn record(self, consents: Vec<Consent>, progress: ScanProgress) -> Result<ContainedOutcome> {
+        self.record_through(&Direct, consents, progress).await
+    }
+
+    /// The same, with every request and tool call of the agent given to `interposer` first.
+    pub async fn record_through(
+        self,
+        interposer: &impl Interposer,
+        consents: Vec<Consent>,
+        progress: ScanProgress,
+    ) -> Result<ContainedOutcome> {
         // A machine that allows no sandbox gets no journal either.
         verbatim_isolation::probe().map_err(explain)?;
         let mut signals = Signals::catch()?;
         let (console, stdio) = Console::open().context("cannot connect the command to the standard streams")?;
         // Components may join, through the tools socket.
         let engine = crate::component::engine::identity();
-        let opening = Opening { engine, ..Opening::new(&self.spec.name, Origin::Contained) };
-        let journal = self.home.record(self.output.as_deref(), opening)?;
+        let mut opening = Opening { engine, ..Opening::new(&self.spec.name, Origin::Contained) };
+        opening.settings.extend(settings::of(&self.agent.spec));
+        let journal = self.home.record(self.output.as_deref(), interposer.opening(opening)?)?;
         let context = SessionContext {
             writer: journal.writer.clone(),
             credentials: Arc::new(self.credentials()),
@@ -115,7 +128,10 @@ impl ContainedSession {
             let socket = ready.tools_socket.take().expect("every sandbox has one");
             snapshots.start(&ready.report.hidden, progress, &mut signals).await?;
             let foreground = Foreground { console: &console, signals: &mut signals };
-            tools.serve_during(socket, recording::run(&process, ready, requests.clone(), Some(foreground))).await
+            let live =
+                LiveProcess { process: process.clone(), requests: requests.clone(), snapshots: snapshots.clone() };
+            let running = recording::run(&process, ready, interposer.network(live), Some(foreground));
+            tools.serve_during(socket, interposer.tools(tools.clone()), running).await
         };
         let ended = running.await;
         console.close();

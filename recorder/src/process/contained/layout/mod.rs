@@ -97,7 +97,8 @@ pub fn is_kept_from(mounts: &[Mount], path: &Path, is_change: bool) -> bool {
     }
 }
 
-fn place(mount: &Mount) -> &Path {
+/// Where a mount is inside.
+pub fn place(mount: &Mount) -> &Path {
     match mount {
         Mount::Bind { at, .. }
         | Mount::Overlay { at, .. }

@@ -146,14 +146,15 @@ impl LoadedTools {
 impl Tools {
     /// Serves the agent's socket for as long as `running` takes. By the end, every tool has ended on the record.
     pub async fn serve_during<T>(
-        self: Arc<Self>,
+        &self,
         socket: OwnedFd,
+        handler: Arc<impl ToolsHandler>,
         running: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let socket = ToolsSocket::new(socket, &self.agent.grants.limits)?;
         let ended = tokio::select! {
             ended = running => ended,
-            never = socket.serve(self.clone(), self.tasks.clone(), self.stop.clone()) => match never {},
+            never = socket.serve(handler, self.tasks.clone(), self.stop.clone()) => match never {},
         };
         self.stop.cancel();
         self.tasks.close();

@@ -1,0 +1,235 @@
+//! Compares a request with a recorded one, and lets the tool results in a model call vary as the rules allow.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+use verbatim_format::{Api, Digest};
+use verbatim_inspect::json_diff::{Difference, differences};
+use verbatim_inspect::redact::mask_likely_secrets;
+use verbatim_providers::{Block, read_request};
+
+use super::agents::Agent;
+use super::renames::Renames;
+use super::session::RecordedSession;
+use super::variation::{Variations, Within};
+use crate::process::Rules;
+use crate::process::request::Request;
+
+const ORDER_RULE: &str = "in the result of a command that runs rg, fd, find or grep -r: the order of lines";
+
+/// Programs that print what they find in the order of their threads, or of the disk.
+static UNORDERED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(^|["'`;&|(]|\\n)\s*(rg|fd|find|grep( -\w+)* -\w*[rR]\w*) "#).expect("it is valid"));
+/// The ends of lines, also in a result that is JSON, and the start of the output there.
+static LINE_ENDS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"\n|\\n|"output":""#).expect("it is valid"));
+
+/// What a model call says of the conversation that it is in.
+pub(super) struct Conversation {
+    /// The chain of the ids of its tool calls and results. A subagent has a chain of its own.
+    pub place: Digest,
+    /// The ids of the tool calls whose lines come in no fixed order.
+    unordered: HashSet<String>,
+}
+
+impl Conversation {
+    pub fn read(api: Api, body: &[u8]) -> Self {
+        let messages = read_request(api, body).map(|view| view.request.messages).unwrap_or_default();
+        let mut chain = Vec::new();
+        let mut unordered = HashSet::new();
+        for block in messages.into_iter().flat_map(|message| message.blocks) {
+            match block {
+                Block::ToolCall(call) if UNORDERED.is_match(&call.arguments) => {
+                    unordered.insert(call.id.clone());
+                    chain.push(call.id);
+                }
+                Block::ToolCall(call) => chain.push(call.id),
+                Block::ToolResult(result) => chain.push(result.id),
+                Block::Text(_) | Block::Opaque(_) => {}
+            }
+        }
+        Self { place: Digest::of(Value::from(chain).to_string().as_bytes()), unordered }
+    }
+}
+
+/// Compares requests under every rule.
+pub(super) struct Comparer {
+    pub rules: Rules,
+    /// The names that have changed in the requests that were answered.
+    pub renames: Renames,
+    variations: Variations,
+    masks_secrets: bool,
+    /// The pairs of texts that differ only as allowed. Each comes again in every later call of its conversation.
+    allowed: HashSet<blake3::Hash>,
+}
+
+/// How a request differs from a recorded one.
+pub(super) struct Comparison {
+    pub differences: Vec<Difference>,
+    /// The names that have changed if the two are the same call.
+    pub renames: Renames,
+}
+
+impl Comparison {
+    pub fn distance(&self) -> usize {
+        self.differences.iter().map(|difference| 16 + difference.differing_bytes).sum()
+    }
+}
+
+/// Where in a model call a text is.
+#[derive(Clone, Copy)]
+struct Position {
+    within: Within,
+    is_unordered: bool,
+}
+
+/// The key under which an object holds a tool's result, and the id of the call, if it is such an object.
+fn result_in(object: &serde_json::Map<String, Value>) -> Option<(&'static str, &str)> {
+    let text = |key: &str| object.get(key).and_then(Value::as_str);
+    match (text("type").unwrap_or_default(), text("role")) {
+        ("tool_result", _) => Some(("content", text("tool_use_id")?)),
+        (_, Some("tool")) => Some(("content", text("tool_call_id")?)),
+        (kind, _) if kind.ends_with("_call_output") => Some(("output", text("call_id")?)),
+        _ => None,
+    }
+}
+
+impl Comparer {
+    pub fn new(
+        session: &RecordedSession,
+        commits: Vec<String>,
+        agent: Option<&'static Agent>,
+        rules: Rules,
+        masks_secrets: bool,
+    ) -> Self {
+        let variations = Variations::new(session.began, session.ended, commits, agent);
+        Self { rules, renames: Renames::default(), variations, masks_secrets, allowed: HashSet::new() }
+    }
+
+    pub fn describe_rules(&self) -> Vec<String> {
+        let defaults = self.variations.describe().into_iter().chain([ORDER_RULE.into()]);
+        defaults.chain(self.rules.texts()).collect()
+    }
+
+    /// `conversation` is that of the live request, if it is a model call.
+    pub fn compare(&mut self, recorded: Request, live: Request, conversation: Option<&Conversation>) -> Comparison {
+        let mut renames = self.renames.clone();
+        if live.repeats(&recorded, &self.rules) {
+            return Comparison { differences: Vec::new(), renames };
+        }
+        let mut recorded = recorded.compared(false, &self.rules);
+        let mut live = live.compared(false, &self.rules);
+        if let Some(conversation) = conversation {
+            let position = Position { within: Within::Request, is_unordered: false };
+            self.reconcile(&mut recorded.body, &mut live.body, position, conversation, &mut renames);
+        }
+        let mut bodies = [recorded.body.take(), live.body.take()];
+        let mut found = live.differences_from(&recorded);
+        let mut in_body = differences(&bodies[0], &bodies[1], usize::MAX);
+        if self.masks_secrets {
+            // A secret is masked before a text is shortened, since a part of one is not recognised.
+            bodies.iter_mut().for_each(mask_texts);
+            let masked = differences(&bodies[0], &bodies[1], usize::MAX);
+            for difference in &mut in_body {
+                let shown = masked.iter().find(|masked| masked.path == difference.path);
+                difference.recorded = shown.map_or(Some("a secret".into()), |shown| shown.recorded.clone());
+                difference.replayed = shown.map_or(Some("another".into()), |shown| shown.replayed.clone());
+            }
+        }
+        found.extend(in_body);
+        Comparison { differences: found, renames }
+    }
+
+    /// Makes the two equal wherever they differ as a rule allows.
+    fn reconcile(
+        &mut self,
+        recorded: &mut Value,
+        live: &mut Value,
+        position: Position,
+        conversation: &Conversation,
+        renames: &mut Renames,
+    ) {
+        match (recorded, live) {
+            (Value::String(recorded), Value::String(live)) if recorded != live => {
+                self.reconcile_text(recorded, live, position, renames);
+            }
+            (Value::Array(recorded), Value::Array(live)) => {
+                for (recorded, live) in recorded.iter_mut().zip(live) {
+                    self.reconcile(recorded, live, position, conversation, renames);
+                }
+            }
+            (Value::Object(recorded), Value::Object(live)) => {
+                let result = result_in(recorded).map(|(key, id)| (key, conversation.unordered.contains(id)));
+                for (key, recorded) in recorded {
+                    let result = result.filter(|(result_key, _)| result_key == key);
+                    let inner = result.map(|(_, is_unordered)| Position { within: Within::Result, is_unordered });
+                    if let Some(live) = live.get_mut(key) {
+                        self.reconcile(recorded, live, inner.unwrap_or(position), conversation, renames);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn reconcile_text(&mut self, recorded: &mut String, live: &mut String, position: Position, renames: &mut Renames) {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&[position.within as u8, position.is_unordered.into()]).update(&recorded.len().to_le_bytes());
+        let pair = hasher.update(recorded.as_bytes()).update(live.as_bytes()).finalize();
+        if !self.allowed.contains(&pair) {
+            let known = renames.len();
+            let is_same = |recorded: &str, live: &str| {
+                recorded == live || position.is_unordered && sorted_lines(recorded) == sorted_lines(live)
+            };
+            let mut patched = self.variations.patch(recorded, live, position.within, renames);
+            if !is_same(recorded, &patched) {
+                // A name that has changed also comes where no rule would know it.
+                *recorded = renames.apply(recorded);
+                patched = self.variations.patch(recorded, live, position.within, &mut Renames::default());
+            }
+            if !is_same(recorded, &patched) {
+                *live = patched;
+                return;
+            }
+            // What has taught a name must teach it again if this comparison is dropped.
+            self.allowed.extend((renames.len() == known).then_some(pair));
+        }
+        recorded.clear();
+        live.clear();
+    }
+}
+
+fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = LINE_ENDS.split(text).collect();
+    lines.sort_unstable();
+    lines
+}
+
+fn mask_texts(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = mask_likely_secrets(text).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(mask_texts),
+        Value::Object(fields) => fields.values_mut().for_each(mask_texts),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_command_that_searches_folders_has_lines_in_no_order() {
+        for (command, is_unordered) in [
+            ("rg --files", true),
+            ("cd a && grep -n -ri x .", true),
+            ("ls; find . -name x", true),
+            ("grep x file", false),
+            ("echo find it | shuf", false),
+        ] {
+            let arguments = serde_json::json!({"command": command}).to_string();
+            assert_eq!(UNORDERED.is_match(&arguments), is_unordered, "{command}");
+        }
+    }
+}
