@@ -231,5 +231,5 @@ fn text_across_the_edge_of_a_window_is_found() {
     writer.chunk(step, format!("{padding}hunter2").as_bytes()).unwrap();
     writer.chunk(step, &padding.as_bytes()[..2 << 20]).unwrap();
     writer.seal(EndReason::Completed).unwrap();
-    assert_eq!(erase(&scratch, "a.vbj", "b.vbj", text("hunter2")).0.erased[0].bytes, 4096 + 4);
+    assert_eq!(erase(&scratch, "a.vbj", "b.vbj", text("hunter2")).0.erased[0].bytes, (64 << 10) + 4);
 }
