@@ -1,7 +1,7 @@
 //! Sorts the steps of a journal into calls that the process must make again, and messages that its MCP servers sent
 //! on their own.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use serde_json::{Value, json};
 use verbatim_egress::credentials;
@@ -49,6 +49,8 @@ pub(crate) struct CallIndex {
     pub provider_settings: Option<ProviderSettings>,
     /// The grants of the command, if it was contained.
     pub grants: Option<Grants>,
+    /// The `host[:port]` of each request, if the journal was imported from a cassette.
+    pub cassette_hosts: Option<BTreeSet<String>>,
     pub status: Option<u64>,
     pub servers: Vec<Server>,
     pub by_identity: HashMap<blake3::Hash, usize>,
@@ -172,8 +174,14 @@ impl CallIndex {
         let target = || Ok::<_, ReadError>(String::from_utf8_lossy(&journal.read(call.target)?).into_owned());
         let component = &journal.components()[outline.component as usize - 1];
         let is_contained = origin == Origin::Contained;
+        // Of the imported formats, only a cassette has exchanges.
+        let is_cassette = origin == Origin::Imported && call.op == Op::Exchange;
+        if is_cassette {
+            let host = target()?.split('/').nth(2).map(String::from);
+            self.cassette_hosts.get_or_insert_default().extend(host);
+        }
         // A contained server does not run in a replay, so nobody makes its requests again.
-        if is_contained
+        if (is_contained || is_cassette)
             && call.op == Op::Exchange
             && (component.role == Role::Server || tape.rules.is_background(&target()?))
         {

@@ -16,21 +16,21 @@ pub(crate) mod tape;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_egress::scrub::CREDENTIAL;
 use verbatim_format::http::Headers;
-use verbatim_format::{Grants, Journal, Trust};
+use verbatim_format::{Grants, Journal, Trust, UserError};
 use verbatim_providers::Provider;
 use verbatim_recorder::mcp::{Hello, Link, Packet};
 use verbatim_recorder::process::gateway::{ModelCall, ProviderSettings, Responder};
-use verbatim_recorder::process::sandboxed::{ChangedFile, Outcome, Sandbox};
+use verbatim_recorder::process::sandboxed::{ChangedFile, Outcome, Recording, Sandbox};
 use verbatim_recorder::process::{self, Backend, CommandLine, Purpose};
 
 use self::exchange::Response;
 use self::index::{CallIndex, SERVE, masked_url};
-use self::network::Refusals;
+use self::network::{Refusals, grants_for};
 use self::request::Request;
 use self::tape::{ProcessTape, Route};
 use crate::steps::REVOKED;
@@ -91,6 +91,8 @@ struct Replayer {
     provider_settings: Option<ProviderSettings>,
     /// Those of the recorded command, if it was contained.
     grants: Option<Grants>,
+    /// The hosts at which to answer, if the journal was imported from a cassette.
+    cassette: Option<Grants>,
     secrets: KnownCredentials,
     refusals: Mutex<Refusals>,
     state: Mutex<State>,
@@ -126,6 +128,7 @@ pub async fn replay(
     let replayer = Arc::new(Replayer {
         provider_settings: index.provider_settings.clone(),
         grants: index.grants.clone(),
+        cassette: index.cassette_hosts.as_ref().map(grants_for),
         secrets,
         refusals: Mutex::default(),
         state: Mutex::new(State { journal, index, tape }),
@@ -173,9 +176,21 @@ pub async fn replay(
 impl Replayer {
     async fn run(self: Arc<Self>, command: &CommandLine, sandbox: Option<&Sandbox>) -> Result<Outcome> {
         command.check()?;
+        ensure!(
+            sandbox.is_some() || self.grants.is_none(),
+            UserError::new(
+                "a contained journal answers only in a sandbox, so the command's requests would be sent for real",
+                "leave out --no-sandbox, and pass --writable PATH for the files to keep"
+            )
+        );
         let keys = self.keys();
+        let recording = match (&self.grants, &self.cassette) {
+            (Some(grants), _) => Recording::Contained(grants),
+            (None, Some(hosts)) => Recording::Cassette(hosts),
+            (None, None) => Recording::Observed,
+        };
         match sandbox {
-            Some(sandbox) => sandbox.run(command, &keys, self.grants.as_ref(), self.clone()).await,
+            Some(sandbox) => sandbox.run(command, &keys, recording, self.clone()).await,
             None => Ok(Outcome { status: process::run(command, &keys, self).await?, changes: Vec::new() }),
         }
     }

@@ -1,6 +1,10 @@
 //! Answers what a command in a sandbox asks of its network, and lists what is refused.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
+use verbatim_egress::hosts::Pattern;
+use verbatim_format::{Grants, HostGrant};
 use verbatim_recorder::process::contained::network::{NetworkHandler, Refusal};
 use verbatim_recorder::process::gateway::Responder;
 
@@ -13,9 +17,10 @@ use super::tape::Route;
 const MAX_LISTED: usize = 100;
 const MAX_CALL_LEN: usize = 1000;
 const LOOKUP: &str = "dns ";
+const CONNECTION: &str = "tcp connect ";
 const NOT_HELD: &str = "a replay has no network, and the journal could not have held this request";
 
-/// A call that the journal could not have held. It was refused, and changes no verdict.
+/// A call that the journal could not have held. It was refused, and is no miss.
 #[derive(Debug, Serialize)]
 pub struct RefusedCall {
     /// Where it went: `METHOD url`, `tcp connect ADDRESS`, `udp connect ADDRESS` or `dns NAME`.
@@ -51,7 +56,24 @@ impl Refusals {
     }
 }
 
+/// Makes a sandbox listen at the ports of these hosts.
+pub(super) fn grants_for(hosts: &BTreeSet<String>) -> Grants {
+    let valid = hosts.iter().filter(|host| host.parse::<Pattern>().is_ok());
+    let hosts = valid.map(|host| HostGrant { host: host.clone(), ..HostGrant::default() }).collect();
+    Grants { hosts, ..Grants::default() }
+}
+
 impl Replayer {
+    /// A cassette holds requests to any port, so a connection whose request was never seen may have been a miss.
+    fn note_unseen_request(&self, attempt: &str) {
+        let attempt = self.secrets.scrubber().scrub_text(attempt).to_string();
+        let state = &mut *self.state.lock().unwrap();
+        if state.index.unreplayed.is_none() && !state.tape.rules.is_background(&attempt) {
+            let reason = format!("`{attempt}` was refused, and may have been for a request that the cassette lacks");
+            state.index.unreplayed = Some(reason);
+        }
+    }
+
     fn list_refusal(&self, call: &str) {
         self.refusals.lock().unwrap().add(&self.secrets.scrubber().scrub_text(call));
     }
@@ -59,8 +81,8 @@ impl Replayer {
     /// Gives the recorded response, or the status and reason of a refusal.
     fn respond_at_url(&self, request: &verbatim_egress::Request) -> Result<Response, (u16, String)> {
         let target = masked_url(&format!("{} {}", request.method, request.url), &self.secrets.scrubber());
-        // Only a contained journal holds requests that went around the gateway.
-        if self.grants.is_none() || self.state.lock().unwrap().tape.rules.is_background(&target) {
+        let holds_every_request = self.grants.is_some() || self.cassette.is_some();
+        if !holds_every_request || self.state.lock().unwrap().tape.rules.is_background(&target) {
             self.list_refusal(&target);
             return Err((403, NOT_HELD.into()));
         }
@@ -86,6 +108,9 @@ impl NetworkHandler for Replayer {
 
     fn refused_connection(&self, attempt: &str, _reason: &str) {
         self.list_refusal(attempt);
+        if self.cassette.is_some() && attempt.starts_with(CONNECTION) {
+            self.note_unseen_request(attempt);
+        }
     }
 
     fn refused_lookup(&self, name: &str) {

@@ -153,6 +153,7 @@ fn a_contained_journal_answers_at_the_real_urls_and_refuses_what_was_refused() {
     replay(&[], &with_extra).exits(1).says("GET https://stats.invalid/: no recorded call matches");
     let rule = ["--ignore", r"background ~ ^GET https://stats\.invalid/"];
     replay(&rule, &with_extra).exits(0).says("refused: GET https://stats.invalid/");
+    replay(&["--no-sandbox"], &script("hello")).exits(2).says("leave out --no-sandbox");
     assert_eq!(upstream.requests().len(), 1);
 }
 
@@ -196,4 +197,32 @@ fn a_contained_journal_answers_for_its_tools() {
     };
     assert_eq!(replay("/notes/a.txt").exits(0).says("3 of 3 recorded calls").stdout, live.stdout);
     replay("/notes/b.txt").exits(1).says("at $.params.arguments.path");
+}
+
+#[test]
+fn a_cassette_answers_at_the_real_urls_and_any_other_request_is_a_miss() {
+    let Some(world) = contained_world("") else { return };
+    let interaction = |uri: &str, body: &str, answer: &str| {
+        let request = json!({"method": "POST", "uri": uri, "headers": {}, "body": body});
+        json!({"request": request, "response": {"status": {"code": 200}, "headers": {}, "body": {"string": answer}}})
+    };
+    let interactions = [
+        interaction("https://llm.invalid/v1/chat/completions", r#"{"model":"m"}"#, "{}"),
+        interaction("https://pay.invalid/refund", "5", "paid "),
+        interaction("https://mail.invalid:8443/send", "5", "sent"),
+    ];
+    world.write("cassette.json", json!({"version": 1, "interactions": interactions}).to_string());
+    world.run(&["import", "cassette.json", "-o", "run.vbj"]).exits(0);
+    let world = world.with_variable("CURL_CA_BUNDLE", "/dev/null");
+    let held = "curl -s -d 5 https://pay.invalid/refund; curl -s -d 5 https://mail.invalid:8443/send";
+    assert_eq!(replay(&world, &[], held).exits(0).says("3 of 3 recorded calls").stdout, "paid sent");
+
+    let with_extra = |url: &str| format!("{held}; curl -s -d 5 {url} || true");
+    replay(&world, &[], &with_extra("https://pay.invalid/refund")).exits(1).says("diverged");
+    let other = with_extra("https://stats.invalid/");
+    replay(&world, &[], &other).exits(1).says("POST https://stats.invalid/: no recorded call matches");
+    replay(&world, &["--ignore", r"background ~ stats\.invalid"], &other).exits(0);
+    let unseen = with_extra("https://pay.invalid:9443/refund");
+    replay(&world, &[], &unseen).exits(3).says("a request that the cassette lacks");
+    replay(&world, &["--ignore", "background ~ :9443$"], &unseen).exits(0);
 }

@@ -39,6 +39,17 @@ pub struct Sandbox {
     pub writable: Vec<PathBuf>,
 }
 
+/// How a journal was made, which decides where a command gets its answers.
+#[derive(Clone, Copy)]
+pub enum Recording<'a> {
+    /// The command gets them through a gateway.
+    Observed,
+    /// The command gets them through a gateway or at their real URLs. The grants name the cassette's hosts.
+    Cassette(&'a Grants),
+    /// The command gets them at their real URLs. The grants are those of the recorded process.
+    Contained(&'a Grants),
+}
+
 /// What became of a command in a sandbox.
 pub struct Outcome {
     /// Its exit status, as a shell gives it.
@@ -49,32 +60,33 @@ pub struct Outcome {
 
 impl Sandbox {
     /// Runs a command against a back end. Each variable that `keys` names is set to a placeholder.
-    ///
-    /// With the `grants` of a contained process, the command makes its requests at their real URLs and not through a
-    /// gateway.
     pub async fn run<B: Backend + NetworkHandler>(
         &self,
         line: &CommandLine,
         keys: &[String],
-        grants: Option<&Grants>,
+        recording: Recording<'_>,
         backend: Arc<B>,
     ) -> Result<Outcome> {
         verbatim_isolation::probe().map_err(|error| name_the_flag(explain(error)))?;
         let mut signals = Signals::catch()?;
         let gateway = Gateway::at(GATEWAY, backend.secrets());
         let socket = SessionSocket::open()?;
-        let network = Network::new(grants.unwrap_or(&Grants::default()))?;
+        let is_contained = matches!(recording, Recording::Contained(_));
+        let network = match recording {
+            Recording::Observed => Network::new(&Grants::default())?,
+            Recording::Cassette(grants) | Recording::Contained(grants) => Network::new(grants)?,
+        };
         let files = Files::new(self)?;
 
         let mut environment: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
         environment.retain(|name, _| !SIGNING_KEY_VARIABLES.iter().any(|variable| name == variable));
         let mut mounts = files.mounts();
-        mounts.extend(network::join(&network, grants, &mut environment));
-        let (session, session_mounts) = files.pass_in(&socket, grants.is_some())?;
+        mounts.extend(network::join(&network, recording, &mut environment));
+        let (session, session_mounts) = files.pass_in(&socket, is_contained)?;
         mounts.extend(session_mounts);
         let mut variables = key_variables(keys);
         variables.push((SESSION_VARIABLE.into(), session.into()));
-        if grants.is_none() {
+        if !is_contained {
             variables.extend(gateway_variables(&gateway));
         }
         environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));

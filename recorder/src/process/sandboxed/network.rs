@@ -8,6 +8,7 @@ use verbatim_format::Grants;
 use verbatim_isolation::Mount;
 use verbatim_providers::Provider;
 
+use super::Recording;
 use crate::process::PROXY_VARIABLES;
 use crate::process::contained::network::Network;
 
@@ -15,15 +16,19 @@ use crate::process::contained::network::Network;
 const CERTIFICATES: &str = "/run/verbatim/certificates.pem";
 const HOSTS: &str = "/etc/hosts";
 
-/// Sets the variables for the network, and gives its mounts. `grants` are those of a contained recording.
+/// Sets the variables for the network, and gives its mounts.
 pub(super) fn join(
     network: &Network,
-    grants: Option<&Grants>,
+    recording: Recording<'_>,
     environment: &mut BTreeMap<OsString, OsString>,
 ) -> Vec<Mount> {
     let variables = network.variables();
-    if let Some(grants) = grants {
+    if let Recording::Contained(grants) = recording {
         use_recorded_urls(grants, environment);
+    }
+    if !matches!(recording, Recording::Observed) {
+        // Requests must come straight to their real URLs, and trust the answers there.
+        environment.retain(|name, _| !PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy)));
         environment.retain(|name, _| !variables.iter().any(|(variable, _)| name == variable.as_str()));
     }
     for (name, _) in &variables {
@@ -37,7 +42,7 @@ pub(super) fn join(
         if variables.iter().any(|(_, path)| at == Path::new(path)) {
             mounts.push(Mount::File { at: CERTIFICATES.into(), contents: contents.clone() });
         }
-        if at == Path::new(HOSTS) && grants.is_none() {
+        if at == Path::new(HOSTS) && !matches!(recording, Recording::Contained(_)) {
             contents.extend(std::fs::read(HOSTS).unwrap_or_default());
         }
         mounts.extend(place_to_cover(&at).map(|at| Mount::File { at, contents }));
@@ -47,7 +52,6 @@ pub(super) fn join(
 
 /// No other variable is taken from a journal, since a stranger's could load code with one.
 fn use_recorded_urls(grants: &Grants, environment: &mut BTreeMap<OsString, OsString>) {
-    environment.retain(|name, _| !PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy)));
     for name in Provider::all().flat_map(|provider| provider.url_variables) {
         match grants.env.get(name) {
             Some(url) => environment.insert(name.into(), url.into()),
