@@ -8,6 +8,10 @@ use std::path::{Path, PathBuf};
 use super::scratch::make_accessible;
 use crate::plan::{Mount, UPPER};
 
+/// In a folder with a longer path, an entry's path may be more than the kernel takes.
+const MAX_FOLDER_LEN: usize = libc::PATH_MAX as usize - MAX_NAME_LEN - 2;
+const MAX_NAME_LEN: usize = 255;
+
 /// A path whose contents, kind or mode differ. A folder is listed only if it is new, gone, or was something else.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileChange {
@@ -15,6 +19,8 @@ pub struct FileChange {
     pub path: PathBuf,
     /// What became of it.
     pub kind: FileChangeKind,
+    /// Whether it is a folder too deep to go into. It then stands for all that is in it, and cannot be kept.
+    pub is_too_deep: bool,
 }
 
 /// What became of a path.
@@ -75,9 +81,13 @@ fn compare_folder(folder: &Folder, pending: &mut Vec<Folder>, changes: &mut Vec<
             _ => None,
         };
         let path = folder.path.join(name);
-        changes.extend(kind.map(|kind| FileChange { path: path.clone(), kind }));
         let [lower, upper] = [old, new].map(|entry| entry.filter(|it| it.metadata.is_dir()).map(|it| it.path));
-        if lower.is_some() || upper.is_some() {
+        let is_folder = lower.is_some() || upper.is_some();
+        let mut places = lower.iter().chain(&upper).chain([&path]);
+        let is_too_deep = is_folder && places.any(|place| place.as_os_str().len() > MAX_FOLDER_LEN);
+        let kind = kind.or(is_too_deep.then_some(FileChangeKind::Modified));
+        changes.extend(kind.map(|kind| FileChange { path: path.clone(), kind, is_too_deep }));
+        if is_folder && !is_too_deep {
             pending.push(Folder { path, upper, lower, is_in_opaque: is_opaque });
         }
     }

@@ -23,19 +23,21 @@ use crate::plan::Mount;
 pub struct MachineView {
     mounts: Vec<Mount>,
     scratch: Scratch,
+    start: keep::Start,
 }
 
 impl MachineView {
     /// `needed` names folders in which the command must be able to work, such as its own and its home. The temporary
     /// folders always count.
     pub fn new(needed: &[PathBuf]) -> io::Result<Self> {
+        let start = keep::Start::now();
         let scratch = Scratch::create()?;
         let always = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
         let real = needed.iter().chain(&always).filter_map(|folder| folder.canonicalize().ok());
         let needed: Vec<_> = real.filter(|folder| folder.is_dir()).collect();
         let mounts = layout::mounts(&needed, scratch.path())?;
         upper::prepare(&mounts, &needed)?;
-        Ok(Self { mounts, scratch })
+        Ok(Self { mounts, scratch, start })
     }
 
     /// The mounts with which a plan begins. A plan can add new paths beneath `/run`, and cover others.
@@ -59,7 +61,12 @@ impl MachineView {
     }
 
     /// Makes some of [`Self::changes`] on the host. They must be in their order, and with a folder come those in it.
-    pub fn keep(&self, changes: &[&FileChange]) -> io::Result<()> {
-        keep::apply(&self.mounts, changes)
+    ///
+    /// Gives those that were made. A path that the host has changed since the view was made is left alone, and neither
+    /// a socket nor a folder that is too deep is made.
+    pub fn keep<'a>(&self, changes: &[&'a FileChange]) -> io::Result<Vec<&'a FileChange>> {
+        let selected = keep::select(&self.mounts, changes, self.start);
+        keep::apply(&self.mounts, &selected)?;
+        Ok(selected)
     }
 }

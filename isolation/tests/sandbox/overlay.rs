@@ -111,3 +111,25 @@ fn a_folder_with_a_mount_beneath_it_is_writable_too() {
     assert!(volume.join("inner").exists());
     assert!(Command::new("umount").arg(&volume).status().unwrap().success());
 }
+
+#[test]
+fn what_the_host_changes_meanwhile_is_left_alone() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["gone/old", "notes", "opened", "out/old", "own", "precious/file"]);
+    let view = MachineView::new(std::slice::from_ref(&path)).unwrap();
+    let script = "set -e; : >>opened; echo agent >>notes; printf agent >own; rm -r gone out; mkdir out; touch out/new";
+    assert_eq!(output(&Plan { mounts: view.mounts(), cwd: path.clone(), ..plan(script) }), "");
+    let users = ["gone/mine", "notes", "opened", "out/mine"];
+    for name in users {
+        fs::write(path.join(name), "user").unwrap();
+    }
+    fs::rename(path.join("precious"), path.join("out/moved")).unwrap();
+
+    let changes = view.changes().unwrap();
+    let wanted: Vec<_> = changes.iter().filter(|change| change.path.starts_with(&path)).collect();
+    let kept: Vec<_> = view.keep(&wanted).unwrap().iter().map(|change| change.path.clone()).collect();
+    assert_eq!(kept, ["out/new", "out/old", "own"].map(|name| path.join(name)));
+    assert!(users.iter().all(|name| fs::read_to_string(path.join(name)).unwrap() == "user"));
+    assert!(path.join("out/moved/file").exists() && !path.join("out/old").exists());
+    assert_eq!(fs::read_to_string(path.join("own")).unwrap(), "agent");
+}

@@ -1,6 +1,6 @@
 //! A replayed command repeats no effect.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 
@@ -225,4 +225,27 @@ fn a_cassette_answers_at_the_real_urls_and_any_other_request_is_a_miss() {
     let unseen = with_extra("https://pay.invalid:9443/refund");
     replay(&world, &[], &unseen).exits(3).says("a request that the cassette lacks");
     replay(&world, &["--ignore", "background ~ :9443$"], &unseen).exits(0);
+}
+
+#[test]
+fn a_fifo_is_kept_and_a_socket_is_not() {
+    let Some(world) = recorded(&Upstream::counting()) else { return };
+    let script = "mkfifo fifo; perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(Local => q(socket)) or die'";
+    let report = replay(&world, &["--json", "--writable", "."], script).exits(0).json();
+    assert_eq!(changes(&world, &report), json!([["fifo", "created", true], ["socket", "created", false]]));
+    assert!(world.path("fifo").metadata().unwrap().file_type().is_fifo());
+    assert!(!world.path("socket").exists());
+}
+
+#[test]
+fn a_folder_too_deep_to_go_into_is_listed_and_not_kept() {
+    let Some(world) = recorded(&Upstream::counting()) else { return };
+    let script = "echo done >report; perl -e 'mkdir q(d) x 200 and chdir q(d) x 200 or die for 1..30'";
+    let report = replay(&world, &["--json", "--writable", "."], script).exits(0).json();
+    assert_eq!(report["verdict"], "matched");
+    assert_eq!(world.read("report"), b"done\n");
+    let lost: Vec<_> = report["changes"].as_array().unwrap().iter().filter(|it| it["kept"] == false).collect();
+    assert_eq!(lost.len(), 1);
+    let deepest = std::path::Path::new(lost[0]["path"].as_str().unwrap());
+    assert!(!deepest.exists() && deepest.parent().unwrap().is_dir());
 }

@@ -113,18 +113,19 @@ impl Files {
     /// Keeps the changes to writable paths, and throws the others away. The sandbox must be gone.
     pub fn finish(self) -> Result<Vec<ChangedFile>> {
         let changes = self.view.changes().context("cannot list the command's file changes")?;
-        let kept: Vec<_> = changes.iter().filter(|change| self.keeps(&change.path)).collect();
-        self.view.keep(&kept).context("cannot keep the command's writes")?;
+        let wanted: Vec<_> = changes.iter().filter(|change| self.keeps(&change.path)).collect();
+        let made = self.view.keep(&wanted).context("cannot keep the command's writes")?;
+        let kept: HashSet<&Path> = made.iter().map(|change| change.path.as_path()).collect();
         // The folders on the way to a kept path are made with it.
-        let kept: HashSet<_> = kept.iter().flat_map(|change| change.path.ancestors()).collect();
-        let describe = |FileChange { path, kind }: &FileChange| {
+        let on_the_way: HashSet<&Path> = made.iter().flat_map(|change| change.path.ancestors()).collect();
+        let describe = |FileChange { path, kind, .. }: &FileChange| {
             let change = match kind {
                 FileChangeKind::Created => ChangeKind::Created,
                 FileChangeKind::Modified => ChangeKind::Modified,
                 FileChangeKind::Deleted => ChangeKind::Deleted,
             };
-            let is_made = change == ChangeKind::Created && kept.contains(&**path);
-            ChangedFile { kept: is_made || self.keeps(path), path: path.clone(), change }
+            let is_made = change == ChangeKind::Created && on_the_way.contains(path.as_path());
+            ChangedFile { kept: is_made || kept.contains(path.as_path()), path: path.clone(), change }
         };
         Ok(changes.iter().map(describe).collect())
     }
