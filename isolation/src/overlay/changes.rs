@@ -83,7 +83,7 @@ fn compare_folder(folder: &Folder, pending: &mut Vec<Folder>, changes: &mut Vec<
         let path = folder.path.join(name);
         let [lower, upper] = [old, new].map(|entry| entry.filter(|it| it.metadata.is_dir()).map(|it| it.path));
         let is_folder = lower.is_some() || upper.is_some();
-        let mut places = lower.iter().chain(&upper).chain([&path]);
+        let mut places = lower.iter().chain(&upper).chain(std::iter::once(&path));
         let is_too_deep = is_folder && places.any(|place| place.as_os_str().len() > MAX_FOLDER_LEN);
         let kind = kind.or(is_too_deep.then_some(FileChangeKind::Modified));
         changes.extend(kind.map(|kind| FileChange { path: path.clone(), kind, is_too_deep }));

@@ -66,7 +66,7 @@ pub(super) fn grants_for(hosts: &BTreeSet<String>) -> Grants {
 impl Replayer {
     /// A cassette holds requests to any port, so a connection whose request was never seen may have been a miss.
     fn note_unseen_request(&self, attempt: &str) {
-        let attempt = self.secrets.scrubber().scrub_text(attempt).to_string();
+        let attempt = self.secrets.scrubber().scrub_text(attempt);
         let state = &mut *self.state.lock().unwrap();
         if state.index.unreplayed.is_none() && !state.tape.rules.is_background(&attempt) {
             let reason = format!("`{attempt}` was refused, and may have been for a request that the cassette lacks");
