@@ -66,6 +66,23 @@ pub(super) fn inflate(bytes: &[u8], limit: usize) -> Vec<u8> {
     plain
 }
 
+/// Decodes a part of a file, if the file's front has the byte-order mark of UTF-16.
+pub(super) fn decode_utf16(front: &[u8], part: &[u8]) -> Option<String> {
+    let unit: fn([u8; 2]) -> u16 = match front {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return None,
+    };
+    let units = part.as_chunks::<2>().0.iter().map(|pair| unit(*pair));
+    Some(char::decode_utf16(units).map(|letter| letter.unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
+}
+
+/// The file that a loose object of git holds. Any other text is given whole.
+fn without_git_header(text: &[u8]) -> &[u8] {
+    let end = text.starts_with(b"blob ").then(|| memchr::memchr(0, text)).flatten();
+    end.map_or(text, |end| &text[end + 1..])
+}
+
 /// The search of one text. It counts how many more bytes that text may decompress to.
 pub(super) struct DecodingSearch<'a> {
     matcher: &'a TextMatcher,
@@ -100,6 +117,10 @@ impl<'a> DecodingSearch<'a> {
     pub fn search(&self, text: &[u8], depth: usize, found: OnMatch) {
         self.search_compressed(text, depth, found);
         self.search_windows(text, depth, found);
+        let file = without_git_header(text);
+        if let Some(plain) = decode_utf16(file, file) {
+            self.search_windows(plain.as_bytes(), depth, &mut |cause, _| found(cause, 0..text.len()));
+        }
     }
 
     /// Searches a text of any length that is not compressed.

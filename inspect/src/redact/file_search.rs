@@ -81,14 +81,19 @@ struct Windows<'a> {
 impl Windows<'_> {
     fn search_window(&mut self) {
         self.search.decoding().search_plain(&self.window, 0, &mut |cause, _| _ = self.causes.insert(cause));
+        if let Some(plain) = encodings::decode_utf16(&self.front, &self.window) {
+            self.search.decoding().search_windows(plain.as_bytes(), 0, &mut |cause, _| _ = self.causes.insert(cause));
+        }
     }
 }
 
 impl Write for Windows<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.window.len() >= WINDOW + self.search.overlap {
+        // In UTF-16 a match is up to twice as long, and a window must begin at an even byte.
+        let overlap = 2 * self.search.overlap;
+        if self.window.len() >= WINDOW + overlap {
             self.search_window();
-            self.window.drain(..self.window.len() - self.search.overlap);
+            self.window.drain(..(self.window.len() - overlap) & !1);
         }
         self.front.extend_from_slice(&bytes[..bytes.len().min(PROBE - self.front.len())]);
         self.window.extend_from_slice(bytes);

@@ -147,3 +147,20 @@ fn no_hash_that_git_made_of_an_erased_file_is_left_in_the_snapshots() {
         assert_eq!(holds(&world, copy, "DIRC"), is_there, "the index holds each file's hash");
     }
 }
+
+#[test]
+fn a_secret_or_text_in_utf16_is_found_in_the_file_and_in_its_git_object() {
+    let orders: [fn(u16) -> [u8; 2]; 2] = [u16::to_le_bytes, u16::to_be_bytes];
+    for order in orders {
+        let Some(world) = contained_world(SPEC) else { return };
+        let text = format!("\u{feff}{TOKEN}\ncustomer ZEBRA7731\n");
+        world.write("project/wide", text.encode_utf16().flat_map(order).collect::<Vec<u8>>());
+        shell(&world, &format!("cd project; {}", commit()));
+        world.contain("true").exits(0);
+        let report = world.run(&["pack", "last", "--replayable", "--json", "-o", "packed.vbj"]).exits(0).json();
+        let erased = erased_files(&report);
+        assert!(matches!(erased[..], [object, "wide"] if object.len() > 30), "{erased:?}");
+        let report = world.run(&["redact", "last", "--text", "ZEBRA7731", "--json", "-o", "out.vbj"]).exits(0).json();
+        assert!(erased_files(&report).contains(&"wide"));
+    }
+}
