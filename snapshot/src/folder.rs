@@ -30,6 +30,8 @@ pub(crate) struct Stamp {
 pub(crate) struct Status {
     pub kind: EntryKind,
     pub mode: u32,
+    /// The user and the group.
+    pub owner: (u32, u32),
     pub stamp: Stamp,
 }
 
@@ -49,7 +51,7 @@ impl Status {
             changed: Time { seconds: stat.st_ctime as i64, nanoseconds: stat.st_ctime_nsec as u32 },
         };
         let mode = if kind == EntryKind::Link { 0o777 } else { stat.st_mode as u32 & 0o7777 };
-        Self { kind, mode, stamp }
+        Self { kind, mode, owner: (stat.st_uid, stat.st_gid), stamp }
     }
 
     pub fn of(file: impl AsFd) -> io::Result<Self> {

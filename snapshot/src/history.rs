@@ -34,6 +34,8 @@ pub(crate) struct Version {
 pub struct History {
     scope: Scope,
     scans: Vec<Scan>,
+    /// When the scan at each step was recorded, in microseconds from the Unix epoch.
+    pub(crate) times: BTreeMap<u64, i64>,
     pub(crate) versions: BTreeMap<Vec<u8>, Vec<Version>>,
     contents: Vec<ContentId>,
     named: HashSet<ContentId>,
@@ -53,6 +55,7 @@ impl History {
         let mut history = Self {
             scope: Scope::new(&grants.iter().collect::<Vec<_>>())?,
             scans: Vec::new(),
+            times: BTreeMap::new(),
             versions: BTreeMap::new(),
             contents: Vec::new(),
             named: HashSet::new(),
@@ -76,6 +79,8 @@ impl History {
                     Scan { step: outline.step, moment: None, failure: Some(self.damage.get_or_insert(cause).clone()) }
                 });
                 self.scans.push(scan);
+                let began = journal.start().map_or(0, |start| start.time);
+                self.times.insert(outline.step, began.saturating_add_unsigned(outline.began));
             }
             self.steps_read += 1;
         }

@@ -103,6 +103,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let mut out = BufWriter::new(io::stdout().lock());
     if arguments.json {
         rows.iter().try_for_each(|row| writeln!(out, "{}", inert_json(row)))?;
+        if rows.iter().any(|row| row.omitted.is_some()) {
+            exit = exit.max(Exit::Unproven);
+        }
     } else {
         exit = exit.max(print_patch(&mut out, &journal, &rows)?);
     }

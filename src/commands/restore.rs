@@ -117,8 +117,13 @@ fn describe(restore: &Restore, history: &History, to: RestoreTo, contents: &dyn 
     for path in restore.revived_repositories() {
         output::print(format!("restored the repository {}, which the session had destroyed", shown(path)))?;
     }
+    for path in restore.made_readable() {
+        output::print(format!("restored the mode of {}, and left what it holds as it is", shown(path)))?;
+    }
+    let has_moved = restore.moved().next().is_some();
     output::print(match restore.number() {
         Some(_) => format!("Put {} back {words}", count(changed, "file")),
+        None if has_moved || restore.made_readable().next().is_some() => "No file was written or removed".to_owned(),
         None => format!("Nothing had to be done to have the captured files {words}"),
     })?;
 
@@ -128,15 +133,21 @@ fn describe(restore: &Restore, history: &History, to: RestoreTo, contents: &dyn 
     omitted.retain(|path, _| !lost.contains_key(path));
     note_omitted("not restored, although the session changed them", lost.clone());
     note_omitted("not restored, since no snapshot holds them", omitted);
+    note_list("these stay, since they may hold uncaptured data that the session moved", restore.moved().map(shown));
     note_list("these folders stay, since they hold something that was not restored", restore.kept_folders().map(shown));
     for repository in end.repository_changes(&goal, contents) {
         if !restore.revived_repositories().any(|path| path == repository.path) {
             let mut lines = repository_lines(&repository);
-            lines[0].push_str(", and is left as it is");
+            let has_objects_back = restore.changes().any(|(path, _)| path.starts_with(repository.path));
+            lines[0].push_str(if has_objects_back {
+                ", and only its deleted objects are put back"
+            } else {
+                ", and is left as it is"
+            });
             lines.into_iter().for_each(output::note);
         }
     }
-    Ok(if lost.values().all(|omission| omission.is_by_rule()) { Exit::Yes } else { Exit::Unproven })
+    Ok(if !has_moved && lost.values().all(|omission| omission.is_by_rule()) { Exit::Yes } else { Exit::Unproven })
 }
 
 fn note_omitted<'a>(heading: &str, omitted: impl IntoIterator<Item = (&'a Path, Omission)>) {

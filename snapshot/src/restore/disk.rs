@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use rustix::fs::{self, AtFlags};
+use rustix::fs::{self, AtFlags, Gid, Mode, Uid};
 use rustix::io::Errno;
 use verbatim_format::{Digest, SessionId};
 
@@ -92,12 +92,46 @@ impl Disk {
         Ok(set_mode(self.root.descend(parent)?.child(name)?, mode)?)
     }
 
+    /// Sets the mode of what was found, which need not be readable.
+    pub fn put_mode(&self, path: &[u8], found: &Status, mode: u32) -> Result<()> {
+        let (parent, name) = paths::split(path);
+        let parent = self.root.descend(parent)?;
+        self.ensure_unchanged(path, Some(found))?;
+        Ok(fs::chmodat(&parent, name, Mode::from_raw_mode(mode as _), AtFlags::empty())?)
+    }
+
+    /// Writes the draft. It gets the owner of what it replaces, where the user may give a file away.
+    fn create_draft(
+        &self,
+        parent: &Folder,
+        found: Option<&Status>,
+        entry: &Entry,
+        contents: &dyn Contents,
+    ) -> Result<()> {
+        let draft = self.draft.as_slice();
+        create(parent, draft, &Entry { mode: 0o600, ..*entry }, contents)?;
+        let file = (entry.kind == EntryKind::File).then(|| parent.open_file(draft)).transpose()?;
+        if let Some((user, group)) = found.map(|found| found.owner) {
+            let user = Some(Uid::from_raw(user));
+            let group = Some(Gid::from_raw(group));
+            match fs::chownat(parent, draft, user, group, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::PERM | Errno::INVAL | Errno::NOTSUP) => {}
+                changed => changed?,
+            }
+        }
+        // The mode comes last, since a change of owner clears the set-id bits.
+        if let Some((file, _)) = file {
+            set_mode(&file, entry.mode)?;
+        }
+        Ok(())
+    }
+
     /// Puts a file or link in place in one step. It is dated now, so that build tools see that it has changed.
     pub fn put_file(&self, path: &[u8], found: Option<&Status>, entry: &Entry, contents: &dyn Contents) -> Result<()> {
         let (parent, name) = paths::split(path);
         self.change_in(parent, |parent| {
             let put = || -> Result<()> {
-                create(parent, &self.draft, entry, contents)?;
+                self.create_draft(parent, found, entry, contents)?;
                 self.ensure_unchanged(path, found)?;
                 Ok(fs::renameat(parent, &self.draft, parent, name)?)
             };

@@ -1,6 +1,7 @@
 //! Puts a session's real folders back as a snapshot has them. Its paths are the journal's, so that must be trusted.
 
 mod disk;
+mod moved;
 mod plan;
 mod undo;
 
@@ -13,9 +14,9 @@ use verbatim_format::{ErrorKind, Home, SessionId, UserError};
 use self::disk::Disk;
 use self::plan::{Goal, Plan, Planner};
 pub use self::undo::RESTORES;
-use self::undo::UndoLog;
+use self::undo::{Replaced, UndoLog};
 use crate::contents::Contents;
-use crate::entry::{ChangeKind, Omission};
+use crate::entry::{ChangeKind, EntryKind, Omission};
 use crate::history::History;
 use crate::paths;
 
@@ -96,6 +97,16 @@ impl<'a> Restore<'a> {
         self.plan.kept_folders.iter().rev().map(|path| paths::as_path(path))
     }
 
+    /// The new paths that stay, since they may hold uncaptured data that the session moved.
+    pub fn moved(&self) -> impl Iterator<Item = &Path> {
+        self.plan.moved.iter().map(|path| paths::as_path(path))
+    }
+
+    /// The paths that the session made unreadable, and that get their modes back. What they hold stays as it is.
+    pub fn made_readable(&self) -> impl Iterator<Item = &Path> {
+        self.plan.modes.keys().map(|path| paths::as_path(path))
+    }
+
     /// Each `.git` that the session destroyed, and that is put back.
     pub fn revived_repositories(&self) -> impl Iterator<Item = &Path> {
         self.plan.revived.iter().map(|path| paths::as_path(path))
@@ -103,12 +114,17 @@ impl<'a> Restore<'a> {
 
     /// Makes the changes. Before each, `progress` is given the number that are made and their total.
     pub fn apply(&self, progress: &dyn Fn(u64, u64)) -> Result<()> {
+        let failed = |path: &[u8]| format!("cannot restore {}", paths::shown(path));
+        for (path, (found, mode)) in &self.plan.modes {
+            self.disk.put_mode(path, found, *mode).with_context(|| failed(path))?;
+        }
         if self.number().is_none() {
             return Ok(());
         }
         let actions = &self.plan.actions;
-        let failed = |path: &[u8]| format!("cannot restore {}", paths::shown(path));
-        self.log.begin(actions.iter().map(|(path, action)| (path.clone(), action.replaced)).collect())?;
+        self.make_read_only_again()?;
+        let replaced = actions.iter().map(|(path, action)| (path.clone(), action.replaced)).collect();
+        self.log.begin(replaced, self.read_only_folders()?)?;
         let interrupted = self.log.interrupted.iter().flatten();
         for folder in interrupted.map(|(path, _)| paths::split(path).0).collect::<BTreeSet<_>>() {
             self.disk.remove_draft(folder).with_context(|| failed(folder))?;
@@ -131,6 +147,34 @@ impl<'a> Restore<'a> {
             put.with_context(|| failed(path))?;
         }
         self.log.finish()
+    }
+
+    /// The read-only folders in which names will change, and whose own modes no action sets.
+    fn read_only_folders(&self) -> Result<Replaced> {
+        let interrupted = self.log.interrupted.iter().flat_map(|replaced| replaced.keys());
+        let changed: BTreeSet<&[u8]> = self.plan.actions.keys().chain(interrupted).map(Vec::as_slice).collect();
+        let folders: BTreeSet<&[u8]> = changed.iter().copied().map(|path| paths::split(path).0).collect();
+        let mut read_only = Replaced::new();
+        for folder in folders.difference(&changed).copied() {
+            let found = self.disk.status(folder).with_context(|| format!("cannot read {}", paths::shown(folder)))?;
+            if let Some(found) = found.filter(|found| found.kind == EntryKind::Folder && found.mode & 0o200 == 0) {
+                read_only.insert(folder.to_vec(), Some(found.entry()));
+            }
+        }
+        Ok(read_only)
+    }
+
+    /// Gives its mode back to a folder that a killed run had made writable.
+    fn make_read_only_again(&self) -> Result<()> {
+        for (path, entry) in self.log.read_only_folders()? {
+            let failed = || format!("cannot restore {}", paths::shown(&path));
+            if let Some((found, entry)) = self.disk.status(&path).with_context(failed)?.zip(entry)
+                && (found.kind, found.mode) == (EntryKind::Folder, entry.mode | 0o200)
+            {
+                self.disk.put_folder(&path, Some(&found), entry.mode).with_context(failed)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::disk::Disk;
+use super::moved;
 use super::undo::Replaced;
 use crate::contents::Contents;
 use crate::entry::{Entry, EntryKind, Omission, are_alike, is_same};
@@ -37,6 +38,13 @@ fn is_folder(status: Status) -> bool {
     status.kind == EntryKind::Folder
 }
 
+/// Whether a path in git's `objects` is a loose object or a part of a pack.
+fn is_object(path: &[u8]) -> bool {
+    let (folder, name) = paths::split(path);
+    let is_loose = folder.len() == 2 && folder.iter().chain(name).all(u8::is_ascii_hexdigit);
+    is_loose || path.starts_with(b"pack/pack-")
+}
+
 #[derive(Default)]
 pub(super) struct Plan {
     pub actions: BTreeMap<Vec<u8>, Action>,
@@ -48,6 +56,10 @@ pub(super) struct Plan {
     pub kept_folders: Vec<Vec<u8>>,
     /// The repositories that the session destroyed, and that are put back.
     pub revived: BTreeSet<Vec<u8>>,
+    /// The new paths that stay, since they may hold uncaptured data that the session moved.
+    pub moved: BTreeSet<Vec<u8>>,
+    /// The paths that the session made unreadable, each as it was found and with the mode that it gets back.
+    pub modes: BTreeMap<Vec<u8>, (Status, u32)>,
 }
 
 pub(super) enum Goal<'a> {
@@ -75,7 +87,7 @@ impl Planner<'_> {
     pub fn plan(&self) -> Result<Plan> {
         let history = self.end.history;
         let mut plan = Plan::default();
-        let mut is_revived = HashMap::new();
+        let mut is_revived: HashMap<&[u8], bool> = HashMap::new();
         let mut candidates = Vec::new();
         for (path, versions) in &history.versions {
             let first = self.start.among(versions);
@@ -93,6 +105,7 @@ impl Planner<'_> {
             }
             candidates.push((path, versions));
         }
+        let standing: Vec<&[u8]> = is_revived.keys().copied().filter(|git| self.end.has_repository(git)).collect();
         plan.revived =
             is_revived.into_iter().filter(|(_, is_revived)| *is_revived).map(|(git, _)| git.into()).collect();
         let decide = |(path, versions): &(&Vec<u8>, &Vec<Version>)| {
@@ -108,6 +121,19 @@ impl Planner<'_> {
                 Decision::Uncaptured(path, omission) => drop(plan.uncaptured.insert(path, omission)),
             }
         }
+        if let Goal::State(goal) = &self.goal {
+            let moved = moved::find(goal, &self.end, &plan.actions);
+            plan.actions.retain(|path, _| {
+                !moved.contains(path) && !paths::ancestors(path).any(|folder| moved.contains(folder))
+            });
+            plan.moved = moved;
+            for git in standing {
+                self.put_back_objects(goal, git, &mut plan)
+                    .with_context(|| format!("cannot restore {}", paths::shown(git)))?;
+            }
+            plan.modes =
+                plan.uncaptured.keys().filter_map(|path| Some((path.clone(), self.lost_mode(goal, path)?))).collect();
+        }
         self.keep_folders_in_use(&mut plan)?;
         self.require_parents(&mut plan)?;
         Ok(plan)
@@ -122,6 +148,42 @@ impl Planner<'_> {
         }
         let marker = if goal.entry(&head).is_some() { &head } else { git };
         Ok(self.was_interrupted_at(marker) || self.disk.status(marker)?.is_none())
+    }
+
+    /// An object is named by its content, so putting back one that the session deleted rolls nothing back.
+    fn put_back_objects(&self, goal: &State, git: &[u8], plan: &mut Plan) -> Result<()> {
+        let objects = paths::join(git, b"objects");
+        let is_repacked =
+            self.end.beneath(&objects).any(|(path, _)| path.ends_with(b".pack") && goal.entry(path).is_none());
+        if is_repacked || self.disk.status(&paths::join(git, b"HEAD"))?.is_none() {
+            return Ok(());
+        }
+        for (path, entry) in goal.beneath(&objects) {
+            let is_deleted = self.end.entry(path).is_none() && self.end.closed_above(path).is_none();
+            if !is_deleted || entry.omission.is_some() || !(entry.is_folder() || is_object(&path[objects.len() + 1..]))
+            {
+                continue;
+            }
+            let folders = paths::ancestors(path).take_while(|folder| folder.len() > git.len());
+            for missing in std::iter::once(path).chain(folders) {
+                if self.disk.status(missing)?.is_some() {
+                    break;
+                }
+                let action = Action { found: None, replaced: None, wanted: goal.entry(missing).copied() };
+                plan.actions.insert(missing.to_vec(), action);
+            }
+        }
+        Ok(())
+    }
+
+    /// What is at a path of the user's that the session made unreadable, and the mode that it had.
+    fn lost_mode(&self, goal: &State, path: &[u8]) -> Option<(Status, u32)> {
+        let last = self.end.entry(path).filter(|last| last.omission == Some(Omission::Unreadable))?;
+        let wanted = goal.entry(path).filter(|wanted| wanted.omission.is_none() && wanted.kind == last.kind)?;
+        let found = self.disk.status(path).ok()??;
+        let is_as_left = (found.kind, found.mode) == (last.kind, last.mode);
+        let is_own = found.owner.0 == rustix::process::geteuid().as_raw();
+        (is_as_left && is_own && wanted.mode != found.mode).then_some((found, wanted.mode))
     }
 
     fn was_interrupted_at(&self, path: &[u8]) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use verbatim_format::{Home, SessionId, UserError, os};
@@ -13,6 +13,9 @@ use crate::manifest::ManifestLine;
 
 /// The folder of the home that has a folder for each session that was restored.
 pub const RESTORES: &str = "restores";
+
+/// The list of the read-only folders that the latest run could make writable for a moment.
+const READ_ONLY: &str = "read-only";
 
 /// What each path held, where None is nothing.
 pub(super) type Replaced = BTreeMap<Vec<u8>, Option<Entry>>;
@@ -56,8 +59,11 @@ impl UndoLog {
     }
 
     fn read(&self, number: u64, is_finished: bool) -> Result<Option<Replaced>> {
-        let path = self.path(number, is_finished);
-        let text = match std::fs::read(&path) {
+        Self::read_list(&self.path(number, is_finished))
+    }
+
+    fn read_list(path: &Path) -> Result<Option<Replaced>> {
+        let text = match std::fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             text => text.with_context(|| format!("cannot read {}", path.display()))?,
         };
@@ -72,15 +78,27 @@ impl UndoLog {
         self.read(number, number != self.number)?.with_context(unknown)
     }
 
+    /// The read-only folders that a killed run may have left writable.
+    pub fn read_only_folders(&self) -> Result<Replaced> {
+        if self.interrupted.is_none() {
+            return Ok(Replaced::new());
+        }
+        Ok(Self::read_list(&self.folder.join(READ_ONLY))?.unwrap_or_default())
+    }
+
     /// Durably notes what is about to be replaced. Where a killed run had noted something, that is what was there first.
-    pub fn begin(&self, mut replaced: Replaced) -> Result<()> {
+    pub fn begin(&self, mut replaced: Replaced, read_only: Replaced) -> Result<()> {
+        self.write_list(&self.folder.join(READ_ONLY), read_only)?;
         replaced.extend(self.interrupted.clone().unwrap_or_default());
+        self.write_list(&self.path(self.number, false), replaced)
+    }
+
+    fn write_list(&self, path: &Path, list: Replaced) -> Result<()> {
         let mut text = Vec::new();
-        for (path, entry) in replaced {
+        for (path, entry) in list {
             ManifestLine { path, entry, change: None }.append_to(&mut text);
         }
-        let path = self.path(self.number, false);
-        let written = os::replace(&path, &text).and_then(|()| os::sync_folder_of(&self.folder));
+        let written = os::replace(path, &text).and_then(|()| os::sync_folder_of(&self.folder));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 

@@ -253,3 +253,105 @@ fn a_file_that_changes_during_a_restore_is_not_overwritten_and_the_next_run_clea
     lab.restore(RestoreTo::Start).unwrap();
     assert_eq!(lab.tree(), before);
 }
+
+#[test]
+fn uncaptured_data_that_was_moved_stays() {
+    for (from, to, kept) in [("data", "data.bak", "data.bak/only"), ("data/only", "out", "out")] {
+        let mut lab = Lab::new();
+        lab.grants.folders[0].skip = vec!["data".into()];
+        lab.write("data/only", "precious");
+        let_stamps_settle();
+        lab.session(|| {
+            fs::rename(lab.path(from), lab.path(to)).unwrap();
+            lab.write("made/file", "new");
+        });
+        let store = lab.store();
+        let restore = lab.prepare(RestoreTo::Start, &store).unwrap();
+        restore.apply(&|_, _| {}).unwrap();
+        assert!(restore.moved().eq([&lab.path(to)]) && !lab.path("made").exists());
+        assert_eq!(lab.read(kept), "precious");
+    }
+}
+
+#[test]
+fn new_and_renamed_files_go_although_a_skipped_folder_was_deleted() {
+    let mut lab = Lab::new();
+    lab.grants.folders[0].skip = vec!["target".into()];
+    lab.write("source/file", "text");
+    let before = lab.tree();
+    lab.write("target/out", "built");
+    let_stamps_settle();
+    lab.session(|| {
+        lab.remove("target");
+        fs::rename(lab.path("source"), lab.path("renamed")).unwrap();
+        lab.write("made/file", "new");
+    });
+    lab.restore(RestoreTo::Start).unwrap();
+    assert_eq!(lab.tree(), before);
+}
+
+#[test]
+fn objects_and_packs_that_the_session_deleted_come_back() {
+    let lab = Lab::new();
+    let run = |arguments: &[&str]| git(&lab.project, arguments);
+    run(&["init"]);
+    for name in ["packed", "loose"] {
+        run(&["repack", "-d", "-n"]);
+        lab.write(name, name);
+        run(&["add", "-A"]);
+        run(&["commit", "-m", name]);
+    }
+    lab.session(|| lab.remove(".git/objects"));
+    lab.restore(RestoreTo::Start).unwrap();
+    run(&["fsck", "--strict"]);
+    assert_eq!(run(&["show", "HEAD:packed", "HEAD:loose"]), "packedloose");
+}
+
+#[test]
+fn what_the_session_made_unreadable_gets_its_mode_back() {
+    let lab = Lab::new();
+    for name in ["file", "folder/file"] {
+        lab.write(name, "text");
+    }
+    let before = lab.tree();
+    lab.session(|| {
+        lab.set_mode("file", 0);
+        lab.set_mode("folder", 0o644);
+    });
+    lab.restore(RestoreTo::Start).unwrap();
+    assert_eq!(lab.tree(), before);
+}
+
+#[test]
+fn a_file_that_is_replaced_keeps_its_owner() {
+    let lab = Lab::new();
+    lab.write("a", "old");
+    // Only root can give a file away.
+    if std::os::unix::fs::chown(lab.path("a"), Some(1234), Some(1235)).is_err() {
+        return;
+    }
+    lab.session(|| lab.write("a", "new"));
+    lab.restore(RestoreTo::Start).unwrap();
+    let file = lab.path("a").metadata().unwrap();
+    assert_eq!((lab.read("a"), file.uid(), file.gid()), ("old".into(), 1234, 1235));
+}
+
+#[test]
+fn a_folder_that_a_killed_restore_left_writable_is_read_only_again() {
+    let lab = Lab::new();
+    lab.write("folder/file", "old");
+    lab.set_mode("folder", 0o555);
+    let before = lab.tree();
+    lab.session(|| lab.write("folder/file", "new"));
+    let store = lab.store();
+    let restore = lab.prepare(RestoreTo::Start, &store).unwrap();
+    let stop = |_: u64, _: u64| {
+        // This is the mode that the folder has while a file is put in it.
+        lab.set_mode("folder", 0o755);
+        std::panic::resume_unwind(Box::new(()));
+    };
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(move || restore.apply(&stop))).is_err());
+    lab.restore(RestoreTo::Start).unwrap();
+    assert_eq!(lab.tree(), before);
+    lab.set_mode("folder", 0o755);
+}

@@ -118,7 +118,9 @@ fn what_was_not_captured_is_named_and_the_journal_is_no_change() {
     world
         .run_without_terminal(&["record", "--spec", "spec.toml", "-o", "project/run.vbj", "--", "sh", "-c", script])
         .exits(0);
-    assert_eq!(changes(&world, &[]), ["created huge"]);
+    let rows = world.run(&["changes", "last", "--json"]).exits(3).json_lines();
+    assert_eq!(rows.len(), 1, "{rows:?}");
+    assert_eq!([&rows[0]["change"], &rows[0]["omitted"]], ["created", "too_large"]);
     world.run(&["changes", "last"]).exits(3).says("huge (too large to capture)");
     world.run(&["restore", "last"]).exits(3).says("huge (too large to capture)").says("build (skipped)");
     assert!(world.path("project/huge").exists() && world.read("project/build/out") == b"new\n");
@@ -186,4 +188,14 @@ fn a_restore_that_is_killed_is_finished_by_the_next() {
     assert_eq!(tree(&world.path("project")), before);
     world.run(&["restore", "last", "--undo", "1"]).exits(0);
     assert_eq!(tree(&world.path("project")), after);
+}
+
+#[test]
+fn a_skipped_folder_that_was_moved_stays_and_is_named() {
+    let Some(world) = contained_world(SPEC) else { return };
+    world.write("project/build/only-copy", "precious");
+    shell(&world, "touch -t 202001010000 project/build/only-copy");
+    world.contain("mv build build.bak").exits(0);
+    world.run(&["restore", "last"]).exits(3).says("that the session moved").says("project/build.bak");
+    assert_eq!(world.read("project/build.bak/only-copy"), b"precious");
 }
