@@ -15,8 +15,8 @@ use crate::snapshots::{self, note_list, shown};
 
 /// Put the files back as they were before a contained session, or at one of its steps
 ///
-/// Only what the session changed is touched, and `.git` is left as it is. If one of those files has been changed since,
-/// nothing is touched. It prints the command that undoes it.
+/// Only what the session changed is touched, and nothing in `.git` is rolled back. If one of those files has been changed
+/// since, nothing is touched. It prints the command that undoes it.
 #[derive(clap::Args)]
 #[command(after_help = "Example: verbatim restore last --step 12")]
 pub struct Arguments {
