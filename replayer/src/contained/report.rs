@@ -77,7 +77,7 @@ pub enum DivergenceKind {
     /// A recorded call was not made.
     #[strum(serialize = "missing call")]
     MissingCall,
-    /// An MCP call came before one that had ended before it.
+    /// A request or an MCP call came before one that had ended before it.
     #[strum(serialize = "out of order")]
     OutOfOrder,
     /// A file is not as the session left it.

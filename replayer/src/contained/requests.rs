@@ -18,7 +18,7 @@ use verbatim_recorder::process::gateway::MAX_REQUEST;
 use super::renames::Renames;
 use super::report::{BackgroundCall, Divergence, DivergenceKind, Report};
 use super::response::CUT_BODY;
-use super::results::{Comparer, Comparison, Conversation};
+use super::results::{Comparer, Comparison, Conversation, QUERY_PATHS};
 use crate::process::masks::MaskedSteps;
 use crate::process::request::Request as Parts;
 
@@ -38,6 +38,9 @@ struct RecordedRequest {
     /// Where a model call is in its conversation.
     place: Option<Digest>,
     is_background: bool,
+    /// When it was made and when it was answered, in microseconds.
+    began: u64,
+    ended: u64,
     /// A refusal is recorded once, however often it happened.
     is_folded: bool,
     /// Only the start of its body is recorded.
@@ -72,6 +75,10 @@ pub(super) struct RequestTape {
     reported: HashSet<Digest>,
     extra_background: BTreeSet<String>,
     masked: MaskedSteps,
+    keeps_order: bool,
+    /// Of the requests made so far whose order counts, the last in the recording, and the last that may have an effect.
+    latest: Option<usize>,
+    latest_effect: Option<usize>,
     pub read_failure: Option<String>,
 }
 
@@ -79,9 +86,18 @@ fn host_of(target: &str) -> Option<String> {
     Some(Url::parse(split_target(target).1).ok()?.host_str()?.trim_end_matches('.').into())
 }
 
+fn may_have_effect(target: &str) -> bool {
+    let (method, url) = split_target(target);
+    let is_query = Url::parse(url).is_ok_and(|url| QUERY_PATHS.iter().any(|path| url.path().ends_with(*path)));
+    !(matches!(method, "GET" | "HEAD") || method == "POST" && is_query)
+}
+
 impl RequestTape {
     pub fn new(journal: Arc<Journal>, comparer: Comparer, cut: Option<u64>) -> Self {
         Self {
+            keeps_order: !comparer.rules.texts().iter().any(|rule| rule == "order"),
+            latest: None,
+            latest_effect: None,
             journal,
             comparer,
             cut,
@@ -124,6 +140,8 @@ impl RequestTape {
             body: call.data,
             digest: Digest::of(&body),
             is_background,
+            began: step.intent.at,
+            ended: step.outcome.as_ref().map_or(u64::MAX, |outcome| outcome.at),
             is_folded: refusal.is_some_and(|answer| !answer.has_code(Code::NotApproved)),
             is_cut: reason.is_some_and(|reason| reason.contains(CUT_BODY)),
             is_used: false,
@@ -259,7 +277,25 @@ impl RequestTape {
             let other = Divergence::new(DivergenceKind::OtherRequest, Some(step), self.calls[call].target.clone());
             self.report(Divergence { differences, ..other });
         }
+        if self.keeps_order && api.is_none() && !self.calls[call].is_used {
+            self.check_order(call);
+        }
         self.mark_used(call)
+    }
+
+    /// Reports a request that came before this one, though it had followed its answer. Two that only read may swap.
+    fn check_order(&mut self, call: usize) {
+        let has_effect = may_have_effect(&self.calls[call].target);
+        let latest = if has_effect { self.latest } else { self.latest_effect };
+        if let Some(early) = latest.filter(|early| self.calls[call].ended < self.calls[*early].began) {
+            let early = &self.calls[early];
+            let divergence = Divergence::new(DivergenceKind::OutOfOrder, Some(early.step), early.target.clone());
+            if self.differences.last().is_none_or(|last| (last.kind, last.step) != (divergence.kind, divergence.step)) {
+                self.report(divergence);
+            }
+        }
+        self.latest = self.latest.max(Some(call));
+        self.latest_effect = self.latest_effect.max(has_effect.then_some(call));
     }
 
     fn report(&mut self, divergence: Divergence) {

@@ -1,10 +1,12 @@
 //! Compares a request with a recorded one, and lets the tool results in a model call vary as the rules allow.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
+use verbatim_egress::scrub::{CREDENTIAL, MASKED};
+use verbatim_format::http::Headers;
 use verbatim_format::{Api, Digest};
 use verbatim_inspect::json_diff::{Difference, differences};
 use verbatim_inspect::redact::mask_likely_secrets;
@@ -17,13 +19,77 @@ use super::variation::{Variations, Within};
 use crate::process::Rules;
 use crate::process::request::Request;
 
-const ORDER_RULE: &str = "in the result of a command that runs rg, fd, find or grep -r: the order of lines";
+const ORDER_RULE: &str =
+    "in the result of a command that only searches with rg, fd, find or grep -r: the order of lines";
+/// The ends of the paths to which a POST only asks. Clients send these beside their other requests.
+pub(super) const QUERY_PATHS: [&str; 3] =
+    ["/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick", "/v1/messages/count_tokens"];
+/// The headers that a client fills anew in each run. A `*` at one end stands for any text.
+const VOLATILE_HEADERS: [&str; 22] = [
+    "user-agent",
+    "content-length",
+    "date",
+    "x-amz-date",
+    "x-ms-date",
+    "*request-id",
+    "*correlation-id",
+    "*trace-id",
+    "traceparent",
+    "tracestate",
+    "sentry-trace",
+    "baggage",
+    "x-b3-*",
+    "amz-sdk-*",
+    "*idempotency-key",
+    "npm-session",
+    "x-stainless-*",
+    "x-claude-code-*",
+    "x-codex-*",
+    "session-id",
+    "session_id",
+    "thread-id",
+];
 
-/// Programs that print what they find in the order of their threads, or of the disk.
+static BOUNDARY: LazyLock<Regex> = LazyLock::new(|| compile(r"(?i)^(multipart/.*\bboundary=)[^;]*"));
+/// A shell command in the arguments of a tool call, which are JSON or JavaScript. In a list it is the last word.
+static COMMAND: LazyLock<Regex> =
+    LazyLock::new(|| compile(r#"\b(?:command|cmd)"?\s*:\s*(?:\[\s*"\S*sh",\s*"-l?c",\s*)?("(?:[^"\\]|\\.)*")?"#));
+/// The parts of a command in which `;`, `&` and `|` separate nothing.
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| compile(r#"'[^']*'|"(?:[^"\\]|\\.)*"|\\.|2>&1"#));
+/// A program that prints what it finds in the order of its threads, or of the disk, and filters that keep that order.
 static UNORDERED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(^|["'`;&|(]|\\n)\s*(rg|fd|find|grep( -\w+)* -\w*[rR]\w*) "#).expect("it is valid"));
+    LazyLock::new(|| compile(r"^(rg|fd|find|grep( -\w+)* -\w*[rR]\w*) [^|]*(\|\s*(head|tail|grep)\b[^|]*)*$"));
+/// What makes a search run another program, or sort what it finds.
+static NOT_ONLY_SEARCH: LazyLock<Regex> = LazyLock::new(|| compile(r"\$\(|`|<\(| --?exec| --sort|\bfd .*-[xX] "));
 /// The ends of lines, also in a result that is JSON, and the start of the output there.
 static LINE_ENDS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"\n|\\n|"output":""#).expect("it is valid"));
+
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the built-in patterns are tested")
+}
+
+/// Whether a tool call has commands, and all that they print comes from searches.
+fn only_searches(arguments: &str) -> bool {
+    let is_search = |command: String| {
+        let bare = QUOTED.replace_all(&command, "_");
+        let mut parts = bare.split([';', '&', '\n']).map(str::trim).filter(|part| !part.is_empty());
+        !NOT_ONLY_SEARCH.is_match(&command)
+            && parts.all(|part| UNORDERED.is_match(part) || part.starts_with("cd ") && !part.contains('|'))
+    };
+    let mut commands = COMMAND
+        .captures_iter(arguments)
+        .map(|groups| serde_json::from_str::<String>(groups.get(1)?.as_str()).ok())
+        .peekable();
+    commands.peek().is_some() && commands.all(|command| command.is_some_and(is_search))
+}
+
+fn is_volatile(name: &str) -> bool {
+    VOLATILE_HEADERS.iter().any(|known| {
+        *known == name
+            || known.strip_prefix('*').is_some_and(|end| name.ends_with(end))
+            || known.strip_suffix('*').is_some_and(|start| name.starts_with(start))
+    })
+}
 
 /// What a model call says of the conversation that it is in.
 pub(super) struct Conversation {
@@ -40,7 +106,7 @@ impl Conversation {
         let mut unordered = HashSet::new();
         for block in messages.into_iter().flat_map(|message| message.blocks) {
             match block {
-                Block::ToolCall(call) if UNORDERED.is_match(&call.arguments) => {
+                Block::ToolCall(call) if only_searches(&call.arguments) => {
                     unordered.insert(call.id.clone());
                     chain.push(call.id);
                 }
@@ -108,15 +174,58 @@ impl Comparer {
     }
 
     pub fn describe_rules(&self) -> Vec<String> {
-        let defaults = self.variations.describe().into_iter().chain([ORDER_RULE.into()]);
+        let headers = format!("masked headers, a multipart boundary, and the headers {}", VOLATILE_HEADERS.join(", "));
+        let order = format!("the order among GET, HEAD and a POST to {}", QUERY_PATHS.join(", "));
+        let defaults = self.variations.describe().into_iter().chain([ORDER_RULE.into(), headers, order]);
         defaults.chain(self.rules.texts()).collect()
+    }
+
+    /// The values of each header that is compared in a request that is no model call.
+    fn header_values(&self, headers: Option<&Headers>) -> BTreeMap<String, Vec<String>> {
+        let mut values = BTreeMap::<String, Vec<String>>::new();
+        for (name, value) in headers.into_iter().flatten() {
+            let name = name.to_ascii_lowercase();
+            let value = BOUNDARY.replace(&value.escape_ascii().to_string(), "${1}").into_owned();
+            if !is_volatile(&name) {
+                values.entry(name).or_default().push(value);
+            }
+        }
+        values
+    }
+
+    fn header_differences(&self, recorded: Request, live: Request) -> Vec<Difference> {
+        let recorded = self.header_values(recorded.headers);
+        let live = self.header_values(live.headers);
+        let shown = |values: &Vec<String>| {
+            let text = values.join(", ");
+            if self.masks_secrets { mask_likely_secrets(&text).into_owned() } else { text }
+        };
+        let names: BTreeSet<&String> = recorded.keys().chain(live.keys()).collect();
+        let mut found = Vec::new();
+        for name in names {
+            let before = recorded.get(name);
+            let now = live.get(name);
+            let is_masked = before
+                .is_some_and(|values| values.iter().any(|value| value.contains(MASKED) || value.contains(CREDENTIAL)));
+            if before != now && !is_masked {
+                let path = format!("header {name}");
+                found.push(Difference {
+                    path,
+                    recorded: before.map(shown),
+                    replayed: now.map(shown),
+                    differing_bytes: 0,
+                });
+            }
+        }
+        found
     }
 
     /// `conversation` is that of the live request, if it is a model call.
     pub fn compare(&mut self, recorded: Request, live: Request, conversation: Option<&Conversation>) -> Comparison {
         let mut renames = self.renames.clone();
+        let mut in_headers = if conversation.is_none() { self.header_differences(recorded, live) } else { Vec::new() };
         if live.repeats(&recorded, &self.rules) {
-            return Comparison { differences: Vec::new(), renames };
+            return Comparison { differences: in_headers, renames };
         }
         let mut recorded = recorded.compared(false, &self.rules);
         let mut live = live.compared(false, &self.rules);
@@ -126,6 +235,8 @@ impl Comparer {
         }
         let mut bodies = [recorded.body.take(), live.body.take()];
         let mut found = live.differences_from(&recorded);
+        in_headers.retain(|header| found.iter().all(|known| known.path != header.path));
+        found.extend(in_headers);
         let mut in_body = differences(&bodies[0], &bodies[1], usize::MAX);
         if self.masks_secrets {
             // A secret is masked before a text is shortened, since a part of one is not recognised.
@@ -224,12 +335,16 @@ mod tests {
         for (command, is_unordered) in [
             ("rg --files", true),
             ("cd a && grep -n -ri x .", true),
-            ("ls; find . -name x", true),
+            ("rg 'a;b|c' 2>&1 | head -5", true),
+            ("find . -name x; cat file", false),
+            ("find . -name x || cat file", false),
+            ("find . -exec cat {} +", false),
+            ("find . | xargs cat", false),
             ("grep x file", false),
             ("echo find it | shuf", false),
         ] {
             let arguments = serde_json::json!({"command": command}).to_string();
-            assert_eq!(UNORDERED.is_match(&arguments), is_unordered, "{command}");
+            assert_eq!(only_searches(&arguments), is_unordered, "{command}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What a journal says of its contained command, apart from the calls that it made.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ pub(super) const MASKED_COMMAND: &str = "the command line held a credential, and
 /// A replay has this long, and [`TIME_FACTOR`] times what the recording took.
 const BASE_TIME: Duration = Duration::from_secs(60);
 const TIME_FACTOR: u32 = 3;
-/// No command line or report of a sandbox is longer.
+/// No command line or report of a sandbox is longer, and no longer reflog is read.
 const MAX_TEXT: u64 = 64 << 20;
 
 /// The command of a contained session, and the sandbox that it had.
@@ -129,11 +130,26 @@ impl RecordedSession {
         self.has_setting(settings::EMPTY_INPUT)
     }
 
-    /// The ids of the commits that the session left in its repositories.
+    /// The ids of the commits that the session made in its repositories, also those that only a reflog names.
     pub fn commits(&self, contents: &dyn Contents) -> Vec<String> {
         let (Ok(start), Ok(latest)) = (self.history.start(), self.history.latest()) else { return Vec::new() };
         let repositories = latest.repository_changes(&start, contents);
-        repositories.into_iter().flat_map(|repository| repository.commits).map(|commit| commit.id).collect()
+        let mut ids = BTreeSet::new();
+        for repository in repositories {
+            ids.extend(repository.commits.iter().map(|commit| commit.id.clone()));
+            let log = latest.get(&repository.path.join("logs/HEAD")).filter(|entry| entry.size <= MAX_TEXT);
+            let log = log.and_then(|entry| contents.read(&entry.content?, entry.size).ok()).unwrap_or_default();
+            // A reflog also names the old commits that were checked out.
+            let is_new = |id: &&str| {
+                id.split_at_checked(2).is_some_and(|(folder, file)| {
+                    let object = repository.path.join(format!("objects/{folder}/{file}"));
+                    latest.get(&object).is_some() && start.get(&object).is_none()
+                })
+            };
+            let log = String::from_utf8_lossy(&log);
+            ids.extend(log.lines().filter_map(|line| line.split(' ').nth(1)).filter(is_new).map(String::from));
+        }
+        ids.into_iter().collect()
     }
 
     pub fn has_masked_command(&self) -> bool {
@@ -153,7 +169,7 @@ impl RecordedSession {
         };
         let calls = (1..=self.journal.step_count()).filter_map(|step| self.journal.outline(step));
         let calls = calls.filter(|step| matches!(step.kind, Kind::Mcp | Kind::Tool));
-        let used: std::collections::BTreeSet<_> = calls.map(|step| step.component).collect();
+        let used: BTreeSet<_> = calls.map(|step| step.component).collect();
         for tool in self.journal.components().iter().filter(|tool| tool.role != Role::Process) {
             let folders = self.journal.read_grants(tool)?.unwrap_or_default().folders;
             let shared = folders.iter().find(|folder| folder.writable && overlaps(&folder.root));

@@ -6,7 +6,6 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use regex::Regex;
@@ -31,10 +30,12 @@ pub(super) enum Part {
     Seconds,
     /// A number of milliseconds, held to the same.
     Milliseconds,
-    /// A date or a time of day. A date must be one on which its run took place.
+    /// A date or a time of day. Each must fall within its run, in the same time zone.
     Time,
-    /// A temporary name, which must look random.
+    /// What follows a prefix that only temporary names have.
     TemporaryName,
+    /// The end of any other name in `/tmp`, which must not be a word or a number.
+    Suffix,
     /// A name that the model may use later.
     Name,
     /// An id that nothing uses.
@@ -43,12 +44,16 @@ pub(super) enum Part {
     Digits,
 }
 
-const DESCRIPTIONS: [&str; 4] = [
-    "in tool results: durations that are no longer than the run",
-    "in tool results: times of day, and dates and Unix times of the run",
-    "in tool results: the random part of a name in /tmp",
+const DESCRIPTIONS: [&str; 5] = [
+    "in tool results: durations that are no longer than the run, unless they follow = or a word such as timeout",
+    "in tool results: times and dates that fall within the run in some time zone, and Unix times of the run",
+    "in tool results: the last 6 to 12 characters of a name in /tmp, if they look random in either run",
+    "in tool results: the hash of a stash that git says it dropped",
     "the hashes of the commits that the session made",
 ];
+/// A duration after one of these words is a setting.
+const SETTINGS: [&str; 10] =
+    ["timeout", "retry", "delay", "interval", "backoff", "ttl", "deadline", "limit", "sleep", "every"];
 
 const MONTHS: &str = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec";
 const WEEKDAY: &str = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?";
@@ -57,8 +62,11 @@ const NUMBER: &str = r"\d+(?:\.\d+)?";
 const UNIT: &str = "(?:ns|[µμu]s|ms|milliseconds?|s|secs?|seconds?)";
 /// A clock may be read this long before a run is said to begin, or after it is said to end.
 const SLACK: SignedDuration = SignedDuration::from_secs(2);
-/// No time zone is further from UTC.
-const MAX_OFFSET: SignedDuration = SignedDuration::from_hours(14);
+/// Every time zone is a whole number of these seconds from UTC.
+const QUARTER_HOUR: i64 = 15 * 60;
+const DAY: i64 = 24 * 60 * 60;
+/// A time is looked for in no more days of a run.
+const MAX_DAYS: usize = 400;
 /// How many bytes the point at which an agent cuts a long output may move. It counts those of its own timings too.
 const MAX_SHIFT: usize = 16;
 /// A line feed that is escaped in JSON, and the same between real ones, so that patterns see the lines.
@@ -76,15 +84,16 @@ static DEFAULTS: LazyLock<Vec<(Part, Regex)>> = LazyLock::new(|| {
         (Part::Duration, format!(r"\b((?:\d+m ?)?{NUMBER} ?{UNIT})\b")),
         (Part::Milliseconds, format!(r#"duration_ms["':> ]+({NUMBER})"#)),
         (Part::Seconds, r"(?m)^(?:real|user|sys) (\d+\.\d+)$".into()),
-        (Part::TemporaryName, r"/tmp/(?:\.?tmp\.?|go-build|rustc|cc|[\w.-]*?[.-])([A-Za-z0-9_]{6,12})\b".into()),
-        (Part::Name, r"(?m)^commit ([0-9a-f]{40}|[0-9a-f]{64})\b".into()),
-        (Part::Name, r"(?m)^\[[^\s\]]+ (?:\(root-commit\) |HEAD )?([0-9a-f]{7,40})\] ".into()),
+        (Part::TemporaryName, r"/tmp/(?:\.?tmp\.?|go-build|rustc|cc)([A-Za-z0-9_]{6,12})\b".into()),
+        (Part::Suffix, r"/tmp/[\w.-]*?[.-]([A-Za-z0-9_]{6,12})\b".into()),
+        (Part::Name, r"\bDropped (?:refs/)?stash@\{\d+\} \(([0-9a-f]{40}|[0-9a-f]{64})\)".into()),
         (Part::Digits, r"(\d{10}\.\d+|[0-9a-f]{7,})".into()),
     ];
     patterns.into_iter().map(|(part, pattern)| (part, compile(&pattern))).collect()
 });
 static DATE: LazyLock<Regex> =
     LazyLock::new(|| compile(&format!(r"2\d{{3}}[-/](\d\d)[-/](\d\d)|({MONTHS}) +(\d\d?)\b|(\d\d?) ({MONTHS})")));
+static TIME_OF_DAY: LazyLock<Regex> = LazyLock::new(|| compile(r"(\d\d?):(\d\d)(?::(\d\d))?(?:[.,]\d+)?(?: ([AP])M)?"));
 static YEAR: LazyLock<Regex> = LazyLock::new(|| compile(r"(?:^| )(2\d{3})\b"));
 static AMOUNT: LazyLock<Regex> = LazyLock::new(|| compile(&format!(r"({NUMBER}) ?(\D+)")));
 
@@ -140,6 +149,7 @@ impl Variations {
         for (part, pattern) in self.of_agent.iter().chain(defaults) {
             found.extend(pattern.captures_iter(text).filter_map(|groups| Some((groups.get(1)?.range(), *part))));
         }
+        found.retain(|(range, part)| *part != Part::Duration || !is_setting(&text[..range.start]));
         found.sort_by_key(|(range, _)| range.start);
         found.dedup_by(|(later, _), (kept, _)| later.start < kept.end);
         found
@@ -148,8 +158,7 @@ impl Variations {
     fn may_differ(&self, part: Part, recorded: &str, live: &str, within: Within, renames: &mut Renames) -> bool {
         let now = Timestamp::now();
         let are_measured = |seconds: &dyn Fn(&str) -> Option<f64>| {
-            let fits =
-                |text, run: SignedDuration| seconds(text).is_some_and(|took| took <= (run + SLACK).as_secs_f64());
+            let fits = |text, run: SignedDuration| seconds(text).is_some_and(|took| took <= run.as_secs_f64());
             fits(recorded, self.ended.duration_since(self.began)) && fits(live, now.duration_since(self.replay_began))
         };
         // A replay also shows the times of the files that the recording left in skipped folders.
@@ -162,7 +171,12 @@ impl Variations {
             Part::Duration => are_measured(&seconds_in),
             Part::Seconds => are_measured(&|text| text.parse().ok()),
             Part::Milliseconds => are_measured(&|text| Some(text.parse::<f64>().ok()? / 1e3)),
-            Part::Time => are_current(has_date_between),
+            Part::Time => {
+                let zones = zones_between(recorded, self.began, self.ended);
+                let runs = [(self.replay_began, now), (self.began, self.ended)];
+                runs.into_iter().flat_map(|(from, to)| zones_between(live, from, to)).any(|zone| zones.contains(&zone))
+            }
+            Part::Suffix => !(is_word(recorded) && is_word(live)) && renames.learn(recorded, live),
             Part::TemporaryName => (looks_random(recorded) || looks_random(live)) && renames.learn(recorded, live),
             Part::Name => renames.learn(recorded, live),
             Part::Id => true,
@@ -182,6 +196,20 @@ impl Variations {
         (is_shifted && old.start().abs_diff(new.start()) <= MAX_SHIFT)
             .then(|| [old_head, &live[new.start()..]].concat())
     }
+}
+
+/// Whether the duration that follows this text is set, and not measured.
+fn is_setting(before: &str) -> bool {
+    let before = before.trim_end_matches([' ', ':', '"', '\'', '\\']);
+    let word = before.rsplit(|letter: char| !letter.is_ascii_alphabetic()).next().unwrap_or_default();
+    let word = word.to_ascii_lowercase();
+    before.ends_with('=') || SETTINGS.iter().any(|setting| word.ends_with(*setting))
+}
+
+/// Whether it is a number, or letters that are all of one case after the first.
+fn is_word(name: &str) -> bool {
+    let is_all = |is_kind: fn(&u8) -> bool| name.bytes().skip(1).all(|byte| byte == b'_' || is_kind(&byte));
+    is_all(u8::is_ascii_digit) || is_all(u8::is_ascii_lowercase) || is_all(u8::is_ascii_uppercase)
 }
 
 fn seconds_in(duration: &str) -> Option<f64> {
@@ -206,18 +234,44 @@ fn is_unix_time_between(digits: &str, from: Timestamp, to: Timestamp) -> bool {
     is_time && whole[..10].parse().is_ok_and(|seconds| range.contains(&seconds))
 }
 
-/// A time of day with no date can be of any day.
-fn has_date_between(text: &str, from: Timestamp, to: Timestamp) -> bool {
-    let Some(groups) = DATE.captures(text) else { return true };
+/// The first and the last second of a day that a text can mean.
+fn seconds_of_day(text: &str) -> (i64, i64) {
+    let Some(groups) = TIME_OF_DAY.captures(text) else { return (0, DAY - 1) };
+    let number = |group: usize| groups.get(group).and_then(|digits| digits.as_str().parse::<i64>().ok());
+    let hour = number(1).unwrap_or_default();
+    let hour = groups.get(4).map_or(hour, |half| hour % 12 + if half.as_str() == "P" { 12 } else { 0 });
+    let minute = hour * 3600 + number(2).unwrap_or_default() * 60;
+    (minute + number(3).unwrap_or(0), minute + number(3).unwrap_or(59))
+}
+
+fn month_and_day(text: &str) -> Option<(i8, i8)> {
+    let groups = DATE.captures(text)?;
     let number = |group: usize| groups.get(group)?.as_str().parse::<i8>().ok();
     let named = |group: usize| Some(MONTHS.find(groups.get(group)?.as_str())? as i8 / 4 + 1);
     let month = number(1).or(named(3)).or(named(6)).unwrap_or_default();
     let day = number(2).or(number(4)).or(number(5)).unwrap_or_default();
-    let date = |time: Timestamp, shift| TimeZone::UTC.to_datetime(time.checked_add(shift).unwrap_or(time)).date();
-    let days = date(from, -MAX_OFFSET)..=date(to, MAX_OFFSET);
-    let written = YEAR.captures(text).and_then(|groups| groups[1].parse().ok());
-    let mut years = written.map_or(days.start().year()..=days.end().year(), |year| year..=year);
-    years.any(|year| Date::new(year, month, day).is_ok_and(|date| days.contains(&date)))
+    Some((month, day))
+}
+
+/// The time zones, in quarters of an hour from UTC, in which a date or a time of day lies between two moments.
+fn zones_between(text: &str, from: Timestamp, to: Timestamp) -> Vec<i64> {
+    let (first, last) = seconds_of_day(text);
+    let written = month_and_day(text);
+    let year = YEAR.captures(text).and_then(|groups| groups[1].parse::<i16>().ok());
+    let is_written = |day: i64| {
+        Timestamp::from_second(day * DAY).is_ok_and(|midnight| {
+            let date = TimeZone::UTC.to_datetime(midnight).date();
+            written.is_none_or(|written| written == (date.month(), date.day()))
+                && year.is_none_or(|year| year == date.year())
+        })
+    };
+    let fits = |zone: &i64| {
+        let from = from.as_second() + *zone * QUARTER_HOUR - SLACK.as_secs();
+        let to = to.as_second() + *zone * QUARTER_HOUR + SLACK.as_secs();
+        let mut days = (from / DAY..=to / DAY).take(MAX_DAYS);
+        days.any(|day| day * DAY + first <= to && from <= day * DAY + last && is_written(day))
+    };
+    (-12 * 4..=14 * 4_i64).filter(fits).collect()
 }
 
 #[cfg(test)]
@@ -227,10 +281,11 @@ mod tests {
 
     const COMMIT: &str = "fe17b57cd43f14361b17e5396ecb4db8ff0e26fe";
 
-    /// The recording ran for ten seconds on 5 March 2024.
+    /// The recording ran for ten seconds on 5 March 2024, and the replay has run for twenty.
     fn is_allowed(agent: Option<&Agent>, recorded: &str, live: &str) -> bool {
         let began: Timestamp = "2024-03-05T12:00:00Z".parse().unwrap();
-        let variations = Variations::new(began, began + SignedDuration::from_secs(10), vec![COMMIT.into()], agent);
+        let mut variations = Variations::new(began, began + SignedDuration::from_secs(10), vec![COMMIT.into()], agent);
+        variations.replay_began -= SignedDuration::from_secs(20);
         variations.patch(recorded, live, Within::Result, &mut Renames::default()) == recorded
     }
 
@@ -246,7 +301,9 @@ mod tests {
             ("1709640003", &now("%s")),
             ("/tmp/tmp.Ab3dE9xQ1z/a", "/tmp/tmp.Zz91kLmNop/a"),
             ("/tmp/tmpk3j_9xab /tmp/build-Xk29aa", "/tmp/tmp8d7sjw2k /tmp/build-qqqqqq"),
-            ("fe17b57 Fix\\n[main (root-commit) 1234abc] One", "0123456 Fix\\n[main (root-commit) 9999999] One"),
+            ("fe17b57 Fix\\n[main (root-commit) fe17b57] One", "0123456 Fix\\n[main (root-commit) 0123456] One"),
+            ("/tmp/go-build123456789", "/tmp/go-build987654321"),
+            ("at 12:00:03", &now("at %T")),
         ] {
             assert!(is_allowed(None, recorded, live), "{recorded} and {live}");
         }
@@ -260,6 +317,17 @@ mod tests {
             ("9f86d08", "2c26b46"),
             ("550e8400-e29b-41d4-a716-446655440000", "6ba7b810-9dad-11d1-80b4-00c04fd430c8"),
             ("timeout = 30s", "timeout = 60s"),
+            ("timeout = 100ms", "timeout = 1900ms"),
+            ("retry 1s", "retry 2s"),
+            ("took 1s", "took 11m 2s"),
+            ("took 11s", "took 1s"),
+            ("cron at 03:07:00", "cron at 17:45:00"),
+            ("mac 00:11:22:aa:bb:cc", "mac 02:42:17:aa:bb:cc"),
+            ("expires 2024-03-05 01:00", "expires 2024-03-06 23:59"),
+            ("/tmp/report-FAILED", "/tmp/report-PASSED"),
+            ("/tmp/report-100000", "/tmp/report-200000"),
+            ("commit 1111111111111111111111111111111111111111", "commit 2222222222222222222222222222222222222222"),
+            ("[main 1234abc] One", "[main 9999999] One"),
             ("due 2023-01-02", "due 2023-01-03"),
             ("due 2024-03-05", "due 2023-03-05"),
             ("1500000000", "1500000001"),
