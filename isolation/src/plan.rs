@@ -26,6 +26,8 @@ pub struct Plan {
     /// The folder in which the program starts.
     #[serde(with = "path_bytes")]
     pub cwd: PathBuf,
+    /// The program's umask. Without it the program has the caller's.
+    pub umask: Option<u32>,
     /// What is reported as it happens.
     pub watched: Watched,
     /// The user id that a caller whose own is 0 has inside. It is the same user to the host's files.

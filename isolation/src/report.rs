@@ -12,7 +12,7 @@ use crate::mountinfo::{self, MountEntry};
 
 const NAMESPACES: [&str; 7] = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"];
 /// How the lines of `status` that are kept begin.
-const STATUS_LINES: [&str; 7] = ["Uid:", "Gid:", "NSpid:", "NSsid:", "Cap", "NoNewPrivs:", "Seccomp"];
+const STATUS_LINES: [&str; 8] = ["Umask:", "Uid:", "Gid:", "NSpid:", "NSsid:", "Cap", "NoNewPrivs:", "Seccomp"];
 
 /// Gives the report by topic. `process` is the process's folder in the host's `/proc`.
 pub(crate) fn read(process: BorrowedFd) -> io::Result<BTreeMap<String, String>> {

@@ -15,10 +15,13 @@ use crate::history::State;
 use crate::paths;
 use crate::scan::{self, HiddenFiles, Node, Scanner, Totals};
 
+/// The bit that a new folder takes from the one that holds it.
+const SET_GROUP_ID: u32 = 0o2000;
+
 /// A path at which a folder is not, or may not be, as recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Difference {
-    /// The path, relative to the folder.
+    /// The path, relative to the folder. It is empty for the folder itself.
     pub path: PathBuf,
     /// How it differs.
     pub kind: DifferenceKind,
@@ -64,12 +67,15 @@ impl State<'_> {
             pairs.insert(path.into(), [Some(entry), None]);
         }
         add_found(&found, b"", &mut pairs);
+        pairs.insert(Vec::new(), [self.entry(root), Some(&found.entry)]);
+        let start = self.history.start()?;
 
         let mut differences = Vec::new();
         for (path, [recorded, found]) in &pairs {
             let is_closed = |folder| pairs.get(folder).into_iter().flatten().flatten().any(|entry| entry.is_closed());
             if !paths::ancestors(path).any(is_closed) {
-                let kind = difference(*recorded, *found, contents);
+                let real = if path.is_empty() { root.to_vec() } else { paths::join(root, path) };
+                let kind = difference(*recorded, *found, &real, &start, contents);
                 let kind = kind.with_context(|| format!("cannot compare {}", paths::shown(path)))?;
                 differences.extend(kind.map(|kind| Difference { path: paths::as_path(path).into(), kind }));
             }
@@ -89,14 +95,29 @@ fn add_found<'a>(folder: &'a Node, prefix: &[u8], pairs: &mut Pairs<'a>) {
     }
 }
 
-/// A found entry has its plain hash as its content.
+/// The bits of a recorded mode that a copy may lack, since the first snapshot had them and a checkout drops them.
+fn dropped_bits(recorded: &Entry, path: &[u8], start: &State<'_>) -> u32 {
+    let mode_at = |path: &[u8]| start.entry(path).map_or(0, |entry| entry.mode);
+    let is_inherited = recorded.is_folder() && paths::ancestors(path).any(|above| mode_at(above) & SET_GROUP_ID != 0);
+    let inherited = if is_inherited { SET_GROUP_ID } else { 0 };
+    (mode_at(path) | inherited) & recorded.mode & !WRITTEN_MODE
+}
+
+/// A found entry has its plain hash as its content. `path` is the recorded one, and `start` the first snapshot.
 fn difference(
     recorded: Option<&Entry>,
     found: Option<&Entry>,
+    path: &[u8],
+    start: &State<'_>,
     contents: &dyn Contents,
 ) -> Result<Option<DifferenceKind>> {
     let is_left_out = |entry: &Entry| entry.omission.is_some_and(Omission::is_by_rule);
+    let is_skipped = |entry: &Entry| entry.omission == Some(Omission::Skipped);
     Ok(Some(match (recorded, found) {
+        // A skipped path that the session found and kept must still be there, whatever it holds.
+        (Some(recorded), None) if is_skipped(recorded) && start.entry(path).is_some_and(is_skipped) => {
+            DifferenceKind::Missing
+        }
         (Some(recorded), _) if is_left_out(recorded) && found.is_none_or(|found| found.kind == recorded.kind) => {
             return Ok(None);
         }
@@ -109,7 +130,11 @@ fn difference(
         (Some(recorded), Some(found)) => match recorded.content.zip(found.content) {
             _ if recorded.size != found.size => DifferenceKind::Content,
             Some((id, plain)) if !contents.is_hash_of(&id, &plain)? => DifferenceKind::Content,
-            _ if (recorded.mode ^ found.mode) & WRITTEN_MODE != 0 => DifferenceKind::Mode,
+            _ if recorded.mode != found.mode
+                && (recorded.mode ^ found.mode) & !dropped_bits(recorded, path, start) != 0 =>
+            {
+                DifferenceKind::Mode
+            }
             None if recorded.kind != EntryKind::Special && recorded.omission.or(found.omission).is_some() => {
                 DifferenceKind::Unknown
             }

@@ -11,7 +11,7 @@ use std::{env, io};
 
 use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags, access, openat, openat2};
 use rustix::io::Errno;
-use rustix::process::{Signal, fchdir, getpid, set_parent_process_death_signal, setpgid};
+use rustix::process::{Signal, fchdir, getpid, set_parent_process_death_signal, setpgid, umask};
 use rustix::termios::tcsetpgrp;
 
 use super::privileges;
@@ -43,6 +43,9 @@ fn exec(order: &Order, host: &Channel, host_proc: OwnedFd, terminal: Option<Owne
     setpgid(None, None).during(Stage::Walls, "start a process group")?;
     terminal.map(|terminal| tcsetpgrp(terminal, getpid())).transpose().during(Stage::Plan, "take the terminal")?;
     enter(&plan.cwd).during(Stage::Plan, format_args!("enter {}", plan.cwd.display()))?;
+    if let Some(mask) = plan.umask {
+        umask(Mode::from_raw_mode(mask));
+    }
     let command = command(plan).during(Stage::Command, "find the command")?;
     let own_folder = openat(&host_proc, "self", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     let mut descriptors = vec![own_folder.during(Stage::Walls, "find the first process in /proc")?];

@@ -88,7 +88,7 @@ impl Copies {
                 (Some(Omission::Hidden), EntryKind::Folder) => fs::create_dir(place),
                 (Some(Omission::Hidden | Omission::Special), _) => File::create_new(place).map(drop),
                 (_, EntryKind::Folder) if is_granted => fs::create_dir(place),
-                _ => self.take(&recorded, &hosts.locate(&recorded).ok_or(io::ErrorKind::NotFound)?, place, may_mount),
+                _ => self.take(&recorded, hosts, place, may_mount),
             };
             if without_links(&copy, rest).is_none_or(|place| keeping_parent_time(&place, fill).is_err()) {
                 self.missing.push(recorded);
@@ -98,12 +98,13 @@ impl Copies {
         Ok(())
     }
 
-    fn take(&mut self, recorded: &Path, source: &Path, place: &Path, may_mount: bool) -> io::Result<()> {
-        if may_mount && source.symlink_metadata()?.is_dir() && is_large(source) {
+    fn take(&mut self, recorded: &Path, hosts: &HostFolders, place: &Path, may_mount: bool) -> io::Result<()> {
+        let source = hosts.locate(recorded).ok_or(io::ErrorKind::NotFound)?;
+        if may_mount && source.symlink_metadata()?.is_dir() && is_large(&source) {
             fs::create_dir(place)?;
-            self.to_mount.push((recorded.into(), source.into()));
+            self.to_mount.push((recorded.into(), source));
         } else {
-            copy_tree(source, place)?;
+            copy_tree(&source, place, hosts)?;
         }
         self.taken.push(recorded.into());
         Ok(())
@@ -122,10 +123,14 @@ impl Copies {
         let start = session.history.start()?;
         for (root, copy) in self.roots.iter().filter(|(root, _)| Some(&**root) != session.kept_home()) {
             for difference in state.compare(root, copy, contents)? {
-                let path = root.join(&difference.path);
+                let path: PathBuf = root.components().chain(difference.path.components()).collect();
                 // A socket of the host was hidden from the command, so the copy has an empty file for it.
                 let was_hidden = start.get(&path).is_some_and(|entry| entry.kind == EntryKind::Special);
-                if was_hidden || !session.history.scope().counts_changes(&path) {
+                // The command cannot have deleted a skipped path that it was never given.
+                let was_not_given = difference.kind == DifferenceKind::Missing
+                    && self.missing.contains(&path)
+                    && state.get(&path).is_some_and(|entry| entry.omission == Some(Omission::Skipped));
+                if was_hidden || was_not_given || !session.history.scope().counts_changes(&path) {
                     continue;
                 }
                 if difference.kind == DifferenceKind::Unknown {
@@ -157,19 +162,26 @@ fn is_large(folder: &Path) -> bool {
     })
 }
 
-/// Copies files, links and folders with their modes and times, and follows no link.
-fn copy_tree(source: &Path, destination: &Path) -> io::Result<()> {
+/// Copies files, links and folders with their modes and times, and follows no link. What is hidden is left empty.
+fn copy_tree(source: &Path, destination: &Path, hosts: &HostFolders) -> io::Result<()> {
     let mut folders = Vec::new();
-    for entry in WalkDir::new(source).follow_root_links(false) {
+    let mut entries = WalkDir::new(source).follow_root_links(false).into_iter();
+    while let Some(entry) = entries.next() {
         let entry = entry?;
         let metadata = entry.metadata()?;
         let place: PathBuf =
             destination.components().chain(entry.path().components().skip(source.iter().count())).collect();
+        let is_hidden = hosts.is_hidden(entry.path());
         if metadata.is_dir() {
+            if is_hidden {
+                entries.skip_current_dir();
+            }
             fs::create_dir(&place)?;
             folders.push((place, metadata));
         } else if metadata.is_symlink() {
             std::os::unix::fs::symlink(fs::read_link(entry.path())?, place)?;
+        } else if metadata.is_file() && is_hidden {
+            File::create_new(place)?;
         } else if metadata.is_file() {
             fs::copy(entry.path(), &place)?;
             File::open(place)?.set_modified(metadata.modified()?)?;

@@ -112,7 +112,7 @@ fn run(journal: &Arc<Journal>, contents: &dyn Contents, options: &Options, repor
     let tape = Tape::read(&session, contents, &compared_as)?;
     let hosts = match options.spec {
         Some(spec) => HostFolders::of_spec(&session.grants, spec, options.home)?,
-        None => HostFolders::as_recorded(&session.grants),
+        None => HostFolders::as_recorded(&session.grants)?,
     };
     let scratch = Scratch::create().context("cannot make a scratch folder")?;
     let copies = Copies::in_scratch(&session, scratch.path(), &hosts, contents)?;

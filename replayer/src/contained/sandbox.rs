@@ -73,7 +73,7 @@ impl Folders {
             for (skipped, source) in &copies.to_mount {
                 let Ok(rest) = skipped.strip_prefix(&grant.root) else { continue };
                 let at = Path::new(&grant.at).join(rest).to_string_lossy().into();
-                folders.add(FolderGrant { at, no_snapshot: true, ..grant.clone() }, source, hosts.hide(skipped));
+                folders.add(FolderGrant { at, no_snapshot: true, hide: Vec::new(), ..grant.clone() }, source);
             }
         }
         for grant in recorded {
@@ -84,20 +84,18 @@ impl Folders {
                 continue;
             };
             folders.in_place.extend(grant.no_snapshot.then(|| root.into()));
-            folders.add(grant.clone(), &source, hosts.hide(root));
+            folders.add(grant.clone(), &source);
         }
         folders
     }
 
-    /// What a spec hides stays hidden, whatever the journal says.
-    fn add(&mut self, mut grant: FolderGrant, source: &Path, hide: Vec<String>) {
+    fn add(&mut self, mut grant: FolderGrant, source: &Path) {
         let at = PathBuf::from(&grant.at);
         self.overlaid.remove(&at);
         if grant.no_snapshot && std::mem::take(&mut grant.writable) {
             self.overlaid.insert(at.clone());
         }
         grant.root = source.to_string_lossy().into();
-        grant.hide.extend(hide);
         self.by_place.insert(at, grant);
     }
 }
@@ -128,6 +126,8 @@ impl<'a> Sandbox<'a> {
 
         let hidden = session.sandbox.hidden.iter().map(Path::new);
         let hidden = hidden.flat_map(|path| [copies.locate(path), hosts.locate(path)]).flatten();
+        // What a spec hides stays hidden, whatever the journal says.
+        let hidden = hidden.chain(hosts.hidden.iter().cloned());
         let special = SpecialPaths {
             private: hidden.chain([options.home.root().into()]).chain(options.home.key_files()).collect(),
             read_only: session.sandbox.protected.iter().filter_map(|path| copies.locate(path.as_ref())).collect(),
@@ -138,6 +138,7 @@ impl<'a> Sandbox<'a> {
         let process = ProcessSpec { name: String::new(), command: Vec::new(), grants, home_files: BTreeMap::new() };
         let mut launch = Launch::new(&process, command, &special, placeholders)?;
         let plan = &mut launch.plan;
+        plan.umask = recorded_umask(session);
         plan.environment =
             session.sandbox.environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
         plan.mounts.retain(|mount| *mount != Mount::Memory { at: usual_home.clone() });
@@ -190,6 +191,12 @@ impl<'a> Sandbox<'a> {
         let stop = streams.was_input_read().then_some(Stop::Input).or(ended.stop);
         Ok(Run { status: ended.status, stop, output: streams.close() })
     }
+}
+
+/// The umask with which the recorded command started.
+pub(super) fn recorded_umask(session: &RecordedSession) -> Option<u32> {
+    let mask = session.sandbox.kernel.get("status")?.lines().find_map(|line| line.strip_prefix("Umask:"))?;
+    u32::from_str_radix(mask.trim(), 8).ok().filter(|mask| *mask <= 0o777)
 }
 
 /// The home at its recorded place. A fresh one has the files that the spec writes there, which no journal holds.

@@ -159,3 +159,56 @@ fn one_connection_to_a_tool_is_answered_from_the_journal_and_then_by_the_server(
     world.run(&["audit", "fork.vbj"]).exits(0);
     world.replays_as("matched", &["fork.vbj"]);
 }
+
+#[test]
+fn a_fork_copies_no_hidden_file_of_a_skipped_folder() {
+    let upstream = Upstream::counting();
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    world.write("spec.toml", world.text("spec.toml").replace("'.env'", "'cache/token'"));
+    world.write("project/cache/token", "secret");
+    world.record_agent("tool a 'cat cache/token'; tool b true").exits(0);
+    world.fork_at("run.vbj", 1, "fork", &[]).exits(0);
+    assert_eq!([world.text("fork/cache/token"), world.text("fork/cache/input")], ["", "one\n"]);
+}
+
+#[test]
+fn a_fork_refuses_a_wider_folder_in_which_it_would_repeat_a_write() {
+    let upstream = Upstream::counting();
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    let spec = world.text("spec.toml");
+    let grant = |folder: &str| world.write("spec.toml", spec.replace("['.env'] }", &format!("['.env'] }}, {folder}")));
+    world.write("top/data/log", "");
+    grant("{ path = 'top/data', writable = true }");
+    world.record_agent("echo once >> ../top/data/log; tool a true").exits(0);
+    grant("{ path = 'top', writable = true, snapshot = false }");
+    world.fork_at("run.vbj", 0, "fork", &[]).exits(2).says("made twice");
+    assert_eq!(world.text("top/data/log"), "once\n");
+    assert!(!world.path("fork").exists());
+}
+
+#[test]
+fn a_fork_of_a_worktree_has_a_repository_of_its_own() {
+    let upstream = Upstream::counting();
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    let with_repository = "['.env'] }, { path = 'main/.git', writable = true }";
+    world.write("spec.toml", world.text("spec.toml").replace("['.env'] }", with_repository));
+    let names = |folder: &str| format!("gitdir: {}\n", world.path(folder).join(".git/worktrees/project").display());
+    world.write("project/.git", names("main"));
+    world.write("main/.git/worktrees/project/gitdir", format!("{}\n", world.path("project/.git").display()));
+    world.record_agent("date +%N > ../main/.git/worktrees/project/index; tool a true").exits(0);
+
+    world.fork_at("run.vbj", 0, "fork", &[]).exits(0);
+    assert_eq!([world.text("project/.git"), world.text("fork/.git")], [names("main"), names("fork-2")]);
+    assert_eq!(world.text("fork-2/.git/worktrees/project/gitdir"), format!("{}\n", world.path("fork/.git").display()));
+    world.replays_as("matched", &["fork.vbj"]);
+}
+
+#[test]
+fn a_fork_has_the_recorded_umask() {
+    let upstream = Upstream::counting();
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    world.record_agent("umask > mask; tool a true").exits(0);
+    let at = world.model_calls("run.vbj")[0]["step"].to_string();
+    world.run_with_other_umask(&["fork", "run.vbj", "--at", &at, "--spec", "spec.toml", "--to", "fork"]).exits(0);
+    assert_eq!(world.text("fork/mask"), world.text("project/mask"));
+}

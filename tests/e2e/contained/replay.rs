@@ -1,7 +1,7 @@
 //! `replay` of a contained session.
 
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -38,6 +38,15 @@ impl World {
         let _ = std::fs::remove_file(self.path("run.vbj"));
         let script = format!(". ./agent.sh; {script}");
         self.run_without_terminal(&["record", "--spec", "spec.toml", "-o", "run.vbj", "--", "sh", "-c", &script])
+    }
+
+    /// Runs the program under a umask that no test has.
+    pub fn run_with_other_umask(&self, arguments: &[&str]) -> Output {
+        let inner = self.command(arguments);
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "umask 037; exec \"$@\"", "sh"]).arg(inner.get_program()).args(inner.get_args());
+        shell.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Output::of(shell.current_dir(self.path("")).stdin(Stdio::null()))
     }
 
     /// The report of a replay that must end with this verdict.
@@ -340,4 +349,46 @@ fn many_journals_are_replayed_together_into_one_junit_file() {
     );
     let in_shard = |shard| world.run(&["replay", "journals", "--json", "--shard", shard]).json_lines().len();
     assert_eq!(in_shard("0/2") + in_shard("1/2"), 2);
+}
+
+#[test]
+fn what_the_spec_hides_stays_hidden_in_a_folder_that_is_mounted() {
+    let folders =
+        "{ path = 'project', writable = true, skip = ['cache'] }, { path = 'project/private', snapshot = false }";
+    let Some(world) = contained_world(&format!("[process]\nfolders = [{folders}]")) else { return };
+    let names = ["project/private/key", "project/cache/token"];
+    names.iter().for_each(|name| world.write(name, "theirs\n"));
+    world.contain("cat private/key cache/token > out; cat out; echo ended").exits(0);
+
+    names.iter().for_each(|name| world.write(name, "my-secret\n"));
+    std::fs::File::create(world.path("project/cache/blob")).unwrap().set_len(32 << 20).unwrap();
+    world.write("mine.toml", FOLDERS.replace("'.env'", "'private', 'cache/token'"));
+    let report = world.replays_as("incomplete", &["last", "--spec", "mine.toml"]);
+    let output = report["output"].as_str().unwrap();
+    assert!(output.contains("ended") && !output.contains("my-secret"), "{report}");
+}
+
+#[test]
+fn a_set_id_bit_the_mode_of_the_folder_and_a_deleted_skipped_folder_are_differences() {
+    let upstream = Upstream::counting();
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    let script =
+        "touch file; chmod 755 file .; grep -q one cache/input || { chmod 4755 file; chmod 777 .; rm -r cache; }";
+    world.record_agent(script).exits(0);
+    world.replays_as("matched", &["run.vbj"]);
+    world.write("project/cache/input", "two\n");
+    let report = world.replays_as("diverged", &["run.vbj"]);
+    assert_eq!(differences(&report), ["other_file project", "other_file cache", "other_file file"]);
+
+    world.record_agent("chmod 4755 file; chmod 2755 .").exits(0);
+    world.record_agent("mkdir new").exits(0);
+    world.replays_as("matched", &["run.vbj"]);
+}
+
+#[test]
+fn a_replay_has_the_recorded_umask() {
+    let upstream = Upstream::counting();
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    world.record_agent("umask > mask").exits(0);
+    world.run_with_other_umask(&["replay", "run.vbj"]).exits(0).says("matched");
 }

@@ -32,6 +32,11 @@ pub trait Interposer {
     /// Adds to the opening of the journal.
     fn opening(&self, opening: Opening) -> Result<Opening>;
 
+    /// The umask of the command, if it is not to have the host's.
+    fn umask(&self) -> Option<u32> {
+        None
+    }
+
     /// The handler of the command's network. It is asked for just before the command starts.
     fn network(&self, live: LiveProcess) -> Arc<impl NetworkHandler>;
 

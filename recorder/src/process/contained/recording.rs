@@ -41,6 +41,8 @@ pub(crate) struct LoadedProcess {
     /// The command as it was given, with placeholders in place of its secrets' values.
     pub words: Vec<String>,
     pub secrets: Vec<Secret>,
+    /// Its umask, if it is not to have the host's.
+    pub umask: Option<u32>,
     command: Vec<OsString>,
     /// The files that other parties' servers run, which it must not change.
     read_only: Vec<PathBuf>,
@@ -60,6 +62,7 @@ impl LoadedProcess {
             command: layout::resolve_command(&process.grants, &line.0)?,
             words: line.words(),
             secrets,
+            umask: None,
             read_only: protected::files_of_other_servers(spec, &process.name),
             spec: process,
         })
@@ -95,7 +98,9 @@ impl LoadedProcess {
         let placeholders = self.secrets.iter().map(|secret| (secret.name.clone(), secret.placeholder.clone()));
         let mut special = context.special.clone();
         special.read_only.extend_from_slice(&self.read_only);
-        let ready = Launch::new(&self.spec, self.command.clone(), &special, placeholders)?.prepare(stdio)?;
+        let mut launch = Launch::new(&self.spec, self.command.clone(), &special, placeholders)?;
+        launch.plan.umask = self.umask;
+        let ready = launch.prepare(stdio)?;
         let report = serde_json::to_vec(&ready.report)?;
         let call = Call { op: Op::Sandbox, target: &[][..], detail: &[][..], data: &report[..] };
         note(process, &call, &Answer::default())?;

@@ -97,11 +97,12 @@ impl ContainedSession {
 
     /// The same, with every request and tool call of the agent given to `interposer` first.
     pub async fn record_through(
-        self,
+        mut self,
         interposer: &impl Interposer,
         consents: Vec<Consent>,
         progress: ScanProgress,
     ) -> Result<ContainedOutcome> {
+        self.agent.umask = interposer.umask();
         // A machine that allows no sandbox gets no journal either.
         verbatim_isolation::probe().map_err(explain)?;
         let mut signals = Signals::catch()?;

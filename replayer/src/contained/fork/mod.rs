@@ -8,6 +8,7 @@ mod folders;
 mod follower;
 mod reply;
 mod tools;
+mod worktrees;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ use self::follower::{Follower, Following};
 use self::tools::FollowedTools;
 use super::folders::Copies;
 use super::handler::Replayer;
+use super::sandbox::recorded_umask;
 use super::session::{RecordedSession, is_agent_step};
 use super::tape::{Tape, TapeOptions};
 use crate::fork::Supplied;
@@ -93,9 +95,11 @@ impl Fork {
         self.0.copies.roots.iter().filter(|(root, _)| Some(&**root) != self.0.session.kept_home())
     }
 
-    /// Fails with the differences if the command has ended without going live.
+    /// Call this when the command has ended. It points copied git worktrees at their copied repositories, and fails with
+    /// the differences if the command did not go live.
     pub fn ensure_live(&self) -> Result<()> {
-        self.0.ensure_live()
+        let repointed = worktrees::repoint(&self.0.session.grants.folders, &self.0.copies);
+        self.0.ensure_live().and(repointed)
     }
 }
 
@@ -116,6 +120,10 @@ impl Interposer for Fork {
         let ends = calls.filter_map(|step| journal.frames_of(step.step).into_iter().max());
         let last = ends.chain(journal.frames_of(cut).first().map(|intent| intent - 1)).max().unwrap_or_default();
         Ok(Opening { parent: Some(journal.signed_prefix(last, cut)?), ..opening })
+    }
+
+    fn umask(&self) -> Option<u32> {
+        recorded_umask(&self.0.session)
     }
 
     fn network(&self, live: LiveProcess) -> Arc<impl NetworkHandler> {
