@@ -95,7 +95,7 @@ fn may_have_effect(target: &str) -> bool {
 impl RequestTape {
     pub fn new(journal: Arc<Journal>, comparer: Comparer, cut: Option<u64>) -> Self {
         Self {
-            keeps_order: !comparer.rules.texts().iter().any(|rule| rule == "order"),
+            keeps_order: !comparer.rules.ignores_order,
             latest: None,
             latest_effect: None,
             journal,

@@ -186,7 +186,10 @@ impl Comparer {
         for (name, value) in headers.into_iter().flatten() {
             let name = name.to_ascii_lowercase();
             let value = BOUNDARY.replace(&value.escape_ascii().to_string(), "${1}").into_owned();
-            if !is_volatile(&name) {
+            let is_blank = value.is_empty();
+            let items = value.split(',').map(|item| self.rules.apply_to_header(&name, item.trim().into()));
+            let value = items.filter(|item| !item.is_empty()).collect::<Vec<_>>().join(", ");
+            if !is_volatile(&name) && (is_blank || !value.is_empty()) {
                 values.entry(name).or_default().push(value);
             }
         }

@@ -7,7 +7,6 @@ use verbatim_format::text::without_bom;
 use verbatim_inspect::json_diff::is_plain_key_letter;
 
 use super::document;
-use super::request::COMPARED_HEADERS;
 
 /// The built-in rule sets, each as an agent's name and the text of a rules file.
 pub const PRESETS: &[(&str, &str)] =
@@ -15,7 +14,7 @@ pub const PRESETS: &[(&str, &str)] =
 
 /// The rule that lets a credential's value differ.
 pub(super) const CREDENTIALS: &str = "credentials";
-/// The rule that lets the calls on an MCP connection come in any order.
+/// The rule that lets the calls on an MCP connection, and the requests of a contained process, come in any order.
 pub(super) const ORDER: &str = "order";
 /// The rule that holds an answer back until the calls that overlapped it have been made.
 const TIMING: &str = "timing";
@@ -50,7 +49,7 @@ struct Rule {
 
 struct HeaderRule {
     text: String,
-    name: &'static str,
+    name: String,
     /// If there is a pattern, only the parts of the header's items that it matches are ignored.
     pattern: Option<Regex>,
 }
@@ -62,7 +61,7 @@ pub struct Rules {
     headers: Vec<HeaderRule>,
     background: Vec<Regex>,
     pub(crate) ignores_credentials: bool,
-    pub(super) ignores_order: bool,
+    pub(crate) ignores_order: bool,
     pub(super) keeps_timing: bool,
 }
 
@@ -111,7 +110,7 @@ impl Rules {
     }
 
     /// What is left of one of a header's comma-separated items.
-    pub(super) fn apply_to_header(&self, name: &str, item: String) -> String {
+    pub(crate) fn apply_to_header(&self, name: &str, item: String) -> String {
         self.headers.iter().filter(|rule| rule.name == name).fold(item, |item, rule| {
             rule.pattern.as_ref().map(|pattern| pattern.replace_all(&item, "").into_owned()).unwrap_or_default()
         })
@@ -214,9 +213,9 @@ fn parse_cut(text: &str) -> Result<Rule> {
 fn parse_header(text: &str) -> Result<HeaderRule> {
     let rest = text[HEADER.len()..].trim_start();
     let (name, rest) = rest.split_at(rest.find([' ', '\t', '~']).unwrap_or(rest.len()));
-    let name = COMPARED_HEADERS.into_iter().find(|known| name.eq_ignore_ascii_case(known));
-    let name =
-        name.with_context(|| format!("the only headers that are compared are {}", COMPARED_HEADERS.join(", ")))?;
+    let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    ensure!(is_name, "it needs the name of a header");
+    let name = name.to_ascii_lowercase();
     Ok(HeaderRule { text: text.into(), name, pattern: parse_pattern(rest)? })
 }
 
@@ -301,7 +300,7 @@ mod tests {
             "$..a..b",
             "$.é",
             "header",
-            "header date",
+            "header a:b",
             "cut $.a",
             "background",
         ] {

@@ -9,6 +9,7 @@ mod leaks;
 mod lifetime;
 mod network;
 mod replay;
+mod replay_rules;
 mod sharing;
 mod terminal;
 pub mod tools;

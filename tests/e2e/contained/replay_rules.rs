@@ -38,6 +38,7 @@ fn a_changed_header_diverges_unless_it_is_volatile() {
         world.write("project/cache/input", header);
         assert_eq!(world.replays_as("diverged", &["run.vbj"])["differences"][0]["differences"][0]["path"], path);
     }
+    world.replays_as("matched", &["run.vbj", "--ignore", "header If-Match", "--ignore", "header x-amz-acl"]);
 }
 
 #[test]
