@@ -240,7 +240,7 @@ impl<'a> Walk<'a> {
                 return self.rulings.set(outline.step, Ruling { decision: Decision::Unproven, rule });
             }
         };
-        let is_supplied = !audited.is_contained && self.is_supplied(&step);
+        let is_supplied = self.is_supplied(&step, audited.is_contained);
         self.builders[outline.component as usize - 1].report.inherited |= step.intent.inherited || is_supplied;
         if is_supplied && outline.is_proven {
             let rule = "its answer was supplied at the fork, and no call was made".into();
@@ -343,14 +343,17 @@ impl<'a> Walk<'a> {
 
     /// In a fork, an inherited or supplied step keeps the parent's declaration, even inside a live instance.
     fn is_from_before_fork(&self, step: u64) -> bool {
-        self.journal.step(step).is_ok_and(|step| step.intent.inherited || self.is_supplied(&step))
+        self.journal.step(step).is_ok_and(|step| step.intent.inherited || self.is_supplied(&step, false))
     }
 
     /// Whether the user supplied this answer at a fork, and nothing shows that the call was made anyway.
-    fn is_supplied(&self, step: &Step) -> bool {
-        matches!(step.intent.call.op, Op::Model | Op::Tool | Op::Listen)
+    fn is_supplied(&self, step: &Step, is_contained: bool) -> bool {
+        // A contained process is given a whole response, so that has a head. One that was sent has an address too.
+        let is_harmless = |kind| kind == FactKind::Masks || is_contained && kind == FactKind::Head;
+        let op = &step.intent.call.op;
+        (if is_contained { *op == Op::Exchange } else { matches!(op, Op::Model | Op::Tool | Op::Listen) })
             && step.answer().is_some_and(|answer| answer.has_code(Code::Supplied) && answer.fuel.is_none())
-            && step.facts.iter().all(|fact| fact.kind == FactKind::Masks)
+            && step.facts.iter().all(|fact| is_harmless(fact.kind))
             && self.journal.outline(step.intent.step).is_some_and(|outline| !outline.has_children)
             && self.journal.start().is_some_and(|start| start.parent.is_some())
     }

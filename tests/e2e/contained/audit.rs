@@ -182,8 +182,11 @@ fn a_session_does_not_fit_a_spec_that_grants_less_or_hides_more() {
 #[test]
 fn a_refused_port_is_suggested_with_its_name_and_not_with_the_sandboxs_address() {
     let Some(world) = contained_world("[process]\nhosts = ['api.example']") else { return };
-    world.contain("curl -s https://api.example:8444/; curl -s https://up.example:8443/; true").exits(0);
-    let suggestion = world.run(&["audit", "last", "--suggest"]).exits(0).stdout;
-    let refused: Vec<_> = suggestion.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
-    assert_eq!(refused, ["\"<host>:8444\",", "\"up.example:8443\","]);
+    // Each has a session of its own, since a connection may be recorded after the next program's lookup.
+    for (address, expected) in [("api.example:8444", "\"<host>:8444\","), ("up.example:8443", "\"up.example:8443\",")] {
+        world.contain(&format!("curl -s https://{address}/; true")).exits(0);
+        let suggestion = world.run(&["audit", "last", "--suggest"]).exits(0).stdout;
+        let refused: Vec<_> = suggestion.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
+        assert_eq!(refused, [expected]);
+    }
 }

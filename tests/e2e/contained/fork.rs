@@ -82,7 +82,7 @@ fn a_supplied_answer_takes_the_place_of_the_call() {
         assert!(world.text(&format!("{name}/second")).contains("Something else"));
         let journal = format!("{name}.vbj");
         assert_eq!(world.model_calls(&journal)[1]["code"], "supplied");
-        world.run(&["verify", &journal]).exits(0);
+        world.run(&["audit", &journal]).exits(0);
         world.replays_as("matched", &[&journal]);
     }
 }
