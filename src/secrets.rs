@@ -35,6 +35,17 @@ pub fn warn_of_secrets(journal: &Journal) -> Result<Vec<MatchedBody>> {
     Ok(found)
 }
 
+/// The values of a contained session's own secrets, which a file in its snapshots may hold. A journal that is not
+/// trusted gives none, since it could name any file as a secret's.
+pub fn of_contained_session(journal: &Journal, trust: &Trust) -> Vec<String> {
+    let report = journal.report(trust);
+    if !report.trusted || report.origin != Some(Origin::Contained) {
+        return Vec::new();
+    }
+    let grants = journal.components().into_iter().filter_map(|party| journal.read_grants(&party).ok().flatten());
+    grants.flat_map(|grants| verbatim_recorder::readable_secrets(&grants)).collect()
+}
+
 /// Learns the likely secrets of a loaded journal, in order to mask them.
 pub fn masker(journal: &Journal) -> Result<SecretMasker> {
     let progress = output::byte_progress("Looking for secrets", journal.progress().1);

@@ -23,6 +23,7 @@ pub use self::component::engine::Engine;
 pub use self::component::sandbox::execute;
 pub use self::component::session::{Services, Session};
 pub use self::component::workload::Workload;
+pub use self::secrets::readable_secrets;
 pub use self::spec::Spec;
 
 /// The size of the largest spec, WIT file or secret's file, in bytes.

@@ -24,6 +24,12 @@ pub(crate) fn load(
     grants.secrets.iter().map(load).collect()
 }
 
+/// The values of those secrets of these grants that can be read here and now.
+pub fn readable_secrets(grants: &Grants) -> Vec<String> {
+    let read = |secret: &SecretGrant| read_secret(&secret.source, &|name| std::env::var(name).ok()).ok();
+    grants.secrets.iter().filter_map(read).filter(|value| value.len() >= MIN_SECRET_LEN).collect()
+}
+
 /// Reads one value, from a file or through `variable`.
 pub(crate) fn read_secret(source: &SecretSource, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
     let (value, place) = match source {

@@ -61,8 +61,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let copy = arguments.output;
     let journal = journals::load(&path)?;
     let key = home.signing_key()?;
+    let texts = if arguments.keep_secrets { Vec::new() } else { secrets::of_contained_session(&journal, &trust) };
     let selection =
-        Selection { secrets: !arguments.keep_secrets, reason: "likely secrets".into(), ..Selection::default() };
+        Selection { texts, secrets: !arguments.keep_secrets, reason: "likely secrets".into(), ..Selection::default() };
     let withheld = if arguments.add_components { Vec::new() } else { redact::possibly_erased(&journal) };
     let withheld: Vec<_> = withheld.into_iter().map(|(_, component)| component.name).collect();
     let job = CopyJob {
@@ -76,8 +77,10 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         contents: &JournalContents::of(&journal, &home)?,
         adds_contents: if arguments.replayable { AddContents::All } else { AddContents::Changed },
     };
-    let (redaction, added) =
+    let (mut redaction, added) =
         run_with_progress(&job, "Looking for secrets").with_context(|| format!("cannot pack {}", path.display()))?;
+    // Nobody asked for these texts, so their absence is no news.
+    redaction.unmatched.clear();
     let likely_secrets = match arguments.keep_secrets {
         // The copy is scanned, since a component can hold a secret too.
         true => secrets::warn_of_secrets(&journals::load(&copy)?)?,

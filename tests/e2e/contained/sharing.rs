@@ -164,3 +164,17 @@ fn a_secret_or_text_in_utf16_is_found_in_the_file_and_in_its_git_object() {
         assert!(erased_files(&report).contains(&"wide"));
     }
 }
+
+#[test]
+fn pack_leaves_out_a_file_that_holds_a_secret_of_the_spec_whatever_it_looks_like() {
+    const VALUE: &str = "plain-words-only";
+    let secret = "secrets = { WORD = { env = 'WORD', hosts = ['api.example'] } }";
+    let Some(world) = contained_world(&format!("{SPEC}\n{secret}")) else { return };
+    let world = world.with_variable("WORD", VALUE);
+    world.write("project/notes", format!("it is {VALUE}\n"));
+    world.contain("true").exits(0);
+    let report = world.run(&["pack", "last", "--replayable", "-o", "copy.vbj", "--json"]).exits(0).json();
+    assert_eq!(erased_files(&report), ["notes"]);
+    world.run(&["pack", "last", "--replayable", "--keep-secrets", "-o", "whole.vbj"]).exits(0);
+    assert!(!holds(&world, "copy.vbj", VALUE) && holds(&world, "whole.vbj", VALUE));
+}
