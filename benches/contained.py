@@ -110,7 +110,7 @@ def scanning(bench: Bench) -> Iterator[Row]:
     git = ["git", "--git-dir=repository", "--work-tree=tree", *identity]
 
     def first_session() -> float:
-        shutil.rmtree(bench.folder / "home")
+        shutil.rmtree(bench.folder / "home", ignore_errors=True)
         return bench.measure(session).seconds
 
     def first_add() -> float:

@@ -150,6 +150,10 @@ impl Variations {
             found.extend(pattern.captures_iter(text).filter_map(|groups| Some((groups.get(1)?.range(), *part))));
         }
         found.retain(|(range, part)| *part != Part::Duration || !is_setting(&text[..range.start]));
+        // The last letters of a prefix such as `go-build` are hex digits too, and would hide the name that follows.
+        let names = found.iter().filter(|(_, part)| *part == Part::TemporaryName);
+        let name_ends: std::collections::HashSet<_> = names.map(|(range, _)| range.end).collect();
+        found.retain(|(range, part)| *part != Part::Digits || !name_ends.contains(&range.end));
         found.sort_by_key(|(range, _)| range.start);
         found.dedup_by(|(later, _), (kept, _)| later.start < kept.end);
         found
