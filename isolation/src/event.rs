@@ -26,7 +26,7 @@ pub enum Event {
     /// A program ended, with its exit status as a shell gives it if that is known. One that replaced itself by an exec
     /// ends with its successor.
     Ended { id: ProgramId, status: Option<u8> },
-    /// A program tried to reach an address.
+    /// A program tried to reach an address at which nothing in the sandbox listened.
     Connect { program: Option<ProgramId>, address: SocketAddr, is_datagram: bool },
     /// A program named a path in the system call `call`. It is made absolute and freed of `..`, with no link followed.
     Path { program: Option<ProgramId>, path: PathBuf, call: &'static str, is_change: bool },

@@ -28,6 +28,6 @@ pub use overlay::{FileChange, FileChangeKind, MachineView, Scratch};
 #[cfg(feature = "weakened")]
 pub use plan::Weakened;
 pub use plan::{Listener, Mount, Plan, Watched};
-pub use ports::PortTable;
+pub use ports::as_dialled;
 pub use protocol::Change;
 pub use sandbox::{Handle, Prepared, Running, Stdio, prepare, probe};

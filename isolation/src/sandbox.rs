@@ -44,8 +44,7 @@ pub struct Prepared {
     pub kernel: BTreeMap<String, String>,
     /// The plan's listeners, in their order. They block, and the stream sockets listen.
     pub sockets: Vec<OwnedFd>,
-    /// The ports that are bound inside, at any time.
-    pub ports: Arc<PortTable>,
+    ports: PortTable,
     init: InitProcess,
     first: Channel,
     filter_listener: Option<OwnedFd>,
@@ -102,7 +101,7 @@ pub fn prepare(plan: &Plan, stdio: Stdio) -> Result<Prepared, Error> {
     let process = descriptors.next().expect("the first process sends its folder");
     let kernel = report::read(process.as_fd()).during(Stage::Plan, "read the kernel's report of the sandbox")?;
     let mounts = MountTable::open(process.as_fd()).during(Stage::Plan, "read the sandbox's mounts")?;
-    let ports = Arc::new(PortTable::open(process.as_fd()));
+    let ports = PortTable::open(process.as_fd(), &plan.listeners);
     Ok(Prepared {
         kernel,
         sockets,
@@ -127,7 +126,7 @@ fn next_descriptors(channel: &Channel) -> Result<Vec<OwnedFd>, Error> {
 impl Prepared {
     /// Runs the command. `on_event` is called on another thread.
     pub fn start(self, on_event: impl FnMut(Event) + Send + 'static) -> Result<Running, Error> {
-        let watcher = self.filter_listener.map(|listener| Watcher::spawn(listener, self.watched, on_event));
+        let watcher = self.filter_listener.map(|listener| Watcher::spawn(listener, self.watched, self.ports, on_event));
         let watcher = watcher.transpose().during(Stage::Plan, "watch the sandbox")?;
         let running = Running { init: self.init, watcher, mounts: Some(self.mounts), displaced: Vec::new(), end: None };
         self.first.send(&(), &[]).during(Stage::Plan, "start the command")?;

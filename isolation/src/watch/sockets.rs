@@ -11,9 +11,11 @@ use rustix::process::PidfdGetfdFlags;
 use super::call::Call;
 use super::{paths, procfs};
 use crate::event::{Event, ProgramId};
+use crate::ports::PortTable;
 
-/// Returns None for any other call, and for an address that is neither an internet address nor a path.
-pub(super) fn event(call: &Call, program: Option<ProgramId>) -> Option<Event> {
+/// Returns None for any other call, for an address that is neither an internet address nor a path, and for one at which
+/// something listens. That is looked up while the call is held, since a listener may be gone just after it.
+pub(super) fn event(call: &Call, program: Option<ProgramId>, ports: &mut PortTable) -> Option<Event> {
     let (name, address, length) = match (call.number, call.arguments) {
         (libc::SYS_connect, [_, address, length, ..]) => ("connect", address, length),
         (libc::SYS_sendto, [.., address, length]) => ("sendto", address, length),
@@ -39,7 +41,13 @@ pub(super) fn event(call: &Call, program: Option<ProgramId>) -> Option<Event> {
         _ => return None,
     };
     let is_datagram = socket_type(call).map_or(is_send, |kind| kind != SocketType::STREAM);
-    Some(Event::Connect { program, address, is_datagram })
+    // Resolvers connect a datagram socket to these ports only to learn a route.
+    let is_route_probe = is_datagram && matches!(port, 0 | 65535);
+    (!is_route_probe && !ports.is_bound(address, is_datagram)).then_some(Event::Connect {
+        program,
+        address,
+        is_datagram,
+    })
 }
 
 fn socket_type(call: &Call) -> Option<SocketType> {

@@ -49,7 +49,9 @@ impl Lab {
             output.read_to_end(&mut Vec::new()).unwrap();
         });
         let (send_event, events) = mpsc::channel();
-        let watcher = Watcher::spawn(listener.recv().unwrap(), watched, move |event| send_event.send(event).unwrap());
+        let watcher = Watcher::spawn(listener.recv().unwrap(), watched, Default::default(), move |event| {
+            send_event.send(event).unwrap()
+        });
         parent.join().unwrap();
         watcher.unwrap().finish(None);
         events.into_iter().collect()

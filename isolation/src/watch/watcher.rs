@@ -15,6 +15,7 @@ use super::programs::{Caller, Programs};
 use super::{paths, sockets};
 use crate::event::Event;
 use crate::plan::Watched;
+use crate::ports::PortTable;
 use crate::sys::{seccomp, trace};
 
 /// When this many events wait for delivery, the sandbox's watched calls wait too.
@@ -32,6 +33,7 @@ impl Watcher {
     pub(crate) fn spawn(
         listener: OwnedFd,
         watched: Watched,
+        mut ports: PortTable,
         on_event: impl FnMut(Event) + Send + 'static,
     ) -> io::Result<Self> {
         // A signal can interrupt a call until it is received, so receiving must be prompt and never wait for
@@ -44,7 +46,7 @@ impl Watcher {
         let answering = thread::Builder::new().name("watcher".into()).spawn(move || {
             let mut programs = Programs::default();
             // After a failure the listener closes, so that no further program can start unseen.
-            _ = watch(&listener, watched, &stopped, &mut programs, &events);
+            _ = watch(&listener, watched, &mut ports, &stopped, &mut programs, &events);
             (programs, events)
         })?;
         Ok(Self { stop, answering, delivering })
@@ -65,6 +67,7 @@ impl Watcher {
 fn watch(
     listener: &OwnedFd,
     watched: Watched,
+    ports: &mut PortTable,
     stopped: &PipeReader,
     programs: &mut Programs,
     events: &SyncSender<Event>,
@@ -90,7 +93,7 @@ fn watch(
         ended.into_iter().for_each(|pid| programs.end(pid));
         match held {
             Some(Ok(held)) if NAMESPACE_CALLS.contains(&held.data.nr.into()) => keep_cgroup_namespace(listener, &held),
-            Some(Ok(held)) => answer(listener, watched, &held, programs),
+            Some(Ok(held)) => answer(listener, watched, ports, &held, programs),
             Some(Err(error)) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => return Err(error),
             _ => {}
         }
@@ -111,7 +114,13 @@ fn keep_cgroup_namespace(listener: &OwnedFd, held: &libc::seccomp_notif) {
     }
 }
 
-fn answer(listener: &OwnedFd, watched: Watched, held: &libc::seccomp_notif, programs: &mut Programs) {
+fn answer(
+    listener: &OwnedFd,
+    watched: Watched,
+    ports: &mut PortTable,
+    held: &libc::seccomp_notif,
+    programs: &mut Programs,
+) {
     let call = Call { thread: held.pid, number: held.data.nr.into(), arguments: held.data.args };
     let caller = watched.programs.then(|| Caller::read(call.thread)).flatten();
     let exec = watched.programs.then(|| Exec::read(&call)).flatten();
@@ -129,7 +138,9 @@ fn answer(listener: &OwnedFd, watched: Watched, held: &libc::seccomp_notif, prog
         None => programs.note_call(caller),
     });
     let mut events = if watched.paths { paths::events(&call, program) } else { Vec::new() };
-    events.extend(sockets::event(&call, program).filter(|event| watched.paths || !matches!(event, Event::Path { .. })));
+    events.extend(
+        sockets::event(&call, program, ports).filter(|event| watched.paths || !matches!(event, Event::Path { .. })),
+    );
     let answered = match refusal {
         Some(errno) => seccomp::refuse(listener.as_fd(), held.id, errno),
         None => seccomp::resume(listener.as_fd(), held.id),

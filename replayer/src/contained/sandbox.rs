@@ -162,12 +162,9 @@ impl<'a> Sandbox<'a> {
         let mut ready = self.launch.prepare(stdio)?;
         let socket = ready.tools_socket.take().expect("every sandbox has one");
         let socket = ToolsSocket::new(socket, &self.session.grants.limits)?;
-        let reach = ready.reach.clone();
         let watcher = replayer.clone();
         let on_event = move |event| {
-            if let Event::Connect { address, is_datagram, .. } = event
-                && !reach.has_address(address, is_datagram)
-            {
+            if let Event::Connect { address, is_datagram, .. } = event {
                 let attempt = format!("{} connect {address}", if is_datagram { "udp" } else { "tcp" });
                 watcher.tape.lock().unwrap().requests.note_attempt(attempt);
             }

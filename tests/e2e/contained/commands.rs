@@ -32,6 +32,20 @@ fn a_connection_is_refused_on_the_record_unless_the_process_itself_listens_there
 }
 
 #[test]
+fn a_connection_is_judged_by_what_listens_at_its_address_when_it_is_made() {
+    let Some(world) = contained_world(PROJECT) else { return };
+    let script = "perl -MIO::Socket::INET -e 'for $port (2001 .. 2100) {
+        IO::Socket::INET->new(\"127.0.0.1:$port\") and die;
+        my $own = IO::Socket::INET->new(Listen => 5, LocalAddr => \"127.0.0.1:$port\") or die;
+        IO::Socket::INET->new(\"127.0.0.2:$port\") and die;
+        IO::Socket::INET->new(\"127.0.0.1:$port\") or die }'";
+    world.contain(script).exits(0);
+    let refused: Vec<_> = world.last_steps("socket").into_iter().map(|step| step["target"].clone()).collect();
+    let attempts = |port| [1, 2].map(|host| format!("tcp connect 127.0.0.{host}:{port}"));
+    assert_eq!(refused, (2001..=2100).flat_map(attempts).collect::<Vec<_>>());
+}
+
+#[test]
 fn a_flood_of_programs_stops_the_process_on_the_record() {
     let Some(world) = contained_world(&format!("{PROJECT}limits = {{ journal = \"64KiB\" }}")) else { return };
     world.contain("while :; do /bin/true; done").exits(137).says("the command was stopped");

@@ -82,11 +82,9 @@ impl EventRecorder {
     }
 
     fn connect(&self, program: Option<ProgramId>, address: SocketAddr, is_datagram: bool) {
-        if !self.reach.has_address(address, is_datagram) {
-            let attempt = format!("{} connect {address}", if is_datagram { "udp" } else { "tcp" });
-            let reason = "only HTTP and HTTPS to granted hosts leave the sandbox";
-            self.process.refuse(self.step_of(program), Call::new(Op::Socket).target(attempt), reason);
-        }
+        let attempt = format!("{} connect {address}", if is_datagram { "udp" } else { "tcp" });
+        let reason = "only HTTP and HTTPS to granted hosts leave the sandbox";
+        self.process.refuse(self.step_of(program), Call::new(Op::Socket).target(attempt), reason);
     }
 
     fn path(&self, program: Option<ProgramId>, path: &Path, call: &str, is_change: bool) {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use signal_hook::consts::SIGINT;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 use verbatim_format::{SandboxReport, Watch};
-use verbatim_isolation::{Change, Event, Handle, Listener, Mount, Plan, PortTable, Prepared, Running, Stdio, Watched};
+use verbatim_isolation::{Change, Event, Handle, Listener, Mount, Plan, Prepared, Running, Stdio, Watched};
 
 use super::advice::explain;
 use super::layout::{self, Layout, Restrictions, SpecialPaths, TOOLS_SOCKET, UID_FOR_ROOT};
@@ -44,23 +43,13 @@ pub struct Ready {
     restrictions: Restrictions,
 }
 
-/// Tells an attempt that the sandbox allows from one that it refuses.
+/// Tells a use of a path that the sandbox allows from one that it refuses.
 #[derive(Clone)]
 pub struct Reach {
     mounts: Arc<[Mount]>,
-    is_served: Arc<dyn Fn(SocketAddr) -> bool + Send + Sync>,
-    ports: Arc<PortTable>,
 }
 
 impl Reach {
-    /// Whether a connection to this address is served, or stays inside.
-    pub fn has_address(&self, address: SocketAddr, is_datagram: bool) -> bool {
-        // Resolvers connect a datagram socket to these ports only to learn a route.
-        let is_route_probe = is_datagram && matches!(address.port(), 0 | 65535);
-        let is_served = !is_datagram && (self.is_served)(address);
-        is_served || is_route_probe || self.ports.is_bound(address.port(), is_datagram)
-    }
-
     pub(super) fn has_path(&self, path: &Path, is_change: bool) -> bool {
         !layout::is_kept_from(&self.mounts, path, is_change)
     }
@@ -132,8 +121,7 @@ impl Launch {
             hidden: restrictions.hidden.iter().map(path_text).collect(),
             protected: restrictions.protected.iter().map(path_text).collect(),
         };
-        let reach =
-            Reach { mounts: plan.mounts.into(), is_served: Arc::new(network.served()), ports: prepared.ports.clone() };
+        let reach = Reach { mounts: plan.mounts.into() };
         Ok(Ready { report, tools_socket: prepared.sockets.pop(), reach, prepared, passed_over, network, restrictions })
     }
 }

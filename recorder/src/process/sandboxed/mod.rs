@@ -103,12 +103,9 @@ impl Sandbox {
         let (ready, listener) = Ready::of_plan(plan, network, stdio).map_err(name_the_flag)?;
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true)?;
-        let reach = ready.reach.clone();
         let handler = backend.clone();
         let on_event = move |event| {
-            if let Event::Connect { address, is_datagram, .. } = event
-                && !reach.has_address(address, is_datagram)
-            {
+            if let Event::Connect { address, is_datagram, .. } = event {
                 let attempt = format!("{} connect {address}", if is_datagram { "udp" } else { "tcp" });
                 handler.refused_connection(&attempt, "nothing in the sandbox listens there");
             }

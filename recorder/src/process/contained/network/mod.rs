@@ -132,12 +132,6 @@ impl Network {
         CERTIFICATE_VARIABLES.map(|name| (name.into(), CERTIFICATES.into())).into()
     }
 
-    /// Tells whether a connection to an address arrives here, where it is recorded.
-    pub fn served(&self) -> impl Fn(SocketAddr) -> bool + Send + Sync + use<> {
-        let bound = self.tcp_addresses.clone();
-        move |address| bound.iter().any(|bound| ports::catches(*bound, address))
-    }
-
     /// Dropping this closes every connection. Requests that are under way go on in `tasks` until they notice.
     pub async fn serve(
         self,

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use url::Host;
 use verbatim_egress::hosts::Pattern;
+use verbatim_isolation::as_dialled;
 
 use super::dns;
 
@@ -38,18 +39,4 @@ fn addresses_inside(host: &Host) -> Vec<IpAddr> {
         Host::Ipv4(address) => vec![as_dialled((*address).into())],
         Host::Ipv6(address) => vec![as_dialled((*address).into())],
     }
-}
-
-/// Where the kernel sends a connection to this address.
-fn as_dialled(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-        address => address,
-    }
-}
-
-/// Whether a listener at `bound` gets the connections to `dialled`.
-pub(super) fn catches(bound: SocketAddr, dialled: SocketAddr) -> bool {
-    bound.port() == dialled.port() && (bound.ip().is_unspecified() || bound.ip() == as_dialled(dialled.ip()))
 }
