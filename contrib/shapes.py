@@ -140,6 +140,7 @@ OP = choice(
 )
 BODIES = {
     "component": ("code", "grants"),
+    "context": ("value",),
     "intent": ("target", "detail", "data"),
     "fact": ("value",),
     "chunk": ("data",),
@@ -154,6 +155,7 @@ RECORD_SHAPE = choice(
         role=choice("harness tool process server"),
         origin=choice("confined contained observed imported"),
     ),
+    context=fields(kind=choice("user machine folder commit command label cost"), value=is_body),
     intent=fields(
         {"parent": nullable(U64), "inherited": BOOL},
         step=U64,

@@ -6,6 +6,7 @@ It holds the whole file in memory and checks every signature. Exit status: 0 int
 """
 
 import argparse
+import base64
 import re
 import struct
 import sys
@@ -22,7 +23,7 @@ from shapes import BODIES, NOTE_SHAPE, RECORD_SHAPE, START_SHAPE, decode, fields
 
 MAGIC = b"\x89VBJ\r\n\x1a\n"
 START, RECORD, PIECE, ERASED, COPY, CHECKPOINT, SEAL, ATTACHMENT, NOTE = range(1, 10)
-RESERVED, CONTENTS = 128, 129
+RESERVED, CONTENTS, PROOF = 128, 129, 130
 
 
 def domain(label: str) -> bytes:
@@ -93,6 +94,7 @@ class Session:
     open_steps: set[int] = field(default_factory=set)
     contents: bytes | None = None
     components: int = 0
+    context_records: int = 0
     steps: int = 0
     named_bytes: int = 0
     ended: bool = False
@@ -162,6 +164,7 @@ class Walk:
         self.unclaimed: set[bytes] = set()
         self.erased_contents: set[bytes] = set()
         self.content_list: ContentList | None = None
+        self.has_proof = False
         self.first_erased = Place()
         self.flaw: Problem | None = None
         self.unknown: Problem | None = None
@@ -220,6 +223,8 @@ class Walk:
             session.in_trailer = True
             if kind == NOTE:
                 return self.note(payload)
+            if kind == PROOF:
+                return self.proof(payload)
             self.reserved = self.reserved or Problem(self.place, "unknown")
             return
         if session.sealed or session.in_trailer:  # 6
@@ -284,6 +289,15 @@ class Walk:
         self.unclaimed.difference_update(note["pieces"])
         self.note_signers.append(note["signer"])
 
+    def proof(self, payload: bytes) -> None:  # 5
+        own, text = self.sessions[0], payload[:-4]
+        entry = f"verbatim/v1 seal {own.start['session'].hex()} {own.head.hex()}\n"
+        start = b"c2sp.org/tlog-proof@v1\nextra " + base64.b64encode(entry.encode()) + b"\n"
+        is_whole = len(payload) <= 2**16 and payload == with_crc(text) and text.decode(errors="ignore").encode() == text
+        if not own.sealed or self.has_proof or not is_whole or not text.startswith(start):
+            raise Stop("proof")
+        self.has_proof = True
+
     def checkpoint(self, session: Session, kind: int, payload: bytes) -> None:  # 7
         if len(payload) != 100 or payload != with_crc(payload[:96]):
             raise Stop("checksum")
@@ -335,6 +349,9 @@ class Walk:
                 return False
             session.components += 1
             session.digests.add(record.get("digest"))
+        elif name == "context":
+            session.context_records += 1
+            return session.context_records <= 256
         elif name == "intent":
             if record["step"] != session.steps + 1 or not 1 <= record["component"] <= session.components:
                 return False

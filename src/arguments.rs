@@ -1,10 +1,11 @@
-//! Groups of arguments that several commands take: filters, trusted keys and checkpoints.
+//! Groups of arguments that several commands take: filters, labels, trusted keys and checkpoints.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use verbatim_format::ledger::Checkpoint;
-use verbatim_format::{Home, PublicKey, Trust, WitnessKey};
+use verbatim_format::{Home, Invocation, Label, PublicKey, Trust, UserError, WitnessKey};
 use verbatim_inspect::view::Filter;
 
 use crate::files::read_signed;
@@ -24,6 +25,41 @@ impl FilterArguments {
     pub fn parse(&self) -> Result<Filter> {
         Ok(Filter::parse(&self.filter.iter().chain(&self.more).cloned().collect::<Vec<_>>().join(" "))?)
     }
+}
+
+// The arguments of a command that records. A doc comment here would replace that command's help.
+#[derive(clap::Args)]
+pub struct Labelled<T: clap::Args> {
+    #[command(flatten)]
+    own: T,
+    /// Give the session this label, which `ls` and `search` find with label:KEY=VALUE. May be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", help_heading = None)]
+    labels: Vec<Label>,
+}
+
+impl<T: clap::Args> Labelled<T> {
+    /// Labels whatever is recorded from now on, and gives the command's own arguments.
+    pub fn apply(self) -> Result<T> {
+        ensure!(self.labels.len() <= Label::MAX_COUNT, "a session has at most {} labels", Label::MAX_COUNT);
+        let mut keys = HashSet::new();
+        for key in self.labels.iter().map(Label::key) {
+            ensure!(keys.insert(key), UserError::new(format!("two labels have the key `{key}`"), "give each key once"));
+        }
+        Invocation { command: command_line(), labels: self.labels }.apply();
+        Ok(self.own)
+    }
+}
+
+/// This program's command line, without the words that could be a prompt or a secret. A step holds those, where they
+/// are masked and can be erased with it.
+fn command_line() -> String {
+    let is_flag = |word: &str| word.starts_with('-') && word.chars().all(|it| it == '-' || it.is_ascii_lowercase());
+    let words = std::env::args_os().skip(1).enumerate().map(|(position, word)| {
+        let text = word.to_string_lossy();
+        let is_kept = position == 0 || is_flag(&text) || Path::new(&word).is_file();
+        if is_kept { text.into_owned() } else { "…".into() }
+    });
+    format!("verbatim {}", words.collect::<Vec<_>>().join(" "))
 }
 
 #[derive(clap::Args)]

@@ -10,6 +10,8 @@ use crate::check::{Report, Verdict, verify};
 use crate::content_list::ListWriter;
 use crate::frame::{self, Frame, MAGIC, kind};
 use crate::read::{Journal, ReadError};
+use crate::trailer::proof_payload;
+use crate::transparency::Proof;
 use crate::trust::Trust;
 use crate::vocabulary::{Component, Digest, Record};
 use crate::{cbor, os};
@@ -88,6 +90,11 @@ impl<'a> JournalCopy<'a> {
     pub fn write_frame(&mut self, kind: u8, payload: &[u8]) -> Result<(), CopyError> {
         self.write(&frame::header(kind, payload.len()))?;
         self.write(payload)
+    }
+
+    /// Appends a proof that the journal's seal is in a ledger.
+    pub fn write_proof(&mut self, proof: &Proof) -> Result<(), CopyError> {
+        self.write_frame(kind::PROOF, &proof_payload(&proof.to_string()))
     }
 
     /// Appends the list of file contents, which comes after the notes.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::check::Report;
+use crate::check::{Report, Verdict};
 use crate::home::Home;
 use crate::home_error::HomeError;
 use crate::key::WitnessKey;
@@ -12,6 +12,7 @@ use crate::transparency::{Checkpoint, History, LedgerError, LedgerEvent, Proof, 
 use crate::trust::Trust;
 
 /// What ties a proof to something that the verifier had before.
+#[derive(Clone)]
 pub enum ProofAnchor {
     /// A checkpoint that was kept elsewhere and has been authenticated. The proof must lead to its tree.
     Kept(Checkpoint),
@@ -54,6 +55,9 @@ pub struct Verification {
     pub checkpoint: Option<Standing>,
     /// The name of that checkpoint's ledger. One key may sign for many.
     pub ledger: Option<String>,
+    /// Whether the journal carries a proof of its ledger, be that checked or not.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub carries_proof: bool,
 }
 
 impl Evidence {
@@ -69,6 +73,17 @@ impl Evidence {
             trust.note_sealed_in(&proof.checkpoint.tree, proof.entry.head);
         }
         Ok(Self(Source::Proof { proof: proof.into(), kept }))
+    }
+
+    /// Does the same with the proof that a journal carries.
+    pub fn from_carried(report: &Report, anchor: ProofAnchor, trust: &mut Trust) -> Result<Self, LedgerError> {
+        match (&report.proof, anchor) {
+            (Some(text), anchor) => Self::from_proof(text.parse()?, anchor, trust),
+            // The damage is the answer, and it may be what hides the proof.
+            (None, _) if report.verdict == Verdict::Broken => Ok(Self::default()),
+            (None, ProofAnchor::Kept(kept)) => Err(LedgerError::OtherLedger(kept.origin)),
+            (None, ProofAnchor::Witnesses(_)) => Err(LedgerError::NoProof),
+        }
     }
 
     /// Compares the home's ledger with a checkpoint of it, which must have been authenticated.
@@ -88,7 +103,13 @@ impl Evidence {
             report.verdict = standing.weaken(&report);
         }
         let revoked = report.signer.as_ref().is_some_and(|signer| trust.revocation(signer).is_some());
-        Ok(Verification { report, revoked, checkpoint, ledger: self.origin().cloned() })
+        Ok(Verification {
+            carries_proof: report.proof.is_some(),
+            report,
+            revoked,
+            checkpoint,
+            ledger: self.origin().cloned(),
+        })
     }
 
     fn origin(&self) -> Option<&String> {

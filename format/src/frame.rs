@@ -16,6 +16,9 @@ pub const MAX_BODY: u64 = 1 << 30;
 pub const MAX_OPEN_STEPS: usize = 1 << 18;
 /// The most components that one session may declare.
 pub const MAX_COMPONENTS: u32 = 1 << 16;
+/// The most context records in one session.
+pub const MAX_CONTEXT: usize = 256;
+pub(crate) const MAX_PROOF: usize = 64 << 10;
 pub(crate) const MAX_FORK_DEPTH: usize = 256;
 /// The most erased pieces in one file. A verifier holds each digest until a note names it.
 pub const MAX_ERASED: usize = 400_000;
@@ -58,6 +61,8 @@ pub mod kind {
     pub(crate) const FIRST_RESERVED: u8 = 128;
     /// A part of the list of file contents, in the trailer. Earlier releases know it as a reserved kind.
     pub const CONTENTS: u8 = 129;
+    /// A proof that the seal is in a ledger, in the trailer. Earlier releases know it as a reserved kind.
+    pub const PROOF: u8 = 130;
 }
 
 /// A label padded with NULs. Each use of a hash or the signing key has its own.

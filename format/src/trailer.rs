@@ -1,9 +1,10 @@
-//! What may follow the chain: erasure notes, and components that were too large to travel in it.
+//! What may follow the chain: erasure notes, and a proof that the seal is in a ledger.
 
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Frame, domain, kind};
+use crate::frame::{Frame, MAX_PROOF, domain, kind};
 use crate::key::{PublicKey, SigningKey};
+use crate::ledger_entry::{LedgerEntry, LedgerEvent};
 use crate::vocabulary::{Digest, SessionId};
 
 const NOTE_DOMAIN: [u8; 32] = domain("verbatim 1 erasure note");
@@ -55,4 +56,16 @@ impl Note {
         let note: Self = crate::cbor::decode(text)?;
         note.signer.verifies(&[&NOTE_DOMAIN[..], text].concat(), signature).then_some(note)
     }
+}
+
+/// The payload of the frame that carries this text of a proof. The checksum shows damage to those who check no proof.
+pub(crate) fn proof_payload(text: &str) -> Vec<u8> {
+    [text.as_bytes(), &crc32fast::hash(text.as_bytes()).to_le_bytes()].concat()
+}
+
+/// The text of a carried proof, if it is undamaged and is about this seal. Nothing else in it is checked.
+pub(crate) fn open_proof(payload: &[u8], session: SessionId, head: Digest) -> Option<&str> {
+    let (text, _) = payload.split_last_chunk::<4>().filter(|_| payload.len() <= MAX_PROOF)?;
+    let start = LedgerEntry { event: LedgerEvent::Seal, session, head }.proof_start();
+    str::from_utf8(text).ok().filter(|text| text.starts_with(&start) && proof_payload(text) == payload)
 }

@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use verbatim_format::Home;
+use verbatim_format::ledger::{Checkpoint, Proof};
 use verbatim_format::text::{count, inert_line};
+use verbatim_format::{Home, Report};
 use verbatim_inspect::redact::{
     self, AddContents, AttachedComponent, ContentsReport, CopyJob, MatchedBody, Redaction, Selection,
 };
@@ -10,17 +11,21 @@ use verbatim_inspect::view::byte_size;
 use verbatim_snapshot::JournalContents;
 
 use super::redact::{describe_erased, note_limits, run_with_progress};
-use super::verify;
+use super::{ledger, verify};
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
 use crate::{journals, output, secrets};
 
-/// Write a copy of a journal with its components and changed files inside, for use on another machine
+const NEW_CHECKPOINT: &str = "\
+the proof leads to a new checkpoint, which `verbatim ledger checkpoint` prints until more is recorded; send that and \
+your key by another route";
+
+/// Write a copy of a journal with its components, changed files and the ledger's proof inside
 #[derive(clap::Args)]
 #[command(after_help = "\
 It erases what looks like a secret, and the copy then replays only up to there. To erase more, redact the copy.
 
-Example: verbatim pack last -o incident.vbj")]
+Example: verbatim pack last --checkpoint monday.checkpoint -o incident.vbj")]
 pub struct Arguments {
     /// The original, which is left as it is
     #[arg(value_name = "JOURNAL")]
@@ -28,6 +33,9 @@ pub struct Arguments {
     /// The copy, which must not exist yet
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Prove that the journal is in the ledger at this checkpoint, and not at a new one
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
     /// Add every file of a contained session's snapshots, with `.git` and the kept home, so that it replays
     #[arg(long)]
     replayable: bool,
@@ -52,6 +60,8 @@ struct PackReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     withheld: Vec<String>,
     likely_secrets: Vec<MatchedBody>,
+    /// The checkpoint that the copy's proof leads to.
+    checkpoint: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
@@ -61,6 +71,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let copy = arguments.output;
     let journal = journals::load(&path)?;
     let key = home.signing_key()?;
+    let proof = new_proof(&home, &path, &journal.report(&trust), arguments.checkpoint.as_deref())?;
     let texts = if arguments.keep_secrets { Vec::new() } else { secrets::of_contained_session(&journal, &trust) };
     let selection =
         Selection { texts, secrets: !arguments.keep_secrets, reason: "likely secrets".into(), ..Selection::default() };
@@ -76,6 +87,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         adds_components: withheld.is_empty(),
         contents: &JournalContents::of(&journal, &home)?,
         adds_contents: if arguments.replayable { AddContents::All } else { AddContents::Changed },
+        proof: proof.as_ref(),
     };
     let (mut redaction, added) =
         run_with_progress(&job, "Looking for secrets").with_context(|| format!("cannot pack {}", path.display()))?;
@@ -108,11 +120,43 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }
     let exit = if redaction.written { Exit::Yes } else { Exit::No };
     if arguments.json {
-        output::print_report(&copy, &PackReport { redaction, added, withheld, likely_secrets })?;
+        let checkpoint = carried_checkpoint(&redaction.report).map(|checkpoint| checkpoint.to_string());
+        output::print_report(&copy, &PackReport { redaction, added, withheld, likely_secrets, checkpoint })?;
     } else if redaction.written {
         output::print(describe(&copy, &redaction, &added, &withheld))?;
+        if proof.is_some() && arguments.checkpoint.is_none() {
+            output::note(NEW_CHECKPOINT);
+        }
     }
     Ok(exit)
+}
+
+/// Proves the journal against the checkpoint in a file, or else against a new one if this home sealed the journal.
+fn new_proof(home: &Home, path: &Path, report: &Report, checkpoint: Option<&Path>) -> Result<Option<Proof>> {
+    // A proof that is already there may have cosignatures, and its checkpoint may have been handed out.
+    let can_prove = || -> Result<bool> {
+        let session = report.session.filter(|_| report.sealed && report.proof.is_none());
+        Ok(session.map(|session| home.ledger().read().map(|history| history.has_seal(session))).transpose()?
+            == Some(true))
+    };
+    if checkpoint.is_none() && !can_prove()? {
+        return Ok(None);
+    }
+    ledger::proof_of(home, path, report, checkpoint).map(Some).context("cannot add the ledger's proof")
+}
+
+fn carried_checkpoint(report: &Report) -> Option<Checkpoint> {
+    Some(report.proof.as_ref()?.parse::<Proof>().ok()?.checkpoint)
+}
+
+fn describe_proof(report: &Report) -> String {
+    match carried_checkpoint(report) {
+        Some(Checkpoint { origin, tree, .. }) => {
+            format!("The copy proves its seal in the first {} entries of the ledger {}", tree.size, inert_line(&origin))
+        }
+        None if report.sealed => "The copy has no proof of a ledger, since this home's does not list its seal".into(),
+        None => "The copy has no proof of a ledger, since it has no seal".into(),
+    }
 }
 
 fn describe_contents(contents: &ContentsReport) -> String {
@@ -136,6 +180,7 @@ fn describe(copy: &Path, redaction: &Redaction, added: &[AttachedComponent], wit
         false => lines.is_empty().then(|| "No component had to be added".into()),
     });
     lines.extend((!redaction.erased.is_empty()).then(|| describe_erased(&redaction.erased)));
+    lines.push(describe_proof(&redaction.report));
     lines.push(verify::describe(copy, &redaction.report));
     lines.join("\n")
 }

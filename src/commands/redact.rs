@@ -87,6 +87,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         adds_components: false,
         contents: &JournalContents::of(&journal, &home)?,
         adds_contents: AddContents::Nothing,
+        proof: None,
     };
     let (redaction, _) =
         run_with_progress(&job, "Searching").with_context(|| format!("cannot redact {}", path.display()))?;

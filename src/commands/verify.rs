@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use verbatim_format::ledger::Standing;
+use verbatim_format::ledger::{LedgerError, Standing};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Evidence, Home, Origin, ProofAnchor, Report, Trust, Verdict, Verification};
 
@@ -17,6 +17,8 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(after_help = "Example: verbatim verify incident.vbj --key recorder.pub")]
 #[command(group = clap::ArgGroup::new("signed").multiple(true))]
+// A packed journal brings a checkpoint of its own.
+#[command(mut_arg("witnesses", |witnesses| witnesses.requires(clap::builder::Resettable::Reset)))]
 pub struct Arguments {
     #[command(flatten)]
     journals: JournalArguments,
@@ -35,9 +37,12 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let home = Home::from_environment()?;
     let mut trust = arguments.trust.trust(&home)?;
-    let evidence = read_evidence(&arguments, &home, &mut trust)?;
+    let source = read_evidence(&arguments, &home, &mut trust)?;
     Ok(journals::for_each(&home, &arguments.journals, |path, file| {
-        let verification = evidence.judge(file, check(file, &trust)?, &trust)?;
+        let verification = match &source {
+            EvidenceSource::Given(evidence) => evidence.judge(file, check(file, &trust)?, &trust)?,
+            EvidenceSource::Carried(anchor) => judge_by_carried_proof(file, anchor.clone(), trust.clone())?,
+        };
         if arguments.json {
             output::print_report(path, &verification)?;
         } else {
@@ -47,21 +52,41 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     }))
 }
 
+/// Where the evidence about the ledger comes from.
+enum EvidenceSource {
+    Given(Evidence),
+    /// Each journal must carry a proof that leads here.
+    Carried(ProofAnchor),
+}
+
 /// Reads the proof, checkpoint and witnesses that the arguments name.
-fn read_evidence(arguments: &Arguments, home: &Home, trust: &mut Trust) -> Result<Evidence> {
-    let kept = arguments.kept.checkpoint(trust)?;
-    let Some(path) = &arguments.proof else {
-        return Ok(match kept {
-            Some(kept) => Evidence::from_ledger(home, &kept)?,
-            None => Evidence::default(),
-        });
-    };
-    let proof = read_signed(path, "a proof")?;
-    let anchor = match kept {
+fn read_evidence(arguments: &Arguments, home: &Home, trust: &mut Trust) -> Result<EvidenceSource> {
+    let anchor = match arguments.kept.checkpoint(trust)? {
         Some(kept) => ProofAnchor::Kept(kept),
         None => ProofAnchor::Witnesses(arguments.kept.witnesses()?),
     };
-    Evidence::from_proof(proof, anchor, trust).with_context(|| format!("cannot rely on {}", path.display()))
+    let evidence = match (&arguments.proof, &anchor) {
+        (Some(path), _) => Evidence::from_proof(read_signed(path, "a proof")?, anchor, trust)
+            .with_context(|| format!("cannot rely on {}", path.display()))?,
+        (None, ProofAnchor::Kept(kept)) => match Evidence::from_ledger(home, kept) {
+            Err(LedgerError::OtherLedger(_)) => return Ok(EvidenceSource::Carried(anchor)),
+            evidence => evidence?,
+        },
+        (None, ProofAnchor::Witnesses(witnesses)) if witnesses.is_empty() => Evidence::default(),
+        (None, ProofAnchor::Witnesses(_)) => return Ok(EvidenceSource::Carried(anchor)),
+    };
+    Ok(EvidenceSource::Given(evidence))
+}
+
+fn judge_by_carried_proof(file: &Path, anchor: ProofAnchor, mut trust: Trust) -> Result<Verification> {
+    let mut report = check(file, &trust)?;
+    let context = || format!("cannot check {} against a ledger", file.display());
+    let evidence = Evidence::from_carried(&report, anchor, &mut trust).with_context(context)?;
+    if report.has_revoked_signer {
+        // The proof may have shown that the seal is older than the revocation.
+        report = check(file, &trust)?;
+    }
+    evidence.judge(file, report, &trust).with_context(context)
 }
 
 /// Checks a journal by itself, and shows progress.
@@ -74,7 +99,7 @@ pub fn check(path: &Path, trust: &Trust) -> Result<Report> {
 pub fn describe(path: &Path, report: &Report) -> String {
     describe_verification(
         path,
-        &Verification { report: report.clone(), revoked: false, checkpoint: None, ledger: None },
+        &Verification { report: report.clone(), revoked: false, checkpoint: None, ledger: None, carries_proof: false },
     )
 }
 
@@ -119,6 +144,9 @@ fn describe_verification(path: &Path, verification: &Verification) -> String {
     lines.extend(
         verification.ledger.as_ref().map(|name| format!("the checkpoint is of the ledger {}", inert_line(name))),
     );
+    if verification.carries_proof && verification.checkpoint.is_none() {
+        lines.push("it carries a proof of its ledger, which counts only with --checkpoint or --witness".into());
+    }
     lines.extend(advice(report).map(String::from));
     lines.join("\n  ")
 }

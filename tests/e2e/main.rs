@@ -3,7 +3,9 @@
 mod audit;
 mod catalogue;
 mod contained;
+mod context;
 mod export;
+mod handover;
 mod host;
 mod import;
 mod journal_files;

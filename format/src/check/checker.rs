@@ -14,7 +14,7 @@ use crate::frame::{
     ChainCheckpoint, Frame, HEADER_LEN, Leaf, MAGIC, MAX_BODY, MAX_ERASED_CONTENTS, MAX_FORK_DEPTH, MAX_NOTES,
     MAX_START, kind, max_run,
 };
-use crate::trailer::{ErasedContents, Note};
+use crate::trailer::{ErasedContents, Note, open_proof};
 use crate::vocabulary::{Digest, FORMAT_VERSION, Op, Record, SessionId, Start};
 use crate::{cbor, piece};
 
@@ -168,6 +168,10 @@ impl Checker {
             self.session().last = kind::NOTE;
             return self.accept_note(frame.payload).map_err(|cause| (ProblemKind::Note, cause));
         }
+        if frame.kind == kind::PROOF {
+            self.session().last = kind::PROOF;
+            return self.accept_proof(frame.payload).map_err(|cause| (ProblemKind::Proof, cause.into()));
+        }
         if frame.kind >= kind::FIRST_RESERVED {
             self.session().last = frame.kind;
             let unknown = self.unknown(&format!("a trailer frame of kind {}", frame.kind));
@@ -320,6 +324,16 @@ impl Checker {
             return Err("an erasure note names no erased piece that earlier notes do not".into());
         }
         self.findings.erasures.push(erasure);
+        Ok(())
+    }
+
+    fn accept_proof(&mut self, payload: &[u8]) -> Result<(), &'static str> {
+        if !self.is_sealed || self.findings.proof.is_some() {
+            return Err("a ledger's proof is repeated, or follows no seal");
+        }
+        let own = &self.sessions[0];
+        let text = open_proof(payload, own.id, own.chain.head);
+        self.findings.proof = Some(text.ok_or("the ledger's proof is damaged, or is for another journal")?.into());
         Ok(())
     }
 

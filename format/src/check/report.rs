@@ -99,6 +99,8 @@ pub enum ProblemKind {
     Attachment,
     /// The list of file contents is misplaced, malformed or not the signed one.
     Contents,
+    /// The proof of the ledger is misplaced, repeated, damaged or for another seal.
+    Proof,
     /// A piece is erased, and no note names it.
     Erasure,
     /// Found by comparing with evidence from outside the file.
@@ -181,6 +183,9 @@ pub struct Report {
     pub erasures: Vec<Erasure>,
     /// The chain head after the seal.
     pub head: Option<Digest>,
+    /// The text of the ledger's proof that the journal carries. It proves nothing until it is authenticated.
+    #[serde(skip)]
+    pub proof: Option<Arc<str>>,
 }
 
 /// Everything that the file alone can tell.
@@ -203,6 +208,7 @@ pub(crate) struct Findings {
     /// Where the frames of the list of file contents lie. It is empty if there are none.
     pub content_list: Range<u64>,
     pub erased_contents: Arc<HashSet<Digest>>,
+    pub proof: Option<Arc<str>>,
 }
 
 impl Findings {
@@ -242,6 +248,7 @@ impl Findings {
             problem: if verdict == Verdict::Unsupported { self.unknown.clone() } else { self.problem.clone() },
             erasures,
             head: self.head,
+            proof: self.proof.clone(),
         }
     }
 }

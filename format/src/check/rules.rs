@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::frame::{MAX_BODY, MAX_COMPONENTS, MAX_OPEN_STEPS, max_named};
+use crate::frame::{MAX_BODY, MAX_COMPONENTS, MAX_CONTEXT, MAX_OPEN_STEPS, max_named};
 use crate::vocabulary::{Chunk, Fact, Record};
 
 #[derive(Default)]
 pub(crate) struct RecordRules {
     components: u32,
+    context: usize,
     pub steps: u64,
     open: BTreeSet<u64>,
     /// The spans of all the bodies that records have named.
@@ -37,6 +38,12 @@ impl RecordRules {
                     return Err(format!("component {} follows component {}", component.id, self.components));
                 }
                 self.components += 1;
+            }
+            Record::Context(_) => {
+                self.context += 1;
+                if self.context > MAX_CONTEXT {
+                    return Err(format!("there are more than {MAX_CONTEXT} context records"));
+                }
             }
             Record::Intent(intent) => {
                 let step = intent.step;

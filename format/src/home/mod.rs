@@ -1,8 +1,10 @@
 //! The folder where Verbatim keeps its state: keys, the ledger, journals, large components, caches and stores.
 
 mod components;
+mod context;
 mod continuations;
 mod folder;
+mod git;
 mod journals;
 mod key_source;
 mod keys;
@@ -10,6 +12,7 @@ mod links;
 mod recording;
 mod retirement;
 
+pub use context::{Invocation, Label};
 pub use folder::Home;
 pub use journals::MissingJournal;
 pub use recording::Recording;

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::context;
 use super::folder::Home;
 use crate::home_error::HomeError;
 use crate::os;
@@ -89,6 +90,7 @@ impl Home {
             .and_then(|()| std::fs::rename(&draft, &last))
             .inspect_err(|_| drop(std::fs::remove_file(&draft)))
             .map_err(HomeError::io("write", &last))?;
+        context::write(&writer)?;
         Ok(Recording { writer, path, file, home: self.clone(), ledger, _in_use: in_use })
     }
 }

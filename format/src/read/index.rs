@@ -4,7 +4,9 @@ use std::io;
 
 use super::pages::PageEntry;
 use crate::check::Batch;
-use crate::vocabulary::{Chunk, Component, End, Fact, InAudit, InFork, InReplay, Kind, Meaning, Record, Status};
+use crate::vocabulary::{
+    Chunk, Component, ContextItem, End, Fact, InAudit, InFork, InReplay, Kind, Meaning, Record, Status,
+};
 
 /// A page is read and checked whole, so it is small; it has an entry in memory, so it is not tiny.
 const PAGE_BYTES: u64 = 16 << 10;
@@ -89,6 +91,7 @@ struct LaterRecord {
 pub(super) struct Index {
     pub pages: Vec<PageEntry>,
     pub components: Vec<Component>,
+    pub context: Vec<ContextItem>,
     pub end: Option<End>,
     steps: Vec<IndexedStep>,
     later_records: Vec<LaterRecord>,
@@ -135,6 +138,7 @@ impl Index {
     pub fn add(&mut self, record: Record, frame: u32) {
         match record {
             Record::Component(component) => self.components.push(component),
+            Record::Context(item) => self.context.push(item),
             Record::Intent(intent) => {
                 let parent = intent.parent.unwrap_or(0) as u32;
                 let last =

@@ -5,6 +5,7 @@ mod cache;
 mod carried;
 mod content_list;
 mod contents;
+mod context;
 mod error;
 mod index;
 mod journal;
@@ -14,6 +15,7 @@ mod step;
 
 pub use bodies::Extent;
 pub use content_list::{CarriedContent, ContentList};
+pub use context::Context;
 pub use error::ReadError;
 pub use index::Outline;
 pub use journal::Journal;

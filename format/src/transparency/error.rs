@@ -33,9 +33,12 @@ pub enum LedgerError {
     /// The checkpoint is of a ledger that this home does not have.
     #[error(
         "the checkpoint is of the ledger {0}, which this home does not have; away from the recorder's home, \
-         check a proof from `verbatim ledger prove` with `verbatim verify --proof`"
+         verify a copy from `verbatim pack`, or give --proof a proof from `verbatim ledger prove`"
     )]
     OtherLedger(String),
+    /// There is no checkpoint that a witness could have cosigned.
+    #[error("the journal carries no proof of its ledger; pass --proof or --checkpoint")]
+    NoProof,
     /// The ledger's history is not what was signed.
     #[error("{0}")]
     Conflict(String),
@@ -46,7 +49,9 @@ pub enum LedgerError {
     #[error("the proof is for session {0}, and this journal is another")]
     OtherSession(SessionId),
     /// The proof does not lead to the kept checkpoint.
-    #[error("the proof leads to another checkpoint; ask for one made with `verbatim ledger prove --checkpoint`")]
+    #[error(
+        "the proof leads to another checkpoint; ask for one that `verbatim pack` or `verbatim ledger prove` made with this --checkpoint"
+    )]
     OtherCheckpoint,
     /// A file that was named is not a journal.
     #[error("{} does not begin as a journal does, so the ledger says nothing of it; leave it out", .0.display())]

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::checkpoint::Checkpoint;
-use super::entry::{LedgerEntry, LedgerEvent, opening_head};
 use super::error::LedgerError;
 use super::history::History;
 use super::retirement::{Retirement, RetirementNote};
 use crate::check::Report;
 use crate::home_error::HomeError;
 use crate::key::SigningKey;
+use crate::ledger_entry::{LedgerEntry, LedgerEvent, opening_head};
 use crate::trust::Trust;
 use crate::vocabulary::{Digest, SessionId};
 use crate::{home_files, os};

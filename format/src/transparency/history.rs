@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::checkpoint::Checkpoint;
-use super::entry::{LedgerEntry, LedgerEvent};
 use super::error::LedgerError;
 use super::proof::Proof;
 use crate::check::{Report, Verdict};
+use crate::ledger_entry::{LedgerEntry, LedgerEvent};
 use crate::merkle::{self, Hash, TreeHead, hash_lines};
 use crate::vocabulary::{Digest, SessionId};
 

@@ -4,16 +4,15 @@
 //! `docs/reference/ledger-format.md` specifies the files.
 
 mod checkpoint;
-mod entry;
 mod error;
 mod files;
 mod history;
 mod proof;
 mod retirement;
 
+pub use crate::ledger_entry::{LedgerEntry, LedgerEvent};
+pub(crate) use crate::ledger_entry::{first_frame, opening_head};
 pub use checkpoint::Checkpoint;
-pub use entry::{LedgerEntry, LedgerEvent};
-pub(crate) use entry::{first_frame, opening_head};
 pub use error::LedgerError;
 pub(crate) use files::Appender;
 pub use files::{Ledger, ListedRetirement};

@@ -6,11 +6,9 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::checkpoint::{Checkpoint, normalize};
-use super::entry::LedgerEntry;
 use super::error::LedgerError;
+use crate::ledger_entry::{LedgerEntry, PROOF_HEADER};
 use crate::merkle::{Hash, TreeHead, follow_path, hash_lines, leaf_hash, parse_hash, parse_number};
-
-const PROOF_HEADER: &str = "c2sp.org/tlog-proof@v1";
 
 /// An entry, and the path from it to a checkpoint. Parsing checks the path, but no signature.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,8 +25,7 @@ pub struct Proof {
 impl fmt::Display for Proof {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { entry, index, path, checkpoint } = self;
-        let extra = BASE64_STANDARD.encode(entry.line());
-        write!(formatter, "{PROOF_HEADER}\nextra {extra}\nindex {index}\n{}\n{checkpoint}", hash_lines(path))
+        write!(formatter, "{}index {index}\n{}\n{checkpoint}", entry.proof_start(), hash_lines(path))
     }
 }
 
@@ -59,8 +56,8 @@ impl FromStr for Proof {
 mod tests {
     use super::*;
     use crate::key::SigningKey;
+    use crate::ledger_entry::LedgerEvent;
     use crate::merkle;
-    use crate::transparency::entry::LedgerEvent;
     use crate::trust::Trust;
     use crate::vocabulary::{Digest, Hex};
 

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Serialize;
 
-use super::entry::LedgerEvent;
 use crate::key::{PublicKey, SigningKey};
+use crate::ledger_entry::LedgerEvent;
 use crate::vocabulary::SessionId;
 
 const HEADER: &str = "verbatim/v1 retirement";

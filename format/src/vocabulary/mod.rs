@@ -23,6 +23,7 @@ pub use mask::{Mask, StepText};
 pub use meaning::{InAudit, InFork, InReplay, Kind, Meaning};
 pub(crate) use record::FORMAT_VERSION;
 pub use record::{
-    Body, Chunk, Component, End, EndReason, Fact, FactKind, Intent, Origin, Outcome, Parent, Record, Role, Start,
+    Body, Chunk, Component, ContextItem, ContextKind, End, EndReason, Fact, FactKind, Intent, Origin, Outcome, Parent,
+    Record, Role, Start,
 };
 pub use sandbox::SandboxReport;

@@ -94,6 +94,16 @@ pub struct Start {
     pub parent: Option<Parent>,
 }
 
+impl Start {
+    /// The setting of a session that is made to be committed with a test suite.
+    pub const TEST_SUITE: (&str, &str) = ("purpose", "test-suite");
+
+    /// Whether the session has that setting.
+    pub fn is_for_test_suite(&self) -> bool {
+        self.settings.get(Self::TEST_SUITE.0).is_some_and(|value| value == Self::TEST_SUITE.1)
+    }
+}
+
 /// A start as it is stored. A verifier calls a start with an origin that it does not know `broken`, so `contained` is
 /// stored as `observed` with a key that raises it.
 #[derive(Serialize, Deserialize)]
@@ -155,6 +165,8 @@ pub struct Parent {
 pub enum Record {
     /// A component is declared.
     Component(Component),
+    /// The host notes who ran the session, or where.
+    Context(ContextItem),
     /// A step begins.
     Intent(Intent),
     /// The host saw something during a step.
@@ -174,7 +186,9 @@ impl Record {
         match self {
             Self::Component(component) => [component.code, component.grants, none],
             Self::Intent(Intent { call, .. }) => [call.target, call.detail, call.data],
-            Self::Fact(Fact { value: body, .. }) | Self::Chunk(Chunk { data: body, .. }) => [*body, none, none],
+            Self::Context(ContextItem { value: body, .. })
+            | Self::Fact(Fact { value: body, .. })
+            | Self::Chunk(Chunk { data: body, .. }) => [*body, none, none],
             Self::Outcome(Outcome { answer, .. }) => [answer.data, answer.detail, answer.message],
             Self::End(_) => [none; 3],
         }
@@ -215,6 +229,36 @@ pub struct Component {
     /// [`Grants`](super::Grants) as JSON. It is empty for a party that is neither confined nor contained.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grants: Body,
+}
+
+/// One value that describes the session. Each has a body of its own, so that it can be erased alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContextItem {
+    /// What the value means.
+    pub kind: ContextKind,
+    /// The value, as text.
+    pub value: Body,
+}
+
+/// What a context record says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ContextKind {
+    /// The name of the account that ran the session.
+    User,
+    /// The host name of the machine.
+    Machine,
+    /// The working folder.
+    Folder,
+    /// The git commit that was checked out there.
+    Commit,
+    /// The command that began a session of components. A process has its command in its step.
+    Command,
+    /// A label, as `KEY=VALUE`.
+    Label,
+    /// What the session cost by a transcript's account, as a decimal number of US dollars.
+    Cost,
 }
 
 /// Begins a step. It is recorded before the call is made.

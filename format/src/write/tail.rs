@@ -22,6 +22,7 @@ pub(super) struct Tail {
     /// The frames in the whole file, including a parent's.
     frames: u64,
     pub components: u32,
+    pub context: usize,
     pub steps: u64,
     pub open: HashMap<u64, Layout>,
     pub clock: Option<u64>,

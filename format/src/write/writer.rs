@@ -12,11 +12,11 @@ use super::inputs::{Declaration, Opening};
 use super::layout::{Layout, PreparedFrame};
 use super::sharing::RecentBodies;
 use super::tail::Tail;
-use crate::frame::{self, MAGIC, MAX_BODY, MAX_COMPONENTS, MAX_OPEN_STEPS, kind};
+use crate::frame::{self, MAGIC, MAX_BODY, MAX_COMPONENTS, MAX_CONTEXT, MAX_OPEN_STEPS, kind};
 use crate::key::SigningKey;
 use crate::vocabulary::{
-    Answer, Body, Call, Chunk, Component, End, EndReason, FORMAT_VERSION, Fact, FactKind, Intent, Op, Outcome, Record,
-    Start,
+    Answer, Body, Call, Chunk, Component, ContextItem, ContextKind, End, EndReason, FORMAT_VERSION, Fact, FactKind,
+    Intent, Op, Outcome, Record, Start,
 };
 use crate::{os, text};
 
@@ -120,6 +120,19 @@ impl Writer {
             tail.push_record(Record::Component(Component { id, name, role, origin, digest, code, grants }))?;
             tail.components = id;
             Ok(id)
+        })
+    }
+
+    /// Records one value that describes the session.
+    pub fn context(&self, kind: ContextKind, value: &str) -> Result<(), WriteError> {
+        let value = self.store(value.as_bytes(), Layout::Fine)?;
+        self.append(|tail, _| {
+            if tail.context >= MAX_CONTEXT {
+                return Err(WriteError::Refused("more context records"));
+            }
+            tail.push_record(Record::Context(ContextItem { kind, value }))?;
+            tail.context += 1;
+            Ok(())
         })
     }
 

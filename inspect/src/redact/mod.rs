@@ -24,6 +24,7 @@ use std::path::Path;
 use serde::Serialize;
 use verbatim_format::copy::{self, CopyError, JournalCopy};
 use verbatim_format::frame::kind;
+use verbatim_format::ledger::Proof;
 use verbatim_format::trailer::{ErasedContents, Note};
 use verbatim_format::{Digest, Journal, ReadError, Report, SigningKey, Trust};
 use verbatim_snapshot::{History, JournalContents};
@@ -160,7 +161,18 @@ pub fn redact(
 ) -> Result<Redaction, RedactError> {
     let contents = &JournalContents::carried_by(journal)?;
     let adds_contents = AddContents::Nothing;
-    let job = CopyJob { journal, selection, output, key, trust, find, adds_components: false, contents, adds_contents };
+    let job = CopyJob {
+        journal,
+        selection,
+        output,
+        key,
+        trust,
+        find,
+        adds_components: false,
+        contents,
+        adds_contents,
+        proof: None,
+    };
     Ok(job.run(&mut progress, &|_, _, _| ())?.0)
 }
 
@@ -184,6 +196,8 @@ pub struct CopyJob<'a> {
     pub contents: &'a JournalContents,
     /// Which of them are added.
     pub adds_contents: AddContents,
+    /// A proof of the ledger to carry, in place of any that the original has.
+    pub proof: Option<&'a Proof>,
 }
 
 impl<'a> CopyJob<'a> {
@@ -239,6 +253,8 @@ impl<'a> CopyJob<'a> {
             search.search_unerasable("key_name", erasure.signer.name());
         }
 
+        search.search_unerasable("ledger_proof", report.proof.as_deref().unwrap_or_default());
+
         let mut erased = spots(journal, &search.marks, frames)?;
         erased.extend(outside.erased.into_iter().map(|(_, spot)| spot));
         erased.append(&mut files.spots);
@@ -280,6 +296,8 @@ impl<'a> CopyJob<'a> {
                     .sign(self.key),
             )?;
         }
+        let carried = self.journal.report(self.trust).proof.and_then(|text| text.parse().ok());
+        self.proof.or(carried.as_ref()).map_or(Ok(()), |proof| copy.write_proof(proof))?;
         for attached in &outside.attached {
             let code = components::read(self.journal, attached, self.find)?.ok_or(ReadError::Changed)?;
             copy.write_frame(kind::ATTACHMENT, &code)?;

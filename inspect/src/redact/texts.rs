@@ -92,6 +92,7 @@ impl SessionScan {
                 self.components.push(component.name.clone());
                 (None, component.id, ["code", "grants", ""])
             }
+            Record::Context(item) => (None, 0, [item.kind.into(), "", ""]),
             Record::Intent(intent) => {
                 let (sent, received) = channels(&intent.call.op);
                 let key = |channel| ((intent.parent.unwrap_or(0), channel), file_offset(&intent.call.op));

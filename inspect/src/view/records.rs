@@ -8,9 +8,9 @@ use super::{Content, Filter, Test, View};
 /// Text that belongs to no step.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SessionRecord {
-    /// What it is: `start`, `component`, `grants` or `piece`.
+    /// What it is: `start`, `context`, `component`, `grants` or `piece`.
     pub record: &'static str,
-    /// The session's name, the component's name, or the piece's frame number.
+    /// The session's name, the kind of context, the component's name, or the piece's frame number.
     pub name: String,
     /// The text.
     pub body: Content,
@@ -32,13 +32,16 @@ impl SessionRecord {
 }
 
 impl View<'_> {
-    /// The start of the session, and each component with its grants.
+    /// The start of the session, its context, and each component with its grants.
     pub fn session_records(&self) -> Result<Vec<SessionRecord>, ReadError> {
         let mut records = Vec::new();
         if let Some(start) = self.journal.start() {
             let mut lines = format!("name: {}\nengine: {}\n", start.name, start.engine);
             lines.extend(start.settings.iter().map(|(name, value)| format!("{name}: {value}\n")));
             records.extend(record("start", &start.name, lines.into()));
+        }
+        for item in self.journal.context_items() {
+            records.extend(record("context", item.kind.into(), self.journal.read_marked(item.value)?));
         }
         for component in self.journal.components() {
             let declared =

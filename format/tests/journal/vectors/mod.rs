@@ -7,6 +7,7 @@ mod chain;
 mod contained;
 mod contents;
 mod forks;
+mod handover;
 mod records;
 mod trailer;
 
@@ -112,7 +113,9 @@ fn differences(journal: &Path) -> Option<String> {
 #[test]
 fn the_vectors_are_the_generated_ones_and_each_gets_its_verdict() {
     let mut cases = Cases::default();
-    for add in [chain::add, records::add, bodies::add, trailer::add, forks::add, contained::add, contents::add] {
+    for add in
+        [chain::add, records::add, bodies::add, trailer::add, forks::add, contained::add, contents::add, handover::add]
+    {
         add(&mut cases);
     }
     let mut journals = BTreeSet::new();

@@ -4,10 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
 use crate::frame::{Chain, Frame, HEADER_LEN, MAGIC, MAX_PAYLOAD, parse_header};
 use crate::vocabulary::{Digest, SessionId};
 
 const PREFIX: &str = "verbatim/v1";
+pub(crate) const PROOF_HEADER: &str = "c2sp.org/tlog-proof@v1";
 
 /// What happened to a journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
@@ -50,6 +53,11 @@ impl LedgerEntry {
     /// The entry as it is stored and hashed.
     pub fn line(&self) -> String {
         format!("{PREFIX} {} {} {}\n", self.event.into_str(), self.session, self.head)
+    }
+
+    /// The lines with which every proof of this entry begins.
+    pub(crate) fn proof_start(&self) -> String {
+        format!("{PROOF_HEADER}\nextra {}\n", BASE64_STANDARD.encode(self.line()))
     }
 
     /// Reads a line. Accepts only the one spelling that [`Self::line`] gives.
