@@ -13,20 +13,21 @@ use super::Message;
 pub(super) struct ServerState {
     pub session: Option<HeaderValue>,
     /// Agreed in `initialize`.
-    version: Option<String>,
+    pub version: Option<String>,
+    /// The client's `initialize`, which opens another session if the server ends this one.
+    pub handshake: Option<Vec<u8>>,
     /// For each tool, the arguments that are copied to headers: the keys that lead to each, and its header.
     copied: HashMap<String, Vec<(Vec<String>, HeaderName)>>,
 }
 
 impl ServerState {
-    pub fn is_initialized(&self) -> bool {
-        self.version.is_some()
-    }
-
     pub fn learn(&mut self, request: &Message, response: &Message) {
         let result = &response.value["result"];
         match request.method() {
-            Some("initialize") => self.version = result["protocolVersion"].as_str().map(String::from),
+            Some("initialize") if result.is_object() => {
+                self.version = result["protocolVersion"].as_str().map(String::from);
+                self.handshake = Some(request.bytes.to_vec());
+            }
             Some("tools/list") => {
                 for tool in result["tools"].as_array().into_iter().flatten() {
                     let mut copied = Vec::new();
@@ -48,7 +49,9 @@ impl ServerState {
         }
         let Some(method) = message.method().filter(|_| own_version.is_some()) else { return };
         headers.insert("mcp-method", encode(method));
-        let Some(subject) = message.subject() else { return };
+        let is_about_task = matches!(method, "tasks/get" | "tasks/update" | "tasks/cancel");
+        let task = message.value["params"]["taskId"].as_str().filter(|_| is_about_task);
+        let Some(subject) = message.subject().or(task) else { return };
         headers.insert("mcp-name", encode(subject));
         for (keys, header) in self.copied.get(subject).filter(|_| method == "tools/call").into_iter().flatten() {
             match keys.iter().fold(&message.value["params"]["arguments"], |value, key| &value[key]) {

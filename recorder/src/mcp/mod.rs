@@ -13,6 +13,7 @@ mod responder;
 mod serve;
 mod socket;
 mod stdio;
+mod transport;
 
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,7 @@
 
 mod masks;
 mod mcp;
+mod mcp_remote;
 mod record;
 mod redact;
 mod replay;
