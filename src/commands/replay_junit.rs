@@ -70,6 +70,8 @@ impl JunitFile {
 
     pub fn write(self) -> Result<()> {
         let xml = quick_junit::Report::new(SUITE).add_test_suite(self.suite).to_string()?;
+        // The schema that Jenkins validates against allows this attribute on a suite, but not on the root element.
+        let xml = xml.replacen(r#" skipped="0""#, "", 1);
         std::fs::write(&self.path, xml).with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

@@ -20,6 +20,7 @@ mod process;
 mod prune;
 mod redact;
 mod replay;
+mod storage;
 mod support;
 mod verify;
 mod view;

@@ -13,10 +13,10 @@ use object_store::client::HttpError;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use verbatim_format::os;
+use verbatim_format::{UserError, os};
 use verbatim_inspect::view::one_line;
 
-use super::settings;
+use super::{odd_keys, settings};
 
 const SCHEME: &str = "s3://";
 /// Data is transferred in parts of this size, so an interruption loses at most one part.
@@ -125,7 +125,14 @@ impl Bucket {
         let variables: Vec<_> = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
-        let client = |options| anyhow::Ok(settings::builder(&variables, options)?.with_bucket_name(name).build()?);
+        let client = |options| {
+            anyhow::Ok(
+                settings::builder(&variables, options)?
+                    .with_bucket_name(name)
+                    .with_http_connector(odd_keys::Connector)
+                    .build()?,
+            )
+        };
         let if_new = HeaderMap::from_iter([(header::IF_NONE_MATCH, HeaderValue::from_static("*"))]);
         Ok(Self {
             name: name.into(),
@@ -142,7 +149,7 @@ impl Bucket {
     }
 
     pub(super) fn url(&self, key: &Key) -> String {
-        format!("{SCHEME}{}/{key}", self.name)
+        format!("{SCHEME}{}/{}", self.name, odd_keys::original(key).unwrap_or_else(|| key.to_string()))
     }
 
     fn object(&self, meta: ObjectMeta) -> Object {
@@ -195,6 +202,13 @@ impl Bucket {
         mut take: impl FnMut(&[u8]) -> std::io::Result<()>,
     ) -> Result<()> {
         let ObjectMeta { location, size, e_tag, .. } = &object.meta;
+        ensure!(
+            odd_keys::original(location).is_none(),
+            UserError::new(
+                format!("cannot read {}: its key has an empty, `.` or `..` part, or a control character", object.url),
+                "copy it to a key that has none"
+            )
+        );
         for start in (offset..*size).step_by(PART_SIZE as usize) {
             let range = start..start.saturating_add(PART_SIZE).min(*size);
             let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(e_tag.clone());

@@ -5,6 +5,7 @@
 
 mod bucket;
 mod bundles;
+mod odd_keys;
 mod pull;
 mod pull_contents;
 mod push;

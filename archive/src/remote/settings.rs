@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, Checksum};
 use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, RetryConfig};
 use verbatim_format::UserError;
 
@@ -18,6 +18,12 @@ pub fn builder(variables: &[(String, String)], options: ClientOptions) -> Result
     let mut builder = AmazonS3Builder::new()
         .with_client_options(options.with_timeout(Duration::from_secs(120)))
         .with_retry(RetryConfig { backoff, max_retries: 5, retry_timeout: Duration::from_secs(180) });
+    // A bucket with Object Lock refuses an upload that has no checksum. AWS's own tools send one unless told as here.
+    if !variables.iter().any(|(name, value)| {
+        name == "AWS_REQUEST_CHECKSUM_CALCULATION" && value.trim().eq_ignore_ascii_case("when_required")
+    }) {
+        builder = builder.with_checksum_algorithm(Checksum::SHA256);
+    }
     let mut may_ask_metadata = false;
     for (name, value) in variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
         let value = value.trim();
@@ -55,10 +61,23 @@ mod tests {
     use super::*;
 
     /// No client is built, so nothing can be asked.
-    fn is_accepted(variables: &str) -> bool {
+    fn configured(variables: &str) -> Result<AmazonS3Builder> {
         let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
         let variables: Vec<_> = pairs.map(|(name, value)| (format!("AWS_{name}"), value.to_owned())).collect();
-        builder(&variables, ClientOptions::new()).is_ok()
+        builder(&variables, ClientOptions::new())
+    }
+
+    fn is_accepted(variables: &str) -> bool {
+        configured(variables).is_ok()
+    }
+
+    #[test]
+    fn uploads_have_a_checksum_unless_it_is_turned_off() {
+        let checksum =
+            |more| configured(&format!("SKIP_SIGNATURE=true {more}")).unwrap().get_config_value(&Key::Checksum);
+        assert_eq!(checksum("").as_deref(), Some("sha256"));
+        assert_eq!(checksum("CHECKSUM_ALGORITHM=crc64nvme").as_deref(), Some("crc64nvme"));
+        assert_eq!(checksum("REQUEST_CHECKSUM_CALCULATION=WHEN_REQUIRED"), None);
     }
 
     #[test]

@@ -343,6 +343,7 @@ fn many_journals_are_replayed_together_into_one_junit_file() {
     }
     world.run(&["replay", "journals", "--junit", "replay.xml"]).exits(1).says("1 diverged, 1 matched");
     let junit = String::from_utf8(world.read("replay.xml")).unwrap();
+    assert!(junit.contains(r#"<testsuites name="verbatim replay" tests="2" failures="1" errors="0""#), "{junit}");
     assert!(
         junit.contains(r#"tests="2""#) && junit.contains(r#"failures="1""#) && junit.contains("other file"),
         "{junit}"

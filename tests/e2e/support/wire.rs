@@ -112,6 +112,14 @@ impl Outgoing {
         let _ = self.0.write_all(head.as_bytes()).and_then(|()| self.0.write_all(body));
     }
 
+    /// Answers a request for a range that covers the whole body.
+    pub fn partial(mut self, body: &[u8]) {
+        let sizes =
+            format!("content-range: bytes 0-{}/{size}\r\ncontent-length: {size}", body.len() - 1, size = body.len());
+        let head = format!("HTTP/1.1 206 X\r\nconnection: close\r\n{sizes}\r\n\r\n");
+        let _ = self.0.write_all(&[head.as_bytes(), body].concat());
+    }
+
     pub fn wait_for_hang_up(mut self) {
         let _ = self.0.read(&mut [0]);
     }

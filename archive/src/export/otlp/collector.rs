@@ -1,6 +1,6 @@
 //! Sends export requests over OTLP/HTTP.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -13,6 +13,8 @@ use crate::http_client::HttpClient;
 const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
 const ATTEMPTS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// A collector that asks for a longer wait than this is not tried again.
+const MAX_WAIT: Duration = Duration::from_secs(120);
 const MAX_ANSWER: usize = 4 << 20;
 
 /// A client for one OpenTelemetry collector.
@@ -69,7 +71,8 @@ impl Collector {
                     if !matches!(response.status, 429 | 502..=504) {
                         bail!(failure);
                     }
-                    wait = retry_after(&response.headers).unwrap_or(wait).min(TIMEOUT);
+                    wait = wait.max(retry_after(&response.headers, SystemTime::now()).unwrap_or_default());
+                    ensure!(wait <= MAX_WAIT, "{failure}; it asks to be tried again in {} s", wait.as_secs());
                     failure
                 }
             };
@@ -80,8 +83,12 @@ impl Collector {
     }
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+/// The header holds seconds or a date. A date is by the collector's clock, which may differ from this machine's.
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    let until_date = || date(header::RETRY_AFTER)?.duration_since(date(header::DATE).unwrap_or(now)).ok();
+    text(header::RETRY_AFTER)?.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 /// A collector can answer with success and still reject some of the spans.
@@ -97,4 +104,22 @@ fn check_all_accepted(answer: &[u8]) -> Result<()> {
     let cause = partial["errorMessage"].as_str().unwrap_or_default();
     ensure!(rejected == 0, "the collector rejected {rejected} of the spans: {}", one_line(cause, 300));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_given_in_seconds_or_as_a_date_by_the_collectors_clock() {
+        let wait = |pairs: &[&str]| {
+            let headers = pairs.iter().map(|pair| parse_header(pair).unwrap()).collect();
+            retry_after(&headers, SystemTime::UNIX_EPOCH + Duration::from_secs(10)).map(|wait| wait.as_secs())
+        };
+        assert_eq!(wait(&["retry-after=45"]), Some(45));
+        assert_eq!(wait(&["retry-after=Thu, 01 Jan 1970 00:01:00 GMT"]), Some(50));
+        assert_eq!(wait(&["retry-after=Thu, 01 Jan 1970 00:01:00 GMT", "date=Thu, 01 Jan 1970 00:00:52 GMT"]), Some(8));
+        assert_eq!(wait(&["retry-after=Thu, 01 Jan 1970 00:00:01 GMT"]), None);
+        assert_eq!(wait(&["retry-after=soon"]), None);
+    }
 }
