@@ -26,7 +26,7 @@ fn events(bytes: &[u8], size: usize) -> Vec<Event> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    const APIS: [Api; 3] = [Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic];
+    const APIS: [Api; 4] = [Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic, Api::Gemini];
     let size = bytes.len() % 23 + 1;
     assert_eq!(events(bytes, size), events(bytes, usize::MAX));
     for api in APIS {
@@ -45,6 +45,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             let _ = APIS.map(|api| encode_request(api, "model", &request));
         }
     }
+    show(&read_reply(Api::Anthropic, 200, "application/vnd.amazon.eventstream", bytes).reply.blocks);
     assert_ne!(read_reply(Api::Anthropic, 500, STREAM, bytes).ending, Ending::Complete);
     let encoding = ["gzip", "deflate", "br", "zstd"][bytes.len() % 4];
     assert!(decode_content(encoding, bytes, 1 << 16).map_or(0, |decoded| decoded.len()) <= 1 << 16);

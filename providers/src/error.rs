@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::json::Lenient;
 use crate::{Api, row};
 
 /// The body of a response with status 400, in the shape of the API's errors.
@@ -9,6 +10,12 @@ use crate::{Api, row};
 /// Where the API is not known, the body has Anthropic's shape, which OpenAI's SDKs read too.
 pub fn error_body(api: Option<Api>, message: &str) -> Vec<u8> {
     (row(api.unwrap_or(Api::Anthropic)).error_body)(message).to_string().into_bytes()
+}
+
+/// Whether a body or an event reports an error, whatever the response's status.
+pub(super) fn is_error(value: &Value) -> bool {
+    let error = &value["error"];
+    value["type"] == "error" || !error.text().is_empty() || error.as_object().is_some_and(|fields| !fields.is_empty())
 }
 
 /// The provider's own words from an error body or event.

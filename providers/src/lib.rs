@@ -6,13 +6,16 @@
 #![warn(missing_docs)]
 
 mod anthropic;
+mod aws_events;
 mod content_encoding;
 mod error;
 mod events;
+mod gemini;
 mod json;
 mod message;
 mod opaque;
 mod openai;
+mod path;
 mod provider;
 mod reply;
 mod request;
@@ -27,9 +30,10 @@ pub use events::{Event, EventSplitter};
 pub use json::{json_text, parse_json};
 pub use message::{Block, Message, Reply, Request, Role, StopReason, Tool, ToolCall, ToolResult, Usage};
 pub use opaque::{Opaque, OpaqueKind, ProviderTool};
+pub use path::{api_of_path, model_of_path};
 pub use provider::Provider;
 pub use reply::{Delta, Ending, ReplyReader, ReplyView, read_reply};
 pub use request::{RequestView, encode_request, read_request};
-pub use table::{ApiRow, api_of_path, row};
+pub use table::{ApiRow, row};
 pub use varying::{Positions, StreamShape, Variation, Varying};
 pub use verbatim_format::Api;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::json::{Lenient, first_of, parse_json};
-use super::{Api, Block};
+use super::{Api, Block, row};
 
 /// What a viewer needs from a [`Block::Opaque`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,11 +54,16 @@ pub struct ProviderTool {
 impl Opaque {
     /// Reads the text of an opaque block. Returns `None` if the text is not one.
     pub fn parse(block: &str) -> Option<Opaque> {
-        let (_, item) = unwrap(block)?;
-        Some(match item["type"].as_str() {
-            Some(kind) => of_item(kind, &item),
-            None => of_fields(&item),
-        })
+        let (api, item) = unwrap(block)?;
+        Some((row(api).describe_opaque)(&item))
+    }
+}
+
+/// Describes an item of an API in which a field named `type` says what a block is.
+pub(super) fn describe_typed(item: &Value) -> Opaque {
+    match item["type"].as_str() {
+        Some(kind) => of_item(kind, item),
+        None => of_fields(item),
     }
 }
 
@@ -142,23 +147,26 @@ fn media(general_type: &str, item: &Value) -> Opaque {
         (None, Some(format)) => format!("{general_type}/{format}"),
         (None, None) => general_type.to_owned(),
     };
-    let base64_size = |data: &str| Some(data.trim_end_matches('=').len() as u64 * 3 / 4);
     let data_url = location.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));
     let (media_type, size, text) = match (data_url, first_of(source, &["data", "file_data"]).as_str()) {
-        (Some((media_type, data)), _) => (media_type.to_owned(), base64_size(data), label.to_owned()),
+        (Some((media_type, data)), _) => (media_type.to_owned(), Some(base64_size(data)), label.to_owned()),
         (None, Some(text)) if source["type"] == "text" => (declared_type, Some(text.len() as u64), text.to_owned()),
-        (None, Some(data)) => (declared_type, base64_size(data), label.to_owned()),
+        (None, Some(data)) => (declared_type, Some(base64_size(data)), label.to_owned()),
         (None, None) if location.is_empty() => (declared_type, None, readable(&source["content"])),
         (None, None) => (declared_type, None, location.to_owned()),
     };
     Opaque { kind: OpaqueKind::Media { media_type, size }, text }
 }
 
-fn paragraphs<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
+pub(super) fn base64_size(data: &str) -> u64 {
+    data.trim_end_matches('=').len() as u64 * 3 / 4
+}
+
+pub(super) fn paragraphs<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
     values.into_iter().map(readable).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn readable(value: &Value) -> String {
+pub(super) fn readable(value: &Value) -> String {
     match value {
         Value::Array(parts) => paragraphs(parts),
         Value::Object(_) if value["type"].text().ends_with("text") => value["text"].text().to_owned(),

@@ -4,8 +4,9 @@ use std::mem::take;
 
 use serde_json::Value;
 
-use super::error::error_message;
-use super::json::{Lenient, parse_json, parse_object};
+use super::aws_events::{self, FrameSplitter};
+use super::error::{error_message, is_error};
+use super::json::{parse_json, parse_object};
 use super::table::{row, rows};
 use super::{Api, Block, Event, EventSplitter, Reply, StopReason, ToolCall};
 
@@ -41,6 +42,10 @@ pub struct ReplyView {
     pub ending: Ending,
     /// The tool calls that were cut short, as far as they came. They are for showing, and must never be run.
     pub cut_calls: Vec<ToolCall>,
+    /// The provider's id for the reply. Every poll of a reply that is made in the background gives the same one.
+    pub id: Option<String>,
+    /// Whether the provider is still making the reply in the background.
+    pub is_pending: bool,
 }
 
 /// One API's way of putting a reply together.
@@ -51,6 +56,17 @@ pub(super) trait Assembler: Send + Sync {
     /// Takes a reply that was not streamed, and the bytes that it was parsed from.
     /// Returns `None` if the body is not a reply of this API.
     fn body(&mut self, body: &Value, source: &[u8]) -> Option<Ending>;
+
+    /// Takes what can be read of a reply that was not streamed as events and was cut short.
+    fn cut_body(&mut self, _source: &[u8]) {}
+
+    /// Takes only the usage from a body or an event, since a call that fails is paid for too.
+    fn note_usage(&mut self, value: &Value);
+
+    /// Whether the provider is still making the reply in the background.
+    fn is_pending(&self) -> bool {
+        false
+    }
 
     /// The ending of a stream that stopped between events, with or without OpenAI's `[DONE]`.
     fn ending_at_close(&self, _saw_done: bool) -> Ending {
@@ -67,9 +83,12 @@ pub struct ReplyReader {
     succeeded: bool,
     streamed: bool,
     splitter: EventSplitter,
+    /// It takes the place of `splitter` for Amazon's binary stream.
+    frames: Option<FrameSplitter>,
     body: Vec<u8>,
     assembler: Box<dyn Assembler>,
     ending: Option<Ending>,
+    id: Option<String>,
 }
 
 /// Reads a whole response body whose content encoding is already undone.
@@ -87,8 +106,11 @@ impl ReplyReader {
     pub fn new(api: Api, status: u16, content_type: &str) -> Self {
         let assembler = (row(api).new_assembler)();
         let succeeded = (200..300).contains(&status);
-        let streamed = succeeded && content_type.trim_start().to_ascii_lowercase().starts_with("text/event-stream");
-        Self { api, succeeded, streamed, splitter: EventSplitter::new(), body: Vec::new(), assembler, ending: None }
+        let content_type = content_type.trim_start().to_ascii_lowercase();
+        let frames = content_type.starts_with(aws_events::CONTENT_TYPE).then(FrameSplitter::default);
+        let streamed = succeeded && (frames.is_some() || content_type.starts_with("text/event-stream"));
+        let splitter = EventSplitter::new();
+        Self { api, succeeded, streamed, splitter, frames, body: Vec::new(), assembler, ending: None, id: None }
     }
 
     /// Takes more of the body, and returns the new text. A reply that is not streamed has no deltas: its text comes
@@ -97,10 +119,19 @@ impl ReplyReader {
         let mut deltas = Vec::new();
         if !self.streamed {
             self.body.extend_from_slice(bytes);
-        } else if self.ending.is_none() {
-            for event in self.splitter.push(bytes) {
-                if self.ending.is_none() {
-                    self.ending = self.read_event(&event, &mut deltas);
+        } else if self.ending != Some(Ending::Complete) {
+            let events = match &mut self.frames {
+                Some(frames) => frames.push(bytes),
+                None => self.splitter.push(bytes),
+            };
+            for event in events {
+                match self.ending {
+                    None => self.ending = self.read_event(&event, &mut deltas),
+                    // Providers report what a failed call used after they have reported the failure.
+                    Some(Ending::Error(_)) => {
+                        self.assembler.note_usage(&parse_json(event.data.as_bytes()).unwrap_or_default());
+                    }
+                    Some(_) => {}
                 }
             }
         }
@@ -116,6 +147,7 @@ impl ReplyReader {
     /// Ends the body, and returns what it held.
     pub fn finish(mut self) -> ReplyView {
         let ending = if self.streamed { self.end_stream() } else { self.end_body() };
+        let is_pending = self.assembler.is_pending();
         let mut cut_calls = Vec::new();
         let mut reply = self.assembler.finish(&mut cut_calls);
         if ending != Ending::Complete {
@@ -123,7 +155,14 @@ impl ReplyReader {
         } else if reply.stop == StopReason::End && !reply.tool_calls().is_empty() {
             reply.stop = StopReason::ToolCalls;
         }
-        ReplyView { reply, ending, cut_calls }
+        ReplyView { reply, ending, cut_calls, id: self.id, is_pending }
+    }
+
+    fn note_id(&mut self, value: &Value) {
+        if self.id.is_none() {
+            let ids = row(self.api).reply_id_pointers.iter().filter_map(|pointer| value.pointer(pointer)?.as_str());
+            self.id = ids.map(String::from).find(|id| !id.is_empty());
+        }
     }
 
     fn read_event(&mut self, event: &Event, deltas: &mut Vec<Delta>) -> Option<Ending> {
@@ -132,8 +171,14 @@ impl ReplyReader {
             return Some(self.assembler.ending_at_close(true));
         }
         match parse_json(data.as_bytes()) {
-            Ok(value) if event.name == "error" || is_error(&value) => Some(failure(data.as_bytes())),
-            Ok(value) => self.assembler.event(value["type"].as_str().unwrap_or(&event.name), &value, deltas),
+            Ok(value) if event.name == "error" || is_error(&value) => {
+                self.assembler.note_usage(&value);
+                Some(failure(data.as_bytes()))
+            }
+            Ok(value) => {
+                self.note_id(&value);
+                self.assembler.event(value["type"].as_str().unwrap_or(&event.name), &value, deltas)
+            }
             Err(_) if event.name == "error" => Some(failure(data.as_bytes())),
             Err(_) if data.is_empty() || !carries_content(&event.name) => None,
             // Skipping the event would leave a gap in the text or in a tool call's arguments.
@@ -159,14 +204,21 @@ impl ReplyReader {
     fn end_body(&mut self) -> Ending {
         let body = take(&mut self.body);
         if !self.succeeded {
+            self.assembler.note_usage(&parse_json(&body).unwrap_or_default());
             return failure(&body);
         }
         let understood = match parse_json(&body) {
+            Ok(value) if is_about_stored_replies(&value) => Some(Ending::Complete),
             Ok(value) => {
+                self.note_id(&value);
+                self.assembler.note_usage(&value);
                 let ending = self.assembler.body(&value, &body);
                 if is_error(&value) { Some(failure(&body)) } else { ending }
             }
-            Err(error) if error.is_eof() => Some(Ending::Incomplete),
+            Err(error) if error.is_eof() => {
+                self.assembler.cut_body(&body);
+                Some(Ending::Incomplete)
+            }
             // Some servers give a stream the wrong content type. The SDKs read it as a stream all the same.
             Err(_) if !EventSplitter::new().push(&body).is_empty() => {
                 self.streamed = true;
@@ -187,9 +239,9 @@ fn carries_content(event_name: &str) -> bool {
     event_name.is_empty() || prefixes.any(|prefix| event_name.starts_with(prefix))
 }
 
-fn is_error(value: &Value) -> bool {
-    let error = &value["error"];
-    value["type"] == "error" || !error.text().is_empty() || error.as_object().is_some_and(|fields| !fields.is_empty())
+/// Whether a body lists stored replies or confirms that one was deleted. It comes from a reply's path, and is no error.
+fn is_about_stored_replies(body: &Value) -> bool {
+    body["deleted"] == true || (body["object"] == "list" && body["data"].is_array())
 }
 
 fn failure(body: &[u8]) -> Ending {

@@ -9,7 +9,7 @@ use super::{Api, Block, Request, Role, Tool, ToolResult, opaque};
 /// The neutral view of any client's request.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequestView {
-    /// The model that the request names.
+    /// The model that the request's body names. Some calls name it [in their URL](crate::model_of_path) instead.
     pub model: Option<String>,
     /// Its options, tools and messages.
     pub request: Request,
@@ -47,12 +47,12 @@ pub fn encode_request(api: Api, model: &str, request: &Request) -> Result<Vec<u8
 
 /// Reads any client's request. Fields with no neutral form become options.
 pub fn read_request(api: Api, body: &[u8]) -> Result<RequestView, String> {
-    let body = parse_json(body).map_err(|error| format!("the request is not JSON: {error}"))?;
-    let fields = body.as_object().ok_or("the request is not a JSON object")?;
+    let mut body = parse_json(body).map_err(|error| format!("the request is not JSON: {error}"))?;
     let row = row(api);
+    (row.normalise_request)(body.as_object_mut().ok_or("the request is not a JSON object")?);
+    let fields = body.as_object().into_iter().flatten();
     let messages = (row.read_messages)(&body)?;
     let options: Object = fields
-        .iter()
         .filter(|(key, _)| !is_reserved(key) && *key != "stream_options")
         .filter(|(key, _)| Some(key.as_str()) != row.system_key)
         .map(|(key, value)| (if key == row.token_limit_key { "max_tokens" } else { key }.to_owned(), value.clone()))

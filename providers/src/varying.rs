@@ -31,6 +31,8 @@ pub enum StreamShape {
         lists: &'static [&'static str],
         /// The lists whose items each continue an earlier item with the same `index`.
         indexed: &'static [&'static str],
+        /// The lists in which an item continues the one before it if the two differ only in their `text`.
+        parts: &'static [&'static str],
     },
     /// Every event has a type, and those whose type ends in `delta` carry fragments.
     Typed {

@@ -195,6 +195,10 @@ pub enum Api {
     #[serde(rename = "anthropic")]
     #[strum(serialize = "anthropic")]
     Anthropic,
+    /// Google's Gemini.
+    #[serde(rename = "gemini")]
+    #[strum(serialize = "gemini")]
+    Gemini,
 }
 
 impl Api {

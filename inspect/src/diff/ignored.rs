@@ -27,6 +27,7 @@ pub(super) const STORED_REQUEST: Positions = &[
         Variation::Any,
         &[
             "$.messages[*].blocks[*].opaque.item.signature",
+            "$.messages[*].blocks[*].opaque.item.thoughtSignature",
             "$.messages[*].blocks[*].opaque.item.reasoning_details[*].signature",
             "$.messages[*].blocks[*].opaque.item.extra_content.google.thought_signature",
         ],
@@ -55,6 +56,7 @@ pub(super) const STORED_REPLY: Positions = &[
         &[
             "$.usage",
             "$.blocks[*].opaque.item.signature",
+            "$.blocks[*].opaque.item.thoughtSignature",
             "$.blocks[*].opaque.item.reasoning_details[*].signature",
             "$.blocks[*].opaque.item.extra_content.google.thought_signature",
         ],

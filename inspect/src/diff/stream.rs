@@ -12,6 +12,11 @@ const LABELS: [&str; 5] = ["format", "id", "index", "role", "type"];
 
 /// The data of each event, or `None` if the body holds anything but events.
 pub(super) fn events(body: &[u8]) -> Option<Vec<Value>> {
+    // Gemini's stream can be one JSON array.
+    if body.trim_ascii_start().starts_with(b"[") {
+        let Value::Array(chunks) = exact_json::parse(body)? else { return None };
+        return chunks.iter().all(Value::is_object).then_some(chunks);
+    }
     let is_field = |line: &str| matches!(line.split(':').next(), Some("" | "data" | "event" | "id" | "retry"));
     if !str::from_utf8(body).ok()?.split(['\r', '\n']).all(is_field) {
         return None;
@@ -37,7 +42,7 @@ pub(super) fn join(shape: &StreamShape, events: Vec<Value>) -> Vec<Value> {
     let mut joined: Vec<Value> = Vec::new();
     for event in events {
         match *shape {
-            StreamShape::Slices { texts, lists, indexed } => {
+            StreamShape::Slices { texts, lists, indexed, parts } => {
                 // A client stops at `[DONE]` or an error, so nothing is joined across them.
                 let is_slice = |event: &Value| event[exact_json::marked("data")].is_null() && event["error"].is_null();
                 if !is_slice(&event) {
@@ -47,7 +52,7 @@ pub(super) fn join(shape: &StreamShape, events: Vec<Value>) -> Vec<Value> {
                 if !joined.last().is_some_and(is_slice) {
                     joined.push(json!({}));
                 }
-                Slices { texts, lists, indexed }.merge(joined.last_mut().expect("one was pushed"), event, "$");
+                Slices { texts, lists, indexed, parts }.merge(joined.last_mut().expect("one was pushed"), event, "$");
             }
             StreamShape::Typed { keep_alive, .. } if event == json!({"type": keep_alive}) => {}
             StreamShape::Typed { fragments, .. } => add_typed(&mut joined, event, fragments),
@@ -101,6 +106,7 @@ struct Slices {
     texts: &'static [&'static str],
     lists: &'static [&'static str],
     indexed: &'static [&'static str],
+    parts: &'static [&'static str],
 }
 
 impl Slices {
@@ -115,7 +121,7 @@ impl Slices {
             Value::Null => return,
             Value::String(text) if is_text && text.is_empty() => return,
             Value::Object(_) if whole.is_null() => *whole = json!({}),
-            Value::Array(_) if whole.is_null() && is_indexed => *whole = json!([]),
+            Value::Array(_) if whole.is_null() && (is_indexed || self.parts.contains(&path)) => *whole = json!([]),
             _ => {}
         }
         let changes_key = exact_json::marked("values");
@@ -137,6 +143,9 @@ impl Slices {
             }
             (Value::String(text), Value::String(more)) if is_text => text.push_str(&more),
             (Value::Array(items), Value::Array(more)) if self.lists.contains(&path) => items.extend(more),
+            (Value::Array(items), Value::Array(more)) if self.parts.contains(&path) => {
+                more.into_iter().for_each(|part| add_part(items, part));
+            }
             (Value::Array(items), Value::Array(more)) if is_indexed => {
                 for item in more {
                     let position = position_of(items, &item);
@@ -148,6 +157,24 @@ impl Slices {
             (whole, slice) => *whole = json!({changes_key: [whole.take(), slice]}),
         }
     }
+}
+
+/// Adds a part to a list, or its text to the last part if the two are otherwise equal.
+fn add_part(parts: &mut Vec<Value>, mut part: Value) {
+    if part == json!({"text": ""}) {
+        return;
+    }
+    if let Some(last) = parts.last_mut().filter(|last| last["text"].is_string() && part["text"].is_string()) {
+        let earlier = take_fragments(last, &["/text"]);
+        let more = take_fragments(&mut part, &["/text"]);
+        let is_continued = *last == part;
+        add_fragments(last, earlier);
+        if is_continued {
+            return add_fragments(last, more);
+        }
+        add_fragments(&mut part, more);
+    }
+    parts.push(part);
 }
 
 /// The item that a fragment continues. If there is none, room is made for one, in the order of `index`.

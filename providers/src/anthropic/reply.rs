@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::API;
 use super::request::read_call;
+use super::{API, converse};
 use crate::json::{Lenient, Object, append, has_float, json_text, overlay, parse_object};
 use crate::reply::{Assembler, whole_call};
 use crate::request::read_part;
@@ -17,6 +17,8 @@ pub(super) struct MessagesAssembler {
     stop_reason: String,
     model: Option<String>,
     usage: Object,
+    /// Whether Converse has said that the message is whole. Its usage follows, so the stream goes on.
+    has_stopped: bool,
 }
 
 #[derive(Default)]
@@ -31,6 +33,10 @@ struct PartialBlock {
 
 impl Assembler for MessagesAssembler {
     fn event(&mut self, kind: &str, event: &Value, deltas: &mut Vec<Delta>) -> Option<Ending> {
+        if let Some(events) = converse::translate_event(kind, event, |index| self.blocks.contains_key(&index)) {
+            self.has_stopped |= kind == "messageStop";
+            return events.iter().find_map(|event| self.event(event["type"].text(), event, deltas));
+        }
         let index = event["index"].count();
         match kind {
             "message_start" => self.read_message(&event["message"]),
@@ -66,6 +72,10 @@ impl Assembler for MessagesAssembler {
     }
 
     fn body(&mut self, body: &Value, source: &[u8]) -> Option<Ending> {
+        if let Some(translated) = converse::translate_reply(body) {
+            self.read_message(&translated);
+            return Some(Ending::Complete);
+        }
         body["content"].as_array()?;
         self.read_message(body);
         for (index, block) in &mut self.blocks {
@@ -77,12 +87,20 @@ impl Assembler for MessagesAssembler {
         Some(Ending::Complete)
     }
 
+    fn note_usage(&mut self, value: &Value) {
+        overlay(&mut self.usage, &value["usage"]);
+    }
+
+    fn ending_at_close(&self, _saw_done: bool) -> Ending {
+        if self.has_stopped { Ending::Complete } else { Ending::Incomplete }
+    }
+
     fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {
         let stop = match self.stop_reason.as_str() {
             "end_turn" | "stop_sequence" => StopReason::End,
             "tool_use" => StopReason::ToolCalls,
             "max_tokens" | "model_context_window_exceeded" => StopReason::Length,
-            "refusal" => StopReason::Refusal,
+            "refusal" | "guardrail_intervened" | "content_filtered" => StopReason::Refusal,
             _ => StopReason::Other,
         };
         // The API also sends a stop event for a block in which the tokens ran out, so that event does not prove the

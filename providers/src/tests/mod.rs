@@ -1,4 +1,6 @@
 mod bytes;
+mod clouds;
+mod gemini;
 mod opaque;
 mod replies;
 mod requests;
@@ -9,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
+/// The APIs whose streams have a last event.
 const APIS: [Api; 3] = [Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic];
 const STREAM: &str = "text/event-stream; charset=utf-8";
 const DONE: &str = "data: [DONE]\n\n";
@@ -115,6 +118,7 @@ fn sample(api: Api) -> String {
             events.push(json!({"type": "response.completed", "response": {"output": output, "usage": usage}}));
             sse(&events)
         }
+        Api::Gemini => sse(&gemini::sample_chunks()),
         Api::Anthropic => {
             let thinking = [
                 json!({"type": "thinking_delta", "thinking": "Hmm "}),

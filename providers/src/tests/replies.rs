@@ -185,3 +185,35 @@ fn a_200_that_is_no_reply_is_never_complete() {
         }
     }
 }
+
+#[test]
+fn usage_counts_beside_an_error_and_after_one() {
+    let error = json!({"message": "busy"});
+    for (api, key, usage) in [
+        (Api::OpenAiChat, "usage", json!({"prompt_tokens": 9})),
+        (Api::OpenAiResponses, "usage", json!({"input_tokens": 9})),
+        (Api::Anthropic, "usage", json!({"input_tokens": 9})),
+        (Api::Gemini, "usageMetadata", json!({"promptTokenCount": 9})),
+    ] {
+        let both = json!({"error": error, key: usage});
+        for view in [
+            read_reply(api, 500, "application/json", both.to_string().as_bytes()),
+            whole(api, both.clone()),
+            streamed(api, &sse(&[both])),
+            streamed(api, &sse(&[json!({"error": error}), json!({key: usage})])),
+        ] {
+            let tokens = view.reply.usage.map(|usage| usage.input_tokens);
+            assert_eq!((view.ending, tokens), (Ending::Error("busy".into()), Some(9)), "{api}");
+        }
+    }
+}
+
+#[test]
+fn polling_listing_and_deleting_stored_replies_are_no_errors() {
+    for (status, is_pending) in [("queued", true), ("in_progress", true), ("completed", false)] {
+        let view = whole(Api::OpenAiResponses, json!({"id": "resp_1", "status": status, "output": []}));
+        assert_eq!((view.ending, view.id.as_deref(), view.is_pending), (Ending::Complete, Some("resp_1"), is_pending));
+    }
+    assert_eq!(whole(Api::OpenAiResponses, json!({"id": "resp_1", "deleted": true})).ending, Ending::Complete);
+    assert_eq!(whole(Api::OpenAiChat, json!({"object": "list", "data": []})).ending, Ending::Complete);
+}

@@ -1,3 +1,5 @@
+use strum::VariantArray;
+
 use super::*;
 use crate::api_of_path;
 
@@ -87,9 +89,9 @@ fn a_conversation_reads_back_as_it_was_encoded_and_each_request_extends_the_last
 
 #[test]
 fn signed_reasoning_goes_back_unchanged_and_only_to_its_own_api() {
-    for origin in APIS {
+    for &origin in Api::VARIANTS {
         let request = conversation(streamed(origin, &sample(origin)).reply.blocks);
-        for api in APIS {
+        for &api in Api::VARIANTS {
             assert_eq!(encoded(api, &request).to_string().contains(SIGNATURE), api == origin);
         }
         let body = encoded(origin, &request);
@@ -107,6 +109,7 @@ fn signed_reasoning_goes_back_unchanged_and_only_to_its_own_api() {
                 &body["messages"][1]["content"][0],
                 json!({"type": "thinking", "thinking": "Hmm €", "signature": SIGNATURE}),
             ),
+            Api::Gemini => (&body["contents"][1]["parts"][2]["thoughtSignature"], json!(SIGNATURE)),
         };
         assert_eq!(sent.to_string(), expected.to_string());
     }

@@ -9,7 +9,7 @@ fn every_api_recognises_its_own_endpoint_and_no_other_api_does() {
     for &api in Api::VARIANTS {
         let url = format!("{}{}", row(api).provider.default_url, row(api).endpoint);
         assert_eq!(api_of_path(&url), Some(api));
-        let segments: Vec<_> = url.split('/').collect();
+        let segments: Vec<_> = url.split('?').next().unwrap().split('/').collect();
         assert_eq!(crate::table::rows().filter(|row| (row.is_reply_path)(&segments)).count(), 1, "{api}");
     }
 }
@@ -23,7 +23,8 @@ fn every_api_reads_back_its_request_and_its_row_locates_the_messages() {
     for &api in Api::VARIANTS {
         let bytes = encode_request(api, "m", &request).unwrap();
         let view = read_request(api, &bytes).unwrap();
-        assert_eq!(view.model.as_deref(), Some("m"), "{api}");
+        let model = view.model.or_else(|| model_of_path(&row(api).endpoint.replace("{model}", "m")));
+        assert_eq!(model.as_deref(), Some("m"), "{api}");
         assert_eq!(view.request.messages, request.messages, "{api}");
         assert_eq!(view.request.tools, request.tools, "{api}");
         assert_eq!(parse_json(view.request.options.as_bytes()).unwrap()["max_tokens"], 9, "{api}");
@@ -52,7 +53,7 @@ fn every_api_assembles_a_reply_and_reads_its_error_body_as_an_error() {
 fn each_provider_is_listed_once_in_the_order_that_journals_store() {
     let providers: Vec<_> = Provider::all().collect();
     assert!(providers.is_sorted_by(|earlier, later| earlier < later));
-    assert_eq!([providers[0].name, providers[1].name], ["openai", "anthropic"]);
+    assert_eq!(providers.iter().map(|provider| provider.name).collect::<Vec<_>>(), ["openai", "anthropic", "gemini"]);
     for &api in Api::VARIANTS {
         assert_eq!(Provider::named(row(api).provider.name), Some(row(api).provider));
     }

@@ -102,16 +102,17 @@ pub(super) struct Conversation {
 impl Conversation {
     pub fn read(api: Api, body: &[u8]) -> Self {
         let messages = read_request(api, body).map(|view| view.request.messages).unwrap_or_default();
+        // Gemini's calls often have no id, and some clients then make one up in each run.
+        let has_stable_ids = api != Api::Gemini;
         let mut chain = Vec::new();
         let mut unordered = HashSet::new();
         for block in messages.into_iter().flat_map(|message| message.blocks) {
             match block {
-                Block::ToolCall(call) if only_searches(&call.arguments) => {
-                    unordered.insert(call.id.clone());
-                    chain.push(call.id);
+                Block::ToolCall(call) => {
+                    unordered.extend(only_searches(&call.arguments).then(|| call.id.clone()));
+                    chain.push(if has_stable_ids { call.id } else { call.name + &call.arguments });
                 }
-                Block::ToolCall(call) => chain.push(call.id),
-                Block::ToolResult(result) => chain.push(result.id),
+                Block::ToolResult(result) => chain.extend(has_stable_ids.then_some(result.id)),
                 Block::Text(_) | Block::Opaque(_) => {}
             }
         }
@@ -157,6 +158,9 @@ fn result_in(object: &serde_json::Map<String, Value>) -> Option<(&'static str, &
         ("tool_result", _) => Some(("content", text("tool_use_id")?)),
         (_, Some("tool")) => Some(("content", text("tool_call_id")?)),
         (kind, _) if kind.ends_with("_call_output") => Some(("output", text("call_id")?)),
+        ("", None) if object.contains_key("name") && object.contains_key("response") => {
+            Some(("response", text("id").unwrap_or_default()))
+        }
         _ => None,
     }
 }

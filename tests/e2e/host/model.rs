@@ -148,3 +148,26 @@ fn a_conversation_streams_on_a_terminal_and_an_interrupt_seals_it() {
     );
     assert!(server.requests()[1].text().contains("first") && lab.everything_in("j.vbj").contains("still thinking"));
 }
+
+#[test]
+fn the_agent_loop_speaks_gemini_and_gives_back_its_signature() {
+    let call = json!({"name": "files__write", "args": {"path": "/out/x", "content": "hi"}});
+    let signed = json!({"functionCall": call, "thoughtSignature": "c2ln+/=="});
+    let parts = [signed.clone(), json!({"text": "Done."})];
+    let server = Upstream::start(move |number, _, mut out| {
+        let candidate = json!({"content": {"role": "model", "parts": [parts[number]]}, "finishReason": "STOP"});
+        out.events();
+        out.chunk(format!("data: {}\r\n\r\n", json!({"candidates": [candidate]})));
+        out.end();
+    });
+    let lab = lab(&server.url, "");
+    let spec = String::from_utf8(lab.read("spec.toml")).unwrap();
+    lab.write("spec.toml", spec.replace("openai-chat", "gemini").replace("/v1/", ""));
+    assert_eq!(ask(&lab).output.exits(0).stdout, "Done.\n");
+    let request = &server.requests()[1];
+    assert!(request.head.starts_with("POST /v1beta/models/m:streamGenerateContent?alt=sse "), "{}", request.head);
+    assert_eq!((request.header("x-goog-api-key"), &lab.read("out/x")[..]), (Some(KEY), &b"hi"[..]));
+    let body: Value = serde_json::from_slice(&request.body).unwrap();
+    assert_eq!(body["contents"][1], json!({"role": "model", "parts": [signed]}));
+    assert_eq!(body["contents"][2]["parts"][0]["functionResponse"]["name"], "files__write");
+}

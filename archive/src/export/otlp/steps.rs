@@ -11,11 +11,14 @@ use super::span::{Attributes, Span};
 use crate::import::Format;
 
 /// OpenTelemetry's names for well-known servers, by the end of the host's name. Many speak another provider's API.
-const PROVIDERS_BY_HOST: [(&str, &str); 9] = [
+const PROVIDERS_BY_HOST: [(&str, &str); 12] = [
     (".openai.com", "openai"),
     (".anthropic.com", "anthropic"),
     (".openai.azure.com", "azure.ai.openai"),
+    (".services.ai.azure.com", "azure.ai.inference"),
     ("generativelanguage.googleapis.com", "gcp.gemini"),
+    ("aiplatform.googleapis.com", "gcp.vertex_ai"),
+    (".rep.googleapis.com", "gcp.vertex_ai"),
     (".deepseek.com", "deepseek"),
     (".groq.com", "groq"),
     (".mistral.ai", "mistral_ai"),
@@ -137,6 +140,7 @@ impl<'a> Tracer<'a> {
     fn provider(&self, url: Option<&Url>) -> &'static str {
         let host = url.and_then(Url::host_str).unwrap_or_default();
         let known = PROVIDERS_BY_HOST.iter().find(|(ending, _)| host.ends_with(ending)).map(|(_, name)| *name);
+        let known = known.or(host.starts_with("bedrock-").then_some("aws.bedrock"));
         let api = url.and_then(|url| api_of_path(url.as_str())).or_else(|| Format::api_of(self.start));
         known.or(api.map(|api| row(api).provider.telemetry_name)).unwrap_or("unknown")
     }

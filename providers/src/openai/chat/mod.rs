@@ -4,8 +4,9 @@ mod reply;
 mod request;
 mod varying;
 
+use crate::path::is_vertex_call;
 use crate::request::is_assistant_item;
-use crate::{Api, ApiRow};
+use crate::{Api, ApiRow, opaque};
 
 const API: Api = Api::OpenAiChat;
 
@@ -13,15 +14,19 @@ pub(crate) static ROW: ApiRow = ApiRow {
     provider: &super::PROVIDER,
     endpoint: "/chat/completions",
     message_list_key: "messages",
+    wrapper_key: None,
     is_from_model: is_assistant_item,
     varying: varying::VARYING,
-    is_reply_path: |segments| matches!(segments, [.., "chat", "completions"]),
+    is_reply_path: |segments| matches!(segments, [.., "chat", "completions"]) || is_vertex_call(segments, "mistralai"),
     system_key: None,
     // OpenAI's reasoning models refuse the older `max_tokens`.
     token_limit_key: "max_completion_tokens",
     encode_request: request::encode,
+    normalise_request: |_| {},
     read_messages: request::read,
+    describe_opaque: opaque::describe_typed,
     content_event_prefixes: &["message"],
+    reply_id_pointers: &["/id"],
     new_assembler: || Box::<reply::ChatAssembler>::default(),
     error_body: super::error_body,
 };

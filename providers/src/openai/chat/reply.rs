@@ -48,10 +48,24 @@ impl Assembler for ChatAssembler {
 
     fn body(&mut self, body: &Value, _source: &[u8]) -> Option<Ending> {
         let choice = self.read_envelope(body)?;
-        self.message = choice["message"].as_object()?.clone();
+        // Azure leaves the message out of a choice that it has filtered.
+        let no_message = || self.finish_reason.is_some().then(Object::new).filter(|_| choice["text"].is_null());
+        self.message = choice["message"].as_object().cloned().or_else(no_message)?;
         self.calls.all = calls_of(&choice["message"]).map(|call| (read_extra_content(call), read_call(call))).collect();
         self.finish_reason.get_or_insert_default();
         failure(choice).or(Some(Ending::Complete))
+    }
+
+    fn note_usage(&mut self, envelope: &Value) {
+        if let Some(usage) = [&envelope["usage"], &envelope["x_groq"]["usage"]].into_iter().find(|it| it.is_object()) {
+            let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64();
+            self.usage = Some(Usage {
+                input_tokens: usage["prompt_tokens"].count(),
+                output_tokens: usage["completion_tokens"].count(),
+                cached_tokens: cached.unwrap_or(usage["prompt_cache_hit_tokens"].count()),
+                reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].count(),
+            });
+        }
     }
 
     /// Some providers leave out `[DONE]` and some the finish reason; either shows that the answer is whole.
@@ -92,15 +106,7 @@ impl ChatAssembler {
         if !envelope["model"].text().is_empty() {
             self.model = Some(envelope["model"].text().into());
         }
-        if let Some(usage) = [&envelope["usage"], &envelope["x_groq"]["usage"]].into_iter().find(|it| it.is_object()) {
-            let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64();
-            self.usage = Some(Usage {
-                input_tokens: usage["prompt_tokens"].count(),
-                output_tokens: usage["completion_tokens"].count(),
-                cached_tokens: cached.unwrap_or(usage["prompt_cache_hit_tokens"].count()),
-                reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].count(),
-            });
-        }
+        self.note_usage(envelope);
         let choice = envelope["choices"].items().iter().find(|choice| choice["index"].count() == 0)?;
         self.has_choice = true;
         if !choice["finish_reason"].text().is_empty() {

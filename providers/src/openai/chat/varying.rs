@@ -74,5 +74,6 @@ pub(super) const VARYING: Varying = Varying {
             "$.choices[*].logprobs.refusal",
         ],
         indexed: &["$.choices", "$.choices[*].delta.tool_calls", "$.choices[*].delta.reasoning_details"],
+        parts: &[],
     },
 };

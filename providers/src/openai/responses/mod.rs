@@ -5,7 +5,7 @@ mod request;
 mod varying;
 
 use crate::request::is_assistant_item;
-use crate::{Api, ApiRow};
+use crate::{Api, ApiRow, opaque};
 
 const API: Api = Api::OpenAiResponses;
 
@@ -13,6 +13,7 @@ pub(crate) static ROW: ApiRow = ApiRow {
     provider: &super::PROVIDER,
     endpoint: "/responses",
     message_list_key: "input",
+    wrapper_key: None,
     is_from_model: is_assistant_item,
     varying: varying::VARYING,
     is_reply_path: |segments| match segments {
@@ -24,8 +25,11 @@ pub(crate) static ROW: ApiRow = ApiRow {
     system_key: Some("instructions"),
     token_limit_key: "max_output_tokens",
     encode_request: request::encode,
+    normalise_request: |_| {},
     read_messages: |body| Ok(request::read(body)),
+    describe_opaque: opaque::describe_typed,
     content_event_prefixes: &["response."],
+    reply_id_pointers: &["/response/id", "/id"],
     new_assembler: || Box::<reply::ResponsesAssembler>::default(),
     error_body: super::error_body,
 };

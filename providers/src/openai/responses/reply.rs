@@ -19,6 +19,7 @@ pub(super) struct ResponsesAssembler {
     stop: StopReason,
     model: Option<String>,
     usage: Option<Usage>,
+    is_pending: bool,
 }
 
 struct OutputItem {
@@ -60,6 +61,22 @@ impl Assembler for ResponsesAssembler {
         Some(self.read_end(body["status"].as_str().unwrap_or("completed"), body))
     }
 
+    fn note_usage(&mut self, value: &Value) {
+        let usage = &value.get("response").unwrap_or(value)["usage"];
+        if usage.is_object() {
+            self.usage = Some(Usage {
+                input_tokens: usage["input_tokens"].count(),
+                output_tokens: usage["output_tokens"].count(),
+                cached_tokens: usage["input_tokens_details"]["cached_tokens"].count(),
+                reasoning_tokens: usage["output_tokens_details"]["reasoning_tokens"].count(),
+            });
+        }
+    }
+
+    fn is_pending(&self) -> bool {
+        self.is_pending
+    }
+
     fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {
         let mut reply = Reply { blocks: Vec::new(), stop: self.stop, model: self.model, usage: self.usage };
         let last = self.items.keys().next_back().copied();
@@ -88,13 +105,8 @@ impl ResponsesAssembler {
         if let Some(model) = response["model"].as_str() {
             self.model = Some(model.into());
         }
-        let usage = &response["usage"];
-        self.usage = usage.is_object().then(|| Usage {
-            input_tokens: usage["input_tokens"].count(),
-            output_tokens: usage["output_tokens"].count(),
-            cached_tokens: usage["input_tokens_details"]["cached_tokens"].count(),
-            reasoning_tokens: usage["output_tokens_details"]["reasoning_tokens"].count(),
-        });
+        self.note_usage(response);
+        self.is_pending = matches!(status, "queued" | "in_progress");
         // Some servers leave the output out of the last event.
         if !response["output"].items().is_empty() {
             let items = response["output"].items().iter().filter_map(|item| {

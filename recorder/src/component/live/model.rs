@@ -22,7 +22,13 @@ const LINGER: Duration = Duration::from_millis(200);
 fn request(model: &ModelSpec, key: Option<&Secret>, body: Vec<u8>) -> Request {
     let row = verbatim_providers::row(model.grant.api);
     let mut url = Url::parse(&model.grant.url).expect("the spec checked it");
-    url.set_path(&format!("{}{}", url.path().trim_end_matches('/'), row.endpoint));
+    let (path, query) = row.endpoint.split_once('?').unwrap_or((row.endpoint, ""));
+    // Google's lists of models put `models/` before each name.
+    let path = path.replace("{model}", model.grant.name.trim_start_matches("models/"));
+    url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
+    if let Some((name, value)) = query.split_once('=') {
+        url.query_pairs_mut().append_pair(name, value);
+    }
     let mut headers = HeaderMap::new();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("verbatim/", env!("CARGO_PKG_VERSION"))));

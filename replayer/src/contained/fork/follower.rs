@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::watch;
 use verbatim_egress::{MaskedCall, Request, commit};
 use verbatim_format::{Answer, Code, FactKind, UserError};
@@ -204,7 +204,8 @@ impl Follower {
     async fn supply(&self, supplied: &Supplied, request: &Request, out: Responder) -> Result<()> {
         let process = &self.live.process;
         let api = api_of_path(request.url.path()).context("it is no model call")?;
-        let (head, body) = reply::write(api, supplied, &request.body);
+        ensure!(reply::can_write(&request.url), "an answer cannot be supplied in Amazon Bedrock's own forms");
+        let (head, body) = reply::write(api, supplied, &request.url, &request.body);
         let scrubber = process.scrubber();
         let step = process.begin(None, &mut MaskedCall::of_contained(request, &process.secrets, &scrubber))?;
         let step = step.context("the journal has reached its limit")?;

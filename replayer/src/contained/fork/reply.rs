@@ -1,14 +1,20 @@
 //! Writes the answer that a user supplies at a fork as the model's API would have sent it.
 
 use serde_json::{Value, json};
+use url::Url;
 use verbatim_format::Api;
 use verbatim_format::http::Head;
 use verbatim_providers::{error_body, parse_json};
 
 use crate::fork::Supplied;
 
-/// The response to a request with this body. It is a stream if the request asks for one.
-pub(super) fn write(api: Api, supplied: &Supplied, request: &[u8]) -> (Head, Vec<u8>) {
+/// Bedrock's Converse API and its binary streams are read, but never written.
+pub(super) fn can_write(url: &Url) -> bool {
+    !matches!(url.path().rsplit('/').next(), Some("converse" | "converse-stream" | "invoke-with-response-stream"))
+}
+
+/// The response to a request with this URL and body. It is a stream if the request asks for one.
+pub(super) fn write(api: Api, supplied: &Supplied, url: &Url, request: &[u8]) -> (Head, Vec<u8>) {
     let head =
         |status, content_type: &str| Head { status, headers: vec![("content-type".into(), content_type.into())] };
     let text = match supplied {
@@ -20,8 +26,9 @@ pub(super) fn write(api: Api, supplied: &Supplied, request: &[u8]) -> (Head, Vec
         Api::Anthropic => messages(text, &request["model"]),
         Api::OpenAiResponses => responses(text, &request["model"]),
         Api::OpenAiChat => chat(text, &request["model"]),
+        Api::Gemini => gemini(text, &request, url),
     };
-    if request["stream"] != true {
+    if request["stream"] != true && !url.query_pairs().any(|(name, value)| name == "alt" && value == "sse") {
         return (head(200, "application/json"), whole.to_string().into());
     }
     let line = |event: &Value| match event["type"].as_str() {
@@ -89,11 +96,20 @@ fn chat(text: &str, model: &Value) -> (Value, Vec<Value>) {
     (object("chat.completion", "message", &message, "stop".into()), events)
 }
 
+fn gemini(text: &str, request: &Value, url: &Url) -> (Value, Vec<Value>) {
+    let content = json!({"role": "model", "parts": [{"text": text}]});
+    let reply = json!({"candidates": [{"content": content, "finishReason": "STOP", "index": 0}]});
+    // Code Assist wraps its replies as it does its requests.
+    let reply = if request["request"].is_object() { json!({"response": reply}) } else { reply };
+    let whole = if url.path().ends_with("streamGenerateContent") { json!([reply]) } else { reply.clone() };
+    (whole, vec![reply])
+}
+
 #[cfg(test)]
 mod tests {
     use strum::VariantArray;
     use verbatim_format::http::header;
-    use verbatim_providers::{Ending, StopReason, read_reply};
+    use verbatim_providers::{Ending, StopReason, read_reply, row};
 
     use super::*;
 
@@ -101,7 +117,8 @@ mod tests {
     fn a_supplied_answer_reads_as_a_whole_reply_in_every_api() {
         for (api, stream) in Api::VARIANTS.iter().flat_map(|api| [(*api, true), (*api, false)]) {
             let request = json!({"model": "m", "stream": stream}).to_string();
-            let (head, body) = write(api, &Supplied::Result("No \"such\"\nfile".into()), request.as_bytes());
+            let url = format!("http://h{}", row(api).endpoint.replace("?alt=sse", "")).parse().unwrap();
+            let (head, body) = write(api, &Supplied::Result("No \"such\"\nfile".into()), &url, request.as_bytes());
             let view = read_reply(api, head.status, &header(&head.headers, "content-type"), &body);
             assert_eq!(view.ending, Ending::Complete, "{api}");
             assert_eq!((&*view.reply.text(), view.reply.stop), ("No \"such\"\nfile", StopReason::End), "{api}");
