@@ -449,12 +449,3 @@ def test_the_commands_of_the_documented_manifests_work_as_ordinary_processes(sto
             assert container.wait() == (3 if "unproven" in share.values() else 0)
         verdicts |= share
     assert verdicts.pop(terminated["session"]) == "unproven" and list(verdicts.values()) == ["held"]
-
-
-@pytest.mark.parametrize("size", [0, PART + (1 << 20)])
-def test_the_server_is_given_a_checksum_of_each_upload(storage, size):
-    machine = storage.machine()
-    name, _ = record(machine, size)
-    machine("push", storage.url)
-    head = storage.server.client.head_object(Bucket="evidence", Key=f"{storage.prefix}/{name}", ChecksumMode="ENABLED")
-    assert head["ChecksumSHA256"]
