@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use verbatim_format::ledger::{Checkpoint, Proof};
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Home, Report};
+use verbatim_format::{Home, Report, Verdict};
 use verbatim_inspect::redact::{
     self, AddContents, AttachedComponent, ContentsReport, CopyJob, MatchedBody, Redaction, Selection,
 };
@@ -17,8 +17,8 @@ use crate::exit::Exit;
 use crate::{journals, output, secrets};
 
 const NEW_CHECKPOINT: &str = "\
-the proof leads to a new checkpoint, which `verbatim ledger checkpoint` prints until more is recorded; send that and \
-your key by another route";
+The proof leads to a new checkpoint, which `verbatim ledger checkpoint` prints until more is recorded.
+Send that checkpoint and your key by another route.";
 
 /// Write a copy of a journal with its components, changed files and the ledger's proof inside
 #[derive(clap::Args)]
@@ -125,7 +125,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     } else if redaction.written {
         output::print(describe(&copy, &redaction, &added, &withheld))?;
         if proof.is_some() && arguments.checkpoint.is_none() {
-            output::note(NEW_CHECKPOINT);
+            output::print(NEW_CHECKPOINT)?;
         }
     }
     Ok(exit)
@@ -133,16 +133,21 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 
 /// Proves the journal against the checkpoint in a file, or else against a new one if this home sealed the journal.
 fn new_proof(home: &Home, path: &Path, report: &Report, checkpoint: Option<&Path>) -> Result<Option<Proof>> {
-    // A proof that is already there may have cosignatures, and its checkpoint may have been handed out.
-    let can_prove = || -> Result<bool> {
-        let session = report.session.filter(|_| report.sealed && report.proof.is_none());
-        Ok(session.map(|session| home.ledger().read().map(|history| history.has_seal(session))).transpose()?
-            == Some(true))
-    };
-    if checkpoint.is_none() && !can_prove()? {
-        return Ok(None);
+    let prove = || ledger::proof_of(home, path, report, checkpoint).map(Some);
+    if checkpoint.is_some() {
+        return prove().context("cannot add the ledger's proof");
     }
-    ledger::proof_of(home, path, report, checkpoint).map(Some).context("cannot add the ledger's proof")
+    // A proof that is already there may have cosignatures, and its checkpoint may have been handed out.
+    let needs_proof = report.sealed && report.verdict != Verdict::Broken && report.proof.is_none();
+    let Some(session) = report.session.filter(|_| needs_proof) else { return Ok(None) };
+    let is_listed = home.ledger().read().map(|history| history.has_seal(session));
+    // A journal that its ledger contradicts is evidence too.
+    is_listed.map_err(anyhow::Error::from).and_then(|is_listed| if is_listed { prove() } else { Ok(None) }).or_else(
+        |error| {
+            output::note_labelled("warning", format!("cannot add the ledger's proof: {error:#}"));
+            Ok(None)
+        },
+    )
 }
 
 fn carried_checkpoint(report: &Report) -> Option<Checkpoint> {
@@ -154,7 +159,9 @@ fn describe_proof(report: &Report) -> String {
         Some(Checkpoint { origin, tree, .. }) => {
             format!("The copy proves its seal in the first {} entries of the ledger {}", tree.size, inert_line(&origin))
         }
-        None if report.sealed => "The copy has no proof of a ledger, since this home's does not list its seal".into(),
+        None if report.sealed => {
+            "The copy has no proof of a ledger, since this home's does not vouch for its seal".into()
+        }
         None => "The copy has no proof of a ledger, since it has no seal".into(),
     }
 }

@@ -82,3 +82,12 @@ fn the_proof_stays_through_a_redaction_and_another_pack() {
     verify(&world, "again.vbj", "monday").exits(0).says("the checkpoint covers its seal");
     as_stranger(&world, &["pack", "a.vbj", "-o", "foreign.vbj"]).exits(0).says("no proof of a ledger");
 }
+
+#[test]
+fn a_journal_that_its_ledger_contradicts_is_packed_with_no_proof() {
+    let world = World::new();
+    let original = record(&world, Some("a.vbj"));
+    crate::ledger::forge(&original, &original.path, world.home().signing_key().unwrap());
+    world.run(&["pack", "a.vbj", "-o", "packed.vbj"]).exits(0).says("another seal").says("no proof of a ledger");
+    assert!(world.read("packed.vbj") == world.read("a.vbj"));
+}

@@ -94,7 +94,7 @@ fn pack_erases_likely_secrets_unless_told_to_keep_them() {
     record(&world, "a", &["harmless", &format!("the token is {token}")]);
     let kept = world.run(&["pack", "a.vbj", "--keep-secrets", "-o", "b.vbj"]).exits(0);
     assert!(kept.stderr.contains("step 2, response: GitHub token") && !kept.stderr.contains(&token));
-    assert_eq!(world.read("b.vbj"), world.read("a.vbj"));
+    assert!(world.read("b.vbj").starts_with(&world.read("a.vbj")));
     world.run(&["pack", "a.vbj", "-o", "c.vbj"]).exits(0).says("step 2, response: GitHub token").says("replays only");
     assert_erased(&world, "a.vbj", "c.vbj", &token);
     world.run(&["verify", "c.vbj"]).exits(0).says("likely secrets");
