@@ -1,6 +1,7 @@
 //! One request on its way: looked up once, sent to a checked address, and its response decoded, scrubbed and recorded.
 
 use http::{HeaderValue, Method, header};
+use hyper_util::rt::TokioIo;
 use verbatim_format::http::{Head, header};
 use verbatim_format::{Answer, Code, WriteError};
 use verbatim_providers::{ContentDecoder, DecodeError};
@@ -9,7 +10,7 @@ use crate::addresses::is_blocked;
 use crate::encoded_file::{self, EncodedFile};
 use crate::failure::Failure;
 use crate::hosts::AddressScope;
-use crate::net::{Client, ResponseBody};
+use crate::net::{Client, ResponseBody, Stream};
 use crate::record::StepRecorder;
 use crate::request::Request;
 use crate::scrub::{ScrubStream, Scrubber};
@@ -109,7 +110,9 @@ impl Exchange {
             return Err(Answer::denied(Code::BlockedAddress, reason).into());
         }
         // A component's own header is on the record, so it is sent as it is.
-        if matches!(self.decoding, Decoding::WherePossible | Decoding::ExceptFiles) {
+        if matches!(self.decoding, Decoding::WherePossible | Decoding::ExceptFiles)
+            && !request.signs_accepted_encodings()
+        {
             request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         let has_body = request.method != Method::HEAD;
@@ -174,6 +177,11 @@ impl Exchange {
             Some(length) if !has_events => BodyLength::Known(length),
             _ => BodyLength::Unknown,
         }
+    }
+
+    /// Takes the connection over, after a head with status 101. Nothing that then passes is scrubbed or recorded.
+    pub async fn upgraded(&mut self) -> Option<Box<dyn Stream>> {
+        Some(Box::new(TokioIo::new(self.body.take()?.upgrade?.await.ok()?)))
     }
 
     /// The length of the body that [`Self::next`] gives, once the head has come.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use verbatim_format::http::{Head, encode_headers, header};
 use verbatim_format::{Answer, Call, FactKind, Op, StepText, WriteError, Writer};
 
-use crate::credentials::{is_kept, is_kept_in_contained_response};
+use crate::credentials::{is_kept, is_kept_in_response};
 use crate::masked::{begin_masked, finish_masked, record_masks};
 use crate::request::{Request, without_content_encoding};
 use crate::scrub::{Masked, ScrubStream, Scrubber, Span};
@@ -25,6 +25,17 @@ pub enum RecordAs<'a> {
         /// The journal.
         writer: &'a Arc<Writer>,
         /// The model call or process that makes the request.
+        parent: u64,
+        /// The component of that step.
+        component: u32,
+        /// Knows every credential that must stay out of the journal.
+        scrubber: &'a Scrubber,
+    },
+    /// As an `exchange` step of an intercepted process, whose response may be anything that HTTP carries.
+    Intercepted {
+        /// The journal.
+        writer: &'a Arc<Writer>,
+        /// The process that makes the request.
         parent: u64,
         /// The component of that step.
         component: u32,
@@ -67,8 +78,8 @@ pub(crate) struct StepRecorder {
 
 struct RecordedResponse {
     scrubber: Scrubber,
-    /// The method and path of a contained process's request.
-    contained: Option<(Method, String)>,
+    /// The method and path of a contained or intercepted process's request.
+    asked: Option<(Method, String)>,
     stream: ScrubStream,
     status: Option<u16>,
     unwritten: Vec<u8>,
@@ -77,17 +88,19 @@ struct RecordedResponse {
 }
 
 impl RecordedResponse {
-    fn new(scrubber: &Scrubber, contained: Option<(Method, String)>) -> Self {
+    fn new(scrubber: &Scrubber, asked: Option<(Method, String)>) -> Self {
         let scrubber = scrubber.clone();
-        Self { scrubber, contained, stream: ScrubStream::default(), status: None, unwritten: Vec::new(), due: None }
+        Self { scrubber, asked, stream: ScrubStream::default(), status: None, unwritten: Vec::new(), due: None }
     }
 }
 
 /// Whether a response may be the answer in a token exchange. In a download, a field named `password` is part of a file.
-fn may_issue_tokens(method: &Method, head: &Head) -> bool {
+fn may_issue_tokens(method: &Method, path: &str, head: &Head) -> bool {
     let content_type = header(&head.headers, "content-type").to_ascii_lowercase();
-    let is_plain = content_type.is_empty() || content_type.starts_with("text/");
-    content_type.contains("json") || content_type.contains("urlencoded") || is_plain && method != Method::GET
+    let is_plain = content_type.is_empty() || content_type.starts_with("text/") || content_type.contains("xml");
+    content_type.contains("json")
+        || content_type.contains("urlencoded")
+        || is_plain && (method != Method::GET || path.contains("/security-credentials/"))
 }
 
 fn begin_exchange(
@@ -119,6 +132,11 @@ impl StepRecorder {
                 let step = begin_exchange(writer, parent, component, request, scrubber)?;
                 Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, None)) }
             }
+            RecordAs::Intercepted { writer, parent, component, scrubber } => {
+                let step = begin_exchange(writer, parent, component, request, &scrubber.for_path(request.sent_path()))?;
+                let asked = (request.method.clone(), request.sent_path().to_owned());
+                Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, Some(asked))) }
+            }
             RecordAs::Contained { writer, step, scrubber } => {
                 let asked = (request.method.clone(), request.sent_path().to_owned());
                 Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, Some(asked))) }
@@ -144,13 +162,13 @@ impl StepRecorder {
         };
         let Some(response) = &mut self.response else { return write(for_caller) };
         response.status = Some(received.status);
-        if let Some((method, path)) = &response.contained
-            && may_issue_tokens(method, received)
+        if let Some((method, path)) = &response.asked
+            && may_issue_tokens(method, path, received)
         {
             response.scrubber = response.scrubber.for_path(path);
         }
         response.stream = response.scrubber.stream(received);
-        let is_kept = if response.contained.is_some() { is_kept_in_contained_response } else { is_kept };
+        let is_kept = if response.asked.is_some() { is_kept_in_response } else { is_kept };
         let headers = received.headers.iter().filter(|(name, _)| is_kept(name)).cloned().collect();
         let kept = Head { status: received.status, headers }.encode();
         write(&response.scrubber.for_error(received.status >= 400).mask(&kept))

@@ -22,7 +22,9 @@ pub struct Request {
     pub url: Url,
     /// The path and query that are sent. A component's are sent as it wrote them, which `url` may have normalised.
     pub(crate) target: String,
-    /// `Host` and the framing headers come from the URL and the body, whatever is here.
+    /// Whether a `Host` among the headers is sent. If not, that comes from the URL.
+    pub(crate) keeps_host: bool,
+    /// The framing headers come from the body, whatever is here.
     pub headers: HeaderMap,
     /// The whole body.
     pub body: Bytes,
@@ -31,7 +33,32 @@ pub struct Request {
 impl Request {
     /// A request for exactly this URL.
     pub fn new(method: Method, url: Url, headers: HeaderMap, body: Bytes) -> Self {
-        Self { method, target: url[Position::BeforePath..Position::AfterQuery].into(), url, headers, body }
+        Self {
+            method,
+            target: url[Position::BeforePath..Position::AfterQuery].into(),
+            keeps_host: false,
+            url,
+            headers,
+            body,
+        }
+    }
+
+    /// Sends this path and query, and the caller's own `Host`, since a signature may cover their very bytes.
+    pub fn keep_as_written(&mut self, target: String) {
+        self.target = target;
+        self.keeps_host = true;
+    }
+
+    /// Adds the hop headers of a WebSocket's handshake.
+    pub fn ask_for_websocket(&mut self) {
+        self.headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        self.headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    }
+
+    /// Whether an AWS signature covers `Accept-Encoding`, which then must not be changed.
+    pub(crate) fn signs_accepted_encodings(&self) -> bool {
+        let authorization = self.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        authorization.is_some_and(|value| value.starts_with("AWS4-") && value.contains("accept-encoding"))
     }
 
     /// The path as it is sent.
@@ -58,7 +85,8 @@ impl Request {
         };
         let headers: Option<HeaderMap> = decode_headers(&call.detail).into_iter().map(header).collect();
         let headers = headers.ok_or("a header is not valid")?;
-        Ok(Self { method, url: parsed, target: target_as_written(url)?, headers, body: call.data.clone().into() })
+        let target = target_as_written(url)?;
+        Ok(Self { method, url: parsed, target, keeps_host: false, headers, body: call.data.clone().into() })
     }
 
     /// Refuses what no grant allows.
@@ -109,6 +137,12 @@ const HOP_HEADERS: &[&str] = &[
 /// Whether a header, named in lower case, describes one connection or its framing. Such headers are not passed on.
 pub fn is_hop_header(name: &str) -> bool {
     HOP_HEADERS.contains(&name)
+}
+
+/// Whether a request with these headers is a WebSocket's handshake.
+pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
+    let mut upgrades = headers.get_all(header::UPGRADE).iter();
+    upgrades.any(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase().contains("websocket"))
 }
 
 /// Decompresses a request's body, so that scrubbing, comparison and erasure see its text.

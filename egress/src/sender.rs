@@ -131,7 +131,7 @@ impl Authorized {
             RecordAs::Facts { .. } if self.scrubber.is_empty() => Decoding::None,
             RecordAs::Facts { .. } => Decoding::Required,
             RecordAs::Exchange { .. } | RecordAs::Messages => Decoding::WherePossible,
-            RecordAs::Contained { .. } => Decoding::ExceptFiles,
+            RecordAs::Contained { .. } | RecordAs::Intercepted { .. } => Decoding::ExceptFiles,
         };
         let recorder = StepRecorder::begin(record, &self.asked, &self.secret_facts).await?;
         Ok(Exchange::new(self.outgoing, self.scope, self.scrubber, self.body_limit, decoding, recorder))

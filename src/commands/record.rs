@@ -14,22 +14,30 @@ use crate::{output, secrets};
 const NO_CALLS: &str = "\
 warning: no call was recorded. Verbatim sees model calls that go to OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and MCP
   servers that are started through `verbatim mcp`. The command may have made no call, may set its own base URL in code
-  or in a settings file, may use another provider's API, or may run in a container or a process that was already there.";
+  or in a settings file, may use another provider's API, or may run in a container or a process that was already there.
+  To record all of its HTTP, pass --intercept.";
+const NONE_INTERCEPTED: &str = "\
+warning: no call was recorded. The command may have made no request, may use a client that ignores HTTPS_PROXY, or may
+  run in a container or a process that was already there.";
 
 /// Record any agent process, in a sandbox or as it is
 ///
 /// With --spec or --preset, the command can reach only what is granted, and every request and program is recorded.
 ///
 /// Without them, the command is only observed, and runs as you. Its OPENAI_BASE_URL and ANTHROPIC_BASE_URL point at a
-/// gateway on loopback, which passes calls on to what those variables held before, or else to the providers.
+/// gateway on loopback, which passes calls on to what those variables held before, or else to the providers. With
+/// --intercept, it keeps its own URLs and keys, and all its HTTP and HTTPS goes through a proxy on loopback.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example: verbatim record --preset claude-code -- claude
-         verbatim record -o run.vbj -- python agent.py")]
+         verbatim record --intercept -o run.vbj -- python agent.py")]
 pub struct Arguments {
     /// Write the journal here, and not in Verbatim's home
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Record all of the command's HTTP and HTTPS, through proxy and certificate variables
+    #[arg(long, conflicts_with = "grants")]
+    intercept: bool,
     /// The program and its arguments. A spec or a preset may give them
     #[arg(last = true, required_unless_present = "grants", value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -39,31 +47,42 @@ pub struct Arguments {
     contained: record_contained::Arguments,
 }
 
-pub fn run(Arguments { output, command, policy, contained }: Arguments) -> Result<Exit> {
+pub fn run(Arguments { output, intercept, command, policy, contained }: Arguments) -> Result<Exit> {
     let status = match contained.spec(&command)? {
         Some(spec) => contained.record(spec, &command, output.as_deref(), &policy),
         None => {
             policy.refuse_observed("contain it with --spec or --preset")?;
-            record(output.as_deref(), &CommandLine(command), Purpose::Private)
+            record(output.as_deref(), &CommandLine(command), Purpose::Private, intercept)
         }
     };
     status.map(Exit::Forwarded)
 }
 
 /// Records a command, and returns its exit status.
-pub fn record(path: Option<&Path>, line: &CommandLine, purpose: Purpose) -> Result<u8> {
+pub fn record(path: Option<&Path>, line: &CommandLine, purpose: Purpose, intercept: bool) -> Result<u8> {
     let home = Home::from_environment()?;
-    let recorded = process::block_on(process::record(&home, path, line, purpose))??;
+    let recorded = process::block_on(process::record(&home, path, line, purpose, intercept))??;
     if purpose == Purpose::TestSuite {
         secrets::erase_from_confined_steps(&home, &recorded.path)
             .with_context(|| format!("{} may hold secrets, so do not commit it", recorded.path.display()))?;
     }
-    let calls = [count(recorded.model_calls, "model call"), count(recorded.mcp_calls, "MCP request")].join(" and ");
+    let others = if intercept { format!(", {}", count(recorded.http_calls, "other request")) } else { String::new() };
+    let calls = format!(
+        "{}{others} and {}",
+        count(recorded.model_calls, "model call"),
+        count(recorded.mcp_calls, "MCP request")
+    );
     output::note(format!("verbatim: recorded {calls} in {}", inert_line(&recorded.path.to_string_lossy())));
+    if let Some(what) = &recorded.unrecorded {
+        output::note_labelled(
+            "warning",
+            format!("what passed through {} is not recorded, and cannot be replayed", inert_line(what)),
+        );
+    }
     if let Some(cause) = &recorded.refusal {
         output::note_labelled("warning", format!("a call was not made: {cause}"));
-    } else if recorded.model_calls + recorded.mcp_calls == 0 {
-        output::note(NO_CALLS);
+    } else if recorded.model_calls + recorded.http_calls + recorded.mcp_calls == 0 && recorded.unrecorded.is_none() {
+        output::note(if intercept { NONE_INTERCEPTED } else { NO_CALLS });
     }
     Ok(recorded.status)
 }

@@ -106,7 +106,7 @@ fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
     );
     let folder = verbatim_format::os::folder_of(path);
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let status = super::record::record(Some(path), line, Purpose::TestSuite)?;
+    let status = super::record::record(Some(path), line, Purpose::TestSuite, false)?;
     if status != 0 {
         output::note("The command failed, and the next run will replay that. Remove the journal to record again.");
     }

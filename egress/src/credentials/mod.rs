@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use http::HeaderMap;
 
-pub(crate) use self::names::is_kept_in_contained_response;
+pub(crate) use self::names::is_kept_in_response;
 pub use self::names::{Certainty, MIN_RANDOM_LEN, is_credential, is_kept, looks_random, only_authenticates};
 pub use self::sources::{in_command, in_request, of_this_process};
 use crate::placeholders::PLACEHOLDER_PREFIX;

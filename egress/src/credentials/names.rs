@@ -7,12 +7,16 @@ const KEPT_HEADERS: &[&str] = &[
     "anthropic-version",
     "content-encoding",
     "content-type",
+    "location",
     "mcp-protocol-version",
     "openai-beta",
+    "range",
     "request-id",
     "retry-after",
     "retry-after-ms",
     "user-agent",
+    "x-amz-date",
+    "x-amz-target",
     "x-request-id",
     "x-should-retry",
 ];
@@ -22,14 +26,16 @@ pub fn is_kept(name: &str) -> bool {
     KEPT_HEADERS.contains(&name)
 }
 
-/// The other headers of a response to a contained process that are recorded. Package managers need them in a replay.
+/// The other headers of a response to a contained or intercepted process that are recorded. Package managers and SDKs
+/// need them in a replay.
 const KEPT_IN_RESPONSES: &str = "accept-ranges age allow cache-control content-disposition content-language \
                                  content-length content-range date docker-content-digest etag expires last-modified \
-                                 link location vary www-authenticate";
+                                 link mcp-session-id vary www-authenticate x-amzn-errortype x-amzn-requestid \
+                                 x-goog-upload-status x-goog-upload-url x-total-count";
 
-/// Whether this header is recorded in a response to a contained process.
-pub(crate) fn is_kept_in_contained_response(name: &str) -> bool {
-    is_kept(name) || is_among(KEPT_IN_RESPONSES, name)
+/// Whether this header is recorded in a response to a contained or intercepted process.
+pub(crate) fn is_kept_in_response(name: &str) -> bool {
+    is_kept(name) || is_among(KEPT_IN_RESPONSES, name) || name.starts_with("x-amzn-bedrock-")
 }
 
 /// Words that say which of several credentials a name means, as in `API_KEY_PROD`.

@@ -37,6 +37,10 @@ fn in_header(name: &str, value: &str) -> Vec<Credential> {
     }
     let (scheme, credential) = value.trim().split_once(' ').unwrap_or((name, value));
     let mut found = vec![Credential::new(scheme, credential.trim())];
+    // An error may quote the key's id without the rest of an AWS signature.
+    if let Some(scope) = credential.strip_prefix("Credential=").filter(|_| scheme.starts_with("AWS4-")) {
+        found.push(Credential::new("Credential", scope.split('/').next().unwrap_or_default()));
+    }
     if scheme.eq_ignore_ascii_case("basic")
         && let Ok(pair) = BASE64_STANDARD.decode(credential)
         && let Some((user, password)) = String::from_utf8_lossy(&pair).split_once(':')

@@ -1,6 +1,8 @@
-//! The only code that reaches the network. It follows no redirect and knows no proxy.
+//! The only code that reaches the network. It follows no redirect, and uses a proxy only for an observed command.
 
 mod client;
+mod proxy;
+mod trust;
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::client::Client;
 pub(crate) use self::client::ResponseBody;
+pub use self::trust::{CERTIFICATE_VARIABLES, certificates_of_user};
 
 /// A connection.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}

@@ -61,21 +61,30 @@ impl ShortValue {
     }
 }
 
-/// The values of the fields in which OAuth and its relatives hand over credentials, in JSON or in a form.
+/// The values of the fields in which OAuth and its relatives hand over credentials, in JSON, a form or XML.
 pub(super) fn token_fields(bytes: &[u8]) -> Vec<Range<usize>> {
     const ALWAYS: &str = "(?:access|refresh|id|subject|actor|session|identity)_?token|(?:client_)?assertion|\
-                          client_?secret|code_verifier|device_code|api_?key|raw_key|password";
+                          client_?secret|code_verifier|device_code|api_?key|raw_key|password|\
+                          secret_?access_?key|access_?key_?id";
     fn fields(names: &str) -> Regex {
         let json = format!(r#""(?i:{names})"\s*:\s*(?:\{{\s*"value"\s*:\s*)?"((?:[^"\\]|\\.)+)""#);
         let form = format!(r"(?:^|&)(?i:{names})=([^&\s]+)");
-        Regex::new(&format!("(?-u){json}|{form}")).expect("the pattern is tested")
+        let xml = "<(?:AccessKeyId|SecretAccessKey|SessionToken)>([^<]+)<";
+        Regex::new(&format!("(?-u){json}|{form}|{xml}")).expect("the pattern is tested")
     }
     static USUAL: LazyLock<Regex> = LazyLock::new(|| fields(ALWAYS));
     // Elsewhere, `code` is the code of an error.
     static IN_GRANT: LazyLock<Regex> = LazyLock::new(|| fields(&format!("{ALWAYS}|code")));
+    // AWS's metadata services call a session's token `Token`.
+    static IN_ROLE: LazyLock<Regex> = LazyLock::new(|| fields(&format!("{ALWAYS}|token")));
 
-    let pattern = if memchr::memmem::find(bytes, b"grant_type").is_some() { &IN_GRANT } else { &USUAL };
-    let values = pattern.captures_iter(bytes).filter_map(|field| field.get(1).or(field.get(2)));
+    let has = |text: &str| memchr::memmem::find(bytes, text.as_bytes()).is_some();
+    let pattern = match () {
+        () if has("grant_type") => &IN_GRANT,
+        () if has("\"SecretAccessKey\"") => &IN_ROLE,
+        () => &USUAL,
+    };
+    let values = pattern.captures_iter(bytes).filter_map(|field| field.iter().skip(1).flatten().next());
     values.filter(|value| !is_replacement(value.as_bytes())).map(|value| value.range()).collect()
 }
 

@@ -1,31 +1,31 @@
-//! Runs an outside command with its model and MCP calls routed to a back end: the recorder, or a replay.
+//! Runs an outside command with its HTTP and MCP calls routed to a back end: the recorder, or a replay.
 
 pub mod contained;
 pub mod gateway;
+pub mod proxy;
 mod record;
 pub mod sandboxed;
 
+use std::convert::Infallible;
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use verbatim_egress::begin_masked;
 use verbatim_egress::credentials::KnownCredentials;
-use verbatim_egress::placeholders::{keys_of, placeholder};
+use verbatim_egress::placeholders::placeholder;
 use verbatim_format::{Answer, Call, Code, EndReason, Op, WriteError, Writer};
-use verbatim_providers::Provider;
 
 use crate::mcp::{Hello, Link, SESSION_VARIABLE, SessionSocket};
 use crate::os::Signals;
-use crate::process::gateway::{Gateway, ModelCall, Responder};
+use crate::process::gateway::{HttpCall, Listener, ProviderSettings, Responder};
+use crate::process::proxy::Tunnel;
 
-pub use self::record::{Purpose, Recorded, record};
+pub use self::record::{Purpose, Recorded, Recorder, record};
 
 /// How long MCP servers get to end by themselves after the command has.
 const GRACE: Duration = Duration::from_secs(2);
@@ -36,8 +36,11 @@ pub trait Backend: Send + Sync + 'static {
     /// The credentials that the command is known to have.
     fn secrets(&self) -> &KnownCredentials;
 
-    /// Answers one request to a provider.
-    fn exchange(&self, call: ModelCall, out: Responder) -> impl Future<Output = ()> + Send;
+    /// Answers one request, after it has learnt the credentials in it.
+    fn exchange(&self, call: HttpCall, out: Responder) -> impl Future<Output = ()> + Send;
+
+    /// Takes a tunnel through the proxy that carries no HTTP. Dropping the tunnel closes it.
+    fn tunnel(&self, tunnel: Tunnel) -> impl Future<Output = ()> + Send;
 
     /// The gateway refused a request before it reached [`Self::exchange`]. `target` is its method and path.
     fn refused_request(&self, target: &str, cause: &str);
@@ -89,24 +92,28 @@ pub fn file_name(path: &str) -> &str {
 
 /// Runs a command against a back end, and gives its exit status as a shell would.
 ///
-/// Each variable that `keys` names is set to a placeholder.
-pub async fn run(line: &CommandLine, keys: &[String], backend: Arc<impl Backend>) -> Result<u8> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on 127.0.0.1")?;
-    let gateway = Gateway::at(listener.local_addr()?, backend.secrets());
+/// Each variable that `keys` names is set to a placeholder. `settings` is None for a journal that has none.
+pub async fn run(
+    line: &CommandLine,
+    settings: Option<ProviderSettings>,
+    keys: &[String],
+    backend: Arc<impl Backend>,
+) -> Result<u8> {
+    let listener = Listener::bind(settings, backend.secrets()).await?;
     let socket = SessionSocket::open()?;
 
     let mut command = line.command();
-    command.env(SESSION_VARIABLE, socket.address()).envs(gateway_variables(&gateway)).envs(key_variables(keys));
+    command.env(SESSION_VARIABLE, socket.address()).envs(listener.variables()).envs(placeholders(keys));
     let mut signals = Signals::catch()?;
     let mut child = command.spawn().with_context(|| line.cannot_start())?;
-    Ok(serve_during(signals.pass_on_until_exit(&mut child), gateway, listener, socket, backend).await?)
+    let gateway = |calls| listener.serve(backend.clone(), calls);
+    Ok(serve_during(signals.pass_on_until_exit(&mut child), gateway, socket, backend.clone()).await?)
 }
 
 /// Serves the gateway and the session's socket until `command` is ready.
-async fn serve_during<T>(
+async fn serve_during<T, G: Future<Output = Infallible>>(
     command: impl Future<Output = T>,
-    gateway: Gateway,
-    listener: TcpListener,
+    gateway: impl FnOnce(TaskTracker) -> G,
     socket: SessionSocket,
     backend: Arc<impl Backend>,
 ) -> T {
@@ -116,7 +123,7 @@ async fn serve_during<T>(
     let stop = CancellationToken::new();
     let ended = tokio::select! {
         ended = command => ended,
-        never = gateway.serve(listener, backend.clone(), calls.clone()) => match never {},
+        never = gateway(calls.clone()) => match never {},
         never = socket.serve(backend, links.clone(), stop.clone()) => match never {},
     };
     calls.close();
@@ -128,33 +135,8 @@ async fn serve_during<T>(
     ended
 }
 
-/// A placeholder for each variable in `keys`, and for each provider's key that this process was given.
-fn key_variables(keys: &[String]) -> Vec<(String, String)> {
-    let held = Provider::all().flat_map(keys_of).map(|(name, _)| name.to_owned());
-    held.chain(keys.iter().cloned()).map(|name| (name.clone(), placeholder(&name))).collect()
-}
-
-/// The variables that lead a command to the gateway.
-fn gateway_variables(gateway: &Gateway) -> Vec<(String, String)> {
-    let mut variables = Vec::new();
-    for provider in Provider::all() {
-        let [usual, other] = provider.url_variables;
-        variables.push((usual.into(), gateway.base_url(provider)));
-        if std::env::var_os(other).is_some() {
-            variables.push((other.into(), gateway.base_url(provider)));
-        }
-    }
-    // A proxy would learn the token, and could not reach loopback.
-    let get = |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_ascii_uppercase())).ok();
-    if PROXY_VARIABLES.into_iter().any(|name| get(name).is_some()) {
-        let direct = match get("no_proxy").as_deref() {
-            None | Some("") => "127.0.0.1".into(),
-            Some("*") => "*".into(),
-            Some(others) => format!("{others},127.0.0.1"),
-        };
-        variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), direct.clone())));
-    }
-    variables
+fn placeholders(keys: &[String]) -> Vec<(String, String)> {
+    keys.iter().map(|name| (name.clone(), placeholder(name))).collect()
 }
 
 /// Records the start of an outside process, and gives its step.

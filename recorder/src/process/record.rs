@@ -7,14 +7,16 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_egress::scrub::Scan;
-use verbatim_egress::{begin_masked, commit, finish_masked};
-use verbatim_format::{Answer, Call, Code, Declaration, Home, Op, Opening, Origin, Recording, Role, Start};
+use verbatim_egress::{commit, finish_masked};
+use verbatim_format::{Answer, Code, Declaration, Home, Opening, Origin, Recording, Role, Start};
 use verbatim_inspect::redact::likely_secret_ranges;
+use verbatim_providers::api_of_path;
 
 use super::{Backend, CommandLine, begin_process, end_reason, exit_answer, file_name};
 use crate::component::session::Caller;
 use crate::mcp::{self, Hello, Link};
-use crate::process::gateway::{Forwarder, ModelCall, Responder, Upstreams};
+use crate::process::gateway::{Forwarder, HttpCall, ProviderSettings, Responder, Upstreams};
+use crate::process::proxy::Tunnel;
 
 /// What a journal is recorded for.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,21 +58,31 @@ pub struct Recorded {
     pub status: u8,
     /// How many requests it made to providers.
     pub model_calls: u64,
+    /// How many other requests were intercepted.
+    pub http_calls: u64,
     /// How many requests it made to MCP servers.
     pub mcp_calls: u64,
     /// Why a call was not made, if one was not.
     pub refusal: Option<String>,
+    /// The first connection or WebSocket whose content is not in the journal, if there was one.
+    pub unrecorded: Option<String>,
 }
 
-struct Recorder {
+/// The back end that forwards calls and records them.
+pub struct Recorder {
     home: Home,
     recording: Recording,
     process: Caller,
     forwarder: Forwarder,
+    settings: ProviderSettings,
+    /// The variables in which the command is to get a placeholder.
+    held_keys: Vec<String>,
     secrets: KnownCredentials,
     model_calls: AtomicU64,
+    http_calls: AtomicU64,
     mcp_calls: AtomicU64,
     refusal: Mutex<Option<String>>,
+    unrecorded: Mutex<Option<String>>,
 }
 
 impl Backend for Recorder {
@@ -78,19 +90,29 @@ impl Backend for Recorder {
         &self.secrets
     }
 
-    async fn exchange(&self, call: ModelCall, out: Responder) {
-        self.model_calls.fetch_add(1, Ordering::Relaxed);
+    async fn exchange(&self, call: HttpCall, out: Responder) {
+        self.secrets.learn_from_request(&call.headers, &call.path);
+        let is_model = !call.is_intercepted || api_of_path(&call.path).is_some();
+        if call.upgrade.is_none() {
+            if is_model { &self.model_calls } else { &self.http_calls }.fetch_add(1, Ordering::Relaxed);
+        } else if !call.is_model_websocket() {
+            self.note_unrecorded(&format!("the WebSocket {}", call.target().split('?').next().unwrap_or_default()));
+        }
         self.forwarder.forward(call, &self.secrets.scrubber(), out).await;
+    }
+
+    async fn tunnel(&self, tunnel: Tunnel) {
+        match tunnel.connection {
+            Ok(_) => self.note_unrecorded(&format!("`{}`", tunnel.attempt())),
+            Err(_) => self.refused(&format!("at `{}`, the command did not accept the certificate", tunnel.attempt())),
+        }
+        // A failure of the journal is final, so it is reported when the journal is sealed.
+        let _ = self.forwarder.tunnel(tunnel, &self.secrets.scrubber()).await;
     }
 
     fn refused_request(&self, target: &str, cause: &str) {
         self.refused(cause);
-        let writer = &self.recording.writer;
-        let call = Call { op: Op::Exchange, target: target.as_bytes(), detail: &[][..], data: &[][..] };
-        let Caller { step: parent, component } = self.process;
-        // A failure of the journal is final, so it is reported when the journal is sealed.
-        let _ = begin_masked(writer, Some(parent), component, &call, &self.secrets.scrubber())
-            .and_then(|step| writer.finish(step, &Answer::denied(Code::BadRequest, cause)));
+        self.forwarder.refuse(target, Answer::denied(Code::BadRequest, cause), &self.secrets.scrubber());
     }
 
     fn refused(&self, cause: &str) {
@@ -105,46 +127,79 @@ impl Backend for Recorder {
     }
 }
 
-/// Runs a command and records it, at `output` or in the home.
-pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine, purpose: Purpose) -> Result<Recorded> {
-    line.check()?;
-    let upstreams = Upstreams::from_environment()?;
-    let words = line.words();
-    let secrets = KnownCredentials::with_scan(purpose.scan());
-    secrets.add(credentials::of_this_process(&words));
-    let name = secrets.scrubber().scrub_text(file_name(&words[0]));
-    // Components may join, through `verbatim serve`.
-    let mut opening = Opening { engine: crate::component::engine::identity(), ..Opening::new(&name, Origin::Observed) };
-    purpose.note_in(&mut opening);
-    let recording = home.record(output, opening)?;
-    let writer = recording.writer.clone();
-    let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
-    let settings = upstreams.settings.clone();
-    let step = begin_process(&writer, None, component, &words, &serde_json::to_string(&settings)?, &secrets)?;
-    commit(&writer).await?;
+impl Recorder {
+    /// Begins the journal of the command that has these words, at `output` or in the home.
+    pub async fn open(
+        home: &Home,
+        output: Option<&Path>,
+        words: &[String],
+        purpose: Purpose,
+        intercept: bool,
+    ) -> Result<Self> {
+        let upstreams = Upstreams::from_environment(intercept)?;
+        let secrets = KnownCredentials::with_scan(purpose.scan());
+        secrets.add(credentials::of_this_process(words));
+        let name = secrets.scrubber().scrub_text(file_name(&words[0]));
+        // Components may join, through `verbatim serve`.
+        let mut opening =
+            Opening { engine: crate::component::engine::identity(), ..Opening::new(&name, Origin::Observed) };
+        purpose.note_in(&mut opening);
+        let recording = home.record(output, opening)?;
+        let writer = recording.writer.clone();
+        let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
+        let settings = upstreams.settings.clone();
+        let step = begin_process(&writer, None, component, words, &serde_json::to_string(&settings)?, &secrets)?;
+        commit(&writer).await?;
+        Ok(Self {
+            held_keys: upstreams.held_keys(),
+            forwarder: Forwarder::new(writer, Caller { step, component }, upstreams),
+            home: home.clone(),
+            recording,
+            process: Caller { step, component },
+            settings,
+            secrets,
+            model_calls: 0.into(),
+            http_calls: 0.into(),
+            mcp_calls: 0.into(),
+            refusal: Mutex::default(),
+            unrecorded: Mutex::default(),
+        })
+    }
 
-    let recorder = Arc::new(Recorder {
-        forwarder: Forwarder::new(writer.clone(), Caller { step, component }, upstreams),
-        home: home.clone(),
-        recording,
-        process: Caller { step, component },
-        secrets,
-        model_calls: 0.into(),
-        mcp_calls: 0.into(),
-        refusal: Mutex::default(),
-    });
-    let ran = super::run(line, &settings.keys, recorder.clone()).await;
-    let answer = match &ran {
-        Ok(status) => exit_answer(*status),
-        Err(error) => Answer::error(Code::NotStarted, format!("{error:#}")),
-    };
-    finish_masked(&writer, step, answer, &recorder.secrets.scrubber())?;
-    recorder.recording.seal(end_reason(&ran))?;
-    Ok(Recorded {
-        path: recorder.recording.path.clone(),
-        status: ran?,
-        model_calls: recorder.model_calls.load(Ordering::Relaxed),
-        mcp_calls: recorder.mcp_calls.load(Ordering::Relaxed),
-        refusal: recorder.refusal.lock().unwrap().take(),
-    })
+    /// Seals the journal with the command's exit status, or with why it did not start. Every call must have ended.
+    pub fn seal(&self, ran: Result<u8>) -> Result<Recorded> {
+        let answer = match &ran {
+            Ok(status) => exit_answer(*status),
+            Err(error) => Answer::error(Code::NotStarted, format!("{error:#}")),
+        };
+        finish_masked(&self.recording.writer, self.process.step, answer, &self.secrets.scrubber())?;
+        self.recording.seal(end_reason(&ran))?;
+        Ok(Recorded {
+            path: self.recording.path.clone(),
+            status: ran?,
+            model_calls: self.model_calls.load(Ordering::Relaxed),
+            http_calls: self.http_calls.load(Ordering::Relaxed),
+            mcp_calls: self.mcp_calls.load(Ordering::Relaxed),
+            refusal: self.refusal.lock().unwrap().take(),
+            unrecorded: self.unrecorded.lock().unwrap().take(),
+        })
+    }
+
+    fn note_unrecorded(&self, what: &str) {
+        self.unrecorded.lock().unwrap().get_or_insert_with(|| self.secrets.scrubber().scrub_text(what));
+    }
+}
+
+/// Runs a command and records it, at `output` or in the home. With `intercept`, all its HTTP goes through a proxy.
+pub async fn record(
+    home: &Home,
+    output: Option<&Path>,
+    line: &CommandLine,
+    purpose: Purpose,
+    intercept: bool,
+) -> Result<Recorded> {
+    line.check()?;
+    let recorder = Arc::new(Recorder::open(home, output, &line.words(), purpose, intercept).await?);
+    let ran = super::run(line, Some(recorder.settings.clone()), &recorder.held_keys, recorder.clone()).await;
+    recorder.seal(ran)
 }

@@ -21,6 +21,7 @@ use super::response::CUT_BODY;
 use super::results::{Comparer, Comparison, Conversation, QUERY_PATHS};
 use crate::process::masks::MaskedSteps;
 use crate::process::request::Request as Parts;
+use crate::process::request::with_sorted_query;
 
 /// The most recorded requests with other bytes that one request is compared with.
 const MAX_CANDIDATES: usize = 32;
@@ -131,7 +132,7 @@ impl RequestTape {
             self.masked.note_answer(&self.journal, step)?;
         }
         self.hosts.extend(host_of(&target));
-        self.by_target.entry(target.clone()).or_default().push(self.calls.len());
+        self.by_target.entry(with_sorted_query(&target)).or_default().push(self.calls.len());
         self.calls.push(RecordedRequest {
             step: step.intent.step,
             place: api_of_path(split_target(&target).1).map(|api| Conversation::read(api, &body).place),
@@ -192,7 +193,7 @@ impl RequestTape {
         if self.hosts.len() < MAX_LISTED {
             self.hosts.extend(host_of(&target));
         }
-        let same_target = self.by_target.get(&target).cloned().unwrap_or_default();
+        let same_target = self.by_target.get(&with_sorted_query(&target)).cloned().unwrap_or_default();
         if self.comparer.rules.is_background(&target) {
             let unused = same_target.iter().find(|call| !self.calls[**call].is_used);
             if unused.is_none() && self.extra_background.len() < MAX_LISTED {
@@ -240,7 +241,7 @@ impl RequestTape {
 
     /// The answer to a background request that a fork inherits and has not used yet.
     pub fn take_background(&mut self, request: &Request) -> Option<Found> {
-        let same_target = self.by_target.get(&format!("{} {}", request.method, request.url))?;
+        let same_target = self.by_target.get(&with_sorted_query(&format!("{} {}", request.method, request.url)))?;
         let call = *same_target.iter().find(|call| self.calls[**call].is_background && !self.calls[**call].is_used)?;
         Some(self.mark_used(call))
     }

@@ -1,10 +1,10 @@
-//! Answers a model call as its provider once did.
+//! Answers a request as its server once did.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use verbatim_format::frame::MAX_BODY;
-use verbatim_format::http::Head;
+use verbatim_format::http::{Head, header};
 use verbatim_format::{Answer, Body, Code, FactKind, Journal, ReadError, Status};
 use verbatim_recorder::process::gateway::Responder;
 
@@ -24,6 +24,8 @@ pub(crate) struct Response {
     pub answer: Option<Answer>,
     /// How long the call took in the recording.
     pub took: Duration,
+    /// Whether the request was a `HEAD`, whose response tells the length of a body that it does not have.
+    is_to_head: bool,
 }
 
 impl Response {
@@ -50,6 +52,7 @@ impl Response {
             head: step.facts(FactKind::Head).next().map(decode).transpose()?,
             chunks,
             answer: step.answer().map(|answer| journal.read_answer(answer)).transpose()?,
+            is_to_head: journal.read_part(step.intent.call.target, 0, 5)? == b"HEAD ",
             took: Duration::from_micros(ended.saturating_sub(step.intent.at)).min(MAX_WAIT),
         })
     }
@@ -57,9 +60,14 @@ impl Response {
     /// Reads the body only as fast as the command takes it. If that fails, the response breaks off.
     pub async fn send(self, path: &str, out: Responder) -> Result<(), ReadError> {
         let was_abandoned = self.answer.as_ref().is_some_and(|answer| answer.has_code(Code::Abandoned));
+        let is_whole = !was_abandoned && self.answer.as_ref().is_some_and(|answer| !answer.has_code(Code::Cut));
         match (self.head, &self.answer) {
             (Some(head), _) => {
-                out.head(for_replay(head)).await;
+                // Masks may have changed the length that was told.
+                let told: Option<u64> = header(&head.headers, "content-length").parse().ok();
+                let size = self.chunks.iter().map(|chunk| self.journal.size(*chunk)).sum();
+                let length = if self.is_to_head { told } else { told.filter(|_| is_whole).map(|_| size) };
+                out.head_with_length(for_replay(head), length).await;
                 for chunk in self.chunks {
                     for offset in (0..chunk.span).step_by(PART as usize) {
                         let part = self.journal.read_part(chunk, offset, PART)?;
@@ -77,17 +85,17 @@ impl Response {
         }
         if was_abandoned {
             out.while_wanted(tokio::time::sleep(self.took + GRACE_PERIOD)).await;
-        } else if self.answer.is_some_and(|answer| !answer.has_code(Code::Cut)) {
+        } else if is_whole {
             out.end().await;
         }
         Ok(())
     }
 }
 
-/// The client must neither wait before it tries again, nor be sent on to a live server.
+/// The client must not wait before it tries again.
 pub(crate) fn for_replay(mut head: Head) -> Head {
     let is = |name: &str, wanted: &str| name.eq_ignore_ascii_case(wanted);
-    head.headers.retain(|(name, _)| !is(name, "location") && !is(name, "retry-after-ms"));
+    head.headers.retain(|(name, _)| !is(name, "retry-after-ms"));
     for (_, value) in head.headers.iter_mut().filter(|(name, _)| is(name, "retry-after")) {
         *value = b"0".into();
     }

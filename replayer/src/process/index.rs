@@ -1,12 +1,13 @@
 //! Sorts the steps of a journal into calls that the process must make again, and messages that its MCP servers sent
 //! on their own.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use serde_json::{Value, json};
 use verbatim_egress::credentials;
 use verbatim_egress::scrub::Scrubber;
-use verbatim_format::{Grants, InReplay, Journal, Kind, Op, Origin, Outline, ReadError, Role, Status, Step};
+use verbatim_format::http::{decode_headers, header};
+use verbatim_format::{Code, Grants, InReplay, Journal, Kind, Op, Origin, Outline, ReadError, Role, Status, Step};
 use verbatim_recorder::mcp::server_name;
 use verbatim_recorder::process::file_name;
 use verbatim_recorder::process::gateway::ProviderSettings;
@@ -14,6 +15,7 @@ use verbatim_recorder::process::gateway::ProviderSettings;
 use super::document;
 use super::masks::{lists_masks, masks_short_value};
 use super::order::CallSpan;
+use super::request::with_sorted_query;
 use super::tape::{ProcessTape, Route};
 use crate::steps::{is_unknown_tool, not_replayed};
 
@@ -51,6 +53,10 @@ pub(crate) struct CallIndex {
     pub grants: Option<Grants>,
     /// The `host[:port]` of each request, if the journal was imported from a cassette.
     pub cassette_hosts: Option<BTreeSet<String>>,
+    /// Whether a request was signed for AWS, whose SDKs then need credentials to make it again.
+    pub is_signed_for_aws: bool,
+    /// The WebSockets and tunnels that were only passed on, as [`masked_target`] names them.
+    pub passed_on: HashSet<String>,
     pub status: Option<u64>,
     pub servers: Vec<Server>,
     pub by_identity: HashMap<blake3::Hash, usize>,
@@ -85,8 +91,13 @@ pub(crate) fn identity(words: &[String], tape: &ProcessTape) -> Value {
 }
 
 /// A URL or a `METHOD url` target as the recorder masks it.
-pub(super) fn masked_url(url: &str, scrubber: &Scrubber) -> String {
+fn masked_url(url: &str, scrubber: &Scrubber) -> String {
     String::from_utf8_lossy(&scrubber.mask_url(url).bytes).into_owned()
+}
+
+/// A request's `METHOD url` target as it is compared.
+pub(super) fn masked_target(target: &str, scrubber: &Scrubber) -> String {
+    with_sorted_query(&masked_url(target, scrubber))
 }
 
 /// A server's command line as the recorder masks it.
@@ -126,6 +137,14 @@ impl CallIndex {
                 }
                 InReplay::Evidence => outline.kind != Kind::Unrecognised || origin == Origin::Imported,
                 InReplay::Instance => is_unknown_tool(journal, &outline),
+                InReplay::SideEffect if outline.kind == Kind::Socket && index.is_intercepted() => {
+                    let attempt = journal.step(outline.step);
+                    let attempt = attempt.and_then(|step| journal.read_part(step.intent.call.target, 0, MAX_TARGET));
+                    if let Some(attempt) = tape.checked(outline.step, attempt) {
+                        index.add_passed_on(outline.step, &String::from_utf8_lossy(&attempt), tape);
+                    }
+                    true
+                }
                 // A connection or lookup that a sandbox refused has no answer to serve, and is refused again.
                 InReplay::SideEffect if matches!(outline.kind, Kind::Socket | Kind::Dns) => {
                     origin == Origin::Contained && outline.status == Some(Status::Denied)
@@ -155,6 +174,18 @@ impl CallIndex {
         Ok((!detail.is_empty()).then(|| *self.first_messages.entry(detail).or_insert(step.intent.step)))
     }
 
+    /// Whether the journal was made by `record --intercept`.
+    pub fn is_intercepted(&self) -> bool {
+        self.provider_settings.as_ref().is_some_and(|settings| settings.intercept)
+    }
+
+    fn add_passed_on(&mut self, step: u64, target: &str, tape: &ProcessTape) {
+        if !tape.rules.is_background(target) {
+            self.mark_unreplayed(format!("what passed through `{target}` at step {step} was not recorded"));
+        }
+        self.passed_on.insert(masked_target(target, &tape.scrubber));
+    }
+
     fn mark_unreplayed(&mut self, reason: String) {
         self.unreplayed.get_or_insert(reason);
     }
@@ -181,18 +212,30 @@ impl CallIndex {
             self.cassette_hosts.get_or_insert_default().extend(host);
         }
         // A contained server does not run in a replay, so nobody makes its requests again.
-        if (is_contained || is_cassette)
+        if (is_contained || is_cassette || self.is_intercepted())
             && call.op == Op::Exchange
             && (component.role == Role::Server || tape.rules.is_background(&target()?))
         {
             return Ok(());
         }
         tape.tally.masked.note_answer(journal, &step)?;
+        let answer = step.answer();
         match call.op {
+            Op::Exchange if answer.is_some_and(|answer| answer.http_status() == Some(101)) => {
+                self.add_passed_on(outline.step, &target()?, tape);
+            }
+            // A WebSocket to a model's API is declined again, however often the command asks for one.
+            Op::Exchange
+                if outline.status == Some(Status::Denied)
+                    && answer.is_some_and(|it| it.code == Some(Code::Protocol)) => {}
             Op::Exchange => {
+                if self.is_intercepted() && !self.is_signed_for_aws {
+                    let headers = decode_headers(&journal.read_part(call.detail, 0, MAX_TARGET)?);
+                    self.is_signed_for_aws = !header(&headers, "x-amz-date").is_empty();
+                }
                 // A cassette may have been saved without its headers.
                 let headers = Some(call.detail).filter(|headers| origin != Origin::Imported || !headers.is_empty());
-                tape.add(outline.step, Route::Http(masked_url(&target()?, &tape.scrubber)), headers, call.data);
+                tape.add(outline.step, Route::Http(masked_target(&target()?, &tape.scrubber)), headers, call.data);
                 if is_contained && outline.status == Some(Status::Denied) {
                     tape.repeatable.insert(outline.step);
                 }

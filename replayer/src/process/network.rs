@@ -10,7 +10,7 @@ use verbatim_recorder::process::gateway::Responder;
 
 use super::Replayer;
 use super::exchange::Response;
-use super::index::masked_url;
+use super::index::masked_target;
 use super::tape::Route;
 
 /// The most distinct calls that are listed. The rest are only counted.
@@ -18,7 +18,7 @@ const MAX_LISTED: usize = 100;
 const MAX_CALL_LEN: usize = 1000;
 const LOOKUP: &str = "dns ";
 const CONNECTION: &str = "tcp connect ";
-const NOT_HELD: &str = "a replay has no network, and the journal could not have held this request";
+pub(super) const NOT_HELD: &str = "a replay has no network, and the journal could not have held this request";
 
 /// A call that the journal could not have held. It was refused, and is no miss.
 #[derive(Debug, Serialize)]
@@ -74,15 +74,16 @@ impl Replayer {
         }
     }
 
-    fn list_refusal(&self, call: &str) {
+    pub(super) fn list_refusal(&self, call: &str) {
         self.refusals.lock().unwrap().add(&self.secrets.scrubber().scrub_text(call));
     }
 
     /// Gives the recorded response, or the status and reason of a refusal.
     fn respond_at_url(&self, request: &verbatim_egress::Request) -> Result<Response, (u16, String)> {
-        let target = masked_url(&format!("{} {}", request.method, request.url), &self.secrets.scrubber());
-        let holds_every_request = self.grants.is_some() || self.cassette.is_some();
-        if !holds_every_request || self.state.lock().unwrap().tape.rules.is_background(&target) {
+        let asked = format!("{} {}", request.method, request.url);
+        let target = masked_target(&asked, &self.secrets.scrubber());
+        let holds_every_request = self.grants.is_some() || self.cassette.is_some() || self.is_intercepted();
+        if !holds_every_request || self.state.lock().unwrap().tape.rules.is_background(&asked) {
             self.list_refusal(&target);
             return Err((403, NOT_HELD.into()));
         }

@@ -1,4 +1,4 @@
-//! The parts of a request that a replay compares: its body, and the headers that select an API version or feature.
+//! The parts of a request that a replay compares: its body, and the headers that select an API's version, feature or operation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,8 +13,20 @@ use super::miss::MAX_DIFFERENCES;
 use super::rules::{HEADER, Rules};
 
 /// The recorded headers that change what a server does with a request.
-pub(super) const COMPARED_HEADERS: [&str; 4] =
-    ["anthropic-beta", "anthropic-version", "mcp-protocol-version", "openai-beta"];
+pub(super) const COMPARED_HEADERS: [&str; 6] =
+    ["anthropic-beta", "anthropic-version", "mcp-protocol-version", "openai-beta", "range", "x-amz-target"];
+
+/// A URL or a `METHOD url` target with its query's parameters sorted by name. Those of one name keep their order.
+pub(crate) fn with_sorted_query(target: &str) -> String {
+    let Some((path, query)) = target.split_once('?') else { return target.into() };
+    let mut parameters: Vec<_> = query.split('&').collect();
+    // `a[][x]=1&a[][y]=2` builds a list, whose order matters as that of one name does.
+    parameters.sort_by_cached_key(|parameter| {
+        let name = url::form_urlencoded::parse(parameter.as_bytes()).next().unwrap_or_default().0;
+        name.split("[]").next().unwrap_or_default().to_owned()
+    });
+    format!("{path}?{}", parameters.join("&"))
+}
 
 /// The items of each compared header that has any. Their order means nothing.
 type HeaderItems = BTreeMap<&'static str, BTreeSet<String>>;
@@ -118,5 +130,18 @@ impl Fingerprint {
     /// The fingerprints of the recorded requests that answer this one: with its headers, and with none saved.
     pub fn answered_by(&self) -> [Self; 2] {
         [self.clone(), Self { headers: None, body: self.body }]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_sorted_query;
+
+    #[test]
+    fn only_the_order_of_different_parameters_is_set_aside() {
+        let is_same = |a: &str, b: &str| with_sorted_query(&format!("/?{a}")) == with_sorted_query(&format!("/?{b}"));
+        assert!(is_same("b=1&a=2&b=0", "a=2&b=1&b=0"));
+        assert!(!is_same("b=1&b=0", "b=0&b=1") && !is_same("b=1&%62=0", "%62=0&b=1"));
+        assert!(!is_same("a[][x]=1&a[][y]=2", "a[][y]=2&a[][x]=1"));
     }
 }

@@ -1,5 +1,7 @@
 //! Outside processes. The recorded command is a shell that hands over its environment, and the test makes its calls.
 
+mod clients;
+mod intercept;
 mod masks;
 mod mcp;
 mod mcp_remote;

@@ -125,8 +125,8 @@ impl NetworkHandler for RequestRecorder {
             process.count(size as u64);
             (!process.has_room()).then(|| process.journal_limit(Status::Incomplete))
         };
-        if let Err(error) = (Relay { client: &self.client, path, is_provider, count }).run(exchange, scanned, out).await
-        {
+        let relay = Relay { client: &self.client, path, is_provider, count, upgrade: None };
+        if let Err(error) = relay.run(exchange, scanned, out).await {
             process.stop_unrecorded(&error);
         }
     }

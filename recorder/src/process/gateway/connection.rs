@@ -36,7 +36,7 @@ pub(crate) async fn accept(listener: &TcpListener) -> TcpStream {
 /// Serves a connection until it ends. `start` begins the task that answers a request.
 pub(crate) async fn serve_connection(
     builder: Builder,
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     start: impl Fn(http::Request<Incoming>, Responder),
 ) -> hyper::Result<()> {
     let is_cut = Arc::new(AtomicBool::new(false));
@@ -46,7 +46,7 @@ pub(crate) async fn serve_connection(
         start(request, Responder(sender));
         respond(ResponseBody { parts, is_cut: is_cut.clone() })
     });
-    builder.serve_connection(TokioIo::new(connection), service).await
+    builder.serve_connection(TokioIo::new(connection), service).with_upgrades().await
 }
 
 async fn respond(mut body: ResponseBody) -> io::Result<http::Response<ResponseBody>> {
@@ -55,9 +55,14 @@ async fn respond(mut body: ResponseBody) -> io::Result<http::Response<ResponseBo
     };
     let mut response = http::Response::new(body);
     *response.status_mut() = StatusCode::from_u16(head.status).map_err(io::Error::other)?;
+    let is_for_this_hop = |name: &HeaderName| match head.status {
+        101 => name == header::CONNECTION || name == header::UPGRADE,
+        407 => name == header::PROXY_AUTHENTICATE,
+        _ => false,
+    };
     for (name, value) in head.headers {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
-            && !is_hop_header(name.as_str())
+            && (!is_hop_header(name.as_str()) || is_for_this_hop(&name))
             && name != header::TRAILER
         {
             response.headers_mut().append(name, value);

@@ -1,15 +1,24 @@
-//! The loopback server that stands in for the model providers while an outside process runs.
+//! The loopback server that stands in for the model providers, or as a proxy for every server, while an outside
+//! process runs.
 
 mod body;
 mod connection;
 mod forward;
+mod links;
+mod listener;
 mod relay;
+mod routes;
 mod server;
 mod upstreams;
+mod variables;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use url::Url;
 pub use verbatim_egress::MAX_REQUEST;
 use verbatim_egress::without_content_encoding;
 use verbatim_format::http::Head;
@@ -18,31 +27,66 @@ use verbatim_providers::{Provider, api_of_path, error_body};
 pub(crate) use self::body::{BodyError, RequestBody};
 pub(crate) use self::connection::{accept, serve_connection};
 pub(crate) use self::forward::Forwarder;
+pub use self::listener::Listener;
 pub(crate) use self::relay::Relay;
 pub(crate) use self::server::Gateway;
-pub use self::upstreams::ProviderSettings;
 pub(crate) use self::upstreams::Upstreams;
+pub use self::upstreams::{AWS_KEYS, ProviderSettings, key_variables};
+use crate::process::proxy::Connection;
+
+/// Why a call for which [`HttpCall::is_model_websocket`] holds gets status 426.
+pub const NO_MODEL_WEBSOCKET: &str = "a WebSocket to a model's API cannot be recorded; use plain requests";
 
 /// A request as the command made it.
 #[derive(Clone)]
-pub struct ModelCall {
-    /// The provider whose base URL the command used.
-    pub provider: &'static Provider,
+pub struct HttpCall {
     /// The method.
     pub method: Method,
-    /// What follows the base URL, with the query.
+    /// The real URL. None if the command used a base URL whose upstream is not known.
+    pub url: Option<Url>,
+    /// The URL's path and query. With no URL, it is what follows the base URL.
     pub path: String,
     /// Every header.
     pub headers: HeaderMap,
     /// The whole body.
     pub body: Bytes,
+    /// The provider whose keys take the place of their placeholders.
+    pub provider: Option<&'static Provider>,
+    /// Whether it came as a request to a proxy, and not at a base URL.
+    pub is_intercepted: bool,
+    /// The command's end of a WebSocket, if the request asks for one.
+    pub upgrade: Option<Upgrade>,
 }
 
-impl ModelCall {
+impl HttpCall {
     /// The call with its body decompressed, as it is recorded, for a replay to compare.
     pub fn plain(&self) -> Self {
         let (headers, body) = without_content_encoding(&self.headers, &self.body);
-        Self { provider: self.provider, method: self.method.clone(), path: self.path.clone(), headers, body }
+        Self { headers, body, ..self.clone() }
+    }
+
+    /// The method and URL, as a step names them.
+    pub fn target(&self) -> String {
+        format!("{} {}", self.method, self.url.as_ref().map_or(&*self.path, Url::as_str))
+    }
+
+    /// Whether it asks for a WebSocket where plain requests do the same. A client that gets 426 falls back to those.
+    pub fn is_model_websocket(&self) -> bool {
+        self.upgrade.is_some() && api_of_path(&self.path).is_some()
+    }
+}
+
+/// A connection of the command that leaves HTTP if its request is answered with status 101.
+#[derive(Clone)]
+pub struct Upgrade {
+    pending: OnUpgrade,
+    stop: CancellationToken,
+}
+
+impl Upgrade {
+    async fn connection(self) -> Option<Connection> {
+        let upgraded = self.stop.run_until_cancelled(self.pending).await?.ok()?;
+        Some(Connection { stream: Box::new(TokioIo::new(upgraded)), stop: self.stop })
     }
 }
 

@@ -6,7 +6,7 @@ use verbatim_format::http::{Head, header};
 use verbatim_format::{Answer, Code, Status, WriteError};
 use verbatim_providers::{Ending, ReplyReader, api_of_path};
 
-use super::Responder;
+use super::{Responder, Upgrade};
 
 /// Carries out one exchange and records its outcome.
 pub(crate) struct Relay<'a> {
@@ -17,6 +17,8 @@ pub(crate) struct Relay<'a> {
     pub is_provider: bool,
     /// Is told the size of each part of the response, and may give a reason to read no more.
     pub count: &'a (dyn Fn(usize) -> Option<Answer> + Sync),
+    /// The caller's end of a WebSocket, if the request asks for one.
+    pub upgrade: Option<Upgrade>,
 }
 
 impl Relay<'_> {
@@ -32,6 +34,14 @@ impl Relay<'_> {
             return exchange.finish(abandoned());
         };
         match Failure::split(sent)? {
+            Ok(head) if let Some(upgrade) = self.upgrade.clone().filter(|_| head.status == 101) => {
+                out.head(head).await;
+                out.end().await;
+                if let (Some(server), Some(caller)) = (exchange.upgraded().await, upgrade.connection().await) {
+                    caller.relay(server).await;
+                }
+                exchange.finish(Answer::incomplete(Code::Protocol, "a WebSocket's messages were only passed on"))
+            }
             Ok(head) => self.pass_back(exchange, head, out).await,
             Err(failure) => {
                 exchange.finish(failure.clone())?;

@@ -12,25 +12,63 @@ use verbatim_egress::scrub::{Credential, Scrubber};
 use verbatim_format::UserError;
 use verbatim_providers::Provider;
 
-use super::ModelCall;
+pub(super) const OPENAI: &str = "openai";
+const ANTHROPIC: &str = "anthropic";
+pub(super) const AZURE_ENDPOINT: &str = "AZURE_OPENAI_ENDPOINT";
+const AZURE_KEY: &str = "AZURE_OPENAI_API_KEY";
+/// The variables without which an AWS SDK looks for credentials in files and on the network.
+pub const AWS_KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+
+/// The variables for keys without which an SDK makes no call, so that a replay needs a placeholder in each.
+pub fn key_variables() -> impl Iterator<Item = &'static str> {
+    let of_providers = Provider::all().flat_map(|provider| provider.key_variables).copied();
+    of_providers.chain([AZURE_KEY, "AWS_BEARER_TOKEN_BEDROCK"])
+}
+
+/// No other variable is taken from a journal, since a stranger's could load code with one.
+fn url_variables() -> impl Iterator<Item = &'static str> {
+    Provider::all().flat_map(|provider| provider.url_variables).chain([AZURE_ENDPOINT])
+}
 
 /// The `detail` of a recorded process: what a replay needs to give it the same variables.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProviderSettings {
-    /// Base URLs, with no slash at the end.
+    /// The base URLs of the providers that the gateway stood in for, with no slash at the end.
     pub upstreams: BTreeMap<&'static Provider, String>,
-    /// The variables that held a placeholder.
+    /// The variables that held a key.
     pub keys: Vec<String>,
+    /// Whether all of the command's HTTP was led to a proxy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub intercept: bool,
+    /// The other base URL variables that were set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
+    /// Whether `/messages` beneath a base URL of Anthropic that has no path stood for `/v1/messages`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adds_version: bool,
 }
 
 impl ProviderSettings {
-    pub(super) fn base_url(&self, provider: &Provider) -> &str {
-        self.upstreams.get(provider).map_or("", String::as_str)
+    /// The settings of a proxy that takes nothing from this process's environment.
+    pub fn intercepting() -> Self {
+        Self { intercept: true, ..Self::default() }
     }
 
-    /// The URL that a call to the gateway stands for.
-    pub fn url(&self, call: &ModelCall) -> Result<Url, url::ParseError> {
-        Url::parse(&format!("{}{}", self.base_url(call.provider), call.path))
+    /// The URL that a path beneath the gateway's base URL for a provider stands for.
+    pub(super) fn url(&self, provider: &Provider, path: &str) -> Option<Url> {
+        let base = self.upstreams.get(provider)?;
+        // Vercel's AI SDK takes the variable to end in the API's version, and Anthropic's own SDKs do not.
+        let lacks_version = self.adds_version
+            && provider.name == ANTHROPIC
+            && base.matches('/').count() == 2
+            && path.split(['/', '?']).nth(1) == Some("messages");
+        Url::parse(&format!("{base}{}{path}", if lacks_version { "/v1" } else { "" })).ok()
+    }
+
+    /// The base URL variables that were set in the recording, and are not set now.
+    pub(super) fn missing_variables(&self) -> Vec<(String, String)> {
+        let missing = url_variables().filter(|name| variable(name).is_none());
+        missing.filter_map(|name| Some((name.into(), self.variables.get(name)?.clone()))).collect()
     }
 }
 
@@ -40,27 +78,49 @@ pub(crate) struct Upstreams {
     keys: BTreeMap<&'static Provider, Vec<Secret>>,
 }
 
+/// Whether a provider's base URL variable can be set for a user who has not set it.
+fn is_safe_to_set(provider: &Provider) -> bool {
+    let uses_azure = [AZURE_ENDPOINT, AZURE_KEY, "OPENAI_API_VERSION"].into_iter().any(|name| variable(name).is_some());
+    // Node's `AzureOpenAI` would leave Azure for OpenAI's variable, and Gemini CLI picks another login by Google's.
+    provider.name == ANTHROPIC || provider.name == OPENAI && !uses_azure
+}
+
 impl Upstreams {
-    pub fn from_environment() -> Result<Self> {
+    /// With `intercept`, the command keeps its own base URLs and keys.
+    pub fn from_environment(intercept: bool) -> Result<Self> {
         let mut upstreams = Self::default();
-        for provider in Provider::all() {
+        let settings = &mut upstreams.settings;
+        settings.intercept = intercept;
+        settings.adds_version = !intercept;
+        settings.keys = key_variables().filter(|name| variable(name).is_some()).map(String::from).collect();
+        for name in url_variables().filter(|name| intercept || *name == AZURE_ENDPOINT) {
+            let plain = variable(name).filter(|url| parse_base(url).is_ok());
+            settings.variables.extend(plain.map(|url| (name.into(), url)));
+        }
+        for provider in Provider::all().filter(|_| !intercept) {
             let given = provider.url_variables.into_iter().find_map(|name| Some((name, variable(name)?)));
             let base = match given {
                 Some((name, url)) => parse_base(&url).with_context(|| format!("{name} cannot be used"))?,
-                None => provider.default_url.into(),
+                None if is_safe_to_set(provider) => provider.default_url.into(),
+                None => continue,
             };
-            upstreams.settings.upstreams.insert(provider, base);
-            for (name, value) in keys_of(provider) {
+            settings.upstreams.insert(provider, base);
+            // Google's keys also serve APIs and clients that follow no base URL variable, so the command keeps them.
+            for (name, value) in keys_of(provider).filter(|_| [OPENAI, ANTHROPIC].contains(&provider.name)) {
                 ensure!(
                     HeaderValue::from_str(&value).is_ok(),
                     UserError::new(format!("{name} holds a control character"), "set it again")
                 );
-                upstreams.settings.keys.push(name.into());
                 let key = Secret { name: name.into(), placeholder: placeholder(name), value };
                 upstreams.keys.entry(provider).or_default().push(key);
             }
         }
         Ok(upstreams)
+    }
+
+    /// The variables whose keys the gateway holds, and in which the command gets a placeholder.
+    pub fn held_keys(&self) -> Vec<String> {
+        self.keys.values().flatten().map(|key| key.name.clone()).collect()
     }
 
     /// A key goes only to its own provider's upstream.

@@ -6,21 +6,21 @@ mod network;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 use verbatim_format::{Grants, Home, UserError};
-use verbatim_isolation::{Event, Listener, Plan};
+use verbatim_isolation::{Event, Listener, Mount, Plan};
 
 use self::files::Files;
 use super::contained::explain;
 use super::contained::launch::{Foreground, Ready};
 use super::contained::network::{Network, NetworkHandler};
 use super::contained::terminal::Console;
-use super::gateway::Gateway;
-use super::{Backend, CommandLine, gateway_variables, key_variables, serve_during};
+use super::gateway::{Gateway, ProviderSettings};
+use super::{Backend, CommandLine, placeholders, serve_during};
 use crate::mcp::{SESSION_VARIABLE, SessionSocket};
 use crate::os::Signals;
 
@@ -28,6 +28,8 @@ pub use self::files::{ChangeKind, ChangedFile};
 
 /// Every port is free in a new network. This one is above those that the kernel hands out.
 const GATEWAY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61_873));
+/// Where the command finds the files of a gateway that intercepts.
+const GATEWAY_FILES: &str = "/run/verbatim";
 const SIGNING_KEY_VARIABLES: [&str; 2] = ["VERBATIM_KEY", "VERBATIM_KEY_FILE"];
 const WITHOUT_SANDBOX: &str = "pass --no-sandbox to let the command change files and use the network for real";
 
@@ -42,7 +44,7 @@ pub struct Sandbox {
 /// How a journal was made, which decides where a command gets its answers.
 #[derive(Clone, Copy)]
 pub enum Recording<'a> {
-    /// The command gets them through a gateway.
+    /// The command gets them through a gateway, which may be its proxy.
     Observed,
     /// The command gets them through a gateway or at their real URLs. The grants name the cassette's hosts.
     Cassette(&'a Grants),
@@ -63,19 +65,21 @@ impl Sandbox {
     pub async fn run<B: Backend + NetworkHandler>(
         &self,
         line: &CommandLine,
+        settings: Option<ProviderSettings>,
         keys: &[String],
         recording: Recording<'_>,
         backend: Arc<B>,
     ) -> Result<Outcome> {
         verbatim_isolation::probe().map_err(|error| name_the_flag(explain(error)))?;
         let mut signals = Signals::catch()?;
-        let gateway = Gateway::at(GATEWAY, backend.secrets());
         let socket = SessionSocket::open()?;
         let is_contained = matches!(recording, Recording::Contained(_));
         let network = match recording {
             Recording::Observed => Network::new(&Grants::default())?,
             Recording::Cassette(grants) | Recording::Contained(grants) => Network::new(grants)?,
         };
+        let authority = settings.as_ref().filter(|settings| settings.intercept).map(|_| network.authority.clone());
+        let gateway = Gateway::at(GATEWAY, settings, authority, backend.secrets());
         let files = Files::new(self)?;
 
         let mut environment: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
@@ -84,10 +88,14 @@ impl Sandbox {
         mounts.extend(network::join(&network, recording, &mut environment));
         let (session, session_mounts) = files.pass_in(&socket, is_contained)?;
         mounts.extend(session_mounts);
-        let mut variables = key_variables(keys);
+        let mut variables = placeholders(keys);
         variables.push((SESSION_VARIABLE.into(), session.into()));
         if !is_contained {
-            variables.extend(gateway_variables(&gateway));
+            let folder = Path::new(GATEWAY_FILES);
+            variables.extend(gateway.variables(folder));
+            for (name, contents) in gateway.files() {
+                mounts.push(Mount::File { at: folder.join(name), contents: contents.into() });
+            }
         }
         environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
         let plan = Plan {
@@ -112,7 +120,9 @@ impl Sandbox {
         };
         let foreground = Foreground { console: &console, signals: &mut signals };
         let running = ready.run(backend.clone(), on_event, Some(foreground), std::future::pending::<()>());
-        let ended = serve_during(running, gateway, TcpListener::from_std(listener)?, socket, backend).await;
+        let listener = TcpListener::from_std(listener)?;
+        let gateway = |calls| gateway.serve(listener, backend.clone(), calls);
+        let ended = serve_during(running, gateway, socket, backend.clone()).await;
         console.close();
         Ok(Outcome { status: ended?.status, changes: files.finish()? })
     }

@@ -16,14 +16,13 @@ use verbatim_egress::net::Stream;
 
 use super::{NetworkHandler, Server, dns};
 use crate::process::gateway::serve_connection;
+use crate::process::proxy::TLS_HANDSHAKE;
 
 /// How long a client has to send its first byte and finish its handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a connection may wait for the head of its next request. Common clients close theirs sooner.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD: usize = 64 << 10;
-/// The first byte of a TLS handshake. No HTTP method begins with it.
-const TLS_HANDSHAKE: u8 = 22;
 
 /// What a client has dialled.
 pub(super) struct Dialled {

@@ -2,7 +2,6 @@
 //!
 //! It knows nothing of journals, so that a replay can serve the same network from its tape.
 
-mod authority;
 mod connection;
 mod dns;
 mod ports;
@@ -13,18 +12,19 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 use verbatim_egress::hosts::Pattern;
+use verbatim_egress::net::CERTIFICATE_VARIABLES;
 use verbatim_egress::{MAX_REQUEST, Request};
 use verbatim_format::{Code, Grants, HostGrant};
 use verbatim_isolation::{Listener, Mount};
 
-use self::authority::Authority;
 use crate::process::gateway::{Responder, accept};
+use crate::process::proxy::Authority;
 
 /// How much of a refused request's body is recorded.
 pub const MAX_REFUSED_BODY: usize = 1 << 20;
@@ -37,9 +37,6 @@ const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where the libraries of other distributions look for that file.
 const CERTIFICATE_LINKS: [&str; 3] =
     ["/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt"];
-/// These reach the programs that bring certificates of their own.
-const CERTIFICATE_VARIABLES: [&str; 6] =
-    ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"];
 
 /// Answers what a contained process asks of its network.
 pub trait NetworkHandler: Send + Sync + 'static {
@@ -77,7 +74,7 @@ impl Refusal {
 
 /// The network of one sandbox.
 pub struct Network {
-    authority: Authority,
+    pub(crate) authority: Arc<Authority>,
     granted: Vec<Pattern>,
     tcp_addresses: Vec<SocketAddr>,
     body_limit: usize,
@@ -101,7 +98,7 @@ impl Network {
         let hosts = patterns(&grants.hosts)?;
         let local = patterns(&grants.local)?;
         Ok(Self {
-            authority: Authority::new().context("cannot make the session's certificate authority")?,
+            authority: Arc::new(Authority::new()?),
             tcp_addresses: ports::tcp_addresses(&hosts, &local),
             granted: hosts.into_iter().chain(local).collect(),
             body_limit: grants.limits.body.min(MAX_REQUEST as u64) as usize,

@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use url::Url;
-use verbatim_egress::{MAX_REQUEST, Request};
+use verbatim_egress::{MAX_REQUEST, Request, asks_for_websocket};
 use verbatim_format::Code;
 use verbatim_providers::ContentDecoder;
 
@@ -127,14 +127,13 @@ fn locate(parts: &Parts, dialled: &Dialled) -> Option<(Url, Option<Refusal>)> {
     let name = |url: &Url| url.host_str().unwrap_or_default().trim_end_matches('.').to_owned();
     let is_elsewhere = url.port_or_known_default() != connected.port_or_known_default()
         || dialled.tls_name.is_some() && name(&url) != name(&connected);
-    let mut upgrades = parts.headers.get_all(header::UPGRADE).iter();
     let refusal = if is_elsewhere {
         let reason =
             format!("the `Host` header does not name {}, to which the connection was made", dialled.authority());
         Some(Refusal::new(403, Code::NotGranted, reason))
     } else if !has_path && parts.method != Method::CONNECT {
         Some(Refusal::new(400, Code::BadRequest, "the request's target is not a path"))
-    } else if upgrades.any(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase().contains("websocket")) {
+    } else if asks_for_websocket(&parts.headers) {
         Some(Refusal::new(426, Code::BadRequest, "WebSockets are not passed on; use plain requests"))
     } else {
         None

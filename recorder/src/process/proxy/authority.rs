@@ -1,10 +1,10 @@
-//! The certificate authority of one sandbox. Its key is only ever in the host's memory.
+//! The certificate authority of one session. Its key is only ever in the host's memory.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     PublicKeyData, SignatureAlgorithm, SigningKey,
@@ -19,13 +19,13 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// With this many names, all their certificates are forgotten, and made again when they are needed.
 const MAX_REMEMBERED: usize = 256;
 
-pub(super) struct Authority {
+pub(crate) struct Authority {
     issuer: Issuer<'static, AuthorityKey>,
     pem: String,
     servers: Mutex<HashMap<String, Arc<ServerConfig>>>,
 }
 
-/// Every sandbox needs this key at its start. The library behind rustls takes tens of milliseconds to seed its random
+/// Every session needs this key at its start. The library behind rustls takes tens of milliseconds to seed its random
 /// numbers, so the key comes from one that asks the kernel.
 struct AuthorityKey(EcdsaKeyPair);
 
@@ -71,7 +71,7 @@ impl Authority {
         let mut parameters = parameters("Verbatim session authority", Vec::new())?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = AuthorityKey::generate()?;
+        let key = AuthorityKey::generate().context("cannot make the session's certificate authority")?;
         let pem = parameters.self_signed(&key)?.pem();
         Ok(Self { issuer: Issuer::new(parameters, key), pem, servers: Mutex::default() })
     }
