@@ -108,3 +108,15 @@ fn no_variable_is_set_that_would_change_a_clients_endpoint_or_login() {
     assert!(request.head.starts_with("POST /azure/openai/chat/") && request.head.contains("hidden-in-header"));
     world.run(&["record", "--", "sh", "-c", "echo $GEMINI_API_KEY"]).says("hidden-in-variable");
 }
+
+#[test]
+fn the_command_keeps_a_key_whose_server_the_user_has_not_named() {
+    let world = World::new().with_variable("OPENAI_API_KEY", KEY);
+    let agent = Agent::record(&world);
+    assert_eq!(agent.environment["OPENAI_API_KEY"], KEY);
+    assert!(agent.url("").starts_with("http://127.0.0.1:"));
+    agent.exit(0).exits(0);
+    let agent = Agent::replay(&world, &[]);
+    assert!(agent.environment["OPENAI_API_KEY"].contains("placeholder"));
+    agent.exit(0);
+}

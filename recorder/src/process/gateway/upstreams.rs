@@ -99,14 +99,16 @@ impl Upstreams {
         }
         for provider in Provider::all().filter(|_| !intercept) {
             let given = provider.url_variables.into_iter().find_map(|name| Some((name, variable(name)?)));
+            // Unless the user has named a key's server, the command may well name one in its code. Google's keys also
+            // serve other APIs. A placeholder would fail at those, so the command keeps such a key.
+            let holds_keys = given.is_some() && [OPENAI, ANTHROPIC].contains(&provider.name);
             let base = match given {
                 Some((name, url)) => parse_base(&url).with_context(|| format!("{name} cannot be used"))?,
                 None if is_safe_to_set(provider) => provider.default_url.into(),
                 None => continue,
             };
             settings.upstreams.insert(provider, base);
-            // Google's keys also serve APIs and clients that follow no base URL variable, so the command keeps them.
-            for (name, value) in keys_of(provider).filter(|_| [OPENAI, ANTHROPIC].contains(&provider.name)) {
+            for (name, value) in keys_of(provider).filter(|_| holds_keys) {
                 ensure!(
                     HeaderValue::from_str(&value).is_ok(),
                     UserError::new(format!("{name} holds a control character"), "set it again")

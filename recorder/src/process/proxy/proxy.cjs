@@ -1,4 +1,5 @@
 // Node loads this first in an intercepted command. It sends `fetch` and every HTTP agent through Verbatim's proxy.
+/* global process, Buffer */
 "use strict";
 
 const http = require("node:http");

@@ -1,36 +1,43 @@
 """Python loads this first in an intercepted command. It sends aiohttp's requests through Verbatim's proxy."""
 
+from __future__ import annotations
+
 import os
 import sys
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+
+# Importing `typing` would slow the start of every program.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
-def use_proxy(client: "object") -> None:
-    session = vars(client)["ClientSession"]
-    request = session._request
+def use_proxy(client: Any) -> None:
+    request = client.ClientSession._request
 
-    def through_proxy(self: "object", *arguments: "object", **options: "object") -> "object":
-        is_tcp = isinstance(session.connector.fget(self), vars(client)["TCPConnector"])
-        if is_tcp and options.get("proxy") is None:
-            options["proxy"] = os.environ.get("HTTPS_PROXY")
-        return request(self, *arguments, **options)
+    def through_proxy(session: Any, *arguments: Any, **options: Any) -> Any:
+        has_own = options.get("proxy") or getattr(session, "_default_proxy", None)
+        if isinstance(session.connector, client.TCPConnector) and not has_own:
+            options["proxy"] = os.environ.get("HTTPS_PROXY") or None
+        return request(session, *arguments, **options)
 
-    session._request = through_proxy
+    client.ClientSession._request = through_proxy
 
 
 class AiohttpFinder:
-    """Waits for the import, since importing aiohttp here would slow every program's start."""
+    """Changes aiohttp only if the program imports it."""
 
-    def find_spec(self, name: str, path: "list[str] | None" = None, target: "object" = None) -> "object":
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name == "aiohttp.client" else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
+        if spec:
+            loader: Any = spec.loader
+            execute = loader.exec_module
 
-            def execute_and_patch(module: "object") -> None:
+            def execute_and_change(module: Any) -> None:
                 execute(module)
                 use_proxy(module)
 
-            spec.loader.exec_module = execute_and_patch
+            loader.exec_module = execute_and_change
         return spec
 
 

@@ -18,7 +18,6 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 use verbatim_egress::hosts::Pattern;
-use verbatim_egress::net::CERTIFICATE_VARIABLES;
 use verbatim_egress::{MAX_REQUEST, Request};
 use verbatim_format::{Code, Grants, HostGrant};
 use verbatim_isolation::{Listener, Mount};
@@ -37,6 +36,9 @@ const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where the libraries of other distributions look for that file.
 const CERTIFICATE_LINKS: [&str; 3] =
     ["/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt"];
+/// These reach the programs that bring certificates of their own. The audit allows a contained process no others.
+const CERTIFICATE_VARIABLES: [&str; 6] =
+    ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"];
 
 /// Answers what a contained process asks of its network.
 pub trait NetworkHandler: Send + Sync + 'static {
