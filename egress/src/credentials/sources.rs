@@ -36,11 +36,11 @@ fn in_header(name: &str, value: &str) -> Vec<Credential> {
         return cookies.map(|(name, value)| Credential::new(name, value)).collect();
     }
     let (scheme, credential) = value.trim().split_once(' ').unwrap_or((name, value));
-    let mut found = vec![Credential::new(scheme, credential.trim())];
-    // An error may quote the key's id without the rest of an AWS signature.
+    // The rest of an AWS signature is new in each request, and is of no use for another.
     if let Some(scope) = credential.strip_prefix("Credential=").filter(|_| scheme.starts_with("AWS4-")) {
-        found.push(Credential::new("Credential", scope.split('/').next().unwrap_or_default()));
+        return vec![Credential::new("Credential", scope.split('/').next().unwrap_or_default())];
     }
+    let mut found = vec![Credential::new(scheme, credential.trim())];
     if scheme.eq_ignore_ascii_case("basic")
         && let Ok(pair) = BASE64_STANDARD.decode(credential)
         && let Some((user, password)) = String::from_utf8_lossy(&pair).split_once(':')

@@ -15,6 +15,8 @@ function install(proxy) {
   const isProxy = (host, port) => host === proxy.hostname && String(port) === proxy.port;
 
   function tunnel(host, port, done) {
+    // A `verbatim` inside the command lists its own gateway here.
+    if (process.env.NO_PROXY?.split(",").includes(host)) return done(null, net.connect({ host, port }));
     const target = `${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
     const headers = { host: target, "proxy-authorization": authorization };
     const createConnection = () => net.connect({ host: proxy.hostname, port: proxy.port, noDelay: true });
