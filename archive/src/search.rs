@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rayon::prelude::*;
 use verbatim_format::{Digest, Journal, ReadError, SessionId};
-use verbatim_inspect::view::{Content, Filter, Matcher, View, one_line};
+use verbatim_inspect::view::{Content, EntrySource, Filter, Matcher, Matches, View, one_line};
 
 /// Bytes shown on each side of a match.
 const CONTEXT: usize = 48;
@@ -20,14 +20,15 @@ pub struct JournalSearch {
     /// The sessions whose frames it carries, if it is a fork.
     ancestors: Vec<Journal>,
     /// The matcher and the first hit of the journal, and then of each ancestor.
-    searches: Vec<(Matcher, Option<u64>)>,
+    searches: Vec<(Matcher, Option<(u64, Matches)>)>,
 }
 
-fn next_hit(view: &mut View, matcher: &mut Matcher, after: u64) -> Result<Option<u64>, ReadError> {
+fn next_hit(view: &mut View, matcher: &mut Matcher, after: u64) -> Result<Option<(u64, Matches)>, ReadError> {
     let journal = view.journal();
     for outline in (after + 1..).map_while(|step| journal.outline(step)) {
-        if matcher.matches(view, &outline)? {
-            return Ok(Some(outline.step));
+        let matches = matcher.matching(view, &outline)?;
+        if !matches.is_empty() {
+            return Ok(Some((outline.step, matches)));
         }
     }
     Ok(None)
@@ -56,19 +57,19 @@ impl JournalSearch {
     /// ancestor's step is left out if its inherited copy was a hit.
     pub fn for_each_hit(
         &mut self,
-        mut visit: impl FnMut(&mut View, u64, Option<SessionId>) -> Result<()>,
+        mut visit: impl FnMut(&mut View, u64, &Matches, Option<SessionId>) -> Result<()>,
     ) -> Result<()> {
         let mut inherited = HashSet::new();
         let sessions = std::iter::once(&self.journal).chain(&self.ancestors);
         for (depth, (session, (matcher, first))) in sessions.zip(&mut self.searches).enumerate() {
             let ancestor = session.start().map(|start| start.session).filter(|_| depth > 0);
             let mut view = View::new(session);
-            let mut hit = *first;
-            while let Some(step) = hit {
+            let mut hit = first.clone();
+            while let Some((step, matches)) = hit {
                 let is_inherited = session.step(step)?.intent.inherited;
                 let digest = (is_inherited || depth > 0).then(|| content_digest(&view, step)).transpose()?;
                 if depth == 0 || digest.is_none_or(|digest| !inherited.contains(&digest)) {
-                    visit(&mut view, step, ancestor)?;
+                    visit(&mut view, step, &matches, ancestor)?;
                 }
                 inherited.extend(digest.filter(|_| is_inherited && depth == 0));
                 hit = next_hit(&mut view, matcher, step)?;
@@ -90,8 +91,17 @@ pub fn each<'a>(paths: &'a [PathBuf], filter: &'a Filter) -> impl Iterator<Item 
     batches.flat_map(|batch| batch.par_iter().map(|path| JournalSearch::open(path, filter)).collect::<Vec<_>>())
 }
 
-/// The text around a phrase of the filter, on one line and inert.
-pub fn excerpt(view: &View, step: u64, filter: &Filter) -> Result<Option<String>, ReadError> {
+/// The text around a phrase of the filter in one text, on one line and inert.
+pub fn excerpt_of(name: &str, text: &str, filter: &Filter) -> Option<String> {
+    let found = filter.phrases().find_map(|phrase| phrase.regex().find(text.as_bytes()))?;
+    let from = text.floor_char_boundary(found.start().saturating_sub(CONTEXT));
+    let to = text.ceil_char_boundary(found.end() + CONTEXT);
+    let ellipsis = |is_cut| if is_cut { "…" } else { "" };
+    Some(format!("{name}: {}{}{}", ellipsis(from > 0), one_line(&text[from..to], 400), ellipsis(to < text.len())))
+}
+
+/// The same for a step. What a model newly said or was told comes before the bodies, which may only resend the phrase.
+pub fn excerpt(view: &mut View, step: u64, filter: &Filter) -> Result<Option<String>, ReadError> {
     let recorded = view.journal().step(step)?;
     let size = View::response_parts(&recorded)
         .iter()
@@ -100,14 +110,26 @@ pub fn excerpt(view: &View, step: u64, filter: &Filter) -> Result<Option<String>
     if filter.phrases().next().is_none() || size > MAX_EXCERPTED {
         return Ok(None);
     }
+    let described = view.describe(step)?;
+    let mut texts = Vec::new();
+    if let Some(model) = described.model {
+        texts.extend([("reply", model.text), ("reasoning", model.reasoning)]);
+        texts.extend(model.tool_calls.iter().map(|call| ("arguments", call.arguments.to_string())));
+        texts.extend(view.entries(step)?.into_iter().map(|entry| match entry.source {
+            EntrySource::Prompt => ("prompt", entry.text),
+            EntrySource::Instructions => ("instructions", entry.text),
+            EntrySource::Delegation => ("task", entry.text),
+            EntrySource::ToolResult { .. } => ("request", entry.text),
+        }));
+    }
     let bodies = view.bodies(step)?;
     // The target is on the step's own line already.
-    Ok(bodies.named().filter(|(name, _)| *name != "target").find_map(|(name, content)| {
-        let Content::Text(text) = content else { return None };
-        let found = filter.phrases().find_map(|phrase| phrase.regex().find(text.as_bytes()))?;
-        let from = text.floor_char_boundary(found.start().saturating_sub(CONTEXT));
-        let to = text.ceil_char_boundary(found.end() + CONTEXT);
-        let ellipsis = |is_cut| if is_cut { "…" } else { "" };
-        Some(format!("{name}: {}{}{}", ellipsis(from > 0), one_line(&text[from..to], 400), ellipsis(to < text.len())))
-    }))
+    let mut named: Vec<_> = bodies.named().filter(|(name, _)| *name != "target").collect();
+    named.sort_by_key(|(name, _)| *name == "response_detail");
+    let named = named.into_iter().filter_map(|(name, content)| match content {
+        Content::Text(text) => Some((name, text)),
+        Content::Base64(_) => None,
+    });
+    let mut all = texts.iter().map(|(name, text)| (*name, text)).chain(named);
+    Ok(all.find_map(|(name, text)| excerpt_of(name, text, filter)))
 }

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use verbatim_format::text::{count, inert, inert_json, inert_line};
-use verbatim_format::{Home, Journal, Kind, Origin, Report, SessionId, Status, Verdict};
-use verbatim_inspect::view::{self, Content, Description, Filter, Matcher, SessionRecord, Time, Tree, View};
+use verbatim_format::{Home, Journal, Kind, Origin, Report, SessionId, Verdict};
+use verbatim_inspect::view::{
+    self, Content, Description, Filter, Matcher, Matches, ReportedCall, SessionRecord, Time, Tree, View,
+};
 
 use super::verify;
 use crate::arguments::{FilterArguments, TrustArguments};
@@ -20,11 +22,11 @@ const MAX_INDENT: usize = 16;
 #[derive(clap::Args)]
 #[command(after_help = "\
 A filter is a list of terms, all of which must hold:
-  word  \"a phrase\"           text anywhere in a step's bodies, in any case
-  kind:model                 or tool, command, http, file, store, socket, dns, approval, ...
+  word  \"a phrase\"           text in any case, where it first appears and not where it is resent
+  kind:model                 or user, tool, command, http, file, store, socket, approval, ...
   outcome:denied             or ok, error, incomplete, unknown
   component:files  tool:read  host:example.com  path:/notes  name:triage
-  step:7..20  since:2h  until:2026-03-01  origin:contained
+  step:7..20  since:2h  until:2026-03-01  origin:contained  label:ticket=OPS-7
 Commas separate alternatives, * stands for any text in a name or path, and - before a term negates it.
 
 Example: verbatim log last 'kind:http,file -outcome:ok'")]
@@ -104,19 +106,20 @@ struct StepPrinter<'a, W> {
 }
 
 impl<W: Write> StepPrinter<'_, W> {
-    fn describe(&mut self, step: u64) -> Result<Description> {
+    fn describe(&mut self, step: u64, matches: &Matches) -> Result<Description> {
         let mut bodies = self.is_full.then(|| self.view.bodies(step)).transpose()?;
         if let Some(bodies) = bodies.as_mut().filter(|_| self.shows_everything) {
             bodies.facts = self.view.all_facts(step)?;
         }
-        Ok(Description { bodies, ..self.view.describe(step)? })
+        Ok(Description { bodies, ..describe_matching(&mut self.view, step, matches)? })
     }
 
     fn print_json(&mut self) -> Result<()> {
         let journal = self.view.journal();
         for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
-            if self.matcher.matches(&mut self.view, &outline)? {
-                let line = inert_json(&Row { ancestor: self.ancestor, item: self.describe(outline.step)? });
+            let matches = self.matcher.matching(&mut self.view, &outline)?;
+            if !matches.is_empty() {
+                let line = inert_json(&Row { ancestor: self.ancestor, item: self.describe(outline.step, &matches)? });
                 writeln!(self.out, "{line}")?;
             }
         }
@@ -185,8 +188,9 @@ impl<W: Write> StepPrinter<'_, W> {
         let owner = self.owner();
         let mut shown = 0;
         let mut folded = 0;
-        for (outline, depth) in Tree::new(journal) {
-            if !self.matcher.matches(&mut self.view, &outline)? {
+        for (outline, depth) in Tree::with_branches(&mut self.view) {
+            let matches = self.matcher.matching(&mut self.view, &outline)?;
+            if matches.is_empty() {
                 continue;
             }
             if !shows_routine_steps && view::is_noise(journal, &outline) {
@@ -194,7 +198,7 @@ impl<W: Write> StepPrinter<'_, W> {
                 continue;
             }
             shown += 1;
-            let step = self.describe(outline.step)?;
+            let step = self.describe(outline.step, &matches)?;
             let indent = "  ".repeat(depth.min(MAX_INDENT));
             let line = step_line(&step, has_mixed_origins.then_some(step.origin));
             writeln!(self.out, "{owner}{:>width$}  {indent}{line}", step.step)?;
@@ -211,6 +215,15 @@ impl<W: Write> StepPrinter<'_, W> {
     }
 }
 
+/// Describes a step. If it does not match itself, it keeps only the prompts and reported calls that do.
+pub fn describe_matching(view: &mut View, step: u64, matches: &Matches) -> Result<Description> {
+    let mut description = view.describe(step)?;
+    if !matches.step {
+        matches.narrow(&mut description);
+    }
+    Ok(description)
+}
+
 /// Describes a step in one line, with its origin if one is given.
 pub fn step_line(step: &Description, origin: Option<Origin>) -> String {
     let mut results = vec![step.result()];
@@ -225,17 +238,33 @@ pub fn step_line(step: &Description, origin: Option<Origin>) -> String {
             .filter(|(size, _)| *size > 0);
         results.extend(sizes.map(|(size, direction)| format!("{} {direction}", view::byte_size(size))));
     }
+    results.extend(step.branch.label());
     results.extend(origin.map(|origin| origin.into_str().to_owned()));
     results.extend(step.inherited.then(|| "inherited".into()));
     results.extend(step.erased.then(|| "partly erased".into()));
-    // The mark starts the line, so that recorded text cannot imitate or hide it.
-    let proof = if step.proven { "" } else { "UNPROVEN " };
+    let proof = proof_mark(step);
     format!("{proof}{} {}  [{}]", step.kind.into_str(), step.headline(HEADLINE_LENGTH), results.join(", "))
+}
+
+/// The mark starts a line, so that recorded text cannot imitate or hide it.
+pub fn proof_mark(step: &Description) -> &'static str {
+    if step.proven { "" } else { "UNPROVEN " }
+}
+
+/// Describes a prompt that has no step of its own.
+pub fn prompt_line(prompt: &str) -> String {
+    format!("user asks: {}", view::one_line(prompt, HEADLINE_LENGTH))
+}
+
+/// Describes a reported call.
+pub fn call_line(call: &ReportedCall) -> String {
+    format!("tool {}  [{}, reported by the agent]", call.headline(HEADLINE_LENGTH), call.result_summary())
 }
 
 /// The lines that are printed beneath a step.
 fn notes(step: &Description) -> Vec<String> {
-    let mut notes = Vec::new();
+    let prompts = step.prompts.iter().filter(|_| step.kind == Kind::Model);
+    let mut notes: Vec<_> = prompts.map(|prompt| format!("+ {}", prompt_line(prompt))).collect();
     notes.extend(step.explanation().map(|message| format!("! {}", view::one_line(message, 3 * HEADLINE_LENGTH))));
     if !step.unsent.is_empty() {
         notes.push(format!("+ was about to send {}", view::one_line(&step.unsent, 3 * HEADLINE_LENGTH)));
@@ -250,13 +279,7 @@ fn notes(step: &Description) -> Vec<String> {
     for call in step.model.iter().flat_map(|model| &model.cut_tool_calls) {
         notes.push(format!("+ tool {}  [cut short]", call.headline(HEADLINE_LENGTH)));
     }
-    for sub in &step.sub {
-        notes.push(format!(
-            "+ tool {}  [{}, reported by the agent]",
-            sub.headline(HEADLINE_LENGTH),
-            Status::name(sub.outcome)
-        ));
-    }
+    notes.extend(step.sub.iter().map(|call| format!("+ {}", call_line(call))));
     for (name, content) in step.bodies.iter().flat_map(|bodies| bodies.named()) {
         notes.extend(body_lines(name, content));
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
@@ -34,6 +35,15 @@ pub struct Arguments {
     json: bool,
 }
 
+/// One line of JSON output.
+#[derive(serde::Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<String, String>,
+}
+
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let filter = arguments.filter.parse()?;
     let SessionListing { mut sessions, .. } = list(&Home::from_environment()?, &filter, ListingSource::Catalogue)?;
@@ -45,8 +55,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     sessions.truncate(limit);
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     if arguments.json {
-        for ListedSession { path, summary } in &sessions {
-            writeln!(out, "{}", inert_json(&output::JournalReport::new(path, summary)))?;
+        for session in &sessions {
+            let row = Row { summary: &session.summary, labels: session.labels() };
+            writeln!(out, "{}", inert_json(&output::JournalReport::new(&session.path, &row)))?;
         }
     } else if !sessions.is_empty() {
         write_table(&mut out, &sessions)?;

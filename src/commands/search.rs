@@ -6,14 +6,14 @@ use verbatim_archive::catalogue::ListingSource;
 use verbatim_archive::search::{self, JournalSearch};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{ErrorKind, Home, SessionId, Trust, Verdict};
-use verbatim_inspect::view::{self, Description, Filter, Time};
+use verbatim_inspect::view::{self, Description, Filter, Matches, Time, View};
 
 use super::{log, ls};
 use crate::arguments::{FilterArguments, TrustArguments};
 use crate::exit::Exit;
 use crate::{error, journals, output};
 
-/// The most hits that are shown for one session. An agent resends its history, so one phrase can be in every later step.
+/// The most hits that are shown for one session.
 const SHOWN_HITS: u64 = 8;
 
 /// Find the steps that match a filter, in every session of this home
@@ -94,13 +94,39 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(if is_complete { Exit::No } else { Exit::Unproven })
 }
 
+/// A line and an excerpt for each prompt and call that matches in a step, or else for the step.
+fn hit_lines(
+    view: &mut View,
+    number: u64,
+    matches: &Matches,
+    filter: &Filter,
+) -> Result<Vec<(String, Option<String>)>> {
+    let mut step = view.describe(number)?;
+    matches.narrow(&mut step);
+    if (step.prompts.is_empty() && step.sub.is_empty()) || (matches.step && filter.phrases().next().is_none()) {
+        return Ok(vec![(log::step_line(&step, None), search::excerpt(view, number, filter)?)]);
+    }
+    let mark = log::proof_mark(&step);
+    let branch = step.branch.label().map(|label| format!(" ({label})")).unwrap_or_default();
+    let prompts =
+        step.prompts.iter().map(|prompt| (log::prompt_line(prompt), search::excerpt_of("prompt", prompt, filter)));
+    let calls = step.sub.iter().map(|call| {
+        let in_result = call.result.as_ref().and_then(|result| search::excerpt_of("result", result, filter));
+        (
+            log::call_line(call),
+            in_result.or_else(|| search::excerpt_of("arguments", &call.arguments.to_string(), filter)),
+        )
+    });
+    Ok(prompts.chain(calls).map(|(line, excerpt)| (format!("{mark}{line}{branch}"), excerpt)).collect())
+}
+
 /// Prints the hits in one journal. It fails if part of the journal could not be searched.
 fn print_hits(path: &Path, mut searched: JournalSearch, filter: &Filter, trust: &Trust, is_json: bool) -> Result<()> {
     let report = searched.journal.report(trust);
     let start = searched.journal.start().context("it does not begin as a journal does")?;
     let width = report.steps.to_string().len();
     let mut hits = 0;
-    searched.for_each_hit(|view, step, ancestor| {
+    searched.for_each_hit(|view, step, matches, ancestor| {
         hits += 1;
         if is_json {
             let hit = Hit {
@@ -108,7 +134,7 @@ fn print_hits(path: &Path, mut searched: JournalSearch, filter: &Filter, trust: 
                 name: &start.name,
                 verdict: report.verdict,
                 ancestor,
-                step: view.describe(step)?,
+                step: log::describe_matching(view, step, matches)?,
             };
             return Ok(output::print_report(path, &hit)?);
         }
@@ -124,9 +150,11 @@ fn print_hits(path: &Path, mut searched: JournalSearch, filter: &Filter, trust: 
         }
         if hits <= SHOWN_HITS {
             let owner = ancestor.map(|session| format!("of the ancestor {session}: ")).unwrap_or_default();
-            output::print(format!("  {step:>width$}  {owner}{}", log::step_line(&view.describe(step)?, None)))?;
-            if let Some(excerpt) = search::excerpt(view, step, filter)? {
-                output::print(format!("  {:width$}    {excerpt}", ""))?;
+            for (line, excerpt) in hit_lines(view, step, matches, filter)? {
+                output::print(format!("  {step:>width$}  {owner}{line}"))?;
+                if let Some(excerpt) = excerpt {
+                    output::print(format!("  {:width$}    {excerpt}", ""))?;
+                }
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ mod audit;
 mod catalogue;
 mod contained;
 mod context;
+mod conversations;
 mod export;
 mod handover;
 mod host;

@@ -7,7 +7,8 @@ mod row;
 mod table;
 mod word_hashes;
 
-use std::collections::HashMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -30,6 +31,30 @@ pub struct ListedSession {
     pub path: PathBuf,
     /// Its summary, without the prompt, which [`prompt`] reads.
     pub summary: Summary,
+    may_have_labels: bool,
+}
+
+impl ListedSession {
+    /// The session's labels. They can be erased, so they are read from the journal.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        if self.may_have_labels { labels(&self.path) } else { BTreeMap::new() }
+    }
+}
+
+/// Labels come before the first step.
+fn labels(path: &Path) -> BTreeMap<String, String> {
+    let Ok(journal) = Journal::open(path) else { return BTreeMap::new() };
+    while journal.step_count() == 0 && journal.advance().unwrap_or(false) {}
+    journal.context().labels
+}
+
+/// Whether the filter's terms about labels hold. The labels are read only if there is such a term.
+fn holds_for_labels(filter: &Filter, read: impl FnOnce() -> BTreeMap<String, String>) -> bool {
+    let labels = LazyCell::new(read);
+    filter.terms.iter().all(|term| match &term.test {
+        Test::Label(patterns) => patterns.iter().any(|pattern| pattern.matches(&labels)) != term.is_negated,
+        _ => true,
+    })
 }
 
 /// The sessions that were found, and the journals that could not be listed.
@@ -92,7 +117,8 @@ pub fn list(
         if word_hashes.is_none_or(|word_hashes| prefilter.passes(word_hashes))
             && filter.terms.iter().all(|term| holds_for_session(term, &summary) != Some(false))
         {
-            listing.sessions.push(ListedSession { path, summary });
+            let may_have_labels = word_hashes.is_none_or(word_hashes::has_labels);
+            listing.sessions.push(ListedSession { path, summary, may_have_labels });
         }
     };
     let mut stale = Vec::new();
@@ -133,6 +159,8 @@ pub fn list(
     if !stale.is_empty() {
         let _ = table.write(&stale, &[]);
     }
+    let has_labels = |session: &ListedSession| holds_for_labels(filter, || session.labels());
+    listing.sessions = std::mem::take(&mut listing.sessions).into_par_iter().filter(has_labels).collect();
     listing.sessions.sort_unstable_by_key(|session| std::cmp::Reverse((session.summary.time, session.summary.session)));
     listing.unreadable.sort();
     listing.missing.sort();
@@ -189,12 +217,16 @@ fn holds_for_session(term: &Term, summary: &Summary) -> Option<bool> {
 
 /// Whether [`list`] alone answers the filter.
 pub fn is_about_sessions(filter: &Filter) -> bool {
-    filter.terms.iter().all(|term| matches!(term.test, Test::Name(_) | Test::Since(_) | Test::Until(_)))
+    filter
+        .terms
+        .iter()
+        .all(|term| matches!(term.test, Test::Name(_) | Test::Label(_) | Test::Since(_) | Test::Until(_)))
 }
 
 /// Whether `ls` lists a session for a filter, judged from its journal alone.
 pub(crate) fn matches(path: &Path, summary: &Summary, filter: &Filter) -> Result<bool> {
-    let may_match = filter.terms.iter().all(|term| holds_for_session(term, summary) != Some(false));
+    let may_match = filter.terms.iter().all(|term| holds_for_session(term, summary) != Some(false))
+        && holds_for_labels(filter, || labels(path));
     Ok(may_match && (is_about_sessions(filter) || JournalSearch::open(path, filter)?.has_hits()))
 }
 

@@ -14,7 +14,7 @@ use super::row::Row;
 pub type Stored<'a> = (Stamp, &'a [u8], Option<&'a [u8]>);
 
 /// The rows, keyed by the journal's file name. Each release has its own table, since it may find other names in a step.
-const ROWS: TableDefinition<&str, Stored> = TableDefinition::new(concat!("sessions-", env!("CARGO_PKG_VERSION")));
+const ROWS: TableDefinition<&str, Stored> = TableDefinition::new(concat!("session-words-", env!("CARGO_PKG_VERSION")));
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Table(PathBuf);

@@ -1,6 +1,6 @@
 //! Short hashes of the words in the names that a session's steps touch. They let a search skip the session.
 //!
-//! Paths and hosts can be erased from a journal, so the catalogue does not hold their text.
+//! Paths, hosts and labels can be erased from a journal, so the catalogue does not hold their text.
 
 use std::collections::BTreeSet;
 
@@ -8,6 +8,14 @@ use verbatim_format::{Digest, Kind, ReadError, Status};
 use verbatim_inspect::view::{Filter, Pattern, Test, View};
 
 type WordHash = [u8; 4];
+
+/// The field and the word that mark a session with any label.
+const HAS: &str = "has";
+const LABELS: &str = "LABELS";
+
+pub fn has_labels(word_hashes: &[u8]) -> bool {
+    word_hashes.as_chunks().0.binary_search(&word_hash(HAS, LABELS)).is_ok()
+}
 
 fn word_hash(field: &str, word: &str) -> WordHash {
     let digest = Digest::of(format!("{field} {word}").as_bytes());
@@ -29,10 +37,19 @@ pub fn of_journal(view: &mut View) -> Result<Vec<u8>, ReadError> {
     let journal = view.journal();
     let mut names: BTreeSet<_> =
         journal.components().into_iter().map(|component| ("component", component.name)).collect();
+    let labels = journal.context().labels;
+    names.extend((!labels.is_empty()).then(|| (HAS, LABELS.into())));
+    names.extend(labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
     for outline in (1..=journal.step_count()).filter_map(|step| journal.outline(step)) {
         let touched = view.touched(outline.step)?;
         names.insert(("kind", view.kind(&outline)?.into_str().into()));
         names.insert(("outcome", Status::name(outline.status).into()));
+        if view.kind(&outline)? == Kind::Model {
+            names.extend((!view.prompts(outline.step)?.is_empty()).then(|| ("kind", Kind::User.into_str().into())));
+            for call in view.reported_calls(outline.step)? {
+                names.extend([("kind", call.kind.into_str().into()), ("outcome", Status::name(call.outcome).into())]);
+            }
+        }
         for (field, found) in [("tool", touched.tools), ("host", touched.hosts), ("path", touched.paths)] {
             names.extend(found.into_iter().map(|name| (field, name)));
         }
@@ -58,6 +75,7 @@ impl Prefilter {
                 Test::Tool(patterns) => ("tool", texts(patterns)),
                 Test::Path(patterns) => ("path", texts(patterns)),
                 Test::Host(patterns) => ("host", patterns.iter().map(|pattern| pattern.text()).collect()),
+                Test::Label(patterns) => ("label", patterns.iter().map(|pattern| pattern.text()).collect()),
                 _ => return None,
             };
             let needed = |text| words(text, true).iter().map(|word| word_hash(field, word)).collect();

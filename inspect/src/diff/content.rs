@@ -145,6 +145,8 @@ impl ContentReader<'_> {
         let response = self.view.response_body(step)?;
         let result = match described.kind {
             Kind::Model | Kind::Exchange => self.model_reply(step, &response)?,
+            // A poll fetches the reply to an earlier call.
+            Kind::Http if self.view.api(step)?.is_some() => self.model_reply(step, &response)?,
             _ => self.data(step, &response, parse),
         };
         let head = self.view.journal().read_marked(step.facts(FactKind::Head).last().unwrap_or_default())?;

@@ -17,6 +17,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 use verbatim_format::{Code, Digest, Journal, Kind, Origin, Status};
+use verbatim_providers::api_of_path;
 
 use self::content::ContentReader;
 pub use self::ignored::Ignored;
@@ -153,6 +154,9 @@ impl<'a> Side<'a> {
         // The server of an outside process's request is compared with the content, where a loopback port may vary.
         let is_relayed = self.reader.view.journal().outline(step.step).is_some_and(|it| it.kind == Kind::Exchange);
         let target = if is_relayed { target.splitn(4, '/').last().unwrap_or_default() } else { target };
+        // So is the id by which a response is fetched.
+        let is_poll = is_relayed && api_of_path(&step.target).is_some();
+        let target = if is_poll { "" } else { target };
         let key = json!([step.component, step.kind, step.action, target, part]).to_string();
         let mut content = self.content(step, part, false)?;
         content.sort_all_objects();

@@ -9,7 +9,7 @@ use verbatim_snapshot::ManifestLine;
 
 use super::matcher::{Cause, TextMatcher};
 use super::steps::without_copies;
-use crate::view::{Content, Description, Filter, Matcher, Phrase, Term, Test, View, one_line};
+use crate::view::{Content, Description, Phrase, PhraseSearch, View, one_line};
 
 /// What the views show in the place of erased bytes. It is no part of the recorded text.
 const ERASED_MARK: &str = "[erased]";
@@ -35,10 +35,6 @@ struct PhraseGroup {
 pub(super) struct ViewSearch<'a> {
     matcher: &'a TextMatcher,
     groups: Vec<PhraseGroup>,
-}
-
-fn matcher_of(phrase: &Phrase) -> Matcher {
-    Matcher::new(&Filter { terms: vec![Term { is_negated: false, test: Test::Text(vec![phrase.clone()]) }] })
 }
 
 /// The bodies that say what a step was about and how it went.
@@ -86,7 +82,7 @@ impl<'a> ViewSearch<'a> {
     /// Searches the steps of the journal's own session.
     pub fn search(&self, journal: &Journal) -> Result<Vec<ShownMatch>, ReadError> {
         let mut view = View::new(journal);
-        let mut matchers: Vec<_> = self.groups.iter().map(|group| matcher_of(&group.any)).collect();
+        let mut matchers: Vec<_> = self.groups.iter().map(|group| PhraseSearch::new(&group.any)).collect();
         let mut found = Vec::new();
         // These are names and digests, which cannot be erased, and grants, which the search of the bytes covers.
         for record in view.session_records()? {
@@ -193,17 +189,17 @@ impl<'a> ViewSearch<'a> {
         &self,
         view: &mut View,
         outline: &Outline,
-        matchers: &mut [Matcher],
+        matchers: &mut [PhraseSearch],
         hits: &mut Hits,
     ) -> Result<(), ReadError> {
         let journal = view.journal();
         for (group, matcher) in self.groups.iter().zip(matchers) {
-            if !matcher.matches(view, outline)? {
+            if !matcher.is_in_step(view, outline.step)? {
                 continue;
             }
             let step = journal.step(outline.step)?;
             for (cause, phrase) in &group.each {
-                if !matcher_of(phrase).matches(view, outline)? {
+                if !PhraseSearch::new(phrase).is_in_step(view, outline.step)? {
                     continue;
                 }
                 let mut bodies = Vec::new();

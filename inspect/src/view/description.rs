@@ -5,8 +5,9 @@ use verbatim_format::text::shorten;
 use verbatim_format::{
     Body, Code, FactKind, FileAction, Kind, Mask, Op, Origin, Outline, ReadError, Status, Step, Trust, http,
 };
+use verbatim_providers::model_of_path;
 
-use super::{Bodies, Invocation, ModelOutput, ReportedCall, Time, View, model};
+use super::{Bodies, Branch, Invocation, ModelOutput, ReportedCall, Time, View, model};
 
 /// Longer targets and messages are cut here; [`Bodies`] has them whole.
 pub(super) const MAX_LABEL: u64 = 64 << 10;
@@ -63,6 +64,12 @@ pub struct Description {
     /// How the program was started, if this is a command.
     #[serde(flatten)]
     pub invocation: Option<Invocation>,
+    /// The conversation that it belongs to. JSON leaves out the main one.
+    #[serde(skip_serializing_if = "Branch::is_main")]
+    pub branch: Branch,
+    /// The person's own prompts that first appear here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prompts: Vec<String>,
     /// The tool calls that the agent only reported.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sub: Vec<ReportedCall>,
@@ -129,7 +136,7 @@ impl View<'_> {
         let target = || self.label(self.journal.step(outline.step)?.intent.call.target);
         Ok(match outline.kind {
             Kind::Exchange if is_attempt(self.journal, outline.parent) => Kind::Exchange,
-            Kind::Exchange if model::api_of(&target()?).is_some() => Kind::Model,
+            Kind::Exchange if model::is_model_call(&target()?) => Kind::Model,
             Kind::Exchange => Kind::Http,
             // A call to `verbatim serve` has the confined call beneath it, which must not count twice.
             Kind::Mcp if outline.has_children && self.has_tool_beneath(outline.step) => Kind::Mcp,
@@ -146,13 +153,16 @@ impl View<'_> {
     /// Describes a step in full, which for a model step means parsing its traffic.
     pub fn describe(&mut self, number: u64) -> Result<Description, ReadError> {
         let mut description = self.describe_briefly(number)?;
+        description.branch = self.branch(number)?;
+        description.prompts = self.prompts(number)?;
         if description.kind != Kind::Model {
             return Ok(description);
         }
         let step = self.journal.step(number)?;
-        let answer = self.reply(&step)?;
+        let answer = self.answer(&step)?;
         if step.intent.call.op == Op::Exchange {
-            let asked = self.new_messages(&step)?.and_then(|news| news.model);
+            let asked = self.request_parts(number)?.and_then(|request| request.model.clone());
+            let asked = asked.or_else(|| model_of_path(&description.target));
             // A refused request keeps its URL, since that is what was refused.
             let is_refused = description.outcome == Some(Status::Denied);
             if let Some(name) = asked.or_else(|| answer.reply.model.clone()).filter(|_| !is_refused) {
@@ -161,11 +171,12 @@ impl View<'_> {
             description.sub = self.reported_calls(number)?;
         }
         description.model = Some(ModelOutput::of(&answer));
-        description.message = description.message.or(answer.error.filter(|_| !description.erased));
+        description.message = description.message.or(answer.error.clone().filter(|_| !description.erased));
         Ok(description)
     }
 
-    /// Describes a step without parsing model traffic, so it is quick whatever the size of the bodies.
+    /// Describes a step without parsing model traffic, so it is quick whatever the size of the bodies. It
+    /// leaves out the branch and the prompts.
     pub fn describe_briefly(&mut self, number: u64) -> Result<Description, ReadError> {
         let journal = self.journal;
         // The step is read before its outline, so that what a growing journal adds meanwhile is not called proven.
@@ -187,13 +198,17 @@ impl View<'_> {
         };
         let said = match call.op {
             Op::Listen => answer.map(|answer| answer.data),
+            // A line that is no JSON-RPC message has no method.
+            Op::Mcp { .. } if action.is_empty() => Some(call.data),
             Op::Say | Op::Print { .. } | Op::Tool | Op::Process => Some(call.data),
             _ => None,
         };
         let invocation = (call.op == Op::Command).then(|| self.invocation(&step)).transpose()?;
+        let prompt = if call.op == Op::Listen { self.prompts(number)?.concat() } else { String::new() };
         let excerpt = match (&call.op, &invocation) {
             (_, Some(invocation)) => shorten(&invocation.line(), MAX_EXCERPT as usize).into(),
             (Op::Mcp { .. }, _) if kind == Kind::Tool && call.data.span <= MAX_LABEL => self.tool_arguments(&step)?,
+            (Op::Listen, _) if !prompt.is_empty() => shorten(&prompt, MAX_EXCERPT as usize).into(),
             (Op::Snapshot { .. }, _) => self.snapshot_summary(&step)?,
             (Op::Sandbox, _) => {
                 self.sandbox(&step)?.map_or("(its report cannot be read)".into(), |sandbox| sandbox.summary())
@@ -226,6 +241,8 @@ impl View<'_> {
             facts: self.facts(&step)?,
             model: None,
             invocation,
+            branch: Branch::Main,
+            prompts: Vec::new(),
             sub: Vec::new(),
             bodies: None,
             excerpt,

@@ -1,20 +1,52 @@
 //! Steps as lines of a listing: their order, and their words.
 
-use verbatim_format::{Journal, Kind, Outline, Status, text};
-use verbatim_providers::Usage;
+use std::collections::{HashMap, HashSet};
 
-use super::{CutCall, Description, ReportedCall};
+use verbatim_format::{Journal, Kind, Outline, Status, text};
+use verbatim_providers::{StopReason, Usage};
+
+use super::{Branch, CutCall, Description, Permission, ReportedCall, View};
 
 /// Every step with its depth, each before the steps beneath it.
 pub struct Tree<'a> {
     journal: &'a Journal,
     levels: Vec<std::vec::IntoIter<u64>>,
+    /// The model steps of subagents, by the step that started them.
+    adopted: HashMap<u64, Vec<u64>>,
+    moved: HashSet<u64>,
 }
 
 impl<'a> Tree<'a> {
     /// Starts at the first step that has no parent.
     pub fn new(journal: &'a Journal) -> Self {
-        Self { journal, levels: vec![journal.children(None).into_iter()] }
+        let levels = vec![journal.children(None).into_iter()];
+        Self { journal, levels, adopted: HashMap::new(), moved: HashSet::new() }
+    }
+
+    /// Like [`Self::new`], but the model steps of an outside process's subagent lie beneath the step that started it.
+    pub fn with_branches(view: &mut View<'a>) -> Self {
+        let journal = view.journal();
+        let mut tree = Self::new(journal);
+        let outlines = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
+        for outline in outlines.filter(|outline| outline.kind == Kind::Exchange) {
+            // A step that cannot be read stays where it is, and fails when it is described.
+            if let Ok(Branch::Subagent { started_at: Some(start), first_step, .. }) = view.branch(outline.step)
+                && start < first_step
+                && journal.outline(start).is_some_and(|start| start.component == outline.component)
+            {
+                tree.adopted.entry(start).or_default().push(outline.step);
+                tree.moved.insert(outline.step);
+            }
+        }
+        tree.levels = vec![tree.children(None).into_iter()];
+        tree
+    }
+
+    fn children(&mut self, parent: Option<u64>) -> Vec<u64> {
+        let mut children = self.journal.children(parent);
+        children.retain(|step| !self.moved.contains(step));
+        children.extend(parent.and_then(|parent| self.adopted.remove(&parent)).unwrap_or_default());
+        children
     }
 }
 
@@ -29,8 +61,9 @@ impl Iterator for Tree<'_> {
             };
             let outline = self.journal.outline(step)?;
             let depth = self.levels.len() - 1;
-            if outline.has_children {
-                self.levels.push(self.journal.children(Some(step)).into_iter());
+            if outline.has_children || self.adopted.contains_key(&step) {
+                let children = self.children(Some(step));
+                self.levels.push(children.into_iter());
             }
             return Some((outline, depth));
         }
@@ -88,6 +121,7 @@ impl Description {
             Kind::User => vec!["asks:".into(), excerpt],
             Kind::Model => vec![target, self.answer(letters)],
             Kind::Tool | Kind::Process | Kind::Command | Kind::Sandbox | Kind::Snapshot => vec![target, excerpt],
+            Kind::Mcp if action.is_empty() && !excerpt.is_empty() => vec!["other output:".into(), excerpt],
             Kind::Load | Kind::Socket | Kind::Dns | Kind::Unrecognised => vec![target],
             _ => vec![action, target, excerpt],
         };
@@ -101,6 +135,7 @@ impl Description {
         match (names.is_empty(), model.text.is_empty()) {
             (false, _) => format!("→ {}", one_line(&names.join(", "), letters)),
             (true, false) => format!("→ “{}”", one_line(&model.text, letters)),
+            (true, true) if model.stop == StopReason::Refusal => "→ refused or filtered".into(),
             (true, true) => String::new(),
         }
     }
@@ -140,6 +175,16 @@ impl CutCall {
 }
 
 impl ReportedCall {
+    /// The outcome, and what the person answered if they were asked.
+    pub fn result_summary(&self) -> String {
+        let permission = match self.permission {
+            Some(Permission::Approved) => ", approved by the user",
+            Some(Permission::Declined) => ", declined by the user",
+            None => "",
+        };
+        format!("{}{permission}", Status::name(self.outcome))
+    }
+
     /// The tool and its arguments. Control characters are escaped.
     pub fn headline(&self, letters: usize) -> String {
         if self.target.is_empty() {

@@ -2,17 +2,24 @@
 //!
 //! Recorded text is passed on as it is. The code that shows it must escape its control characters.
 
+pub mod agents;
 mod bodies;
+mod branch;
+mod calls;
 pub mod changes;
 mod command;
 mod conversation;
+mod conversation_index;
 mod description;
+mod entries;
 mod filter;
 mod find;
 mod line;
+mod mend;
 mod message_list;
 mod model;
 mod records;
+mod replies;
 mod reported;
 mod requests;
 mod sandbox;
@@ -22,11 +29,17 @@ mod tests;
 mod time;
 mod touched;
 
+pub use agents::Permission;
 pub use bodies::{Bodies, Content};
+pub use branch::Branch;
 pub use command::Invocation;
 pub use conversation::{Conversation, Turn};
 pub use description::{Description, Facts, is_noise};
-pub use filter::{Filter, FilterError, HostPattern, Matcher, Pattern, Phrase, Term, Test, parse_steps};
+pub use entries::{Entry, EntrySource};
+pub use filter::{
+    Filter, FilterError, HostPattern, LabelPattern, Matcher, Matches, Pattern, Phrase, PhraseSearch, Term, Test,
+    parse_steps,
+};
 pub use line::{Tree, byte_size, duration, one_line, token_counts};
 pub use model::{Arguments, CutCall, ModelAnswer, ModelOutput, ProviderToolCall, RequestedCall};
 pub use records::SessionRecord;
@@ -38,6 +51,8 @@ pub use summary::{Summary, claimed_time};
 pub use time::Time;
 pub use touched::Touched;
 
+use std::collections::BTreeMap;
+
 use verbatim_format::Journal;
 
 /// Bodies that are larger are not parsed or decoded; they can still be read and searched as bytes.
@@ -47,10 +62,15 @@ pub const MAX_PARSED: u64 = 128 << 20;
 pub struct View<'a> {
     journal: &'a Journal,
     max_parsed: u64,
-    requests: requests::LayoutCache,
-    reported: reported::CallIndex,
+    requests: requests::RequestIndex,
+    replies: replies::ReplyIndex,
+    conversations: conversation_index::ConversationIndex,
+    components: branch::ComponentBranches,
+    first_listen: Option<u64>,
+    searched_for_listen: u64,
     erased: find::CachedSearch,
     has_erasures: bool,
+    labels: Option<BTreeMap<String, String>>,
 }
 
 impl<'a> View<'a> {
@@ -65,9 +85,14 @@ impl<'a> View<'a> {
             journal,
             max_parsed,
             requests: Default::default(),
-            reported: Default::default(),
+            replies: Default::default(),
+            conversations: Default::default(),
+            components: Default::default(),
+            first_listen: None,
+            searched_for_listen: 0,
             erased: Default::default(),
             has_erasures: false,
+            labels: None,
         }
     }
 

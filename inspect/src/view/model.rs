@@ -130,6 +130,15 @@ pub struct ModelAnswer {
     pub cut_calls: Vec<ToolCall>,
     /// The provider's error, or why the reply cannot be shown.
     pub error: Option<String>,
+    /// The provider's id for the response. Of a `model` step, only the attempts have one.
+    pub id: Option<String>,
+    /// Whether the provider is still making the response in the background.
+    pub is_pending: bool,
+}
+
+/// Whether a request asks a model something. Fetching a response that was asked for earlier does not.
+pub(super) fn is_model_call(target: &str) -> bool {
+    api_of(target).is_some() && http::split_target(target).0 != "GET"
 }
 
 pub(super) fn api_of(target: &str) -> Option<Api> {
@@ -142,6 +151,12 @@ impl View<'_> {
     pub(crate) fn api(&self, step: &Step) -> Result<Option<Api>, ReadError> {
         let call = &step.intent.call;
         Ok(if call.op == Op::Exchange { api_of(&self.label(call.target)?) } else { None })
+    }
+
+    /// The last exchange with the provider beneath a `model` step.
+    pub fn last_attempt(&self, step: &Step) -> Option<u64> {
+        let is_attempt = |step: &u64| self.journal.outline(*step).is_some_and(|it| it.kind == Kind::Exchange);
+        self.journal.children(Some(step.intent.step)).into_iter().rfind(is_attempt)
     }
 
     /// Reads the reply of a model step, or of an exchange with a model.
@@ -157,14 +172,14 @@ impl View<'_> {
                 Err(_) if bytes.is_empty() => ModelAnswer::default(),
                 Err(error) => failed(format!("the reply is not understood: {error}")),
             };
-            // The harness is never given a call that was cut, so only the last attempt holds it.
-            if step.intent.call.op == Op::Model && !matches!(answer.reply.stop, StopReason::End | StopReason::ToolCalls)
+            // The harness is never given a call that was cut, or the tokens of a call that failed.
+            if step.intent.call.op == Op::Model
+                && !matches!(answer.reply.stop, StopReason::End | StopReason::ToolCalls)
+                && let Some(attempt) = self.last_attempt(step)
             {
-                let mut beneath = self.journal.children(Some(step.intent.step)).into_iter().rev();
-                let is_attempt = |step: &u64| self.journal.outline(*step).is_some_and(|it| it.kind == Kind::Exchange);
-                if let Some(attempt) = beneath.find(is_attempt) {
-                    answer.cut_calls = self.reply(&self.journal.step(attempt)?)?.cut_calls;
-                }
+                let attempt = self.reply(&self.journal.step(attempt)?)?;
+                answer.cut_calls = attempt.cut_calls;
+                answer.reply.usage = answer.reply.usage.or(attempt.reply.usage);
             }
             return Ok(answer);
         };
@@ -175,6 +190,12 @@ impl View<'_> {
         let view =
             read_reply(api, head.status, &http::header(&head.headers, "content-type"), &self.response_body(step)?);
         let error = if let Ending::Error(error) = view.ending { Some(error) } else { None };
-        Ok(ModelAnswer { reply: view.reply, cut_calls: view.cut_calls, error })
+        Ok(ModelAnswer {
+            reply: view.reply,
+            cut_calls: view.cut_calls,
+            error,
+            id: view.id,
+            is_pending: view.is_pending,
+        })
     }
 }

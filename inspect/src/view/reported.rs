@@ -1,14 +1,17 @@
 //! Tools that ran inside an outside process. The only trace of them is what that process told the model.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
-use verbatim_format::{Digest, Kind, ReadError, Status};
+use verbatim_format::{Kind, ReadError, Status};
 use verbatim_providers::{Block, ToolResult};
 
+use super::agents::{self, Permission};
+use super::calls::Position;
+use super::conversation_index::{Novelty, Section, blocks_of};
 use super::description::serialize_outcome;
-use super::model::arguments_value;
-use super::{Arguments, NewMessages, View};
+use super::mend::ERASED;
+use super::{Arguments, View};
 
 /// A tool call that appears only inside model traffic. It is listed under the step whose reply asked for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -23,164 +26,94 @@ pub struct ReportedCall {
     pub target: String,
     /// The arguments that the model wrote.
     pub arguments: Arguments,
-    /// The outcome, which is unknown if no result was ever sent to the model.
+    /// The outcome, which is unknown if no result was ever sent to the model, or an erasure has cut it. It is `denied`
+    /// if the person or the agent's own rules turned the call down.
     #[serde(serialize_with = "serialize_outcome")]
     pub outcome: Option<Status>,
+    /// What the person answered when the agent asked whether it may make the call, if the traffic shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permission: Option<Permission>,
     /// The result that was sent to the model.
     pub result: Option<String>,
     /// The step whose request first held the result.
     pub result_step: Option<u64>,
 }
 
-/// A step, and a position among the calls of its reply or the results of its request.
-type CallPosition = (u64, usize);
-
-#[derive(Clone, Copy, PartialEq)]
-enum CallState {
-    Waiting,
-    /// The call has a step of its own.
-    Recorded,
-    Answered(CallPosition),
+/// An erasure may have taken the flag that marks an error, or joined two results, so only a refusal is still told.
+pub(super) fn outcome_of(arguments: &str, result: &ToolResult) -> (Option<Status>, Option<Permission>) {
+    let (outcome, permission) = agents::outcome_of_call(arguments, &result.content, result.is_error);
+    (Some(outcome).filter(|outcome| *outcome == Status::Denied || !result.content.contains(ERASED)), permission)
 }
 
-/// Records which result answers which call. It holds positions, and not the text of either.
-#[derive(Default)]
-pub(super) struct CallIndex {
-    scanned: u64,
-    /// Exchanges that had no outcome when they were scanned.
-    unfinished: Vec<u64>,
-    calls: BTreeMap<CallPosition, CallState>,
-    by_id: HashMap<String, CallPosition>,
-    by_arguments: HashMap<Digest, Vec<(CallPosition, String)>>,
-    /// Results whose call is not in the journal.
-    unmatched_results: BTreeMap<u64, Vec<usize>>,
-    /// The results that were already counted, so that a request that is sent again adds nothing.
-    seen: HashSet<(Digest, u64)>,
-}
-
-fn results(news: Option<NewMessages>) -> Vec<ToolResult> {
-    let blocks = news.into_iter().flat_map(|news| news.messages).flat_map(|message| message.blocks);
-    blocks.filter_map(|block| if let Block::ToolResult(result) = block { Some(result) } else { None }).collect()
-}
-
-fn arguments_digest(arguments: &str) -> Digest {
-    let mut value = arguments_value(arguments);
-    value.sort_all_objects();
-    Digest::of(value.to_string().as_bytes())
+impl ReportedCall {
+    fn new(id: &str, tool: &str, arguments: &str, result: Option<(u64, &ToolResult)>) -> Self {
+        let (outcome, permission) = result.map(|(_, result)| outcome_of(arguments, result)).unwrap_or_default();
+        Self {
+            kind: Kind::Tool,
+            reported: true,
+            id: id.into(),
+            target: tool.into(),
+            arguments: Arguments::of(arguments),
+            outcome,
+            permission,
+            result: result.map(|(_, result)| result.content.clone()),
+            result_step: result.map(|(step, _)| step),
+        }
+    }
 }
 
 impl View<'_> {
-    fn scan_next(&mut self) -> Result<bool, ReadError> {
-        let number = self.reported.scanned + 1;
-        let Some(outline) = self.journal.outline(number) else { return Ok(false) };
-        match (outline.kind, self.kind(&outline)?) {
-            (Kind::Exchange, Kind::Model) => self.scan_exchange(number)?,
-            (_, Kind::Tool) if !self.reported.by_id.is_empty() => self.scan_tool(number)?,
-            _ => {}
-        }
-        self.reported.scanned = number;
-        Ok(true)
-    }
-
-    fn scan_exchange(&mut self, number: u64) -> Result<(), ReadError> {
-        let step = self.journal.step(number)?;
-        let results = results(self.new_messages(&step)?);
-        let reply = self.reply(&step)?.reply;
-        let reported = &mut self.reported;
-        reported.unfinished.extend(step.outcome.is_none().then_some(number));
-        let mut is_first = HashMap::new();
-        for (position, result) in results.iter().enumerate() {
-            let key = (Digest::of(format!("{}\n{}", result.id, result.content).as_bytes()), step.intent.call.data.span);
-            if !*is_first.entry(key).or_insert_with(|| reported.seen.insert(key)) {
-                continue;
-            }
-            match reported.by_id.get(&result.id).and_then(|call| reported.calls.get_mut(call)) {
-                Some(state @ CallState::Waiting) => *state = CallState::Answered((number, position)),
-                Some(_) => {}
-                None if reported.seen.insert((key.0, 0)) => {
-                    reported.unmatched_results.entry(number).or_default().push(position)
-                }
-                None => {}
-            }
-        }
-        for (position, call) in reply.tool_calls().into_iter().enumerate() {
-            let place = (number, position);
-            reported.calls.insert(place, CallState::Waiting);
-            reported.by_id.insert(call.id.clone(), place);
-            reported
-                .by_arguments
-                .entry(arguments_digest(&call.arguments))
-                .or_default()
-                .push((place, call.name.clone()));
-        }
-        Ok(())
-    }
-
-    /// Marks the call that a tool step carried out. Only the ends of the names are compared, because clients put their
-    /// own prefix before a server's name for a tool.
-    fn scan_tool(&mut self, number: u64) -> Result<(), ReadError> {
-        let step = self.journal.step(number)?;
-        let target = self.label(step.intent.call.target)?;
-        let arguments = arguments_digest(&self.tool_arguments(&step)?);
-        let function = target.rsplit([' ', '.']).next().unwrap_or_default();
-        let CallIndex { calls, by_arguments, .. } = &mut self.reported;
-        if let Some(candidates) = by_arguments.get_mut(&arguments) {
-            candidates.retain(|(place, _)| calls[place] == CallState::Waiting);
-            if let Some((place, _)) = candidates.iter().find(|(_, name)| name.ends_with(function)) {
-                calls.insert(*place, CallState::Recorded);
-            }
-        }
-        Ok(())
-    }
-
     /// The reported calls of an outside process's model step. This reads ahead until each call's result is found.
-    pub(super) fn reported_calls(&mut self, number: u64) -> Result<Vec<ReportedCall>, ReadError> {
-        // In a growing journal, a reply that has come since may hold calls that later results answer.
-        let has_finished = |step: &u64| self.journal.outline(*step).is_some_and(|outline| outline.status.is_some());
-        if self.reported.unfinished.iter().any(has_finished) {
-            self.reported = CallIndex::default();
+    pub fn reported_calls(&mut self, number: u64) -> Result<Vec<ReportedCall>, ReadError> {
+        let outline = self.journal.outline(number).ok_or(ReadError::NoStep(number))?;
+        if outline.kind != Kind::Exchange || self.kind(&outline)? != Kind::Model {
+            return Ok(Vec::new());
         }
         let own = (number, 0)..(number + 1, 0);
-        let is_open = |reported: &CallIndex| {
-            reported.scanned < number
-                || reported.calls.range(own.clone()).any(|(_, state)| *state == CallState::Waiting)
-        };
-        while is_open(&self.reported) && self.scan_next()? {}
-
-        let mut calls = Vec::new();
-        let mut read: HashMap<u64, Vec<ToolResult>> = HashMap::new();
-        let mut add = |view: &mut Self, id: &str, target: &str, arguments, answer: Option<CallPosition>| {
-            let mut result = None;
-            if let Some((step, position)) = answer {
-                if let std::collections::hash_map::Entry::Vacant(entry) = read.entry(step) {
-                    entry.insert(results(view.new_messages(&view.journal.step(step)?)?));
-                }
-                result = read[&step].get(position).cloned();
+        self.scan_to(number, |calls| calls.states.range(own.clone()).any(|(_, state)| state.is_waiting()))?;
+        let mut calls = self.results_of_unrecorded_calls(number)?;
+        let states: Vec<_> = self.conversations.calls.states.range(own).map(|(_, state)| *state).collect();
+        let results = self.results_at(states.iter().filter_map(|state| state.result))?;
+        let answer = self.answer(&self.journal.step(number)?)?;
+        for (call, state) in answer.reply.tool_calls().into_iter().zip(states) {
+            if state.own_step.is_none() {
+                let result = state.result.and_then(|position| Some((position.0, results.get(&position)?)));
+                calls.push(ReportedCall::new(&call.id, &call.name, &call.arguments, result));
             }
-            calls.push(ReportedCall {
-                kind: Kind::Tool,
-                reported: true,
-                id: result.as_ref().map_or(id, |result| &result.id).into(),
-                target: target.into(),
-                arguments,
-                outcome: result.as_ref().map(|result| if result.is_error { Status::Error } else { Status::Ok }),
-                result: result.map(|result| result.content),
-                result_step: answer.map(|(step, _)| step),
-            });
-            Ok::<_, ReadError>(())
-        };
-        for position in self.reported.unmatched_results.get(&number).cloned().unwrap_or_default() {
-            add(self, "", "", Arguments::of("null"), Some((number, position)))?;
-        }
-        let reply = self.reply(&self.journal.step(number)?)?.reply;
-        for (position, call) in reply.tool_calls().into_iter().enumerate() {
-            let answer = match self.reported.calls.get(&(number, position)) {
-                Some(CallState::Recorded) => continue,
-                Some(CallState::Answered(place)) => Some(*place),
-                Some(CallState::Waiting) | None => None,
-            };
-            add(self, &call.id, &call.name, Arguments::of(&call.arguments), answer)?;
         }
         Ok(calls)
+    }
+
+    fn results_of_unrecorded_calls(&mut self, number: u64) -> Result<Vec<ReportedCall>, ReadError> {
+        let mut novelties = self.novelties(number)?;
+        novelties.retain(|(_, novelty)| matches!(novelty, Novelty::Result { call: None }));
+        let request = if novelties.is_empty() { None } else { self.request_parts(number)? };
+        let blocks = request.as_deref().map(blocks_of).unwrap_or_default();
+        let calls = novelties.into_iter().filter_map(|(position, _)| match blocks.get(position)? {
+            (Section::New, _, Block::ToolResult(result)) => {
+                Some(ReportedCall::new(&result.id, "", "null", Some((number, result))))
+            }
+            _ => None,
+        });
+        Ok(calls.collect())
+    }
+
+    fn results_at(
+        &mut self,
+        positions: impl Iterator<Item = Position>,
+    ) -> Result<BTreeMap<Position, ToolResult>, ReadError> {
+        let mut by_step: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+        positions.for_each(|(step, position)| by_step.entry(step).or_default().push(position));
+        let mut results = BTreeMap::new();
+        for (step, positions) in by_step {
+            let Some(request) = self.request_parts(step)? else { continue };
+            let blocks = blocks_of(&request);
+            for position in positions {
+                if let Some((_, _, Block::ToolResult(result))) = blocks.get(position) {
+                    results.insert((step, position), result.clone());
+                }
+            }
+        }
+        Ok(results)
     }
 }

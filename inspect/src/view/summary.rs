@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::Serialize;
 use verbatim_format::frame::{Frame, MAGIC};
-use verbatim_format::{EndReason, Kind, Op, Origin, ReadError, SessionId, Start, Status, text};
-use verbatim_providers::{Block, Role, Usage};
+use verbatim_format::{EndReason, Kind, Origin, ReadError, SessionId, Start, Status, text};
+use verbatim_providers::Usage;
 
 use super::{Time, View};
 
@@ -36,7 +36,7 @@ pub struct Summary {
     pub tool_calls: u64,
     /// The tokens of all model calls together.
     pub usage: Usage,
-    /// The number of denied steps. A declined approval and the step that it decided count as one.
+    /// The number of denied steps and reported calls. A declined approval and the step that it decided count as one.
     pub refusals: u64,
     /// How the session ended, or `None` if it has not ended or its end is lost.
     pub end: Option<EndReason>,
@@ -80,29 +80,18 @@ impl View<'_> {
             summary.tool_calls += u64::from(kind == Kind::Tool);
             if kind == Kind::Model {
                 summary.model_calls += 1;
-                let usage = self.reply(&journal.step(outline.step)?)?.reply.usage.unwrap_or_default();
+                let usage = self.answer(&journal.step(outline.step)?)?.reply.usage.unwrap_or_default();
                 summary.usage = summary.usage.combine(usage, u64::saturating_add);
-                if outline.kind == Kind::Exchange {
-                    summary.tool_calls += self.reported_calls(outline.step)?.len() as u64;
-                }
+                let calls = self.reported_calls(outline.step)?;
+                summary.tool_calls += calls.len() as u64;
+                summary.refusals += calls.iter().filter(|call| call.outcome == Some(Status::Denied)).count() as u64;
             }
         }
         Ok(Some(summary))
     }
 
-    /// What the user asked at a step of kind `user` or `model`. It is the last text of a request, because agents put
-    /// their own notes before the user's words.
+    /// The last of [`Self::prompts`], since a program may put notes of its own before the person's words.
     pub fn prompt(&mut self, number: u64) -> Result<Option<String>, ReadError> {
-        let step = self.journal.step(number)?;
-        let prompt = match step.intent.call.op {
-            Op::Listen => step.answer().map(|answer| self.label(answer.data)).transpose()?,
-            Op::Model | Op::Exchange => {
-                let messages = self.new_messages(&step)?.into_iter().flat_map(|news| news.messages);
-                let blocks = messages.filter(|message| message.role == Role::User).flat_map(|message| message.blocks);
-                blocks.filter_map(|block| if let Block::Text(text) = block { Some(text) } else { None }).next_back()
-            }
-            _ => None,
-        };
-        Ok(prompt.filter(|prompt| !prompt.is_empty()))
+        Ok(self.prompts(number)?.pop())
     }
 }

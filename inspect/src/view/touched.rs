@@ -6,7 +6,7 @@ use serde_json::Value;
 use verbatim_format::{FileAction, Kind, Op, ReadError};
 
 use super::model::arguments_value;
-use super::{Invocation, View};
+use super::{Invocation, ReportedCall, View, agents};
 
 /// The tools, hosts and paths that one step names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +20,22 @@ pub struct Touched {
 }
 
 impl Touched {
+    pub(super) fn by_call(call: &ReportedCall) -> Self {
+        let mut touched = Self::default();
+        touched.add_call(&call.target, &call.arguments.value());
+        touched
+    }
+
+    /// Arguments that are a string may be a script that calls other tools.
+    fn add_call(&mut self, tool: &str, arguments: &Value) {
+        self.tools.extend((!tool.is_empty()).then(|| tool.into()));
+        self.add_arguments("", arguments);
+        for (tool, arguments) in arguments.as_str().map(agents::script_calls).unwrap_or_default() {
+            self.tools.push(tool);
+            self.add_arguments("", &arguments);
+        }
+    }
+
     fn add_url(&mut self, text: &str) {
         if let Ok(url) = url::Url::parse(text)
             && let Some(host) = url.host_str()
@@ -78,8 +94,16 @@ impl Touched {
 }
 
 impl View<'_> {
-    /// The tools, hosts and paths that a step names.
+    /// The tools, hosts and paths that a step names, together with those of the calls that it reports.
     pub fn touched(&mut self, number: u64) -> Result<Touched, ReadError> {
+        let mut touched = self.touched_by_itself(number)?;
+        for call in self.reported_calls(number)? {
+            touched.add_call(&call.target, &call.arguments.value());
+        }
+        Ok(touched)
+    }
+
+    pub(super) fn touched_by_itself(&self, number: u64) -> Result<Touched, ReadError> {
         let outline = self.journal.outline(number).ok_or(ReadError::NoStep(number))?;
         let step = self.journal.step(number)?;
         let kind = self.kind(&outline)?;
@@ -110,12 +134,6 @@ impl View<'_> {
                 touched.add_arguments("", &arguments_value(&self.tool_arguments(&step)?));
             }
             _ => {}
-        }
-        if kind == Kind::Model && call.op == Op::Exchange {
-            for sub in self.reported_calls(number)? {
-                touched.add_arguments("", &sub.arguments.value());
-                touched.tools.extend(Some(sub.target).filter(|name| !name.is_empty()));
-            }
         }
         // An effect lies directly beneath its tool call, and an approval beneath the effect.
         let ancestors = std::iter::successors(Some(outline), |outline| self.journal.outline(outline.parent?));

@@ -3,6 +3,7 @@
 mod matcher;
 mod parse;
 mod pattern;
+mod text;
 
 use std::ops::RangeInclusive;
 
@@ -10,9 +11,10 @@ use verbatim_format::{Kind, Origin, Status};
 
 use super::{Time, Touched};
 
-pub use matcher::Matcher;
+pub use matcher::{Matcher, Matches};
 pub use parse::{FilterError, steps as parse_steps};
-pub use pattern::{HostPattern, Pattern, Phrase};
+pub use pattern::{HostPattern, LabelPattern, Pattern, Phrase};
+pub use text::PhraseSearch;
 
 /// Selects the steps for which every term holds. The default filter has no terms.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +35,7 @@ pub struct Term {
 /// A test of a step. A test with a list holds if any item of the list matches.
 #[derive(Clone, Debug)]
 pub enum Test {
-    /// The step holds this text.
+    /// This text entered at the step, which does not merely resend it.
     Text(Vec<Phrase>),
     /// The step is of this kind.
     Kind(Vec<Kind>),
@@ -41,7 +43,7 @@ pub enum Test {
     Component(Vec<Pattern>),
     /// The step's component has this origin.
     Origin(Vec<Origin>),
-    /// The step calls or reports this tool, or is an effect of it.
+    /// The step calls this tool, or is an effect of it.
     Tool(Vec<Pattern>),
     /// The step names this host.
     Host(Vec<HostPattern>),
@@ -53,6 +55,8 @@ pub enum Test {
     Step(Vec<RangeInclusive<u64>>),
     /// The session has this name.
     Name(Vec<Pattern>),
+    /// The session has this label.
+    Label(Vec<LabelPattern>),
     /// The step began at or after this time.
     Since(Time),
     /// The step began at or before this time.
@@ -92,7 +96,9 @@ impl Filter {
 
     /// Whether it asks for something, rather than only leaving things out. If so, noisy steps that match are shown.
     pub fn is_selective(&self) -> bool {
-        let is_broad = |test: &Test| matches!(test, Test::Name(_) | Test::Origin(_) | Test::Since(_) | Test::Until(_));
+        let is_broad = |test: &Test| {
+            matches!(test, Test::Name(_) | Test::Label(_) | Test::Origin(_) | Test::Since(_) | Test::Until(_))
+        };
         self.terms.iter().any(|term| !term.is_negated && !is_broad(&term.test))
     }
 }

@@ -8,11 +8,11 @@ use strum::IntoEnumIterator;
 use verbatim_format::text::without_bom;
 use verbatim_format::{Kind, Origin, Status};
 
-use super::{Filter, HostPattern, Pattern, Phrase, Term, Test};
+use super::{Filter, HostPattern, LabelPattern, Pattern, Phrase, Term, Test};
 use crate::view::Time;
 
 const MAX_LENGTH: usize = 4096;
-const FIELDS: &str = "kind, component, origin, tool, host, path, outcome, step, name, since, until";
+const FIELDS: &str = "kind, component, origin, tool, host, path, outcome, step, name, label, since, until";
 const ORIGINS: [Origin; 4] = [Origin::Confined, Origin::Contained, Origin::Observed, Origin::Imported];
 const OUTCOMES: [Option<Status>; 5] =
     [Some(Status::Ok), Some(Status::Error), Some(Status::Denied), Some(Status::Incomplete), None];
@@ -159,6 +159,7 @@ fn test(word: &RawTerm, now: Time) -> Result<Test, FilterError> {
         Some("origin") => Test::Origin(each(word, |value| choose("an origin", value, &origins))?),
         Some("component") => Test::Component(each(word, Pattern::name)?),
         Some("name") => Test::Name(each(word, Pattern::name)?),
+        Some("label") => Test::Label(each(word, LabelPattern::new)?),
         Some("tool") => Test::Tool(each(word, Pattern::tool)?),
         Some("path") => Test::Path(each(word, Pattern::path)?),
         Some("host") => Test::Host(each(word, |value| {

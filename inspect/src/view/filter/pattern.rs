@@ -1,5 +1,6 @@
 //! How the values in a filter match text, names, paths and hosts.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use regex::{Regex, bytes, escape};
@@ -92,6 +93,33 @@ impl Pattern {
     /// Whether a name or path matches.
     pub fn matches(&self, name: &str) -> bool {
         self.regex.is_match(name) || (name.contains("__") && self.regex.is_match(&name.replace("__", ".")))
+    }
+}
+
+/// A label's key, and a pattern for its value if one is given.
+#[derive(Clone, Debug)]
+pub struct LabelPattern {
+    text: String,
+    key: Pattern,
+    value: Option<Pattern>,
+}
+
+impl LabelPattern {
+    /// Compiles `KEY=VALUE` or `KEY`.
+    pub fn new(text: &str) -> Result<Self, regex::Error> {
+        let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value)));
+        Ok(Self { text: text.into(), key: Pattern::name(key)?, value: value.map(Pattern::name).transpose()? })
+    }
+
+    /// The pattern as it was typed.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether one of a session's labels matches.
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        let has_value = |value: &str| self.value.as_ref().is_none_or(|pattern| pattern.matches(value));
+        labels.iter().any(|(key, value)| self.key.matches(key) && has_value(value))
     }
 }
 

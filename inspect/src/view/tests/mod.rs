@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -6,6 +7,10 @@ use verbatim_format::*;
 use verbatim_providers::{Api, Block, Message, Reply, Request, Usage};
 
 use super::*;
+
+mod coding_agents;
+mod conversations;
+mod erasures;
 
 const CHAT: &str = "POST https://api.example.com/v1/chat/completions";
 
@@ -223,8 +228,13 @@ fn skipping_resent_history_changes_no_answer() {
         }
         for _ in 0..10 {
             let word: String = (0..6).map(|_| random.choice(['a', 'b', 'c', 'd']).unwrap()).collect();
-            let expected: Vec<_> = sent.iter().filter(|(.., body)| body.contains(&word)).map(|sent| sent.0).collect();
-            assert_eq!(matching(&journal, &word), expected, "seed {seed}, {word}");
+            let holders: Vec<_> = sent.iter().filter(|(.., body)| body.contains(&word)).map(|sent| sent.0).collect();
+            let mut search = PhraseSearch::new(&Phrase::new(&word).unwrap());
+            let found: Vec<_> = (1..=30).filter(|step| search.is_in_step(&view, *step).unwrap()).collect();
+            assert_eq!(found, holders, "seed {seed}, {word}");
+            let asked = sent.iter().filter(|(_, ask, _)| json!(ask).to_string().contains(&word)).map(|sent| sent.0);
+            let entered: BTreeSet<_> = holders.first().copied().into_iter().chain(asked).collect();
+            assert_eq!(matching(&journal, &word), Vec::from_iter(entered), "seed {seed}, {word}");
         }
     }
 }
