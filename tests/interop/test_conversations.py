@@ -9,7 +9,7 @@ from scripted_agents import AGENTS, CLAUDE_CODE, Shell, body_of, is_model_call, 
 
 PROMPT = "Tidy the notes"
 TASK = "Count the files"
-FILES = {"NOTES.md": "A planted sentence.\n", "a.txt": "a\n", "AGENTS.md": "Be brief.\n", "CLAUDE.md": "Be brief.\n"}
+FILES = {"NOTES.md": "A planted pineapple.\n", "a.txt": "a\n", "AGENTS.md": "Be brief.\n", "CLAUDE.md": "Be brief.\n"}
 
 
 def with_subagent(agent, script):
@@ -41,7 +41,11 @@ def test_an_agents_prompt_refusal_and_subagent_are_read_from_its_traffic(agent, 
     else:
         command = agent.batch
         delegation = [
-            {"namespace": "collaboration", "name": "spawn_agent", "arguments": {"task_name": "counter", "message": TASK}},
+            {
+                "namespace": "collaboration",
+                "name": "spawn_agent",
+                "arguments": {"task_name": "counter", "message": TASK},
+            },
             {"namespace": "collaboration", "name": "wait_agent", "arguments": {}},
         ]
     script = [Shell("cat NOTES.md"), *delegation, Shell("rm a.txt", escalated=True), Shell("cat none.txt"), "Done."]
@@ -51,12 +55,16 @@ def test_an_agents_prompt_refusal_and_subagent_are_read_from_its_traffic(agent, 
         net("record", "--preset", agent.preset, "--", *command, PROMPT)
 
         def calls(*terms):
-            return [json.dumps(call["arguments"]) for hit in net.json_lines("search", "--json", *terms) for call in hit["sub"]]
+            return [
+                json.dumps(call["arguments"])
+                for hit in net.json_lines("search", "--json", *terms)
+                for call in hit["sub"]
+            ]
 
         steps = net.steps("last", "model")
         assert [prompt for step in steps for prompt in step.get("prompts", [])] == [PROMPT]
         for terms, named in [
-            (["planted"], "cat NOTES.md"),
+            (["pineapple"], "cat NOTES.md"),
             (["kind:tool", "outcome:denied"], "rm a.txt"),
             (["kind:tool", "outcome:error"], "cat none.txt"),
         ]:

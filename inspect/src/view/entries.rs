@@ -6,6 +6,7 @@ use verbatim_providers::{Block, Role};
 use super::agents::{self, Permission};
 use super::conversation_index::{Novelty, Section, blocks_of};
 use super::description::MAX_LABEL;
+use super::mend::ERASED;
 use super::reported::outcome_of;
 use super::{Branch, View};
 
@@ -63,10 +64,17 @@ fn text_entries(role: Role, text: &str, is_subagent: bool) -> Vec<Entry> {
             None => vec![entry(EntrySource::Instructions, text)],
         };
     }
-    let split = agents::split_user_text(text);
+    let mut split = agents::split_user_text(text);
+    // An erasure can join two texts, so what follows it may not be the person's. Nor is an element whose name is cut.
+    let mut unsure = None;
+    if let Some(erased) = split.own.find(ERASED) {
+        let sure = if split.own.starts_with('<') { 0 } else { erased + ERASED.len() };
+        unsure = Some(split.own.split_off(sure)).filter(|rest| !rest.is_empty());
+    }
+    let unsure = unsure.map(|rest| Entry { source: EntrySource::Instructions, text: rest });
     let added = split.added.iter().filter(|note| agents::queued_prompt(note).is_none());
     let own = (!split.own.is_empty()).then(|| entry(own_source, &split.own));
-    added.map(|note| entry(EntrySource::Instructions, note)).chain(own).collect()
+    added.map(|note| entry(EntrySource::Instructions, note)).chain(own).chain(unsure).collect()
 }
 
 impl View<'_> {

@@ -87,8 +87,9 @@ impl<'a> Shape<'a> {
     /// Reads a fragment whose start may lie anywhere, even between a backslash and the letter that it escapes.
     fn guess(bytes: &'a [u8], is_last: bool) -> Option<Self> {
         let whole_letter = bytes.iter().take_while(|byte| **byte & 0xc0 == 0x80).count();
+        let whole_escape = usize::from(bytes.starts_with(b"\\"));
         let whole_token = bytes.iter().take_while(|byte| !b"\"{}[],".contains(byte)).count();
-        let starts = [(whole_letter, true), (whole_token, false), (bytes.len().min(1), true)];
+        let starts = [(whole_letter, true), (whole_escape, true), (whole_token, false)];
         let mut shapes = starts.into_iter().filter_map(|(start, is_in_string)| Self::read(bytes, start, is_in_string));
         let ends_request = |shape: &Self| {
             shape.kept.end == bytes.trim_ascii_end().len()

@@ -67,6 +67,12 @@ fn restore_keys(message: &mut Value) {
     let Some(fields) = message.as_object_mut() else { return };
     let lost = fields.iter().find(|(key, _)| key.starts_with(ERASED)).map(|(_, value)| value.clone());
     let Some(mut lost) = lost.filter(|lost| lost.is_array() || lost.is_string()) else { return };
+    // A text whose key is erased may be an id or a setting, so it must not pass for someone's words.
+    if let Value::String(text) = &mut lost
+        && !text.starts_with(ERASED)
+    {
+        text.insert_str(0, ERASED);
+    }
     if let Some(part) = lost.get_mut(0).filter(|part| part.is_object()) {
         restore_keys(part);
         if part["type"].is_null() && part["text"].is_string() {

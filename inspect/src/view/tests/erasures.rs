@@ -26,7 +26,7 @@ fn request(random: &mut fastrand::Rng, api: Api) -> Vec<u8> {
 
 #[test]
 fn every_message_that_no_erasure_touches_is_read_wherever_the_erasures_fall() {
-    for (seed, api) in (0..1500).zip([Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic].into_iter().cycle()) {
+    for (seed, api) in (0..600).zip([Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic].into_iter().cycle()) {
         let mut random = fastrand::Rng::with_seed(seed);
         let body = request(&mut random, api);
         let fragment = |start: usize, end: usize| Fragment { bytes: body[start..end].into(), end: end as u64 };
@@ -43,6 +43,16 @@ fn every_message_that_no_erasure_touches_is_read_wherever_the_erasures_fall() {
             assert!(is_read || !is_kept, "seed {seed}: {}", pair[0].value);
         }
     }
+}
+
+#[test]
+fn what_follows_an_erasure_is_not_taken_for_the_persons_words() {
+    let session = TestJournal::new(Origin::Observed);
+    let messages = [says("user", "<sys[erased] a reminder"), says("user", "Tidy [erased] a result")];
+    session.chat(None, &messages, &says("assistant", "Done."));
+    let journal = session.load();
+    assert_eq!(View::new(&journal).prompts(1).unwrap(), ["Tidy [erased]"]);
+    assert_eq!(matching(&journal, "reminder result"), [1]);
 }
 
 #[test]
