@@ -96,7 +96,17 @@ impl<'a> MaskedCall<'a> {
 
     /// Records the intent and its masks, and gives its step.
     pub fn begin(&self, writer: &Writer, parent: Option<u64>, component: u32) -> Result<u64, WriteError> {
-        let step = writer.begin(parent, component, &self.call())?;
+        self.begin_as(writer, parent, component, false)
+    }
+
+    pub(crate) fn begin_as(
+        &self,
+        writer: &Writer,
+        parent: Option<u64>,
+        component: u32,
+        is_inherited: bool,
+    ) -> Result<u64, WriteError> {
+        let step = writer.begin_stored(parent, component, writer.store_call(&self.call())?, is_inherited)?;
         record_masks(writer, step, StepText::Target, &self.target.spans)?;
         record_masks(writer, step, StepText::RequestDetail, &self.detail.spans)?;
         record_masks(writer, step, StepText::Request, &self.data.spans)?;

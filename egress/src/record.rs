@@ -7,10 +7,10 @@ use std::time::Duration;
 use http::Method;
 use tokio::time::Instant;
 use verbatim_format::http::{Head, encode_headers, header};
-use verbatim_format::{Answer, Call, FactKind, Op, StepText, WriteError, Writer};
+use verbatim_format::{Answer, Call, FactKind, Mask, Op, StepText, WriteError, Writer};
 
 use crate::credentials::{is_kept, is_kept_in_response};
-use crate::masked::{begin_masked, finish_masked, record_masks};
+use crate::masked::{MaskedCall, finish_masked, record_masks};
 use crate::request::{Request, without_content_encoding};
 use crate::scrub::{Masked, ScrubStream, Scrubber, Span};
 
@@ -109,13 +109,53 @@ fn begin_exchange(
     component: u32,
     request: &Request,
     scrubber: &Scrubber,
+    is_inherited: bool,
 ) -> Result<u64, WriteError> {
     let (headers, body) = without_content_encoding(&request.headers, &request.body);
     let target = format!("{} {}", request.method, request.url);
     let kept = headers.iter().filter(|(name, _)| is_kept(name.as_str()));
     let detail = encode_headers(kept.map(|(name, value)| (name.as_str(), value.as_bytes())));
     let call = Call { op: Op::Exchange, target: target.as_bytes(), detail: &detail[..], data: &body[..] };
-    begin_masked(writer, Some(parent), component, &call, scrubber)
+    MaskedCall::new(&call, scrubber).begin_as(writer, Some(parent), component, is_inherited)
+}
+
+/// The answer that a request got in another journal.
+pub struct EarlierAnswer {
+    /// None if no response began.
+    pub head: Option<Head>,
+    /// The body of the response.
+    pub body: Vec<u8>,
+    /// Where that body was masked.
+    pub masks: Vec<Mask>,
+    /// How the call ended.
+    pub answer: Answer,
+}
+
+/// Records an intercepted request that is not sent, as an inherited step with an earlier answer.
+///
+/// The answer is masked again, since the other journal may have been private.
+pub fn record_inherited(
+    writer: &Arc<Writer>,
+    parent: u64,
+    component: u32,
+    request: &Request,
+    earlier: EarlierAnswer,
+    scrubber: &Scrubber,
+) -> Result<(), WriteError> {
+    let for_path = scrubber.for_path(request.sent_path());
+    let step = begin_exchange(writer, parent, component, request, &for_path, true)?;
+    let asked = (request.method.clone(), request.sent_path().to_owned());
+    let mut recorder =
+        StepRecorder { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, Some(asked))) };
+    if let Some(head) = &earlier.head {
+        recorder.head(head, &Masked { bytes: head.encode().into(), spans: Vec::new() })?;
+    }
+    // New masks would move the earlier ones.
+    if !earlier.masks.is_empty() && for_path.mask(&earlier.body).bytes == earlier.body {
+        writer.fact(step, FactKind::Masks, Mask::encode_all(&earlier.masks).as_bytes())?;
+    }
+    earlier.body.chunks(MAX_CHUNK).try_for_each(|part| recorder.push(part))?;
+    recorder.finish(earlier.answer)
 }
 
 impl StepRecorder {
@@ -129,11 +169,12 @@ impl StepRecorder {
             RecordAs::Messages => return Ok(None),
             RecordAs::Facts { writer, step } => Self { writer: writer.clone(), step, response: None },
             RecordAs::Exchange { writer, parent, component, scrubber } => {
-                let step = begin_exchange(writer, parent, component, request, scrubber)?;
+                let step = begin_exchange(writer, parent, component, request, scrubber, false)?;
                 Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, None)) }
             }
             RecordAs::Intercepted { writer, parent, component, scrubber } => {
-                let step = begin_exchange(writer, parent, component, request, &scrubber.for_path(request.sent_path()))?;
+                let step =
+                    begin_exchange(writer, parent, component, request, &scrubber.for_path(request.sent_path()), false)?;
                 let asked = (request.method.clone(), request.sent_path().to_owned());
                 Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, Some(asked))) }
             }

@@ -1,8 +1,8 @@
 //! Everything that this crate needs from the operating system beyond portable `std`.
 
-use std::fs::{DirBuilder, File, Metadata, OpenOptions};
+use std::fs::{DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 /// Random bytes that are fit for keys and salts.
@@ -46,6 +46,15 @@ pub fn write_new_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()
 /// Replaces an owner-only file whole and durably, or not at all.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     draft(path, |file| file.write_all(bytes))?.persist(path)?;
+    sync_folder_of(path)
+}
+
+/// Replaces a file whole and durably, or not at all, with one that has the user's usual permissions.
+pub fn replace_shared(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?;
+    fill(draft.as_file_mut())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
     sync_folder_of(path)
 }
 

@@ -7,6 +7,7 @@
 pub mod compare;
 pub mod diff;
 pub mod exact_json;
+pub mod exchange;
 pub mod json_diff;
 pub mod redact;
 pub mod view;

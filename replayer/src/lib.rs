@@ -7,3 +7,4 @@ pub mod contained;
 pub mod fork;
 pub mod process;
 mod steps;
+pub mod suite;

@@ -44,6 +44,9 @@ pub struct Arguments {
     /// Print one JSON object a step
     #[arg(long)]
     json: bool,
+    /// Print only the HTTP and MCP calls, with no ids or times, in the form that lies beside a test's journal
+    #[arg(long, conflicts_with_all = ["filter", "all", "full", "json"])]
+    calls: bool,
     #[command(flatten)]
     trust: TrustArguments,
 }
@@ -55,6 +58,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let path = home.find_journal(&arguments.journal)?;
     let journal = journals::load(&path)?;
     let report = journal.report(&trust);
+    if arguments.calls {
+        return print_calls(&journal, &report);
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     let mut printer = StepPrinter {
         view: View::new(&journal),
@@ -83,6 +89,18 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         return Ok(Exit::No);
     }
     listed.map(|()| Exit::Yes)
+}
+
+/// Only damage is reported, since git runs this for each version of a journal, whoever signed it.
+fn print_calls(journal: &Journal, report: &Report) -> Result<Exit> {
+    if report.verdict == Verdict::Broken {
+        output::note(verify::describe(journal.path(), report));
+        return Ok(Exit::No);
+    }
+    let text = view::calls_text::calls_text(journal);
+    let text = text.with_context(|| format!("cannot list {}", journal.path().display()))?;
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(Exit::Yes)
 }
 
 /// One line of JSON output.

@@ -29,11 +29,13 @@ mod replay;
 mod replay_contained;
 mod replay_junit;
 mod replay_process;
+mod replay_record;
 mod restore;
 mod resume;
 mod run;
 mod search;
 mod serve;
+mod test_server;
 mod verify;
 mod view;
 
@@ -51,7 +53,7 @@ pub enum Command {
     Record(Labelled<record::Arguments>),
     Mcp(Labelled<mcp::Arguments>),
     Verify(verify::Arguments),
-    Replay(replay::Arguments),
+    Replay(Labelled<replay::Arguments>),
     Audit(audit::Arguments),
     View(view::Arguments),
     Log(log::Arguments),
@@ -73,6 +75,7 @@ pub enum Command {
     Ledger(ledger::Arguments),
     Completions(completions::Arguments),
     Man(man::Arguments),
+    TestServer(test_server::Arguments),
 }
 
 impl Command {
@@ -87,7 +90,7 @@ impl Command {
             Self::Record(arguments) => record::run(arguments.apply()?),
             Self::Mcp(arguments) => mcp::run(arguments.apply()?),
             Self::Verify(arguments) => verify::run(arguments),
-            Self::Replay(arguments) => replay::run(arguments),
+            Self::Replay(arguments) => replay::run(arguments.apply()?),
             Self::Audit(arguments) => audit::run(arguments),
             Self::View(arguments) => view::run(arguments),
             Self::Log(arguments) => log::run(arguments),
@@ -109,6 +112,7 @@ impl Command {
             Self::Ledger(arguments) => ledger::run(arguments),
             Self::Completions(arguments) => completions::run(arguments),
             Self::Man(arguments) => man::run(arguments),
+            Self::TestServer(arguments) => test_server::run(arguments),
         }
     }
 }

@@ -1,22 +1,22 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
-use verbatim_recorder::process::{self, CommandLine, Purpose};
+use verbatim_recorder::process::{self, CommandLine};
 
 use super::record_contained;
 use crate::exit::Exit;
+use crate::output;
 use crate::policy::PolicyArguments;
-use crate::{output, secrets};
 
 const NO_CALLS: &str = "\
 warning: no call was recorded. Verbatim sees model calls that go to OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and MCP
   servers that are started through `verbatim mcp`. The command may have made no call, may set its own base URL in code
   or in a settings file, may use another provider's API, or may run in a container or a process that was already there.
   To record all of its HTTP, pass --intercept.";
-const NONE_INTERCEPTED: &str = "\
+pub const NONE_INTERCEPTED: &str = "\
 warning: no call was recorded. The command may have made no request, may use a client that ignores HTTPS_PROXY, or may
   run in a container or a process that was already there.";
 
@@ -52,20 +52,16 @@ pub fn run(Arguments { output, intercept, command, policy, contained }: Argument
         Some(spec) => contained.record(spec, &command, output.as_deref(), &policy),
         None => {
             policy.refuse_observed("contain it with --spec or --preset")?;
-            record(output.as_deref(), &CommandLine(command), Purpose::Private, intercept)
+            record(output.as_deref(), &CommandLine(command), intercept)
         }
     };
     status.map(Exit::Forwarded)
 }
 
 /// Records a command, and returns its exit status.
-pub fn record(path: Option<&Path>, line: &CommandLine, purpose: Purpose, intercept: bool) -> Result<u8> {
+fn record(path: Option<&Path>, line: &CommandLine, intercept: bool) -> Result<u8> {
     let home = Home::from_environment()?;
-    let recorded = process::block_on(process::record(&home, path, line, purpose, intercept))??;
-    if purpose == Purpose::TestSuite {
-        secrets::erase_from_confined_steps(&home, &recorded.path)
-            .with_context(|| format!("{} may hold secrets, so do not commit it", recorded.path.display()))?;
-    }
+    let recorded = process::block_on(process::record(&home, path, line, intercept))??;
     let others = if intercept { format!(", {}", count(recorded.http_calls, "other request")) } else { String::new() };
     let calls = format!(
         "{}{others} and {}",

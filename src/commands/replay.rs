@@ -28,7 +28,8 @@ use crate::{error, output, sessions};
 Examples:
   verbatim replay incident.vbj
   verbatim replay tests/journals --with files=target/files.wasm --junit replay.xml
-  verbatim replay run.vbj -- python agent.py")]
+  verbatim replay run.vbj -- python agent.py
+  verbatim replay tests/refund.vbj --record-changed -- node agent.mjs")]
 pub struct Arguments {
     #[command(flatten)]
     journals: JournalArguments,

@@ -4,16 +4,19 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Home, UserError};
 use verbatim_recorder::process::sandboxed::{ChangeKind, ChangedFile, Sandbox};
-use verbatim_recorder::process::{CommandLine, Purpose, block_on};
-use verbatim_replayer::process::{self, PRESETS, Report, Rules, Verdict};
+use verbatim_recorder::process::{CommandLine, block_on};
+use verbatim_replayer::process::{self, Miss, PRESETS, Report, Rules, Verdict};
 
+use verbatim_egress::credentials;
+use verbatim_replayer::suite::Test;
+
+use super::replay_record;
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
-use crate::policy::PolicyArguments;
 use crate::{files, journals, output};
 
 /// The most missed calls that are shown. Later misses mostly follow from the first.
@@ -27,7 +30,7 @@ const NO_SANDBOX: &str = "The command ran with --no-sandbox, so its file changes
 #[group(id = "process")]
 #[command(next_help_heading = "With a command")]
 pub struct Arguments {
-    /// Let this part of a request differ: a path such as '$.metadata.user_id', 'PATH ~ REGEX', 'header NAME', 'order' or 'credentials'. May be repeated
+    /// Let this part of a request differ: a path such as '$.metadata.user_id', 'PATH ~ REGEX', 'uuids', 'timestamps', 'header NAME', 'order' or 'credentials'. May be repeated
     #[arg(long, value_name = "RULE")]
     ignore: Vec<String>,
     /// Take ignore rules from this file, one a line. May be repeated
@@ -36,9 +39,11 @@ pub struct Arguments {
     /// Take the ignore rules that come with Verbatim for this agent
     #[arg(long, value_name = "AGENT", requires = "command", value_parser = PRESETS.iter().map(|preset| preset.0).collect::<Vec<_>>())]
     ignore_preset: Vec<String>,
-    /// Record the command if the journal's file does not exist, unless the variable CI is set
-    #[arg(long, requires = "command")]
-    record_if_missing: bool,
+    #[command(flatten)]
+    recording: replay_record::Arguments,
+    /// Keep a recording although a call failed, as with status 401 or 500
+    #[arg(long, requires = "recording")]
+    keep_errors: bool,
     /// Keep what the command writes to this file or folder, which need not exist. May be repeated
     #[arg(long, value_name = "PATH", requires = "command")]
     writable: Vec<PathBuf>,
@@ -73,10 +78,18 @@ pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json
     let [name] = names else { bail!("a command is replayed against one journal, but {} were named", names.len()) };
     let rules = arguments.rules()?;
     let line = CommandLine(arguments.command);
-    if arguments.record_if_missing && !name.try_exists().with_context(files::cannot_read(name))? {
-        return record(name, &line);
-    }
     let home = Home::from_environment()?;
+    let test = Test {
+        journal: name.clone(),
+        mode: arguments.recording.mode(),
+        words: line.words(),
+        rules: rules.clone(),
+        keeps_errors: arguments.keep_errors,
+        credentials: credentials::of_this_process(&line.words()),
+    };
+    if test.is_live()? {
+        return replay_record::run(test, &line, trust, json);
+    }
     let path = home.find_journal(name)?;
     let journal = journals::load(&path)?;
     let keys = trust.trust(&home)?;
@@ -94,32 +107,31 @@ pub fn run(arguments: Arguments, names: &[PathBuf], trust: &TrustArguments, json
     })
 }
 
-/// Records the journal that `--record-if-missing` did not find.
-fn record(path: &Path, line: &CommandLine) -> Result<Exit> {
-    PolicyArguments::default().refuse_observed("record the journal where no policy applies")?;
-    ensure!(
-        std::env::var_os("CI").is_none_or(|value| value.is_empty()),
-        UserError::new(
-            format!("{} does not exist, and nothing is recorded while CI is set", path.display()),
-            "record it on your own machine and commit it"
-        )
-    );
-    let folder = verbatim_format::os::folder_of(path);
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let status = super::record::record(Some(path), line, Purpose::TestSuite, false)?;
-    if status != 0 {
-        output::note("The command failed, and the next run will replay that. Remove the journal to record again.");
-    }
-    Ok(Exit::Forwarded(status))
-}
-
 fn describe(path: &Path, report: &Report) -> String {
     let mut lines = vec![output::headline(report.verdict.into_str(), path)];
-    lines.extend(report.reason.as_deref().map(|reason| inert_line(reason).into_owned()));
-    let Some(status) = report.status else { return format!("{}\n  The command was not run.", lines.join("\n  ")) };
+    let Some(status) = report.status else {
+        lines.extend(report.reason.as_deref().map(|reason| inert_line(reason).into_owned()));
+        return format!("{}\n  The command was not run.", lines.join("\n  "));
+    };
+    lines.extend(describe_calls(report));
+    lines.extend(describe_changes(&report.changes));
+    lines.extend(report.ignore.iter().map(|rule| format!("ignoring {}", inert_line(rule))));
+    if let Some(earlier) = report.recorded_status.filter(|earlier| *earlier != u64::from(status)) {
+        lines.push(format!("the command exited with {status}, and with {earlier} when it was recorded"));
+    }
+    if !report.trusted {
+        lines.push("the journal's signer is not trusted".into());
+    }
+    lines.push(if report.sandbox { IN_SANDBOX } else { NO_SANDBOX }.into());
+    lines.join("\n  ")
+}
+
+/// The lines of a report that tell how the calls compared.
+pub fn describe_calls(report: &Report) -> Vec<String> {
+    let mut lines = Vec::from_iter(report.reason.as_deref().map(|reason| inert_line(reason).into_owned()));
     let recorded = count(report.recorded_calls, "recorded call");
     lines.push(format!("{} of {recorded} made again, compared outwardly", report.answered_calls));
-    lines.extend(report.misses.iter().take(SHOWN_MISSES).map(|miss| miss.to_string().replace('\n', "\n  ")));
+    lines.extend(describe_misses(&report.misses));
     lines.extend(
         report
             .unused
@@ -134,16 +146,11 @@ fn describe(path: &Path, report: &Report) -> String {
         unlisted.iter().filter(|(more, _)| *more > 0).map(|(more, noun)| format!("and {}", count(*more, noun))),
     );
     lines.extend(describe_refusals(report));
-    lines.extend(describe_changes(&report.changes));
-    lines.extend(report.ignore.iter().map(|rule| format!("ignoring {}", inert_line(rule))));
-    if let Some(earlier) = report.recorded_status.filter(|earlier| *earlier != u64::from(status)) {
-        lines.push(format!("the command exited with {status}, and with {earlier} when it was recorded"));
-    }
-    if !report.trusted {
-        lines.push("the journal's signer is not trusted".into());
-    }
-    lines.push(if report.sandbox { IN_SANDBOX } else { NO_SANDBOX }.into());
-    lines.join("\n  ")
+    lines
+}
+
+pub fn describe_misses(misses: &[Miss]) -> Vec<String> {
+    misses.iter().take(SHOWN_MISSES).map(|miss| miss.to_string().replace('\n', "\n  ")).collect()
 }
 
 fn describe_refusals(report: &Report) -> Vec<String> {

@@ -11,7 +11,7 @@ use http::HeaderMap;
 
 pub(crate) use self::names::is_kept_in_response;
 pub use self::names::{Certainty, MIN_RANDOM_LEN, is_credential, is_kept, looks_random, only_authenticates};
-pub use self::sources::{in_command, in_request, of_this_process};
+pub use self::sources::{in_command, in_request, of_this_process, of_variable};
 use crate::placeholders::PLACEHOLDER_PREFIX;
 use crate::scrub::{Credential, Scan, Scrubber};
 use crate::secrets::Secret;

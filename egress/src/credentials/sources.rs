@@ -190,6 +190,14 @@ fn in_variable(name: &str, value: &str) -> Vec<Credential> {
     }
 }
 
+/// The credentials in a variable of another process, masked as they would be in this one's.
+pub fn of_variable(name: &str, value: &str) -> Vec<Credential> {
+    let is_key = Provider::all().any(|provider| provider.key_variables.contains(&name)) && !value.trim().is_empty();
+    let key =
+        is_key.then(|| Credential { name: name.into(), value: value.trim().into(), replacement: placeholder(name) });
+    key.into_iter().chain(in_variable(name, value)).collect()
+}
+
 /// The credentials in this process's environment, and in the command that it is about to run.
 pub fn of_this_process(command: &[String]) -> Vec<Credential> {
     let mut found = Vec::new();

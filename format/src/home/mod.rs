@@ -3,6 +3,7 @@
 mod components;
 mod context;
 mod continuations;
+mod drafts;
 mod folder;
 mod git;
 mod journals;

@@ -21,7 +21,8 @@ pub struct Recording {
     pub path: PathBuf,
     file: Arc<JournalFile>,
     home: Home,
-    ledger: Appender,
+    /// None for a draft.
+    ledger: Option<Appender>,
     _in_use: File,
 }
 
@@ -29,9 +30,13 @@ impl Recording {
     /// Seals the journal, and then adds the seal to the ledger. It succeeds only if the whole journal is at `path`.
     pub fn seal(&self, reason: EndReason) -> Result<(), HomeError> {
         let sealed = self.writer.seal(reason);
+        let Some(ledger) = &self.ledger else {
+            sealed?;
+            return self.file.copy_to(&mut io::sink()).map_err(HomeError::io("finish the journal", &self.path));
+        };
         let delivered = self.deliver();
         let entry = LedgerEntry { event: LedgerEvent::Seal, session: self.writer.start().session, head: sealed?.head };
-        delivered.and(self.ledger.append(entry))
+        delivered.and(ledger.append(entry))
     }
 
     /// Writes the journal again if it was removed or moved. If that cannot be done, it is saved in the home.
@@ -91,6 +96,19 @@ impl Home {
             .inspect_err(|_| drop(std::fs::remove_file(&draft)))
             .map_err(HomeError::io("write", &last))?;
         context::write(&writer)?;
-        Ok(Recording { writer, path, file, home: self.clone(), ledger, _in_use: in_use })
+        Ok(Recording { writer, path, file, home: self.clone(), ledger: Some(ledger), _in_use: in_use })
+    }
+
+    /// Starts a journal that the home does not list. The caller may pass it to [`Self::add_draft`], and must remove it.
+    pub fn record_draft(&self, opening: Opening) -> Result<Recording, HomeError> {
+        let key = self.signing_key()?;
+        let in_use = self.lock_in_use()?;
+        // A ledger that cannot be written is found before any call is paid for.
+        self.ledger().appender(|| self.new_origin(key.public()))?;
+        let path = self.folder("drafts")?.join(format!("{}.vbj", opening.session));
+        let created = Writer::create_with_file(&path, opening, key);
+        let (writer, file) = created.map_err(HomeError::io("create the journal", &path))?;
+        context::write(&writer)?;
+        Ok(Recording { writer, path, file, home: self.clone(), ledger: None, _in_use: in_use })
     }
 }

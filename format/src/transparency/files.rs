@@ -187,6 +187,25 @@ impl Ledger {
         key: &SigningKey,
     ) -> Result<(), LedgerError> {
         let origin = history.origin.as_deref().ok_or(LedgerError::Empty)?;
+        let lines = self.store_note(origin, retirements, key)?;
+        Ok(self.appender(|| origin.into())?.append_lines(&lines)?)
+    }
+
+    /// Adds a new session's opening, seal and retirement in one write, so that it is never listed and not retired.
+    pub(crate) fn add_retired(
+        &self,
+        opening: LedgerEntry,
+        seal: LedgerEntry,
+        key: &SigningKey,
+    ) -> Result<(), LedgerError> {
+        let origin = home_files::read_text_if_present(&self.folder.join("origin"))?.ok_or(LedgerError::Empty)?;
+        let origin = origin.trim();
+        let retirement = self.store_note(origin, &[Retirement { session: seal.session, was_lost: false }], key)?;
+        Ok(self.appender(|| origin.into())?.append_lines(&[opening.line(), seal.line(), retirement].concat())?)
+    }
+
+    /// Makes the signed note durable, and gives the lines of its entries.
+    fn store_note(&self, origin: &str, retirements: &[Retirement], key: &SigningKey) -> Result<String, HomeError> {
         let note = RetirementNote::sign(origin, retirements, key);
         let head = Digest::of(note.as_bytes());
         let path = self.note_path(&head);
@@ -196,7 +215,7 @@ impl Ledger {
             .and_then(|()| os::replace(&path, note.as_bytes()))
             .map_err(HomeError::io("write", &path))?;
         let line = |retired: &Retirement| LedgerEntry { event: retired.event(), session: retired.session, head }.line();
-        Ok(self.appender(|| origin.into())?.append_lines(&retirements.iter().map(line).collect::<String>())?)
+        Ok(retirements.iter().map(line).collect())
     }
 
     /// The first retirement of each session that a trusted key has signed. An entry whose note is missing, changed or

@@ -138,14 +138,18 @@ impl Writer {
 
     /// Records an intent and gives its step number. It is durable only after [`Self::commit`].
     pub fn begin(&self, parent: Option<u64>, component: u32, call: &Call<impl AsRef<[u8]>>) -> Result<u64, WriteError> {
+        self.begin_stored(parent, component, self.store_call(call)?, false)
+    }
+
+    /// Stores the bodies of a call, for [`Self::begin_stored`].
+    pub fn store_call(&self, call: &Call<impl AsRef<[u8]>>) -> Result<Call<Body>, WriteError> {
         let store = if call.op == Op::Exchange { Self::store_repeated } else { Self::store };
-        let call = Call {
+        Ok(Call {
             op: call.op.clone(),
             target: store(self, call.target.as_ref(), Layout::Fine)?,
             detail: store(self, call.detail.as_ref(), Layout::of_detail(&call.op))?,
             data: self.store(call.data.as_ref(), Layout::of_request(&call.op))?,
-        };
-        self.begin_stored(parent, component, call, false)
+        })
     }
 
     /// Records an intent whose bodies are in this journal already, and gives its step number.

@@ -238,7 +238,11 @@ pub(super) fn open_opaque_blocks(body: &mut Value) {
 }
 
 /// Visits each object that has the field at a position, with that field's key.
-fn for_each_field(value: &mut Value, path: &str, visit: &mut dyn FnMut(&mut serde_json::Map<String, Value>, &str)) {
+pub(super) fn for_each_field(
+    value: &mut Value,
+    path: &str,
+    visit: &mut dyn FnMut(&mut serde_json::Map<String, Value>, &str),
+) {
     let path = path.trim_start_matches(['$', '.']);
     if let Some((selector, rest)) = path.strip_prefix('[').and_then(|path| path.split_once(']')) {
         let items = value.as_array_mut().into_iter().flatten();

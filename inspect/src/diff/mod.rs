@@ -2,6 +2,7 @@
 
 mod content;
 mod ignored;
+mod renaming;
 mod sandbox;
 mod snapshot;
 mod stream;
@@ -21,6 +22,7 @@ use verbatim_providers::api_of_path;
 
 use self::content::ContentReader;
 pub use self::ignored::Ignored;
+pub use self::renaming::IdRenamer;
 use crate::json_diff::differences;
 use crate::view::{Description, View, is_noise};
 

@@ -6,6 +6,7 @@ pub mod agents;
 mod bodies;
 mod branch;
 mod calls;
+pub mod calls_text;
 pub mod changes;
 mod command;
 mod conversation;

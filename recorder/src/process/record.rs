@@ -1,5 +1,6 @@
 //! Records an outside process into a journal of its own.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -7,8 +8,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_egress::scrub::Scan;
-use verbatim_egress::{commit, finish_masked};
-use verbatim_format::{Answer, Code, Declaration, Home, Opening, Origin, Recording, Role, Start};
+use verbatim_egress::{EarlierAnswer, commit, finish_masked};
+use verbatim_format::{
+    Answer, Code, Declaration, Home, HomeError, Opening, Origin, Recording, Role, Start, WriteError,
+};
 use verbatim_inspect::redact::likely_secret_ranges;
 use verbatim_providers::api_of_path;
 
@@ -27,26 +30,15 @@ pub enum Purpose {
     TestSuite,
 }
 
-/// The setting of a session that says which purpose it has, unless that is the usual one.
-const PURPOSE: (&str, &str) = ("purpose", "test-suite");
-
 impl Purpose {
     /// The purpose that a journal was recorded for.
     pub fn of(start: &Start) -> Self {
-        if start.settings.get(PURPOSE.0).is_some_and(|value| value == PURPOSE.1) {
-            Self::TestSuite
-        } else {
-            Self::Private
-        }
+        if start.is_for_test_suite() { Self::TestSuite } else { Self::Private }
     }
 
     /// What else is masked for this purpose.
     pub fn scan(self) -> Option<Scan> {
         (self == Self::TestSuite).then_some(likely_secret_ranges)
-    }
-
-    fn note_in(self, opening: &mut Opening) {
-        opening.settings.extend((self == Self::TestSuite).then(|| (PURPOSE.0.into(), PURPOSE.1.into())));
     }
 }
 
@@ -129,22 +121,47 @@ impl Backend for Recorder {
 
 impl Recorder {
     /// Begins the journal of the command that has these words, at `output` or in the home.
-    pub async fn open(
-        home: &Home,
-        output: Option<&Path>,
-        words: &[String],
-        purpose: Purpose,
-        intercept: bool,
-    ) -> Result<Self> {
-        let upstreams = Upstreams::from_environment(intercept)?;
-        let secrets = KnownCredentials::with_scan(purpose.scan());
+    pub async fn open(home: &Home, output: Option<&Path>, words: &[String], intercept: bool) -> Result<Self> {
+        let secrets = KnownCredentials::default();
         secrets.add(credentials::of_this_process(words));
+        Self::begin(home, words, secrets, Upstreams::from_environment(intercept)?, |opening| {
+            home.record(output, opening)
+        })
+        .await
+    }
+
+    /// Begins the intercepted journal of a test as a draft, with these further settings.
+    ///
+    /// A replay will give a placeholder in each variable of `keys`, as in those that hold a key now.
+    pub async fn open_draft(
+        home: &Home,
+        words: &[String],
+        secrets: KnownCredentials,
+        settings: BTreeMap<String, String>,
+        keys: &[String],
+    ) -> Result<Self> {
+        let mut upstreams = Upstreams::from_environment(true)?;
+        upstreams.settings.keys.retain(|name| !keys.contains(name));
+        upstreams.settings.keys.extend_from_slice(keys);
+        let start = |mut opening: Opening| {
+            opening.settings.extend(settings);
+            opening.settings.insert(Start::TEST_SUITE.0.into(), Start::TEST_SUITE.1.into());
+            home.record_draft(opening)
+        };
+        Self::begin(home, words, secrets, upstreams, start).await
+    }
+
+    async fn begin(
+        home: &Home,
+        words: &[String],
+        secrets: KnownCredentials,
+        upstreams: Upstreams,
+        start: impl FnOnce(Opening) -> Result<Recording, HomeError>,
+    ) -> Result<Self> {
         let name = secrets.scrubber().scrub_text(file_name(&words[0]));
         // Components may join, through `verbatim serve`.
-        let mut opening =
-            Opening { engine: crate::component::engine::identity(), ..Opening::new(&name, Origin::Observed) };
-        purpose.note_in(&mut opening);
-        let recording = home.record(output, opening)?;
+        let opening = Opening { engine: crate::component::engine::identity(), ..Opening::new(&name, Origin::Observed) };
+        let recording = start(opening)?;
         let writer = recording.writer.clone();
         let component = writer.declare(Declaration::outside(&name, Role::Process, Origin::Observed))?;
         let settings = upstreams.settings.clone();
@@ -164,6 +181,27 @@ impl Recorder {
             refusal: Mutex::default(),
             unrecorded: Mutex::default(),
         })
+    }
+
+    /// The journal's file.
+    pub fn path(&self) -> &Path {
+        &self.recording.path
+    }
+
+    /// What the command needs to reach the recorder.
+    pub fn settings(&self) -> &ProviderSettings {
+        &self.settings
+    }
+
+    /// Puts all that is recorded so far in the journal's file.
+    pub async fn commit(&self) -> Result<(), WriteError> {
+        commit(&self.recording.writer).await
+    }
+
+    /// Records an intercepted request that has an earlier answer, and so is not sent.
+    pub fn inherit(&self, call: &HttpCall, earlier: EarlierAnswer) -> Result<(), WriteError> {
+        self.secrets.learn_from_request(&call.headers, &call.path);
+        self.forwarder.inherit(call, earlier, &self.secrets.scrubber())
     }
 
     /// Seals the journal with the command's exit status, or with why it did not start. Every call must have ended.
@@ -191,15 +229,9 @@ impl Recorder {
 }
 
 /// Runs a command and records it, at `output` or in the home. With `intercept`, all its HTTP goes through a proxy.
-pub async fn record(
-    home: &Home,
-    output: Option<&Path>,
-    line: &CommandLine,
-    purpose: Purpose,
-    intercept: bool,
-) -> Result<Recorded> {
+pub async fn record(home: &Home, output: Option<&Path>, line: &CommandLine, intercept: bool) -> Result<Recorded> {
     line.check()?;
-    let recorder = Arc::new(Recorder::open(home, output, &line.words(), purpose, intercept).await?);
+    let recorder = Arc::new(Recorder::open(home, output, &line.words(), intercept).await?);
     let ran = super::run(line, Some(recorder.settings.clone()), &recorder.held_keys, recorder.clone()).await;
     recorder.seal(ran)
 }

@@ -358,6 +358,6 @@ impl RequestTape {
     pub fn doubt(&self) -> Option<String> {
         let cut = self.due().find(|call| call.is_cut);
         let cut = cut.map(|call| format!("only the start of the refused request of step {} is recorded", call.step));
-        cut.or(self.masked.reason().filter(|_| !self.comparer.rules.ignores_credentials))
+        cut.or(self.masked.reason(self.comparer.rules.spelling).filter(|_| !self.comparer.rules.ignores_credentials))
     }
 }

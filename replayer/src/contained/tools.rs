@@ -133,6 +133,7 @@ impl ToolTape {
     }
 
     pub fn doubt(&self) -> Option<String> {
-        self.state.tape.tally.masked.reason().filter(|_| !self.state.tape.rules.ignores_credentials)
+        let tape = &self.state.tape;
+        tape.tally.masked.reason(tape.rules.spelling).filter(|_| !tape.rules.ignores_credentials)
     }
 }

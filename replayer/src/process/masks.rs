@@ -5,7 +5,7 @@ use verbatim_egress::placeholders::PLACEHOLDER_PREFIX;
 use verbatim_egress::scrub::{CREDENTIAL, Scrubber};
 use verbatim_format::{Body, FactKind, Journal, Mask, Op, ReadError, Step, StepText};
 
-use super::rules::CREDENTIALS;
+use super::spelling::Spelling;
 
 /// A value that is shorter than this could well be a name or a cursor, and not a credential.
 const MIN_KEY_LEN: usize = 16;
@@ -35,17 +35,18 @@ impl MaskedSteps {
     }
 
     /// Why the replay is incomplete without the `credentials` rule.
-    pub fn reason(&self) -> Option<String> {
+    pub fn reason(&self, spelling: Spelling) -> Option<String> {
+        let rule = spelling.credentials();
         let in_call = self.doubtful_call.into_iter().chain(self.call).min().map(|step| {
             format!(
                 "the call of step {step} holds what looks like a credential, whose value was not recorded and so \
-                 cannot be compared; if it may differ: --ignore {CREDENTIALS}"
+                 cannot be compared; if it may differ: {rule}"
             )
         });
         in_call.or(self.answer.map(|step| {
             format!(
                 "the answer of step {step} held what looks like a credential, so the command was given a mask in its \
-                 place; if that does not matter: --ignore {CREDENTIALS}"
+                 place; if that does not matter: {rule}"
             )
         }))
     }
@@ -134,7 +135,7 @@ pub(super) fn parts_under_masks<'a>(recorded: &str, live: &'a str) -> Option<Vec
     parts.iter().all(|part| !part.is_empty() && !part.contains([' ', '"'])).then_some(parts)
 }
 
-fn masks_of(journal: &Journal, step: &Step) -> Result<Vec<Mask>, ReadError> {
+pub(crate) fn masks_of(journal: &Journal, step: &Step) -> Result<Vec<Mask>, ReadError> {
     let malformed = || ReadError::Malformed("its masks are not understood".into());
     let mut masks = Vec::new();
     for fact in step.facts(FactKind::Masks) {

@@ -17,7 +17,7 @@ const SUBSCRIPTION_IN_NOTICE: KeyPath = &["params", "_meta", "io.modelcontextpro
 const SUBSCRIPTION_IN_RESULT: KeyPath = &["result", "_meta", "io.modelcontextprotocol/subscriptionId"];
 
 /// A message without the ids and tokens that a client chooses anew in each run.
-pub(super) fn content_of(mut message: Value) -> Value {
+pub(crate) fn content_of(mut message: Value) -> Value {
     let remove = |value: Option<&mut Value>, keys: &[&str]| {
         let fields = value.and_then(Value::as_object_mut);
         fields.is_some_and(|fields| {

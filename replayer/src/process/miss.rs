@@ -8,6 +8,7 @@ use verbatim_inspect::json_diff::Difference;
 
 use super::order::Inversion;
 use super::rules::ORDER;
+use super::spelling::Spelling;
 
 /// The most differences that are collected for one miss.
 pub(super) const MAX_DIFFERENCES: usize = 64;
@@ -40,8 +41,11 @@ pub struct Miss {
     pub overtaken_step: Option<u64>,
     /// How it differs from that call.
     pub differences: Vec<Difference>,
-    /// Rules under which the nearest step would answer it.
+    /// The narrowest rules under which the nearest step would answer it.
     pub ignore: Vec<String>,
+    /// How those rules are printed.
+    #[serde(skip)]
+    pub spelling: Spelling,
 }
 
 impl Miss {
@@ -53,6 +57,7 @@ impl Miss {
             overtaken_step: None,
             differences: Vec::new(),
             ignore: Vec::new(),
+            spelling: Spelling::default(),
         }
     }
 
@@ -101,10 +106,7 @@ impl fmt::Display for Miss {
         if self.differences.len() > MAX_SHOWN {
             write!(formatter, "\n  and at other places, which --json lists")?;
         } else if !self.ignore.is_empty() {
-            write!(formatter, "\n  if that does not matter:")?;
-            for rule in &self.ignore {
-                write!(formatter, " --ignore '{}'", inert_line(rule).replace('\'', r"'\''"))?;
-            }
+            write!(formatter, "\n  if that does not matter: {}", self.spelling.ignore(&self.ignore))?;
         }
         Ok(())
     }

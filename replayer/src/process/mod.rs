@@ -2,16 +2,21 @@
 
 pub(crate) mod document;
 pub(crate) mod exchange;
+mod in_test;
 pub(crate) mod index;
 pub(crate) mod masks;
 pub(crate) mod mcp;
 mod miss;
+mod named;
 mod network;
 mod order;
 pub(crate) mod request;
 mod rules;
 mod servers;
+mod spelling;
+mod suggest;
 pub(crate) mod tape;
+pub(crate) mod text_file;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -20,7 +25,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_egress::placeholders::variable;
-use verbatim_egress::scrub::CREDENTIAL;
+use verbatim_egress::scrub::{CREDENTIAL, Credential};
 use verbatim_format::http::Headers;
 use verbatim_format::{Grants, Journal, Trust, UserError};
 use verbatim_providers::Provider;
@@ -33,6 +38,7 @@ use verbatim_recorder::process::sandboxed::{ChangedFile, Outcome, Recording, San
 use verbatim_recorder::process::{self, Backend, CommandLine, Purpose};
 
 use self::exchange::Response;
+use self::in_test::SentCall;
 use self::index::{CallIndex, SERVE, masked_target};
 use self::network::{NOT_HELD, Refusals, grants_for};
 use self::request::Request;
@@ -42,6 +48,7 @@ use crate::steps::REVOKED;
 pub use self::miss::{Miss, MissCause};
 pub use self::network::RefusedCall;
 pub use self::rules::{PRESETS, Rules};
+pub use self::spelling::Spelling;
 pub use self::tape::UnusedCall;
 pub use crate::component::{Comparison, Verdict};
 
@@ -105,7 +112,9 @@ pub struct Replayer {
     cassette: Option<Grants>,
     secrets: KnownCredentials,
     refusals: Mutex<Refusals>,
-    state: Mutex<State>,
+    pub(crate) state: Mutex<State>,
+    /// None unless a test may ask for them.
+    sent: Option<Mutex<Vec<SentCall>>>,
 }
 
 /// Runs `command` against a journal. It is not run if the journal's signer is revoked, nor with `needs_trust` unless a
@@ -118,14 +127,17 @@ pub async fn replay(
     command: &CommandLine,
     sandbox: Option<&Sandbox>,
 ) -> Result<Report> {
-    let replayer = Arc::new(Replayer::open(journal, trust, needs_trust, rules, &command.words()));
+    let mut replayer =
+        Replayer::open(journal, trust, needs_trust, rules, credentials::of_this_process(&command.words()));
+    replayer.check_text();
+    let replayer = Arc::new(replayer);
     let outcome = if replayer.can_run() { Some(replayer.clone().run(command, sandbox).await?) } else { None };
     Ok(replayer.report(outcome, sandbox.is_some()))
 }
 
 impl Replayer {
-    /// Checks and indexes a journal for the command that has these words.
-    pub fn open(journal: Journal, trust: &Trust, needs_trust: bool, rules: Rules, words: &[String]) -> Self {
+    /// Checks and indexes a journal for a command that has these credentials.
+    pub fn open(journal: Journal, trust: &Trust, needs_trust: bool, mut rules: Rules, known: Vec<Credential>) -> Self {
         use verbatim_format::Verdict::{Broken, Conflict, Unsupported};
         let checked = journal.report(trust);
         let problem =
@@ -141,7 +153,8 @@ impl Replayer {
         let is_whole = checked.sealed && checked.problem.is_none();
         let purpose = journal.start().map_or(Purpose::Private, |start| Purpose::of(&start));
         let secrets = KnownCredentials::with_scan(purpose.scan());
-        secrets.add(credentials::of_this_process(words));
+        secrets.add(known);
+        rules.is_for_test |= text_file::form_of(&journal).is_some();
         let mut tape = ProcessTape::new(journal.clone(), rules, is_whole, secrets.scrubber());
         let index = if refusal.is_none() { CallIndex::read(&journal, &mut tape) } else { CallIndex::default() };
         Self {
@@ -154,8 +167,14 @@ impl Replayer {
             cassette: index.cassette_hosts.as_ref().map(grants_for),
             secrets,
             refusals: Mutex::default(),
+            sent: None,
             state: Mutex::new(State { journal, index, tape }),
         }
+    }
+
+    /// The journal's file.
+    pub fn path(&self) -> std::path::PathBuf {
+        self.state.lock().unwrap().journal.path().into()
     }
 
     /// Whether a command may be run against the journal. If not, [`Self::report`] says why.
@@ -173,7 +192,7 @@ impl Replayer {
         let tally = std::mem::take(&mut tape.tally);
         let incomplete = |reason: &str| (Verdict::Incomplete, Some(reason.to_owned()));
         tape.rules.ignores_credentials |= tally.masked.implies_rule(self.purpose == Purpose::TestSuite);
-        let masked = tally.masked.reason().filter(|_| !tape.rules.ignores_credentials);
+        let masked = tally.masked.reason(tape.rules.spelling).filter(|_| !tape.rules.ignores_credentials);
         let (verdict, reason) = match (self.refusal.clone(), &tally.read_failure) {
             (Some((verdict, reason)), _) => (verdict, Some(reason)),
             _ if tally.has_diverged => (Verdict::Diverged, None),
@@ -259,7 +278,8 @@ impl Replayer {
     fn is_set_aside(&self, target: &str) -> bool {
         let masked = masked_target(target, &self.secrets.scrubber());
         let state = self.state.lock().unwrap();
-        let is_background = self.is_intercepted() && state.tape.rules.is_background(target);
+        let is_background =
+            (self.is_intercepted() || self.cassette.is_some()) && state.tape.rules.is_background(target);
         let is_set_aside = is_background || state.index.passed_on.contains(&masked);
         if is_set_aside {
             self.list_refusal(&masked);
@@ -269,9 +289,14 @@ impl Replayer {
 
     fn respond_at_gateway(&self, call: &HttpCall) -> Result<Response, String> {
         let target = masked_target(&call.target(), &self.secrets.scrubber());
+        let target = self.under_recorded_base_url(&target).unwrap_or(target);
         let route = if call.url.is_some() { Route::Http(target) } else { Route::HttpEnding(target) };
         let headers = call.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into()));
-        self.respond(&route, &call.path, &headers.collect(), &call.body)
+        let response = self.respond(&route, &call.path, &headers.collect(), &call.body);
+        if let Some(sent) = &self.sent {
+            sent.lock().unwrap().push((call.clone(), response.as_ref().ok().map(|response| response.step)));
+        }
+        response
     }
 
     /// `path` has the query too.
@@ -284,7 +309,7 @@ impl Replayer {
         response.ok_or_else(|| format!("step {step} of the journal cannot be read"))
     }
 
-    async fn send(&self, response: Response, path: &str, out: Responder) {
+    pub(crate) async fn send(&self, response: Response, path: &str, out: Responder) {
         let step = response.step;
         let is_held = || {
             let state = self.state.lock().unwrap();

@@ -42,7 +42,7 @@ pub(crate) struct Request<'a> {
 /// A request under the ignore rules.
 #[derive(PartialEq)]
 pub(crate) struct ComparedRequest {
-    headers: Option<HeaderItems>,
+    pub headers: Option<HeaderItems>,
     pub body: Value,
 }
 

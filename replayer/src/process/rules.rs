@@ -1,5 +1,7 @@
 //! Ignore rules: the parts of a request that may differ from the recording.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 use serde_json::Value;
@@ -7,6 +9,8 @@ use verbatim_format::text::without_bom;
 use verbatim_inspect::json_diff::is_plain_key_letter;
 
 use super::document;
+use super::named::NamedRule;
+use super::spelling::Spelling;
 
 /// The built-in rule sets, each as an agent's name and the text of a rules file.
 pub const PRESETS: &[(&str, &str)] =
@@ -20,8 +24,12 @@ pub(super) const ORDER: &str = "order";
 const TIMING: &str = "timing";
 /// The first word of a rule for a header.
 pub(super) const HEADER: &str = "header";
+/// The word for a request's URL, where a rule could have a path.
+pub(super) const URL: &str = "url";
 /// The first word of a rule for the requests that a contained process may make or leave out.
 const BACKGROUND: &str = "background";
+/// The OpenAI Agents SDK sends this from a thread of its own, at any time and with random ids.
+const TRACE_UPLOAD: &str = "POST https://api.openai.com/v1/traces/ingest";
 /// The first word of a rule for the mark at which a text was cut.
 const CUT: &str = "cut";
 /// The text before such a mark is compared in whole blocks of this many bytes.
@@ -29,6 +37,7 @@ const CUT_BLOCK: usize = 256;
 const NEEDS_PATTERN: &str = "it needs ` ~ ` and a regular expression";
 const MAX_SEGMENTS: usize = 256;
 
+#[derive(Clone)]
 enum Segment {
     Key(String),
     Index(usize),
@@ -38,15 +47,25 @@ enum Segment {
     Descend,
 }
 
+#[derive(Clone)]
 struct Rule {
     text: String,
-    path: Vec<Segment>,
-    /// If there is a pattern, only the parts of strings that it matches are ignored.
-    pattern: Option<Regex>,
-    /// Whether the pattern matches the mark of a cut, whose place may differ a little.
-    is_cut: bool,
+    /// None for a rule that applies only to the URL.
+    path: Option<Vec<Segment>>,
+    covers_url: bool,
+    /// If there is one, only these parts of strings are ignored.
+    part: Option<Part>,
 }
 
+#[derive(Clone)]
+enum Part {
+    Matches(Regex),
+    /// The mark of a cut, whose place may differ a little.
+    Cut(Regex),
+    Named(NamedRule),
+}
+
+#[derive(Clone)]
 struct HeaderRule {
     text: String,
     name: String,
@@ -55,7 +74,7 @@ struct HeaderRule {
 }
 
 /// The parts of requests that are left out when a call is compared with the recording.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rules {
     rules: Vec<Rule>,
     headers: Vec<HeaderRule>,
@@ -63,20 +82,29 @@ pub struct Rules {
     pub(crate) ignores_credentials: bool,
     pub(crate) ignores_order: bool,
     pub(super) keeps_timing: bool,
+    /// Whether the requests are a test's, for which [`TRACE_UPLOAD`] is a background request.
+    pub(crate) is_for_test: bool,
+    /// How a rule is written where it is suggested.
+    pub spelling: Spelling,
 }
 
 impl Rules {
     /// Adds one rule, written as `PATH`, `PATH ~ REGEX`, `header NAME`, `header NAME ~ REGEX`, `cut PATH ~ REGEX`,
-    /// `background ~ REGEX`, `order`, `timing` or `credentials`.
+    /// `url ~ REGEX`, `uuids` or `timestamps` with or without a path or `url`, `background ~ REGEX`, `order`, `timing` or `credentials`.
     pub fn add(&mut self, text: &str) -> Result<()> {
         let text = text.trim();
         let unusable = || format!("the ignore rule `{text}` cannot be used");
+        let (first_word, place) = text.split_once([' ', '\t']).unwrap_or((text, ""));
         match text {
             CREDENTIALS => self.ignores_credentials = true,
             ORDER => self.ignores_order = true,
             TIMING => self.keeps_timing = true,
             _ if text.starts_with(HEADER) => self.headers.push(parse_header(text).with_context(unusable)?),
             _ if text.starts_with(CUT) => self.rules.push(parse_cut(text).with_context(unusable)?),
+            _ if text.starts_with(URL) => self.rules.push(parse_url(text).with_context(unusable)?),
+            _ if let Ok(named) = first_word.parse::<NamedRule>() => {
+                self.rules.push(parse_named(text, named, place.trim_start()).with_context(unusable)?);
+            }
             _ if let Some(rest) = text.strip_prefix(BACKGROUND) => {
                 let pattern = parse_pattern(rest).and_then(|pattern| pattern.context(NEEDS_PATTERN));
                 self.background.push(pattern.with_context(unusable)?);
@@ -106,7 +134,7 @@ impl Rules {
 
     /// Whether a contained process's request to `METHOD url` may be missing or extra.
     pub(crate) fn is_background(&self, target: &str) -> bool {
-        self.background.iter().any(|pattern| pattern.is_match(target))
+        self.is_for_test && target == TRACE_UPLOAD || self.background.iter().any(|pattern| pattern.is_match(target))
     }
 
     /// What is left of one of a header's comma-separated items.
@@ -116,9 +144,18 @@ impl Rules {
         })
     }
 
-    pub(super) fn apply(&self, mut value: Value) -> Value {
+    /// What is left of a `METHOD url` target.
+    pub(crate) fn apply_to_target(&self, target: &str) -> String {
+        let Some((method, url)) = target.split_once(' ') else { return target.into() };
+        let mut url = url.to_owned();
+        let parts = self.rules.iter().filter(|rule| rule.covers_url).filter_map(|rule| rule.part.as_ref());
+        parts.for_each(|part| part.apply_to_text(&mut url));
+        format!("{method} {url}")
+    }
+
+    pub(crate) fn apply(&self, mut value: Value) -> Value {
         for rule in &self.rules {
-            rule.apply(&mut value, &rule.path);
+            rule.path.iter().for_each(|path| rule.apply(&mut value, path));
         }
         if !self.rules.is_empty() {
             drop_ignored(&mut value, &document::ignored());
@@ -129,10 +166,9 @@ impl Rules {
 
 impl Rule {
     fn apply(&self, value: &mut Value, path: &[Segment]) {
-        match (path, &self.pattern) {
+        match (path, &self.part) {
             ([], None) => *value = document::ignored(),
-            ([], Some(mark)) if self.is_cut => erase_cut(value, mark),
-            ([], Some(pattern)) => erase_matches(value, pattern),
+            ([], Some(part)) => part.apply(value),
             ([Segment::Key(key), rest @ ..], _) => {
                 value.get_mut(key).into_iter().for_each(|inner| self.apply(inner, rest))
             }
@@ -156,23 +192,28 @@ fn inside(value: &mut Value) -> Box<dyn Iterator<Item = &mut Value> + '_> {
     }
 }
 
-fn erase_matches(value: &mut Value, pattern: &Regex) {
-    if let Value::String(text) = value
-        && let std::borrow::Cow::Owned(rest) = pattern.replace_all(text, "")
-    {
-        *text = rest;
+impl Part {
+    fn apply(&self, value: &mut Value) {
+        if let Value::String(text) = value {
+            self.apply_to_text(text);
+        }
+        inside(value).for_each(|inner| self.apply(inner));
     }
-    inside(value).for_each(|inner| erase_matches(inner, pattern));
-}
 
-fn erase_cut(value: &mut Value, mark: &Regex) {
-    if let Value::String(text) = value
-        && let Some(found) = mark.find(text).map(|found| found.range())
-    {
-        let start = text.floor_char_boundary(found.start - found.start % CUT_BLOCK);
-        text.replace_range(start..found.end, "");
+    fn apply_to_text(&self, text: &mut String) {
+        let rest = match self {
+            Self::Matches(pattern) => pattern.replace_all(text, ""),
+            Self::Named(named) => named.apply(text),
+            Self::Cut(mark) => {
+                let Some(found) = mark.find(text).map(|found| found.range()) else { return };
+                let start = text.floor_char_boundary(found.start - found.start % CUT_BLOCK);
+                return text.replace_range(start..found.end, "");
+            }
+        };
+        if let Cow::Owned(rest) = rest {
+            *text = rest;
+        }
     }
-    inside(value).for_each(|inner| erase_cut(inner, mark));
 }
 
 /// Removes ignored values, so that they equal missing ones. One in the middle of a list stays, so that the later items
@@ -201,13 +242,40 @@ fn parse(text: &str) -> Result<Rule> {
         ensure!(path.len() <= MAX_SEGMENTS, "its path has more than {MAX_SEGMENTS} parts");
         rest = after;
     }
-    Ok(Rule { text: text.into(), path, pattern: parse_pattern(rest)?, is_cut: false })
+    Ok(Rule { text: text.into(), path: Some(path), covers_url: false, part: parse_pattern(rest)?.map(Part::Matches) })
 }
 
 fn parse_cut(text: &str) -> Result<Rule> {
     let rule = parse(text[CUT.len()..].trim_start())?;
-    ensure!(rule.pattern.is_some(), NEEDS_PATTERN);
-    Ok(Rule { text: text.into(), is_cut: true, ..rule })
+    let Some(Part::Matches(mark)) = rule.part else { bail!(NEEDS_PATTERN) };
+    Ok(Rule { text: text.into(), path: rule.path, covers_url: false, part: Some(Part::Cut(mark)) })
+}
+
+fn parse_url(text: &str) -> Result<Rule> {
+    let pattern = parse_pattern(&text[URL.len()..])?.context(NEEDS_PATTERN)?;
+    Ok(Rule { text: text.into(), path: None, covers_url: true, part: Some(Part::Matches(pattern)) })
+}
+
+fn parse_named(text: &str, named: NamedRule, place: &str) -> Result<Rule> {
+    let path = match place {
+        "" => Some(Vec::new()),
+        URL => None,
+        _ => {
+            let rule = parse(place)?;
+            ensure!(rule.part.is_none(), "only a path or `{URL}` can follow `{named}`");
+            rule.path
+        }
+    };
+    Ok(Rule { text: text.into(), path, covers_url: matches!(place, "" | URL), part: Some(Part::Named(named)) })
+}
+
+/// The value at the path of a difference.
+pub(super) fn value_at<'a>(body: &'a Value, path: &str) -> Option<&'a Value> {
+    parse(path).ok()?.path?.iter().try_fold(body, |value, segment| match segment {
+        Segment::Key(key) => value.get(key),
+        Segment::Index(index) => value.get(index),
+        Segment::Any | Segment::Descend => None,
+    })
 }
 
 fn parse_header(text: &str) -> Result<HeaderRule> {
@@ -303,6 +371,10 @@ mod tests {
             "header a:b",
             "cut $.a",
             "background",
+            "url",
+            "uuid",
+            "uuids a",
+            "uuids $.a ~ b",
         ] {
             let error = Rules::default().add_lines(&format!("\n{rule}")).unwrap_err();
             assert!(format!("{error:#}").starts_with(&format!("line 2: the ignore rule `{rule}`")), "{error:#}");

@@ -15,6 +15,7 @@ use super::miss::{Miss, MissCause};
 use super::order::CallOrder;
 use super::request::{ComparedRequest, Fingerprint, Request};
 use super::rules::Rules;
+use super::suggest;
 
 /// The most misses that are explained, and the most unused calls that are listed. The rest are only counted.
 const MAX_LISTED: usize = 20;
@@ -38,6 +39,15 @@ impl Route {
     pub fn name(&self) -> &str {
         let (Self::Http(name) | Self::HttpEnding(name) | Self::Mcp(_, name)) = self;
         name
+    }
+
+    /// The route with what the rules leave of its URL.
+    fn under(&self, rules: &Rules) -> Self {
+        match self {
+            Self::Http(target) => Self::Http(rules.apply_to_target(target)),
+            Self::HttpEnding(target) => Self::HttpEnding(rules.apply_to_target(target)),
+            Self::Mcp(..) => self.clone(),
+        }
     }
 
     fn fits(&self, recorded: &Self) -> bool {
@@ -126,12 +136,13 @@ impl ProcessTape {
     }
 
     pub fn add(&mut self, step: u64, route: Route, headers: Option<Body>, request: Body) {
+        let route = route.under(&self.rules);
         self.by_route.entry(route.clone()).or_default().push(self.calls.len());
         self.calls.push(RecordedCall { step, route, headers, request, is_used: false });
     }
 
     pub fn has_route(&self, route: &Route) -> bool {
-        self.by_route.contains_key(route)
+        self.by_route.contains_key(&route.under(&self.rules))
     }
 
     pub fn recorded(&self) -> u64 {
@@ -148,6 +159,7 @@ impl ProcessTape {
 
     /// Gives the step that answers a call, or the explanation of its miss.
     pub fn take(&mut self, route: &Route, request: Request, scrubber: &Scrubber) -> Result<u64, String> {
+        let route = &route.under(&self.rules);
         let masked_route = self.route_with_unlisted_mask(route);
         let route = masked_route.as_ref().unwrap_or(route);
         let mut pool = self.pools.remove(route).unwrap_or_else(|| self.pool_of(route));
@@ -176,7 +188,7 @@ impl ProcessTape {
 
     /// The recorded route for one that is not on the tape, if an earlier release masked a value that is clear today.
     fn route_with_unlisted_mask(&self, route: &Route) -> Option<Route> {
-        if !matches!(route, Route::Http(_)) || self.has_route(route) {
+        if !matches!(route, Route::Http(_)) || self.by_route.contains_key(route) {
             return None;
         }
         let fits = |(call, recorded): &(usize, &RecordedCall)| {
@@ -199,7 +211,8 @@ impl ProcessTape {
         })
     }
 
-    pub fn miss(&mut self, miss: Miss) -> String {
+    pub fn miss(&mut self, mut miss: Miss) -> String {
+        miss.spelling = self.rules.spelling;
         let is_past_the_end =
             !self.is_whole && self.tally.answered == self.recorded() && miss.cause != MissCause::OutOfOrder;
         self.tally.has_diverged |= self.tally.read_failure.is_none() && !is_past_the_end;
@@ -396,7 +409,13 @@ impl ProcessTape {
             // No rule can make a step answer twice.
             return Miss { ignore: Vec::new(), ..Miss::nearest(route.name(), compare(last).into_iter()) };
         }
-        Miss::nearest(route.name(), candidates.into_iter().filter_map(compare))
+        let mut miss = Miss::nearest(route.name(), candidates.iter().copied().filter_map(compare));
+        let nearest = candidates.into_iter().find(|call| Some(self.calls[*call].step) == miss.nearest_step);
+        if let Some(recorded) = nearest.and_then(|call| self.recorded_document(call)) {
+            miss.ignore =
+                miss.ignore.iter().flat_map(|path| suggest::for_field(path, &recorded.body, &asked.body)).collect();
+        }
+        miss
     }
 
     /// Nothing was recorded on this route, so the nearest is the next call of the same protocol.
@@ -410,6 +429,10 @@ impl ProcessTape {
             differing_bytes: 0,
         });
         let miss = Miss::new(route.name(), MissCause::NoMatch, next.map(|next| next.step));
-        Miss { differences: differences.into_iter().collect(), ..miss }
+        let ignore = match (next.map(|next| &next.route), route) {
+            (Some(Route::Http(recorded)), Route::Http(live)) => suggest::for_target(recorded, live),
+            _ => Vec::new(),
+        };
+        Miss { differences: differences.into_iter().collect(), ignore, ..miss }
     }
 }

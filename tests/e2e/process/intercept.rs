@@ -55,7 +55,7 @@ pub fn assert_echoes(stream: &mut TcpStream) {
 
 impl Agent {
     /// The proxy's address, and the header that admits a caller.
-    fn proxy(&self) -> (&str, String) {
+    pub fn proxy(&self) -> (&str, String) {
         let (login, address) = self.environment["HTTPS_PROXY"].trim_start_matches("http://").split_once('@').unwrap();
         (address, format!("proxy-authorization: Basic {}\r\n", BASE64_STANDARD.encode(login)))
     }

@@ -108,7 +108,7 @@ fn a_parameter_that_may_say_what_is_asked_for_never_matches_another() {
         let upstream = Upstream::counting();
         let world = world_with(&upstream);
         let ask = |agent: Agent, value: &str| {
-            post(&agent.url(&format!("/items?{name}={value}")), &[], b"").finish();
+            agent.post(&format!("/items?{name}={value}"), "");
             agent.exit(0)
         };
         ask(Agent::start(&world, &["replay", "run.vbj", "--record-if-missing"]), "staging").exits(0);

@@ -11,6 +11,8 @@ mod replay;
 mod sandbox;
 mod serve;
 mod signals;
+mod suites;
+mod test_server;
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
@@ -75,7 +77,16 @@ impl Agent {
     }
 
     fn ask(&self, body: &str) -> Received {
-        wire::post(&self.url(CHAT), &[], body.as_bytes()).finish()
+        self.post(CHAT, body)
+    }
+
+    /// Sends a request beneath OpenAI's base URL, through the proxy if the command was given Verbatim's.
+    fn post(&self, path: &str, body: &str) -> Received {
+        if !self.environment.get("HTTPS_PROXY").is_some_and(|proxy| proxy.starts_with("http://verbatim:")) {
+            return wire::post(&self.url(path), &[], body.as_bytes()).finish();
+        }
+        let (address, authorization) = self.proxy();
+        wire::post_at(address, &self.url(path), &[authorization.trim_end()], body.as_bytes()).finish()
     }
 
     fn exit(mut self, status: u8) -> Output {

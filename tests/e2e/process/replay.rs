@@ -27,7 +27,7 @@ fn a_miss_names_the_nearest_step_the_path_both_values_and_a_rule_that_works() {
     report
         .says(r#"recorded: "delete staging""#)
         .says(r#"replayed: "delete production""#)
-        .says("--ignore '$.messages[0].content'");
+        .says(r"--ignore '$.messages[0].content ~ ^delete \w+$'");
 
     world.write("my rules é", "\u{feff}# the target\r\n\r\n$.messages[*].content ~ staging|production\r\n");
     for (options, answer) in

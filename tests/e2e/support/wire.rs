@@ -70,9 +70,14 @@ impl Incoming {
 /// Returns once the response's head has come.
 pub fn post(url: &str, headers: &[&str], body: &[u8]) -> Incoming {
     let (address, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
+    post_at(address, &format!("/{path}"), headers, body)
+}
+
+/// The same with any target, such as the whole URL that a proxy takes.
+pub fn post_at(address: &str, target: &str, headers: &[&str], body: &[u8]) -> Incoming {
     let mut stream = TcpStream::connect(address).unwrap();
     let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
-    let head = format!("POST /{path} HTTP/1.1\r\nhost: {address}\r\n{headers}content-length: {}\r\n\r\n", body.len());
+    let head = format!("POST {target} HTTP/1.1\r\nhost: {address}\r\n{headers}content-length: {}\r\n\r\n", body.len());
     stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
     Incoming::new(stream)
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use verbatim_egress::net::Client;
 use verbatim_egress::scrub::Scrubber;
 use verbatim_egress::{
-    Authorized, BodyLimit, Destinations, Failure, RecordAs, Request, Sender, begin_masked, commit, finish_masked,
+    Authorized, BodyLimit, Destinations, EarlierAnswer, Failure, RecordAs, Request, Sender, begin_masked, commit,
+    finish_masked, record_inherited,
 };
 use verbatim_format::{Answer, Call, Code, Op, WriteError, Writer};
 use verbatim_providers::api_of_path;
@@ -64,6 +65,13 @@ impl Forwarder {
             }
             Err(error) => out.fail(500, path, &format!("the call was not made, because {error}")).await,
         }
+    }
+
+    /// Records a request that has an earlier answer, and so is not sent.
+    pub fn inherit(&self, call: &HttpCall, earlier: EarlierAnswer, scrubber: &Scrubber) -> Result<(), WriteError> {
+        let url = call.url.clone().ok_or(WriteError::Refused("a request with no URL"))?;
+        let request = Request::new(call.method.clone(), url, call.headers.clone(), call.body.clone());
+        record_inherited(&self.writer, self.process.step, self.process.component, &request, earlier, scrubber)
     }
 
     /// Records a request that is not sent. `target` is its method and URL.

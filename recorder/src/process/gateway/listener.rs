@@ -17,10 +17,10 @@ use crate::process::proxy::Authority;
 /// A gateway that is bound to a port on loopback. It needs no child process.
 pub struct Listener {
     gateway: Gateway,
-    socket: TcpListener,
+    socket: Arc<TcpListener>,
     address: SocketAddr,
     /// Holds the gateway's files, if it has any.
-    folder: Option<TempDir>,
+    folder: Option<Arc<TempDir>>,
 }
 
 impl Listener {
@@ -33,7 +33,13 @@ impl Listener {
         let gateway = Gateway::at(address, settings, authority, secrets);
         let folder = intercepts.then(|| write(gateway.files())).transpose();
         let folder = folder.context("cannot write the session's certificate to a temporary folder")?;
-        Ok(Self { gateway, socket, address, folder })
+        Ok(Self { gateway, socket: Arc::new(socket), address, folder: folder.map(Arc::new) })
+    }
+
+    /// The same port and authority for other callers. Their token is added to `secrets`. Serve one at a time.
+    pub fn with_new_token(&self, secrets: &KnownCredentials) -> Self {
+        let gateway = self.gateway.with_new_token(secrets);
+        Self { gateway, socket: self.socket.clone(), address: self.address, folder: self.folder.clone() }
     }
 
     /// Where it listens.
@@ -48,13 +54,24 @@ impl Listener {
 
     /// The variables that lead a command here.
     pub fn variables(&self) -> Vec<(String, String)> {
-        self.gateway.variables(self.folder.as_ref().map_or("".as_ref(), TempDir::path))
+        self.gateway.variables(self.folder.as_deref().map_or("".as_ref(), TempDir::path))
     }
 
     /// Dropping this closes every connection. Calls that are under way go on in `tasks` until they notice.
-    pub async fn serve(self, backend: Arc<impl Backend>, tasks: TaskTracker) -> Infallible {
-        let _folder = self.folder;
-        self.gateway.serve(self.socket, backend, tasks).await
+    pub async fn serve(&self, backend: Arc<impl Backend>, tasks: TaskTracker) -> Infallible {
+        self.gateway.clone().serve(&self.socket, backend, tasks).await
+    }
+
+    /// Serves until `work` is ready. Then it closes every connection, and waits for the calls to end.
+    pub async fn serve_during<T>(&self, work: impl Future<Output = T>, backend: Arc<impl Backend>) -> T {
+        let calls = TaskTracker::new();
+        let value = tokio::select! {
+            value = work => value,
+            never = self.serve(backend, calls.clone()) => match never {},
+        };
+        calls.close();
+        calls.wait().await;
+        value
     }
 }
 

@@ -12,6 +12,7 @@ use verbatim_providers::Provider;
 
 use super::ProviderSettings;
 
+#[derive(Clone)]
 pub(super) struct Routes {
     pub address: SocketAddr,
     pub token: String,

@@ -39,6 +39,7 @@ const PROXY_USER: &str = "verbatim";
 const NOT_SERVED: &str = "this gateway serves only the command that it was started for";
 
 /// Serves base URLs and, if it intercepts, the requests that clients make of a proxy.
+#[derive(Clone)]
 pub(crate) struct Gateway {
     routes: Routes,
     /// None unless it intercepts.
@@ -56,6 +57,11 @@ impl Gateway {
         let token = format!("{TOKEN_PREFIX}{}", Hex::<16>(os::random()));
         secrets.add([Credential::new("", &token)]);
         Self { routes: Routes { address, token, settings }, authority }
+    }
+
+    /// The same gateway for other callers. Their token is added to `secrets`.
+    pub fn with_new_token(&self, secrets: &KnownCredentials) -> Self {
+        Self::at(self.routes.address, self.routes.settings.clone(), self.authority.clone(), secrets)
     }
 
     /// The value of `Proxy-Authorization` that admits a caller.
@@ -80,7 +86,7 @@ impl Gateway {
     }
 
     /// Dropping this closes every connection. Calls that are under way go on in `tasks` until they notice.
-    pub async fn serve(self, listener: TcpListener, backend: Arc<impl Backend>, tasks: TaskTracker) -> Infallible {
+    pub async fn serve(self, listener: &TcpListener, backend: Arc<impl Backend>, tasks: TaskTracker) -> Infallible {
         let stop = CancellationToken::new();
         let _stop_on_drop = stop.clone().drop_guard();
         let server = Arc::new(Server { gateway: self, backend, tasks, stop, memory: Semaphore::new(MAX_BUFFERED) });
@@ -90,7 +96,7 @@ impl Gateway {
             if connections.len() >= MAX_CONNECTIONS {
                 connections.join_next().await;
             }
-            let stream = accept(&listener).await;
+            let stream = accept(listener).await;
             let server = server.clone();
             let start = move |request, out| drop(server.tasks.spawn(server.clone().admit(request, out)));
             connections.spawn(serve_connection(Builder::new(), stream, start));

@@ -121,7 +121,7 @@ impl Sandbox {
         let foreground = Foreground { console: &console, signals: &mut signals };
         let running = ready.run(backend.clone(), on_event, Some(foreground), std::future::pending::<()>());
         let listener = TcpListener::from_std(listener)?;
-        let gateway = |calls| gateway.serve(listener, backend.clone(), calls);
+        let gateway = |calls| gateway.serve(&listener, backend.clone(), calls);
         let ended = serve_during(running, gateway, socket, backend.clone()).await;
         console.close();
         Ok(Outcome { status: ended?.status, changes: files.finish()? })
