@@ -46,7 +46,7 @@ use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use verbatim_egress::credentials;
+use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_egress::scrub::Credential;
 use verbatim_format::http::{Headers, split_target};
 use verbatim_format::{Home, Trust};
@@ -276,7 +276,9 @@ impl Server {
 
     async fn run_test<S: Session>(&mut self, session: S) -> Result<Option<Value>> {
         let session = Arc::new(session);
-        let listener = self.listener.with_new_token(session.secrets());
+        // Only a recording could keep the token. A replay that masked it would need a new finder for each test.
+        let unmasked = KnownCredentials::default();
+        let listener = self.listener.with_new_token(if S::IS_LIVE { session.secrets() } else { &unmasked });
         let variables: BTreeMap<_, _> = listener.variables().into_iter().collect();
         reply(Ok(json!({"live": S::IS_LIVE, "authorization": listener.authorization(), "variables": variables})))?;
         let passed = listener.serve_during(converse(&mut self.input, &*session), session.clone()).await?;

@@ -1,11 +1,21 @@
 //! Finds values that are long enough to be masked wherever they occur.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::spellings::spellings;
 use super::{Found, MIN_SECRET_LEN};
+
+const MAX_RECENT: usize = 4;
+
+/// A value and its replacement.
+type Swap = (String, String);
+
+/// The finders that were used last, the newest first. Each test of a suite needs the same ones, and building them
+/// takes longer than the rest of its replay.
+static RECENT: Mutex<Vec<(Vec<Swap>, Arc<KnownValues>)>> = Mutex::new(Vec::new());
 
 pub(super) struct KnownValues {
     finder: AhoCorasick,
@@ -14,6 +24,22 @@ pub(super) struct KnownValues {
 }
 
 impl KnownValues {
+    /// As [`Self::new`], but it uses a recent finder for the same values again.
+    pub fn shared<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<Arc<Self>> {
+        let swaps: Vec<Swap> =
+            secrets.into_iter().map(|(value, replacement)| (value.to_owned(), replacement.to_owned())).collect();
+        let found = RECENT.lock().unwrap().iter().find(|recent| recent.0 == swaps).map(|recent| recent.1.clone());
+        let known = match found {
+            Some(known) => known,
+            None => Arc::new(Self::new(swaps.iter().map(|swap| (swap.0.as_str(), swap.1.as_str())))?),
+        };
+        let mut recent = RECENT.lock().unwrap();
+        recent.retain(|other| other.0 != swaps);
+        recent.insert(0, (swaps, known.clone()));
+        recent.truncate(MAX_RECENT);
+        Some(known)
+    }
+
     /// Gives None if no value is long enough. A value that is given twice keeps its first replacement.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<Self> {
         let mut sorted = BTreeMap::new();

@@ -112,7 +112,7 @@ pub struct Masked<'a> {
 impl Scrubber {
     /// Masks each value wherever it occurs, even one that is a word. Takes the values and their replacements.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self { known: KnownValues::new(secrets).map(Arc::new), ..Self::default() }
+        Self { known: KnownValues::shared(secrets), ..Self::default() }
     }
 
     /// Masks a short or word-like value only beside its name or in an error, and any other wherever it occurs.
