@@ -254,6 +254,7 @@ impl CallIndex {
                         outline.step
                     )),
                 }
+                tape.rules.sets_traces_aside |= self.is_intercepted();
             }
             Op::Mcp { from_server } => {
                 let target = target()?;

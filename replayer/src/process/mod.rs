@@ -137,7 +137,7 @@ pub async fn replay(
 
 impl Replayer {
     /// Checks and indexes a journal for a command that has these credentials.
-    pub fn open(journal: Journal, trust: &Trust, needs_trust: bool, mut rules: Rules, known: Vec<Credential>) -> Self {
+    pub fn open(journal: Journal, trust: &Trust, needs_trust: bool, rules: Rules, known: Vec<Credential>) -> Self {
         use verbatim_format::Verdict::{Broken, Conflict, Unsupported};
         let checked = journal.report(trust);
         let problem =
@@ -154,7 +154,6 @@ impl Replayer {
         let purpose = journal.start().map_or(Purpose::Private, |start| Purpose::of(&start));
         let secrets = KnownCredentials::with_scan(purpose.scan());
         secrets.add(known);
-        rules.is_for_test |= text_file::form_of(&journal).is_some();
         let mut tape = ProcessTape::new(journal.clone(), rules, is_whole, secrets.scrubber());
         let index = if refusal.is_none() { CallIndex::read(&journal, &mut tape) } else { CallIndex::default() };
         Self {

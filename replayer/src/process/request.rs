@@ -16,6 +16,9 @@ use super::rules::{HEADER, Rules};
 pub(super) const COMPARED_HEADERS: [&str; 6] =
     ["anthropic-beta", "anthropic-version", "mcp-protocol-version", "openai-beta", "range", "x-amz-target"];
 
+/// The field of a model call that only tells the provider which cache to try. Some SDKs draw a new one for each run.
+const CACHE_HINT: &str = "prompt_cache_key";
+
 /// A URL or a `METHOD url` target with its query's parameters sorted by name. Those of one name keep their order.
 pub(crate) fn with_sorted_query(target: &str) -> String {
     let Some((path, query)) = target.split_once('?') else { return target.into() };
@@ -62,7 +65,10 @@ impl Request<'_> {
     }
 
     pub fn compared(&self, is_mcp: bool, rules: &Rules) -> ComparedRequest {
-        let body = document::parse(self.body, self.boundary().as_deref());
+        let mut body = document::parse(self.body, self.boundary().as_deref());
+        if let Some(fields) = body.as_object_mut().filter(|fields| fields.contains_key("model")) {
+            fields.shift_remove(CACHE_HINT);
+        }
         let body = rules.apply(if is_mcp { super::mcp::content_of(body) } else { body });
         ComparedRequest { headers: self.header_items(rules), body }
     }

@@ -82,8 +82,8 @@ pub struct Rules {
     pub(crate) ignores_credentials: bool,
     pub(crate) ignores_order: bool,
     pub(super) keeps_timing: bool,
-    /// Whether the requests are a test's, for which [`TRACE_UPLOAD`] is a background request.
-    pub(crate) is_for_test: bool,
+    /// Whether [`TRACE_UPLOAD`] is a background request, as it is for a test and for an intercepted journal.
+    pub(crate) sets_traces_aside: bool,
     /// How a rule is written where it is suggested.
     pub spelling: Spelling,
 }
@@ -134,7 +134,8 @@ impl Rules {
 
     /// Whether a contained process's request to `METHOD url` may be missing or extra.
     pub(crate) fn is_background(&self, target: &str) -> bool {
-        self.is_for_test && target == TRACE_UPLOAD || self.background.iter().any(|pattern| pattern.is_match(target))
+        self.sets_traces_aside && target == TRACE_UPLOAD
+            || self.background.iter().any(|pattern| pattern.is_match(target))
     }
 
     /// What is left of one of a header's comma-separated items.

@@ -85,7 +85,7 @@ impl Test {
 
     fn suite_rules(&self) -> Rules {
         let mut rules = self.rules.clone();
-        rules.is_for_test = true;
+        rules.sets_traces_aside = true;
         rules
     }
 

@@ -206,6 +206,19 @@ fn a_difference_that_the_text_does_not_show_is_recorded_too() {
 }
 
 #[test]
+fn a_hint_for_the_cache_is_not_compared() {
+    let world = World::new();
+    let upstream = Upstream::start(|_, _, out| out.json(200, "", completion("yes")));
+    let mut server = Server::start(&world);
+    for (mode, hint, outcome) in [("missing", "a", "recorded"), ("none", "b", "replayed"), ("all", "c", "unchanged")] {
+        server.begin(mode, Value::Null);
+        let body = json!({"model": "m", "prompt_cache_key": hint, "messages": []});
+        server.post(&format!("{}{CHAT}", upstream.url), &body.to_string());
+        server.end(true, outcome, true);
+    }
+}
+
+#[test]
 fn only_what_changed_is_live_and_the_journal_marks_the_rest() {
     let world = World::new();
     let upstream = Upstream::counting();
