@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use tokio::sync::Notify;
 use url::{Position, Url};
 use verbatim_egress::net::Client;
+use verbatim_egress::placeholders::{TOKEN_PREFIX, variable};
 use verbatim_egress::scrub::Scrubber;
 use verbatim_egress::{Authorized, Destinations, Exchange, Failure, RecordAs, Request, Sender};
 use verbatim_format::http::{Head, header};
@@ -71,7 +72,10 @@ impl<'a> Posted<'a> {
 impl HttpTransport {
     pub fn new(url: Url, headers: HeaderMap, out: Outbox) -> Self {
         let renewal = tokio::sync::Mutex::default();
-        Self { url, headers, out, client: Client::default(), state: Mutex::default(), renewal, renewed: Notify::new() }
+        // A session that intercepts records these messages already, and must not get them as requests too.
+        let is_intercepted = variable("https_proxy").is_some_and(|proxy| proxy.contains(TOKEN_PREFIX));
+        let client = if is_intercepted { Client::default() } else { Client::for_observed() };
+        Self { url, headers, out, client, state: Mutex::default(), renewal, renewed: Notify::new() }
     }
 
     pub fn is_initialized(&self) -> bool {
