@@ -98,6 +98,7 @@ def measure(bench: Bench, what: str, calls: int, size: int) -> Iterator[Row]:
     viewer = Viewer(bench, [journal])
     first = viewer.wait(viewer.began, lambda: "tool tool.run" in viewer.text())
     yield Row(f"view {what}: first screen with steps", first, "ms", at_most=100)
+    viewer.press("\t", lambda: "Tab detail" in viewer.text())
     # The first round runs while the journal is being checked and audited, where that takes long enough.
     viewer.wait(viewer.began, lambda: "http POST" in viewer.text())
     keys = press_all(viewer, size)

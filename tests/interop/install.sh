@@ -24,5 +24,8 @@ need_conda seaweedfs bin/weed seaweedfs
 command -v chromium >/dev/null || need_debian chromium
 need_debian iproute2 bubblewrap
 need_node codex @openai/codex@0.177.3
+need_node gemini @google/gemini-cli@0.72.0
+need_frameworks requirements-frameworks.txt
+need_node vercel ai@7.1.5 @ai-sdk/anthropic@4.0.119 @ai-sdk/openai@4.0.133 zod@4.6.7
 need_jco
 need_wasm_rust

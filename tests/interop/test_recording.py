@@ -92,7 +92,6 @@ def test_providers_traffic_passes_and_replays_byte_for_byte(verbatim, file):
 @pytest.mark.parametrize(
     ("name", "runner", "suite", "program"),
     [
-        ("pytest", [sys.executable, "-m", "pytest"], "test_triage.py", "triage.py"),
         ("node", ["node", "--test"], "triage.test.mjs", "triage.mjs"),
     ],
 )

@@ -1,0 +1,28 @@
+"""Puts the process's HTTP, other connections and child processes under a session."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from . import children, clients, sockets
+from .clients import http_client
+from .session import Session, active
+
+
+@functools.cache
+def install() -> None:
+    """The wrappers stay for the whole run, since removing them could undo a mock that a fixture has put on top."""
+    clients.install()
+    sockets.install()
+    children.install()
+
+
+@contextmanager
+def intercepted(session: Session) -> Iterator[None]:
+    install()
+    try:
+        with active(session):
+            yield
+    finally:
+        if session.has_begun:
+            http_client.disconnect()
