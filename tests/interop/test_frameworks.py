@@ -145,6 +145,8 @@ def providers(request):
 def net():
     with internet(HOSTS, providers) as net:
         net.env["PATH"] = f"{net.tools}/frameworks/bin:{net.env['PATH']}"
+        # This Node.js would look for the file where it was installed, which is out of reach here.
+        net.env["OPENSSL_CONF"] = "/dev/null"
         for name, program in PYTHON.items():
             (net.folder / f"with_{name}.py").write_text(COMMON + program + MAIN)
         for name, program in NODE.items():

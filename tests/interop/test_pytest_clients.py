@@ -1,6 +1,10 @@
 """The pytest plugin sees every HTTP library, and lets nothing else out in a replay."""
 
+import shutil
+
 import pytest
+from conftest import ROOT
+from contained import internet
 from suites import KEY, suite_in
 
 HEAD = """
@@ -96,6 +100,44 @@ def test_each_library_keeps_its_redirects_streams_and_urls(suite):
     assert "verbatim: 12 replayed" in suite.replay()
 
 
+def test_https_needs_no_certificate_in_any_library_and_no_proxy_in_a_replay():
+    source = """
+import asyncio, subprocess, urllib.request
+import aiohttp, httpx, httpx2, pytest, requests
+URL = "https://api.example.com/a?b=c"
+GET = f"import urllib.request; print(urllib.request.urlopen({URL!r}).read().decode(), end='')"
+
+async def with_aiohttp():
+    async with aiohttp.ClientSession(trust_env=True) as client:
+        return await (await client.get(URL)).read()
+
+WAYS = {
+    "httpx": lambda: httpx.get(URL).content,
+    "httpx2": lambda: asyncio.run(httpx2.AsyncClient().get(URL)).content,
+    "requests": lambda: requests.get(URL).content,
+    "urllib": lambda: urllib.request.urlopen(URL).read(),
+    "aiohttp": lambda: asyncio.run(with_aiohttp()),
+    "child": lambda: subprocess.check_output(["python", "-c", GET]),
+}
+
+@pytest.mark.verbatim
+@pytest.mark.filterwarnings("error::urllib3.exceptions.InsecureRequestWarning")
+@pytest.mark.parametrize("way", WAYS)
+def test_it(way, verbatim):
+    assert WAYS[way]() == b"api.example.com/a?b=c"
+    assert [request.url for request in verbatim.requests] == [URL]
+"""
+    with internet(["api.example.com"], lambda request: (200, {}, f"{request.host}{request.path}".encode())) as net:
+        net.env["PATH"] = f"{net.tools}/frameworks/bin:{net.env['PATH']}"
+        shutil.copytree(ROOT / "python/pytest_verbatim", net.folder / "pytest_verbatim")
+        (net.folder / "test_it.py").write_text(source)
+        command = ["python", "-m", "pytest", "-p", "pytest_verbatim.plugin"]
+        assert "6 recorded" in net.run(*command).stdout
+        for env in [{}, {"https_proxy": "http://127.0.0.1:9"}]:
+            assert "6 replayed" in net.run(*command, env=env).stdout
+        assert len(net.requests) == 6
+
+
 def test_a_pool_is_live_for_unmarked_tests_alone(suite):
     suite.write(
         "test_it.py",
@@ -142,7 +184,7 @@ def test_a_replay_refuses_other_connections_unless_they_are_allowed(suite):
         @pytest.mark.verbatim
         @pytest.mark.parametrize("way", WAYS)
         def test_it(way):
-            urllib.request.urlopen(SITE)
+            urllib.request.urlopen(SITE).read()
             try:
                 WAYS[way]()
             except OSError:

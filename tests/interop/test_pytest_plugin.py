@@ -243,7 +243,7 @@ def test_the_documented_move_from_pytest_recording_needs_no_key(suite):
 
     steps = (ROOT / "docs/test/from-vcr.md").read_text().split("\n## Move the suite\n")[1].split("\n## ")[0]
     commands = re.findall(r"^\$ (.*)", steps, re.MULTILINE)
-    assert [shlex.split(command)[0] for command in commands] == ["verbatim", "grep", "pytest", "rm"]
+    assert [shlex.split(command)[0] for command in commands] == ["verbatim", "grep", "pytest", "pytest", "rm"]
     for command in commands:
         suite.run("sh", "-c", command)
     assert suite.site.paths == [] and len(suite.files()) == 6
