@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from . import children, clients, sockets
+from . import children, clients, sockets, threads
 from .clients import http_client
 from .session import Session, active
 
@@ -21,7 +21,8 @@ def install() -> None:
 def intercepted(session: Session) -> Iterator[None]:
     install()
     try:
-        with active(session):
+        is_replayed_test = session.is_test and not session.is_live
+        with active(session), threads.watched(session.options.allowed) if is_replayed_test else nullcontext():
             yield
     finally:
         if session.has_begun:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from . import journals, keys, options
+from . import journals, keys, options, threads
 from .calls import Calls
 from .interception import install
 from .suite import Suite
@@ -59,7 +59,8 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     item.config.stash[IS_TEST_MARKED] = _is_marked(item)
-    return (yield)
+    with nullcontext() if _is_marked(item) else threads.exempt():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

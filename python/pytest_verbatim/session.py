@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from . import threads
 from .options import Options
 from .server import Server, ServerError, Servers
 
@@ -132,9 +133,10 @@ def current() -> Session | None:
 def proxy_for(host: str, port: int) -> Proxy | None:
     """Where an HTTP request must go instead of to this host, if anywhere."""
     session = current()
-    if session is None or session.options.allowed.has_host(host, port):
+    if session is None:
+        threads.check_request(host, port)
         return None
-    return session.proxy()
+    return None if session.options.allowed.has_host(host, port) else session.proxy()
 
 
 @contextmanager

@@ -164,6 +164,36 @@ def test_a_pool_is_live_for_unmarked_tests_alone(suite):
     assert suite.site.paths == ["/before"] * 3 + ["/after"] * 3
 
 
+def test_a_thread_that_a_replayed_test_leaves_behind_serves_only_unmarked_tests(suite):
+    suite.write(
+        "conftest.py",
+        f"""{HEAD}
+        pool = ThreadPoolExecutor(1)
+
+        def get(path):
+            return pool.submit(lambda: urllib.request.urlopen(SITE + path).read())
+
+        def pytest_unconfigure():
+            print(get("/at-the-end").exception())
+        """,
+    )
+    suite.write(
+        "test_it.py",
+        """
+        import pytest
+        from conftest import get
+
+        @pytest.mark.parametrize("path", [pytest.param("/marked", marks=pytest.mark.verbatim), "/unmarked"])
+        def test_it(path):
+            get(path).result()
+        """,
+    )
+    suite()
+    suite.site.paths.clear()
+    assert "a replayed test left running" in suite()
+    assert suite.site.paths == ["/unmarked"]
+
+
 def test_a_replay_refuses_other_connections_unless_they_are_allowed(suite):
     suite.write(
         "test_it.py",

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from ..allowed import authority
 from ..server import HOST
 from ..session import Proxy, current, proxy_for
+from ..threads import is_left_behind
 
 # The proxy that each connection's socket leads to, or None if its latest request went to its own host.
 _routes: weakref.WeakKeyDictionary[Any, Proxy | None] = weakref.WeakKeyDictionary()
@@ -54,7 +55,7 @@ def _wrap_putrequest(kind: Any) -> None:
 
     @functools.wraps(original)
     def putrequest(connection: Any, method: str, url: str, *arguments: Any, **keywords: Any) -> None:
-        if current() is None:
+        if current() is None and not is_left_behind():
             original(connection, method, url, *arguments, **keywords)
             return
         absolute = _absolute(connection, url)
