@@ -25,6 +25,10 @@ command -v chromium >/dev/null || need_debian chromium
 need_debian iproute2 bubblewrap
 need_node codex @openai/codex@0.177.3
 need_node gemini @google/gemini-cli@0.72.0
+need_node opencode opencode-ai@1.19.5
+need_conda aider bin/pip python=3.12 pip
+locked aider "$VERBATIM_TOOLS/aider/bin/pip" install --quiet --disable-pip-version-check --root-user-action ignore \
+    aider-chat==0.86.2 >&2
 need_frameworks requirements-frameworks.txt
 need_node vercel ai@7.1.5 @ai-sdk/anthropic@4.0.119 @ai-sdk/openai@4.0.133 zod@4.6.7
 need_jco
