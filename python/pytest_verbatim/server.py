@@ -39,7 +39,6 @@ class Server:
 
     def __init__(self, environment: dict[str, str]) -> None:
         binary = find_binary()
-        self.environment = environment
         self._lock = threading.Lock()
         self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (`close` closes it)
         self._process = _Process(

@@ -70,7 +70,7 @@ class Session:
                 mode=self.options.mode,
                 ignore=self.options.ignore,
                 keep_errors=self.options.keep_errors,
-                keys=dict(os.environ.items() - server.environment.items()),
+                keys={_text(name): _text(value) for name, value in os.environb.items()},
             )
         except ServerError:
             self._servers.give_back(server)
@@ -113,6 +113,10 @@ class Session:
         if not self.is_live:
             lines += [refusal(target) for target in dict.fromkeys(self.other_connections)]
         return "\n".join(lines) or None
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="replace")
 
 
 def refusal(target: str) -> str:
