@@ -163,7 +163,9 @@ def model_requests(net):
 @pytest.mark.parametrize("name", [*PYTHON, *NODE])
 def test_a_turn_is_recorded_and_replays_with_no_key(net, name, way):
     command = ["python", f"with_{name}.py"] if name in PYTHON else ["node", f"with_{name}.mjs"]
-    assert ANSWER in net("record", *way, "-o", "run.vbj", "--", *command, env=KEYS).stdout
+    # The gateway takes Gemini's calls only if this variable is set, since other Google APIs share the key.
+    base = {"GOOGLE_GEMINI_BASE_URL": f"https://{HOSTS[2]}"} if name == "google" and not way else {}
+    assert ANSWER in net("record", *way, "-o", "run.vbj", "--", *command, env=KEYS | base).stdout
     assert len(model_requests(net)) == len(net.steps("run.vbj", "model")) == 2
     log = net("log", "run.vbj", "--calls").stdout
     assert "weather" in log and "sunny in Bern" in log and ANSWER in log
