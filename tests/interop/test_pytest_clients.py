@@ -138,6 +138,29 @@ def test_it(way, verbatim):
         assert len(net.requests) == 6
 
 
+def test_a_library_is_seen_although_the_test_is_the_first_to_import_it(suite):
+    suite.write(
+        "test_it.py",
+        f"""{HEAD}
+        @pytest.mark.verbatim
+        def test_it(verbatim):
+            assert not {{"aiohttp", "httpcore", "httpcore2", "urllib3"}} & sys.modules.keys()
+            import aiohttp, httpx, httpx2, requests
+
+            async def get():
+                async with aiohttp.ClientSession() as client:
+                    await (await client.get(SITE)).read()
+
+            asyncio.run(get())
+            for library in [httpx, httpx2, requests]:
+                library.get(SITE)
+            assert len(verbatim.requests) == 4
+        """,
+    )
+    suite()
+    suite.replay()
+
+
 def test_a_pool_is_live_for_unmarked_tests_alone(suite):
     suite.write(
         "test_it.py",
