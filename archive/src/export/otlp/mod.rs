@@ -8,7 +8,7 @@ mod steps;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use verbatim_format::text::inert_json;
-use verbatim_format::{Journal, Kind, Report};
+use verbatim_format::{Context as SessionContext, Journal, Kind, Report};
 use verbatim_inspect::redact::SecretMasker;
 use verbatim_inspect::view::{self, View};
 
@@ -36,6 +36,22 @@ fn mask(value: &mut Value, masker: &SecretMasker) {
     }
 }
 
+/// Adds who ran the session and where. A command line can hold content, such as a prompt.
+fn add_context(resource: &mut Attributes, context: SessionContext, is_full: bool, masker: Option<&SecretMasker>) {
+    resource.add("host.name", context.machine);
+    resource.add("process.owner", context.user);
+    resource.add("process.working_directory", context.folder);
+    resource.add("process.command_line", context.command.filter(|_| is_full));
+    resource.add("vcs.ref.head.revision", context.commit);
+    for (key, value) in context.labels {
+        // A label's key is the user's text too, and its value may be a secret only by that name.
+        let label = format!("{key}={value}");
+        let label = masker.map_or(label.as_str().into(), |masker| masker.mask(&label));
+        let (key, value) = label.split_once('=').unwrap_or((&label, ""));
+        resource.add(&format!("verbatim.label.{key}"), value);
+    }
+}
+
 /// Passes export requests to `send`, one line each, and returns the number of spans. Content is left out unless
 /// `is_full`.
 pub fn trace(
@@ -51,6 +67,7 @@ pub fn trace(
     resource.add("verbatim.verdict", report.verdict.into_str());
     resource.add("verbatim.origin", report.origin.unwrap_or(start.origin).into_str());
     resource.add("verbatim.signer", start.signer.to_string());
+    add_context(&mut resource, journal.context(), is_full, masker);
     let masked = |mut value: Value| {
         if let Some(masker) = masker {
             mask(&mut value, masker);

@@ -9,7 +9,7 @@ const CLIENT: u8 = 3;
 const ERROR: u8 = 2;
 
 #[derive(Default)]
-pub struct Attributes(Vec<(&'static str, Value)>);
+pub struct Attributes(Vec<(String, Value)>);
 
 fn any_value(value: &Value) -> Value {
     match value {
@@ -24,8 +24,8 @@ fn any_value(value: &Value) -> Value {
 
 impl Attributes {
     /// Null and empty text add nothing.
-    pub fn add(&mut self, key: &'static str, value: impl Into<Value>) {
-        self.0.extend(Some((key, value.into())).filter(|(_, value)| !value.is_null() && value != ""));
+    pub fn add(&mut self, key: &str, value: impl Into<Value>) {
+        self.0.extend(Some((key.to_owned(), value.into())).filter(|(_, value)| !value.is_null() && value != ""));
     }
 
     pub fn to_json(&self) -> Value {

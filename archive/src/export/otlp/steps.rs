@@ -3,7 +3,7 @@
 use url::{Position, Url};
 use verbatim_format::text::shorten;
 use verbatim_format::{EndReason, Kind, Op, ReadError, Start, Status, Step, http};
-use verbatim_inspect::view::{Description, ReportedCall, Time, View};
+use verbatim_inspect::view::{Description, ModelAnswer, ReportedCall, Time, View};
 use verbatim_providers::{StopReason, api_of_path, parse_json, row};
 
 use super::messages::{self, MAX_CHARACTERS};
@@ -146,7 +146,11 @@ impl<'a> Tracer<'a> {
     }
 
     fn model(&mut self, span: &mut Span, step: &Description, recorded: &Step) -> Result<(), ReadError> {
-        let reply = self.view.reply(recorded)?.reply;
+        let ModelAnswer { reply, id, .. } = self.view.reply(recorded)?;
+        let id = match self.view.last_attempt(recorded) {
+            Some(attempt) => self.view.reply(&self.view.journal().step(attempt)?)?.id,
+            None => id,
+        };
         let url = self.url_of_call(recorded)?;
         // A request that cannot be read is described by its URL.
         let model = if step.target.contains("://") { "" } else { &step.target };
@@ -156,6 +160,7 @@ impl<'a> Tracer<'a> {
         attributes.add("gen_ai.provider.name", self.provider(url.as_ref()));
         attributes.add("gen_ai.conversation.id", self.start.session.to_string());
         attributes.add("gen_ai.request.model", model);
+        attributes.add("gen_ai.response.id", id);
         attributes.add("gen_ai.response.model", reply.model.as_deref());
         url.iter().for_each(|url| add_server(attributes, url));
         if let Some(usage) = reply.usage {
