@@ -1,6 +1,7 @@
 //! Outside processes. The recorded command is a shell that hands over its environment, and the test makes its calls.
 
 mod clients;
+mod gemini;
 mod intercept;
 mod masks;
 mod mcp;
