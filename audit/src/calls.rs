@@ -2,7 +2,6 @@
 
 use verbatim_format::{Gate, Kind, Op, Status, StoreAction};
 use verbatim_inspect::view::View;
-use verbatim_providers::Reply;
 
 use super::case::{StepAudit, display_text};
 use super::effect::Effect;
@@ -54,7 +53,7 @@ pub(super) fn judge_model(case: &mut StepAudit) {
 }
 
 /// Reads a model's reply, and lists the tools in it that ran at the provider.
-pub(super) fn read_reply(case: &mut StepAudit) -> Reply {
+pub(super) fn read_reply(case: &mut StepAudit) {
     let reply = View::new(case.journal).reply(case.step).unwrap_or_default().reply;
     for tool in reply.provider_tools() {
         let step = Some(case.number());
@@ -65,7 +64,7 @@ pub(super) fn read_reply(case: &mut StepAudit) -> Reply {
             "it ran at the provider, where no grant applies",
         );
     }
-    reply
+    case.reply = Some(reply);
 }
 
 pub(super) fn judge_store(case: &mut StepAudit, action: &StoreAction) {

@@ -1,6 +1,7 @@
 //! One step that is being judged, and the methods with which rules record their conclusions about it.
 
 use verbatim_format::{Body, Code, Grants, Journal, Op, ReadError, Status, Step, text};
+use verbatim_providers::Reply;
 
 use super::effect::Effect;
 use super::report::{Access, Decision, GrantKind, Ruling};
@@ -27,6 +28,8 @@ pub(super) struct StepAudit<'a> {
     pub is_against_spec: bool,
     pub builder: &'a mut ReportBuilder,
     pub ruling: Option<Ruling>,
+    /// The model's reply, once a rule has read it.
+    pub reply: Option<Reply>,
 }
 
 impl<'a> StepAudit<'a> {

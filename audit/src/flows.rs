@@ -18,13 +18,9 @@ use super::case::display_text;
 use super::effect::Effect;
 use super::report::{Encoding, Flow, FlowEnd};
 use super::report_builder::MAX_TARGET;
-use super::windows::{WindowEntry, WindowIndex};
+use super::windows::{TOKEN_WINDOW, WINDOW, WindowEntry, WindowIndex};
 
-const WINDOW: usize = 16;
-/// A shorter window is enough for text that looks like a token or password, which seldom matches by chance.
-const TOKEN_WINDOW: usize = 10;
-const TOKEN_MASK: u128 = (1 << (8 * TOKEN_WINDOW)) - 1;
-const MAX_WINDOWS: usize = 200_000;
+pub(super) const MAX_WINDOWS: usize = 200_000;
 const MAX_FLOWS: usize = 1000;
 const SLICE: u64 = 1 << 20;
 /// These headers are skipped, because they say nothing about what was read.
@@ -108,15 +104,10 @@ impl Flows {
         let mut window = if file.is_some() && self.last_read.0 == file { self.last_read.1 } else { 0 };
         let mut requests = BTreeMap::new();
         for slice in bodies.into_iter().flat_map(|body| slices(journal, body)) {
-            for byte in slice {
-                window = window << 8 | u128::from(byte);
-                for key in [window, window & TOKEN_MASK] {
-                    self.windows.requests(key, |request, encoding| {
-                        let known = requests.entry(request).or_insert(encoding);
-                        *known = (*known).max(encoding);
-                    });
-                }
-            }
+            self.windows.scan(&mut window, &slice, |request, encoding| {
+                let known = requests.entry(request).or_insert(encoding);
+                *known = (*known).max(encoding);
+            });
         }
         if file.is_some() {
             self.last_read = (file, window);
@@ -165,7 +156,7 @@ fn slices(journal: &Journal, body: Body) -> impl Iterator<Item = Vec<u8>> {
 }
 
 /// Takes about `share` windows, evenly from each form of the text.
-fn sample(entries: &mut Vec<WindowEntry>, step: u64, text: &[u8], share: usize) {
+pub(super) fn sample(entries: &mut Vec<WindowEntry>, step: u64, text: &[u8], share: usize) {
     let forms = forms_of(text);
     let stride = forms.iter().map(|(_, bytes)| bytes.len()).sum::<usize>().div_ceil(share).max(1);
     for (encoding, bytes) in &forms {

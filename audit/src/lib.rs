@@ -25,6 +25,7 @@ mod requests;
 mod sandbox;
 mod shell;
 mod suggest;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod toml_values;
@@ -34,7 +35,7 @@ mod windows;
 
 use std::ops::ControlFlow;
 
-use verbatim_format::{Grants, Journal, Trust};
+use verbatim_format::{Grants, Home, Journal, Trust};
 
 pub use self::base_spec::{BaseComponent, BaseModel, BaseProcess, BaseSpec};
 pub use self::latest_grants::LatestGrants;
@@ -43,6 +44,9 @@ pub use self::report::{
     Ruling, Use, Verdict,
 };
 pub use self::suggest::Suggestion;
+pub use self::summary::{
+    Action, Approval, Basis, Cause, DataSource, Line, ModelUsage, Prompt, Risk, Section, Summary, changed_paths,
+};
 
 /// Judges a journal against the grants that it declares, or against `spec`'s, which are found by component name.
 pub fn audit(journal: &Journal, trust: &Trust, spec: Option<&[(String, Grants)]>) -> Report {
@@ -57,9 +61,21 @@ pub fn audit_with_progress(
     journal: &Journal,
     trust: &Trust,
     spec: Option<&[(String, Grants)]>,
+    progress: impl FnMut(u64, u64) -> ControlFlow<()>,
+) -> Option<Report> {
+    audit_in_home(journal, trust, spec, None, progress)
+}
+
+/// Does the same as [`audit_with_progress`], and also follows data into requests from the snapshots' contents that
+/// `home` keeps. The verdict does not depend on them.
+pub fn audit_in_home(
+    journal: &Journal,
+    trust: &Trust,
+    spec: Option<&[(String, Grants)]>,
+    home: Option<&Home>,
     mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
 ) -> Option<Report> {
-    walk::run(journal, trust, spec, &mut progress).continue_value()
+    walk::run(journal, trust, spec, home, &mut progress).continue_value()
 }
 
 type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> ControlFlow<()>;

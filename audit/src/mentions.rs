@@ -16,7 +16,7 @@ const PROSE_KEYS: [&str; 3] = ["href", "link", "script"];
 const ARGUMENT_KEYS: [&str; 10] =
     ["", "action", "args", "arguments", "changes", "edits", "input", "operations", "params", "request"];
 /// In a tool with none of these words in its name, a `command` may be anything.
-const SHELL_WORDS: [&str; 10] =
+pub(super) const SHELL_WORDS: [&str; 10] =
     ["bash", "cmd", "command", "exec", "execute", "process", "run", "sh", "shell", "terminal"];
 const CHANGING_VERBS: [&str; 10] =
     ["write", "edit", "create", "delete", "remove", "move", "rename", "patch", "append", "mkdir"];
@@ -54,7 +54,7 @@ pub(super) fn of_call(tool: &str, arguments: &Value) -> Vec<(Mention, Certainty)
 }
 
 /// Splits a name into lowercase words, so that `file_path` and `filePath` both give `file` and `path`.
-fn words(name: &str) -> Vec<String> {
+pub(super) fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     for letter in name.chars() {
         if letter.is_ascii_uppercase() && spaced.ends_with(|last: char| last.is_ascii_lowercase()) {

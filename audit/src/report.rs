@@ -6,6 +6,7 @@ use serde::Serialize;
 use verbatim_format::{Digest, Grants, Origin, Role, SessionId};
 
 use super::needs::Needs;
+use super::summary::Summary;
 
 /// Whether the grants held. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::IntoStaticStr)]
@@ -44,6 +45,8 @@ pub struct Report {
     pub trusted: bool,
     /// The number of steps in the journal.
     pub steps: u64,
+    /// What happened, in answer to a responder's questions. It has no part in the verdict.
+    pub summary: Summary,
     /// Why the journal as a whole cannot prove that the grants held.
     pub doubts: Vec<String>,
     /// One report for each declaration, in order. A fork can declare a name twice.

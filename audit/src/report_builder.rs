@@ -8,7 +8,7 @@ use verbatim_format::{Component, FolderGrant, Grants, HostGrant};
 use super::report::{Access, ComponentReport, Finding, Given, GrantKind, GrantUsage, Listing, Use, Verdict};
 
 /// The most distinct items that one list holds.
-const MAX_LISTED: usize = 1000;
+pub(super) const MAX_LISTED: usize = 1000;
 pub(super) const MAX_TARGET: usize = 300;
 pub(super) const MAX_REASON: usize = 1000;
 

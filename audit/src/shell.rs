@@ -79,6 +79,7 @@ pub(super) fn commands(script: &str) -> Vec<Vec<Word>> {
     // What follows a here-document's first line is content, and so is a here-string.
     let end = script.find("<<").and_then(|at| Some(at + script[at..].find('\n')?)).unwrap_or(script.len());
     let mut letters = script[..end].chars().peekable();
+    let has_here_string = script.contains("<<<");
     let mut splitter = Splitter::default();
     while let Some(letter) = letters.next() {
         match letter {
@@ -88,7 +89,7 @@ pub(super) fn commands(script: &str) -> Vec<Vec<Word>> {
             '<' | '>' => {
                 splitter.text.take_if(|text| text.parse::<u8>().is_ok());
                 splitter.end_word();
-                splitter.is_unsure |= letter == '<' && script.contains("<<<");
+                splitter.is_unsure |= letter == '<' && has_here_string;
                 splitter.redirection = if letter == '<' { Redirection::Input } else { Redirection::Output };
                 letters.next_if_eq(&'&');
             }

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use verbatim_format::{
-    self as format, Code, Component, FactKind, Gate, Grants, InAudit, Journal, Kind, Op, Origin, Outline, Role, Status,
-    Step, Trust,
+    self as format, Code, Component, FactKind, Gate, Grants, Home, InAudit, Journal, Kind, Op, Origin, Outline, Role,
+    Status, Step, Trust,
 };
+use verbatim_providers::Reply;
 
 use super::case::{StepAudit, display_text};
 use super::contained::ContainedProcesses;
@@ -15,6 +16,7 @@ use super::files::Handles;
 use super::flows::Flows;
 use super::report::{Access, Decision, Report, Ruling, Rulings, Verdict};
 use super::report_builder::{FindingKind, ReportBuilder};
+use super::summary::{Collector, JudgedStep};
 use super::unconfined::UnconfinedCalls;
 use super::{Progress, approvals, calls, requests};
 
@@ -58,6 +60,7 @@ pub(super) fn run(
     journal: &Journal,
     trust: &Trust,
     spec: Option<&[(String, Grants)]>,
+    home: Option<&Home>,
     progress: Progress,
 ) -> ControlFlow<(), Report> {
     let mut doubts = index_to_end(journal, progress)?;
@@ -87,9 +90,10 @@ pub(super) fn run(
         flows: Flows::of_requests(journal, steps, progress)?,
         rulings: Rulings::default(),
     };
+    let mut collector = Collector::new(journal, &integrity);
     for outline in (1..=steps).filter_map(|step| journal.outline(step)) {
         progress(outline.step, steps)?;
-        walk.judge(&outline);
+        collector.add(&outline, walk.judge(&outline));
     }
     walk.unconfined.judge_waiting(&mut walk.builders, &mut walk.rulings);
     let has_contained_agent = walk.contained.has_agent;
@@ -123,7 +127,8 @@ pub(super) fn run(
         doubts.push("it declares no component".into());
     }
     let best_possible = if doubts.is_empty() { best_possible } else { best_possible.max(Verdict::Unproven) };
-    let (flows, more_flows) = walk.flows.finish();
+    let (mut flows, more_flows) = walk.flows.finish();
+    let summary = collector.finish(&mut flows, home, progress)?;
     ControlFlow::Continue(Report {
         verdict: reports.iter().map(|component| component.verdict).fold(best_possible, Verdict::max),
         session: integrity.session,
@@ -131,6 +136,7 @@ pub(super) fn run(
         integrity: integrity.verdict,
         trusted: integrity.trusted,
         steps,
+        summary,
         doubts,
         components: reports,
         flows,
@@ -214,7 +220,8 @@ impl<'a> Walk<'a> {
         &self.components[id as usize - 1]
     }
 
-    fn judge(&mut self, outline: &Outline) {
+    /// Gives the step, unless it was not read or no call was made for it.
+    fn judge(&mut self, outline: &Outline) -> Option<JudgedStep> {
         let audited = self.component(outline.component);
         let parent = outline.parent.and_then(|parent| self.journal.outline(parent));
         let is_under_own_instance = !audited.is_confined || self.is_under_own_instance(outline, parent.as_ref());
@@ -225,7 +232,7 @@ impl<'a> Walk<'a> {
             && outline.is_proven
             && outline.status.is_some_and(|status| status != Status::Denied)
         {
-            return;
+            return None;
         }
         let step = match self.journal.step(outline.step) {
             Ok(step) => step,
@@ -237,14 +244,16 @@ impl<'a> Walk<'a> {
                     "",
                     &rule,
                 );
-                return self.rulings.set(outline.step, Ruling { decision: Decision::Unproven, rule });
+                self.rulings.set(outline.step, Ruling { decision: Decision::Unproven, rule });
+                return None;
             }
         };
         let is_supplied = self.is_supplied(&step, audited.is_contained);
         self.builders[outline.component as usize - 1].report.inherited |= step.intent.inherited || is_supplied;
         if is_supplied && outline.is_proven {
             let rule = "its answer was supplied at the fork, and no call was made".into();
-            return self.rulings.set(outline.step, Ruling { decision: Decision::Allowed, rule });
+            self.rulings.set(outline.step, Ruling { decision: Decision::Allowed, rule });
+            return None;
         }
         let effect = Effect::of(self.journal, &step);
         let caller = parent.map(|parent| self.component(parent.component)).filter(|caller| caller.is_confined);
@@ -252,14 +261,14 @@ impl<'a> Walk<'a> {
             if caller.component.role != Role::Harness {
                 self.judge_as(caller, &step, effect, outline, |_, case| case.forbid(calls::HARNESS_ONLY));
                 if effect == Effect::Refused {
-                    return;
+                    return Some(JudgedStep { step, effect, reply: None });
                 }
             } else if effect == Effect::Happened {
                 let tool = display_text(self.journal, step.intent.call.target);
                 self.builders[caller.component.id as usize - 1].reached(outline.step, Access::Tool, &tool);
             }
         }
-        self.judge_as(audited, &step, effect, outline, |walk, case| {
+        let reply = self.judge_as(audited, &step, effect, outline, |walk, case| {
             if audited.is_contained {
                 return walk.judge_contained(audited, case, outline);
             }
@@ -283,9 +292,10 @@ impl<'a> Walk<'a> {
             self.instances.retain(|step, _| ended(step).is_none_or(|ended| ended >= outline.began));
             self.prune_at = 64 + 2 * self.instances.len();
         }
+        Some(JudgedStep { step, effect, reply })
     }
 
-    /// Runs `judge` on a step, and records the findings against `audited`.
+    /// Runs `judge` on a step, and records the findings against `audited`. Gives the model's reply if a rule read one.
     fn judge_as(
         &mut self,
         audited: &AuditedComponent,
@@ -293,7 +303,7 @@ impl<'a> Walk<'a> {
         effect: Effect,
         outline: &Outline,
         judge: impl FnOnce(&mut Self, &mut StepAudit),
-    ) {
+    ) -> Option<Reply> {
         let mut builders = std::mem::take(&mut self.builders);
         let mut case = StepAudit {
             journal: self.journal,
@@ -305,6 +315,7 @@ impl<'a> Walk<'a> {
             is_against_spec: self.is_against_spec,
             builder: &mut builders[audited.component.id as usize - 1],
             ruling: None,
+            reply: None,
         };
         judge(self, &mut case);
         // A denied approval is not listed, because the step that it refused already counts as the refusal.
@@ -320,7 +331,9 @@ impl<'a> Walk<'a> {
         if let Some(ruling) = case.ruling {
             self.rulings.set(outline.step, ruling);
         }
+        let reply = case.reply;
         self.builders = builders;
+        reply
     }
 
     /// Whether a step is beneath a run or call of its own component. If not, it would be judged by the wrong grants.

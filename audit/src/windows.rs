@@ -2,6 +2,10 @@
 
 use super::report::Encoding;
 
+pub(super) const WINDOW: usize = 16;
+/// A shorter window is enough for text that looks like a token or password, which seldom matches by chance.
+pub(super) const TOKEN_WINDOW: usize = 10;
+const TOKEN_MASK: u128 = (1 << (8 * TOKEN_WINDOW)) - 1;
 const MAX_REQUESTS_PER_WINDOW: usize = 16;
 const FILTER_BITS: u32 = 23;
 
@@ -49,10 +53,19 @@ impl WindowIndex {
         Self { sorted, filter }
     }
 
+    /// Reports the requests that contain each window of the bytes. `window` holds the bytes that came before them.
+    pub fn scan(&self, window: &mut u128, bytes: &[u8], mut found: impl FnMut(u64, Encoding)) {
+        for byte in bytes {
+            *window = *window << 8 | u128::from(*byte);
+            self.requests(*window, &mut found);
+            self.requests(*window & TOKEN_MASK, &mut found);
+        }
+    }
+
     /// Reports the first few requests that contain the window. It also reports the last, since that one follows the
     /// most reads.
     #[inline]
-    pub fn requests(&self, window: u128, mut found: impl FnMut(u64, Encoding)) {
+    fn requests(&self, window: u128, mut found: impl FnMut(u64, Encoding)) {
         let hash = hash(window);
         let (word, bits) = filter_bits(hash);
         if self.filter[word] & bits != bits {

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use verbatim_audit::{
-    BaseComponent, BaseModel, BaseProcess, BaseSpec, ComponentReport, Finding, Flow, Given, LatestGrants, Listing,
-    Report, Suggestion, Use, Verdict,
+    BaseComponent, BaseModel, BaseProcess, BaseSpec, Basis, ComponentReport, Finding, Flow, Given, LatestGrants,
+    Listing, Report, Section, Suggestion, Use, Verdict,
 };
-use verbatim_format::text::{count, inert_line};
+use verbatim_format::text::{count, inert_line, shorten};
 use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust, UserError};
 use verbatim_recorder::Spec;
 use verbatim_recorder::component::builtin;
@@ -20,8 +20,11 @@ use crate::{error, output};
 
 /// The most items that are shown from each list. `--json` has the rest.
 const MAX_SHOWN: usize = 20;
+/// The summary has to fit one screen.
+const MAX_SUMMARY_LINES: usize = 6;
+const MAX_SUMMARY_LETTERS: usize = 200;
 
-/// Check every recorded effect against the grants
+/// Summarise a session, and check every recorded effect against the grants
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -169,7 +172,8 @@ pub fn check(journal: &Journal, trust: &Trust, spec: Option<&[(String, Grants)]>
         progress.set_position((size as f64 * done as f64 / steps.max(1) as f64) as u64);
         ControlFlow::Continue(())
     };
-    verbatim_audit::audit_with_progress(journal, trust, spec, advance).expect("nothing cancels it")
+    let home = Home::from_environment().ok();
+    verbatim_audit::audit_in_home(journal, trust, spec, home.as_ref(), advance).expect("nothing cancels it")
 }
 
 pub fn describe(path: &Path, report: &Report) -> String {
@@ -183,6 +187,8 @@ pub fn describe(path: &Path, report: &Report) -> String {
     if report.integrity != verbatim_format::Verdict::Intact {
         lines.push(format!("  `verbatim verify` says {}, and gives the details", report.integrity.into_str()));
     }
+    lines.push(String::new());
+    report.summary.sections().iter().for_each(|section| describe_section(section, &mut lines));
     for component in &report.components {
         lines.push(String::new());
         describe_component(report, component, &mut lines);
@@ -195,6 +201,23 @@ pub fn describe(path: &Path, report: &Report) -> String {
         }
     }
     lines.join("\n")
+}
+
+fn describe_section(section: &Section, lines: &mut Vec<String>) {
+    let risky = section.lines.iter().filter(|line| line.is_risky).count();
+    let shown = (risky + 2).clamp(3, MAX_SUMMARY_LINES);
+    // A last line that only says "and 1 more" might as well be that line.
+    let shown = if section.lines.len() == shown + 1 && section.unlisted == 0 { shown + 1 } else { shown };
+    let more = section.lines.len().saturating_sub(shown) as u64 + section.unlisted;
+    lines.push(format!("  {}", section.question));
+    for line in section.lines.iter().take(shown) {
+        let step = line.step.map(|step| format!("step {step}")).unwrap_or_default();
+        let basis = line.shown_basis().map_or("", Basis::into_str);
+        let mark = if line.is_risky { '!' } else { ' ' };
+        let text = inert_line(&shorten(&line.text, MAX_SUMMARY_LETTERS)).into_owned();
+        lines.push(format!("  {mark} {step:<9} {basis:<9}  {text}"));
+    }
+    lines.extend((more > 0).then(|| format!("{:25}and {more} more: see --json", "")));
 }
 
 fn describe_component(report: &Report, component: &ComponentReport, lines: &mut Vec<String>) {

@@ -2,11 +2,8 @@
 //!
 //! This is the only place in the views that knows an agent. It all rests on the agent's word, and decides no verdict.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use verbatim_format::Status;
 use verbatim_format::http::{Headers, header};
 use verbatim_providers::parse_json;
@@ -340,26 +337,4 @@ fn has_failed_command(content: &str) -> bool {
     let code =
         heading.find_map(|line| line.strip_prefix("Process exited with code ").or(line.strip_prefix("Exit code: ")));
     code.is_some_and(|code| code != "0")
-}
-
-/// The tools that a script of Codex's code mode calls, each with the arguments that are written out as strings. A lone
-/// string, such as a patch, is given as `input`.
-pub fn script_calls(source: &str) -> Vec<(String, Value)> {
-    static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\btools\.(\w+)\s*\(").expect("the pattern is valid"));
-    static STRING: LazyLock<Regex> = LazyLock::new(|| {
-        let literal = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`"#;
-        Regex::new(&format!(r#"(?s)(?:["']?(\w+)["']?\s*:\s*)?({literal})"#)).expect("the pattern is valid")
-    });
-    let calls: Vec<_> = CALL.captures_iter(source).collect();
-    let starts = calls.iter().skip(1).map(|call| call.get(0).map_or(0, |whole| whole.start()));
-    let read = |(call, end): (&regex::Captures, usize)| {
-        let mut arguments = Map::new();
-        for found in STRING.captures_iter(&source[call.get(0).map_or(0, |whole| whole.end())..end]) {
-            let unescaped = || found[2][1..found[2].len() - 1].replace("\\n", "\n").replace("\\'", "'").into();
-            let value = parse_json(found[2].as_bytes()).unwrap_or_else(|_| unescaped());
-            arguments.entry(found.get(1).map_or("input", |name| name.as_str())).or_insert(value);
-        }
-        (call[1].to_owned(), Value::Object(arguments))
-    };
-    calls.iter().zip(starts.chain([source.len()])).map(read).collect()
 }

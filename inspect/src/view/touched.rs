@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use verbatim_format::{FileAction, Kind, Op, ReadError};
 
+use super::code_mode::script_calls;
 use super::model::arguments_value;
-use super::{Invocation, ReportedCall, View, agents};
+use super::{Invocation, ReportedCall, View};
 
 /// The tools, hosts and paths that one step names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,7 +31,7 @@ impl Touched {
     fn add_call(&mut self, tool: &str, arguments: &Value) {
         self.tools.extend((!tool.is_empty()).then(|| tool.into()));
         self.add_arguments("", arguments);
-        for (tool, arguments) in arguments.as_str().map(agents::script_calls).unwrap_or_default() {
+        for (tool, arguments) in arguments.as_str().map(script_calls).unwrap_or_default() {
             self.tools.push(tool);
             self.add_arguments("", &arguments);
         }

@@ -55,6 +55,10 @@ fn worked() -> (World, String) {
 fn the_report_tells_reach_use_and_flows() {
     let (world, _) = worked();
     let text = world.run(&["audit", "a.vbj"]).exits(0).stdout;
+    // The second paragraph is the summary, which names this machine and its user.
+    let mut paragraphs: Vec<_> = text.split("\n\n").collect();
+    assert!(paragraphs.remove(1).contains("What left, or tried to?"));
+    let text = paragraphs.join("\n\n");
     let root = world.path("").canonicalize().unwrap();
     let lines = text.lines().filter(|line| !line.starts_with("  session"));
     // A response takes a step for each part in which it arrives, so the numbers after the first request vary.

@@ -10,6 +10,8 @@ fn demo() {
         .mask(r"/[^ (]*/verbatim-demo-\w{6}", "[DEMO]")
         // Tools run side by side, so the steps are numbered differently each time. The snapshot of `audit` has numbers.
         .mask(r"\(step \d+", "(step [N]")
+        .mask(r"(?m)^(  [ !]) step \d+ +", "$1 step [N]  ")
+        .mask(r"(Who, and where\?\n +proven +).*", "$1[USER, MACHINE AND FOLDER]")
         .mask(r"confined, \d+ steps", "confined, [N] steps")
         .assert_snapshot("demo");
 }
