@@ -67,3 +67,9 @@ pub fn count_progress(action: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("a valid template");
     ProgressBar::new(0).with_style(style).with_message(action).with_finish(indicatif::ProgressFinish::AndClear)
 }
+
+/// A count of items whose total is not known. It is drawn only on a terminal.
+pub fn item_progress(action: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {pos}").expect("a valid template");
+    ProgressBar::no_length().with_style(style).with_message(action).with_finish(indicatif::ProgressFinish::AndClear)
+}

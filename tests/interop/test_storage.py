@@ -151,7 +151,7 @@ def storage(server, tmp_path):
 
 def record(machine, size=0):
     """The object's name and the file of a new session of at least this size."""
-    rows = [{"type": "user", "message": {"role": "user", "content": "hello"}}]
+    rows = [{"type": "user", "uuid": random.randbytes(16).hex(), "message": {"role": "user", "content": "hello"}}]
     rows += [{"type": "noise", "data": base64.b64encode(random.randbytes(1 << 20)).decode()} for _ in range(size >> 20)]
     (machine.folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
     [imported] = machine.json_lines("import", "log.jsonl", "--json")

@@ -1,21 +1,21 @@
 //! The table of formats that can be imported, and how a file's format is detected.
 
-use std::io::BufRead;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::Value;
-use verbatim_format::{Start, Writer};
+use verbatim_format::{Digest, Start, Writer};
 use verbatim_providers::{Api, parse_json};
 
-use super::transcript::{RecordReader, for_each_line, time_of};
-use super::{Counts, cassette, claude, codex};
+use super::counts::Counts;
+use super::row::{RecordReader, time_of};
+use super::source::Source;
+use super::{cassette, claude, codex, gemini, otlp};
 
 /// A file has the format of the first of these that recognises one of its lines.
-static FORMATS: &[Format] = &[cassette::FORMAT, claude::FORMAT, codex::FORMAT];
-
-/// The most bytes of a file that is parsed whole.
-pub(super) const MAX_DOCUMENT: u64 = 1 << 30;
+static FORMATS: &[Format] =
+    &[cassette::FORMAT, claude::FORMAT, codex::FORMAT, gemini::FORMAT, gemini::DOCUMENT_FORMAT, otlp::FORMAT];
 
 /// A kind of log that can be imported. It is serialised as its name.
 #[derive(Debug, Serialize)]
@@ -52,48 +52,131 @@ impl Format {
 #[derive(Debug)]
 pub(super) enum Layout {
     /// The file has one JSON record a line, and is read as a stream.
-    Transcript(fn() -> Box<dyn RecordReader>),
-    /// The file is parsed whole. `syntax` tells a user what such a file looks like.
-    Document { syntax: &'static str, parse: fn(&mut dyn BufRead) -> Result<Box<dyn Document>> },
+    Transcript(TranscriptLayout),
+    /// The file is parsed whole.
+    Document(fn(&str) -> Result<Documents>),
 }
 
-/// A file that has been parsed whole.
+#[derive(Debug)]
+pub(super) struct TranscriptLayout {
+    pub new_reader: fn() -> Box<dyn RecordReader>,
+    /// Takes a file's path and the record that was recognised.
+    pub identify: fn(&Path, &Value) -> Identity,
+    /// Takes a file's path and its conversation's id, and lists the files that may be its subagents'.
+    pub neighbours: fn(&Path, &str) -> Vec<Neighbours>,
+}
+
+/// Which conversation a transcript's file holds.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Identity {
+    pub id: String,
+    /// For a subagent, the id of the conversation that it belongs to.
+    pub parent: Option<String>,
+    /// For a subagent, the id of the call that started it, if that is noted beside the file.
+    pub call: Option<String>,
+}
+
+/// The files at most `depth` levels down in `folder` whose names start with `prefix`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Neighbours {
+    pub folder: PathBuf,
+    pub depth: usize,
+    pub prefix: &'static str,
+}
+
+/// The sessions in a file that has been parsed whole.
+pub(super) struct Documents {
+    pub sessions: Vec<Box<dyn Document>>,
+    /// What belongs to none of them.
+    pub rest: Counts,
+}
+
+impl Documents {
+    pub fn one(session: impl Document + 'static) -> Self {
+        Self { sessions: vec![Box::new(session)], rest: Counts::default() }
+    }
+}
+
 pub(super) trait Document {
+    /// The session's name, if the file gives one.
+    fn name(&self) -> Option<String> {
+        None
+    }
     /// When its session began, in microseconds since 1970, if it says.
     fn time(&self) -> Option<i64>;
+    /// The parts that can grow, each with a key and its records. With none, the session is known by the file's text.
+    fn parts(&self) -> Vec<(Digest, Vec<&[u8]>)> {
+        Vec::new()
+    }
     /// Writes its records as steps.
     fn write(self: Box<Self>, writer: &Writer) -> Result<Counts>;
 }
 
-/// Finds a file's format and, for a transcript, its first timestamp. A document of too great a `size` is refused as
-/// soon as it is recognised.
-pub(super) fn detect(file: &mut impl BufRead, size: u64) -> Result<(&'static Format, Option<i64>)> {
-    let mut format: Option<&Format> = None;
-    let mut time = None;
-    for_each_line(file, |line, _| {
-        if format.is_some_and(|format| time.is_some() || matches!(format.layout, Layout::Document { .. })) {
-            return Ok(());
-        }
-        let record = parse_json(line).unwrap_or_default();
-        time = time.or(time_of(&record));
-        format = format.or_else(|| FORMATS.iter().find(|format| (format.recognises)(line, &record)));
-        if let Some(Format { description, layout: Layout::Document { .. }, .. }) = format {
-            ensure!(size <= MAX_DOCUMENT, "it is larger than 1 GiB, the limit for {description}");
-        }
-        Ok(())
-    })?;
-    Ok((format.with_context(unknown_format)?, time))
+/// Why a file that could be read makes no session.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotImportable {
+    /// It is empty, or the agent only noted things in it such as a title.
+    #[error("it holds no prompt and no reply")]
+    Empty,
+    /// It is another tool's file, which resembles one of the formats.
+    #[error("it is {0}, which cannot be imported")]
+    OtherTool(&'static str),
+    /// It began as one of the formats does, and turned out to be something else.
+    #[error("{0}")]
+    Unlike(String),
+    /// No line of it was recognised.
+    #[error(
+        "it is not a Claude Code transcript, a Codex rollout, a Gemini CLI transcript, a VCR.py cassette or an \
+         OpenTelemetry trace in OTLP's JSON, in UTF-8"
+    )]
+    Unknown,
 }
 
-fn unknown_format() -> String {
-    let mut transcripts = Vec::new();
-    let mut documents = String::new();
-    for format in FORMATS {
-        match format.layout {
-            Layout::Transcript(_) => transcripts.push(format.description),
-            Layout::Document { syntax, .. } => documents += &format!(", nor {} ({syntax})", format.description),
-        }
+/// What the first lines of a file say about it.
+#[derive(Clone, Debug)]
+pub(super) struct Detected {
+    pub format: &'static Format,
+    /// A transcript's first timestamp.
+    pub time: Option<i64>,
+    /// The digest of the line that was recognised, which stays the same as the file grows.
+    pub key: Digest,
+    pub identity: Identity,
+}
+
+/// Forks of Gemini CLI that took the envelope of Claude Code's rows.
+fn other_tool(record: &Value) -> Option<&'static str> {
+    let session = record["sessionId"].as_str().filter(|_| record.get("uuid").is_some())?;
+    if record["message"].get("parts").is_some() || record.get("systemPayload").is_some() {
+        Some("a Qwen Code transcript")
+    } else {
+        (session.starts_with("session-") && session.len() == "session-".len() + 36).then_some("an iFlow transcript")
     }
-    let transcripts = transcripts.join(" or ");
-    format!("it is not {transcripts} (UTF-8, one JSON record a line, with at least one message){documents}")
+}
+
+pub(super) fn detect(source: &Source) -> Result<Detected> {
+    let mut lines = source.lines()?;
+    let mut time = None;
+    let mut is_empty = true;
+    while let Some(line) = lines.next_line()? {
+        let record = parse_json(&line).unwrap_or_default();
+        time = time.or(time_of(&record));
+        if let Some(tool) = other_tool(&record) {
+            bail!(NotImportable::OtherTool(tool));
+        }
+        let Some(format) = FORMATS.iter().find(|format| (format.recognises)(&line, &record)) else {
+            is_empty &= claude::is_bookkeeping(&record);
+            continue;
+        };
+        let mut identity = Identity::default();
+        if let Layout::Transcript(layout) = &format.layout {
+            identity = (layout.identify)(&source.path, &record);
+            while time.is_none()
+                && let Some(line) = lines.next_line()?
+            {
+                time = time_of(&parse_json(&line).unwrap_or_default());
+            }
+        }
+        return Ok(Detected { format, time, key: Digest::of(&line), identity });
+    }
+    bail!(if is_empty { NotImportable::Empty } else { NotImportable::Unknown })
 }

@@ -9,7 +9,7 @@ use verbatim_format::ledger::History;
 use verbatim_format::{Journal, Trust, Verdict};
 
 /// Loads a journal, and fails unless it is all that was recorded as far as this home can tell.
-pub(super) fn load_whole(path: &Path, history: &History) -> Result<Journal> {
+pub(crate) fn load_whole(path: &Path, history: &History) -> Result<Journal> {
     ensure!(path.metadata()?.is_file(), "it is not a file");
     let journal = Journal::load(path)?;
     let report = journal.report(&Trust::default());

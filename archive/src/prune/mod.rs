@@ -15,6 +15,7 @@ use anyhow::Result;
 use serde::Serialize;
 use verbatim_format::Home;
 
+pub(crate) use self::files::load_whole;
 pub use self::free::Freed;
 pub use self::select::{KeptSession, RetiredSession, Selection};
 use crate::catalogue;

@@ -89,12 +89,7 @@ impl Home {
         let head = opening_head(&path).and_then(|head| head.ok_or(io::ErrorKind::UnexpectedEof.into()));
         let event = if output.is_some() { LedgerEvent::Away } else { LedgerEvent::Open };
         ledger.append(LedgerEntry { event, session, head: head.map_err(HomeError::io("read", &path))? })?;
-        let draft = self.root().join(format!("last.{session}"));
-        let last = self.root().join("last");
-        std::fs::write(&draft, session.to_string())
-            .and_then(|()| std::fs::rename(&draft, &last))
-            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
-            .map_err(HomeError::io("write", &last))?;
+        self.set_last(session)?;
         context::write(&writer)?;
         Ok(Recording { writer, path, file, home: self.clone(), ledger: Some(ledger), _in_use: in_use })
     }
@@ -110,5 +105,15 @@ impl Home {
         let (writer, file) = created.map_err(HomeError::io("create the journal", &path))?;
         context::write(&writer)?;
         Ok(Recording { writer, path, file, home: self.clone(), ledger: None, _in_use: in_use })
+    }
+
+    /// Makes `last` mean this session.
+    pub fn set_last(&self, session: SessionId) -> Result<(), HomeError> {
+        let draft = self.root().join(format!("last.{session}"));
+        let last = self.root().join("last");
+        std::fs::write(&draft, session.to_string())
+            .and_then(|()| std::fs::rename(&draft, &last))
+            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+            .map_err(HomeError::io("write", &last))
     }
 }

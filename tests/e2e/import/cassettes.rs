@@ -1,3 +1,6 @@
+use std::io::Write;
+
+use flate2::write::GzEncoder;
 use serde_json::json;
 
 use super::import;
@@ -57,6 +60,7 @@ version: 1
 fn interactions_become_exchanges_with_plain_bodies_and_no_credentials() {
     let (report, steps) = import(&World::new(), CASSETTE);
     assert_eq!(report["unrecognised_types"], json!({"interaction": 1, "metadata": 1}));
+    assert_eq!(report["left_out"], json!({"headers that a recording does not keep": 6}));
     let first = ["kind", "outcome", "status", "message", "began"].map(|field| steps[0][field].clone());
     assert_eq!(json!(first), json!(["model", "error", 401, "bad key [credential]", "2026-03-01T09:30:00.000000Z"]));
     let second = json!({
@@ -93,4 +97,34 @@ fn a_cassette_that_cannot_be_read_is_refused_with_the_cause() {
         world.run(&["import", "a.yaml"]).exits(2).says(cause);
     }
     assert!(!world.home().root().exists());
+}
+
+#[test]
+fn the_cassettes_of_pydantic_ai_and_langchain_give_model_steps_with_their_prompts() {
+    let asked = json!({"model": "m", "messages": [{"role": "user", "content": "Which colour?"}]});
+    let choice = json!({"index": 0, "message": {"role": "assistant", "content": "Teal"}, "finish_reason": "stop"});
+    let answered = json!({"object": "chat.completion", "choices": [choice]});
+    let chunk = json!({"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": {"content": "Teal"}, "finish_reason": "stop"}]});
+    let start = "method: POST, uri: 'https://api.example.com/v1/chat/completions'";
+    let parsed = format!(
+        "interactions:\n- request: {{{start}, parsed_body: {asked}}}\n  response: {{status: {{code: 200}}, parsed_body: {answered}}}"
+    );
+    let typed = format!(
+        "version: 1\ninteractions:\n- request: {{{start}, body: {{type: json, content: {asked}}}}}\n  \
+         response: {{status: 200, body: {{type: json, content: {answered}}}}}\n  note: kept too"
+    );
+    let blanked = "headers: {Content-Type: '**REDACTED**'}";
+    let stream = json!(format!("data: {chunk}\n\ndata: [DONE]\n\n"));
+    let lists = format!(
+        "requests:\n- {{method: POST, uri: '**REDACTED**', {blanked}, body: '{asked}'}}\n\
+         responses:\n- {{status: {{code: 200}}, {blanked}, body: {{string: {stream}}}}}"
+    );
+    let mut compressed = GzEncoder::new(Vec::new(), Default::default());
+    compressed.write_all(lists.as_bytes()).unwrap();
+    for (cassette, kept) in [(parsed.into_bytes(), 0), (typed.into_bytes(), 1), (compressed.finish().unwrap(), 0)] {
+        let (report, steps) = import(&World::new(), cassette);
+        let model =
+            json!([steps[0]["kind"], steps[0]["text"], steps[0]["bodies"]["request"]["text"], report["unrecognised"]]);
+        assert_eq!(model, json!(["model", "Teal", asked.to_string(), kept]));
+    }
 }

@@ -1,18 +1,14 @@
 use serde_json::{Value, json};
 
-use super::import;
+use super::{import, kept_records, lines};
 use crate::support::World;
 
-fn lines(rows: impl IntoIterator<Item = Value>) -> String {
-    rows.into_iter().map(|row| format!("{row}\n")).collect()
-}
-
-fn user(second: u32, content: Value) -> Value {
+pub fn user(second: u32, content: Value) -> Value {
     let timestamp = format!("2026-03-01T09:30:{second:02}.000Z");
     json!({"type": "user", "uuid": format!("u{second}"), "timestamp": timestamp, "message": {"role": "user", "content": content}})
 }
 
-fn assistant(second: u32, id: &str, output_tokens: u64, block: Value) -> Value {
+pub fn assistant(second: u32, id: &str, output_tokens: u64, block: Value) -> Value {
     let usage = json!({"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": output_tokens});
     let mut row = user(second, Value::Null);
     row["type"] = "assistant".into();
@@ -20,11 +16,11 @@ fn assistant(second: u32, id: &str, output_tokens: u64, block: Value) -> Value {
     row
 }
 
-fn call(id: &str, name: &str, input: Value) -> Value {
+pub fn call(id: &str, name: &str, input: Value) -> Value {
     json!({"type": "tool_use", "id": id, "name": name, "input": input})
 }
 
-fn result(second: u32, id: &str, is_error: bool) -> Value {
+pub fn result(second: u32, id: &str, is_error: bool) -> Value {
     user(
         second,
         json!([{"type": "tool_result", "tool_use_id": id, "content": format!("result of {id}"), "is_error": is_error}]),
@@ -154,11 +150,7 @@ fn every_line_is_kept_once_and_unchanged_however_the_rows_are_mixed() {
         rows.extend(random.choose_multiple(rows.clone(), 5));
         random.shuffle(&mut rows);
         let (report, steps) = import(&world, rows.join("\n"));
-        let kept = steps.iter().filter_map(|step| {
-            step["bodies"][if step["kind"] == "unrecognised" { "request" } else { "response_detail" }]["text"].as_str()
-        });
-        let mut kept: Vec<_> = kept.flat_map(str::lines).collect();
-        kept.sort_unstable();
+        let kept = kept_records(&steps);
         rows.sort_unstable();
         assert_eq!((kept, &report["records"]), (rows.clone(), &json!(rows.len())));
         assert_eq!(report["unrecognised"], steps.iter().filter(|step| step["kind"] == "unrecognised").count());
@@ -171,6 +163,7 @@ fn line_endings_respelled_counts_and_a_cut_last_line_change_nothing_else() {
     let (_, clean) = import(&world, claude_transcript());
     let saved = format!("\u{feff}{}", claude_transcript().replace('\n', " \r\n\r\n"));
     assert_eq!(import(&world, &saved).1, clean);
+    assert_eq!(import(&world, claude_transcript().replace('\n', "\r")).1, clean);
     let respelled = claude_transcript().replace(":90,", ":90.0,").replace(":10,", r#":"10","#);
     assert_eq!(story(&import(&world, respelled).1), story(&clean));
     let (report, steps) = import(&world, saved + r#"{"type":"assist"#);

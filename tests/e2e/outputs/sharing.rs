@@ -27,11 +27,12 @@ fn pack() {
 fn import() {
     let mut transcript = Transcript::new();
     transcript.world.write("chat.jsonl", crate::import::claude_transcript());
+    transcript.world.write("empty.jsonl", "");
     transcript
         .run("import chat.jsonl -o a.vbj")
         .run("import chat.jsonl -o b.vbj --json")
         .run("import spec.toml missing.jsonl")
-        .run("import chat.jsonl chat.jsonl -o c.vbj")
+        .run("import chat.jsonl empty.jsonl -o many")
         .assert_snapshot("import");
 }
 
