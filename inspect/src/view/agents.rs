@@ -53,7 +53,19 @@ const ADDED_TEXTS: &[&str] = &[
     CODEX_MESSAGE,
     // Gemini CLI
     "This is the Gemini CLI. We are setting up the context",
+    // aider, which begins with made-up turns as examples
+    "Change get_factorial() to use math.factorial",
+    "Refactor hello() into its own file.",
+    "I switched to a new code base. Please don't consider the above files",
+    "Here are summaries of some files present in my git repository.",
+    "I have *added these files to the chat*",
+    "I am not sharing any files that you can edit yet.",
+    "Don't try and edit any existing code without asking me to add the files",
 ];
+
+/// How the notes begin that aider puts after the person's words.
+const ADDED_ENDINGS: &[&str] =
+    &["\n\n# *SEARCH/REPLACE block* Rules:", "\n\n# File editing rules:", "\n\nTo suggest changes to a file you MUST"];
 
 /// How the text begins with which an agent asks the model for something of its own.
 const BACKGROUND_TEXTS: &[&str] = &[
@@ -66,6 +78,16 @@ const BACKGROUND_TEXTS: &[&str] = &[
     // Codex
     "You are performing a CONTEXT CHECKPOINT COMPACTION",
     "Generate a concise, single-line task title",
+];
+
+/// How the system prompt of such a request begins.
+const BACKGROUND_SYSTEMS: &[&str] = &[
+    // Gemini CLI
+    "You are a specialized Task Routing AI.",
+    // opencode
+    "You are a title generator.",
+    // aider
+    "You are an expert software engineer that generates concise, one-line Git commit messages",
 ];
 
 /// The field of a request in which Codex repeats its headers.
@@ -173,6 +195,10 @@ pub(super) fn split_user_text(text: &str) -> UserText<'_> {
         added.push(&rest[start..]);
         rest = rest[..start].trim_end();
     }
+    if let Some(start) = ADDED_ENDINGS.iter().find_map(|ending| rest.rfind(ending)) {
+        added.push(&rest[start..]);
+        rest = &rest[..start];
+    }
     own.push(rest);
     own.retain(|words| !words.is_empty());
     UserText { added, own: own.join(" ") }
@@ -257,6 +283,7 @@ pub(super) fn sender(headers: &Headers, request: &RequestTraits) -> Sender {
         if is_claude { claude_sender(headers, request) } else { codex_sender(headers, request).unwrap_or_default() };
     let is_background = |text: &&str| BACKGROUND_TEXTS.iter().any(|start| text.trim_start().starts_with(start));
     sender.is_background |= request.texts.last().is_some_and(is_background);
+    sender.is_background |= BACKGROUND_SYSTEMS.iter().any(|start| request.system.trim_start().starts_with(start));
     sender
 }
 

@@ -11,8 +11,8 @@ use super::variation::Part;
 pub(super) struct Agent {
     pub name: &'static str,
     program: &'static str,
-    /// How the `user-agent` header of its requests begins.
-    user_agent: &'static str,
+    /// How the `user-agent` header of its requests begins, unless that names only a library.
+    user_agent: Option<&'static str>,
     /// Rules as `--ignore` takes them.
     pub ignore: &'static [&'static str],
     /// Patterns whose first group may differ anywhere in a model call.
@@ -23,11 +23,11 @@ pub(super) struct Agent {
     pub background: &'static [&'static str],
 }
 
-pub(super) const AGENTS: [Agent; 2] = [
+pub(super) const AGENTS: [Agent; 5] = [
     Agent {
         name: "claude-code",
         program: "claude",
-        user_agent: "claude-cli/",
+        user_agent: Some("claude-cli/"),
         ignore: &[
             "$.metadata.user_id",
             r"$.system ~ \b(cch|cc_prompt_id)=[0-9a-f-]+;",
@@ -58,7 +58,7 @@ pub(super) const AGENTS: [Agent; 2] = [
     Agent {
         name: "codex",
         program: "codex",
-        user_agent: "codex_",
+        user_agent: Some("codex_"),
         ignore: &[
             "$.prompt_cache_key",
             "$.client_metadata",
@@ -85,6 +85,48 @@ pub(super) const AGENTS: [Agent; 2] = [
             r"^tcp connect ((ab\.)?chatgpt\.com|(api\.)?github\.com|api\.openai\.com|198\.18\.0\.1):443$",
         ],
     },
+    Agent {
+        name: "gemini-cli",
+        program: "gemini",
+        user_agent: Some("GeminiCLI"),
+        ignore: &[
+            r"$.contents[*].parts[*].functionCall.id ~ _\d{13}_\d+$",
+            r"$.contents[*].parts[*].functionResponse.id ~ _\d{13}_\d+$",
+            r"$.contents[0] ~ (?m)^Today's date is [^\n]{1,40} \(formatted according to the user's locale\)\.$",
+        ],
+        varying: &[(Part::Id, r"\bProcess Group PGID: (\d+)")],
+        truncation: None,
+        background: &[
+            r"^POST https://play\.googleapis\.com/log\?",
+            r"^lookup of play\.googleapis\.com$",
+            r"^tcp connect (play\.googleapis\.com|198\.18\.0\.1):443$",
+        ],
+    },
+    Agent {
+        name: "opencode",
+        program: "opencode",
+        user_agent: Some("opencode/"),
+        ignore: &[r"$ ~ (?m)^  Today's date: \w{3} \w{3} \d\d \d{4}$", r"$.prompt_cache_key ~ ^ses_\w+$"],
+        varying: &[(Part::Name, r"\b(ses_[0-9A-Za-z]{26})\b"), (Part::Name, r"/tool-output/(tool_[0-9A-Za-z]{26})\b")],
+        truncation: None,
+        background: &[
+            r"^GET https://models\.opencode\.ai/api\.json$",
+            r"^GET https://[^/]+/@opencode-ai(%2f|/)plugin$",
+            r"^lookup of (models\.opencode\.ai|registry\.[a-z]+\.org)$",
+        ],
+    },
+    Agent {
+        name: "aider",
+        program: "aider",
+        user_agent: None,
+        ignore: &[r"$ ~ (?m)^- (Current date: \d{4}-\d\d-\d\d|Platform: \S+)$"],
+        varying: &[],
+        truncation: None,
+        background: &[
+            r"^GET https://raw\.githubusercontent\.com/BerriAI/litellm/main/model_prices_and_context_window\.json$",
+            r"^lookup of raw\.githubusercontent\.com$",
+        ],
+    },
 ];
 
 impl Agent {
@@ -96,7 +138,8 @@ impl Agent {
             journal.outline(step).filter(|step| step.kind == Kind::Exchange && is_agent_step(journal, step))?;
             let headers = journal.read_part(journal.step(step).ok()?.intent.call.detail, 0, 64 << 10).ok()?;
             let headers = decode_headers(&headers);
-            AGENTS.iter().find(|agent| header(&headers, "user-agent").starts_with(agent.user_agent))
+            let sender = header(&headers, "user-agent");
+            AGENTS.iter().find(|agent| agent.user_agent.is_some_and(|start| sender.starts_with(start)))
         };
         by_program.or_else(|| (1..=journal.step_count()).find_map(by_request))
     }

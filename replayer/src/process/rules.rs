@@ -13,8 +13,13 @@ use super::named::NamedRule;
 use super::spelling::Spelling;
 
 /// The built-in rule sets, each as an agent's name and the text of a rules file.
-pub const PRESETS: &[(&str, &str)] =
-    &[("claude-code", include_str!("presets/claude-code.ignore")), ("codex", include_str!("presets/codex.ignore"))];
+pub const PRESETS: &[(&str, &str)] = &[
+    ("claude-code", include_str!("presets/claude-code.ignore")),
+    ("codex", include_str!("presets/codex.ignore")),
+    ("gemini-cli", include_str!("presets/gemini-cli.ignore")),
+    ("opencode", include_str!("presets/opencode.ignore")),
+    ("aider", include_str!("presets/aider.ignore")),
+];
 
 /// The rule that lets a credential's value differ.
 pub(super) const CREDENTIALS: &str = "credentials";

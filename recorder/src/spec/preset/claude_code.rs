@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use verbatim_egress::placeholders::placeholder;
 use verbatim_format::{SecretSource, UserError};
 
-use super::provider::{Access, HomeFile, Secret, Server, in_file, in_variable};
+use super::provider::{Access, HomeFile, ProviderAccess, Secret, Sent, Server, in_file, in_variable};
 use super::{Agent, Machine};
 
 pub(super) const AGENT: Agent =
@@ -23,8 +23,8 @@ fn access(machine: &Machine) -> Result<Access> {
     let server = Server::find(machine, BASE_URL, "https://api.anthropic.com")?;
     let saved_login = machine.folder("CLAUDE_CONFIG_DIR", ".claude")?.join(".credentials.json");
     let saved_settings = machine.folder("CLAUDE_CONFIG_DIR", "")?.join(".claude.json");
-    let key = |source| Secret { name: API_KEY, source, header: "x-api-key" };
-    let token = |name| move |source| Secret { name, source, header: "authorization" };
+    let key = |source| Secret { name: API_KEY, source, sent: Sent::Header("x-api-key") };
+    let token = |name| move |source| Secret { name, source, sent: Sent::Header("authorization") };
     let subscription = in_file(&saved_login, "claudeAiOauth.accessToken");
     let is_expired = subscription.is_some() && has_expired(&saved_login);
     // This is the order in which Claude Code itself prefers them.
@@ -44,11 +44,10 @@ fn access(machine: &Machine) -> Result<Access> {
     let placeholder = placeholder(API_KEY);
     let approved = &placeholder[placeholder.len().saturating_sub(20)..];
     let settings = json!({"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": [approved]}});
+    // A POST elsewhere could make a new key, which would then reach the process.
+    let requests = vec![(&["POST"][..], "/v1/messages"), (&["GET", "HEAD"], "")];
     Ok(Access {
-        server,
-        // A POST elsewhere could make a new key, which would then reach the process.
-        requests: vec![(&["POST"], "/v1/messages"), (&["GET", "HEAD"], "")],
-        secrets: vec![secret],
+        providers: vec![ProviderAccess { server, requests, secrets: vec![secret] }],
         env,
         home_files: vec![HomeFile { path: ".claude.json", text: settings.to_string(), once: true }],
         no_sign_in,

@@ -7,7 +7,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 use verbatim_format::{Digest, SecretSource, UserError};
 
-use super::provider::{Access, HomeFile, Secret, Server, in_file, in_variable};
+use super::provider::{Access, HomeFile, ProviderAccess, Secret, Sent, Server, in_file, in_variable};
 use super::{Agent, Machine};
 use crate::spec::read_field;
 
@@ -31,7 +31,7 @@ fn access(machine: &Machine) -> Result<Access> {
     };
     if machine.variable(BASE_URL).is_some() {
         // Codex takes its base URL only from this file. A home that has one must not be used without it.
-        let url = access.server.base_url();
+        let url = access.providers[0].server.base_url();
         let text = format!("openai_base_url = {}\n", toml::Value::from(url));
         access.home_variant = Some(format!("{:.16}", Digest::of(url.as_bytes())));
         access.home_files.push(HomeFile { path: ".codex/config.toml", text, once: true });
@@ -41,19 +41,15 @@ fn access(machine: &Machine) -> Result<Access> {
 
 fn with_key(machine: &Machine, key: Option<SecretSource>) -> Result<Access> {
     let next_step = format!("set {API_KEY}, or run `codex login` outside Verbatim with credentials stored in a file");
-    Ok(Access {
+    let no_sign_in = key.is_none().then(|| UserError::new("no sign-in for Codex was found", next_step));
+    let source = key.unwrap_or(SecretSource::Env(API_KEY.into()));
+    let provider = ProviderAccess {
         server: Server::find(machine, BASE_URL, "https://api.openai.com/v1")?,
         requests: vec![(&["GET", "POST"], "/responses"), (&["GET"], "/models")],
-        no_sign_in: key.is_none().then(|| UserError::new("no sign-in for Codex was found", next_step)),
-        secrets: vec![Secret {
-            name: API_KEY,
-            source: key.unwrap_or(SecretSource::Env(API_KEY.into())),
-            header: "authorization",
-        }],
-        env: Vec::new(),
-        home_files: vec![sign_in_file(json!({"auth_mode": "apikey", API_KEY: format!("${{{API_KEY}}}")}))],
-        home_variant: None,
-    })
+        secrets: vec![Secret { name: API_KEY, source, sent: Sent::Header("authorization") }],
+    };
+    let home_files = vec![sign_in_file(json!({"auth_mode": "apikey", API_KEY: format!("${{{API_KEY}}}")}))];
+    Ok(Access { providers: vec![provider], home_files, no_sign_in, ..Access::default() })
 }
 
 fn with_subscription(machine: &Machine, token: SecretSource, saved: &Path) -> Result<Access> {
@@ -67,8 +63,8 @@ fn with_subscription(machine: &Machine, token: SecretSource, saved: &Path) -> Re
         "refresh_token": "",
         "account_id": account.as_ref().map(|_| format!("${{{ACCOUNT}}}")),
     });
-    let mut secrets = vec![Secret { name: TOKEN, source: token, header: "authorization" }];
-    secrets.extend(account.map(|source| Secret { name: ACCOUNT, source, header: "chatgpt-account-id" }));
+    let mut secrets = vec![Secret { name: TOKEN, source: token, sent: Sent::Header("authorization") }];
+    secrets.extend(account.map(|source| Secret { name: ACCOUNT, source, sent: Sent::Header("chatgpt-account-id") }));
     let requests: Vec<(&[&str], _)> = if has_base_url {
         vec![(&["GET", "POST"], "/responses"), (&["GET"], "/models")]
     } else {
@@ -78,7 +74,7 @@ fn with_subscription(machine: &Machine, token: SecretSource, saved: &Path) -> Re
     // Only the host could renew the token, so the date keeps Codex from trying.
     let sign_in = json!({"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2999-01-01T00:00:00Z"});
     let home_files = vec![sign_in_file(sign_in)];
-    Ok(Access { server, requests, secrets, env: Vec::new(), home_files, no_sign_in: None, home_variant: None })
+    Ok(Access { providers: vec![ProviderAccess { server, requests, secrets }], home_files, ..Access::default() })
 }
 
 fn sign_in_file(contents: Value) -> HomeFile {

@@ -17,6 +17,8 @@ use crate::spec::protected::links;
 pub(super) struct Installation {
     /// Real paths, none of which lies in another.
     pub folders: Vec<PathBuf>,
+    /// Some of those again, each with the path through a link by which a virtual environment knows it.
+    pub linked: Vec<(PathBuf, PathBuf)>,
     /// A `PATH` on which the interpreter is found inside, if the user's own leads to it through a link.
     pub search_path: Option<String>,
 }
@@ -39,13 +41,18 @@ impl Installation {
         let mut folders = vec![package_of(&program, agent).to_owned()];
         // Nor may a script there choose one by naming its interpreter.
         let is_usable = |name: &String| !program.starts_with(&project.top) || name == "node";
-        if let Some((real, found)) = interpreter_of(&program).filter(is_usable).and_then(|name| locate(name.as_ref())) {
+        let interpreter = interpreter_of(&program).filter(is_usable);
+        let is_on_search_path = interpreter.as_ref().is_some_and(|name| !name.contains('/'));
+        let mut interpreter_links = Vec::new();
+        if let Some((real, found)) = interpreter.and_then(|name| locate(name.as_ref())) {
             let programs = os::folder_of(&real);
             folders.push(programs.into());
             // Its shared libraries, and for Node also npm, are in `lib` beside `bin`.
             let libraries = programs.with_file_name("lib").canonicalize().ok();
             folders.extend(libraries.filter(|_| programs.ends_with("bin")));
-            if os::folder_of(&found) != programs && !is_system_path(&found) {
+            if !is_on_search_path {
+                interpreter_links = links(&found);
+            } else if os::folder_of(&found) != programs && !is_system_path(&found) {
                 installation.search_path = Some(format!("/run/verbatim/bin:{}:{search_path}", programs.display()));
             }
         }
@@ -62,6 +69,9 @@ impl Installation {
                     "install it in a folder of its own"
                 )
             );
+            // uv reaches a Python through a link that names only its minor version.
+            let through = |link: &PathBuf| Some(link.join(folder.strip_prefix(link.canonicalize().ok()?).ok()?));
+            installation.linked.extend(interpreter_links.iter().filter_map(through).map(|at| (folder.clone(), at)));
             installation.folders.push(folder);
         }
         Ok(installation)

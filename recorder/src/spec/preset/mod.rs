@@ -1,8 +1,12 @@
 //! Specs for well-known agents. A preset is the text of a spec, made for one project on this machine.
 
+mod aider;
+mod api_keys;
 mod claude_code;
 mod codex;
+mod gemini_cli;
 mod install;
+mod opencode;
 mod project;
 mod provider;
 mod text;
@@ -29,7 +33,7 @@ struct Agent {
     access: fn(&Machine) -> Result<Access>,
 }
 
-const AGENTS: [Agent; 2] = [claude_code::AGENT, codex::AGENT];
+const AGENTS: [Agent; 5] = [claude_code::AGENT, codex::AGENT, gemini_cli::AGENT, opencode::AGENT, aider::AGENT];
 
 /// The name of every preset.
 pub const NAMES: [&str; AGENTS.len()] = {

@@ -10,21 +10,33 @@ use super::Machine;
 use crate::spec::read_field;
 
 /// All that an agent's row adds to a preset.
+#[derive(Default)]
 pub(super) struct Access {
-    pub server: Server,
-    /// The methods and paths that may be asked of the server. The paths continue its base URL.
-    pub requests: Vec<(&'static [&'static str], &'static str)>,
-    pub secrets: Vec<Secret>,
+    pub providers: Vec<ProviderAccess>,
     pub env: Vec<(&'static str, String)>,
     pub home_files: Vec<HomeFile>,
     pub no_sign_in: Option<UserError>,
     pub home_variant: Option<String>,
 }
 
+pub(super) struct ProviderAccess {
+    pub server: Server,
+    /// The methods and paths that may be asked of the server. The paths continue its base URL.
+    pub requests: Vec<(&'static [&'static str], &'static str)>,
+    pub secrets: Vec<Secret>,
+}
+
+/// Where in a request the host puts a secret.
+#[derive(Clone, Copy)]
+pub(super) enum Sent {
+    Header(&'static str),
+    Query(&'static str),
+}
+
 pub(super) struct Secret {
     pub name: &'static str,
     pub source: SecretSource,
-    pub header: &'static str,
+    pub sent: Sent,
 }
 
 pub(super) struct HomeFile {
@@ -41,10 +53,14 @@ pub(super) struct Server {
 }
 
 impl Server {
+    pub fn at(url: &str) -> Result<Self> {
+        Ok(Self { url: Url::parse(url)?, is_custom: false })
+    }
+
     /// The server at the base URL in `variable`, or else the provider's own.
     pub fn find(machine: &Machine, variable: &str, default: &str) -> Result<Self> {
+        let Some(text) = machine.variable(variable) else { return Self::at(default) };
         let default = Url::parse(default)?;
-        let Some(text) = machine.variable(variable) else { return Ok(Self { url: default, is_custom: false }) };
         let is_plain = |url: &Url| {
             let has_more = !url.username().is_empty() || url.password().is_some() || url.query().is_some();
             matches!(url.scheme(), "http" | "https") && !has_more

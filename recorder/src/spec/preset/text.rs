@@ -7,7 +7,7 @@ use verbatim_format::SecretSource;
 
 use super::install::Installation;
 use super::project::Project;
-use super::provider::Access;
+use super::provider::{Access, Sent};
 use super::{Agent, Machine};
 
 /// The last pattern that matches decides, so the examples stay readable.
@@ -42,10 +42,16 @@ impl Writer<'_> {
 
         lines.push("\n# The process holds a placeholder for each of these, and the host puts in the value.".into());
         lines.push("[process.secrets]".into());
-        for secret in &access.secrets {
-            let source = self.source(&secret.source)?;
-            let hosts = list([access.server.pattern()]);
-            lines.push(format!("{} = {{ {source}, hosts = {hosts}, header = {} }}", secret.name, quote(secret.header)));
+        for provider in &access.providers {
+            for secret in &provider.secrets {
+                let source = self.source(&secret.source)?;
+                let hosts = list([provider.server.pattern()]);
+                let place = match secret.sent {
+                    Sent::Header(name) => format!("header = {}", quote(name)),
+                    Sent::Query(name) => format!("query = {}", quote(name)),
+                };
+                lines.push(format!("{} = {{ {source}, hosts = {hosts}, {place} }}", secret.name));
+            }
         }
 
         lines.push("\n[process.env]".into());
@@ -85,6 +91,10 @@ impl Writer<'_> {
         for folder in &installation.folders {
             lines.push(format!("[[process.folders]]\npath = {}\nsnapshot = false", self.path(folder)?));
         }
+        for (folder, at) in &installation.linked {
+            let at = quote(&at.to_string_lossy());
+            lines.push(format!("[[process.folders]]\npath = {}\nat = {at}\nsnapshot = false", self.path(folder)?));
+        }
         lines.push("# [[process.folders]]\n# path = \"~/.rustup\"\n# snapshot = false".into());
         Ok(lines)
     }
@@ -116,15 +126,24 @@ fn hosts(access: &Access) -> Vec<String> {
     let others = "# { host = \"https://docs.example.com\", methods = [\"GET\"] },";
     let mut lines =
         vec!["# Every other request is refused, on the record. `verbatim audit --suggest` lists those hosts.".into()];
-    lines.push(if access.server.is_custom { "local = [" } else { "hosts = [" }.into());
-    for (methods, path) in &access.requests {
-        let grant = access.server.grant(methods, path);
-        let paths = if grant.paths.is_empty() { String::new() } else { format!(", paths = {}", list(&grant.paths)) };
-        lines.push(format!("    {{ host = {}, methods = {}{paths} }},", quote(&grant.host), list(&grant.methods)));
+    let mut local = Vec::new();
+    let mut public = Vec::new();
+    for provider in &access.providers {
+        for (methods, path) in &provider.requests {
+            let grant = provider.server.grant(methods, path);
+            let paths =
+                if grant.paths.is_empty() { String::new() } else { format!(", paths = {}", list(&grant.paths)) };
+            let entries = if provider.server.is_custom { &mut local } else { &mut public };
+            entries.push(format!(
+                "    {{ host = {}, methods = {}{paths} }},",
+                quote(&grant.host),
+                list(&grant.methods)
+            ));
+        }
     }
-    if access.server.is_custom {
-        lines.push("]\nhosts = [".into());
-    }
+    lines.extend((!local.is_empty()).then(|| format!("local = [\n{}\n]", local.join("\n"))));
+    lines.push("hosts = [".into());
+    lines.extend(public);
     lines.push(format!("    {others}\n]"));
     lines
 }
