@@ -1,9 +1,12 @@
 //! Groups of arguments that several commands take: filters, labels, trusted keys and checkpoints.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use verbatim_egress::credentials;
+use verbatim_egress::scrub::Scrubber;
 use verbatim_format::ledger::Checkpoint;
 use verbatim_format::{Home, Invocation, Label, PublicKey, Trust, UserError, WitnessKey};
 use verbatim_inspect::view::Filter;
@@ -45,7 +48,10 @@ impl<T: clap::Args> Labelled<T> {
         for key in self.labels.iter().map(Label::key) {
             ensure!(keys.insert(key), UserError::new(format!("two labels have the key `{key}`"), "give each key once"));
         }
-        Invocation { command: command_line(), labels: self.labels }.apply();
+        // A label is often made from a variable, and a CI job's URL of its repository holds a token.
+        let scrubber = LazyCell::new(|| Scrubber::of(&credentials::of_this_process(&[])));
+        let labels = self.labels.iter().map(|label| label.masked(|value| scrubber.scrub_text(value))).collect();
+        Invocation { command: command_line(), labels }.apply();
         Ok(self.own)
     }
 }

@@ -80,6 +80,8 @@ struct RecordedResponse {
     scrubber: Scrubber,
     /// The method and path of a contained or intercepted process's request.
     asked: Option<(Method, String)>,
+    /// A contained process is replayed and forked from the very redirects that it got.
+    keeps_location: bool,
     stream: ScrubStream,
     status: Option<u16>,
     unwritten: Vec<u8>,
@@ -90,7 +92,15 @@ struct RecordedResponse {
 impl RecordedResponse {
     fn new(scrubber: &Scrubber, asked: Option<(Method, String)>) -> Self {
         let scrubber = scrubber.clone();
-        Self { scrubber, asked, stream: ScrubStream::default(), status: None, unwritten: Vec::new(), due: None }
+        Self {
+            scrubber,
+            asked,
+            keeps_location: false,
+            stream: ScrubStream::default(),
+            status: None,
+            unwritten: Vec::new(),
+            due: None,
+        }
     }
 }
 
@@ -180,7 +190,9 @@ impl StepRecorder {
             }
             RecordAs::Contained { writer, step, scrubber } => {
                 let asked = (request.method.clone(), request.sent_path().to_owned());
-                Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, Some(asked))) }
+                let response =
+                    RecordedResponse { keeps_location: true, ..RecordedResponse::new(scrubber, Some(asked)) };
+                Self { writer: writer.clone(), step, response: Some(response) }
             }
         };
         for secret in secrets {
@@ -212,7 +224,9 @@ impl StepRecorder {
         let is_kept = if response.asked.is_some() { is_kept_in_response } else { is_kept };
         let headers = received.headers.iter().filter(|(name, _)| is_kept(name)).cloned().collect();
         let kept = Head { status: received.status, headers }.encode();
-        write(&response.scrubber.for_error(received.status >= 400).mask(&kept))
+        let scrubber = response.scrubber.for_error(received.status >= 400);
+        let masked = if response.keeps_location { scrubber.mask(&kept) } else { scrubber.mask_head(&kept) };
+        write(&masked)
     }
 
     /// A component's step holds the body as the component got it, so these are that step's masks. A failure of the

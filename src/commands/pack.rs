@@ -123,7 +123,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         let checkpoint = carried_checkpoint(&redaction.report).map(|checkpoint| checkpoint.to_string());
         output::print_report(&copy, &PackReport { redaction, added, withheld, likely_secrets, checkpoint })?;
     } else if redaction.written {
-        output::print(describe(&copy, &redaction, &added, &withheld))?;
+        output::print(describe(&copy, &redaction, &added, &withheld, proof.is_some()))?;
         if proof.is_some() && arguments.checkpoint.is_none() {
             output::print(NEW_CHECKPOINT)?;
         }
@@ -138,7 +138,7 @@ fn new_proof(home: &Home, path: &Path, report: &Report, checkpoint: Option<&Path
         return prove().context("cannot add the ledger's proof");
     }
     // A proof that is already there may have cosignatures, and its checkpoint may have been handed out.
-    let needs_proof = report.sealed && report.verdict != Verdict::Broken && report.proof.is_none();
+    let needs_proof = report.sealed && report.verdict != Verdict::Broken && carried_checkpoint(report).is_none();
     let Some(session) = report.session.filter(|_| needs_proof) else { return Ok(None) };
     let is_listed = home.ledger().read().map(|history| history.has_seal(session));
     // A journal that its ledger contradicts is evidence too.
@@ -154,8 +154,10 @@ fn carried_checkpoint(report: &Report) -> Option<Checkpoint> {
     Some(report.proof.as_ref()?.parse::<Proof>().ok()?.checkpoint)
 }
 
-fn describe_proof(report: &Report) -> String {
+fn describe_proof(report: &Report, is_new: bool) -> String {
     match carried_checkpoint(report) {
+        // Anyone can make a proof that leads to a checkpoint of their own.
+        Some(_) if !is_new => "The copy keeps the original's proof of a ledger, which was not checked".into(),
         Some(Checkpoint { origin, tree, .. }) => {
             format!("The copy proves its seal in the first {} entries of the ledger {}", tree.size, inert_line(&origin))
         }
@@ -173,7 +175,13 @@ fn describe_contents(contents: &ContentsReport) -> String {
     format!("Added {added} ({}). The copy has {carried} of {named}{advice}", byte_size(added_bytes))
 }
 
-fn describe(copy: &Path, redaction: &Redaction, added: &[AttachedComponent], withheld: &[String]) -> String {
+fn describe(
+    copy: &Path,
+    redaction: &Redaction,
+    added: &[AttachedComponent],
+    withheld: &[String],
+    has_new_proof: bool,
+) -> String {
     let line =
         |added: &AttachedComponent| format!("Added {} ({})", inert_line(&added.component), byte_size(added.bytes));
     let mut lines: Vec<_> = added.iter().map(line).collect();
@@ -187,7 +195,7 @@ fn describe(copy: &Path, redaction: &Redaction, added: &[AttachedComponent], wit
         false => lines.is_empty().then(|| "No component had to be added".into()),
     });
     lines.extend((!redaction.erased.is_empty()).then(|| describe_erased(&redaction.erased)));
-    lines.push(describe_proof(&redaction.report));
+    lines.push(describe_proof(&redaction.report, has_new_proof));
     lines.push(verify::describe(copy, &redaction.report));
     lines.join("\n")
 }

@@ -60,3 +60,11 @@ fn a_bad_label_is_refused_before_anything_is_recorded() {
     world.run(&["record", "--label", "a=1", "--label", "a=2", "--", "true"]).exits(2).says("two labels");
     world.run(&["ls"]).exits(0).says("no sessions yet");
 }
+
+#[test]
+fn a_label_loses_the_credentials_of_the_environment() {
+    let url = "https://ci:Fake0pw7Qx93kLm2Zt@git.example/shop";
+    let world = World::new().with_variable("REPOSITORY_URL", url);
+    world.run(&["record", "--label", &format!("repository={url}"), "-o", "a.vbj", "--", "true"]).exits(0);
+    assert_eq!(context(&world, "a.vbj").labels["repository"], "https://ci:[credential]@git.example/shop");
+}

@@ -78,7 +78,7 @@ fn the_proof_stays_through_a_redaction_and_another_pack() {
     world.run(&["pack", "a.vbj", "-o", "packed.vbj"]).exits(0);
     record(&world, None);
     world.run(&["redact", "packed.vbj", "--text", "bug-1042", "-o", "redacted.vbj"]).exits(0);
-    as_stranger(&world, &["pack", "redacted.vbj", "-o", "again.vbj"]).exits(0);
+    as_stranger(&world, &["pack", "redacted.vbj", "-o", "again.vbj"]).exits(0).says("which was not checked");
     verify(&world, "again.vbj", "monday").exits(0).says("the checkpoint covers its seal");
     as_stranger(&world, &["pack", "a.vbj", "-o", "foreign.vbj"]).exits(0).says("no proof of a ledger");
 }

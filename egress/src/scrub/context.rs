@@ -137,6 +137,19 @@ pub(crate) fn is_replacement(value: &[u8]) -> bool {
         && value.iter().all(|byte| b"[]_".contains(byte) || byte.is_ascii_alphanumeric())
 }
 
+/// The values that are named like credentials in the query and fragment of a stored head's `Location`.
+pub(super) fn location_values(head: &[u8]) -> Vec<Range<usize>> {
+    let lines = head.split(|byte| *byte == b'\n');
+    let urls = lines.filter_map(|line| str::from_utf8(line.strip_prefix(b"location: ")?).ok());
+    let pairs = urls.flat_map(|url| url.split(['?', '&', '#']).skip(1)).filter_map(|pair| pair.split_once('='));
+    let named = pairs.filter(|(name, value)| !value.is_empty() && *value != CREDENTIAL && is_credential(name, value));
+    let range_of = |value: &str| {
+        let start = value.as_ptr().addr() - head.as_ptr().addr();
+        start..start + value.len()
+    };
+    named.map(|(_, value)| range_of(value)).collect()
+}
+
 /// The values of a URL's query parameters that are named like credentials.
 pub(super) fn query_values(url: &str) -> impl Iterator<Item = Range<usize>> {
     let pairs = url.split_once('?').unwrap_or_default().1.split('&').filter_map(|pair| pair.split_once('='));

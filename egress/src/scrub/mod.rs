@@ -149,8 +149,8 @@ impl Scrubber {
         let mut ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
         let has_token_fields = !ends.any(|end| api_of_path(&path[..end]).is_some());
         let endpoint = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        let issues_tokens =
-            has_token_fields && ["token", "tokens", "secrets"].iter().any(|end| endpoint.ends_with(end));
+        let endings = ["token", "tokens", "secrets", "login", "signin", "auth", "authenticate"];
+        let issues_tokens = has_token_fields && endings.iter().any(|end| endpoint.ends_with(end));
         Self { has_token_fields, issues_tokens, ..self.clone() }
     }
 
@@ -209,6 +209,12 @@ impl Scrubber {
             .filter(|_| self.masks_queries)
             .map(|range| Found { range, replacement: CREDENTIAL });
         replace(url.as_bytes(), &without_overlaps(named.chain(self.find(url.as_bytes())).collect()))
+    }
+
+    /// The same for the stored head of a response, whose `Location` may hand out a credential that is not known yet.
+    pub(crate) fn mask_head<'a>(&self, head: &'a [u8]) -> Masked<'a> {
+        let named = context::location_values(head).into_iter().map(|range| Found { range, replacement: CREDENTIAL });
+        replace(head, &without_overlaps(self.find(head).into_iter().chain(named).collect()))
     }
 
     /// Replaces these ranges with [`MASKED`], and every credential outside them.

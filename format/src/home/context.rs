@@ -39,6 +39,12 @@ impl Label {
     pub fn key(&self) -> &str {
         self.0.split('=').next().unwrap_or_default()
     }
+
+    /// The label with what `mask` makes of its value.
+    pub fn masked(&self, mask: impl FnOnce(&str) -> String) -> Self {
+        let (key, value) = self.0.split_once('=').unwrap_or_default();
+        Self(format!("{key}={}", mask(value)))
+    }
 }
 
 impl FromStr for Label {

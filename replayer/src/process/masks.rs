@@ -56,6 +56,8 @@ impl MaskedSteps {
         for part in path.split(['?', '&']) {
             let noted = match part.split_once('=').filter(|(name, value)| is_credential(name, value)) {
                 Some((name, value)) if only_authenticates(name) || value.starts_with(PLACEHOLDER_PREFIX) => continue,
+                // The command has followed a redirect that was masked, and did not choose the value.
+                Some((_, CREDENTIAL)) => &mut self.call,
                 Some((_, value)) if value.len() < MIN_KEY_LEN => &mut self.doubtful_call,
                 Some(_) => &mut self.call,
                 None if scrubber.scrub_text(part) != part => &mut self.call,

@@ -120,3 +120,21 @@ fn the_command_keeps_a_key_whose_server_the_user_has_not_named() {
     assert!(agent.environment["OPENAI_API_KEY"].contains("placeholder"));
     agent.exit(0);
 }
+
+#[test]
+fn a_redirect_takes_no_credential_into_the_journal_and_no_token_to_a_server() {
+    let upstream = Upstream::start(|number, _, out| match number {
+        0 => {
+            out.json(302, "location: /file?part=7&X-Amz-Signature=hidden-in-query#access_token=hidden-in-end\r\n", "{}")
+        }
+        _ => out.json(200, "", "{}"),
+    });
+    let world = world_with(&upstream);
+    let command = ["--", "sh", "-c", "curl -sL -e ';auto' $OPENAI_BASE_URL/first"];
+    world.run(&[&["record", "-o", "run.vbj"][..], &command].concat()).exits(0);
+    let log = world.run(&["log", "run.vbj", "--full"]).exits(0).says("location: /file?part=7&").stdout;
+    assert!(!log.contains("hidden-in"), "{log}");
+    let second = &upstream.requests()[1];
+    assert!(second.head.contains("hidden-in-query") && second.header("referer").is_none(), "{}", second.head);
+    world.run(&[&["replay", "run.vbj", "--ignore", "credentials"][..], &command].concat()).exits(0).says("matched");
+}

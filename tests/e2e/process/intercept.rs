@@ -168,3 +168,14 @@ fn an_observed_call_goes_through_the_users_proxy() {
     assert!(requests.iter().all(|request| request.header("proxy-authorization") == Some(&login)));
     assert_eq!((requests.len(), direct.requests()[0].header("proxy-authorization")), (2, None));
 }
+
+#[test]
+fn the_token_that_a_login_gives_is_not_recorded() {
+    let token = "Fake0pw7Qx93kLm2Zt";
+    let upstream = Upstream::start(move |_, _, out| out.json(200, "", format!(r#"{{"token":"{token}"}}"#)));
+    let world = World::new();
+    let url = format!("{}/api/login", upstream.url);
+    world.run(&[&RECORD[..], &["--", "curl", "-s", "-d", "", &url]].concat()).exits(0).says(token);
+    let log = world.run(&["log", "run.vbj", "--full"]).exits(0).says("[credential]").stdout;
+    assert!(!log.contains(token), "{log}");
+}

@@ -240,6 +240,11 @@ impl<B: Backend> Server<B> {
             parts.headers.remove(header::AUTHORIZATION);
             parts.headers.remove(header::COOKIE);
         }
+        // A client that follows a redirect may name the gateway's URL, and with it the token.
+        let referer = parts.headers.get(header::REFERER).and_then(|value| value.to_str().ok());
+        if referer.is_some_and(|url| url.contains(self.gateway.routes.token.as_str())) {
+            parts.headers.remove(header::REFERER);
+        }
         let pending = parts.extensions.remove().filter(|_| asks_for_websocket(&parts.headers));
         let call = HttpCall {
             method: parts.method,

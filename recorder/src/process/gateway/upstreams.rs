@@ -54,6 +54,11 @@ impl ProviderSettings {
         Self { intercept: true, ..Self::default() }
     }
 
+    /// Whether the journal leaves out this header of every request, as the first release's do with two that are compared.
+    pub fn lacks_header(&self, name: &str) -> bool {
+        !self.intercept && !self.adds_version && matches!(name, "range" | "x-amz-target")
+    }
+
     /// The URL that a path beneath the gateway's base URL for a provider stands for.
     pub(super) fn url(&self, provider: &Provider, path: &str) -> Option<Url> {
         let base = self.upstreams.get(provider)?;
@@ -152,4 +157,17 @@ fn parse_base(text: &str) -> Result<String> {
         )
     );
     Ok(url.as_str().trim_end_matches('/').into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_journal_of_the_first_release_lacks_the_range_of_a_request() {
+        let released: ProviderSettings = serde_json::from_str(r#"{"upstreams":{},"keys":[]}"#).unwrap();
+        assert!(released.lacks_header("range") && !released.lacks_header("anthropic-beta"));
+        assert!(!ProviderSettings::intercepting().lacks_header("range"));
+        assert!(!ProviderSettings { adds_version: true, ..released }.lacks_header("range"));
+    }
 }
