@@ -32,6 +32,8 @@ pub use exchange::{BodyLength, Exchange};
 pub use failure::Failure;
 pub use masked::{MaskedCall, begin_masked, finish_masked, mask_answer, record_masks};
 pub use record::{EarlierAnswer, RecordAs, commit, record_inherited};
-pub use request::{MAX_REQUEST, Request, asks_for_websocket, is_hop_header, without_content_encoding};
+pub use request::{
+    MAX_REQUEST, Request, asks_for_websocket, is_hop_header, names_other_host, without_content_encoding,
+};
 pub use secrets::Secret;
 pub use sender::{Authorized, BodyLimit, Destinations, Question, Sender};

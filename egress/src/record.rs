@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use verbatim_format::http::{Head, encode_headers, header};
 use verbatim_format::{Answer, Call, FactKind, Mask, Op, StepText, WriteError, Writer};
 
-use crate::credentials::{is_kept, is_kept_in_response};
+use crate::credentials::{is_kept, is_kept_in_request, is_kept_in_response};
 use crate::masked::{MaskedCall, finish_masked, record_masks};
-use crate::request::{Request, without_content_encoding};
+use crate::request::{Request, names_other_host, without_content_encoding};
 use crate::scrub::{Masked, ScrubStream, Scrubber, Span};
 
 /// The bytes of a stream are gathered into one chunk for about this long.
@@ -121,9 +121,12 @@ fn begin_exchange(
     scrubber: &Scrubber,
     is_inherited: bool,
 ) -> Result<u64, WriteError> {
-    let (headers, body) = without_content_encoding(&request.headers, &request.body);
+    let (mut headers, body) = without_content_encoding(&request.headers, &request.body);
+    if !request.keeps_host || !names_other_host(&request.url, &headers) {
+        headers.remove(http::header::HOST);
+    }
     let target = format!("{} {}", request.method, request.url);
-    let kept = headers.iter().filter(|(name, _)| is_kept(name.as_str()));
+    let kept = headers.iter().filter(|(name, _)| is_kept_in_request(name.as_str()));
     let detail = encode_headers(kept.map(|(name, value)| (name.as_str(), value.as_bytes())));
     let call = Call { op: Op::Exchange, target: target.as_bytes(), detail: &detail[..], data: &body[..] };
     MaskedCall::new(&call, scrubber).begin_as(writer, Some(parent), component, is_inherited)

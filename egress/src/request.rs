@@ -139,6 +139,15 @@ pub fn is_hop_header(name: &str) -> bool {
     HOP_HEADERS.contains(&name)
 }
 
+/// Whether a request's `Host` names another server than its URL does.
+pub fn names_other_host(url: &Url, headers: &HeaderMap) -> bool {
+    let usual = &url[Position::BeforeHost..Position::AfterPort];
+    let with_port = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
+    let is_same =
+        |host: &[u8]| host.eq_ignore_ascii_case(usual.as_bytes()) || host.eq_ignore_ascii_case(with_port.as_bytes());
+    headers.get_all(header::HOST).iter().any(|host| !is_same(host.as_bytes()))
+}
+
 /// Whether a request with these headers is a WebSocket's handshake.
 pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
     let mut upgrades = headers.get_all(header::UPGRADE).iter();

@@ -26,6 +26,36 @@ pub fn is_kept(name: &str) -> bool {
     KEPT_HEADERS.contains(&name)
 }
 
+/// The headers with which a request names another resource or operation than its method and URL do.
+pub const SELECTING_HEADERS: [&str; 19] = [
+    "depth",
+    "destination",
+    "host",
+    "if-match",
+    "if-none-match",
+    "if-range",
+    "if-unmodified-since",
+    "overwrite",
+    "soapaction",
+    "x-amz-copy-source",
+    "x-amz-copy-source-range",
+    "x-goog-copy-source",
+    "x-goog-if-generation-match",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-ms-copy-source",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// Whether this header is recorded in a request of an observed process.
+///
+/// The caller leaves out a `Host` that only repeats the URL.
+pub fn is_kept_in_request(name: &str) -> bool {
+    is_kept(name) || SELECTING_HEADERS.contains(&name)
+}
+
 /// The other headers of a response to a contained or intercepted process that are recorded. Package managers and SDKs
 /// need them in a replay.
 const KEPT_IN_RESPONSES: &str = "accept-ranges age allow cache-control content-disposition content-language \

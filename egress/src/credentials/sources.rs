@@ -21,13 +21,19 @@ pub fn in_request(headers: &HeaderMap, url: &str) -> Vec<Credential> {
         let value = String::from_utf8_lossy(value.as_bytes());
         if is_credential(name.as_str(), &value) {
             found.extend(in_header(name.as_str(), &value));
+        } else if super::SELECTING_HEADERS.contains(&name.as_str()) {
+            // The source of a copy may be a signed URL.
+            found.extend(in_request_url(&value));
         }
     }
+    found.extend(in_request_url(url));
+    found
+}
+
+fn in_request_url(url: &str) -> Vec<Credential> {
     let query = url::form_urlencoded::parse(url.split_once('?').unwrap_or_default().1.as_bytes());
     let named = query.filter(|(name, value)| is_credential(name, value));
-    found.extend(named.map(|(name, value)| Credential::new(&name, &value)));
-    found.extend(in_user_parts(url));
-    found
+    named.map(|(name, value)| Credential::new(&name, &value)).chain(in_user_parts(url)).collect()
 }
 
 fn in_header(name: &str, value: &str) -> Vec<Credential> {

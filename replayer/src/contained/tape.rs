@@ -40,6 +40,8 @@ impl Tape {
         let agent = Agent::of(session);
         let rules = || -> Result<Rules> {
             let mut rules = Rules::default();
+            // A contained request's URL was made from its `Host`.
+            rules.uncompared_headers.push("host");
             let own = agent.iter().flat_map(|agent| agent.ignore).copied();
             own.chain(options.ignore.iter().map(String::as_str)).try_for_each(|rule| rules.add(rule))?;
             let mut background = agent.iter().flat_map(|agent| agent.background);

@@ -1,6 +1,6 @@
 //! What a test asks of a replay while that is under way.
 
-use verbatim_egress::credentials::is_kept;
+use verbatim_egress::credentials::is_kept_in_request;
 use verbatim_format::ReadError;
 use verbatim_inspect::exchange::Exchange;
 use verbatim_providers::Provider;
@@ -36,7 +36,7 @@ impl Replayer {
         let exchange = |(call, step): SentCall| {
             let recorded = step.map(|step| Exchange::read(&journal, &journal.step(step)?)).transpose()?;
             let scrubber = self.secrets.scrubber().for_path(&call.path);
-            let kept = call.headers.iter().filter(|(name, _)| is_kept(name.as_str()));
+            let kept = call.headers.iter().filter(|(name, _)| is_kept_in_request(name.as_str()));
             Ok(Exchange {
                 target: String::from_utf8_lossy(&scrubber.mask_url(&call.target()).bytes).into_owned(),
                 headers: kept.map(|(name, value)| (name.to_string(), scrubber.scrub(value.as_bytes()))).collect(),

@@ -155,7 +155,20 @@ impl CallIndex {
                 index.mark_unreplayed(not_replayed(&outline));
             }
         }
+        tape.rules.uncompared_headers = index.uncompared_headers();
         index
+    }
+
+    fn uncompared_headers(&self) -> Vec<&'static str> {
+        match &self.provider_settings {
+            // A contained request has every header, and its URL was made from its `Host`.
+            _ if self.grants.is_some() => vec!["host"],
+            Some(settings) if settings.is_of_first_release() => {
+                credentials::SELECTING_HEADERS.into_iter().chain(["range", "x-amz-target"]).collect()
+            }
+            Some(_) => Vec::new(),
+            None => credentials::SELECTING_HEADERS.to_vec(),
+        }
     }
 
     /// The key of a message's connection. None if the command is not to send or get the message again.

@@ -290,10 +290,7 @@ impl Replayer {
         let target = masked_target(&call.target(), &self.secrets.scrubber());
         let target = self.under_recorded_base_url(&target).unwrap_or(target);
         let route = if call.url.is_some() { Route::Http(target) } else { Route::HttpEnding(target) };
-        let settings = self.provider_settings.as_ref().filter(|_| self.grants.is_none());
-        let headers =
-            call.headers.iter().filter(|(name, _)| !settings.is_some_and(|it| it.lacks_header(name.as_str())));
-        let headers = headers.map(|(name, value)| (name.to_string(), value.as_bytes().into()));
+        let headers = call.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into()));
         let response = self.respond(&route, &call.path, &headers.collect(), &call.body);
         if let Some(sent) = &self.sent {
             sent.lock().unwrap().push((call.clone(), response.as_ref().ok().map(|response| response.step)));

@@ -88,7 +88,9 @@ impl Replayer {
             return Err((403, NOT_HELD.into()));
         }
         let path = format!("{}?{}", request.url.path(), request.url.query().unwrap_or_default());
-        let headers = request.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into()));
+        // The sandbox has made the URL from the `Host`.
+        let headers = request.headers.iter().filter(|(name, _)| name.as_str() != "host");
+        let headers = headers.map(|(name, value)| (name.to_string(), value.as_bytes().into()));
         self.respond(&Route::Http(target), &path, &headers.collect(), &request.body).map_err(|miss| (400, miss))
     }
 }

@@ -1,8 +1,9 @@
-//! The parts of a request that a replay compares: its body, and the headers that select an API's version, feature or operation.
+//! The parts of a request that a replay compares: its body, and the headers that select a version, feature, resource or operation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use verbatim_egress::credentials::SELECTING_HEADERS;
 use verbatim_egress::scrub::Scrubber;
 use verbatim_format::http::{Headers, header};
 use verbatim_inspect::json_diff::{Difference, differences};
@@ -12,9 +13,14 @@ use super::masks::parts_under_masks;
 use super::miss::MAX_DIFFERENCES;
 use super::rules::{HEADER, Rules};
 
-/// The recorded headers that change what a server does with a request.
-pub(super) const COMPARED_HEADERS: [&str; 6] =
+/// The compared headers whose values are lists.
+const LIST_HEADERS: [&str; 6] =
     ["anthropic-beta", "anthropic-version", "mcp-protocol-version", "openai-beta", "range", "x-amz-target"];
+
+/// The recorded headers that change what a server does with a request.
+fn compared_headers() -> impl Iterator<Item = &'static str> {
+    LIST_HEADERS.into_iter().chain(SELECTING_HEADERS)
+}
 
 /// The field of a model call that only tells the provider which cache to try. Some SDKs draw a new one for each run.
 const CACHE_HINT: &str = "prompt_cache_key";
@@ -80,10 +86,16 @@ impl Request<'_> {
     fn header_items(&self, rules: &Rules) -> Option<HeaderItems> {
         let mut found = HeaderItems::new();
         for (name, value) in self.headers? {
-            let Some(name) = COMPARED_HEADERS.into_iter().find(|known| name.eq_ignore_ascii_case(known)) else {
+            let Some(name) = compared_headers().find(|known| name.eq_ignore_ascii_case(known)) else {
                 continue;
             };
-            for item in value.split(|byte| *byte == b',') {
+            // A tag here only says what the client has in its cache. `*` forbids a write to replace anything.
+            let is_cache_check = name == "if-none-match" && value.trim_ascii() != b"*";
+            if is_cache_check || rules.uncompared_headers.contains(&name) {
+                continue;
+            }
+            let is_list = LIST_HEADERS.contains(&name);
+            for item in value.split(|byte| is_list && *byte == b',') {
                 let item = rules.apply_to_header(name, item.trim_ascii().escape_ascii().to_string());
                 if !item.is_empty() {
                     found.entry(name).or_default().insert(item);
@@ -117,7 +129,7 @@ impl ComparedRequest {
     pub fn differences_from(&self, recorded: &Self) -> Vec<Difference> {
         let mut found = Vec::new();
         if let (Some(recorded), Some(replayed)) = (&recorded.headers, &self.headers) {
-            for name in COMPARED_HEADERS.into_iter().filter(|name| recorded.get(name) != replayed.get(name)) {
+            for name in compared_headers().filter(|name| recorded.get(name) != replayed.get(name)) {
                 let shown = |headers: &HeaderItems| Some(Vec::from_iter(headers.get(name)?.iter().cloned()).join(","));
                 found.push(Difference {
                     path: format!("{HEADER} {name}"),
@@ -141,7 +153,19 @@ impl Fingerprint {
 
 #[cfg(test)]
 mod tests {
-    use super::with_sorted_query;
+    use super::*;
+
+    #[test]
+    fn a_header_that_the_journal_lacks_is_not_compared() {
+        let headers: Headers = vec![("if-match".into(), b"one".to_vec())];
+        let none = Headers::new();
+        let live = Request { headers: Some(&headers), body: b"" };
+        let recorded = Request { headers: Some(&none), body: b"" };
+        let mut rules = Rules::default();
+        assert!(!live.repeats(&recorded, &rules));
+        rules.uncompared_headers.push("if-match");
+        assert!(live.repeats(&recorded, &rules));
+    }
 
     #[test]
     fn only_the_order_of_different_parameters_is_set_aside() {

@@ -84,6 +84,8 @@ pub struct Rules {
     rules: Vec<Rule>,
     headers: Vec<HeaderRule>,
     background: Vec<Regex>,
+    /// The headers that the journal does not hold, or whose value its URLs hold.
+    pub(crate) uncompared_headers: Vec<&'static str>,
     pub(crate) ignores_credentials: bool,
     pub(crate) ignores_order: bool,
     pub(super) keeps_timing: bool,

@@ -393,3 +393,13 @@ fn a_replay_has_the_recorded_umask() {
     world.record_agent("umask > mask").exits(0);
     world.run_with_other_umask(&["replay", "run.vbj"]).exits(0).says("matched");
 }
+
+#[test]
+fn another_command_must_ask_for_the_same_operation() {
+    let upstream = Upstream::counting();
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    let script = |method: &str| format!("curl -s -H 'x-http-method-override: {method}' {}/item", upstream.url);
+    world.record_agent(&script("PUT")).exits(0);
+    world.run(&["replay", "run.vbj", "--", "sh", "-c", &script("PUT")]).exits(0).says("matched");
+    world.run(&["replay", "run.vbj", "--", "sh", "-c", &script("DELETE")]).exits(1).says("x-http-method-override");
+}

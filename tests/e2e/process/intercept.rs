@@ -179,3 +179,37 @@ fn the_token_that_a_login_gives_is_not_recorded() {
     let log = world.run(&["log", "run.vbj", "--full"]).exits(0).says("[credential]").stdout;
     assert!(!log.contains(token), "{log}");
 }
+
+#[test]
+fn a_header_that_names_another_resource_or_operation_is_compared() {
+    let upstream = Upstream::counting();
+    let world = World::new();
+    let run =
+        |start: &[&str], header: &str| world.run(&[start, &["--", "curl", "-s", "-H", header, &upstream.url]].concat());
+    let replay = ["replay", "run.vbj"];
+    let changes = [
+        ("host: a.example", "host: b.example"),
+        ("x-unrelated: 1", "host: b.example"),
+        ("x-http-method-override: PUT", "x-http-method-override: DELETE"),
+        ("destination: /a,b", "destination: b,/a"),
+        ("if-none-match: *", "x-unrelated: 1"),
+    ];
+    for (recorded, other) in changes {
+        run(&RECORD, recorded).exits(0);
+        run(&replay, recorded).exits(0).says("matched");
+        run(&replay, other).exits(1).says("diverged");
+        std::fs::remove_file(world.path("run.vbj")).unwrap();
+    }
+    run(&RECORD, "if-none-match: \"cached\"").exits(0);
+    run(&replay, "x-unrelated: 1").exits(0).says("matched");
+}
+
+#[test]
+fn the_signature_in_the_source_of_a_copy_is_not_recorded() {
+    let upstream = Upstream::counting();
+    let world = World::new();
+    world.write("headers", "x-ms-copy-source: https://a.example/blob?sig=Fake0pw7Qx93kLm2Zt");
+    world.run(&[&RECORD[..], &["--", "curl", "-s", "-H", "@headers", &upstream.url]].concat()).exits(0);
+    let log = world.run(&["log", "run.vbj", "--full"]).exits(0).says("a.example/blob").stdout;
+    assert!(!log.contains("Fake0pw7Qx93kLm2Zt"), "{log}");
+}

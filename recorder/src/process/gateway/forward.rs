@@ -70,7 +70,10 @@ impl Forwarder {
     /// Records a request that has an earlier answer, and so is not sent.
     pub fn inherit(&self, call: &HttpCall, earlier: EarlierAnswer, scrubber: &Scrubber) -> Result<(), WriteError> {
         let url = call.url.clone().ok_or(WriteError::Refused("a request with no URL"))?;
-        let request = Request::new(call.method.clone(), url, call.headers.clone(), call.body.clone());
+        let mut request = Request::new(call.method.clone(), url, call.headers.clone(), call.body.clone());
+        if call.is_intercepted {
+            request.keep_as_written(call.path.clone());
+        }
         record_inherited(&self.writer, self.process.step, self.process.component, &request, earlier, scrubber)
     }
 

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 pub use verbatim_egress::MAX_REQUEST;
-use verbatim_egress::without_content_encoding;
+use verbatim_egress::{names_other_host, without_content_encoding};
 use verbatim_format::http::Head;
 use verbatim_providers::{Provider, api_of_path, error_body};
 
@@ -59,9 +59,13 @@ pub struct HttpCall {
 }
 
 impl HttpCall {
-    /// The call with its body decompressed, as it is recorded, for a replay to compare.
+    /// The call as it is recorded, for a replay to compare. Its body is decompressed, and it has a `Host` only if that is
+    /// sent and names another server than the URL does.
     pub fn plain(&self) -> Self {
-        let (headers, body) = without_content_encoding(&self.headers, &self.body);
+        let (mut headers, body) = without_content_encoding(&self.headers, &self.body);
+        if !self.is_intercepted || !self.url.as_ref().is_some_and(|url| names_other_host(url, &headers)) {
+            headers.remove(http::header::HOST);
+        }
         Self { headers, body, ..self.clone() }
     }
 

@@ -54,9 +54,9 @@ impl ProviderSettings {
         Self { intercept: true, ..Self::default() }
     }
 
-    /// Whether the journal leaves out this header of every request, as the first release's do with two that are compared.
-    pub fn lacks_header(&self, name: &str) -> bool {
-        !self.intercept && !self.adds_version && matches!(name, "range" | "x-amz-target")
+    /// Whether the journal is of the first release, which recorded fewer of a request's headers.
+    pub fn is_of_first_release(&self) -> bool {
+        !self.intercept && !self.adds_version
     }
 
     /// The URL that a path beneath the gateway's base URL for a provider stands for.
@@ -164,10 +164,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_journal_of_the_first_release_lacks_the_range_of_a_request() {
+    fn a_journal_of_the_first_release_is_told_by_its_settings() {
         let released: ProviderSettings = serde_json::from_str(r#"{"upstreams":{},"keys":[]}"#).unwrap();
-        assert!(released.lacks_header("range") && !released.lacks_header("anthropic-beta"));
-        assert!(!ProviderSettings::intercepting().lacks_header("range"));
-        assert!(!ProviderSettings { adds_version: true, ..released }.lacks_header("range"));
+        assert!(released.is_of_first_release());
+        assert!(!ProviderSettings::intercepting().is_of_first_release());
+        assert!(!ProviderSettings { adds_version: true, ..released }.is_of_first_release());
     }
 }
