@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use verbatim_format::Home;
 use verbatim_format::text::{count, inert_line};
+use verbatim_recorder::process::gateway::{SetInFile, providers_set_in_files};
 use verbatim_recorder::process::{self, CommandLine};
 
 use super::record_contained;
@@ -61,6 +62,13 @@ pub fn run(Arguments { output, intercept, command, policy, contained }: Argument
 /// Records a command, and returns its exit status.
 fn record(path: Option<&Path>, line: &CommandLine, intercept: bool) -> Result<u8> {
     let home = Home::from_environment()?;
+    if !intercept {
+        for SetInFile { variable, file, .. } in providers_set_in_files(&line.words()) {
+            let cause =
+                format!("{variable} is set in {}, and not in the environment", inert_line(&file.to_string_lossy()));
+            output::note_labelled("warning", format!("{cause}, so those calls are recorded only with --intercept"));
+        }
+    }
     let recorded = process::block_on(process::record(&home, path, line, intercept))??;
     let others = if intercept { format!(", {}", count(recorded.http_calls, "other request")) } else { String::new() };
     let calls = format!(

@@ -124,7 +124,7 @@ impl Recorder {
     pub async fn open(home: &Home, output: Option<&Path>, words: &[String], intercept: bool) -> Result<Self> {
         let secrets = KnownCredentials::default();
         secrets.add(credentials::of_this_process(words));
-        Self::begin(home, words, secrets, Upstreams::from_environment(intercept)?, |opening| {
+        Self::begin(home, words, secrets, Upstreams::from_environment(words, intercept)?, |opening| {
             home.record(output, opening)
         })
         .await
@@ -140,7 +140,7 @@ impl Recorder {
         settings: BTreeMap<String, String>,
         keys: &[String],
     ) -> Result<Self> {
-        let mut upstreams = Upstreams::from_environment(true)?;
+        let mut upstreams = Upstreams::from_environment(words, true)?;
         upstreams.settings.keys.retain(|name| !keys.contains(name));
         upstreams.settings.keys.extend_from_slice(keys);
         let start = |mut opening: Opening| {

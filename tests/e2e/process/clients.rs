@@ -138,3 +138,24 @@ fn a_redirect_takes_no_credential_into_the_journal_and_no_token_to_a_server() {
     assert!(second.head.contains("hidden-in-query") && second.header("referer").is_none(), "{}", second.head);
     world.run(&[&["replay", "run.vbj", "--ignore", "credentials"][..], &command].concat()).exits(0).says("matched");
 }
+
+#[test]
+fn a_base_url_in_an_env_file_is_left_for_the_command_to_load() {
+    let upstream = Upstream::counting();
+    let world = World::new().with_variable("ANTHROPIC_BASE_URL", &upstream.url);
+    world.write(".env", "export OPENAI_BASE_URL=https://other.example/v1\nANTHROPIC_BASE_URL=https://other.example\n");
+    record_and_replay(&world, |agent| {
+        assert!(["OPENAI_BASE_URL", "OPENAI_API_BASE"].iter().all(|name| !agent.environment.contains_key(*name)));
+        let url = format!("{}/v1/messages", agent.environment["ANTHROPIC_BASE_URL"]);
+        assert_eq!(post(&url, &[], b"{}").finish().status(), 200);
+    });
+}
+
+#[test]
+fn an_env_file_above_the_script_is_found_and_named() {
+    let world = World::new();
+    world.write("app/.env", "ANTHROPIC_BASE_URL=https://other.example\n");
+    world.write("app/src/run.sh", "echo ${ANTHROPIC_BASE_URL:-unset} ${OPENAI_BASE_URL:+set}");
+    let output = world.run(&["record", "--", "sh", "app/src/run.sh"]).exits(0);
+    assert_eq!(output.says("app/.env").says("recorded only with --intercept").stdout, "unset set\n");
+}

@@ -3,6 +3,7 @@
 
 mod body;
 mod connection;
+mod env_files;
 mod forward;
 mod links;
 mod listener;
@@ -31,7 +32,7 @@ pub use self::listener::Listener;
 pub(crate) use self::relay::Relay;
 pub(crate) use self::server::Gateway;
 pub(crate) use self::upstreams::Upstreams;
-pub use self::upstreams::{AWS_KEYS, ProviderSettings, key_variables};
+pub use self::upstreams::{AWS_KEYS, ProviderSettings, SetInFile, key_variables, providers_set_in_files};
 use crate::process::proxy::Connection;
 
 /// Why a call for which [`HttpCall::is_model_websocket`] holds gets status 426.

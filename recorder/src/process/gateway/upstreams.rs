@@ -1,6 +1,7 @@
 //! Where the gateway sends each provider's calls, and the keys that it holds for them.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use http::HeaderValue;
@@ -12,10 +13,14 @@ use verbatim_egress::scrub::{Credential, Scrubber};
 use verbatim_format::UserError;
 use verbatim_providers::Provider;
 
+use super::env_files;
+
 pub(super) const OPENAI: &str = "openai";
 const ANTHROPIC: &str = "anthropic";
 pub(super) const AZURE_ENDPOINT: &str = "AZURE_OPENAI_ENDPOINT";
 const AZURE_KEY: &str = "AZURE_OPENAI_API_KEY";
+/// The variables that show that OpenAI's SDKs are used for Azure.
+const AZURE_VARIABLES: [&str; 3] = [AZURE_ENDPOINT, AZURE_KEY, "OPENAI_API_VERSION"];
 /// The variables without which an AWS SDK looks for credentials in files and on the network.
 pub const AWS_KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 
@@ -85,14 +90,46 @@ pub(crate) struct Upstreams {
 
 /// Whether a provider's base URL variable can be set for a user who has not set it.
 fn is_safe_to_set(provider: &Provider) -> bool {
-    let uses_azure = [AZURE_ENDPOINT, AZURE_KEY, "OPENAI_API_VERSION"].into_iter().any(|name| variable(name).is_some());
+    let uses_azure = AZURE_VARIABLES.into_iter().any(|name| variable(name).is_some());
     // Node's `AzureOpenAI` would leave Azure for OpenAI's variable, and Gemini CLI picks another login by Google's.
     provider.name == ANTHROPIC || provider.name == OPENAI && !uses_azure
 }
 
+/// A provider whose server is named in a `.env` file, and not in the environment.
+pub struct SetInFile {
+    /// The provider.
+    pub provider: &'static Provider,
+    /// The variable that the file sets.
+    pub variable: &'static str,
+    /// The file.
+    pub file: PathBuf,
+}
+
+/// The providers whose base URL variables are left unset for the command that has these words, because of a `.env` file.
+///
+/// Loaders do not replace a variable that is set, so the gateway would send another server's key to the provider.
+pub fn providers_set_in_files(words: &[String]) -> Vec<SetInFile> {
+    let files = env_files::of_command(&std::env::current_dir().unwrap_or_default(), words);
+    let mut found = Vec::new();
+    for provider in Provider::all() {
+        let mut names = provider.url_variables.to_vec();
+        if !is_safe_to_set(provider) || names.iter().any(|name| variable(name).is_some()) {
+            continue;
+        }
+        if provider.name == OPENAI {
+            names.extend(AZURE_VARIABLES);
+        }
+        found.extend(files.iter().find_map(|file| {
+            Some(SetInFile { provider, variable: env_files::first_set(file, &names)?, file: file.clone() })
+        }));
+    }
+    found
+}
+
 impl Upstreams {
-    /// With `intercept`, the command keeps its own base URLs and keys.
-    pub fn from_environment(intercept: bool) -> Result<Self> {
+    /// Those of the command that has these words. With `intercept`, it keeps its own base URLs and keys.
+    pub fn from_environment(words: &[String], intercept: bool) -> Result<Self> {
+        let set_in_files = if intercept { Vec::new() } else { providers_set_in_files(words) };
         let mut upstreams = Self::default();
         let settings = &mut upstreams.settings;
         settings.intercept = intercept;
@@ -109,6 +146,7 @@ impl Upstreams {
             let holds_keys = given.is_some() && [OPENAI, ANTHROPIC].contains(&provider.name);
             let base = match given {
                 Some((name, url)) => parse_base(&url).with_context(|| format!("{name} cannot be used"))?,
+                None if set_in_files.iter().any(|set| set.provider.name == provider.name) => continue,
                 None if is_safe_to_set(provider) => provider.default_url.into(),
                 None => continue,
             };
