@@ -9,7 +9,7 @@ use super::labelled;
 use super::matcher::{Cause, OnMatch};
 
 /// Where a pattern has a group, only the group is the secret.
-const KINDS: [(&str, &str); 13] = [
+const KINDS: [(&str, &str); 14] = [
     ("model provider's key", r"(?-u)\b(?:sk-(?:ant-|proj-|svcacct-|or-)[\w-]{20,}|(?:sk-|gsk_|xai-)[A-Za-z0-9]{20,})"),
     ("AWS access key", r"(?-u)\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
     ("Google API key", r"(?-u)\bAIza[\w-]{35}"),
@@ -25,6 +25,7 @@ const KINDS: [(&str, &str); 13] = [
     ("Verbatim signing key", r"(?-u)PRIVATE\+KEY\+[^\s+]+\+[0-9a-f]{8}\+[A-Za-z0-9+/]{44}"),
     ("JSON web token", r"(?-u)\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}"),
     ("password in a URL", r#"(?-u)://[\w.%+-]*:([^\s/@:"'\\<>{}$*\[]{6,})@[\w-]"#),
+    ("signature in a URL", r"(?i-u)(?:[?&#]|&amp;)(?:[\w-]*signature|sig|hmac|jwt|auth)=([\w%+/.~=-]{16,})"),
     ("authorization header", r#"(?i-u)authorization["']?\s*[:=]\s*["']?(?:bearer|basic|token) +([\w.~+/-]{16,}=*)"#),
 ];
 const LABELLED: &str = "named password or key";

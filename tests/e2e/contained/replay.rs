@@ -403,3 +403,16 @@ fn another_command_must_ask_for_the_same_operation() {
     world.run(&["replay", "run.vbj", "--", "sh", "-c", &script("PUT")]).exits(0).says("matched");
     world.run(&["replay", "run.vbj", "--", "sh", "-c", &script("DELETE")]).exits(1).says("x-http-method-override");
 }
+
+#[test]
+fn a_signed_redirect_is_recorded_whole_and_is_not_handed_on() {
+    const SIGNATURE: &str = "9f8e7d6c5b4a39281706f5e4d3c2b1a0";
+    let upstream =
+        Upstream::start(|_, _, out| out.json(302, &format!("location: /new?X-Amz-Signature={SIGNATURE}\r\n"), ""));
+    let Some(world) = world_with_agent(&upstream, "") else { return };
+    world.record_agent("curl -s $URL/old").exits(0);
+    world.run(&["log", "run.vbj", "--full"]).exits(0).says(SIGNATURE);
+    world.run(&["pack", "run.vbj", "-o", "packed.vbj"]).exits(0);
+    let packed = world.run(&["log", "packed.vbj", "--full", "--all"]).says("/old").stdout;
+    assert!(!packed.contains(SIGNATURE), "{packed}");
+}
