@@ -209,3 +209,20 @@ fn a_remote_server_gets_the_headers_of_its_revision() {
     assert_eq!(converse(&world, REPLAY, conversation, &inner).exits(0).stdout, live.stdout);
     assert_eq!(upstream.requests().len(), requests.len());
 }
+
+#[test]
+fn a_remote_server_is_reached_through_the_users_proxy_and_is_recorded_once() {
+    let answer = r#"{"jsonrpc":"2.0","id":1,"result":{"found":true}}"#;
+    let [proxy, server] = [(); 2].map(|()| Upstream::start(move |_, _, out| out.json(200, "", answer)));
+    let world = world_with(&server).with_variable("HTTP_PROXY", &proxy.url);
+    // This client passes its environment on.
+    let client = r#"rm -f done; mkfifo done
+        (echo '{"jsonrpc":"2.0","id":1,"method":"tools/list"}'; cat done) | "$0" mcp --url "$1" | (head -1; : >done)"#;
+    // The command's `NO_PROXY` lists the gateway's address.
+    let url = server.url.replace("127.0.0.1", "localhost");
+    let command = ["--", "sh", "-c", client, BINARY, &url];
+    world.run(&[&["record"][..], &command].concat()).exits(0).says("found");
+    assert!(proxy.requests()[0].head.starts_with(&format!("POST {url}/ ")) && server.requests().is_empty());
+    let intercepted = world.run(&[&["record", "--intercept"][..], &command].concat());
+    intercepted.exits(0).says("found").says("0 other requests and 1 MCP request");
+}
