@@ -38,14 +38,6 @@ fn a_session_says_who_ran_it_and_where_and_each_value_can_be_erased_alone() {
 }
 
 #[test]
-fn a_journal_for_a_test_suite_names_no_user_machine_or_folder() {
-    let world = World::new().with_variable("CI", "");
-    world.run(&["replay", "a.vbj", "--record-if-missing", "--", "true"]).exits(0);
-    let Context { user, machine, folder, .. } = context(&world, "a.vbj");
-    assert_eq!([user, machine, folder], [None, None, None]);
-}
-
-#[test]
 fn the_command_of_a_confined_session_has_no_word_of_its_input() {
     let lab = Lab::new("");
     let recorded = lab.probe(serde_json::json!([]));

@@ -57,7 +57,7 @@ fn no_other_file_is_replaced() {
 }
 
 #[test]
-fn a_journal_for_a_test_suite_names_no_folder_of_the_machine() {
+fn a_journal_for_a_test_suite_names_no_user_machine_or_folder() {
     let world = world_with(&Upstream::counting());
     let folder = world.path("").canonicalize().unwrap();
     let above = folder.parent().unwrap().to_str().unwrap();
@@ -66,4 +66,6 @@ fn a_journal_for_a_test_suite_names_no_folder_of_the_machine() {
     run(&world, &[&["--record-all"], &wrapper[..]].concat(), &["a"], 0).exits(0);
     let everything = world.run(&["log", "run.vbj", "--json", "--all", "--full"]).stdout;
     assert!(everything.contains("./agent.py") && !everything.contains(above), "{everything}");
+    let context = verbatim_format::Journal::load(&world.path("run.vbj")).unwrap().context();
+    assert_eq!([context.user, context.machine, context.folder], [None, None, None]);
 }

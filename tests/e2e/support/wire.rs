@@ -77,7 +77,10 @@ pub fn post(url: &str, headers: &[&str], body: &[u8]) -> Incoming {
 pub fn post_at(address: &str, target: &str, headers: &[&str], body: &[u8]) -> Incoming {
     let mut stream = TcpStream::connect(address).unwrap();
     let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
-    let head = format!("POST {target} HTTP/1.1\r\nhost: {address}\r\n{headers}content-length: {}\r\n\r\n", body.len());
+    let host =
+        target.split_once("://").filter(|_| !target.starts_with('/')).and_then(|(_, rest)| rest.split('/').next());
+    let host = host.unwrap_or(address);
+    let head = format!("POST {target} HTTP/1.1\r\nhost: {host}\r\n{headers}content-length: {}\r\n\r\n", body.len());
     stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
     Incoming::new(stream)
 }
