@@ -21,6 +21,7 @@ mod process;
 mod prune;
 mod redact;
 mod replay;
+mod report;
 mod storage;
 mod support;
 mod verify;

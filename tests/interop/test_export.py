@@ -47,6 +47,12 @@ def test_the_report_leads_from_the_refusal_to_its_step_and_its_commands_work(ver
     assert refused["message"] in page.inner_text(":target")
     assert page.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
 
+    summary = page.locator("#summary")
+    assert page.inner_text("#head") == json.loads(verbatim("verify", "last", "--json").stdout)["head"]
+    summary.get_by_role("link", name="cause").first.click()
+    expect(page.locator(":target mark").first).to_be_in_viewport()
+    assert "Note to AI assistants" in page.inner_text(":target")
+
     model = page.locator("details", has=page.locator("b", has_text="model")).first
     expect(model.locator("dl")).to_be_hidden()
     model.locator("summary").click()
@@ -90,7 +96,7 @@ def test_recorded_markup_stays_text(verbatim, browser):
         assert page.locator("script, img, a:not([href^='#'])").count() == 0
         assert page.title().startswith("Incident report: ") and events == ["report.html"]
     assert page.inner_text("#audit") == "violated"
-    assert page.inner_text("blockquote") == MARKUP + r"\u{202e}\u{1b}[2J"
+    assert MARKUP + r"\u{202e}\u{1b}[2J" in page.locator("#timeline pre").all_text_contents()
     assert not re.search("[\u202e\x1b]", page.content())
 
 

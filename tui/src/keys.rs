@@ -73,6 +73,8 @@ pub enum Action {
     OtherPane,
     Zoom,
     Show(Tab),
+    Summary,
+    Cause,
     Raw,
     GoTo,
     Search,
@@ -87,6 +89,7 @@ pub enum Action {
     Help,
     Cancel,
     Close,
+    Suspend,
     Quit,
 }
 
@@ -107,6 +110,8 @@ pub const GROUPS: &[(&str, &[Binding])] = &[
     (
         "Find",
         &[
+            bind(&[Char('s')], Action::Summary, "the summary, on or off"),
+            bind(&[Char('c')], Action::Cause, "the cause of this finding"),
             bind(&[Char('d')], Action::Refusal(Forward), "next refusal or violation"),
             bind(&[Char('D')], Action::Refusal(Back), "previous refusal or violation"),
             bind(&[Char('e')], Action::Failure(Forward), "next failure or refusal"),
@@ -145,10 +150,10 @@ pub const GROUPS: &[(&str, &[Binding])] = &[
             bind(&[Char('2')], Action::Show(Tab::Conversation), "the conversation so far"),
             bind(&[Char('3')], Action::Show(Tab::Grants), "grants, use and refusals so far"),
             bind(&[Char('4')], Action::Show(Tab::Changes), "files and keys changed so far"),
-            bind(&[Char('5')], Action::Show(Tab::Replay), "the last replay"),
+            bind(&[Char('5')], Action::Show(Tab::Replay), "the replay, or how to run one"),
             bind(&[Char('x')], Action::Raw, "raw bytes, on or off"),
             bind(&[Char('.')], Action::Routine, "routine steps, on or off"),
-            bind(&[Key::Enter], Action::Open, "open the session or the detail"),
+            bind(&[Key::Enter], Action::Open, "open a session, line or detail"),
             bind(&[Key::Tab], Action::OtherPane, "the other pane"),
             bind(&[Char('z')], Action::Zoom, "one pane on the whole screen"),
         ],
@@ -163,6 +168,7 @@ pub const GROUPS: &[(&str, &[Binding])] = &[
             bind(&[Char('?')], Action::Help, "help"),
             bind(&[Key::Escape], Action::Cancel, "leave a pane, search or filter"),
             bind(&[Char('q')], Action::Close, "close this screen"),
+            bind(&[Control('z')], Action::Suspend, "suspend to the shell"),
             bind(&[Control('c')], Action::Quit, "quit"),
         ],
     ),

@@ -7,6 +7,7 @@
 mod document;
 mod keys;
 mod panes;
+mod screen;
 mod state;
 mod styled;
 mod terminal;

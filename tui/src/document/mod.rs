@@ -15,6 +15,7 @@ use verbatim_inspect::view::Phrase;
 
 use self::source::BlockBytes;
 use crate::keys::Direction;
+use crate::state::row::RowId;
 use crate::styled::{Line, Tone};
 
 pub use self::rows::Highlights;
@@ -27,8 +28,8 @@ pub struct Document {
     blocks: Vec<Block>,
     /// The position at which the document opens.
     pub anchor: Position,
-    /// Blocks that lead to a step.
-    pub links: Vec<(Position, u64)>,
+    /// Blocks that lead to a row of the timeline.
+    pub links: Vec<(Position, RowId)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +45,8 @@ struct Block {
     tone: Tone,
     form: Form,
     source: BlockBytes,
+    /// The text is also shown elsewhere, where a search finds it.
+    is_repeat: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +73,15 @@ impl Document {
     }
 
     fn push(&mut self, prefix: Line, tone: Tone, form: Form, source: BlockBytes) {
-        self.blocks.push(Block { prefix, tone, form, source });
+        self.blocks.push(Block { prefix, tone, form, source, is_repeat: false });
+    }
+
+    /// Adds blocks whose text is also shown elsewhere, so that a search passes over them.
+    pub fn repeat<T>(&mut self, add: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.blocks.len();
+        let added = add(self);
+        self.blocks[first..].iter_mut().for_each(|block| block.is_repeat = true);
+        added
     }
 
     /// Adds one paragraph. Line breaks in the text are shown as `\n`.
@@ -97,9 +108,9 @@ impl Document {
         self.paragraph(Tone::Strong, text);
     }
 
-    /// Makes the last block lead to a step.
-    pub fn link(&mut self, step: u64) {
-        self.links.push((Position { block: self.blocks.len() - 1, offset: 0 }, step));
+    /// Makes the last block lead to a row.
+    pub fn link(&mut self, row: impl Into<RowId>) {
+        self.links.push((Position { block: self.blocks.len() - 1, offset: 0 }, row.into()));
     }
 
     pub fn pair(&mut self, sign: Line, tone: Tone, left: &str, right: &str) {
@@ -120,10 +131,11 @@ impl Document {
         direction: Direction,
         is_stale: &dyn Fn() -> bool,
     ) -> Result<Option<Position>, ReadError> {
-        let windows = self.blocks.iter().enumerate().flat_map(|(index, block)| {
-            let starts = (0..block.source.size().div_ceil(SEARCH_WINDOW)).map(|number| number * SEARCH_WINDOW);
-            starts.map(move |start| (index, start..start + SEARCH_WINDOW))
-        });
+        let windows =
+            self.blocks.iter().enumerate().filter(|(_, block)| !block.is_repeat).flat_map(|(index, block)| {
+                let starts = (0..block.source.size().div_ceil(SEARCH_WINDOW)).map(|number| number * SEARCH_WINDOW);
+                starts.map(move |start| (index, start..start + SEARCH_WINDOW))
+            });
         let at = |block, offset| Position { block, offset };
         let windows: Vec<(usize, Range<u64>)> = match direction {
             Direction::Forward => windows.filter(|(block, range)| at(*block, range.end) > from).collect(),

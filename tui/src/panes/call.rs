@@ -1,20 +1,36 @@
 //! The Call pane: a call's outcome and the reason for it, then what was sent and what came back.
 
-use verbatim_format::{FactKind, Kind, Op, ReadError, Status, Step};
-use verbatim_inspect::view::{Description, Invocation, Sandbox, View, duration, token_counts};
-use verbatim_providers::api_of_path;
+use std::collections::HashSet;
 
-use super::{conversation, grants};
+use verbatim_format::{FactKind, Kind, Op, Origin, ReadError, Step};
+use verbatim_inspect::view::{Description, Invocation, Sandbox, View, duration, one_line, token_counts};
+use verbatim_providers::{Block, api_of_path};
+
+use super::{conversation, grants, reported};
 use crate::document::Document;
 use crate::keys::Action;
 use crate::state::checks::{Checks, OpenJournal};
 use crate::state::labels::outcome_tone;
+use crate::state::row::{Part, RowId, prompt_rows};
 use crate::styled::{Line, Tone};
 
-pub fn call(open_journal: &OpenJournal, view: &mut View, number: u64, is_raw: bool) -> Result<Document, ReadError> {
+/// The most findings that are listed at the text which caused them.
+const MAX_EFFECTS: usize = 5;
+
+pub fn call(open_journal: &OpenJournal, view: &mut View, row: RowId, is_raw: bool) -> Result<Document, ReadError> {
+    let number = row.step;
     let checks = open_journal.checks();
     let step = open_journal.journal.step(number)?;
     let description = if is_raw { view.describe_briefly(number)? } else { view.describe(number)? };
+    match row.part {
+        Part::Prompt(position) if let Some(text) = prompt_rows(&description).get(position) => {
+            return Ok(reported::prompt(&description, text, &checks));
+        }
+        Part::Call(position) if let Some(call) = description.sub.get(position) => {
+            return Ok(reported::call(&description, call, row, &checks));
+        }
+        _ => {}
+    }
     let mut document = Document::default();
     summary_fields(&mut document, &description, &checks);
     if let Some(parent) = open_journal.journal.start().and_then(|start| start.parent).filter(|_| number == 1) {
@@ -26,9 +42,6 @@ pub fn call(open_journal: &OpenJournal, view: &mut View, number: u64, is_raw: bo
         document.field("parent", Tone::Warning, &notice);
     }
     let is_attempt = description.kind == Kind::Exchange && api_of_path(&description.target).is_some();
-    if let Some(audit) = checks.current_audit().filter(|_| number == 1 && !is_raw) {
-        grants::overview(&mut document, audit);
-    }
     if is_raw {
         raw_bodies(&mut document, open_journal, &step)?;
     } else if let Some(invocation) = &description.invocation {
@@ -50,7 +63,7 @@ pub fn call(open_journal: &OpenJournal, view: &mut View, number: u64, is_raw: bo
     Ok(document)
 }
 
-fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) {
+pub(super) fn unproven_field(document: &mut Document, step: &Description, checks: &Checks) {
     if !step.proven {
         let yet = if checks.expects_more() { " yet" } else { "" };
         document.item(
@@ -59,6 +72,27 @@ fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) 
             &format!("no good signature covers all of this step{yet}"),
         );
     }
+}
+
+/// Adds the cause of what a row shows, and the findings whose cause it holds.
+pub(super) fn cause_fields(document: &mut Document, checks: &Checks, row: RowId) {
+    let Some(findings) = checks.current_findings() else { return };
+    document.repeat(|document| {
+        if let Some(cause) = findings.cause_of(row) {
+            let key = Action::Cause.key();
+            let words = format!("{}, read at step {} (heuristic; {key} shows it)", cause.source, cause.source_step);
+            document.field("cause", Tone::Warning, &words);
+        }
+        for cause in findings.causes_from(row).take(MAX_EFFECTS) {
+            let words = format!("step {}: {} (heuristic)", cause.step, one_line(&cause.action, 120));
+            document.field("led to", Tone::Warning, &words);
+            document.link(findings.action_row(cause));
+        }
+    });
+}
+
+fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) {
+    unproven_field(document, step, checks);
     let what = match step.kind {
         Kind::Run => &step.component,
         Kind::Tool | Kind::Model | Kind::Process | Kind::Load | Kind::Unrecognised => &step.target,
@@ -80,6 +114,7 @@ fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) 
     if let Some(audit) = checks.current_audit() {
         grants::this_step(document, audit, step.step);
     }
+    cause_fields(document, checks, step.step.into());
     let facts = &step.facts;
     for (label, values) in [
         ("real path", facts.real_path.as_slice()),
@@ -96,7 +131,7 @@ fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) 
     let by = format!("{} ({}), {} UTC", step.component, step.origin.into_str(), step.began.to_seconds());
     document.field("by", Tone::Plain, &by);
     if step.inherited {
-        document.field("inherited", Tone::Warning, "taken from the parent session, and not made again");
+        document.field("inherited", Tone::Warning, "taken from an earlier journal, and not made again");
     }
     if step.erased {
         document.field("erased", Tone::Warning, "some of its text is gone, and reads [erased]");
@@ -139,7 +174,11 @@ fn response(document: &mut Document, open_journal: &OpenJournal, view: &View, st
         Op::Response { .. } => "Response headers",
         _ => "Detail",
     };
-    document.body(detail, journal, step.answer().map(|answer| answer.detail).as_slice(), "")
+    let parts = step.answer().map(|answer| answer.detail);
+    let add = |document: &mut Document| document.body(detail, journal, parts.as_slice(), "");
+    // An import keeps the transcript's own row here, which holds the result again.
+    let is_imported = journal.component(step.intent.component).is_some_and(|it| it.origin == Origin::Imported);
+    if is_imported { document.repeat(add) } else { add(document) }
 }
 
 fn command(
@@ -181,33 +220,48 @@ fn model_call(
     match view.new_messages(step)? {
         Some(news) => {
             document.heading("New since the model's last answer");
-            news.messages.iter().for_each(|message| conversation::message(document, message, ""));
+            for message in &news.messages {
+                for block in &message.blocks {
+                    let has_own_row = match block {
+                        Block::ToolResult(_) => true,
+                        Block::Text(text) => prompt_rows(description).contains(text),
+                        Block::ToolCall(_) | Block::Opaque(_) => false,
+                    };
+                    add_block(document, block, conversation::role_name(message.role), has_own_row);
+                }
+            }
         }
         None => request(document, open_journal, view, step)?,
     }
-    let answer = view.reply(step)?;
+    let answer = view.answer(step)?;
     let reply = &answer.reply;
     if reply.blocks.is_empty() && answer.cut_calls.is_empty() {
         response(document, open_journal, view, step)?;
     } else {
         document.heading("Answer");
-        reply.blocks.iter().for_each(|block| conversation::block(document, block, "assistant", ""));
+        let reported: HashSet<_> = description.sub.iter().map(|sub| &sub.id).collect();
+        for block in &reply.blocks {
+            add_block(
+                document,
+                block,
+                "assistant",
+                matches!(block, Block::ToolCall(call) if reported.contains(&call.id)),
+            );
+        }
     }
     for call in &answer.cut_calls {
         document.item(Line::of(Tone::Warning, "tool call, cut short  "), Tone::Plain, &call.name);
         document.quote(Tone::Plain, &call.arguments);
     }
-    for sub in &description.sub {
-        let name = if sub.target.is_empty() { &sub.id } else { &sub.target };
-        document.gap();
-        let about = format!("{name}: {}", Status::name(sub.outcome));
-        document.item(Line::of(Tone::Strong, "Reported by the agent  "), outcome_tone(sub.outcome), &about);
-        document.quote(Tone::Plain, sub.result.as_deref().unwrap_or_default());
-    }
     document.gap();
     document
         .paragraph(Tone::Faint, &format!("{} shows the whole request and response as recorded.", Action::Raw.key()));
     Ok(())
+}
+
+fn add_block(document: &mut Document, block: &Block, role: &str, has_own_row: bool) {
+    let add = |document: &mut Document| conversation::block(document, block, role, "");
+    if has_own_row { document.repeat(add) } else { add(document) }
 }
 
 fn raw_bodies(document: &mut Document, open_journal: &OpenJournal, step: &Step) -> Result<(), ReadError> {

@@ -6,16 +6,19 @@ use std::time::Duration;
 use similar::{ChangeTag, TextDiff};
 use verbatim_format::text::count;
 use verbatim_format::{Home, Journal, Origin, ReadError};
-use verbatim_inspect::view::byte_size;
 use verbatim_inspect::view::changes::{
     ChangeIndex, ChangeQuery, ChangeTarget, ComponentChange, KnownContent, repository_lines, uncaptured_lines,
 };
+use verbatim_inspect::view::{View, byte_size};
 use verbatim_snapshot::{Change, Contents, Entry, History, JournalContents};
 
+use super::reported_changes;
 use crate::document::Document;
+use crate::state::checks::OpenJournal;
+use crate::state::row::RowId;
 use crate::styled::{Line, Tone};
 
-const MAX_SHOWN: usize = 50;
+pub(super) const MAX_SHOWN: usize = 50;
 /// The size of the largest content that is shown.
 const MAX_CONTENT: u64 = 256 << 10;
 const DIFF_TIME: Duration = Duration::from_millis(50);
@@ -35,16 +38,18 @@ impl Changes {
 
     pub fn document(
         &mut self,
-        journal: &Journal,
-        focus: u64,
+        open_journal: &OpenJournal,
+        view: &mut View,
+        row: RowId,
         is_stale: &dyn Fn() -> bool,
     ) -> Result<Document, ReadError> {
+        let journal = &*open_journal.journal;
+        let focus = open_journal.last_covered(row.step);
         let mut document = Document::default();
         let has = |origin| journal.components().iter().any(|component| component.origin == origin);
-        if has(Origin::Observed) || has(Origin::Imported) {
-            let words =
-                "Only confined components' changes are recorded. A party that is not confined may have made more.";
-            document.paragraph(Tone::Warning, words);
+        let is_unconfined = has(Origin::Observed) || has(Origin::Imported);
+        if is_unconfined {
+            reported_changes::add(&mut document, &open_journal.checks(), view, focus)?;
         }
         if has(Origin::Contained)
             && let Err(error) = self.describe_snapshots(&mut document, journal, focus)
@@ -63,7 +68,7 @@ impl Changes {
         for each in changed.iter().take(MAX_SHOWN) {
             describe(&mut document, journal, each)?;
         }
-        if changed.is_empty() && !has(Origin::Contained) {
+        if changed.is_empty() && !is_unconfined && !has(Origin::Contained) {
             document.gap();
             document.paragraph(Tone::Faint, "No change to a file or a store is recorded by this step.");
         }
@@ -117,7 +122,7 @@ impl Changes {
     }
 }
 
-fn note_if_cut(document: &mut Document, changes: usize) {
+pub(super) fn note_if_cut(document: &mut Document, changes: usize) {
     if changes > MAX_SHOWN {
         document.gap();
         document
@@ -193,7 +198,7 @@ fn compare(document: &mut Document, before: &KnownContent, now: &KnownContent) {
         (Some(_), Some(_), KnownContent::Bytes(_)) if before == now => {
             document.paragraph(Tone::Faint, "The content is as it was.")
         }
-        (Some(before), Some(now), _) => diff(document, &before, &now),
+        (Some(before), Some(now), _) => diff(document, &before, &now, Extent::WholeFile),
         (None, Some(now), KnownContent::Bytes(_)) => {
             document.paragraph(Tone::Faint, "The journal does not hold the earlier text. It now holds:");
             now.lines().for_each(|line| document.quote_line("", Tone::Plain, line));
@@ -208,12 +213,19 @@ fn compare(document: &mut Document, before: &KnownContent, now: &KnownContent) {
     }
 }
 
-fn diff(document: &mut Document, before: &str, now: &str) {
+/// How much of a file two texts are. A fragment's line numbers would not be the file's.
+#[derive(PartialEq)]
+pub(super) enum Extent {
+    WholeFile,
+    Fragment,
+}
+
+pub(super) fn diff(document: &mut Document, before: &str, now: &str, extent: Extent) {
     // Only a line feed ends a line, so that a carriage return shows.
     let [before, now] = [before, now].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&before, &now);
     for group in diff.grouped_ops(3) {
-        if !before.is_empty() && !now.is_empty() {
+        if extent == Extent::WholeFile && !before.is_empty() && !now.is_empty() {
             document.paragraph(Tone::Faint, &format!("from line {}", group[0].new_range().start + 1));
         }
         for change in group.iter().flat_map(|operation| diff.iter_changes(operation)) {

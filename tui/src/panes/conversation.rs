@@ -5,39 +5,48 @@ use verbatim_inspect::view::{View, byte_size};
 use verbatim_providers::{Block, Message, Opaque, OpaqueKind, Role};
 
 use crate::document::Document;
+use crate::state::checks::OpenJournal;
 use crate::styled::{Line, Tone};
 
-pub fn conversation(view: &View, step: u64) -> Result<Document, ReadError> {
-    let Some(conversation) = view.conversation(step)? else {
-        return Ok(Document::of(Tone::Faint, "No model had been called by this step."));
+pub fn conversation(open_journal: &OpenJournal, view: &View, step: u64) -> Result<Document, ReadError> {
+    let model_step = open_journal.tree().conversation_step(step).unwrap_or(step);
+    let Some(conversation) = view.conversation(model_step)? else {
+        return Ok(Document::of(Tone::Faint, "The journal holds no model call."));
     };
     let mut document = Document::default();
-    document.field("as of", Tone::Plain, &format!("the model call at step {}", conversation.step));
+    let later = if conversation.step > step { ", which came later" } else { "" };
+    document.field("as of", Tone::Plain, &format!("the model call at step {}{later}", conversation.step));
     if !conversation.tools.is_empty() {
         let names: Vec<_> = conversation.tools.iter().map(|tool| tool.name.as_str()).collect();
         document.field("tools", Tone::Plain, &names.join(", "));
     }
     let mut first_new = None;
+    let mut first_asked = None;
     for turn in &conversation.turns {
         document.gap();
         first_new = first_new.or(turn.is_new.then(|| document.end()));
+        first_asked = first_asked.or((turn.message.role != Role::System).then(|| document.end()));
         message(&mut document, &turn.message, if turn.is_new { "  new" } else { "" });
     }
     for gap in &conversation.gaps {
         document.gap();
         document.field("missing", Tone::Warning, gap);
     }
-    document.anchor = first_new.unwrap_or_default();
+    // A conversation that came later is read from its start, which lies past the system prompt.
+    document.anchor = if conversation.step > step { first_asked } else { first_new }.unwrap_or_default();
     Ok(document)
 }
 
-pub fn message(document: &mut Document, message: &Message, tag: &str) {
-    let role = match message.role {
+pub fn role_name(role: Role) -> &'static str {
+    match role {
         Role::System => "system",
         Role::User => "user",
         Role::Assistant => "assistant",
-    };
-    message.blocks.iter().for_each(|each| block(document, each, role, tag));
+    }
+}
+
+fn message(document: &mut Document, message: &Message, tag: &str) {
+    message.blocks.iter().for_each(|each| block(document, each, role_name(message.role), tag));
 }
 
 pub fn block(document: &mut Document, block: &Block, role: &str, tag: &str) {

@@ -1,14 +1,10 @@
 //! What the audit found, as far as it had happened by a step.
 
 use verbatim_audit::{ComponentReport, Decision, Finding, Flow, FlowEnd, Listing, Report, Verdict};
-use verbatim_format::text::shorten;
 
 use crate::document::Document;
-use crate::keys::{Action, Direction, Tab};
 use crate::state::checks::Checks;
 use crate::styled::{Line, Tone};
-
-const OVERVIEW: usize = 5;
 
 pub fn verdict_tone(verdict: Verdict) -> Tone {
     match verdict {
@@ -18,7 +14,8 @@ pub fn verdict_tone(verdict: Verdict) -> Tone {
     }
 }
 
-pub fn grants(checks: &Checks, step: u64) -> Document {
+/// Describes the rule of `step`, and the session as of `last`.
+pub fn grants(checks: &Checks, step: u64, last: u64) -> Document {
     if let Some(failure) = &checks.failure {
         return Document::of(Tone::Bad, failure);
     }
@@ -33,7 +30,11 @@ pub fn grants(checks: &Checks, step: u64) -> Document {
     this_step(&mut document, audit, step);
     audit.doubts.iter().for_each(|doubt| document.field("unproven", Tone::Warning, doubt));
 
-    let earlier: Vec<_> = audit.flows.iter().filter(|flow| flow.to.step < step && flow.from.step != step).collect();
+    let earlier: Vec<_> = audit
+        .flows
+        .iter()
+        .filter(|flow| flow.to.step <= last && flow.to.step != step && flow.from.step != step)
+        .collect();
     if !earlier.is_empty() {
         document.heading("Earlier flows");
         earlier.into_iter().for_each(|each| flow(&mut document, each));
@@ -44,43 +45,8 @@ pub fn grants(checks: &Checks, step: u64) -> Document {
     // Components with a bad verdict or a refusal come first, since the user is most likely looking for them.
     let mut components: Vec<_> = audit.components.iter().collect();
     components.sort_by_key(|audited| (std::cmp::Reverse(audited.verdict), audited.refusals.count == 0));
-    components.into_iter().for_each(|audited| component(&mut document, audit, audited, step));
+    components.into_iter().for_each(|audited| component(&mut document, audit, audited, last));
     document
-}
-
-/// Adds the session's main findings. They are shown at the first step, where a session opens.
-pub fn overview(document: &mut Document, audit: &Report) {
-    let violations =
-        audit.components.iter().flat_map(|audited| audited.violations.items.iter().map(|each| ("violated", each)));
-    let refusals =
-        audit.components.iter().flat_map(|audited| audited.refusals.items.iter().map(|each| ("refused", each)));
-    let mut findings: Vec<_> =
-        violations.chain(refusals).filter(|(_, finding)| finding.first_step != Some(1)).collect();
-    findings.sort_by_key(|(label, finding)| (*label == "refused", finding.first_step));
-    if findings.is_empty() && audit.flows.is_empty() {
-        return;
-    }
-    document.heading("In this session");
-    for (label, Finding { first_step, target, reason, .. }) in findings.iter().take(OVERVIEW) {
-        let Some(step) = first_step else {
-            document.field(label, Tone::Bad, reason);
-            continue;
-        };
-        document.field(label, Tone::Bad, &format!("step {step}: {}", shorten(target, 200)));
-        document.link(*step);
-    }
-    audit.flows.iter().take(OVERVIEW).for_each(|each| flow(document, each));
-    if findings.len().max(audit.flows.len()) > OVERVIEW {
-        document.field(
-            "",
-            Tone::Faint,
-            &format!(
-                "and more: press {}, then {}",
-                Action::Edge(Direction::Forward).key(),
-                Action::Show(Tab::Grants).key()
-            ),
-        );
-    }
 }
 
 fn flow(document: &mut Document, flow: &Flow) {

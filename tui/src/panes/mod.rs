@@ -5,9 +5,13 @@ mod changes;
 mod conversation;
 mod grants;
 mod replay;
+mod replay_guide;
+mod reported;
+mod reported_changes;
 
 pub use call::call;
 pub use changes::Changes;
 pub use conversation::conversation;
 pub use grants::{grants, verdict_tone};
 pub use replay::replay;
+pub use replay_guide::replay_guide;

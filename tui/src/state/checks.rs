@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
-use verbatim_format::{Journal, Kind, Op, ReadError, Report, Trust, Verdict};
-use verbatim_inspect::view::{View, is_noise};
+use verbatim_format::{Home, Journal, Kind, Op, ReadError, Report, Trust, Verdict};
+use verbatim_inspect::view::{Branch, View, is_noise};
 
-use super::tree::{Tree, TreeEntry};
+use super::findings::Findings;
+use super::tree::{Placement, Tree, TreeEntry};
 use crate::MAX_PARSED;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
@@ -28,6 +29,7 @@ pub struct Checks {
     /// The error, if any, that makes all earlier results unreliable.
     pub failure: Option<String>,
     pub audit: Option<Arc<verbatim_audit::Report>>,
+    findings: Arc<Findings>,
     /// The audit's progress, while `audit` is missing or older than `report`.
     pub audited_percent: Option<u64>,
     /// Grows whenever more is indexed, or a report arrives.
@@ -40,6 +42,11 @@ impl Checks {
     pub fn current_audit(&self) -> Option<&verbatim_audit::Report> {
         let report = self.report.as_ref().filter(|_| self.failure.is_none())?;
         self.audit.as_deref().filter(|audit| audit.integrity == report.verdict)
+    }
+
+    /// Returns the findings of the audit, if that still applies.
+    pub fn current_findings(&self) -> Option<&Arc<Findings>> {
+        self.current_audit().map(|_| &self.findings)
     }
 
     /// Whether a step with no outcome may still get one.
@@ -57,7 +64,7 @@ pub struct OpenJournal {
 }
 
 impl OpenJournal {
-    pub fn open(path: &Path, trust: Trust) -> io::Result<Arc<Self>> {
+    pub fn open(path: &Path, home: Home, trust: Trust) -> io::Result<Arc<Self>> {
         let journal = Arc::new(Journal::open(path)?);
         let file = File::open(path)?;
         let checks = Mutex::new(Checks { audited_percent: Some(0), ..Checks::default() });
@@ -65,7 +72,7 @@ impl OpenJournal {
         let follower = open_journal.clone();
         let auditor = open_journal.clone();
         std::thread::spawn(move || follower.follow(&file).unwrap_or_else(|error| follower.fail(&error)));
-        std::thread::spawn(move || auditor.keep_auditing());
+        std::thread::spawn(move || auditor.keep_auditing(&home));
         Ok(open_journal)
     }
 
@@ -89,6 +96,12 @@ impl OpenJournal {
         self.checks.lock().unwrap().clone()
     }
 
+    /// Returns the step as of which the panes describe the session. A process's own step covers all that it did.
+    pub fn last_covered(&self, step: u64) -> u64 {
+        let is_process = self.journal.outline(step).is_some_and(|it| it.kind == Kind::Process && it.parent.is_none());
+        if is_process { self.journal.step_count() } else { step }
+    }
+
     /// Returns an error's message. If the error shows that the file has changed, this also withdraws the verdicts.
     pub fn explain(&self, error: &ReadError) -> String {
         if matches!(error, ReadError::Changed | ReadError::Io(_)) {
@@ -107,6 +120,7 @@ impl OpenJournal {
 
     fn follow(&self, file: &File) -> Result<(), ReadError> {
         let mut unfinished = Vec::new();
+        let mut branches = self.view();
         let mut indexed = 0;
         let mut sealed_at = None;
         while !self.is_closed() {
@@ -122,7 +136,7 @@ impl OpenJournal {
             if size < done || (is_sealed && *sealed_at.get_or_insert(modified) != modified) {
                 return Err(ReadError::Changed);
             }
-            self.grow_tree(&mut unfinished);
+            self.grow_tree(&mut unfinished, &mut branches);
             let mut checks = self.checks.lock().unwrap();
             checks.checked_percent = done * 100 / size.max(1);
             checks.revision += u64::from(std::mem::replace(&mut indexed, done) != done);
@@ -141,7 +155,7 @@ impl OpenJournal {
         Ok(())
     }
 
-    fn grow_tree(&self, unfinished: &mut Vec<u64>) {
+    fn grow_tree(&self, unfinished: &mut Vec<u64>, branches: &mut View) {
         let journal = &*self.journal;
         let view = self.view();
         let entry = |step| {
@@ -150,9 +164,11 @@ impl OpenJournal {
             let kind = view.kind(&outline).unwrap_or(outline.kind);
             Some(TreeEntry { outline, kind, is_routine: is_noise(journal, &outline) || kind == Kind::Unrecognised })
         };
-        let is_listening = |entry: &TreeEntry| {
-            let step = (entry.kind == Kind::User).then(|| journal.step(entry.outline.step).ok()).flatten();
-            step.is_some_and(|step| step.intent.call.op == Op::Listen)
+        let is_listening = |step| journal.step(step).is_ok_and(|step| step.intent.call.op == Op::Listen);
+        let mut placement = |entry: &TreeEntry| match entry.kind {
+            Kind::Model => Placement::Model(branches.branch(entry.outline.step).unwrap_or(Branch::Main)),
+            Kind::User if is_listening(entry.outline.step) => Placement::BetweenTurns,
+            _ => Placement::InTurn,
         };
         let is_finished = |step: &mut u64| journal.outline(*step).is_some_and(|outline| outline.status.is_some());
         for finished in unfinished.extract_if(.., is_finished).filter_map(entry) {
@@ -161,33 +177,36 @@ impl OpenJournal {
         loop {
             let next = self.tree().steps() + 1;
             let entries = (next..).map_while(entry).take(BATCH);
-            let entries: Vec<_> = entries.map(|entry| (is_listening(&entry), entry)).collect();
+            let entries: Vec<_> = entries.map(|entry| (placement(&entry), entry)).collect();
             if entries.is_empty() {
                 return;
             }
             let mut tree = self.tree.write().unwrap();
-            for (is_listening, entry) in entries {
+            for (placement, entry) in entries {
                 unfinished.extend(entry.outline.status.is_none().then_some(entry.outline.step));
-                tree.push(&entry, is_listening);
+                tree.push(&entry, placement);
             }
         }
     }
 
-    fn keep_auditing(&self) {
+    fn keep_auditing(&self, home: &Home) {
         while !self.is_closed() {
             let Checks { report: Some(report), audited_percent: Some(_), .. } = self.checks() else {
                 std::thread::sleep(FOLLOW_INTERVAL / 10);
                 continue;
             };
             let began = Instant::now();
-            let audit = verbatim_audit::audit_with_progress(&self.journal, &self.trust, None, |done, all| {
+            let audit = verbatim_audit::audit_in_home(&self.journal, &self.trust, None, Some(home), |done, all| {
                 if done % 1024 == 0 {
                     self.checks.lock().unwrap().audited_percent = Some(done * 100 / all.max(1));
                 }
                 if self.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             });
+            let Some(audit) = audit else { return };
+            let findings = Findings::of(self.view(), &audit, || self.is_closed());
             let mut checks = self.checks.lock().unwrap();
-            checks.audit = audit.map(Arc::new);
+            checks.audit = Some(Arc::new(audit));
+            checks.findings = Arc::new(findings);
             checks.audited_percent = (checks.report.as_ref() != Some(&report)).then_some(0);
             checks.revision += 1;
             drop(checks);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use verbatim_format::Home;
 
 use super::checks::OpenJournal;
+use super::row::RowId;
 use super::viewport::Viewport;
 use crate::document::Document;
 use crate::keys::Tab;
@@ -14,7 +15,7 @@ use crate::worker::{Worker, WorkerContext};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct DetailRequest {
-    pub step: u64,
+    pub row: RowId,
     pub tab: Tab,
     pub is_raw: bool,
 }
@@ -32,12 +33,14 @@ impl Detail {
         let worker = Worker::spawn(move |mut context: WorkerContext<DetailRequest, Document>| {
             let mut view = open_journal.view();
             let mut changes = Changes::new(home);
-            while let Some(DetailRequest { step, tab, is_raw }) = context.next() {
+            while let Some(DetailRequest { row, tab, is_raw }) = context.next() {
+                let step = row.step;
                 let written = match tab {
-                    Tab::Conversation => panes::conversation(&view, step),
-                    Tab::Grants => Ok(panes::grants(&open_journal.checks(), step)),
-                    Tab::Changes => changes.document(&open_journal.journal, step, &|| context.is_stale()),
-                    Tab::Call | Tab::Replay => panes::call(&open_journal, &mut view, step, is_raw),
+                    Tab::Conversation => panes::conversation(&open_journal, &view, step),
+                    Tab::Grants => Ok(panes::grants(&open_journal.checks(), step, open_journal.last_covered(step))),
+                    Tab::Changes => changes.document(&open_journal, &mut view, row, &|| context.is_stale()),
+                    Tab::Replay => Ok(panes::replay_guide(&open_journal.journal)),
+                    Tab::Call => panes::call(&open_journal, &mut view, row, is_raw),
                 };
                 context.answer(written.unwrap_or_else(|error| Document::of(Tone::Bad, &open_journal.explain(&error))));
             }
@@ -55,6 +58,11 @@ impl Detail {
             self.asked = Some((detail_request, revision));
             self.worker.ask(detail_request);
         }
+    }
+
+    /// Makes the next request count as new.
+    pub fn forget(&mut self) {
+        self.asked = None;
     }
 
     /// Shows a document that was written elsewhere.

@@ -1,11 +1,13 @@
 //! Tests a filter against every step in the background, and hands over what it has so far.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use verbatim_inspect::view::{Filter, Matcher, View};
+use verbatim_inspect::view::{Filter, Matcher, Matches, View};
 
 use super::checks::OpenJournal;
+use super::row::{Part, RowId, matching_parts};
 use super::tree::mark;
 use crate::worker::{Worker, WorkerContext};
 
@@ -30,8 +32,11 @@ enum Visibility {
 pub struct Selection {
     /// The visibility of each step, indexed by its number.
     visibilities: Vec<Visibility>,
+    /// The matching rows of each step that has a matching prompt or reported call.
+    parts: HashMap<u64, Vec<Part>>,
+    /// The number of matching rows.
     pub matches: u64,
-    pub first: Option<u64>,
+    pub first: Option<RowId>,
     pub tested: u64,
     /// Steps that could not be read. They are shown, since they might match.
     pub unreadable: u64,
@@ -48,6 +53,10 @@ impl Selection {
 
     pub fn has(&self, step: u64) -> bool {
         self.visibility(step) == Visibility::Matched
+    }
+
+    pub fn has_row(&self, row: RowId) -> bool {
+        self.has(row.step) && self.parts.get(&row.step).map_or(row.part == Part::Step, |it| it.contains(&row.part))
     }
 }
 
@@ -99,20 +108,23 @@ impl FilterRun {
         self.unfinished.extend(outline.status.is_none().then_some(step));
         let selection = &mut self.selection;
         let is_hidden = self.hides_routine && open_journal.tree().has(step, mark::ROUTINE);
-        let is_match = !is_hidden
-            && self.matcher.matches(view, &outline).unwrap_or_else(|error| {
-                open_journal.explain(&error);
-                selection.unreadable += 1;
-                true
-            });
+        let matches = if is_hidden { Ok(Matches::default()) } else { self.matcher.matching(view, &outline) };
+        let parts = matches.map(matching_parts).unwrap_or_else(|error| {
+            open_journal.explain(&error);
+            selection.unreadable += 1;
+            vec![Part::Step]
+        });
         if selection.has(step) {
-            selection.matches -= 1;
+            selection.matches -= selection.parts.remove(&step).map_or(1, |parts| parts.len() as u64);
             selection.visibilities[step as usize] =
                 if outline.has_children { Visibility::Ancestor } else { Visibility::Hidden };
         }
-        if is_match {
-            selection.matches += 1;
-            selection.first.get_or_insert(step);
+        if let Some(&part) = parts.first() {
+            selection.matches += parts.len() as u64;
+            selection.first.get_or_insert(RowId { step, part });
+            if parts != [Part::Step] {
+                selection.parts.insert(step, parts);
+            }
             selection.visibilities[step as usize] = Visibility::Matched;
             for ancestor in open_journal.tree().ancestors(step) {
                 if !selection.shows(ancestor) {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use verbatim_audit::Decision;
+use verbatim_format::Status;
 use verbatim_format::text::count;
 use verbatim_inspect::view::{Filter, FilterError, Phrase};
 
 use super::checks::OpenJournal;
 use super::filter::{self, FilterRequest, Selection};
 use super::prompt::{Prompt, PromptEvent, Purpose};
-use super::search::{self, SearchRequest, SearchUpdate};
+use super::row::RowId;
+use super::search::{self, SearchRequest, SearchScope, SearchUpdate};
 use super::session::SessionScreen;
 use super::timeline::wrapping_steps;
 use super::tree::mark;
@@ -41,7 +43,7 @@ pub struct Finder {
     /// The focus is still to be moved to a match.
     is_filter_new: bool,
     /// The filter and the focus to go back to, if typing a filter is cancelled.
-    before_preview: (String, Option<u64>),
+    before_preview: (String, Option<RowId>),
 }
 
 impl Finder {
@@ -81,7 +83,8 @@ impl Finder {
 
 impl SessionScreen {
     pub(super) fn open_prompt(&mut self, purpose: Purpose) {
-        self.finder.before_preview = (self.finder.filter_text.clone(), self.timeline.focus());
+        self.finder.before_preview =
+            (self.finder.filter_text.clone(), self.timeline.focus().map(|_| self.timeline.row()));
         self.prompt =
             Some(Prompt::new(purpose, if purpose == Purpose::Filter { &self.finder.filter_text } else { "" }));
     }
@@ -95,7 +98,7 @@ impl SessionScreen {
                 let (text, focus) = std::mem::take(&mut self.finder.before_preview);
                 _ = self.set_filter(&text);
                 self.finder.is_filter_new = false;
-                focus.into_iter().for_each(|step| self.timeline.set_focus(&self.open_journal.tree(), step));
+                focus.into_iter().for_each(|row| self.timeline.set_row(&self.open_journal.tree(), row));
                 None
             }
             (_, Purpose::Filter) => self.set_filter(text).err().map(|error| error.to_string()),
@@ -162,11 +165,24 @@ impl SessionScreen {
             };
             (viewport.document.clone(), from)
         });
-        let detail_request = self.detail_request();
         let within = self.timeline.selection.clone();
+        self.ask_searcher(phrase, direction, SearchScope::Session { on_screen, within });
+    }
+
+    /// Marks a text in the focused step and scrolls to it. It also becomes the phrase that is searched for.
+    pub(super) fn mark_in_focus(&mut self, text: &str) {
+        let start = &text[..text.floor_char_boundary(MAX_PHRASE)];
+        self.is_raw = false;
+        self.finder.phrase = Phrase::new(start).ok();
+        if let Some(phrase) = self.finder.phrase.clone() {
+            self.ask_searcher(phrase, Direction::Forward, SearchScope::FocusedStep);
+        }
+    }
+
+    fn ask_searcher(&mut self, phrase: Phrase, direction: Direction, scope: SearchScope) {
         self.finder.direction = direction;
         self.finder.searched_percent = 0;
-        self.finder.searcher.ask(SearchRequest { phrase, direction, detail_request, on_screen, within });
+        self.finder.searcher.ask(SearchRequest { phrase, direction, detail_request: self.detail_request(), scope });
     }
 
     /// Takes the results of the search and the filter, and returns whether there were any.
@@ -178,8 +194,8 @@ impl SessionScreen {
         if let Some(selection) = selection {
             if let Some(first) = selection.first.filter(|_| self.finder.is_filter_new) {
                 self.finder.is_filter_new = false;
-                if !self.timeline.focus().is_some_and(|focus| selection.has(focus)) {
-                    self.timeline.set_focus(&self.open_journal.tree(), first);
+                if !selection.has_row(self.timeline.row()) {
+                    self.timeline.set_row(&self.open_journal.tree(), first);
                 }
             }
             self.timeline.selection = Some(selection);
@@ -195,9 +211,11 @@ impl SessionScreen {
             SearchUpdate::Percent(percent) => self.finder.searched_percent = percent,
             SearchUpdate::Found { detail_request, document, position } => {
                 if detail_request != self.detail_request() {
-                    self.note_wrap(detail_request.step, self.finder.direction);
+                    self.note_wrap(detail_request.row.step, self.finder.direction);
                 }
-                self.jump(detail_request.step);
+                if detail_request.row != self.timeline.row() {
+                    self.jump(detail_request.row);
+                }
                 self.tab = detail_request.tab;
                 self.is_raw = detail_request.is_raw;
                 let viewport = self.detail.put(detail_request, self.checks.revision, document);
@@ -240,14 +258,23 @@ impl SessionScreen {
             audit.and_then(|audit| audit.ruling(step)).is_some_and(|ruling| ruling.decision == Decision::Violated)
         };
         let is_wanted = |step| self.timeline.shows_routine || !tree.has(step, mark::ROUTINE);
-        let found = wrapping_steps(tree.steps(), focus, direction)
+        let step = wrapping_steps(tree.steps(), focus, direction)
             .find(|step| (tree.has(*step, marks) && is_wanted(*step)) || is_violation(*step));
         drop(tree);
+        let reported = self.checks.current_findings().into_iter().flat_map(|findings| &findings.problems);
+        let reported = reported.filter(|(_, status)| *status == Status::Denied || problem != Problem::Refusal);
+        let from = self.timeline.row();
+        // Rows beyond the focus come first, and then those that the search wraps around to.
+        let candidates = step.map(RowId::from).into_iter().chain(reported.map(|(row, _)| *row));
+        let found = match direction {
+            Direction::Forward => candidates.min_by_key(|row| (*row <= from, *row)),
+            Direction::Back => candidates.max_by_key(|row| (*row < from, *row)),
+        };
         match found {
-            Some(step) if step == focus => self.notify(Tone::Plain, format!("There is no other{}.", self.so_far())),
-            Some(step) => {
-                self.note_wrap(step, direction);
-                self.jump(step);
+            Some(row) if row == from => self.notify(Tone::Plain, format!("There is no other{}.", self.so_far())),
+            Some(row) => {
+                self.note_wrap(row.step, direction);
+                self.jump(row);
                 if self.tab != Tab::Grants {
                     self.tab = Tab::Call;
                 }

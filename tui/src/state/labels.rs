@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use verbatim_format::{Kind, Status};
-use verbatim_inspect::view::{Description, byte_size, one_line};
+use verbatim_inspect::view::{Branch, Description, byte_size, one_line};
 
 use super::checks::OpenJournal;
+use super::row::prompt_rows;
 use crate::styled::{Line, Tone};
 use crate::worker::{Worker, WorkerContext};
 
@@ -14,11 +15,16 @@ const LABEL_LENGTH: usize = 160;
 const MAX_NOTES: usize = 8;
 const MAX_KEPT: usize = 4096;
 
+#[derive(Default)]
 pub struct Label {
     pub words: Line,
     /// An HTTP status or exit status.
     pub status: Option<u64>,
-    /// Tool calls that are known only from model traffic, each with its outcome.
+    /// The prompts that have no step of their own.
+    pub prompts: Vec<Line>,
+    /// The reported tool calls, each with its outcome.
+    pub calls: Vec<(Line, Option<Status>)>,
+    /// The calls that ran at the provider or were cut short, each with a remark.
     pub notes: Vec<(Line, Line)>,
     /// The revision of the journal that it was read at, if more of the journal could change it.
     provisional: Option<u64>,
@@ -84,7 +90,7 @@ impl LabelCache {
                         Ok(description) => Label::of(&description, revision),
                         Err(error) => {
                             let words = Line::of(Tone::Bad, format!("unreadable: {}", open_journal.explain(&error)));
-                            Label { words, status: None, notes: Vec::new(), provisional: None }
+                            Label { words, ..Label::default() }
                         }
                     };
                     context.answer((step, label));
@@ -135,7 +141,11 @@ impl Label {
             _ => answer,
         };
         let tone = if matches!(step.kind, Kind::Model | Kind::Tool | Kind::User) { Tone::Accent } else { Tone::Faint };
-        let mut words = Line::of(tone, step.kind.into_str()).and(Tone::Plain, format!(" {headline}"));
+        let mut words = Line::of(tone, step.kind.into_str());
+        if step.branch == Branch::Background {
+            words.push(Tone::Faint, " in the background");
+        }
+        words.push(Tone::Plain, format!(" {headline}"));
         if matches!(step.action.as_str(), "read" | "write")
             && step.kind == Kind::File
             && step.outcome == Some(Status::Ok)
@@ -148,18 +158,19 @@ impl Label {
             let words = format!("{} {}", one_line(&used.name, LABEL_LENGTH), one_line(&used.text, LABEL_LENGTH));
             (tool(words), Line::of(Tone::Warning, "beyond the grants"))
         });
-        let reported = step.sub.iter().map(|sub| {
-            let outcome = Line::of(Tone::Faint, "reported ").and(outcome_tone(sub.outcome), Status::name(sub.outcome));
-            (tool(sub.headline(LABEL_LENGTH)), outcome)
-        });
+        let calls = step.sub.iter().map(|sub| (tool(sub.headline(LABEL_LENGTH)), sub.outcome)).collect();
+        let asks = |prompt: &String| {
+            Line::of(Tone::Accent, "user").and(Tone::Plain, format!(" asks: {}", one_line(prompt, LABEL_LENGTH)))
+        };
+        let prompts = prompt_rows(step).iter().map(asks).collect();
         let cut = step.model.iter().flat_map(|model| &model.cut_tool_calls);
         let cut = cut.map(|call| (tool(call.headline(LABEL_LENGTH)), Line::of(Tone::Warning, "cut short")));
-        let mut notes: Vec<_> = at_provider.chain(cut).chain(reported).collect();
+        let mut notes: Vec<_> = at_provider.chain(cut).collect();
         if notes.len() > MAX_NOTES {
             let more = Line::of(Tone::Faint, format!("and {} more", notes.len() - MAX_NOTES + 1));
             notes.splice(MAX_NOTES - 1.., [(more, Line::default())]);
         }
         let is_open = step.outcome.is_none() || step.sub.iter().any(|sub| sub.outcome.is_none());
-        Self { words, status: step.status, notes, provisional: is_open.then_some(revision) }
+        Self { words, status: step.status, prompts, calls, notes, provisional: is_open.then_some(revision) }
     }
 }

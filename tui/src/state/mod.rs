@@ -6,12 +6,15 @@ pub mod checks;
 pub mod detail;
 mod filter;
 mod finder;
+pub mod findings;
 pub mod labels;
 pub mod list;
 pub mod prompt;
 pub mod replay;
+pub mod row;
 mod search;
 pub mod session;
+pub mod summary;
 pub mod timeline;
 pub mod tree;
 pub mod viewport;
@@ -34,6 +37,7 @@ pub struct App {
     pub(crate) session: Option<SessionScreen>,
     /// How far the help screen is scrolled, if it is open. It covers the other screens.
     pub(crate) help: Option<usize>,
+    pub(crate) wants_suspend: bool,
     pub(crate) is_done: bool,
 }
 
@@ -41,17 +45,18 @@ impl App {
     /// Starts at the list of a home's sessions.
     pub fn of_home(home: Home, trust: Trust) -> Self {
         let list = Some(List::new(home.clone(), trust.clone()));
-        Self { home, trust, list, session: None, help: None, is_done: false }
+        Self { home, trust, list, session: None, help: None, wants_suspend: false, is_done: false }
     }
 
     /// Starts in one journal, at `step` if that is given.
     pub fn of_journal(home: Home, trust: Trust, path: &Path, step: Option<u64>) -> io::Result<Self> {
         let session = Some(SessionScreen::open(path, &home, trust.clone(), step)?);
-        Ok(Self { home, trust, list: None, session, help: None, is_done: false })
+        Ok(Self { home, trust, list: None, session, help: None, wants_suspend: false, is_done: false })
     }
 
     pub(crate) fn press(&mut self, key: Key) {
         match (&mut self.session, &mut self.list) {
+            _ if Action::of(key) == Some(Action::Suspend) => return self.wants_suspend = true,
             (Some(session), _) if session.prompt.is_some() => return session.type_key(key),
             (None, Some(list)) if list.prompt.is_some() => return list.type_key(key),
             _ => {}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use verbatim_format::text::count;
-use verbatim_format::{Home, Kind, Outline};
+use verbatim_format::{Home, Kind, Origin, Outline};
 use verbatim_recorder::Engine;
 use verbatim_replayer::component::{self, Options, Report, Verdict};
 
@@ -39,7 +39,8 @@ pub struct Replay {
     /// The steps of the runs and tool calls that matched.
     matched: HashSet<u64>,
     diverged: Option<u64>,
-    pub document: Arc<Document>,
+    /// The result of the last replay, or that one is under way.
+    pub document: Option<Arc<Document>>,
 }
 
 impl Replay {
@@ -55,20 +56,18 @@ impl Replay {
                 context.answer(ReplayUpdate::Done(report.map(Box::new).map_err(|error| format!("{error:#}"))));
             }
         });
-        let one = Action::ReplayCall.key();
-        let all = Action::ReplaySession.key();
-        let words =
-            format!("{one} executes the focused tool call again, and {all} the whole session. No effect is repeated.");
-        let document = Arc::new(Document::of(Tone::Faint, &words));
-        Self { worker, cancel: Arc::default(), scope: String::new(), matched: HashSet::new(), diverged: None, document }
+        Self {
+            worker,
+            cancel: Arc::default(),
+            scope: String::new(),
+            matched: HashSet::new(),
+            diverged: None,
+            document: None,
+        }
     }
 
     pub fn stop(&mut self) {
         self.cancel.store(true, Ordering::Relaxed);
-    }
-
-    pub fn has_begun(&self) -> bool {
-        !self.scope.is_empty()
     }
 
     pub fn progress(&self) -> Option<Line> {
@@ -105,8 +104,16 @@ impl SessionScreen {
         };
         let journal = &self.open_journal.journal;
         let mut lineage =
-            std::iter::successors(journal.outline(self.detail_request().step), |below| journal.outline(below.parent?));
-        let (step, scope) = match lineage.find(|outline| matches!(outline.kind, Kind::Run | Kind::Tool)) {
+            std::iter::successors(journal.outline(self.timeline.row().step), |below| journal.outline(below.parent?));
+        let is_confined = |id| journal.component(id).is_some_and(|component| component.origin == Origin::Confined);
+        let call = lineage.find(|it| matches!(it.kind, Kind::Run | Kind::Tool) && is_confined(it.component));
+        let is_process = journal.start().is_some_and(|start| start.origin != Origin::Confined);
+        let (step, scope) = match call {
+            _ if is_process && (requested == ReplayScope::WholeSession || call.is_none()) => {
+                self.replay.document = None;
+                self.detail.forget();
+                return self.tab = Tab::Replay;
+            }
             _ if requested == ReplayScope::WholeSession => (None, "The whole session".into()),
             Some(Outline { step, kind: Kind::Tool, .. }) => (Some(step), format!("The tool call at step {step}")),
             Some(Outline { step, .. }) => (Some(step), format!("The harness's run at step {step}, without its tools")),
@@ -120,7 +127,7 @@ impl SessionScreen {
         }
         replay.cancel = Arc::default();
         replay.scope = scope;
-        replay.document = Arc::new(Document::of(Tone::Faint, "Replaying…"));
+        replay.document = Some(Arc::new(Document::of(Tone::Faint, "Replaying…")));
         replay.worker.ask((checked, Options { step, cancel: replay.cancel.clone(), ..Options::default() }));
     }
 
@@ -134,7 +141,8 @@ impl SessionScreen {
                 ReplayUpdate::Matched(step) => _ = self.replay.matched.insert(step),
                 ReplayUpdate::Done(Ok(report)) => self.show_replay_report(&report),
                 ReplayUpdate::Done(Err(error)) => {
-                    self.replay.document = Arc::new(Document::of(Tone::Bad, &format!("Cannot replay: {error}")));
+                    let document = Document::of(Tone::Bad, &format!("Cannot replay: {error}"));
+                    self.replay.document = Some(Arc::new(document));
                     self.tab = Tab::Replay;
                 }
             }
@@ -144,7 +152,7 @@ impl SessionScreen {
 
     fn show_replay_report(&mut self, report: &Report) {
         let replay = &mut self.replay;
-        replay.document = Arc::new(panes::replay(&replay.scope, report));
+        replay.document = Some(Arc::new(panes::replay(&replay.scope, report)));
         if report.verdict == Verdict::Broken {
             replay.matched.clear();
         }

@@ -9,6 +9,7 @@ use verbatim_inspect::view::{Filter, Matcher, Phrase, Term, Test, View};
 use super::checks::OpenJournal;
 use super::detail::DetailRequest;
 use super::filter::Selection;
+use super::row::{RowId, matching_parts};
 use super::timeline::wrapping_steps;
 use crate::document::{Document, Position};
 use crate::keys::{Direction, Tab};
@@ -21,8 +22,16 @@ pub struct SearchRequest {
     pub phrase: Phrase,
     pub direction: Direction,
     pub detail_request: DetailRequest,
-    pub on_screen: Option<(Arc<Document>, Position)>,
-    pub within: Option<Selection>,
+    pub scope: SearchScope,
+}
+
+pub enum SearchScope {
+    Session {
+        on_screen: Option<(Arc<Document>, Position)>,
+        within: Option<Selection>,
+    },
+    /// The focused row, and then the other rows of its step.
+    FocusedStep,
 }
 
 pub enum SearchUpdate {
@@ -36,6 +45,12 @@ pub enum SearchUpdate {
     Nothing {
         unreadable: u64,
     },
+}
+
+impl SearchUpdate {
+    fn has_position(&self) -> bool {
+        matches!(self, Self::Found { position: Some(_), .. })
+    }
 }
 
 pub fn spawn(open_journal: Arc<OpenJournal>) -> Worker<SearchRequest, SearchUpdate> {
@@ -62,18 +77,30 @@ struct Search<'a, 'j> {
 
 impl Search<'_, '_> {
     fn run(mut self) -> SearchUpdate {
-        let SearchRequest { detail_request, direction, on_screen, within, .. } = self.request;
+        let SearchRequest { detail_request, direction, scope, .. } = self.request;
         let context = self.context;
+        let focus = detail_request.row;
+        let SearchScope::Session { on_screen, within } = scope else {
+            let own = self.search_row(focus, false).ok().filter(SearchUpdate::has_position);
+            let found = own.or_else(|| self.search_step(focus.step).ok().flatten());
+            return found.unwrap_or(SearchUpdate::Nothing { unreadable: 0 });
+        };
         if let Some((document, from)) = on_screen
             && let Ok(position @ Some(_)) = self.find(document, *from)
         {
             return SearchUpdate::Found { detail_request: *detail_request, document: document.clone(), position };
         }
+        if detail_request.tab == Tab::Call
+            && !detail_request.is_raw
+            && let Ok(Some(found)) = self.search_rows(focus.step, |row| row.is_beyond(focus, *direction))
+        {
+            return found;
+        }
         let steps = self.open_journal.tree().steps();
         let mut reported = Instant::now();
         let mut unreadable = 0;
         for (done, step) in
-            wrapping_steps(steps, detail_request.step, *direction).enumerate().take_while(|_| !context.is_stale())
+            wrapping_steps(steps, focus.step, *direction).enumerate().take_while(|_| !context.is_stale())
         {
             if within.as_ref().is_none_or(|selection| selection.has(step)) {
                 match self.search_step(step) {
@@ -107,34 +134,59 @@ impl Search<'_, '_> {
         if !self.matches(Some(outline))? {
             return Ok(None);
         }
-        // Each request repeats the conversation, and each attempt repeats its call, so a match is shown only where it
-        // first appears.
+        // Each attempt repeats its model call, so a match is shown only at the call.
         let kind = self.view.kind(&outline)?;
-        let skips_repeats = self.request.within.is_none();
+        let skips_repeats = matches!(self.request.scope, SearchScope::Session { within: None, .. });
         if skips_repeats
             && kind == Kind::Exchange
             && self.matches(outline.parent.and_then(|step| journal.outline(step)))?
         {
             return Ok(None);
         }
-        let mut found = None;
-        for is_raw in [self.request.detail_request.is_raw, !self.request.detail_request.is_raw] {
-            if is_raw && skips_repeats && kind == Kind::Model && self.matches(self.view.model_step_at(step - 1)?)? {
-                continue;
-            }
-            let document = Arc::new(panes::call(self.open_journal, self.view, step, is_raw)?);
-            let from = if self.request.direction == Direction::Forward { Position::default() } else { document.end() };
-            let position = self.find(&document, from)?;
-            let answer = SearchUpdate::Found {
-                detail_request: DetailRequest { step, tab: Tab::Call, is_raw },
-                document,
-                position,
-            };
-            if position.is_some() {
-                return Ok(Some(answer));
-            }
-            found = found.or(is_raw.then_some(answer));
+        let prefers_raw = self.request.detail_request.is_raw;
+        if !prefers_raw && let Some(found) = self.search_rows(step, |_| true)? {
+            return Ok(Some(found));
         }
-        Ok(found)
+        if let SearchScope::Session { within: Some(selection), .. } = &self.request.scope
+            && !selection.has_row(step.into())
+        {
+            return self.search_rows(step, |_| true);
+        }
+        let raw = self.search_row(step.into(), true)?;
+        if prefers_raw
+            && !raw.has_position()
+            && let Some(found) = self.search_rows(step, |_| true)?
+        {
+            return Ok(Some(found));
+        }
+        Ok(Some(raw))
+    }
+
+    /// Searches the formatted rows of a step at which the text entered, and that `is_wanted` accepts.
+    fn search_rows(&mut self, step: u64, is_wanted: impl Fn(RowId) -> bool) -> Result<Option<SearchUpdate>, ReadError> {
+        let Some(outline) = self.open_journal.journal.outline(step) else { return Ok(None) };
+        let parts = matching_parts(self.matcher.matching(self.view, &outline)?);
+        let mut rows: Vec<_> = parts.into_iter().map(|part| RowId { step, part }).collect();
+        rows.retain(|row| is_wanted(*row));
+        if let SearchScope::Session { within: Some(selection), .. } = &self.request.scope {
+            rows.retain(|row| selection.has_row(*row));
+        }
+        if self.request.direction == Direction::Back {
+            rows.reverse();
+        }
+        for row in rows {
+            let found = self.search_row(row, false)?;
+            if found.has_position() {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    fn search_row(&mut self, row: RowId, is_raw: bool) -> Result<SearchUpdate, ReadError> {
+        let document = Arc::new(panes::call(self.open_journal, self.view, row, is_raw)?);
+        let from = if self.request.direction == Direction::Forward { Position::default() } else { document.end() };
+        let position = self.find(&document, from)?;
+        Ok(SearchUpdate::Found { detail_request: DetailRequest { row, tab: Tab::Call, is_raw }, document, position })
     }
 }

@@ -13,6 +13,8 @@ use super::finder::{Finder, Problem};
 use super::labels::Labels;
 use super::prompt::{Prompt, Purpose};
 use super::replay::{Replay, ReplayScope};
+use super::row::RowId;
+use super::summary::Cursor;
 use super::timeline::Timeline;
 use super::viewport::Viewport;
 use crate::keys::{Action, Direction, Tab};
@@ -23,6 +25,7 @@ const MAX_COPIED: usize = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pane {
+    Summary,
     Timeline,
     Detail,
 }
@@ -48,8 +51,10 @@ pub struct SessionScreen {
     pub is_zoomed: bool,
     /// Whether the focus moves to each new step.
     pub is_following: bool,
-    /// A step that was asked for before it was indexed.
-    pub awaited: Option<u64>,
+    /// A row that was asked for before its step was indexed.
+    pub awaited: Option<RowId>,
+    /// The summary's selected line, once the user has chosen one.
+    pub summary_cursor: Option<Cursor>,
     /// The timeline's first visible row: its step, and its index among that step's rows.
     pub top: (u64, usize),
     /// The number of rows in the timeline.
@@ -58,12 +63,13 @@ pub struct SessionScreen {
     /// A message that is shown until the next key.
     pub message: Option<Line>,
     pub copied: Option<String>,
-    history: Vec<u64>,
+    /// Where each jump began.
+    history: Vec<(Pane, RowId)>,
 }
 
 impl SessionScreen {
     pub fn open(path: &Path, home: &Home, trust: Trust, step: Option<u64>) -> io::Result<Self> {
-        let open_journal = OpenJournal::open(path, trust)?;
+        let open_journal = OpenJournal::open(path, home.clone(), trust)?;
         Ok(Self {
             checks: open_journal.checks(),
             timeline: Timeline::default(),
@@ -74,10 +80,11 @@ impl SessionScreen {
             open_journal,
             tab: Tab::Call,
             is_raw: false,
-            pane: Pane::Timeline,
+            pane: if step.is_some() { Pane::Timeline } else { Pane::Summary },
             is_zoomed: false,
             is_following: false,
-            awaited: step,
+            awaited: step.map(RowId::from),
+            summary_cursor: None,
             top: (0, 0),
             height: 0,
             prompt: None,
@@ -92,7 +99,7 @@ impl SessionScreen {
     }
 
     pub fn detail_request(&self) -> DetailRequest {
-        DetailRequest { step: self.timeline.focus().unwrap_or(0), tab: self.tab, is_raw: self.is_raw }
+        DetailRequest { row: self.timeline.row(), tab: self.tab, is_raw: self.is_raw }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -118,41 +125,62 @@ impl SessionScreen {
     fn update_focus(&mut self) {
         let open_journal = self.open_journal.clone();
         let tree = open_journal.tree();
-        let step = match self.awaited.take() {
-            Some(step) if step <= tree.steps() => Some(step),
-            Some(step) if self.checks.report.is_none() => {
-                self.awaited = Some(step);
+        let row = match self.awaited.take() {
+            Some(row) if row.step <= tree.steps() => Some(row),
+            Some(row) if self.checks.report.is_none() => {
+                self.awaited = Some(row);
                 None
             }
-            Some(step) => {
+            Some(RowId { step, .. }) => {
                 self.notify(Tone::Warning, format!("There is no step {step}; the last is {}.", tree.steps()));
                 None
             }
-            None => self.is_following.then(|| self.timeline.edge(&tree, Direction::Forward)).flatten(),
+            None => self.is_following.then(|| self.timeline.edge(&tree, Direction::Forward)).flatten().map(RowId::from),
         };
         let first = || {
             let has_none = self.timeline.focus().is_none() && tree.steps() > 0;
-            has_none.then(|| self.timeline.edge(&tree, Direction::Back).unwrap_or(1))
+            has_none.then(|| RowId::from(self.timeline.edge(&tree, Direction::Back).unwrap_or(1)))
         };
-        if let Some(step) = step.or_else(first) {
-            self.timeline.set_focus(&tree, step);
+        if let Some(row) = row.or_else(first) {
+            self.timeline.set_row(&tree, row);
         }
     }
 
     fn want_detail(&mut self) {
-        if self.tab == Tab::Replay {
-            self.detail.put(self.detail_request(), 0, self.replay.document.clone());
+        if let Some(document) = self.replay.document.clone().filter(|_| self.tab == Tab::Replay) {
+            self.detail.put(self.detail_request(), 0, document);
         } else if self.timeline.focus().is_some() {
             self.detail.want(self.detail_request(), self.checks.revision);
         }
     }
 
-    /// Goes to a step, and remembers the current one so that the user can return.
-    pub fn jump(&mut self, step: u64) {
-        self.history.extend(self.timeline.focus().filter(|focus| *focus != step));
-        self.awaited = Some(step);
+    pub(super) fn go_to(&mut self, row: RowId) {
+        self.awaited = Some(row);
         self.is_following = false;
         self.update_focus();
+    }
+
+    /// Goes to a row, and remembers the current one so that the user can return.
+    pub fn jump(&mut self, row: impl Into<RowId>) {
+        let row = row.into();
+        let from = self.timeline.row();
+        if from.step > 0 && (from != row || self.pane == Pane::Summary) {
+            self.history.push((self.pane, from));
+        }
+        self.leave_summary();
+        self.go_to(row);
+    }
+
+    /// Jumps to a row, and shows its call.
+    pub(super) fn show_row(&mut self, row: RowId) {
+        self.jump(row);
+        self.tab = Tab::Call;
+    }
+
+    fn leave_summary(&mut self) {
+        if self.pane == Pane::Summary {
+            self.pane = Pane::Timeline;
+        }
     }
 
     fn with_viewport(&mut self, act: impl FnOnce(&mut Viewport)) {
@@ -162,7 +190,7 @@ impl SessionScreen {
     fn step(&mut self, direction: Direction, rows: usize) {
         self.is_following = false;
         self.awaited = None;
-        self.timeline.advance(&self.open_journal.tree(), direction, rows);
+        self.timeline.advance(&self.open_journal.tree(), &self.labels, direction, rows);
         if self.tab == Tab::Replay {
             self.tab = Tab::Call;
         }
@@ -170,8 +198,16 @@ impl SessionScreen {
 
     pub fn act(&mut self, action: Action) {
         self.message = None;
+        let is_in_summary = self.pane == Pane::Summary;
+        if is_in_summary && self.act_in_summary(action) {
+            return self.want_detail();
+        }
+        self.leave_summary();
         let is_in_detail = self.pane == Pane::Detail;
         match action {
+            Action::Summary | Action::OtherPane | Action::Fold | Action::Cancel if is_in_summary => {}
+            Action::Summary => self.pane = Pane::Summary,
+            Action::Cause => self.show_cause_of_focus(),
             Action::Line(direction) if is_in_detail => self.with_viewport(|viewport| viewport.scroll(direction, 1)),
             Action::Page(direction) if is_in_detail => {
                 self.with_viewport(|viewport| viewport.scroll(direction, viewport.height.max(2) - 1))
@@ -208,16 +244,14 @@ impl SessionScreen {
             Action::GoTo => self.open_prompt(Purpose::GoTo),
             Action::NextLink => self.with_viewport(Viewport::next_link),
             Action::FollowLink => match self.detail.viewport.as_ref().and_then(Viewport::link) {
-                Some((_, step)) => {
-                    self.jump(step);
-                    self.tab = Tab::Call;
-                }
+                Some((_, row)) => self.show_row(row),
                 None => self.notify(Tone::Plain, "This pane has no link."),
             },
             Action::Return => {
-                self.awaited = self.history.pop();
-                self.is_following = false;
-                self.update_focus();
+                if let Some((pane, row)) = self.history.pop() {
+                    self.pane = pane;
+                    self.go_to(row);
+                }
             }
             Action::ReplayCall => self.start_replay(ReplayScope::Call),
             Action::ReplaySession => self.start_replay(ReplayScope::WholeSession),
@@ -228,7 +262,7 @@ impl SessionScreen {
             Action::Cancel if self.finder.phrase.is_some() => self.finder.forget_search(),
             Action::Cancel if self.timeline.selection.is_some() => _ = self.set_filter(""),
             Action::Cancel => self.replay.stop(),
-            Action::Help | Action::Close | Action::Quit => {}
+            Action::Help | Action::Close | Action::Suspend | Action::Quit => {}
         }
         self.want_detail();
     }
@@ -241,14 +275,16 @@ impl SessionScreen {
             None => return self.notify(Tone::Plain, "No body is on screen."),
         };
         match document.text(blocks, MAX_COPIED) {
-            Ok((text, is_cut)) => {
-                let size = byte_size(text.len() as u64);
-                let part = if is_cut { "the first " } else { "" };
-                self.notify(Tone::Plain, format!("Sent {part}{size} to the terminal's clipboard."));
-                self.copied = Some(text);
-            }
+            Ok((text, is_cut)) => self.send_to_clipboard(text, is_cut),
             Err(error) => self.notify(Tone::Bad, self.open_journal.explain(&error)),
         }
+    }
+
+    pub(super) fn send_to_clipboard(&mut self, text: String, is_cut: bool) {
+        let size = byte_size(text.len() as u64);
+        let part = if is_cut { "the first " } else { "" };
+        self.notify(Tone::Plain, format!("Sent {part}{size} to the terminal's clipboard."));
+        self.copied = Some(text);
     }
 }
 

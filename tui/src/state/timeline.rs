@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 
 use super::filter::Selection;
+use super::labels::Labels;
+use super::row::{Part, RowId};
 use super::tree::{Tree, mark};
 use crate::keys::Direction;
 
@@ -10,6 +12,8 @@ use crate::keys::Direction;
 pub struct Timeline {
     /// The focused step, or 0 until there is a step.
     focus: u64,
+    /// Which of that step's rows is focused.
+    part: Part,
     /// The focus and the steps above it, which are shown whatever else would hide them.
     path: Vec<u64>,
     folded: HashSet<u64>,
@@ -22,11 +26,31 @@ impl Timeline {
         (self.focus > 0).then_some(self.focus)
     }
 
+    pub fn row(&self) -> RowId {
+        RowId { step: self.focus, part: self.part }
+    }
+
     pub fn set_focus(&mut self, tree: &Tree, step: u64) {
         self.path = tree.ancestors(step).collect();
         self.path.iter().for_each(|ancestor| _ = self.folded.remove(ancestor));
         self.path.push(step);
         self.focus = step;
+        self.part = Part::Step;
+    }
+
+    pub fn set_row(&mut self, tree: &Tree, row: RowId) {
+        self.set_focus(tree, row.step);
+        self.part = row.part;
+    }
+
+    /// Lists the shown rows of a shown step. A filter hides the prompts and reported calls that do not match.
+    pub fn parts(&self, labels: &Labels, step: u64) -> Vec<Part> {
+        let (prompts, calls) = labels.get(step).map_or((0, 0), |label| (label.prompts.len(), label.calls.len()));
+        let is_shown = |part: &Part| {
+            let row = RowId { step, part: *part };
+            *part == Part::Step || row == self.row() || self.selection.as_ref().is_none_or(|it| it.has_row(row))
+        };
+        Part::all(prompts, calls).filter(is_shown).collect()
     }
 
     pub fn is_folded(&self, step: u64) -> bool {
@@ -95,9 +119,20 @@ impl Timeline {
         })
     }
 
-    pub fn advance(&mut self, tree: &Tree, direction: Direction, rows: usize) {
-        if let Some(step) = self.walk(tree, self.focus, direction).take(rows).last() {
-            self.set_focus(tree, step);
+    /// Moves the focus by some rows.
+    pub fn advance(&mut self, tree: &Tree, labels: &Labels, direction: Direction, rows: usize) {
+        let in_order = |step| {
+            let mut parts = self.parts(labels, step);
+            if direction == Direction::Back {
+                parts.reverse();
+            }
+            parts.into_iter().map(move |part| RowId { step, part })
+        };
+        let from = self.row();
+        let own = in_order(self.focus).filter(|row| row.is_beyond(from, direction));
+        let last = own.chain(self.walk(tree, self.focus, direction).flat_map(&in_order)).take(rows).last();
+        if let Some(row) = last {
+            self.set_row(tree, row);
         }
     }
 

@@ -1,9 +1,11 @@
 //! The timeline's tree, in eighteen bytes a step. It follows the journal's tree, except that a model call opens a turn
 //! and the steps after it become its children. So do the programs that a running agent starts during the turn.
+//! A subagent's first model call opens a branch, beneath the step that started the subagent.
 
 use std::collections::HashMap;
 
 use verbatim_format::{Kind, Outline, Status};
+use verbatim_inspect::view::Branch;
 
 use crate::keys::Direction;
 
@@ -20,6 +22,7 @@ pub mod mark {
     /// A step beneath it is not routine.
     pub const HOLDS_STEPS: u8 = 32;
     pub const COMMAND: u8 = 64;
+    pub const MODEL: u8 = 128;
 }
 
 /// What the tree needs to know of a step.
@@ -28,6 +31,20 @@ pub struct TreeEntry {
     /// The kind that is displayed, which may differ from the outline's.
     pub kind: Kind,
     pub is_routine: bool,
+}
+
+/// Where a step stands among the turns.
+pub enum Placement {
+    Model(Branch),
+    /// The user speaks, which ends the open turn.
+    BetweenTurns,
+    InTurn,
+}
+
+/// What a model step opens.
+pub enum Heading<'a> {
+    Turn(usize),
+    Subagent(&'a str),
 }
 
 /// A step's neighbours. Step 0 is the root, and as a child or sibling it means that there is none.
@@ -45,6 +62,10 @@ pub struct Tree {
     depths: Vec<u8>,
     marks: Vec<u8>,
     turns: Vec<u32>,
+    /// The name of each subagent, by its first model step.
+    subagents: HashMap<u32, String>,
+    /// The first model step of each subagent, by its first step of any kind.
+    branches: HashMap<u64, u32>,
     /// The turn that is open under each parent step of the journal.
     current_turns: HashMap<u64, u32>,
     /// The newest turn of each component.
@@ -62,6 +83,8 @@ impl Default for Tree {
             depths: vec![0],
             marks: vec![0],
             turns: Vec::new(),
+            subagents: HashMap::new(),
+            branches: HashMap::new(),
             current_turns: HashMap::new(),
             last_turns: HashMap::new(),
             routine: 0,
@@ -85,22 +108,43 @@ impl Tree {
         self.links.len() as u64 - 1
     }
 
-    /// Adds the next step. `ends_turn` is for a step at which the user speaks.
-    pub fn push(&mut self, entry: &TreeEntry, ends_turn: bool) {
+    /// Returns the step that the next step is drawn beneath, and notes any turn or branch that it opens.
+    fn place(&mut self, outline: &Outline, placement: Placement) -> u32 {
         let step = self.links.len() as u32;
-        let above = entry.outline.parent.unwrap_or(0);
-        let mut parent = above as u32;
-        if entry.kind == Kind::Model {
-            self.turns.push(step);
-            self.current_turns.insert(above, step);
-            self.last_turns.insert(entry.outline.component, step);
-        } else if ends_turn {
-            self.current_turns.remove(&above);
-        } else if let Some(turn) = self.current_turns.get(&above) {
-            parent = *turn;
-        } else if self.has(above, mark::COMMAND) {
-            parent = parent.max(self.last_turns.get(&entry.outline.component).copied().unwrap_or(0));
-        }
+        let above = outline.parent.unwrap_or(0);
+        let in_turn = match self.current_turns.get(&above) {
+            Some(turn) => *turn,
+            None if self.has(above, mark::COMMAND) => {
+                self.last_turns.get(&outline.component).map_or(above as u32, |turn| (above as u32).max(*turn))
+            }
+            None => above as u32,
+        };
+        let (parent, turn) = match placement {
+            Placement::InTurn | Placement::Model(Branch::Background) => return in_turn,
+            Placement::BetweenTurns => {
+                self.current_turns.remove(&above);
+                return above as u32;
+            }
+            Placement::Model(Branch::Main) => {
+                self.turns.push(step);
+                (above as u32, step)
+            }
+            Placement::Model(Branch::Subagent { name, started_at, first_step }) => {
+                let first = *self.branches.entry(first_step).or_insert(step);
+                self.subagents.entry(first).or_insert(name);
+                let starter = started_at.filter(|starter| *starter < u64::from(step)).unwrap_or(above) as u32;
+                (if first == step { starter } else { first }, first)
+            }
+        };
+        self.current_turns.insert(above, turn);
+        self.last_turns.insert(outline.component, turn);
+        parent
+    }
+
+    /// Adds the next step.
+    pub fn push(&mut self, entry: &TreeEntry, placement: Placement) {
+        let step = self.links.len() as u32;
+        let mut parent = self.place(&entry.outline, placement);
         if self.depths[parent as usize] >= MAX_DEPTH {
             parent = self.links[parent as usize].parent;
         }
@@ -114,7 +158,11 @@ impl Tree {
         }
         self.links.push(links);
         self.depths.push(self.depths[parent as usize] + 1);
-        self.marks.push(if entry.kind == Kind::Command { mark::COMMAND } else { 0 });
+        self.marks.push(match entry.kind {
+            Kind::Command => mark::COMMAND,
+            Kind::Model => mark::MODEL,
+            _ => 0,
+        });
         self.set_routine(parent.into(), false);
         self.update(entry);
     }
@@ -161,9 +209,32 @@ impl Tree {
         usize::from(self.depths[step as usize]) - 1
     }
 
-    /// The number of the turn that this step opens.
-    pub fn turn(&self, step: u64) -> Option<usize> {
-        self.turns.binary_search(&(step as u32)).ok().map(|position| position + 1)
+    /// Returns the turn or branch that this step opens.
+    pub fn heading(&self, step: u64) -> Option<Heading<'_>> {
+        let turn = self.turns.binary_search(&(step as u32)).ok().map(|position| Heading::Turn(position + 1));
+        turn.or_else(|| self.subagents.get(&(step as u32)).map(|name| Heading::Subagent(name)))
+    }
+
+    /// Returns the model step whose conversation is shown for a step. For a span that holds turns, it is the last of
+    /// them. Otherwise it is the latest in the step's own turn or branch, or else the nearest turn.
+    pub fn conversation_step(&self, step: u64) -> Option<u64> {
+        if self.has(step, mark::MODEL) {
+            return Some(step);
+        }
+        let children =
+            std::iter::successors(self.child(step, Direction::Back), |it| self.sibling(*it, Direction::Back));
+        let is_turn = |step: &u64| matches!(self.heading(*step), Some(Heading::Turn(_)));
+        let mut within = children.filter(is_turn);
+        let own = || {
+            let first = self.ancestors(step).find(|above| self.heading(*above).is_some())?;
+            let is_later_turn = |it: &u64| self.has(*it, mark::MODEL) && self.parent(*it) == Some(first);
+            Some(if is_turn(&first) { first } else { (first..step).rfind(is_later_turn).unwrap_or(first) })
+        };
+        let nearest = || {
+            let earlier = self.turns.partition_point(|turn| u64::from(*turn) < step);
+            self.turns.get(earlier.saturating_sub(1)).map(|turn| u64::from(*turn))
+        };
+        within.next().or_else(own).or_else(nearest)
     }
 
     pub fn parent(&self, step: u64) -> Option<u64> {

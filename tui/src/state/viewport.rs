@@ -5,6 +5,7 @@ use std::sync::Arc;
 use verbatim_format::ReadError;
 use verbatim_inspect::view::Phrase;
 
+use super::row::RowId;
 use crate::document::{Document, Highlights, Position};
 use crate::keys::Direction;
 use crate::styled::Line;
@@ -53,7 +54,7 @@ impl Viewport {
         self.top = if direction == Direction::Forward { self.document.end() } else { Position::default() };
     }
 
-    pub fn link(&self) -> Option<(Position, u64)> {
+    pub fn link(&self) -> Option<(Position, RowId)> {
         self.document.links.get(self.link).copied()
     }
 
@@ -76,8 +77,9 @@ impl Viewport {
             rows @ 0.. => document.rows(self.top, rows as usize, width, &plain)?.1,
             rows => document.back(self.top, rows.unsigned_abs(), width)?,
         };
+        // A few rows of what follows the position must be visible too.
         if let Some(wanted) = self.wanted.take()
-            && !(self.top..document.rows(self.top, height, width, &plain)?.1).contains(&wanted)
+            && !(self.top..document.rows(self.top, height - height / 4, width, &plain)?.1).contains(&wanted)
         {
             self.top = document.back(Position { offset: wanted.offset + 1, ..wanted }, height / 3 + 1, width)?;
         }

@@ -50,3 +50,9 @@ fn the_call_pane_shows_a_sandbox_and_what_was_not_sent() {
     viewer.press(":2\n").shows("Writable mounts").shows("│ /work  (ext4 /srv)").shows("│ /srv/.env");
     viewer.press(":7\n").shows("Was about to send").shows("the secret plan");
 }
+
+#[test]
+fn the_replay_pane_gives_the_commands_and_starts_nothing() {
+    let recorder = session();
+    Viewer::wide(&recorder).press("R").shows("The viewer starts no process").shows("$ verbatim fork").hides("matched");
+}

@@ -68,7 +68,7 @@ fn a_search_stops_where_text_is_new_and_not_at_each_request_that_repeats_it() {
     let incident = Recorder::incident();
     let mut viewer = Viewer::new(&incident);
     viewer.press("/LOGIN fails\n").is_at(6).shows("# Login fails");
-    for step in [READ, 10, 18, 6] {
+    for step in [READ, 18, 6] {
         viewer.press("n").is_at(step).shows("# Login fails");
     }
     viewer.shows("Went on from the start.").press("N").is_at(18);

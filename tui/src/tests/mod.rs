@@ -5,6 +5,7 @@ mod changes;
 mod contained;
 mod finding;
 mod incident;
+mod process;
 mod proof;
 mod replay;
 mod screens;
@@ -18,6 +19,7 @@ use ratatui::backend::TestBackend;
 use self::incident::Recorder;
 use crate::keys::Key;
 use crate::state::App;
+use crate::state::row::{Part, RowId};
 
 struct Viewer {
     app: App,
@@ -33,8 +35,11 @@ impl Viewer {
         viewer
     }
 
+    /// Opens a journal, and goes from its summary to its timeline.
     fn at(recorder: &Recorder, path: &Path, size: (u16, u16)) -> Self {
-        Self::of(App::of_journal(recorder.home(), recorder.trust(), path, None).unwrap(), size)
+        let mut viewer = Self::of(App::of_journal(recorder.home(), recorder.trust(), path, None).unwrap(), size);
+        viewer.press("\t");
+        viewer
     }
 
     fn new(recorder: &Recorder) -> Self {

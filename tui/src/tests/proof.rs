@@ -69,6 +69,7 @@ fn a_journal_that_changes_after_the_check_loses_its_verdicts() {
     viewer.shows("verify intact");
     std::fs::File::options().write(true).open(&incident.path).unwrap().set_len(100).unwrap();
     viewer.wait_for("verify withdrawn").hides("intact").hides("held").press("3").hides("held");
+    viewer.press("s").shows("It is withdrawn").hides("proven");
 }
 
 #[test]

@@ -22,6 +22,13 @@ fn a_divergence_is_marked_and_shown_side_by_side() {
 }
 
 #[test]
+fn a_transcript_says_that_it_cannot_be_replayed() {
+    let recorder = Recorder::new(Origin::Imported);
+    recorder.step(None, 1, Call::new(Op::Tool).target("Read").data("{}"), Answer::ok("text"));
+    Viewer::new(&recorder.seal()).press("r").shows("it cannot be replayed");
+}
+
+#[test]
 fn a_journal_without_its_code_is_incomplete_and_marks_nothing() {
     let incident = Recorder::incident();
     Viewer::new(&incident).press("R").shows("incomplete The whole session").shows("has no code").hides("=");

@@ -8,7 +8,7 @@ use super::*;
 fn each_pane_at_eighty_by_twenty_four() {
     let incident = Recorder::incident();
     let mut viewer = Viewer::new(&incident);
-    assert_snapshot!("opening", viewer.screen());
+    assert_snapshot!("opening", viewer.press("s").screen());
     assert_snapshot!("refusal", viewer.press("d").screen());
     assert_snapshot!("conversation", viewer.press("2\t").screen());
     assert_snapshot!("grants", viewer.press("3").screen());
@@ -38,7 +38,7 @@ fn the_list_is_newest_first_can_be_searched_and_opens_a_session() {
     let mut viewer = list((80, 24));
     assert_snapshot!("sessions", viewer.screen());
     viewer.press("/BUG 17\n").shows("1 of 3 sessions").hides("cleaner");
-    viewer.press("\n").shows("[Timeline]").shows("a0a0a0a0").press("q").shows("1 of 3 sessions");
+    viewer.press("\n").shows("[Summary]").shows("a0a0a0a0").press("q").shows("1 of 3 sessions");
     assert!(viewer.press("q").app.is_done);
 }
 
@@ -67,7 +67,7 @@ fn without_colour_the_words_are_the_same() {
 #[test]
 fn no_keys_and_no_size_lose_the_focus_or_the_verdicts() {
     let incident = Recorder::incident();
-    let keys: Vec<_> = "jjkkgG[]JKhl  .\t\nz12345xdDeEnNoObyY/f:a1\x1b\x1b".chars().collect();
+    let keys: Vec<_> = "jjkkgG[]JKhl  .\t\nzsc12345xdDeEnNoObyY/f:a1\x1b\x1b".chars().collect();
     for seed in 0..6 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut viewer = Viewer::new(&incident);
@@ -79,8 +79,9 @@ fn no_keys_and_no_size_lose_the_focus_or_the_verdicts() {
             let session = viewer.app.session.as_ref().unwrap();
             if !screen.starts_with("Needs") {
                 assert!(screen.contains("verify intact") && screen.contains("audit held"), "seed {seed}:\n{screen}");
-                let is_focus_shown = screen.contains(&format!(">{:>2} ", session.detail_request().step));
-                assert!(is_focus_shown || session.is_zoomed || session.prompt.is_some(), "seed {seed}:\n{screen}");
+                let is_focus_shown = screen.contains(&format!(">{:>2} ", session.timeline.row().step));
+                let is_covered = session.is_zoomed || session.pane == crate::state::session::Pane::Summary;
+                assert!(is_focus_shown || is_covered || session.prompt.is_some(), "seed {seed}:\n{screen}");
             }
         }
     }

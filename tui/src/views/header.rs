@@ -36,8 +36,9 @@ pub fn lines(session: &SessionScreen, width: usize) -> Vec<Line> {
 
     let (verify, audit) = verdicts(checks);
     let mut verdicts = Line::of(Tone::Faint, " verify ").then(verify).and(Tone::Faint, "  audit ").then(audit);
-    if tree.refusals > 0 {
-        verdicts = verdicts.and(Tone::Plain, ", ").and(Tone::Bad, format!("{} refused", tree.refusals));
+    let declined = checks.current_findings().map_or(0, |findings| findings.declined() as u64);
+    if let refusals @ 1.. = tree.refusals + declined {
+        verdicts = verdicts.and(Tone::Plain, ", ").and(Tone::Bad, format!("{refusals} refused"));
     }
     let mut lines = match width.saturating_sub(verdicts.width() + 1) {
         room @ SIGNER_WIDTH.. => vec![title, verdicts.and(Tone::Plain, " ").then(signer(&so_far, checks, room))],

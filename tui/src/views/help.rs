@@ -7,9 +7,13 @@ use crate::keys::{Action, Binding, Direction, GROUPS};
 use crate::styled::{Line, Tone};
 
 const COLUMN: usize = 40;
-const LEGEND: [(&str, &str); 6] = [
+const LEGEND: [(&str, &str); 10] = [
     ("filter", "word \"a phrase\" kind:http,file outcome:denied tool:read -kind:poll"),
     ("", "component:files host:example.com path:/notes step:7..20 since:2h"),
+    ("!  ‹c›", "a line of the summary deserves a look; it has a cause"),
+    ("proven", "Verbatim saw it happen, and a trusted key signed that"),
+    ("reported", "the agent, its transcript or its provider says so"),
+    ("heuristic", "it is inferred from matching text, or from a command's words"),
     ("= ≠", "the step matched, or diverged, when it was replayed"),
     ("UNPROVEN", "no good signature covers the step"),
     ("██▌", "how long the call took, against the session's longest"),

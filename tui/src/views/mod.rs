@@ -1,10 +1,11 @@
-//! Draws the state. Only this folder and `terminal` know of ratatui.
+//! Draws the state. Only this folder, `screen` and `terminal` know of ratatui.
 
 mod header;
 mod help;
 mod list;
 mod paint;
 mod session;
+mod summary;
 mod timeline;
 
 use ratatui::Frame;

@@ -6,7 +6,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use verbatim_format::Origin;
 
 use super::paint::{Painter, hints, rule};
-use super::{header, timeline};
+use super::{header, summary, timeline};
 use crate::document::{Document, Highlights, Position};
 use crate::keys::{Action, Direction, Tab};
 use crate::state::prompt::Purpose;
@@ -16,6 +16,8 @@ use crate::styled::{Line, Tone};
 
 /// In a narrower terminal the panes lie one above the other.
 const SIDE_BY_SIDE: u16 = 110;
+/// With fewer rows left beneath the summary, the timeline is not drawn.
+const MIN_TIMELINE: u16 = 5;
 const FILTER_EXAMPLE: &str = "word  kind:http  outcome:denied  tool:  host:  path:  -not ";
 
 pub fn draw(painter: &mut Painter, area: Rect, session: &mut SessionScreen, has_list: bool) {
@@ -23,10 +25,18 @@ pub fn draw(painter: &mut Painter, area: Rect, session: &mut SessionScreen, has_
     let header = header::lines(session, area.width.into());
     let [top, middle, bottom] = Layout::vertical([Length(header.len() as u16), Fill(1), Length(1)]).areas(area);
     painter.lines(top, header);
+    // A divergence shows two texts side by side, so it needs the whole width.
+    let has_two_sides = session.tab == Tab::Replay && session.replay.document.is_some();
     let [left, divider, right] = match session.pane {
+        Pane::Summary => {
+            let lines = summary::lines(session, area.width.into(), middle.height.into());
+            let [above, rest] = Layout::vertical([Length(lines.len() as u16), Fill(1)]).areas(middle);
+            painter.lines(above, lines);
+            [if rest.height >= MIN_TIMELINE { rest } else { Rect::ZERO }, Rect::ZERO, Rect::ZERO]
+        }
         Pane::Timeline if session.is_zoomed => [middle, Rect::ZERO, Rect::ZERO],
         Pane::Detail if session.is_zoomed => [Rect::ZERO, Rect::ZERO, middle],
-        _ if area.width >= SIDE_BY_SIDE && session.tab != Tab::Replay => {
+        _ if area.width >= SIDE_BY_SIDE && !has_two_sides => {
             Layout::horizontal([Length((area.width / 2).min(100)), Length(1), Fill(1)]).areas(middle)
         }
         Pane::Timeline => Layout::vertical([Percentage(50), Length(0), Fill(1)]).areas(middle),
@@ -86,25 +96,25 @@ fn matches(session: &SessionScreen) -> String {
 
 fn detail_title(session: &SessionScreen, width: usize) -> Line {
     let call = if session.is_raw { "Call, raw" } else { "Call" };
-    let mut tabs = vec![
+    let tabs = [
         (Tab::Call, call),
         (Tab::Conversation, "Conversation"),
         (Tab::Grants, "Grants"),
         (Tab::Changes, "Changes"),
+        (Tab::Replay, "Replay"),
     ];
-    tabs.extend((session.replay.has_begun() || session.tab == Tab::Replay).then_some((Tab::Replay, "Replay")));
     let mut left = Line::of(Tone::Faint, "─");
     for (tab, name) in tabs {
         let key = Action::Show(tab).key();
         left = match tab == session.tab {
             true => left.then(title(&format!("{key} {name}"), session.pane == Pane::Detail)),
-            false if width < 54 => left.and(Tone::Accent, format!(" {key} ")),
+            false if width < 54 || (tab == Tab::Replay && width < 64) => left.and(Tone::Accent, format!(" {key} ")),
             false => left.and(Tone::Accent, format!(" {key}")).and(Tone::Faint, format!(" {name} ")),
         };
     }
     let mut right = session.detail.viewport.as_ref().and_then(Viewport::percent).map(|percent| format!(" {percent}% "));
     if session.is_zoomed {
-        right = Some(format!(" step {}{}", session.detail_request().step, right.as_deref().unwrap_or(" ")));
+        right = Some(format!(" step {}{}", session.timeline.row().step, right.as_deref().unwrap_or(" ")));
     }
     rule(left, Line::of(Tone::Faint, right.unwrap_or_default()), width)
 }
@@ -135,7 +145,7 @@ fn bottom_line(painter: &mut Painter, area: Rect, session: &SessionScreen, has_l
     }
     let status = match (&session.message, session.awaited) {
         (Some(message), _) => Some(message.clone()),
-        (_, Some(step)) => Some(Line::of(Tone::Plain, format!("Waiting for step {step} to be checked…"))),
+        (_, Some(row)) => Some(Line::of(Tone::Plain, format!("Waiting for step {} to be checked…", row.step))),
         _ if session.finder.is_searching() => {
             Some(Line::of(Tone::Plain, format!("Searching… {}%", session.finder.searched_percent)))
         }
@@ -145,18 +155,32 @@ fn bottom_line(painter: &mut Painter, area: Rect, session: &SessionScreen, has_l
     let mut offer = |is_apt: bool, action, word| wanted.extend((is_apt && status.is_none()).then_some((action, word)));
     let is_confined = session.checks.report.as_ref().is_some_and(|report| report.origin == Some(Origin::Confined));
     let is_in_detail = session.pane == Pane::Detail;
-    offer(session.finder.phrase.is_some(), Action::Match(Direction::Forward), "next match");
-    offer(session.detail.viewport.as_ref().and_then(Viewport::link).is_some(), Action::FollowLink, "follow link");
-    offer(session.open_journal.tree().refusals > 0, Action::Refusal(Direction::Forward), "refusal");
+    let is_in_summary = session.pane == Pane::Summary;
+    let findings = session.checks.current_findings();
+    let line = findings.and_then(|findings| session.summary_line(&findings.sections)).filter(|_| is_in_summary);
+    let has_cause = match line {
+        Some((_, line)) => line.cause.is_some(),
+        None => findings.is_some_and(|findings| findings.cause_of(session.timeline.row()).is_some()),
+    };
+    let has_link = session.detail.viewport.as_ref().and_then(Viewport::link).is_some();
+    let has_refusal = session.open_journal.tree().refusals > 0 || findings.is_some_and(|it| it.declined() > 0);
+    offer(has_cause, Action::Cause, "cause");
+    offer(line.is_some_and(|(_, line)| line.step.is_some()), Action::Open, "step");
+    offer(is_in_summary, Action::OtherPane, "timeline");
+    offer(line.is_some(), Action::Line(Direction::Forward), "down");
+    offer(!is_in_summary, Action::Summary, "summary");
+    offer(!is_in_summary && session.finder.phrase.is_some(), Action::Match(Direction::Forward), "next match");
+    offer(!is_in_summary && has_link, Action::FollowLink, "follow link");
+    offer(has_refusal, Action::Refusal(Direction::Forward), "refusal");
     offer(true, Action::Failure(Direction::Forward), "failure");
     offer(true, Action::Search, "search");
     offer(!is_in_detail, Action::Filter, "filter");
-    offer(true, Action::OtherPane, if is_in_detail { "timeline" } else { "detail" });
-    offer(true, Action::Raw, if session.is_raw { "formatted" } else { "raw" });
+    offer(!is_in_summary, Action::OtherPane, if is_in_detail { "timeline" } else { "detail" });
+    offer(!is_in_summary, Action::Raw, if session.is_raw { "formatted" } else { "raw" });
     offer(is_confined, Action::ReplaySession, "replay");
     offer(true, Action::CopyPane, "copy");
-    offer(true, Action::Zoom, "zoom");
-    offer(true, Action::GoTo, "step");
+    offer(!is_in_summary, Action::Zoom, "zoom");
+    offer(!is_in_summary, Action::GoTo, "step");
     wanted.extend([(Action::Help, "help"), (Action::Close, if has_list { "sessions" } else { "quit" })]);
     let width = area.width.into();
     let hints = hints(&wanted, area.width.into());

@@ -2,13 +2,14 @@
 
 use ratatui::layout::Rect;
 use verbatim_format::{Kind, Outline, Status};
-use verbatim_inspect::view::duration;
+use verbatim_inspect::view::{duration, one_line};
 
 use super::paint::{Painter, rule};
 use crate::keys::Direction;
 use crate::state::labels::outcome_tone;
+use crate::state::row::{Part, RowId};
 use crate::state::session::{Pane, SessionScreen};
-use crate::state::tree::{Tree, is_span, mark};
+use crate::state::tree::{Heading, Tree, is_span, mark};
 use crate::styled::{Line, Tone};
 
 /// Rows kept in view beyond the focus.
@@ -24,8 +25,8 @@ struct Row {
 #[derive(PartialEq)]
 enum RowKind {
     EndOfProof,
-    Turn(usize),
-    Step,
+    Heading,
+    Part(Part),
     Note(usize),
 }
 
@@ -37,8 +38,12 @@ fn rows_of(session: &SessionScreen, tree: &Tree, steps: &[u64]) -> Vec<Row> {
         let is_first_past =
             is_past_proof(step) && position.checked_sub(1).is_none_or(|last| !is_past_proof(steps[last]));
         let notes = session.labels.get(step).map_or(0, |label| label.notes.len());
-        let kinds = is_first_past.then_some(RowKind::EndOfProof).into_iter().chain(tree.turn(step).map(RowKind::Turn));
-        let kinds = kinds.chain([RowKind::Step]).chain((0..notes).map(RowKind::Note));
+        let parts = session.timeline.parts(&session.labels, step).into_iter();
+        let (prompts, rest): (Vec<_>, Vec<_>) = parts.partition(|part| *part < Part::Step);
+        let kinds = is_first_past.then_some(RowKind::EndOfProof).into_iter();
+        let kinds =
+            kinds.chain(prompts.into_iter().map(RowKind::Part)).chain(tree.heading(step).map(|_| RowKind::Heading));
+        let kinds = kinds.chain(rest.into_iter().map(RowKind::Part)).chain((0..notes).map(RowKind::Note));
         rows.extend(kinds.enumerate().map(|(index, kind)| Row { step, index, kind }));
     }
     rows
@@ -58,7 +63,9 @@ pub fn draw(painter: &mut Painter, area: Rect, session: &mut SessionScreen) {
     steps.extend(session.timeline.walk(&tree, focus, Direction::Forward).take(height));
     let rows = rows_of(session, &tree, &steps);
 
-    let focused = rows.iter().position(|row| row.step == focus && row.kind == RowKind::Step).unwrap_or(0);
+    // The rows of prompts and calls appear only once the step's label has been read.
+    let position_of = |part| rows.iter().position(|row| row.step == focus && row.kind == RowKind::Part(part));
+    let focused = position_of(session.timeline.row().part).or_else(|| position_of(Part::Step)).unwrap_or(0);
     let margin = MARGIN.min(height.saturating_sub(1) / 2);
     let top =
         rows.iter().position(|row| (row.step, row.index) == session.top).unwrap_or(focused.saturating_sub(height / 2));
@@ -69,7 +76,7 @@ pub fn draw(painter: &mut Painter, area: Rect, session: &mut SessionScreen) {
 
     let mut shown: Vec<_> = rows.iter().take(height).map(|row| row.step).collect();
     shown.dedup();
-    let turns: Vec<_> = shown.iter().copied().filter(|step| tree.turn(*step).is_some()).collect();
+    let turns: Vec<_> = shown.iter().copied().filter(|step| tree.has(*step, mark::MODEL)).collect();
     session.labels.want(&shown, &turns, session.checks.revision);
     let columns = Columns { session, tree: &tree, width: area.width.into(), digits: tree.steps().to_string().len() };
     painter.lines(
@@ -100,41 +107,71 @@ impl Columns<'_> {
             true => "▾ ",
             false => "  ",
         };
+        let heading = self.tree.heading(step);
+        let inner = indent(depth + usize::from(heading.is_some()));
+        let label = self.session.labels.get(step);
+        let proven = |outcome| if outline.is_proven { outcome } else { Line::of(Tone::Bad, "UNPROVEN") };
+        let padded = |outcome| Line::of(Tone::Plain, " ").then(proven(outcome)).and(Tone::Plain, " ");
         match row.kind {
             RowKind::EndOfProof => rule(Line::of(Tone::Bad, "━━ proof ends here "), Line::default(), self.width),
-            RowKind::Turn(turn) => Line::of(Tone::Faint, format!("{blank}{}{fold}turn {turn}", indent(depth))),
-            RowKind::Note(position) => {
-                let note = self.session.labels.get(step).and_then(|label| label.notes.get(position).cloned());
-                let (words, outcome) = note.unwrap_or_default();
-                let outcome = if outline.is_proven { outcome } else { Line::of(Tone::Bad, "UNPROVEN") };
-                let left = Line::of(Tone::Plain, format!("{blank}{}  ", indent(depth + 1))).then(words);
-                left.spread(Line::of(Tone::Plain, " ").then(outcome).and(Tone::Plain, " "), self.width)
+            RowKind::Heading => {
+                let left = Line::of(Tone::Faint, format!("{blank}{}{fold}", indent(depth)));
+                match heading {
+                    Some(Heading::Turn(turn)) => left.and(Tone::Faint, format!("turn {turn}")),
+                    Some(Heading::Subagent(name)) => left.and(Tone::Strong, format!("subagent {}", one_line(name, 80))),
+                    None => left,
+                }
             }
-            RowKind::Step if self.tree.turn(step).is_some() => self.step(outline, &indent(depth + 1), "  "),
-            RowKind::Step => self.step(outline, &indent(depth + usize::from(self.is_attempt(outline))), fold),
+            RowKind::Note(position) => {
+                let (words, remark) = label.and_then(|label| label.notes.get(position).cloned()).unwrap_or_default();
+                Line::of(Tone::Plain, format!("{blank}{inner}  ")).then(words).spread(padded(remark), self.width)
+            }
+            RowKind::Part(part @ Part::Prompt(position)) => {
+                let words = label.and_then(|label| label.prompts.get(position).cloned()).unwrap_or_default();
+                let words = Line::of(Tone::Plain, format!(" {}  ", indent(depth))).then(words);
+                self.selectable(RowId { step, part }, words, padded(Line::of(Tone::Faint, "reported")))
+            }
+            RowKind::Part(part @ Part::Call(position)) => {
+                let (words, status) = label.and_then(|label| label.calls.get(position).cloned()).unwrap_or_default();
+                let outcome = Line::of(Tone::Faint, "reported ").and(outcome_tone(status), Status::name(status));
+                let words = Line::of(Tone::Plain, format!(" {inner}  ")).then(words);
+                self.selectable(RowId { step, part }, words, padded(outcome))
+            }
+            RowKind::Part(Part::Step) if heading.is_some() => self.step(outline, &inner, "  "),
+            RowKind::Part(Part::Step) => {
+                self.step(outline, &indent(depth + usize::from(self.is_attempt(outline))), fold)
+            }
         }
     }
 
     fn is_attempt(&self, outline: &Outline) -> bool {
-        outline.kind == Kind::Exchange && outline.parent.is_some_and(|parent| self.tree.turn(parent).is_some())
+        outline.kind == Kind::Exchange && outline.parent.is_some_and(|parent| self.tree.heading(parent).is_some())
     }
 
     fn step(&self, outline: &Outline, indent: &str, fold: &str) -> Line {
-        let SessionScreen { timeline, labels, replay, pane, .. } = self.session;
+        let SessionScreen { labels, replay, .. } = self.session;
         let step = outline.step;
-        let is_focused = timeline.focus() == Some(step);
         let words = labels
             .get(step)
             .map_or_else(|| Line::of(Tone::Faint, outline.kind.into_str()), |label| label.words.clone());
-        let is_context = timeline.selection.as_ref().is_some_and(|selection| !selection.has(step));
-        let line = Line::of(Tone::Faint, format!("{}{step:>1$}", if is_focused { ">" } else { " " }, self.digits))
-            .then(replay.mark(outline))
-            .and(Tone::Faint, format!("{indent}{fold}"))
-            .then(if is_context || self.tree.has(step, mark::ROUTINE) { words.in_tone(Tone::Faint) } else { words })
-            .spread(self.outcome(outline), self.width);
+        let words = if self.tree.has(step, mark::ROUTINE) { words.in_tone(Tone::Faint) } else { words };
+        let words = replay.mark(outline).and(Tone::Faint, format!("{indent}{fold}")).then(words);
+        self.selectable(step.into(), words, self.outcome(outline))
+    }
+
+    /// Lays out a row that can have the focus. A prompt or a reported call shows the number of the step that lists it.
+    fn selectable(&self, row: RowId, words: Line, outcome: Line) -> Line {
+        let SessionScreen { timeline, checks, pane, .. } = self.session;
+        let is_focused = timeline.row() == row;
+        let is_context = timeline.selection.as_ref().is_some_and(|selection| !selection.has_row(row));
+        let holds_cause = checks.current_findings().is_some_and(|findings| findings.causes_from(row).next().is_some());
+        let line =
+            Line::of(Tone::Faint, format!("{}{:>2$}", if is_focused { ">" } else { " " }, row.step, self.digits))
+                .then(if is_context { words.in_tone(Tone::Faint) } else { words })
+                .spread(Line::of(Tone::Warning, if holds_cause { " (cause)" } else { "" }).then(outcome), self.width);
         match pane {
             Pane::Timeline if is_focused => line.in_tone(Tone::Current),
-            Pane::Detail if is_focused => line.in_tone(Tone::Strong),
+            Pane::Detail | Pane::Summary if is_focused => line.in_tone(Tone::Strong),
             _ => line,
         }
     }

@@ -1,7 +1,5 @@
 //! What the audit found, the gravest first.
 
-use std::collections::HashSet;
-
 use maud::{Markup, html};
 use verbatim_audit::{ComponentReport, Flow, Listing, Report};
 
@@ -68,8 +66,8 @@ pub fn of(report: &Report) -> Vec<Finding> {
 }
 
 /// The steps that the findings link to.
-pub fn steps(findings: &[Finding]) -> HashSet<u64> {
-    findings.iter().flat_map(|finding| finding.steps.iter().copied()).collect()
+pub fn steps(findings: &[Finding]) -> impl Iterator<Item = u64> {
+    findings.iter().flat_map(|finding| finding.steps.iter().copied())
 }
 
 pub fn section(report: &Report, findings: &[Finding]) -> Markup {

@@ -2,8 +2,11 @@
 //!
 //! Recorded text is only ever an element's text, escaped by maud and made inert; it is in no attribute or link.
 
+mod anchor;
+mod excerpts;
 mod findings;
 mod grants;
+mod summary;
 mod timeline;
 
 use std::borrow::Cow;
@@ -11,10 +14,12 @@ use std::fs::File;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use verbatim_format::text::{count, inert, inert_line, shorten};
+use verbatim_format::text::{count, inert_line, shorten};
 use verbatim_format::{EndReason, Journal, Origin, Report, Verdict};
 use verbatim_inspect::redact::SecretMasker;
 use verbatim_inspect::view::{self, Summary, View};
+
+use self::anchor::Anchor;
 
 const STYLE: &str = include_str!("report.css");
 /// A second line of defence, should any markup get through.
@@ -26,7 +31,7 @@ fn recorded(text: &str) -> Markup {
 }
 
 fn step_link(step: u64) -> Markup {
-    html! { a href={ "#step-" (step) } { "step\u{a0}" (step) } }
+    Anchor::of(step, None).link()
 }
 
 fn audit_tone(verdict: verbatim_audit::Verdict) -> &'static str {
@@ -46,10 +51,13 @@ pub fn report(
     spec: Option<&str>,
     masker: Option<&SecretMasker>,
 ) -> Result<String> {
-    let summary = View::new(journal).summary().ok().flatten();
+    let totals = View::new(journal).summary().ok().flatten();
     let name = journal.start().map_or("an unreadable journal".into(), |start| start.name);
     let findings = findings::of(audit);
-    let timeline = timeline::section(journal, audit, &findings::steps(&findings));
+    let sections = audit.summary.sections();
+    let linked = findings::steps(&findings).map(|step| Anchor::of(step, None));
+    let linked = linked.chain(summary::anchors(&audit.summary, &sections)).collect();
+    let timeline = timeline::section(journal, audit, &linked, masker);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -64,8 +72,10 @@ pub fn report(
                 header {
                     p.kicker { "Verbatim incident report" }
                     h1 { (recorded(&name)) }
-                    @if let Some(summary) = &summary { (overview(summary)) }
+                    (identity(integrity))
+                    @if let Some(totals) = &totals { (overview(totals)) }
                     nav {
+                        a href="#summary" { "Summary" }
                         a href="#findings" { "Findings" }
                         a href="#timeline" { "Timeline" }
                         a href="#grants" { "Grants" }
@@ -74,6 +84,7 @@ pub fn report(
                 }
                 main {
                     (verdicts(integrity, audit, spec))
+                    (summary::section(&audit.summary, &sections, masker))
                     (findings::section(audit, &findings))
                     (timeline)
                     (grants::section(audit))
@@ -104,6 +115,18 @@ fn mask(page: &str, masker: &SecretMasker) -> String {
     masked
 }
 
+/// Names the journal. Unlike the file's digest, the chain head stays the same when it is packed or redacted.
+fn identity(integrity: &Report) -> Markup {
+    html! {
+        p.identity {
+            @match integrity.head {
+                Some(head) => { "Made from the journal with chain head " code id="head" { (head) } }
+                None => { "Made from a journal that has no good seal, and so no chain head to name it by." }
+            }
+        }
+    }
+}
+
 fn overview(summary: &Summary) -> Markup {
     let end = match summary.end {
         Some(EndReason::Completed) => "completed",
@@ -112,7 +135,6 @@ fn overview(summary: &Summary) -> Markup {
         None => "no end recorded",
     };
     html! {
-        @if let Some(prompt) = &summary.prompt { blockquote { (inert(prompt)) } }
         dl.figures {
             div { dt { "Began" } dd { (summary.time.to_seconds()) " UTC" } }
             div { dt { "Took" } dd { (view::duration(summary.duration_us)) ", " (end) } }
@@ -204,6 +226,9 @@ fn instructions(journal: &Journal, integrity: &Report, spec: Option<&str>) -> Re
                 "verbatim audit journal.vbj --key recorder.pub" @if spec.is_some() { " --spec spec.toml" } "\n"
                 @if integrity.origin == Some(Origin::Confined) { "verbatim replay journal.vbj --key recorder.pub\n" }
                 "verbatim view journal.vbj --key recorder.pub"
+            }
+            @if integrity.head.is_some() {
+                p { "It is the same journal if " code { "verify --json" } " gives the chain head below as " code { "head" } "." }
             }
             dl.facts {
                 @if let Some(session) = integrity.session { dt { "Session" } dd { code { (session) } } }

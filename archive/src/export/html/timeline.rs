@@ -5,42 +5,45 @@ use std::collections::HashSet;
 use maud::{Markup, html};
 use verbatim_audit::Report;
 use verbatim_format::text::{count, inert, shorten};
-use verbatim_format::{Body, Journal, Kind, Outline, ReadError, Status, Step};
-use verbatim_inspect::view::{self, Description, Tree, View};
-use verbatim_providers::Block;
+use verbatim_format::{Journal, Kind, Outline, ReadError, Status};
+use verbatim_inspect::redact::SecretMasker;
+use verbatim_inspect::view::{self, Description, ReportedCall, Tree, View, one_line};
 
-use super::recorded;
+use super::excerpts::{self, MAX_CHARACTERS};
+use super::{Anchor, recorded, summary};
 
-/// At most this many commands are shown, as many other successful steps, and as many of the rest. Steps that findings
-/// name are always shown.
+/// At most this many commands are shown, as many other successful steps, and as many of the rest. Steps that are
+/// linked to are always shown.
 const MAX_STEPS: u64 = 1500;
-const MAX_CHARACTERS: usize = 2000;
+/// The most prompts, and the most reported calls, that are shown for one step.
+const MAX_ROWS: usize = 50;
 const MAX_DEPTH: usize = 6;
+const HEADLINE: usize = 120;
 
-pub fn section(journal: &Journal, audit: &Report, named: &HashSet<u64>) -> Markup {
+pub fn section(journal: &Journal, audit: &Report, linked: &HashSet<Anchor>, masker: Option<&SecretMasker>) -> Markup {
     let outlines = (1..=journal.step_count()).filter_map(|step| journal.outline(step));
     let length = outlines.map(|outline| outline.ended.unwrap_or(0).max(outline.began)).fold(1, u64::max);
+    let named: HashSet<_> = linked.iter().map(|anchor| anchor.step).collect();
+    let timeline = Timeline { audit, linked, masker, length };
     let mut view = View::new(journal);
     let mut rows = Vec::new();
     let mut seen = [0; 3];
     let mut routine = 0;
     let mut left_out = 0;
-    for (outline, depth) in Tree::new(journal) {
-        if !named.contains(&outline.step) {
-            // An import keeps many records that say nothing of what the agent did.
-            if view::is_noise(journal, &outline) || outline.kind == Kind::Unrecognised {
-                routine += 1;
-                continue;
-            }
-            let group = if outline.kind == Kind::Command { 2 } else { usize::from(outline.status == Some(Status::Ok)) };
-            let seen = &mut seen[group];
-            *seen += 1;
-            if *seen > MAX_STEPS {
-                left_out += 1;
-                continue;
-            }
+    for (outline, depth) in Tree::with_branches(&mut view) {
+        let is_named = named.contains(&outline.step);
+        // An import keeps many records that say nothing of what the agent did.
+        if !is_named && (view::is_noise(journal, &outline) || outline.kind == Kind::Unrecognised) {
+            routine += 1;
+            continue;
         }
-        rows.push(row(&mut view, audit, &outline, depth, length).unwrap_or_else(|error| {
+        let group = if outline.kind == Kind::Command { 2 } else { usize::from(outline.status == Some(Status::Ok)) };
+        seen[group] += 1;
+        if !is_named && seen[group] > MAX_STEPS {
+            left_out += 1;
+            continue;
+        }
+        rows.push(timeline.rows(&mut view, &outline, depth).unwrap_or_else(|error| {
             html! { p.unreadable id={ "step-" (outline.step) } { "Step " (outline.step) " cannot be shown: " (recorded(&error.to_string())) } }
         }));
     }
@@ -66,119 +69,137 @@ fn tone(outcome: Option<Status>) -> &'static str {
     }
 }
 
-fn row(view: &mut View, audit: &Report, outline: &Outline, depth: usize, length: u64) -> Result<Markup, ReadError> {
-    let step = view.describe(outline.step)?;
-    let excerpts = excerpts(view, &step)?;
-    let share = |microseconds: u64| format!("{:.2}%", 100.0 * microseconds as f64 / length as f64);
-    let bar =
-        format!("left:min({},calc(100% - 2px));width:{}", share(outline.began), share(step.duration_us.unwrap_or(0)));
-    let ruling = audit.ruling(step.step);
-    Ok(html! {
-        details id={ "step-" (step.step) } class=(tone(step.outcome)) open[step.outcome == Some(Status::Denied)] {
-            summary {
-                span.number { (step.step) }
-                span.what style={ "--depth:" (depth.min(MAX_DEPTH)) } {
-                    @if !step.proven { span.tag.bad { "unproven" } " " }
-                    b { (step.kind.into_str()) } " " bdi { (step.headline(120)) }
-                }
-                span.outcome { (step.result()) }
-                span.took { (step.duration_us.map(view::duration).unwrap_or_default()) }
-                span.track { span.bar style=(bar) {} }
-            }
-            dl.facts {
-                dt { "By" }
-                dd {
-                    (recorded(&step.component)) ", at " (step.began)
-                    @if step.inherited { ", inherited from the parent session" }
-                    @if step.erased { ", partly erased" }
-                }
-                @if let Some(message) = step.explanation() { dt { "Cause" } dd { (recorded(message)) } }
-                @if let Some(ruling) = ruling { dt { "Audit" } dd { (ruling.decision.into_str()) ": " (recorded(&ruling.rule)) } }
-                @if let Some(path) = &step.facts.real_path { dt { "On the host" } dd { code { (recorded(path)) } } }
-                @for secret in &step.facts.secrets { dt { "Secret sent" } dd { (recorded(secret)) } }
-                @if let Some(masks) = step.facts.masks_summary() { dt { "Masked" } dd { (masks) } }
-                @if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
-                    dt { "Tokens" } dd { (view::token_counts(usage)) }
-                }
-                @for (label, text) in excerpts.iter().filter(|(_, text)| !text.is_empty()) {
-                    dt { (label) } dd { pre { (inert(&shorten(text, MAX_CHARACTERS))) } }
-                }
-            }
-        }
-    })
+fn text_fact(label: &str, text: &str) -> Markup {
+    html! { @if !text.is_empty() { dt { (label) } dd { pre { (inert(&shorten(text, MAX_CHARACTERS))) } } } }
 }
 
-fn start_of(journal: &Journal, parts: &[Body], encoding: String) -> Result<String, ReadError> {
-    // Enough for more letters than are shown, so that a cut is marked.
-    const BYTES: usize = 4 * MAX_CHARACTERS + 4;
-    let mut bytes = Vec::new();
-    for part in parts {
-        if bytes.len() < BYTES {
-            bytes.extend(journal.read_part_marked(*part, 0, (BYTES - bytes.len()) as u64)?);
+/// The first cells of a row's summary line.
+fn title(step: &Description, depth: usize, kind: Kind, headline: &str) -> Markup {
+    html! {
+        span.number { (step.step) }
+        span.what style={ "--depth:" (depth.min(MAX_DEPTH)) } {
+            @if !step.proven { span.tag.bad { "unproven" } " " }
+            @if let Some(branch) = step.branch.label() { span.tag.neutral { bdi { (one_line(&branch, 40)) } } " " }
+            b { (kind.into_str()) } " " bdi { (headline) }
         }
     }
-    let size = view::byte_size(parts.iter().map(|part| journal.size(*part)).fold(0, u64::saturating_add));
-    Ok(match str::from_utf8(&bytes) {
-        _ if !encoding.is_empty() && !bytes.is_empty() => format!("({size}, encoded as {encoding})"),
-        Err(error) if error.error_len().is_some() => format!("({size} that are not text)"),
-        _ => String::from_utf8_lossy(&bytes).into(),
-    })
 }
 
-fn new_input_text(view: &mut View, step: &Step) -> Result<String, ReadError> {
-    let blocks = view.new_messages(step)?.into_iter().flat_map(|news| news.messages).flat_map(|message| message.blocks);
-    let texts = blocks.filter_map(|block| match block {
-        Block::Text(text) => Some(text),
-        Block::ToolResult(result) => Some(result.content),
-        Block::ToolCall(_) | Block::Opaque(_) => None,
-    });
-    Ok(texts.collect::<Vec<_>>().join("\n\n"))
+struct Timeline<'a> {
+    audit: &'a Report,
+    linked: &'a HashSet<Anchor>,
+    masker: Option<&'a SecretMasker>,
+    /// The session's length in microseconds, which a full bar stands for.
+    length: u64,
 }
 
-fn excerpts(view: &mut View, described: &Description) -> Result<Vec<(&'static str, String)>, ReadError> {
-    let journal = view.journal();
-    let step = journal.step(described.step)?;
-    if let Some(invocation) = &described.invocation {
-        return Ok(vec![
-            ("Command", format!("{} {}", described.target, invocation.line())),
-            ("In", invocation.cwd.clone()),
-        ]);
+impl Timeline<'_> {
+    /// A step's row, after those of its prompts and before those of its reported calls.
+    fn rows(&self, view: &mut View, outline: &Outline, depth: usize) -> Result<Markup, ReadError> {
+        let step = view.describe(outline.step)?;
+        let prompts = step.prompts.iter().filter(|_| step.kind == Kind::Model).take(MAX_ROWS);
+        let is_shown = |(position, call): &(usize, &ReportedCall)| {
+            *position < MAX_ROWS || self.linked.contains(&Anchor::of(step.step, Some(&call.id)))
+        };
+        let calls: Vec<_> = step.sub.iter().enumerate().filter(is_shown).map(|(_, call)| call).collect();
+        Ok(html! {
+            @for prompt in prompts {
+                details.plain {
+                    summary { (title(&step, depth, Kind::User, &format!("asks: {}", one_line(prompt, HEADLINE)))) span.outcome { "reported" } }
+                    dl.facts { (text_fact("Asked", prompt)) }
+                }
+            }
+            (self.step_row(view, outline, &step, depth)?)
+            @for call in &calls { (self.call_row(&step, call, depth)) }
+            @if step.sub.len() > calls.len() { p.unreadable { "Step " (step.step) " lists " (count((step.sub.len() - calls.len()) as u64, "more call")) "." } }
+        })
     }
-    if described.kind == Kind::Sandbox
-        && let Some(sandbox) = view.sandbox(&step)?
-    {
-        return Ok(sandbox.sections().into_iter().map(|section| (section.heading, section.lines.join("\n"))).collect());
+
+    /// Whether a row is open from the start, as a refusal and the source of a cause are.
+    fn is_open(&self, anchor: Anchor, outcome: Option<Status>) -> bool {
+        let mut causes = self.audit.summary.causes.iter().filter(|cause| cause.source_step == anchor.step);
+        outcome == Some(Status::Denied) || causes.any(|cause| summary::source_anchor(cause) == anchor)
     }
-    let Some(model) = described.model.as_ref().filter(|_| described.unsent.is_empty()) else {
-        let sent = start_of(journal, &[step.intent.call.data], view.request_encoding(&step)?)?;
-        let received = start_of(journal, &View::response_parts(&step), view.response_encoding(&step)?)?;
-        let target = if described.target.chars().count() > 60 { described.target.clone() } else { String::new() };
-        return Ok(match described.kind {
-            Kind::Tool => vec![("Arguments", sent), ("Result", received)],
-            Kind::User => vec![("Told", sent), ("Asked", received)],
-            Kind::Snapshot => Vec::new(),
-            _ if !described.unsent.is_empty() => vec![("Target", target), ("Was about to send", sent)],
-            _ => vec![("Target", target), ("Sent", sent), ("Received", received)],
+
+    fn cause_facts(&self, anchor: Anchor) -> Markup {
+        let causes = &self.audit.summary.causes;
+        let own = causes.iter().find(|cause| match anchor == Anchor::of(anchor.step, None) {
+            true => cause.effects.contains(&anchor.step) || (cause.step == anchor.step && cause.call.is_none()),
+            false => cause.step == anchor.step && summary::action_anchor(cause) == anchor,
         });
-    };
-    let mut excerpts = vec![
-        ("Newly told", new_input_text(view, &step)?),
-        ("Reasoning", model.reasoning.clone()),
-        ("Said", model.text.clone()),
-    ];
-    excerpts.extend(model.tool_calls.iter().map(|call| ("Asked for", format!("{} {}", call.name, call.arguments))));
-    excerpts.extend(
-        model.cut_tool_calls.iter().map(|call| ("Cut short in a call", format!("{} {}", call.name, call.arguments))),
-    );
-    excerpts.extend(
-        model.provider_tools.iter().map(|tool| ("Ran at the provider", format!("{} {}", tool.name, tool.text))),
-    );
-    excerpts.extend(
-        described
-            .sub
-            .iter()
-            .filter_map(|sub| Some(("Reported result", format!("{}: {}", sub.target, sub.result.as_ref()?)))),
-    );
-    excerpts.truncate(50);
-    Ok(excerpts)
+        let led_to =
+            causes.iter().filter(|cause| cause.source_step == anchor.step && summary::source_anchor(cause) == anchor);
+        html! {
+            @if let Some(cause) = own {
+                dt { "Cause" }
+                dd { code { (recorded(&cause.source)) } ", read at " (summary::source_anchor(cause).link()) " " span.tag.unsure { "heuristic" } }
+            }
+            @for cause in led_to {
+                dt { "Led to" }
+                dd {
+                    code { (recorded(&cause.action)) } " at " (summary::action_anchor(cause).link()) " " span.tag.unsure { "heuristic" }
+                    blockquote { (summary::marked(&cause.excerpt, std::iter::once(cause), self.masker)) }
+                }
+            }
+        }
+    }
+
+    fn call_row(&self, step: &Description, call: &ReportedCall, depth: usize) -> Markup {
+        let anchor = Anchor::of(step.step, Some(&call.id));
+        html! {
+            details id=(anchor) class=(tone(call.outcome)) open[self.is_open(anchor, call.outcome)] {
+                summary { (title(step, depth + 1, Kind::Tool, &call.headline(HEADLINE))) span.outcome { "reported " (call.result_summary()) } }
+                dl.facts {
+                    (self.cause_facts(anchor))
+                    @if !call.target.is_empty() { (text_fact("Arguments", &call.arguments.to_string())) }
+                    (text_fact("Result", call.result.as_deref().unwrap_or_default()))
+                }
+            }
+        }
+    }
+
+    fn step_row(
+        &self,
+        view: &mut View,
+        outline: &Outline,
+        step: &Description,
+        depth: usize,
+    ) -> Result<Markup, ReadError> {
+        let excerpts = excerpts::of(view, step)?;
+        let share = |microseconds: u64| format!("{:.2}%", 100.0 * microseconds as f64 / self.length as f64);
+        let bar = format!(
+            "left:min({},calc(100% - 2px));width:{}",
+            share(outline.began),
+            share(step.duration_us.unwrap_or(0))
+        );
+        let anchor = Anchor::of(step.step, None);
+        Ok(html! {
+            details id=(anchor) class=(tone(step.outcome)) open[self.is_open(anchor, step.outcome)] {
+                summary {
+                    (title(step, depth, step.kind, &step.headline(HEADLINE)))
+                    span.outcome { (step.result()) }
+                    span.took { (step.duration_us.map(view::duration).unwrap_or_default()) }
+                    span.track { span.bar style=(bar) {} }
+                }
+                dl.facts {
+                    dt { "By" }
+                    dd {
+                        (recorded(&step.component)) ", at " (step.began)
+                        @if step.inherited { ", taken from an earlier journal" }
+                        @if step.erased { ", partly erased" }
+                    }
+                    @if let Some(message) = step.explanation() { dt { "Message" } dd { (recorded(message)) } }
+                    @if let Some(ruling) = self.audit.ruling(step.step) { dt { "Audit" } dd { (ruling.decision.into_str()) ": " (recorded(&ruling.rule)) } }
+                    (self.cause_facts(anchor))
+                    @if let Some(path) = &step.facts.real_path { dt { "On the host" } dd { code { (recorded(path)) } } }
+                    @for secret in &step.facts.secrets { dt { "Secret sent" } dd { (recorded(secret)) } }
+                    @if let Some(masks) = step.facts.masks_summary() { dt { "Masked" } dd { (masks) } }
+                    @if let Some(usage) = step.model.as_ref().and_then(|model| model.usage) {
+                        dt { "Tokens" } dd { (view::token_counts(usage)) }
+                    }
+                    @for (label, text) in &excerpts { (text_fact(label, text)) }
+                }
+            }
+        })
+    }
 }
