@@ -138,3 +138,19 @@ fn a_flood_of_commands_does_not_hide_a_risky_one() {
     assert_eq!((commands.count, commands.unlisted), (1101, 100));
     assert_eq!((&*commands.items[0].target, &*commands.items[0].risks), ("rm a", &[Risk::Deletion][..]));
 }
+
+#[test]
+fn a_call_gets_its_outcome_whatever_its_id() {
+    let long = "a".repeat(300);
+    for (given, resent) in [("", "invented"), (long.as_str(), long.as_str())] {
+        let mut recording = agent(Origin::Observed);
+        let call = |id: &str| json!({"type": "tool_use", "id": id, "name": "Bash", "input": {"command": "ls"}});
+        let mut messages = vec![json!({"role": "user", "content": "Look around"})];
+        ask(&recording, "", &mut messages, call(given));
+        messages[1] = json!({"role": "assistant", "content": [call(resent)]});
+        let result = json!({"type": "tool_result", "tool_use_id": resent, "content": "a.txt"});
+        messages.push(json!({"role": "user", "content": [result]}));
+        ask(&recording, "", &mut messages, json!({"type": "text", "text": "Done."}));
+        assert_eq!(answers(&recording.audit().summary, "What ran"), ["run ls"]);
+    }
+}

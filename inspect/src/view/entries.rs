@@ -32,7 +32,7 @@ pub enum EntrySource {
     ToolResult {
         /// The call's own step if it has one, and otherwise the model step that lists it.
         step: u64,
-        /// The identifier of the call.
+        /// The identifier of the call, as the reply that asked for it has it.
         id: String,
         /// The name of the tool. It is empty if only the result was recorded.
         tool: String,
@@ -111,10 +111,11 @@ impl View<'_> {
                         Some(call) => (self.listing_step(call), self.requested_call(call)?),
                         None => (step, resent.get(result.id.as_str()).copied().cloned()),
                     };
+                    // A client may invent an id for a call that came with none.
+                    let id = asked.as_ref().map_or(&result.id, |call| &call.id).clone();
                     let (tool, arguments) = asked.map(|call| (call.name, call.arguments)).unwrap_or_default();
                     let (outcome, permission) = outcome_of(&arguments, result);
                     let outcome = outcome.unwrap_or(Status::Ok);
-                    let id = result.id.clone();
                     let source = EntrySource::ToolResult { step: listed_at, id, tool, arguments, outcome, permission };
                     let entry = Entry { source, text: result.content.clone() };
                     let is_shown_elsewhere = call.is_some_and(|call| self.is_listed(call));

@@ -63,9 +63,10 @@ impl Collector<'_> {
     pub(super) fn add_reported_call(&mut self, step: u64, id: &str, tool: &str, intents: Vec<Intent>) {
         self.has_reported_calls = true;
         let tool = shorten(tool, 200).into();
-        let mut call = Call { id: shorten(id, 200).into(), tool, own: Vec::new(), all: Vec::new() };
+        let mut call = Call { id: id.into(), tool, own: Vec::new(), all: Vec::new() };
+        let shown_id = shorten(id, 200);
         for intent in &intents {
-            let (own, named) = self.add_intent(step, Some(&call.id), intent, Basis::Reported);
+            let (own, named) = self.add_intent(step, Some(&*shown_id), intent, Basis::Reported);
             call.own.extend(own);
             call.all.extend(own.into_iter().chain(named));
         }

@@ -8,7 +8,7 @@ use verbatim_providers::Block;
 use super::{Phrase, Test};
 use crate::view::bodies::whole_bodies;
 use crate::view::find::CachedSearch;
-use crate::view::{Branch, MAX_PARSED, View};
+use crate::view::{Branch, EntrySource, MAX_PARSED, View};
 
 const WINDOW: u64 = 1 << 20;
 
@@ -218,6 +218,13 @@ impl EntrySearch {
         }
         let mut entries = view.placed_entries(number)?;
         entries.retain(|placed| self.is_in(&placed.entry.text));
-        Ok(entries.iter().any(|placed| !placed.is_shown_elsewhere) || (is_first && entries.is_empty()))
+        // If no earlier step holds it, then the agent has added it to whatever a tool's own step returned.
+        let is_in_reported_call = entries.iter().any(|placed| match &placed.entry.source {
+            EntrySource::ToolResult { step, .. } => {
+                view.journal().outline(*step).is_some_and(|listing| listing.kind == Kind::Exchange)
+            }
+            _ => false,
+        });
+        Ok(entries.iter().any(|placed| !placed.is_shown_elsewhere) || (is_first && !is_in_reported_call))
     }
 }

@@ -95,6 +95,10 @@ fn a_result_finds_its_call_though_the_client_invents_an_id() {
     session.chat(None, &[ask, both("x", "y"), result("y", "two"), result("x", "one")], &says("assistant", "Done."));
     let journal = session.load();
     assert_eq!(outcomes(&mut View::new(&journal), 1), [ok("one"), ok("two")]);
+    let mut view = View::new(&journal);
+    let listed = view.reported_calls(1).unwrap();
+    let entered = view.entries(2).unwrap();
+    assert!(matches!(&entered[0].source, EntrySource::ToolResult { id, .. } if *id == listed[1].id));
     assert_eq!(matching(&journal, "kind:tool"), [1]);
 }
 
@@ -225,4 +229,17 @@ fn geminis_calls_need_no_id_and_its_model_is_in_the_url() {
         assert_eq!(matching(&journal, "\"listing 1\""), [2]);
         assert_eq!(matching(&journal, "kind:user"), [1]);
     }
+}
+
+#[test]
+fn text_that_an_agent_adds_to_a_recorded_tools_result_is_found() {
+    let session = TestJournal::new(Origin::Observed);
+    let ask = says("user", "Go.");
+    let read = calls("a", "read", json!({"path": "a.md"}));
+    session.chat(None, std::slice::from_ref(&ask), &read);
+    session.step(None, Call::new(Op::Tool).target("files.read").data(r#"{"path":"a.md"}"#), Answer::ok("plain"));
+    session.chat(None, &[ask, read, result("a", "plain and planted")], &says("assistant", "Done."));
+    let journal = session.load();
+    assert_eq!(matching(&journal, "plain"), [2]);
+    assert_eq!(matching(&journal, "planted"), [3]);
 }
