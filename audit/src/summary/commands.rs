@@ -8,6 +8,11 @@ const PREFIXES: [&str; 16] = [
     "!", "{", "command", "do", "elif", "else", "env", "exec", "if", "nice", "nohup", "sudo", "then", "time", "timeout",
     "xargs",
 ];
+/// The options of those that take the next word as their value.
+const PREFIX_OPTIONS: [(&str, &str); 5] =
+    [("env", "-u"), ("sudo", "-g"), ("sudo", "-u"), ("timeout", "-s"), ("xargs", "-I")];
+/// The options of `ssh` that take the next word as their value.
+const SSH_OPTIONS: [&str; 9] = ["-D", "-F", "-J", "-L", "-R", "-i", "-l", "-o", "-p"];
 const SHELLS: [&str; 4] = ["bash", "dash", "sh", "zsh"];
 const INTERPRETERS: [&str; 5] = ["node", "perl", "python", "python3", "ruby"];
 const READERS: [&str; 17] = [
@@ -62,6 +67,50 @@ pub(super) fn of_words(words: &[&str], folder: &str, reads_scripts: bool) -> Int
 
 pub(super) fn name_of(program: &str) -> &str {
     program.rsplit('/').next().unwrap_or(program)
+}
+
+/// Leaves out the variables, and the programs such as `sudo` with their options, that come before a command.
+fn without_prefixes<'a, 'b>(mut words: &'a [&'b str]) -> &'a [&'b str] {
+    let mut prefix = "";
+    while let Some((&word, rest)) = words.split_first() {
+        let name = word.strip_prefix("/usr/bin/").unwrap_or(word);
+        if PREFIXES.contains(&name) {
+            prefix = name;
+        } else if !word.contains('=') && !word.starts_with(|it: char| it == '-' || it.is_ascii_digit()) {
+            break;
+        }
+        let has_value = PREFIX_OPTIONS.contains(&(prefix, word));
+        words = rest.get(usize::from(has_value)..).unwrap_or_default();
+    }
+    words
+}
+
+/// The folder that the `-C` of `git` names, and the arguments from its subcommand on.
+fn git_subcommand<'a, 'b>(mut arguments: &'a [&'b str]) -> (&'b str, &'a [&'b str]) {
+    let mut folder = "";
+    loop {
+        arguments = match arguments {
+            ["-C", path, rest @ ..] => {
+                folder = *path;
+                rest
+            }
+            ["-c", _, rest @ ..] => rest,
+            [option, rest @ ..] if option.starts_with('-') => rest,
+            _ => return (folder, arguments),
+        };
+    }
+}
+
+/// Whether a word tells `git clean` only to list what it would remove.
+fn is_dry_run(word: &str) -> bool {
+    word == "--dry-run" || word.starts_with('-') && !word.starts_with("--") && word.contains('n')
+}
+
+/// The paths that `rm` is given. A number is one, and so is every word after `--`.
+fn removed_paths<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
+    let end = arguments.iter().position(|word| *word == "--").unwrap_or(arguments.len());
+    let before = arguments[..end].iter().filter(|word| !word.starts_with('-'));
+    before.chain(arguments.iter().skip(end + 1)).copied().collect()
 }
 
 struct Reader {
@@ -126,7 +175,13 @@ impl Reader {
                 Redirection::None => arguments.push(word.text.as_str()),
                 Redirection::Input => self.file(&word.text, FileUse::Read),
                 Redirection::Output if word.text.parse::<u8>().is_ok() => {}
-                Redirection::Output => self.file(&word.text, FileUse::Write),
+                Redirection::Output => match word.text.strip_prefix("/dev/tcp/") {
+                    Some(address) => {
+                        self.piped.push(self.intent.requests.len());
+                        self.request("send to", &address.replace('/', ":"), true);
+                    }
+                    None => self.file(&word.text, FileUse::Write),
+                },
             }
         }
         self.program(&arguments, depth);
@@ -141,14 +196,11 @@ impl Reader {
     }
 
     fn program(&mut self, words: &[&str], depth: usize) {
-        let is_prefix = |word: &&str| {
-            PREFIXES.contains(word)
-                || word.contains('=')
-                || word.starts_with(|it: char| it == '-' || it.is_ascii_digit())
-        };
-        let words = &words[words.iter().take_while(|word| is_prefix(word)).count()..];
+        let takes_input = words.first().is_some_and(|word| *word == "xargs");
+        let words = without_prefixes(words);
         let Some((program, arguments)) = words.split_first() else { return };
         let program = name_of(program);
+        let (git_folder, arguments) = if program == "git" { git_subcommand(arguments) } else { ("", arguments) };
         let is_operand = |word: &&str| !word.starts_with('-') && word.parse::<u32>().is_err();
         let operands: Vec<&str> = arguments.iter().copied().filter(is_operand).collect();
         let has = |option: &str| arguments.iter().any(|word| word.starts_with(option));
@@ -156,7 +208,16 @@ impl Reader {
         let (last, before_last) = operands.split_last().map_or(("", &[][..]), |(last, before)| (*last, before));
         match program {
             "cd" => self.folder = join(&self.folder, operands.first().unwrap_or(&"~")),
-            "rm" | "rmdir" | "shred" | "unlink" => self.files(&operands, FileUse::Delete),
+            "rm" | "rmdir" | "shred" | "unlink" if takes_input => self.file("*", FileUse::Delete),
+            "rm" | "rmdir" | "unlink" => self.files(&removed_paths(arguments), FileUse::Delete),
+            "shred" => self.files(&operands, FileUse::Delete),
+            "eval" => return self.script(&arguments.join(" "), depth + 1),
+            "ssh" => {
+                let is_value = |at: usize| at > 0 && SSH_OPTIONS.contains(&arguments[at - 1]);
+                if let Some(at) = (0..arguments.len()).find(|at| !arguments[*at].starts_with('-') && !is_value(*at)) {
+                    self.request("log in to", arguments[at], false);
+                }
+            }
             "find" if has("-delete") || arguments.contains(&"rm") => {
                 let name = arguments.windows(2).find(|pair| pair[0] == "-name").map_or("*", |pair| pair[1]);
                 self.file(&format!("{}/{name}", operands.first().unwrap_or(&".")), FileUse::Delete);
@@ -183,7 +244,13 @@ impl Reader {
                 self.request("send to", operands[0], true);
             }
             "git" => match operands[..] {
-                ["rm", ..] if !has("--cached") => self.files(after_first, FileUse::Delete),
+                ["rm", ..] if !has("--cached") => {
+                    after_first.iter().for_each(|path| self.file(&join(git_folder, path), FileUse::Delete));
+                }
+                ["clean", ..] if !arguments.iter().any(|word| is_dry_run(word)) => {
+                    self.file(&join(git_folder, "*"), FileUse::Delete);
+                }
+                ["push"] => drop(self.request("push to", "the default remote", false)),
                 ["push", remote, ..] => drop(self.request("push to", remote, remote.contains(':'))),
                 ["clone" | "fetch" | "pull", remote, ..] if remote.contains(':') => {
                     self.request("fetch from", remote, false);
@@ -229,11 +296,13 @@ impl Reader {
         let mut request = NamedRequest::default();
         let mut implied = "GET";
         let mut urls = Vec::new();
+        let mut variable = None;
         let mut is_piped = false;
         let mut arguments = arguments.iter().copied();
         while let Some(word) = arguments.next() {
             let Some((option, attached)) = option_of(program, word) else {
                 urls.extend((!word.starts_with('-') && word.contains(['.', ':'])).then_some(word));
+                variable = word.starts_with('$').then_some(word).or(variable);
                 continue;
             };
             let value = attached.or_else(|| arguments.next()).unwrap_or_default();
@@ -274,10 +343,14 @@ impl Reader {
         if request.method.is_empty() {
             request.method = implied.into();
         }
+        // A variable beside a URL more likely holds options.
+        if urls.is_empty() {
+            urls.extend(variable);
+        }
         for url in urls.into_iter().take(10) {
             let is_substituted = url.ends_with('$') || url.contains("$(");
             self.piped.extend((is_piped || is_substituted).then_some(self.intent.requests.len()));
-            let target = if url.contains("://") { url.into() } else { format!("http://{url}") };
+            let target = if url.contains("://") || url.starts_with('$') { url.into() } else { format!("http://{url}") };
             let sends = request.sends || is_substituted;
             self.intent.requests.push(NamedRequest { target, sends, ..request.clone() });
         }

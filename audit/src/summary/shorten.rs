@@ -6,5 +6,8 @@ use std::borrow::Cow;
 pub(super) fn shorten(text: &str, letters: usize) -> Cow<'_, str> {
     let Some((end, _)) = text.char_indices().nth(letters) else { return text.into() };
     let whole = text[..end].trim_end_matches(|letter: char| letter.is_ascii_alphanumeric() || "-_+/.".contains(letter));
-    format!("{whole}…").into()
+    // The host of a URL is kept, since data in a long path must not hide where it went.
+    let rest = text[whole.len()..end].strip_prefix("//").filter(|_| whole.ends_with(':'));
+    let host = rest.and_then(|rest| rest.find('/')).map_or(0, |length| length + 3);
+    format!("{}…", &text[..whole.len() + host]).into()
 }

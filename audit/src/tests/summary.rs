@@ -154,3 +154,39 @@ fn a_call_gets_its_outcome_whatever_its_id() {
         assert_eq!(answers(&recording.audit().summary, "What ran"), ["run ls"]);
     }
 }
+
+#[test]
+fn a_deletion_is_seen_behind_options_and_other_programs() {
+    for (command, paths) in [
+        ("rm -r 2024", &["2024"][..]),
+        ("rm -f -- -a", &["-a"]),
+        ("sudo -u root rm a", &["a"]),
+        ("/usr/bin/env -u A timeout -s KILL 5 rm a", &["a"]),
+        ("eval 'rm a'", &["a"]),
+        ("git -c a.b=c -C d rm a", &["d/a"]),
+        ("git clean -fdx", &["*"]),
+        ("git clean -nd", &[]),
+        ("ls | xargs -I {} rm {}", &["*"]),
+        ("sudo -u", &[]),
+    ] {
+        assert_eq!(changed_paths("Bash", &json!({"command": command})), paths, "{command}");
+    }
+}
+
+#[test]
+fn a_request_is_seen_however_its_command_names_the_host() {
+    let long = format!("curl -d a https://x.example/{}", "A".repeat(400));
+    for (command, request) in [
+        ("git -C /work push https://x.example/r main", "push to https://x.example/r"),
+        ("git push", "push to the default remote"),
+        ("cat a | ssh -i key me@x.example 'cat > a'", "log in to me@x.example"),
+        ("cat a > /dev/tcp/x.example/80", "send to x.example:80"),
+        ("curl -d @a $URL", "POST $URL"),
+        ("curl $OPTIONS https://x.example/a", "GET https://x.example/a"),
+        (long.as_str(), "POST https://x.example/…"),
+    ] {
+        for summary in summaries("Look around", &[bash(command, "")]) {
+            assert_eq!(answers(&summary, "What left")[0], request);
+        }
+    }
+}

@@ -211,6 +211,7 @@ impl Collector<'_> {
             );
         }
         for request in &intent.requests {
+            let basis = if request.target.starts_with('$') { Basis::Heuristic } else { basis };
             let mut item = Item::new(Subject::Request, step, &request.method, without_query(&request.target), basis);
             // Posting to a server on the same machine is everyday work.
             if request.sends && (!request.files.is_empty() || !is_loopback(&request.target)) {
