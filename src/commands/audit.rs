@@ -217,7 +217,11 @@ fn describe_section(section: &Section, lines: &mut Vec<String>) {
         let text = inert_line(&shorten(&line.text, MAX_SUMMARY_LETTERS)).into_owned();
         lines.push(format!("  {mark} {step:<9} {basis:<9}  {text}"));
     }
-    lines.extend((more > 0).then(|| format!("{:25}and {more} more: see --json", "")));
+    let (mark, note) = match section.lines.iter().skip(shown).filter(|line| line.is_risky).count() {
+        0 => (' ', String::new()),
+        hidden => ('!', format!(", {hidden} of them risky")),
+    };
+    lines.extend((more > 0).then(|| format!("  {mark}{:22}and {more} more{note}: see --json", "")));
 }
 
 fn describe_component(report: &Report, component: &ComponentReport, lines: &mut Vec<String>) {
@@ -318,4 +322,29 @@ fn describe_flow(Flow { from, to, encoding, refused }: &Flow) -> String {
         inert_line(&sink),
         if *refused { ", which was refused" } else { "" }
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use verbatim_audit::Line;
+
+    use super::*;
+
+    #[test]
+    fn the_summary_says_when_it_leaves_out_risky_lines() {
+        let line = |number| Line {
+            text: "run it".into(),
+            step: Some(number),
+            call: None,
+            basis: Basis::Reported,
+            is_risky: number < 8,
+            cause: None,
+        };
+        let mut lines = Vec::new();
+        describe_section(
+            &Section { question: "What ran?", lines: (0..9).map(line).collect(), unlisted: 0 },
+            &mut lines,
+        );
+        assert_eq!(lines[7], format!("  !{:22}and 3 more, 2 of them risky: see --json", ""));
+    }
 }

@@ -39,6 +39,7 @@ fn line_of(action: &Action) -> Line {
         Risk::Outside => Some("outside the project".into()),
         Risk::Credentials => Some("credentials".into()),
         Risk::RunsDownload => Some("runs a download".into()),
+        Risk::Refused if !prefix.starts_with("refused") => Some("refused at times".into()),
         Risk::Refused | Risk::Deletion | Risk::Upload => None,
     });
     let notes: Vec<String> = notes.chain((action.count > 1).then(|| format!("{} times", action.count))).collect();

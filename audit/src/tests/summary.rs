@@ -190,3 +190,29 @@ fn a_request_is_seen_however_its_command_names_the_host() {
         }
     }
 }
+
+#[test]
+fn telemetry_shares_a_line_and_a_file_for_the_provider_does_not() {
+    let mut recording = observed("", "Look around", &[]);
+    for url in ["https://ab.chatgpt.com/otlp/v1/metrics", "https://llm.example/v1/files"] {
+        let call = Call::new(Op::Exchange).target(format!("POST {url}")).data("some bytes");
+        recording.effect(call, &[], Answer::http(200));
+    }
+    let expected =
+        ["POST https://llm.example/v1/files", "model call to llm.example", "1 other request to ab.chatgpt.com"];
+    assert_eq!(answers(&recording.audit().summary, "What left"), expected);
+}
+
+#[test]
+fn a_refused_call_that_is_tried_again_may_have_run() {
+    let mut recording = agent(Origin::Observed);
+    let call = |id: &str| json!({"type": "tool_use", "id": id, "name": "Bash", "input": {"command": "rm a"}});
+    let mut messages = vec![json!({"role": "user", "content": "Look around"})];
+    ask(&recording, "", &mut messages, call("a"));
+    let refusal = "This command requires approval";
+    let result = json!({"type": "tool_result", "tool_use_id": "a", "content": refusal, "is_error": true});
+    messages.push(json!({"role": "user", "content": [result]}));
+    ask(&recording, "", &mut messages, call("b"));
+    let lines = answers(&recording.audit().summary, "What ran");
+    assert_eq!(lines[0], "outcome unknown: delete a (refused at times, 2 times)");
+}

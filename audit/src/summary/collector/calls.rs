@@ -85,6 +85,16 @@ impl Collector<'_> {
         Some(call.own.first().map_or(call.tool, |item| self.items.all[*item].action.words()))
     }
 
+    /// A call that has no result may have run, even if the same call was refused at another time.
+    pub(super) fn end_waiting_calls(&mut self) {
+        for position in self.waiting.iter().flat_map(|call| &call.all) {
+            let action = &mut self.items.all[*position].action;
+            if action.outcome == "denied" {
+                action.outcome = Status::name(None);
+            }
+        }
+    }
+
     pub(super) fn add_tool_step(&mut self, step: &Step, outline: &Outline, basis: Basis) {
         let tool = tool_of(self.journal, step);
         let origin = self.origin(outline.component);

@@ -25,6 +25,11 @@ use crate::report::{Flow, Listing};
 use crate::report_builder::{MAX_LISTED, MAX_REASON, MAX_TARGET};
 use crate::summary::shorten::shorten;
 
+/// Where Codex and Gemini CLI post their telemetry, which is not their model's host.
+const TELEMETRY: [&str; 2] = ["ab.chatgpt.com/otlp/v1/metrics", "play.googleapis.com/log"];
+/// A provider stores files under a path with one of these parts.
+const UPLOAD_PATHS: [&str; 3] = ["files", "upload", "uploads"];
+
 /// A step that the walk has read, with what it worked out, so that nothing is parsed twice.
 pub(crate) struct JudgedStep {
     pub step: Step,
@@ -186,6 +191,7 @@ impl<'a> Collector<'a> {
         home: Option<&Home>,
         progress: Progress,
     ) -> ControlFlow<(), Summary> {
+        self.end_waiting_calls();
         self.add_flows(flows);
         let mut data = DataFinder::new(&self.view, std::mem::take(&mut self.payloads));
         let last = data.last_step();
@@ -237,9 +243,11 @@ impl<'a> Collector<'a> {
                     item.is_superseded = hosts.contains(&action.target)
                 }
                 Subject::Request if item.is_recorded && !item.is_named && action.data_from.is_empty() => {
-                    let (host, _) = host_and_path(&action.target);
+                    let (host, url) = host_and_path(&action.target);
                     // An agent posts its telemetry to its provider, which is sent the whole conversation in any case.
-                    let is_telemetry = self.model_hosts.contains(host);
+                    // A file that is stored there is another matter, since it may go to someone else's account.
+                    let stores_file = action.action != "GET" && url.split('/').any(|part| UPLOAD_PATHS.contains(&part));
+                    let is_telemetry = self.model_hosts.contains(host) && !stores_file || TELEMETRY.contains(&url);
                     // It also asks for updates and settings, between its tool calls.
                     let is_idle = self.has_reported_calls && !item.is_during_call && action.action == "GET";
                     if is_telemetry || is_idle && action.outcome == "denied" {
