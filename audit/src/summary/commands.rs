@@ -302,7 +302,8 @@ impl Reader {
         while let Some(word) = arguments.next() {
             let Some((option, attached)) = option_of(program, word) else {
                 urls.extend((!word.starts_with('-') && word.contains(['.', ':'])).then_some(word));
-                variable = word.starts_with('$').then_some(word).or(variable);
+                let is_variable = word.strip_prefix('$').is_some_and(|name| !name.is_empty() && !name.starts_with('('));
+                variable = is_variable.then_some(word).or(variable);
                 continue;
             };
             let value = attached.or_else(|| arguments.next()).unwrap_or_default();
