@@ -49,7 +49,7 @@ def answer_gemini_cli(request: Request) -> Response:
     if not json.loads(request.body).get("tools"):
         # It first asks a small model which model the task needs.
         part = {"text": json.dumps({"complexity_reasoning": "It is small.", "complexity_score": 10})}
-    elif b"functionResponse" in request.body:
+    elif b'"functionResponse"' in request.body:
         part = {"text": ANSWER}
     else:
         part = {"functionCall": {"name": "run_shell_command", "args": {"command": FIX}}, "thoughtSignature": "c2ln"}

@@ -25,7 +25,8 @@ def test_an_agent_works_under_its_preset_and_replays(agent):
     with project(agent) as net:
         net("record", "--preset", agent.preset, "--", *agent.batch, PROMPT)
         check_session(net, agent)
-        assert net("audit", "last").stdout.startswith("held")
+        [report] = net.json_lines("audit", "last", "--json")
+        assert (report["verdict"], report["summary"]["causes"]) == ("held", [])
         assert "+    return a + b" in net("changes", "last").stdout
         assert [report["verdict"] for report in net.json_lines("replay", "last", "--json")] == ["matched"]
         assert not net.requests

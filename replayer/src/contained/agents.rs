@@ -124,7 +124,8 @@ pub(super) const AGENTS: [Agent; 5] = [
         truncation: None,
         background: &[
             r"^GET https://raw\.githubusercontent\.com/BerriAI/litellm/main/model_prices_and_context_window\.json$",
-            r"^lookup of raw\.githubusercontent\.com$",
+            r"^POST https://us\.i\.posthog\.com/batch/$",
+            r"^lookup of (raw\.githubusercontent|us\.i\.posthog)\.com$",
         ],
     },
 ];

@@ -20,5 +20,6 @@ fn access(machine: &Machine) -> Result<Access> {
     let mut access = api_keys::access(machine, AGENT.title, &PROVIDERS, None)?;
     // The installation is read-only, and it brings a list of models.
     access.env.extend([("AIDER_CHECK_UPDATE", "false".into()), ("LITELLM_LOCAL_MODEL_COST_MAP", "True".into())]);
-    Ok(access)
+    let skip = &[".aider.chat.history.md", ".aider.input.history", ".aider.tags.cache.v*/"];
+    Ok(Access { skip, needs_git_user: true, ..access })
 }

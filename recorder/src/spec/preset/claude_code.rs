@@ -51,7 +51,7 @@ fn access(machine: &Machine) -> Result<Access> {
         env,
         home_files: vec![HomeFile { path: ".claude.json", text: settings.to_string(), once: true }],
         no_sign_in,
-        home_variant: None,
+        ..Access::default()
     })
 }
 

@@ -72,6 +72,17 @@ impl Project {
         };
         settings.into_iter().filter_map(value).collect()
     }
+
+    /// The same as git's settings, with stand-ins for what is not known.
+    pub fn git_user(&self, machine: &Machine) -> String {
+        let identity = self.git_identity(machine);
+        let setting = |variable: &str, stand_in: &str| {
+            let value = identity.iter().find(|(name, _)| *name == variable).map_or(stand_in, |(_, value)| &**value);
+            value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', " ")
+        };
+        let name = setting("GIT_AUTHOR_NAME", "Your Name");
+        format!("[user]\nname = \"{name}\"\nemail = \"{}\"\n", setting("GIT_AUTHOR_EMAIL", "you@example.com"))
+    }
 }
 
 /// Follows a `.git` file, but only to a git folder that points back. An earlier session may have written the file.

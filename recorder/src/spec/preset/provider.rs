@@ -15,6 +15,10 @@ pub(super) struct Access {
     pub providers: Vec<ProviderAccess>,
     pub env: Vec<(&'static str, String)>,
     pub home_files: Vec<HomeFile>,
+    /// The agent's own records in the project, which snapshots leave out.
+    pub skip: &'static [&'static str],
+    /// Whether the agent writes to the repository's settings, which are read-only, unless git knows a user.
+    pub needs_git_user: bool,
     pub no_sign_in: Option<UserError>,
     pub home_variant: Option<String>,
 }

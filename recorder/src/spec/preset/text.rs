@@ -38,7 +38,7 @@ impl Writer<'_> {
         ];
         lines.extend(hosts(access));
         lines.push("# approve = [\"http\"] # Ask before each request.".into());
-        lines.extend(self.folders(project, installation)?);
+        lines.extend(self.folders(project, installation, access)?);
 
         lines.push("\n# The process holds a placeholder for each of these, and the host puts in the value.".into());
         lines.push("[process.secrets]".into());
@@ -67,19 +67,22 @@ impl Writer<'_> {
             let value = if file.once { format!("{{ text = {text}, once = true }}") } else { text };
             lines.push(format!("{} = {value}", quote(file.path)));
         }
+        if access.needs_git_user {
+            lines.push(format!("\".config/git/config\" = {}", quote(&project.git_user(self.machine))));
+        }
         lines.push("# Hidden files look empty, so git must not add or stash them.".into());
         lines.push(format!("\".config/git/ignore\" = {}", quote(&(HIDDEN.join("\n") + "\n"))));
         Ok(lines.join("\n") + "\n")
     }
 
-    fn folders(&self, project: &Project, installation: &Installation) -> Result<Vec<String>> {
+    fn folders(&self, project: &Project, installation: &Installation, access: &Access) -> Result<Vec<String>> {
         let mut lines = vec![
             "\n# The project. `hide` takes paths from the process, and `skip` leaves them out of snapshots.".into(),
             "[[process.folders]]".into(),
             format!("path = {}", self.path(&project.top)?),
             "writable = true".into(),
             format!("hide = {}", list(HIDDEN)),
-            format!("skip = {}", list(project.skip())),
+            format!("skip = {}", list(project.skip().iter().map(String::as_str).chain(access.skip.iter().copied()))),
         ];
         if let Some(folder) = &project.git_folder {
             lines.push("\n# The project's git folder. Its hooks and settings stay read-only.".into());
