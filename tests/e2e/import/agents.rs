@@ -187,14 +187,13 @@ fn the_tools_that_a_codex_script_ran_are_steps_beneath_it() {
         "  tool exec_command ok",
         "  tool exec_command denied",
         "  tool view_image unknown",
-        "    approval user or a saved rule ok",
         "  tool exec_command error",
         "  tool apply_patch ok",
         "    approval user denied",
     ];
     assert_eq!((outline(&steps), input_tokens(&steps)), (expected.map(String::from).into(), 70));
     assert_eq!(context(&world, &report), json!(["/w", "3bf5", null]));
-    for (filter, step) in [("host:a.example", 3), ("path:/etc/secret", 7), ("path:/w/log", 8)] {
+    for (filter, step) in [("host:a.example", 3), ("path:/etc/secret", 6), ("path:/w/log", 7)] {
         let found = world.run(&["search", "--json", filter]).exits(0).json_lines();
         assert!(found.iter().any(|hit| hit["step"] == step), "{filter}");
     }

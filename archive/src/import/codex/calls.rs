@@ -1,4 +1,4 @@
-//! Follows a rollout's tool calls: how each ended, who approved it, and which tools a script of code mode ran.
+//! Follows a rollout's tool calls: how each ended, who declined it, and which tools a script of code mode ran.
 //!
 //! In code mode the model calls one tool, `exec`, with a script. Codex reports the end of each command, patch and MCP
 //! call that the script makes, but not its start, and says nothing of other tools. So each call that is written out in
@@ -19,8 +19,6 @@ use crate::import::row::{CallResult, Event, items, text, text_or_json};
 /// A call that has begun.
 #[derive(Default)]
 struct OpenCall {
-    /// Whether it asked to run outside Codex's sandbox.
-    is_escalated: bool,
     /// How an event said that it ended.
     reported: Option<Status>,
     was_asked: bool,
@@ -33,8 +31,6 @@ struct Report {
     arguments: Value,
     status: Status,
     output: String,
-    /// Whether a process was started, which shows that an escalation was granted.
-    has_run: bool,
 }
 
 #[derive(Default)]
@@ -43,7 +39,6 @@ pub struct Calls {
     pub has_command_events: bool,
     /// Who answers permission prompts, unless the policy is never to ask.
     reviewer: Option<String>,
-    is_sandboxed: bool,
     /// The id of the latest script, which may run on after its call has returned.
     script: Option<String>,
     open: HashMap<String, OpenCall>,
@@ -63,10 +58,6 @@ fn match_key(name: &str, arguments: &Value) -> String {
         _ => "",
     };
     format!("{} {subject}", name.replace(|letter: char| !letter.is_alphanumeric(), "_"))
-}
-
-fn is_escalated(arguments: &Value) -> bool {
-    arguments["sandbox_permissions"] == "require_escalated" || arguments["with_escalated_permissions"] == true
 }
 
 /// The exit status that a command's output gives, in its first lines or in JSON.
@@ -129,7 +120,7 @@ impl Report {
             status if has_failed || status == "failed" => Status::Error,
             _ => Status::Ok,
         };
-        Some(Self { name, arguments, status, output, has_run: item["exit_code"].is_i64() })
+        Some(Self { name, arguments, status, output })
     }
 
     /// A call is also declined when there was nobody to ask, or when a rule forbade it.
@@ -142,14 +133,12 @@ impl Calls {
     pub fn set_policy(&mut self, context: &Value) {
         let asks = context.get("approval_policy").is_some_and(|policy| policy != "never");
         self.reviewer = asks.then(|| context["approvals_reviewer"].as_str().unwrap_or("user").into());
-        self.is_sandboxed = matches!(text(&context["sandbox_policy"]["type"]), "read-only" | "workspace-write");
     }
 
     /// Notes a call of the model's. If it is a script, this gives the calls that it names.
     pub fn begin(&mut self, call: &ToolCall) -> Vec<Event> {
-        let arguments = parse_json(call.arguments.as_bytes()).unwrap_or_default();
         let is_script = call.name == "exec";
-        let open = OpenCall { is_escalated: is_escalated(&arguments), is_script, ..OpenCall::default() };
+        let open = OpenCall { is_script, ..OpenCall::default() };
         self.open.insert(call.id.clone(), open);
         if !is_script {
             return Vec::new();
@@ -167,7 +156,7 @@ impl Calls {
                 None => json!({}),
             };
             let id = format!("{}.{number}", call.id);
-            self.open.insert(id.clone(), OpenCall { is_escalated: is_escalated(&arguments), ..OpenCall::default() });
+            self.open.insert(id.clone(), OpenCall::default());
             expected.push((match_key(name, &arguments), id.clone()));
             let call = ToolCall { id, name: name.into(), arguments: arguments.to_string() };
             events.push(Event::Call { parent: self.script.clone(), call });
@@ -192,17 +181,14 @@ impl Calls {
             (None, worded) => worded,
         };
         result.is_error = status != Status::Ok;
-        let decided_by = self.decided_by(&call, call.was_asked || is_declined, exit_status.is_some());
+        let decided_by = self.declined_by(call.was_asked || is_declined);
         CallResult { status, decided_by, ..CallResult::of(result) }
     }
 
-    /// A rollout records no approval. But a command that had to ask, and ran, was given one, then or by a saved rule.
-    fn decided_by(&self, call: &OpenCall, was_declined: bool, has_run: bool) -> Option<String> {
-        let reviewer = self.reviewer.as_ref()?;
-        if was_declined {
-            return Some(reviewer.clone());
-        }
-        (call.is_escalated && has_run && self.is_sandboxed).then(|| format!("{reviewer} or a saved rule"))
+    /// A rollout records only refusals. A command that asked to leave the sandbox and ran shows no approval, since a
+    /// rule, a hook or Codex's list of safe commands may have let it run with nobody asked.
+    fn declined_by(&self, was_declined: bool) -> Option<String> {
+        self.reviewer.clone().filter(|_| was_declined)
     }
 
     /// Takes the payload of an `event_msg`.
@@ -233,15 +219,15 @@ impl Calls {
         }
         // With no script, this reports a call of the model's that has returned already.
         let Some(script) = self.script.clone() else { return Vec::new() };
-        let Report { name, arguments, status, output, has_run } = report;
+        let Report { name, arguments, status, output } = report;
         let mut events = Vec::new();
         let id = self.expected.get_mut(&match_key(&name, &arguments)).and_then(Vec::pop).unwrap_or_else(|| {
             let call = ToolCall { id: id.into(), name, arguments: arguments.to_string() };
             events.push(Event::Call { parent: Some(script), call });
             id.into()
         });
-        let call = self.open.remove(&id).unwrap_or_default();
-        let decided_by = self.decided_by(&call, was_asked, has_run);
+        self.open.remove(&id);
+        let decided_by = self.declined_by(was_asked);
         events.push(Event::Result(CallResult { id, status, content: output, decided_by }));
         events
     }
