@@ -146,6 +146,7 @@ impl Reporter {
         let kind = match cause {
             NotImportable::Empty => "empty",
             NotImportable::OtherTool(_) => "of another tool",
+            NotImportable::FolderLink => "linking to a folder",
             NotImportable::Unlike(_) | NotImportable::Unknown => "of no known format",
         };
         *self.passed_over.entry(kind).or_default() += 1;

@@ -84,6 +84,10 @@ fn has_known_extension(path: &Path) -> bool {
     without_compression(&name).rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension))
 }
 
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
 fn read(path: &Path) -> Result<LogFile> {
     let source = Source::at(path)?;
     Ok(LogFile { detected: detect(&source)?, source })
@@ -112,17 +116,26 @@ struct Finder<'a> {
 impl Finder<'_> {
     fn is_new(&mut self, path: &Path) -> bool {
         (self.progress)();
-        self.seen.insert(path.canonicalize().unwrap_or_else(|_| path.into()))
+        self.seen.insert(real_path(path))
     }
 
     /// `folder` is the one that the user named, if they did not name the file.
     fn add_file(&mut self, path: &Path, folder: Option<&Path>) {
+        let is_named = folder.is_none();
+        let is_read = is_named || has_known_extension(path) && path.is_file();
+        // A name that is not read must not count as seen, or a link such as `latest` would hide its target.
+        if !is_read {
+            (self.progress)();
+            if !self.seen.contains(&real_path(path)) {
+                let cause = if path.is_dir() { NotImportable::FolderLink } else { NotImportable::Unknown };
+                self.rejected.push(Rejected { path: path.into(), is_named, error: cause.into() });
+            }
+            return;
+        }
         if !self.is_new(path) {
             return;
         }
-        let is_named = folder.is_none();
-        let is_read = is_named || has_known_extension(path) && path.is_file();
-        match if is_read { read(path) } else { Err(NotImportable::Unknown.into()) } {
+        match read(path) {
             Ok(file) => {
                 let subfolder = folder.and_then(|folder| path.parent()?.strip_prefix(folder).ok());
                 let subfolder = subfolder.map(PathBuf::from).unwrap_or_default();

@@ -124,6 +124,9 @@ pub enum NotImportable {
     /// It began as one of the formats does, and turned out to be something else.
     #[error("{0}")]
     Unlike(String),
+    /// It is a link to a folder, which could lead anywhere or round in a circle.
+    #[error("it is a link to a folder, which is followed only if it is named")]
+    FolderLink,
     /// No line of it was recognised.
     #[error(
         "it is not a Claude Code transcript, a Codex rollout, a Gemini CLI transcript, a VCR.py cassette or an \

@@ -130,3 +130,13 @@ fn a_damaged_earlier_import_neither_counts_nor_is_retired() {
         assert_eq!(std::fs::read(path).unwrap(), bytes);
     }
 }
+
+#[test]
+fn a_link_hides_no_transcript_and_a_link_to_a_folder_is_reported_as_one() {
+    let world = World::new();
+    world.write("logs/session.jsonl", prompt("One"));
+    std::os::unix::fs::symlink("session.jsonl", world.path("logs/latest")).unwrap();
+    std::os::unix::fs::symlink(".", world.path("logs/loop")).unwrap();
+    let totals = "Imported 1 session. Skipped 2 files: 1 linking to a folder, 1 of no known format.";
+    world.run(&["import", "logs"]).exits(0).says(totals);
+}
