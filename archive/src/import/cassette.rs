@@ -201,7 +201,11 @@ impl Cassette {
         let top = if text.trim_start().starts_with('{') {
             parse_json(text.as_bytes()).context("the cassette is not valid JSON")?
         } else {
-            yaml::parse(text).context("the cassette is not valid YAML")?
+            let parsed = yaml::parse(text);
+            // Other files have these keys further in, as Kubernetes' manifests have `requests`.
+            let is_top_key = |line: &str| line.starts_with("interactions:") || line.starts_with("requests:");
+            ensure!(parsed.is_ok() || text.split(['\n', '\r']).any(is_top_key), NotImportable::Unknown);
+            parsed.context("the cassette is not valid YAML")?
         };
         let mut top = if let Value::Object(top) = top { top } else { Default::default() };
         let unlike = |cause: &str| NotImportable::Unlike(cause.into());

@@ -39,7 +39,7 @@ const GENERATED_ORIGINS: [&str; 4] = ["task-notification", "peer", "coordinator"
 
 const MAX_META: u64 = 1 << 20;
 
-fn is_message(record: &Value) -> bool {
+pub fn is_message(record: &Value) -> bool {
     let message = &record["message"];
     matches!(text(&record["type"]), "user" | "assistant")
         && message["role"] == record["type"]

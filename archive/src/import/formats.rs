@@ -146,8 +146,13 @@ pub(super) struct Detected {
     pub identity: Identity,
 }
 
-/// Forks of Gemini CLI that took the envelope of Claude Code's rows.
+/// Names a file whose rows resemble Claude Code's.
 fn other_tool(record: &Value) -> Option<&'static str> {
+    // Cursor's agent and others print such rows with `--output-format stream-json`.
+    if claude::is_message(record) && record["session_id"].is_string() && record.get("sessionId").is_none() {
+        return Some("an agent's `stream-json` output");
+    }
+    // Forks of Gemini CLI took the envelope of the rows.
     let session = record["sessionId"].as_str().filter(|_| record.get("uuid").is_some())?;
     if record["message"].get("parts").is_some() || record.get("systemPayload").is_some() {
         Some("a Qwen Code transcript")

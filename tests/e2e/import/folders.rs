@@ -140,3 +140,10 @@ fn a_link_hides_no_transcript_and_a_link_to_a_folder_is_reported_as_one() {
     let totals = "Imported 1 session. Skipped 2 files: 1 linking to a folder, 1 of no known format.";
     world.run(&["import", "logs"]).exits(0).says(totals);
 }
+
+#[test]
+fn a_manifest_with_a_key_that_cassettes_have_is_skipped() {
+    let world = World::new();
+    world.write("repo/pods.yaml", "resources:\n  requests:\n    cpu: 1\n---\nkind: Service\n");
+    world.run(&["import", "repo"]).exits(0).says("Skipped 1 file: 1 of no known format.");
+}

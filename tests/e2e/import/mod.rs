@@ -90,6 +90,7 @@ fn another_tools_file_is_refused_by_name() {
         (row(id, json!({"role": "user", "parts": [{"text": "Hi"}]})), "Qwen Code"),
         (row(&format!("session-{id}"), json!({"role": "user", "content": "Hi"})), "iFlow"),
         (json!({"sessionId": id, "projectHash": "h", "messages": messages}), "Qwen Code"),
+        (json!({"type": "user", "session_id": id, "message": {"role": "user", "content": "Hi"}}), "`stream-json`"),
         (json!({"interactions": [{"request": {"path": "/"}, "response": {"status": 200}}]}), "has a `uri`"),
     ] {
         world.write("in.json", content.to_string());
