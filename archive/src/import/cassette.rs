@@ -173,8 +173,10 @@ fn credentials_of(recorded: &Value) -> Vec<Credential> {
 /// An interaction that is not understood is kept whole, except for the headers that may hold credentials.
 fn without_credentials(mut recorded: Value) -> Value {
     for side in ["/request/headers", "/response/headers"] {
-        if let Some(Value::Object(headers)) = recorded.pointer_mut(side) {
-            headers.retain(|name, _| is_kept(&name.to_ascii_lowercase()));
+        match recorded.pointer_mut(side) {
+            Some(Value::Object(headers)) => headers.retain(|name, _| is_kept(&name.to_ascii_lowercase())),
+            Some(Value::Array(headers)) => headers.clear(),
+            _ => {}
         }
     }
     recorded
@@ -193,7 +195,9 @@ fn other_fields(recorded: &Value) -> Map<String, Value> {
 
 fn dropped_headers(recorded: &Value) -> usize {
     let headers = ["request", "response"].into_iter().flat_map(|side| headers_of(&recorded[side]));
-    headers.filter(|(name, _)| !is_kept(name)).count()
+    // Headers in a list are not understood, so none of them is kept.
+    let listed = ["request", "response"].into_iter().filter_map(|side| recorded[side]["headers"].as_array());
+    headers.filter(|(name, _)| !is_kept(name)).count() + listed.map(Vec::len).sum::<usize>()
 }
 
 impl Cassette {

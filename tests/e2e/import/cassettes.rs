@@ -128,3 +128,11 @@ fn the_cassettes_of_pydantic_ai_and_langchain_give_model_steps_with_their_prompt
         assert_eq!(model, json!(["model", "Teal", asked.to_string(), kept]));
     }
 }
+
+#[test]
+fn headers_in_a_list_are_left_out_and_counted() {
+    let request = json!({"uri": "https://a.example/", "headers": [["Authorization", "Bearer list-0123456789"]]});
+    let (report, steps) = import(&World::new(), json!({"interactions": [{"request": request}]}).to_string());
+    assert_eq!(report["left_out"], json!({"headers that a recording does not keep": 1}));
+    assert!(!json!(steps).to_string().contains("list-0123456789"));
+}

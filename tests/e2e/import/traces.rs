@@ -152,3 +152,19 @@ fn verbatims_own_export_comes_back_with_its_prompts_calls_and_tokens() {
     let (_, after) = import(&world, world.read("trace.json"));
     assert_eq!((outline(&after), input_tokens(&after)), (outline(&before), input_tokens(&before)));
 }
+
+#[test]
+fn the_credentials_in_a_spans_headers_and_url_are_masked_and_counted() {
+    let fields = json!({
+        "gen_ai.request.model": "m",
+        "http.request.header.authorization": ["Bearer header-0123456789"],
+        "http.request.header.x_api_key": "key-0123456789",
+        "http.response.header.content-type": ["application/json"],
+        "url.full": "https://api.example.com/v1/models?key=query-0123456789&page=2",
+    });
+    let (report, steps) = import(&World::new(), lines([request(&[span(1, 0, fields)])]));
+    assert_eq!(report["left_out"], json!({"credentials in headers and URLs": 3}));
+    let kept = kept_records(&steps).concat();
+    assert!(!kept.contains("-0123456789"), "{kept}");
+    assert!(kept.contains("?key=[credential]&page=2") && kept.contains("application/json"), "{kept}");
+}

@@ -3,11 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
+use http::HeaderMap;
 use serde_json::{Map, Value, json};
+use verbatim_egress::credentials::{in_request, is_credential};
+use verbatim_egress::scrub::{CREDENTIAL, Scrubber};
 use verbatim_providers::parse_json;
 
 use crate::import::counts::Counts;
 use crate::import::row::{items, text};
+
+const HEADER_PREFIXES: [&str; 2] = ["http.request.header.", "http.response.header."];
+const URL_ATTRIBUTES: [&str; 3] = ["url.full", "http.url", "http.target"];
 
 /// An event of a span, or a log record.
 pub struct Occurrence {
@@ -96,6 +102,31 @@ fn attributes(list: &Value) -> Value {
     pairs.collect::<Map<_, _>>().into()
 }
 
+/// Masks the credentials in the attributes that hold a request's headers and URL. Gives how many attributes had one.
+fn mask_credentials(source: &mut Value) -> usize {
+    let mut masked = 0;
+    for pair in source.get_mut("attributes").and_then(Value::as_array_mut).into_iter().flatten() {
+        let key = text(&pair["key"]);
+        let value = any_value(&pair["value"]);
+        // A header's values are a list.
+        let value = text(value.get(0).unwrap_or(&value));
+        let replacement = match HEADER_PREFIXES.iter().find_map(|prefix| key.strip_prefix(*prefix)) {
+            Some(header) if is_credential(header, value) => CREDENTIAL.to_owned(),
+            None if URL_ATTRIBUTES.contains(&key) => {
+                let scrubber = Scrubber::of(&in_request(&HeaderMap::new(), value)).for_process(None);
+                let url = scrubber.mask_url(value).bytes.into_owned();
+                String::from_utf8_lossy(&url).into_owned()
+            }
+            _ => continue,
+        };
+        if replacement != value {
+            pair["value"] = json!({"stringValue": replacement});
+            masked += 1;
+        }
+    }
+    masked
+}
+
 fn occurrence(source: &Value) -> Occurrence {
     let attributes = attributes(&source["attributes"]);
     let names = [&source["name"], field(source, "eventName"), &attributes["event.name"]];
@@ -162,12 +193,14 @@ impl Traces {
                             trace.resources.extend(record);
                             trace.service = trace.service.take().or(service.clone());
                         }
+                        let mut source = source.clone();
+                        rest.leave_out("credentials in headers and URLs", mask_credentials(&mut source));
                         match trace.add(source.to_string().as_bytes()) {
                             None => rest.leave_out("exact repeats", 1),
-                            Some(record) if signal == "spans" => trace.spans.push(span(source, record)),
+                            Some(record) if signal == "spans" => trace.spans.push(span(&source, record)),
                             Some(record) => {
-                                let span = text(field(source, "spanId")).into();
-                                trace.logs.push(LogRecord { span, content: occurrence(source), record });
+                                let span = text(field(&source, "spanId")).into();
+                                trace.logs.push(LogRecord { span, content: occurrence(&source), record });
                             }
                         }
                     }
