@@ -182,14 +182,13 @@ impl Reporter {
 fn describe(imported: &Imported) -> String {
     let verdict = if imported.outcome == Outcome::Imported { "imported" } else { "unchanged" };
     let mut source = format!("from {}, {}", inert_line(&imported.file), imported.format.description());
-    if let Some(counts) = &imported.counts {
-        source += &format!(" with {}", count(counts.records, "record"));
-    }
+    let counts = &imported.counts;
+    source += &format!(" with {}", count(counts.records, "record"));
     if !imported.subagent_files.is_empty() {
         source += &format!(", including {}", count(imported.subagent_files.len() as u64, "subagent file"));
     }
     let mut lines = vec![output::headline(verdict, &imported.journal), format!("session {}", imported.session), source];
-    if let Some(counts) = imported.counts.as_ref().filter(|counts| counts.unrecognised > 0) {
+    if counts.unrecognised > 0 {
         let mut types: Vec<_> = counts.unrecognised_types.iter().collect();
         types.sort_by_key(|(_, number)| std::cmp::Reverse(**number));
         let shown = types.iter().take(SHOWN_TYPES).map(|(kind, number)| format!("{number} {}", inert_line(kind)));

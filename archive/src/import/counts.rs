@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use verbatim_format::{Answer, Call, Op, WriteError, Writer, text};
+use verbatim_format::{Answer, Call, Journal, Kind, Op, ReadError, WriteError, Writer, text};
 
 /// No tool has this many types of record. Any further types are counted together.
 const MAX_TYPES: usize = 200;
@@ -23,6 +23,25 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// The counts of an earlier import, whose source had this many records.
+    pub(super) fn of(journal: &Journal, records: u64) -> Result<Self, ReadError> {
+        let mut counts = Self { records, ..Self::default() };
+        for step in 1..=journal.step_count() {
+            if journal.outline(step).is_some_and(|outline| outline.kind == Kind::Unrecognised) {
+                // The type may have been erased.
+                let kind = journal.read(journal.step(step)?.intent.call.target).unwrap_or_default();
+                counts.count_unrecognised(&String::from_utf8_lossy(&kind));
+            }
+        }
+        Ok(counts)
+    }
+
+    fn count_unrecognised(&mut self, kind: &str) {
+        let is_listed = self.unrecognised_types.len() < MAX_TYPES || self.unrecognised_types.contains_key(kind);
+        *self.unrecognised_types.entry(if is_listed { kind } else { "other" }.into()).or_default() += 1;
+        self.unrecognised += 1;
+    }
+
     /// Writes a record that has no meaning here as a step of its own.
     pub(super) fn keep(
         &mut self,
@@ -33,9 +52,7 @@ impl Counts {
         bytes: &[u8],
     ) -> Result<(), WriteError> {
         let kind = text::shorten(kind, 100);
-        let is_listed = self.unrecognised_types.len() < MAX_TYPES || self.unrecognised_types.contains_key(&*kind);
-        *self.unrecognised_types.entry(if is_listed { &kind } else { "other" }.into()).or_default() += 1;
-        self.unrecognised += 1;
+        self.count_unrecognised(&kind);
         let step = writer.begin(parent, component, &Call::new(Op::Unrecognised).target(&*kind).data(bytes))?;
         writer.finish(step, &Answer::default()).map(drop)
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use verbatim_format::ledger::{History, Retirement};
 use verbatim_format::{Digest, EndReason, Hex, Home, Journal, MissingJournal, SessionId, Trust, os};
 
+use super::counts::Counts;
 use crate::prune::load_whole;
 
 /// The first `length` bytes of one file or trace, counting one line feed after each record but the last.
@@ -77,13 +78,22 @@ impl PartHasher {
 struct Entry {
     session: SessionId,
     parts: Vec<Prefix>,
+    #[serde(default)]
+    records: u64,
+}
+
+/// A line of the index which says that a later session holds all of an earlier one's source.
+#[derive(Serialize, Deserialize)]
+struct Succession {
+    session: SessionId,
+    superseded_by: SessionId,
 }
 
 /// How a source compares with the earlier imports that began as it does.
 #[derive(Default)]
 pub struct Comparison {
     /// The session that holds all of it already.
-    pub held_by: Option<SessionId>,
+    pub held_by: Option<(SessionId, Counts)>,
     /// The sessions of which it holds all, and more.
     pub outgrown: Vec<(SessionId, verbatim_format::Context)>,
     /// The other sessions, each with the reason why it has to stay.
@@ -98,6 +108,11 @@ pub struct EarlierImports {
     entries: Vec<Entry>,
     /// For each key, the position of each entry that has such a part, and that part's length.
     by_key: HashMap<Digest, Vec<(usize, u64)>>,
+    /// The last session that was made of each part, even if it is gone.
+    imported_as: HashMap<Prefix, SessionId>,
+    /// For each session that was ever superseded, the one that superseded it.
+    successors: HashMap<SessionId, SessionId>,
+    /// The sessions that are still to be retired.
     superseded: BTreeSet<SessionId>,
 }
 
@@ -117,9 +132,16 @@ impl EarlierImports {
             history: home.ledger().read()?,
             entries: Vec::new(),
             by_key: HashMap::new(),
+            imported_as: HashMap::new(),
+            successors: HashMap::new(),
             superseded: BTreeSet::new(),
         };
-        for entry in bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Entry>(line).ok()) {
+        for line in bytes.split(|byte| *byte == b'\n') {
+            if let Ok(Succession { session, superseded_by }) = serde_json::from_slice::<Succession>(line) {
+                earlier.successors.insert(session, superseded_by);
+            }
+            let Ok(entry) = serde_json::from_slice::<Entry>(line) else { continue };
+            earlier.imported_as.extend(entry.parts.iter().map(|part| (*part, entry.session)));
             if earlier.history.has_seal(entry.session) && MissingJournal::at(&home.listed_path(entry.session)).is_none()
             {
                 earlier.list(entry);
@@ -147,11 +169,25 @@ impl EarlierImports {
         Ok(journal)
     }
 
+    /// The session that holds all of an older copy of its source, which was imported once and then superseded.
+    fn successor_of(&self, parts: &[Part]) -> Option<&Entry> {
+        let newest = |part: &Part| {
+            let first = self.imported_as.get(&part.whole);
+            // A damaged index could hold a circle.
+            let chain = std::iter::successors(first, |session| self.successors.get(*session));
+            chain.take(self.successors.len() + 1).last().copied()
+        };
+        let session = newest(parts.first()?)?;
+        let holds_all = parts.iter().all(|part| newest(part) == Some(session));
+        self.entries.iter().find(|entry| holds_all && entry.session == session)
+    }
+
     pub fn compare(&self, parts: &[Part]) -> Comparison {
         let prefixes: HashSet<_> = parts.iter().flat_map(|part| part.shorter.iter().chain([&part.whole])).collect();
         let related = parts.iter().filter_map(|part| self.by_key.get(&part.whole.key)).flatten();
         let related: BTreeSet<_> = related.map(|(position, _)| *position).collect();
         let mut comparison = Comparison::default();
+        let mut holder = None;
         // The newest comes first, so that it is the one that stays if two hold the source.
         for entry in related.iter().rev().map(|position| &self.entries[*position]) {
             let session = entry.session;
@@ -166,30 +202,52 @@ impl EarlierImports {
             }
             match self.load(session) {
                 Err(_) => comparison.kept.push((session, "its journal is damaged")),
-                Ok(_) if holds_all => comparison.held_by = comparison.held_by.or(Some(session)),
+                Ok(journal) if holds_all => holder = holder.or(Some((entry, journal))),
                 Ok(journal) if !journal.report(&Trust::default()).erasures.is_empty() => {
                     comparison.kept.push((session, "parts of its journal were erased, which the new one shows again"));
                 }
                 Ok(journal) => comparison.outgrown.push((session, journal.context())),
             }
         }
+        let holder = holder.or_else(|| {
+            let entry = self.successor_of(parts)?;
+            Some((entry, self.load(entry.session).ok()?))
+        });
+        if let Some((entry, journal)) = holder
+            && let Ok(counts) = Counts::of(&journal, entry.records)
+        {
+            // No new journal takes over labels, so a session stays if the holder lacks one of its own.
+            let labels = journal.context().labels;
+            comparison
+                .outgrown
+                .retain(|(_, context)| context.labels.iter().all(|(key, value)| labels.get(key) == Some(value)));
+            comparison.held_by = Some((entry.session, counts));
+        }
         comparison
+    }
+
+    fn append(&mut self, line: &impl Serialize) -> Result<()> {
+        // The line feed in front ends any line that a crash cut short.
+        let line = format!("\n{}", serde_json::to_string(line)?);
+        let written = self.index.write_all(line.as_bytes()).and_then(|()| self.index.sync_data());
+        written.context("cannot add to the home's index of imports")
     }
 
     /// Notes a session that is about to be sealed. The entry comes first, so that no crash leaves a sealed journal
     /// without one.
-    pub fn add(&mut self, session: SessionId, parts: &[Part]) -> Result<()> {
-        let entry = Entry { session, parts: parts.iter().map(|part| part.whole).collect() };
-        // The line feed in front ends any line that a crash cut short.
-        let line = format!("\n{}", serde_json::to_string(&entry)?);
-        let written = self.index.write_all(line.as_bytes()).and_then(|()| self.index.sync_data());
-        written.context("cannot add to the home's index of imports")?;
+    pub fn add(&mut self, session: SessionId, parts: &[Part], records: u64) -> Result<()> {
+        let entry = Entry { session, parts: parts.iter().map(|part| part.whole).collect(), records };
+        self.append(&entry)?;
+        self.imported_as.extend(entry.parts.iter().map(|part| (*part, session)));
         self.list(entry);
         Ok(())
     }
 
-    pub fn supersede(&mut self, session: SessionId) {
+    pub fn supersede(&mut self, session: SessionId, superseded_by: SessionId) -> Result<()> {
+        self.append(&Succession { session, superseded_by })?;
+        self.successors.insert(session, superseded_by);
         self.superseded.insert(session);
+        Ok(())
     }
 
     /// Retires the superseded sessions, all at once because that reads the whole ledger. If this is never reached, the

@@ -47,9 +47,9 @@ pub struct Imported {
     /// The files of its subagents.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub subagent_files: Vec<String>,
-    /// How much was understood, if a journal was written.
+    /// How much was understood.
     #[serde(flatten)]
-    pub counts: Option<Counts>,
+    pub counts: Counts,
     /// The number of each kind of thing that the file holds and no journal does.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub left_out: BTreeMap<&'static str, u64>,
@@ -176,33 +176,33 @@ impl<'a> Importer<'a> {
 
     fn import_session(&mut self, input: &Input, draft: Draft) -> Result<Imported> {
         let comparison = self.earlier.as_ref().map(|earlier| earlier.compare(draft.parts)).unwrap_or_default();
+        let is_new = comparison.held_by.is_none();
         let (session, journal, counts) = match comparison.held_by {
-            Some(session) => (session, self.home.listed_path(session), None),
+            Some((session, counts)) => (session, self.home.listed_path(session), counts),
             None => {
                 let oldest_first = comparison.outgrown.iter().rev();
                 let labels = oldest_first.flat_map(|(_, context)| context.labels.clone()).collect();
-                let (session, journal, counts) = self.record(input, draft, labels)?;
-                (session, journal, Some(counts))
+                self.record(input, draft, labels)?
             }
         };
         self.last = Some(session);
-        self.has_written |= counts.is_some();
+        self.has_written |= is_new;
         let supersedes: Vec<_> = comparison.outgrown.iter().map(|(session, _)| *session).collect();
         if let Some(earlier) = &mut self.earlier {
-            supersedes.iter().for_each(|session| earlier.supersede(*session));
+            supersedes.iter().try_for_each(|outgrown| earlier.supersede(*outgrown, session))?;
         }
         let mut files = input.files.iter().map(|file| file.source.path.to_string_lossy().into_owned());
-        let kept = comparison.kept.into_iter().filter(|_| counts.is_some());
+        let kept = comparison.kept.into_iter().filter(|_| is_new);
         Ok(Imported {
             journal,
             session,
             origin: Origin::Imported,
             format: input.files[0].detected.format,
-            outcome: if counts.is_some() { Outcome::Imported } else { Outcome::Unchanged },
+            outcome: if is_new { Outcome::Imported } else { Outcome::Unchanged },
             file: files.next().unwrap_or_default(),
             subagent_files: files.collect(),
             kept: kept.map(|(session, cause)| KeptSession { session, cause: cause.into() }).collect(),
-            left_out: counts.as_ref().map(|counts| counts.left_out.clone()).unwrap_or_default(),
+            left_out: counts.left_out.clone(),
             counts,
             supersedes,
         })
@@ -229,7 +229,7 @@ impl<'a> Importer<'a> {
         let fill = || {
             carry_labels(&recording, &labels)?;
             let counts = (draft.write)(&recording.writer)?;
-            self.earlier.as_mut().map_or(Ok(()), |earlier| earlier.add(session, draft.parts))?;
+            self.earlier.as_mut().map_or(Ok(()), |earlier| earlier.add(session, draft.parts, counts.records))?;
             anyhow::Ok(counts)
         };
         let counts = fill();

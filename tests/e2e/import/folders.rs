@@ -147,3 +147,43 @@ fn a_manifest_with_a_key_that_cassettes_have_is_skipped() {
     world.write("repo/pods.yaml", "resources:\n  requests:\n    cpu: 1\n---\nkind: Service\n");
     world.run(&["import", "repo"]).exits(0).says("Skipped 1 file: 1 of no known format.");
 }
+
+#[test]
+fn an_older_copy_beside_a_transcript_is_not_imported_again_and_again() {
+    for (older, newer) in [("a", "b"), ("b", "a")] {
+        let world = World::new();
+        world.write(&format!("logs/{older}.jsonl"), prompt("One"));
+        world.write(&format!("logs/{newer}.jsonl"), prompt("One") + &prompt("Two"));
+        world.run(&["import", "logs"]).exits(0).says("Imported 2 sessions.");
+        for _ in 0..2 {
+            world.run(&["import", "logs"]).exits(0).says("Imported 0 sessions. The home already had 2 sessions.");
+        }
+        let left = Vec::from_iter(sessions(&world));
+        assert_eq!(left.len(), 1);
+        world.run(&["ledger", "verify"]).exits(0);
+
+        world.run(&["prune", left[0].trim_matches('"')]).exits(0);
+        assert_eq!(import(&world, prompt("One"))["outcome"], "imported");
+    }
+}
+
+#[test]
+fn an_older_copy_stays_if_no_other_session_has_its_labels() {
+    let world = World::new();
+    let whole = prompt("One") + &prompt("Two");
+    import(&world, &whole);
+    world.write("old.jsonl", prompt("One"));
+    world.run(&["import", "old.jsonl", "--label", "case=7"]).exits(0);
+    assert_eq!(import(&world, &whole)["supersedes"], Value::Null);
+    assert_eq!(sessions(&world).len(), 2);
+}
+
+#[test]
+fn an_unchanged_import_reports_the_same_counts_as_the_first() {
+    let world = World::new();
+    let content = prompt("One") + "{\"type\": \"novel\"}\nnot JSON\n";
+    let mut first = import(&world, &content);
+    assert_eq!((&first["records"], &first["unrecognised_types"]["novel"]), (&json!(3), &json!(1)));
+    first["outcome"] = "unchanged".into();
+    assert_eq!(import(&world, &content), first);
+}
