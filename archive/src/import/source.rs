@@ -11,6 +11,9 @@ use verbatim_format::text::{bytes_without_bom, without_bom};
 const MAX_LINE: usize = 256 << 20;
 /// The most bytes of a file that is parsed whole.
 const MAX_DOCUMENT: u64 = 1 << 30;
+/// A compressed transcript may grow to this many times its size, or to the size after that, whichever is more.
+const MAX_EXPANSION: u64 = 1000;
+const MIN_EXPANDED: u64 = 16 << 20;
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
@@ -47,7 +50,7 @@ impl Source {
     }
 
     pub fn lines(&self) -> io::Result<Lines> {
-        Ok(Lines(self.open()?))
+        Ok(Lines { text: self.open()?, room: self.size.saturating_mul(MAX_EXPANSION).max(MIN_EXPANDED) })
     }
 
     /// All of the text, with no byte-order mark.
@@ -66,18 +69,23 @@ pub fn without_compression(name: &str) -> &str {
 }
 
 /// The lines that are not blank, without their endings. A carriage return ends a line too, since no JSON text holds one.
-pub struct Lines(Box<dyn BufRead>);
+pub struct Lines {
+    text: Box<dyn BufRead>,
+    /// How many more bytes may be read.
+    room: u64,
+}
 
 impl Lines {
     pub fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         loop {
-            let available = self.0.fill_buf()?;
+            let available = self.text.fill_buf()?;
             let is_last = available.is_empty();
             let ending = memchr::memchr2(b'\n', b'\r', available);
             let length = ending.map_or(available.len(), |at| at + 1);
             line.extend(&available[..length]);
-            self.0.consume(length);
+            self.text.consume(length);
+            self.room = self.room.checked_sub(length as u64).context("it expands to over 1,000 times its size")?;
             ensure!(line.len() <= MAX_LINE, "it has a line that is longer than 256 MiB");
             if ending.is_some() || is_last {
                 match bytes_without_bom(&line).trim_ascii() {

@@ -187,3 +187,12 @@ fn an_unchanged_import_reports_the_same_counts_as_the_first() {
     first["outcome"] = "unchanged".into();
     assert_eq!(import(&world, &content), first);
 }
+
+#[test]
+fn a_compressed_transcript_that_expands_without_bound_is_refused() {
+    let world = World::new();
+    let blank = format!("{}\n", " ".repeat(1 << 20));
+    let text = format!("{}\n{}", prompt("One"), blank.repeat(40));
+    world.write("s.jsonl.zst", zstd::encode_all(text.as_bytes(), 0).unwrap());
+    world.run(&["import", "s.jsonl.zst"]).exits(2).says("1,000 times its size");
+}
