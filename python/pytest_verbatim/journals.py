@@ -42,9 +42,12 @@ def _journal(file: Path, parts: list[str], is_ambiguous: bool) -> Path:
     exact = ".".join(parts)
     name = _AWKWARD.sub("-", exact)
     if is_ambiguous or len(name.encode()) > LONGEST_NAME:
-        digest = hashlib.sha256(exact.encode(errors="surrogatepass")).hexdigest()[:12]
-        name = f"{name.encode()[:LONGEST_NAME].decode(errors='ignore')}-{digest}"
+        name = f"{name.encode()[:LONGEST_NAME].decode(errors='ignore')}-{short_digest(exact)}"
     return file.parent / FOLDER / file.stem / f"{name}.vbj"
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
 
 
 def lie_beside(file: Path) -> bool:

@@ -29,7 +29,7 @@ class Result:
 
 
 class Session:
-    """A test's session begins at once. A fixture's begins at its first request, since most fixtures make none."""
+    """A test's session begins at once. A fixture's waits for a request unless it has a journal, since most make none."""
 
     def __init__(self, servers: Servers, journal: Path, name: str, options: Options, *, is_test: bool) -> None:
         self.journal = journal
@@ -44,6 +44,8 @@ class Session:
         self._server: Server | None = None
         self._proxy: Proxy | None = None
         self._error: str | None = None
+        self._variables: dict[bytes, bytes] = {}
+        self._process = os.getpid()
         self._lock = threading.Lock()
 
     @property
@@ -58,10 +60,21 @@ class Session:
                 except ServerError as error:
                     self._error = str(error)
                     raise
+            # A forked child must keep off the server's pipes, which its parent uses.
+            elif self._server and os.getpid() == self._process and (keys := self._new_variables()):
+                self._server.ask("mask", keys=keys)
             return self._proxy
+
+    def _new_variables(self) -> dict[str, str]:
+        """Those that the server has not seen. A test may load a secret into one at any time."""
+        earlier = self._variables
+        self._variables = os.environb.copy()
+        self._variables.pop(b"PYTEST_CURRENT_TEST", None)
+        return {_text(name): _text(value) for name, value in self._variables.items() - earlier.items()}
 
     def _begin(self) -> Proxy:
         server = self._servers.take()
+        self._variables = {}
         try:
             reply = server.ask(
                 "begin",
@@ -70,7 +83,7 @@ class Session:
                 mode=self.options.mode,
                 ignore=self.options.ignore,
                 keep_errors=self.options.keep_errors,
-                keys={_text(name): _text(value) for name, value in os.environb.items()},
+                keys=self._new_variables(),
             )
         except ServerError:
             self._servers.give_back(server)

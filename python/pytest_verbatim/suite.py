@@ -1,21 +1,25 @@
 """Gives each marked test, and each wider fixture that it sets up, a session."""
 
-import inspect
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import journals, summary
+from . import fixtures, journals, summary
 from .interception import intercepted
 from .keys import Keys
-from .options import Mode, mode_of, options_of
+from .options import mode_of, options_of
 from .server import ServerError, Servers
 from .session import Session
+
+
+class Failure(pytest.fail.Exception):  # type: ignore[misc, name-defined]
+    """A failure of a journal, which `xfail` does not excuse."""
 
 
 class Suite:
@@ -36,19 +40,21 @@ class Suite:
             try:
                 session.proxy()
             except ServerError as error:
-                raise pytest.fail.Exception(str(error), pytrace=False) from None
+                raise Failure(str(error), pytrace=False) from None
             self.session = session
             with intercepted(session):
                 yield
 
     def judge(self, report: pytest.TestReport, error: BaseException | None) -> None:
         """Fails the report for a miss, whatever the test made of it."""
+        if hasattr(report, "wasxfail") and _is_own(error):
+            _fail(report, str(error), None)
         session = self.session
         if session:
             is_expected = hasattr(report, "wasxfail")
             session.has_failed |= report.failed
             if report.when == "call":
-                session.has_passed = report.passed or is_expected
+                session.has_passed = report.passed or (is_expected and _may_keep_expected_failure(session))
             if report.when == "teardown":
                 self.session = None
                 is_reported = session.has_failed or not session.has_passed
@@ -64,41 +70,58 @@ class Suite:
     @contextmanager
     def wider_fixture(self, definition: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> Iterator[None]:
         """Gives the setup and the teardown a journal each, so that it does not matter which test causes them."""
-        source = _source(definition)
+        source = fixtures.source_of(definition, request)
         if source is None:
             yield
             return
-        name = definition.argname + (f"[{getattr(request, 'param_index', 0)}]" if hasattr(request, "param") else "")
+        name = fixtures.name_of(definition, request, source)
         options = options_of(request.node, self._mode)
 
-        def session_of(part: str, mode: Mode) -> Session:
+        def session_of(part: str) -> Session:
             journal = journals.of_fixture(part, source, request.node)
-            return Session(self.servers, journal, f"fixture {part}", replace(options, mode=mode), is_test=False)
+            return Session(self.servers, journal, f"fixture {part}", options, is_test=False)
 
         def begin_teardown() -> None:
+            # The teardown of half a setup is no good recording, and need not make every recorded call.
+            teardown.has_failed = not setup.has_passed
             # A live teardown must never act on what a replayed setup was told.
-            mode: Mode = self._mode if not setup.has_begun else "all" if setup.is_live else "none"
-            teardown.enter_context(self._fixture_part(session_of(f"{name}-teardown", mode), source))
+            if setup.has_begun and not is_inherited:
+                teardown.options = replace(options, mode="all" if setup.is_live else "none")
+            during_teardown.enter_context(self._fixture_part(teardown, source))
 
-        setup = session_of(name, self._mode)
+        setup = session_of(name)
+        teardown = session_of(f"{name}-teardown")
+        is_inherited = False
         # Finalizers run in reverse order, so these two enclose the fixture's own.
-        teardown = ExitStack()
-        request.addfinalizer(teardown.close)
+        during_teardown = ExitStack()
+        add_finalizer = request.addfinalizer
+        add_finalizer(during_teardown.close)
+        # pytest keeps a finalizer's error from the finalizers that follow.
+        vars(request)["addfinalizer"] = lambda finalizer: add_finalizer(partial(_finalize, finalizer, teardown))
         try:
             with self._fixture_part(setup, source):
                 yield
+                if self._mode == "changed" and setup.has_begun:
+                    is_inherited = all(call["replayed"] for call in setup.calls())
         finally:
-            request.addfinalizer(begin_teardown)
+            add_finalizer(begin_teardown)
 
     @contextmanager
     def _fixture_part(self, session: Session, source: Path) -> Iterator[None]:
         try:
             with self._keys.for_files([source]), intercepted(session):
+                # Otherwise a fixture that no longer makes any of its recorded calls would pass.
+                if session.journal.exists() and not session.has_failed:
+                    with suppress(ServerError):
+                        session.proxy()
                 yield
-            session.has_passed = True
+            session.has_passed = not session.has_failed
         finally:
-            if failure := self._end(session):
-                raise pytest.fail.Exception(failure, pytrace=False) from None
+            # The calls that a failed fixture did not get to would only hide its own error.
+            miss = session.failure_so_far()
+            failure = self._end(session)
+            if reported := failure if session.has_passed else miss:
+                raise Failure(reported, pytrace=False) from None
 
     def _end(self, session: Session) -> str | None:
         result = session.end()
@@ -109,12 +132,25 @@ class Suite:
         return result.failure
 
 
-def _source(definition: pytest.FixtureDef[Any]) -> Path | None:
-    """The fixture's file, unless it belongs to an installed plugin, such as one that starts containers."""
-    code = getattr(inspect.unwrap(definition.func), "__code__", None)
-    if code is None or {"site-packages", "dist-packages"} & set(Path(code.co_filename).parts):
-        return None
-    return Path(code.co_filename)
+def _finalize(finalizer: Callable[[], object], teardown: Session) -> None:
+    try:
+        finalizer()
+    except BaseException:
+        teardown.has_failed = True
+        raise
+
+
+def _may_keep_expected_failure(session: Session) -> bool:
+    """The test may have failed early and for another reason, such as a missing key."""
+    if not (session.is_live and session.journal.exists()):
+        return True
+    return session.options.mode == "changed" and bool(session.calls())
+
+
+def _is_own(error: BaseException | None) -> bool:
+    # The errors of several teardowns come as a group.
+    inner = getattr(error, "exceptions", None)
+    return isinstance(error, Failure) or (isinstance(inner, tuple) and any(map(_is_own, inner)))
 
 
 def _fail(report: pytest.TestReport, failure: str, error: BaseException | None) -> None:

@@ -8,6 +8,8 @@
 //! -> {"begin": {"journal": "/abs/x.vbj", "name": TEXT, "mode": "missing" | "none" | "all" | "changed",
 //!               "ignore": [RULE], "keep_errors": false, "keys": {NAME: VALUE}}}
 //! <- {"live": BOOL, "authorization": "Basic …", "variables": {"HTTPS_PROXY": "…", "SSL_CERT_FILE": "…"}}
+//! -> {"mask": {"keys": {NAME: VALUE}}}
+//! <- {}
 //! -> {"check": {}}
 //! <- {"ok": BOOL, "message": TEXT}
 //! -> {"calls": {}}
@@ -21,6 +23,7 @@
 //!   Its connections are closed when it ends.
 //! - `keys` is the test's environment, whose credentials are masked. `variables` lead the test's child processes to
 //!   the server. `ignore`, `keep_errors` and `keys` may be left out.
+//! - `mask` gives the variables that the test has set since.
 //! - `check` reports the calls so far that had no answer, and the test goes on.
 //! - If `ok` is false, the test must fail with `message`. `removed` means that the test no longer makes a call, and
 //!   `empty` that it has neither calls nor a journal.
@@ -72,6 +75,7 @@ pub struct Arguments {}
 #[serde(rename_all = "snake_case")]
 enum Message {
     Begin(Begin),
+    Mask { keys: BTreeMap<String, String> },
     Check {},
     Calls {},
     End { passed: bool },
@@ -291,6 +295,10 @@ async fn converse(input: &mut Input, session: &impl Session) -> Result<Option<bo
     while let Some(message) = input.next().await? {
         reply(match message {
             Message::Begin(_) => Err(anyhow!("the last test has not ended")),
+            Message::Mask { keys } => {
+                session.secrets().add(keys.iter().flat_map(|(name, value)| credentials::of_variable(name, value)));
+                Ok(json!({}))
+            }
             Message::Check {} => {
                 let failure = session.failure();
                 Ok(json!({"ok": failure.is_none(), "message": failure.unwrap_or_default()}))

@@ -194,6 +194,145 @@ def test_fixtures_replay_whichever_test_sets_them_up(suite):
     assert "/make" in suite.replay(status=1)
 
 
+SHARED = f"""{HEAD}
+        @pytest.fixture(scope="module")
+        def shared():
+            assert "FAILS_EARLY" not in os.environ
+            post("/create")
+            yield
+            post("/stop")
+            assert "FAILS_LATE" not in os.environ
+            post("/delete")
+
+        def test_it(shared):
+            pass
+"""
+
+
+def test_a_fixture_must_make_its_recorded_calls(suite):
+    suite.write("test_it.py", SHARED)
+    suite()
+    suite.edit("test_it.py", 'post("/create")', "pass")
+    assert "never asked for" in suite.replay(status=1)
+    assert "1 removed" in suite("--verbatim=changed")
+    suite.replay()
+
+
+def test_a_fixture_that_fails_keeps_its_journals_and_shows_its_own_error(suite):
+    suite.write("test_it.py", SHARED)
+    suite()
+    files = suite.files()
+    for variable in ["FAILS_EARLY", "FAILS_LATE"]:
+        for mode in ["all", "none"]:
+            output = suite(f"--verbatim={mode}", env={variable: "1"}, status=1)
+            assert "AssertionError" in output and "never asked for" not in output
+            assert suite.files() == files
+
+
+def test_changed_makes_a_teardown_live_only_after_a_live_setup(suite):
+    suite.write("test_it.py", SHARED)
+    suite()
+    suite.site.paths.clear()
+    suite("--verbatim=changed")
+    assert suite.site.paths == []
+    suite.edit("test_it.py", "/create", "/make")
+    suite("--verbatim=changed")
+    assert suite.site.paths == ["/make", "/stop", "/delete"]
+
+
+def test_setup_functions_of_modules_and_classes_are_replayed(suite):
+    suite.write(
+        "test_it.py",
+        f"""{HEAD}
+        import unittest
+
+        def setup_module(): post("/module")
+        def teardown_module(): post("/end")
+
+        class TestPlain:
+            def setup_class(cls): post("/class")
+            def test_it(self): pass
+
+        class TestUnit(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): post("/unit")
+            def test_it(self): pass
+        """,
+    )
+    assert "4 recorded" in suite()
+    assert "4 replayed" in suite.replay()
+
+
+def test_fixtures_of_one_name_have_their_own_journals(suite):
+    base = '\n        @pytest.fixture(scope="module")\n        def thing(): post("/base")'
+    suite.write("conftest.py", HEAD + base)
+    suite.write(
+        "test_it.py",
+        f"""{HEAD}
+        @pytest.fixture(scope="module")
+        def thing(thing): post("/extended")
+
+        @pytest.fixture(scope="module")
+        def city(request): post("/city", name=request.param)
+
+        @pytest.mark.parametrize("city", ["Bern"], indirect=True)
+        def test_one(thing, city): pass
+
+        @pytest.mark.parametrize("city", ["Oslo"], indirect=True)
+        def test_two(city): pass
+
+        class TestIt:
+            @pytest.fixture(scope="module")
+            @staticmethod
+            def thing(): post("/own")
+
+            def test_three(self, thing): pass
+        """,
+    )
+    assert "5 recorded" in suite()
+    for selected in ["one", "two", "three", "test"]:
+        suite.replay("-k", selected)
+
+
+def test_an_expected_failure_neither_loses_a_journal_nor_excuses_a_bad_one(suite):
+    suite.write(
+        "test_it.py",
+        f"""{HEAD}
+        @pytest.mark.xfail
+        def test_it():
+            assert "NO_START" not in os.environ
+            post("/first")
+            assert "NO_KEY" not in os.environ
+            assert not post("/second")
+        """,
+    )
+    suite()
+    files = suite.files()
+    for mode, variable in [("all", "NO_START"), ("all", "NO_KEY"), ("changed", "NO_START")]:
+        assert "1 discarded" in suite(f"--verbatim={mode}", env={variable: "1"})
+        assert suite.files() == files
+    suite.edit("test_it.py", "/second", "/other")
+    assert "1 recorded" in suite("--verbatim=changed")
+    suite.edit("journals/test_it/test_it.txt", "/first", "/wrong")
+    assert "does not agree" in suite.replay(status=1)
+
+
+def test_a_secret_that_a_test_puts_in_a_variable_is_masked(suite):
+    secret = "x9Qw8Er7Ty6Ui5Op4As3"
+    suite.write(
+        "test_it.py",
+        f"""{HEAD}
+        def test_it(monkeypatch):
+            monkeypatch.setenv("SHOP_API_KEY", "{secret}")
+            post("/", text="Use " + os.environ["SHOP_API_KEY"])
+        """,
+    )
+    suite()
+    assert b"Use [SHOP_API_KEY]" in suite.files()["journals/test_it/test_it.txt"]
+    assert not any(secret.encode() in content for content in suite.files().values())
+    suite.replay()
+
+
 def test_a_suite_with_no_mark_needs_no_binary_and_is_left_alone(suite):
     suite.write("test_it.py", "import socket\ndef test_it(): assert 'connect' not in vars(socket.socket)")
     assert "verbatim" not in suite(env={"PATH": "/nowhere"})

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use regex::{NoExpand, Regex};
+use regex::{Captures, Regex};
 use verbatim_inspect::exact_json::marked;
 
 /// A kind of value, by the word of its rule.
@@ -18,19 +18,22 @@ static UUID: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}").expect("the pattern is tested")
 });
 /// A date with a time of day, as ISO 8601 writes it, and also as it stands in a URL. A zone needs the seconds before
-/// it, since `10:00-11:30` is a span.
+/// it, since `10:00-11:30` is a span. So is `10:00:00-11:30:00`, whose `end` is still compared.
 static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u)
         \d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01]) (?:[T\x20+]|%20)
         (?:[01]\d|2[0-3]) (?::|%3[Aa]) [0-5]\d
-        (?: (?::|%3[Aa]) (?:[0-5]\d|60) (?:\.\d+)? (?: Z | (?:[+-]|%2[Bb]) (?:0\d|1[0-4]) (?::|%3[Aa])? (?:00|30|45) )? )?";
+        (?: (?::|%3[Aa]) (?:[0-5]\d|60) (?:\.\d+)?
+            (?: (?<end>-\d\d:\d\d:\d\d) | Z | (?:[+-]|%2[Bb]) (?:0\d|1[0-4]) (?::|%3[Aa])? (?:00|30|45) )? )?";
     Regex::new(pattern).expect("the pattern is tested")
 });
 
 impl NamedRule {
     /// Puts a mark in the place of each such value, so that one which is missing, extra or moved still differs.
     pub fn apply(self, text: &str) -> Cow<'_, str> {
-        self.pattern().replace_all(text, NoExpand(&marked(self)))
+        let mark = marked(self);
+        self.pattern()
+            .replace_all(text, |found: &Captures| format!("{mark}{}", found.name("end").map_or("", |end| end.as_str())))
     }
 
     /// The values of this kind in a text.
@@ -73,6 +76,7 @@ mod tests {
         for (left, right) in [
             ("2030-01-02", "2030-01-03"),
             ("2030-01-02 10:00-11:30", "2030-01-02 10:00-12:30"),
+            ("2030-01-02 10:00:00-11:30:00", "2030-01-02 10:00:00-12:30:00"),
             ("2030-01-02 10:00:00,17", "2030-01-02 10:00:00,18"),
             ("2030-01-02T10:00:00Z", ""),
             ("2030-13-02T10:00", "2030-14-02T10:00"),
