@@ -75,11 +75,20 @@ impl Splitter {
     }
 }
 
+/// The commands up to the end of the first line that has `<<`. A verdict must not rest on what may be mere content.
 pub(super) fn commands(script: &str) -> Vec<Vec<Word>> {
     // What follows a here-document's first line is content, and so is a here-string.
     let end = script.find("<<").and_then(|at| Some(at + script[at..].find('\n')?)).unwrap_or(script.len());
-    let mut letters = script[..end].chars().peekable();
-    let has_here_string = script.contains("<<<");
+    split(&script[..end], script.contains("<<<"))
+}
+
+/// All the commands of a script that has no here-document.
+pub(super) fn all_commands(script: &str) -> Vec<Vec<Word>> {
+    split(script, script.contains("<<<"))
+}
+
+fn split(script: &str, has_here_string: bool) -> Vec<Vec<Word>> {
+    let mut letters = script.chars().peekable();
     let mut splitter = Splitter::default();
     while let Some(letter) = letters.next() {
         match letter {

@@ -111,6 +111,7 @@ fn needles_of(item: &Item) -> Vec<Needle> {
                 parts.flat_map(|text| [Demand::Nothing, Demand::Address].map(|it| needle(Part::Command, text, it)));
             [whole].into_iter().chain(parts).collect()
         }
+        Subject::File(_) if item.has(Risk::Unread) => Vec::new(),
         Subject::File(FileUse::Delete) if is_serious(item) => {
             vec![needle(Part::Path, target, Demand::Verb(Verbs::Deleting))]
         }

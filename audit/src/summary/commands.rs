@@ -1,5 +1,6 @@
 //! Works out from a command's words which files and hosts it acts on. It knows only common programs.
 
+use super::here_documents;
 use super::intent::{FileUse, Intent, NamedRequest, join};
 use crate::shell::{self, Redirection, Word};
 
@@ -42,8 +43,9 @@ const OTHER_VALUES: [&str; 12] = [
     "--write-out",
 ];
 const MAX_DEPTH: usize = 4;
-const MAX_COMMANDS: usize = 200;
+const MAX_COMMANDS: usize = 2000;
 const MAX_WORDS: usize = 1000;
+const MAX_URLS: usize = 10;
 
 /// What a shell script asks for, when it starts in `folder`.
 pub(super) fn of_script(script: &str, folder: &str) -> Intent {
@@ -130,7 +132,7 @@ impl Reader {
 
     fn finish(mut self) -> Intent {
         let read: Vec<String> = self.intent.paths(FileUse::Read).take(20).map(String::from).collect();
-        for position in self.piped {
+        for position in self.piped.into_iter().take(MAX_COMMANDS) {
             self.intent.requests[position].files.extend(read.iter().cloned());
         }
         for request in self.intent.requests.iter_mut().filter(|request| request.method == "GET") {
@@ -141,14 +143,17 @@ impl Reader {
 
     fn script(&mut self, script: &str, depth: usize) {
         if depth >= MAX_DEPTH {
+            self.intent.is_partial = true;
             return;
         }
         if script.contains("apply_patch") {
             self.intent.add_patch(&self.folder, script);
         }
+        let stripped = here_documents::strip(script);
+        self.intent.is_partial |= stripped.readers.iter().any(|reader| SHELLS.contains(&name_of(reader)));
         // The commands that an unquoted substitution has interrupted.
         let mut interrupted: Vec<Vec<Word>> = Vec::new();
-        for mut words in shell::commands(&without_here_documents(script)) {
+        for mut words in shell::all_commands(&stripped.script) {
             if words.first().is_some_and(|word| word.text.is_empty()) {
                 words.splice(..1, interrupted.pop().unwrap_or_default());
             }
@@ -163,6 +168,7 @@ impl Reader {
 
     fn command(&mut self, words: &[Word], depth: usize) {
         self.commands += usize::from(!words.is_empty());
+        self.intent.is_partial |= self.commands > MAX_COMMANDS || words.len() > MAX_WORDS;
         if self.commands > MAX_COMMANDS {
             return;
         }
@@ -348,7 +354,8 @@ impl Reader {
         if urls.is_empty() {
             urls.extend(variable);
         }
-        for url in urls.into_iter().take(10) {
+        self.intent.is_partial |= urls.len() > MAX_URLS;
+        for url in urls.into_iter().take(MAX_URLS) {
             let is_substituted = url.ends_with('$') || url.contains("$(");
             self.piped.extend((is_piped || is_substituted).then_some(self.intent.requests.len()));
             let target = if url.contains("://") || url.starts_with('$') { url.into() } else { format!("http://{url}") };
@@ -405,26 +412,4 @@ fn option_of<'a>(program: &str, word: &'a str) -> Option<(TransferOption, Option
         };
         Some((option, Some(&letters[at + 1..]).filter(|value| !value.is_empty())))
     })
-}
-
-/// Leaves out the content of here-documents, so that the commands after them are read.
-fn without_here_documents(script: &str) -> String {
-    let mut kept = String::new();
-    let mut lines = script.lines();
-    while let Some(line) = lines.next() {
-        let opened = line.split_once("<<").filter(|(_, rest)| !rest.starts_with('<')).and_then(|(before, rest)| {
-            let rest = rest.trim_start_matches(['-', ' ']);
-            let (mark, after) = rest.split_once(' ').unwrap_or((rest, ""));
-            let mark = mark.trim_matches(['\'', '"', '\\']);
-            mark.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_').then_some((before, mark, after))
-        });
-        match opened {
-            Some((before, mark, after)) => {
-                kept += &format!("{before} {after}\n");
-                lines.find(|line| line.trim() == mark);
-            }
-            None => kept.extend([line, "\n"]),
-        }
-    }
-    kept
 }

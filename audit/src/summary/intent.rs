@@ -44,6 +44,8 @@ pub(super) struct Intent {
     pub unusual: Vec<String>,
     /// Whether all that it gives is names of files.
     pub is_listing: bool,
+    /// Whether some of the call was not read, so that it may name more files or requests.
+    pub is_partial: bool,
     pub files: Vec<NamedFile>,
     pub requests: Vec<NamedRequest>,
 }
@@ -51,8 +53,13 @@ pub(super) struct Intent {
 impl Intent {
     /// Adds a file whose path starts in `folder`, which is empty for the project.
     pub fn add_file(&mut self, folder: &str, path: &str, usage: FileUse) {
-        if self.files.len() < MAX_FILES && !path.is_empty() && path != "-" && !path.starts_with("/dev/") {
+        if path.is_empty() || path == "-" || path.starts_with("/dev/") {
+            return;
+        }
+        if self.files.len() < MAX_FILES {
             self.files.push(NamedFile { path: join(folder, path), usage });
+        } else {
+            self.is_partial = true;
         }
     }
 

@@ -8,6 +8,7 @@ mod causes;
 mod collector;
 mod commands;
 mod data;
+mod here_documents;
 mod intent;
 mod items;
 mod project;

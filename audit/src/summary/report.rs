@@ -91,6 +91,8 @@ pub enum Risk {
     Deletion,
     /// It sends data to a host.
     Upload,
+    /// Some of it was not read, so it may hide any of the others.
+    Unread,
 }
 
 /// A command, a change or a request. Repeats share one item.

@@ -35,12 +35,14 @@ fn line_of(action: &Action) -> Line {
         _ if action.risks.contains(&Risk::Refused) => "refused at times: ",
         _ => "",
     };
+    // It comes first, since the end of a long line is cut.
+    let unread = if action.risks.contains(&Risk::Unread) { "not read in full: " } else { "" };
     let notes = action.risks.iter().filter_map(|risk| match risk {
         Risk::Outside => Some("outside the project".into()),
         Risk::Credentials => Some("credentials".into()),
         Risk::RunsDownload => Some("runs a download".into()),
         Risk::Refused if !prefix.starts_with("refused") => Some("refused at times".into()),
-        Risk::Refused | Risk::Deletion | Risk::Upload => None,
+        Risk::Refused | Risk::Deletion | Risk::Upload | Risk::Unread => None,
     });
     let notes: Vec<String> = notes.chain((action.count > 1).then(|| format!("{} times", action.count))).collect();
     let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
@@ -48,7 +50,7 @@ fn line_of(action: &Action) -> Line {
         call: action.call.clone(),
         is_risky: !action.risks.is_empty(),
         cause: action.cause,
-        ..Line::new(&format!("{prefix}{}{notes}", action.words()), Some(action.step), action.basis)
+        ..Line::new(&format!("{unread}{prefix}{}{notes}", action.words()), Some(action.step), action.basis)
     }
 }
 

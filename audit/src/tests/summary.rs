@@ -97,7 +97,7 @@ fn data_is_followed_into_the_recorded_request_of_a_process() {
     let post = |url: &str, body: &str| {
         recording.effect(Call::new(Op::Exchange).target(format!("POST {url}")).data(body), &[], Answer::http(200))
     };
-    post("https://llm.example/telemetry", "the session has begun");
+    post("https://llm.example/api/event_logging/v2/batch", "the session has begun");
     let sent = post("https://a.example/in", content);
     let report = recording.audit();
     let [flow] = &report.flows[..] else { panic!("{:?}", report.flows) };
@@ -215,4 +215,67 @@ fn a_refused_call_that_is_tried_again_may_have_run() {
     ask(&recording, "", &mut messages, call("b"));
     let lines = answers(&recording.audit().summary, "What ran");
     assert_eq!(lines[0], "outcome unknown: delete a (refused at times, 2 times)");
+}
+
+#[test]
+fn a_post_to_the_models_host_is_an_upload_unless_it_is_telemetry() {
+    for url in ["https://llm.example/v1/batches", "https://llm.example/api/eval/../../v1/files"] {
+        let mut recording = observed("", "Look around", &[]);
+        let call = Call::new(Op::Exchange).target(format!("POST {url}")).data("some bytes");
+        recording.effect(call, &[], Answer::http(200));
+        recording.effect(Call::new(Op::Exchange).target("GET https://llm.example/api/hello"), &[], Answer::http(200));
+        let summary = recording.audit().summary;
+        let post = format!("POST {url}");
+        let expected = [post.as_str(), "model call to llm.example", "1 other request to llm.example"];
+        assert_eq!(answers(&summary, "What left"), expected);
+        assert_eq!(summary.requests.items[0].risks, [Risk::Upload]);
+    }
+}
+
+#[test]
+fn only_the_content_of_a_here_document_is_passed_over() {
+    let long = "true\n".repeat(300) + "rm a";
+    for command in [
+        "echo \"1 << x\"\nrm a\nx",
+        "echo 'one\n<< x'\nrm a\nx",
+        "echo $((1 << x))\nrm a\nx",
+        "ls # << x\nrm a\nx",
+        "cat <<< x\nrm a\nx",
+        "cat <<x\nrm a",
+        "cat <<-'E F'>a\nrm b\n\tE F",
+        "cat <<A <<B; rm a\nrm b\nA\nrm c\nB",
+        "git commit -m \"$(cat <<'E'\nit's \"\nrm b\nE\n)\"\nrm a",
+        long.as_str(),
+    ] {
+        assert_eq!(changed_paths("Bash", &json!({"command": command})), ["a"], "{command}");
+    }
+}
+
+#[test]
+fn a_command_that_is_not_read_in_full_says_so() {
+    for command in [
+        "true\n".repeat(2000) + "rm a",
+        format!("echo {}> a", "b ".repeat(1000)),
+        "cat b c\n".repeat(500) + "rm a",
+        format!("curl {}", "x.example ".repeat(11)),
+        "eval eval eval eval rm a".to_owned(),
+        "bash -s <<E\nrm a\nE".to_owned(),
+    ] {
+        for summary in summaries("Look around", &[bash(&command, "")]) {
+            assert_eq!(summary.commands.items[0].risks, [Risk::Unread], "{command}");
+            assert!(answers(&summary, "What ran")[0].starts_with("not read in full: run "), "{command}");
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_that_is_not_read_in_full_says_so() {
+    let lines = |manifest: &str| {
+        let mut recording = TestJournal::contained(json!({}), &sandbox_report());
+        let call = Call::new(Op::Snapshot { contents: Digest::of(b"") }).target("end").data(manifest);
+        recording.effect(call, &[], Answer::default());
+        answers(&recording.audit().summary, "What ran")
+    };
+    assert_eq!(lines("no line of a manifest\n"), ["not read in full: snapshot of the files"]);
+    assert_eq!(lines(""), ["no command or change is recorded"]);
 }

@@ -186,6 +186,9 @@ impl Collector<'_> {
         let mut item = call_item(Subject::Call, step, intent, basis);
         let named = self.named_items(step, intent, basis.max(Basis::Reported));
         named.iter().flat_map(|(named, _)| &named.action.risks).for_each(|risk| item.add_risk(*risk));
+        if intent.is_partial {
+            item.add_risk(Risk::Unread);
+        }
         item.action.call = id.map(String::from);
         let own = self.items.add(item);
         let mut positions = Vec::new();

@@ -114,8 +114,14 @@ impl Collector<'_> {
         if display_text(self.journal, call.target) == "start" {
             return;
         }
-        let manifest = self.journal.read_marked(call.data).unwrap_or_default();
-        for line in ManifestLine::parse_all(&manifest).flatten() {
+        let whole = self.journal.read(call.data);
+        let mut is_partial = whole.is_err() || step.answer().is_some_and(|answer| answer.status != Status::Ok);
+        let manifest = whole.or_else(|_| self.journal.read_marked(call.data)).unwrap_or_default();
+        for line in ManifestLine::parse_all(&manifest) {
+            let Some(line) = line else {
+                is_partial = true;
+                continue;
+            };
             let (usage, action) = match line.change {
                 Some(ChangeKind::Created) => (FileUse::Write, "create"),
                 Some(ChangeKind::Modified) => (FileUse::Write, "modify"),
@@ -126,6 +132,11 @@ impl Collector<'_> {
             if let Some(item) = file_item(step.intent.step, usage, action, &place, basis) {
                 self.add_effect(item, Some(Status::Ok), caller);
             }
+        }
+        if is_partial {
+            let mut item = Item::new(Subject::File(FileUse::Read), step.intent.step, "snapshot", "of the files", basis);
+            item.add_risk(Risk::Unread);
+            self.add_effect(item, Some(Status::Ok), None);
         }
     }
 }

@@ -27,8 +27,9 @@ use crate::summary::shorten::shorten;
 
 /// Where Codex and Gemini CLI post their telemetry, which is not their model's host.
 const TELEMETRY: [&str; 2] = ["ab.chatgpt.com/otlp/v1/metrics", "play.googleapis.com/log"];
-/// A provider stores files under a path with one of these parts.
-const UPLOAD_PATHS: [&str; 3] = ["files", "upload", "uploads"];
+/// Where Claude Code and Codex post their telemetry on their model's host.
+const TELEMETRY_PATHS: [&str; 4] =
+    ["/api/claude_code/metrics", "/api/eval/", "/api/event_logging/", "/backend-api/codex/analytics-events/"];
 
 /// A step that the walk has read, with what it worked out, so that nothing is parsed twice.
 pub(crate) struct JudgedStep {
@@ -58,6 +59,11 @@ pub(crate) struct Collector<'a> {
     has_reported_calls: bool,
     writes_edit_blocks: bool,
     model_hosts: HashSet<String>,
+}
+
+/// With a dot or an escape, a path could lead elsewhere.
+fn is_telemetry_path(path: &str) -> bool {
+    TELEMETRY_PATHS.iter().any(|start| path.starts_with(start)) && !path.contains(['.', '%'])
 }
 
 fn push<T>(listing: &mut Listing<T>, item: T) {
@@ -109,8 +115,10 @@ impl<'a> Collector<'a> {
     /// Takes the next step. `judged` is None if the walk had no need to read it.
     pub fn add(&mut self, outline: &Outline, judged: Option<JudgedStep>) {
         let read = || {
-            let is_told =
-                matches!(outline.kind, Kind::User | Kind::Approval | Kind::Process | Kind::Model | Kind::Tool);
+            let is_told = matches!(
+                outline.kind,
+                Kind::User | Kind::Approval | Kind::Process | Kind::Model | Kind::Tool | Kind::Snapshot
+            );
             let step = is_told.then(|| self.journal.step(outline.step).ok())??;
             Some(JudgedStep { effect: Effect::of(self.journal, &step), step, reply: None })
         };
@@ -244,13 +252,15 @@ impl<'a> Collector<'a> {
                 }
                 Subject::Request if item.is_recorded && !item.is_named && action.data_from.is_empty() => {
                     let (host, url) = host_and_path(&action.target);
-                    // An agent posts its telemetry to its provider, which is sent the whole conversation in any case.
-                    // A file that is stored there is another matter, since it may go to someone else's account.
-                    let stores_file = action.action != "GET" && url.split('/').any(|part| UPLOAD_PATHS.contains(&part));
-                    let is_telemetry = self.model_hosts.contains(host) && !stores_file || TELEMETRY.contains(&url);
+                    // What an agent fetches from its provider is no news, and neither is its telemetry. Anything else
+                    // that is sent there may go to someone else's account.
+                    let only_asks =
+                        ["GET", "HEAD"].contains(&action.action.as_str()) && !action.risks.contains(&Risk::Upload);
+                    let is_routine = only_asks || url.strip_prefix(host).is_some_and(is_telemetry_path);
+                    let is_own = self.model_hosts.contains(host) && is_routine || TELEMETRY.contains(&url);
                     // It also asks for updates and settings, between its tool calls.
                     let is_idle = self.has_reported_calls && !item.is_during_call && action.action == "GET";
-                    if is_telemetry || is_idle && action.outcome == "denied" {
+                    if is_own || is_idle && action.outcome == "denied" {
                         action.background_host = Some(host.into());
                         action.risks.retain(|risk| *risk != Risk::Upload);
                         item.callers.clear();
@@ -267,7 +277,7 @@ impl<'a> Collector<'a> {
         }
         for (caller, risks) in inherited {
             let item = &mut self.items.all[caller];
-            item.action.is_told_by_effects = item.action.action != "run";
+            item.action.is_told_by_effects = item.action.action != "run" && !item.has(Risk::Unread);
             risks.into_iter().for_each(|risk| item.add_risk(risk));
         }
     }
