@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use http::HeaderMap;
 use serde_json::{Map, Value, json};
 use url::Url;
-use verbatim_egress::credentials::{in_request, is_kept};
+use verbatim_egress::credentials::{in_request, is_kept, is_kept_in_response};
 use verbatim_egress::scrub::{Credential, Scrubber};
 use verbatim_egress::{begin_masked, record_masks};
 use verbatim_format::http::{Head, Headers, encode_headers, header};
@@ -43,6 +43,9 @@ const KNOWN_FIELDS: [(&str, &[&str]); 3] = [
     ("/request", &["method", "uri", "headers", "body", "parsed_body"]),
     ("/response", &["status", "status_code", "http_version", "url", "headers", "body", "content", "parsed_body"]),
 ];
+
+/// Tells from its name whether a header is kept.
+type HeaderFilter = fn(&str) -> bool;
 
 struct Cassette {
     interactions: Vec<Value>,
@@ -109,11 +112,17 @@ fn restore_content_type(message: &Value, headers: &mut Headers, body: &[u8]) {
     }
 }
 
+/// Tells which headers of an interaction's response are kept. A model's reply has only those that the gateway records.
+fn response_filter(recorded: &Value) -> HeaderFilter {
+    let uri = recorded["request"]["uri"].as_str().unwrap_or_default();
+    if uri == BLANKED || api_of_path(uri).is_some() { is_kept } else { is_kept_in_response }
+}
+
 /// The headers that are kept, and the body with its encoding undone, so that it can be scrubbed and searched.
-fn message_of(message: &Value) -> Option<(Headers, Vec<u8>)> {
+fn message_of(message: &Value, keeps: HeaderFilter) -> Option<(Headers, Vec<u8>)> {
     let mut headers = headers_of(message);
     let body = body_of(message)?;
-    headers.retain(|(name, _)| is_kept(name));
+    headers.retain(|(name, _)| keeps(name));
     let mut encoding = header(&headers, "content-encoding").to_string();
     let mut names = message["headers"].as_object().into_iter().flat_map(Map::keys);
     if encoding.is_empty()
@@ -130,6 +139,9 @@ fn message_of(message: &Value) -> Option<(Headers, Vec<u8>)> {
             Err(_) => return Some((headers, body)),
         },
     };
+    if !encoding.is_empty() {
+        headers.retain(|(name, _)| name != "content-length");
+    }
     headers.retain(|(name, _)| name != "content-encoding");
     restore_content_type(message, &mut headers, &plain);
     Some((headers, plain))
@@ -142,11 +154,11 @@ impl Interaction {
         let method = request["method"].as_str()?.to_ascii_uppercase().parse::<http::Method>().ok()?;
         let status = [&response["status"]["code"], &response["status"], &response["status_code"]];
         let status = status.into_iter().find_map(Value::as_u64)?;
-        let (response_headers, response) = message_of(response)?;
+        let (response_headers, response) = message_of(response, response_filter(recorded))?;
         let uri = request["uri"].as_str()?;
         let mut url = Url::parse(&if uri == BLANKED { stand_in_url(&response) } else { uri.into() }).ok()?;
         url.set_username("").and(url.set_password(None)).ok()?;
-        let (headers, request) = message_of(request)?;
+        let (headers, request) = message_of(request, is_kept)?;
         let head = Head {
             status: status.try_into().ok().filter(|status| (100..1000).contains(status))?,
             headers: response_headers,
@@ -193,11 +205,12 @@ fn other_fields(recorded: &Value) -> Map<String, Value> {
     others
 }
 
-fn dropped_headers(recorded: &Value) -> usize {
-    let headers = ["request", "response"].into_iter().flat_map(|side| headers_of(&recorded[side]));
+fn dropped_headers(recorded: &Value, keeps_in_response: HeaderFilter) -> usize {
+    let dropped =
+        |side: &str, keeps: HeaderFilter| headers_of(&recorded[side]).iter().filter(|(name, _)| !keeps(name)).count();
     // Headers in a list are not understood, so none of them is kept.
     let listed = ["request", "response"].into_iter().filter_map(|side| recorded[side]["headers"].as_array());
-    headers.filter(|(name, _)| !is_kept(name)).count() + listed.map(Vec::len).sum::<usize>()
+    listed.map(Vec::len).sum::<usize>() + dropped("request", is_kept) + dropped("response", keeps_in_response)
 }
 
 impl Cassette {
@@ -252,8 +265,10 @@ impl Document for Cassette {
         for recorded in self.interactions {
             at = time_of(&recorded).map_or(at, |time| time.abs_diff(writer.start().time).max(at));
             writer.set_clock(at);
-            counts.leave_out("headers that a recording does not keep", dropped_headers(&recorded));
-            let Some(Interaction { target, headers, request, head, response }) = Interaction::of(&recorded) else {
+            let interaction = Interaction::of(&recorded);
+            let keeps: HeaderFilter = if interaction.is_some() { response_filter(&recorded) } else { is_kept };
+            counts.leave_out("headers that a recording does not keep", dropped_headers(&recorded, keeps));
+            let Some(Interaction { target, headers, request, head, response }) = interaction else {
                 let kept = without_credentials(recorded).to_string();
                 counts.keep(writer, None, component, "interaction", &scrubber.scrub(kept.as_bytes()))?;
                 continue;
@@ -263,7 +278,7 @@ impl Document for Cassette {
             let call = Call { op: Op::Exchange, target: target.as_bytes(), detail: &headers[..], data: &request[..] };
             let step = begin_masked(writer, None, component, &call, &scrubber)?;
             let encoded_head = head.encode();
-            let masked_head = scrubber.for_error(head.status >= 400).mask(&encoded_head);
+            let masked_head = scrubber.for_error(head.status >= 400).mask_head(&encoded_head);
             writer.fact(step, FactKind::Head, &masked_head.bytes)?;
             record_masks(writer, step, StepText::ResponseHead, &masked_head.spans)?;
             let mut stream = scrubber.stream(&head);

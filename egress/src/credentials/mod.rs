@@ -9,10 +9,9 @@ use std::sync::Mutex;
 
 use http::HeaderMap;
 
-pub(crate) use self::names::is_kept_in_response;
 pub use self::names::{
-    Certainty, MIN_RANDOM_LEN, SELECTING_HEADERS, is_credential, is_kept, is_kept_in_request, looks_random,
-    only_authenticates,
+    Certainty, MIN_RANDOM_LEN, SELECTING_HEADERS, is_credential, is_kept, is_kept_in_request, is_kept_in_response,
+    looks_random, only_authenticates,
 };
 pub use self::sources::{in_command, in_request, of_this_process, of_variable};
 use crate::placeholders::PLACEHOLDER_PREFIX;

@@ -61,10 +61,11 @@ pub fn is_kept_in_request(name: &str) -> bool {
 const KEPT_IN_RESPONSES: &str = "accept-ranges age allow cache-control content-disposition content-language \
                                  content-length content-range date docker-content-digest etag expires last-modified \
                                  link mcp-session-id vary www-authenticate x-amzn-errortype x-amzn-requestid \
-                                 x-goog-upload-status x-goog-upload-url x-total-count";
+                                 x-goog-upload-status x-goog-upload-url x-next-page x-total x-total-count \
+                                 x-total-pages";
 
-/// Whether this header is recorded in a response to a contained or intercepted process.
-pub(crate) fn is_kept_in_response(name: &str) -> bool {
+/// Whether this header is recorded in a response to a contained or intercepted process, or in a cassette.
+pub fn is_kept_in_response(name: &str) -> bool {
     is_kept(name) || is_among(KEPT_IN_RESPONSES, name) || name.starts_with("x-amzn-bedrock-")
 }
 

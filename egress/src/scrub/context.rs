@@ -137,10 +137,15 @@ pub(crate) fn is_replacement(value: &[u8]) -> bool {
         && value.iter().all(|byte| b"[]_".contains(byte) || byte.is_ascii_alphanumeric())
 }
 
-/// The values that are named like credentials in the query and fragment of a stored head's `Location`.
+/// The values that are named like credentials in the query and fragment of each URL in a stored head's `Location` and
+/// `Link`.
 pub(super) fn location_values(head: &[u8]) -> Vec<Range<usize>> {
     let lines = head.split(|byte| *byte == b'\n');
-    let urls = lines.filter_map(|line| str::from_utf8(line.strip_prefix(b"location: ")?).ok());
+    let lines = lines.filter_map(|line| str::from_utf8(line).ok());
+    let urls = lines.flat_map(|line| {
+        let links = line.strip_prefix("link: ").unwrap_or_default().split('<').skip(1);
+        links.filter_map(|link| link.split('>').next()).chain(line.strip_prefix("location: "))
+    });
     let pairs = urls.flat_map(|url| url.split(['?', '&', '#']).skip(1)).filter_map(|pair| pair.split_once('='));
     let named = pairs.filter(|(name, value)| !value.is_empty() && *value != CREDENTIAL && is_credential(name, value));
     let range_of = |value: &str| {

@@ -211,8 +211,8 @@ impl Scrubber {
         replace(url.as_bytes(), &without_overlaps(named.chain(self.find(url.as_bytes())).collect()))
     }
 
-    /// The same for the stored head of a response, whose `Location` may hand out a credential that is not known yet.
-    pub(crate) fn mask_head<'a>(&self, head: &'a [u8]) -> Masked<'a> {
+    /// The same for the stored head of a response, whose `Location` or `Link` may hand out a credential that is not known yet.
+    pub fn mask_head<'a>(&self, head: &'a [u8]) -> Masked<'a> {
         let named = context::location_values(head).into_iter().map(|range| Found { range, replacement: CREDENTIAL });
         replace(head, &without_overlaps(self.find(head).into_iter().chain(named).collect()))
     }

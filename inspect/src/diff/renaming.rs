@@ -13,6 +13,10 @@ use crate::compare::body;
 use crate::exact_json;
 use crate::exchange::Exchange;
 
+/// The ids, times and token counts among a response's headers that `diff` does compare. A value that the client sends
+/// back in `If-None-Match` or the like is compared as part of that request.
+const ID_HEADERS: &[&str] = &["etag", "last-modified", "mcp-session-id", "x-amzn-bedrock-*"];
+
 /// Names each id after the request whose reply gave it, so that the order of parallel calls makes no difference.
 #[derive(Default)]
 pub struct IdRenamer {
@@ -38,7 +42,8 @@ impl IdRenamer {
     pub fn response(&mut self, exchange: &Exchange, request: &str) -> Value {
         let Some(head) = &exchange.head else { return Value::Null };
         let Some(api) = exchange.api() else {
-            let headers = Normaliser::default().headers("", RESPONSE_HEADERS, &head.encoded_headers());
+            let ignored = [RESPONSE_HEADERS, ID_HEADERS].concat();
+            let headers = Normaliser::default().headers("", &ignored, &head.encoded_headers());
             return json!([head.status, headers, body(&exchange.response, true)]);
         };
         let varying = &row(api).varying;

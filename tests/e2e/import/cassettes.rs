@@ -136,3 +136,16 @@ fn headers_in_a_list_are_left_out_and_counted() {
     assert_eq!(report["left_out"], json!({"headers that a recording does not keep": 1}));
     assert!(!json!(steps).to_string().contains("list-0123456789"));
 }
+
+#[test]
+fn a_response_keeps_the_headers_that_clients_act_on() {
+    let link = |token: &str| format!("<https://a.example/?page=2&access_token={token}>; rel=\"next\"");
+    let headers = json!({"ETag": ["v1"], "Link": [link("abc0123456789")], "Set-Cookie": ["id=1"]});
+    let request = json!({"method": "GET", "uri": "https://a.example/", "headers": {}, "body": null});
+    let response = json!({"status": {"code": 200}, "headers": headers, "body": {"string": "[]"}});
+    let cassette = format!("interactions:\n- request: {request}\n  response: {response}\n");
+    let (report, steps) = import(&World::new(), cassette);
+    let head = format!("200\netag: v1\nlink: {}\n", link("[credential]"));
+    assert_eq!(steps[0]["bodies"]["response_head"]["text"], head);
+    assert_eq!(report["left_out"], json!({"headers that a recording does not keep": 1}));
+}

@@ -48,6 +48,26 @@ fn a_failed_command_or_call_is_not_kept() {
 }
 
 #[test]
+fn a_replay_has_the_headers_that_clients_act_on_and_a_new_etag_changes_no_file() {
+    let upstream = Upstream::start(|number, _, out| {
+        let headers = format!(
+            "etag: v{number}\r\nlast-modified: Sun, 01 Mar 2026 09:30:0{number} GMT\r\n\
+             link: </items?page=2>; rel=next\r\nx-total-count: 7\r\nset-cookie: id=1\r\n"
+        );
+        out.json(200, &headers, "[]");
+    });
+    let world = World::new();
+    let url = format!("{}/items", upstream.url);
+    let curl = |flag: &str| world.run(&["replay", "run.vbj", flag, "--", "curl", "-si", &url]).exits(0);
+    curl("--record-all");
+    let earlier = world.read("run.vbj");
+    curl("--record-all").says("unchanged");
+    assert_eq!(world.read("run.vbj"), earlier);
+    let replayed = curl("--no-sandbox").says("etag: v0").says("link: </items?page=2>").says("x-total-count: 7");
+    assert!(!replayed.stdout.contains("set-cookie"));
+}
+
+#[test]
 fn no_other_file_is_replaced() {
     let world = World::new();
     world.write("agent.py", "print()");

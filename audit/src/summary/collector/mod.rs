@@ -27,9 +27,14 @@ use crate::summary::shorten::shorten;
 
 /// Where Codex and Gemini CLI post their telemetry, which is not their model's host.
 const TELEMETRY: [&str; 2] = ["ab.chatgpt.com/otlp/v1/metrics", "play.googleapis.com/log"];
-/// Where Claude Code and Codex post their telemetry on their model's host.
-const TELEMETRY_PATHS: [&str; 4] =
-    ["/api/claude_code/metrics", "/api/eval/", "/api/event_logging/", "/backend-api/codex/analytics-events/"];
+/// Where Claude Code and Codex post their telemetry on their model's host, and where tokens are counted.
+const TELEMETRY_PATHS: [&str; 5] = [
+    "/v1/messages/count_tokens",
+    "/api/claude_code/metrics",
+    "/api/eval/",
+    "/api/event_logging/",
+    "/backend-api/codex/analytics-events/",
+];
 
 /// A step that the walk has read, with what it worked out, so that nothing is parsed twice.
 pub(crate) struct JudgedStep {
