@@ -60,12 +60,18 @@ impl Collector<'_> {
         self.sources.keep(number, entries);
     }
 
+    /// The name in a process's request, or else its URL.
+    fn requested_model(&mut self, step: &Step) -> String {
+        let target = self.view.describe(step.intent.step).ok().map(|description| description.target);
+        target.filter(|target| !target.is_empty()).unwrap_or_else(|| "an unnamed model".into())
+    }
+
     fn add_usage(&mut self, step: &Step, reply: &Reply) {
         let call = &step.intent.call;
         let asked = (call.op == Op::Model).then(|| display_text(self.journal, call.target));
         let name = asked.filter(|name| !name.is_empty()).or_else(|| reply.model.clone());
         // A call that failed has neither a model nor tokens.
-        let Some(name) = name.or_else(|| reply.usage.map(|_| "an unnamed model".into())) else { return };
+        let Some(name) = name.or_else(|| reply.usage.map(|_| self.requested_model(step))) else { return };
         let models = &mut self.summary.models;
         let name = shorten(&name, 100);
         let is_listed = models.len() < MAX_MODELS || models.iter().any(|known| known.model == name);
