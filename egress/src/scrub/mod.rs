@@ -211,10 +211,15 @@ impl Scrubber {
         replace(url.as_bytes(), &without_overlaps(named.chain(self.find(url.as_bytes())).collect()))
     }
 
-    /// The same for the stored head of a response, whose `Location` or `Link` may hand out a credential that is not known yet.
+    /// The same for the stored head of a response, whose `Location` or `Link` may hand out a new credential.
     pub fn mask_head<'a>(&self, head: &'a [u8]) -> Masked<'a> {
-        let named = context::location_values(head).into_iter().map(|range| Found { range, replacement: CREDENTIAL });
-        replace(head, &without_overlaps(self.find(head).into_iter().chain(named).collect()))
+        let values = context::location_values(head);
+        let mut found = self.find(head);
+        // A value that is found by its name alone runs on past the bracket that ends a link.
+        let ends_link = |value: &Range<usize>| head.get(value.end) == Some(&b'>');
+        found.retain(|found| !values.iter().any(|value| value.start == found.range.start && ends_link(value)));
+        found.extend(values.into_iter().map(|range| Found { range, replacement: CREDENTIAL }));
+        replace(head, &without_overlaps(found))
     }
 
     /// Replaces these ranges with [`MASKED`], and every credential outside them.
