@@ -67,6 +67,11 @@ pub enum Mount {
         at: PathBuf,
         writable: bool,
     },
+    /// The host's file at this same path, read-only. If the host no longer has it, `at` is left as it is.
+    OptionalFile {
+        #[serde(with = "path_bytes")]
+        at: PathBuf,
+    },
     /// The host's folder `source`, which must have no mount beneath it. Writes go to `upper` in the host's folder
     /// `scratch`, which also holds `work`. If `is_optional` and the kernel refuses the overlay, `at` is left as it is.
     Overlay {
@@ -115,6 +120,7 @@ impl Mount {
     pub(crate) fn place(&self) -> &Path {
         match self {
             Self::Bind { at, .. }
+            | Self::OptionalFile { at }
             | Self::Overlay { at, .. }
             | Self::Memory { at }
             | Self::File { at, .. }

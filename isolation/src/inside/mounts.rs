@@ -54,6 +54,10 @@ pub(super) fn build(
         match mount {
             Mount::Bind { source, at, writable } => bind(&tree, source, at, *writable)
                 .during(Stage::Plan, format_args!("mount {} at {}", source.display(), at.display())),
+            Mount::OptionalFile { at } => match bind(&tree, at, at, false) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                bound => bound.during(Stage::Plan, format_args!("mount {}", at.display())),
+            },
             Mount::Overlay { source, at, scratch, is_optional } => match new_overlay(source, scratch, host_proc) {
                 Err(_) if *is_optional => Ok(()),
                 overlay => overlay

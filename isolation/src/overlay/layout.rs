@@ -31,7 +31,7 @@ pub(super) fn mounts(needed: &[PathBuf], scratch: &Path) -> io::Result<Vec<Mount
     let mounts = vec![Mount::Proc, Mount::Dev, Mount::Memory { at: "/run".into() }];
     let mut layout = Layout { needed, scratch, host_mounts, mounts };
     if Path::new("/sys").is_dir() {
-        layout.bind("/sys".into());
+        layout.mounts.push(Mount::Bind { source: "/sys".into(), at: "/sys".into(), writable: false });
     }
     for (path, metadata) in layout.entries("/".as_ref()) {
         if metadata.is_dir() && !SPECIAL.map(Path::new).contains(&&*path) {
@@ -86,8 +86,9 @@ impl Layout<'_> {
         Ok(())
     }
 
-    fn bind(&mut self, path: PathBuf) {
-        self.mounts.push(Mount::Bind { source: path.clone(), at: path, writable: false });
+    /// Other programs go on working, so a file that was listed may be gone before it is mounted.
+    fn bind(&mut self, file: PathBuf) {
+        self.mounts.push(Mount::OptionalFile { at: file });
     }
 
     /// What the user can see in a folder. One that cannot be listed may still lead to a needed folder.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
-use verbatim_isolation::{MachineView, Plan};
+use verbatim_isolation::{MachineView, Mount, Plan};
 
 use crate::support::*;
 
@@ -37,6 +37,18 @@ fn changes_are_listed_and_never_reach_the_host() {
         Created link/deep\nModified mode\nDeleted redone/deep/lost\nModified swapped\nDeleted swapped/file\n";
     assert_eq!(run_over(&path, script), expected);
     assert!(files.iter().all(|name| fs::read_to_string(path.join(name)).unwrap() == *name));
+}
+
+#[test]
+fn a_file_that_goes_before_it_is_mounted_does_not_stop_the_sandbox() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["stays"]);
+    let mounts = ["gone", "stays"].map(|name| Mount::OptionalFile { at: path.join(name) });
+    let script = format!(
+        "cd {}; test -e gone || cat stays; (echo more >>stays) 2>/dev/null || echo ' as it was'",
+        path.display()
+    );
+    assert_eq!(output(&plan_with(mounts, &script)), "stays as it was\n");
 }
 
 #[test]

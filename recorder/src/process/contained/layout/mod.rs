@@ -89,7 +89,7 @@ pub fn is_kept_from(mounts: &[Mount], path: &Path, is_change: bool) -> bool {
             misses_host_file()
         }
         Some(Mount::Bind { writable, .. }) => is_change && !writable,
-        Some(Mount::File { .. } | Mount::Link { .. }) => is_change,
+        Some(Mount::File { .. } | Mount::OptionalFile { .. } | Mount::Link { .. }) => is_change,
         None if is_change => true,
         // Every program looks for optional files there, which the host does not have either.
         None if path.starts_with("/etc") || path.starts_with("/run/verbatim") => misses_host_file(),
@@ -101,6 +101,7 @@ pub fn is_kept_from(mounts: &[Mount], path: &Path, is_change: bool) -> bool {
 pub fn place(mount: &Mount) -> &Path {
     match mount {
         Mount::Bind { at, .. }
+        | Mount::OptionalFile { at }
         | Mount::Overlay { at, .. }
         | Mount::Memory { at }
         | Mount::File { at, .. }
