@@ -142,7 +142,8 @@ def recorded(verbatim):
     assert split((verbatim.folder / "packed.vbj").read_bytes())[-1] == (second.ATTACHMENT, large)
     # Only the component's code holds this, so the note names no piece.
     verbatim("redact", "packed.vbj", "--pattern", r"(?-u)\x00{1000}", "-o", "without-code.vbj")
-    assert split((verbatim.folder / "without-code.vbj").read_bytes())[-1][0] == second.NOTE
+    trailer = split((verbatim.folder / "without-code.vbj").read_bytes())[-2:]
+    assert [kind for kind, _ in trailer] == [second.NOTE, second.PROOF]
     return sorted(verbatim.folder.glob("*.vbj")), verbatim("key", "show").stdout.strip()
 
 
