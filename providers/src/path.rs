@@ -44,7 +44,8 @@ pub(crate) fn is_vertex_call(segments: &[&str], publisher: &str) -> bool {
         && matches!(last.rsplit_once(':'), Some((model, "rawPredict" | "streamRawPredict")) if model != "count-tokens")
 }
 
-/// The model and the operation in the path of a call to Bedrock. Some clients leave the slash in a model's ARN as it is.
+/// The model and the operation in the path of a call to Bedrock. Some clients leave the slash in a model's ARN as it
+/// is.
 pub(crate) fn bedrock_call<'a>(segments: &[&'a str]) -> Option<(&'a str, &'a str)> {
     match *segments {
         [.., "model", model, operation] => Some((model, operation)),

@@ -1,6 +1,7 @@
 //! VCR.py's cassettes. Each interaction becomes an exchange as the gateway records one, so that it can be replayed.
 //!
-//! pydantic-ai keeps JSON bodies parsed. LangChain keeps requests and responses in two lists, and blanks URLs and headers.
+//! pydantic-ai keeps JSON bodies parsed. LangChain keeps requests and responses in two lists, and blanks URLs and
+//! headers.
 
 use std::collections::BTreeSet;
 

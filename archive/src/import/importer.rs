@@ -208,7 +208,8 @@ impl<'a> Importer<'a> {
         })
     }
 
-    /// Begins a journal, fills it, and seals it even if that fails. `labels` are those of the sessions that it supersedes.
+    /// Begins a journal, fills it, and seals it even if that fails. `labels` are those of the sessions that it
+    /// supersedes.
     fn record(
         &mut self,
         input: &Input,

@@ -27,7 +27,8 @@ pub enum Event {
     Prompt(String),
     /// A message that goes to the model next.
     Input(Message),
-    /// A part of a model's reply, with the usage that no earlier part gave. With no id, a reply lasts until the next input.
+    /// A part of a model's reply, with the usage that no earlier part gave. With no id, a reply lasts until the next
+    /// input.
     Output { id: Option<String>, reply: Reply, error: Option<String> },
     /// The token usage of the reply just before or just after.
     Usage(Usage),

@@ -68,7 +68,8 @@ pub fn without_compression(name: &str) -> &str {
     name.strip_suffix(".gz").or(name.strip_suffix(".zst")).unwrap_or(name)
 }
 
-/// The lines that are not blank, without their endings. A carriage return ends a line too, since no JSON text holds one.
+/// The lines that are not blank, without their endings. A carriage return ends a line too, since no JSON text holds
+/// one.
 pub struct Lines {
     text: Box<dyn BufRead>,
     /// How many more bytes may be read.

@@ -98,7 +98,8 @@ impl Transcript<'_> {
         Ok(std::iter::once(None).chain(calls).collect())
     }
 
-    /// Writes every line to the journal. `parts` is what an earlier pass read, and `progress` is given each line's size.
+    /// Writes every line to the journal. `parts` is what an earlier pass read, and `progress` is given each line's
+    /// size.
     pub fn write(&self, writer: &Writer, parts: &[Part], progress: &mut dyn FnMut(u64)) -> Result<Counts> {
         let calls = self.starting_calls()?;
         let first_time = |file: usize| Reverse((self.files[file].detected.time, file));

@@ -99,8 +99,8 @@ impl<'a> TranscriptWriter<'a> {
         }
     }
 
-    /// Adds a row of the file with this number. If the row begins a conversation, that goes beneath the call with the id
-    /// `started_by`. A record that makes several rows gives its `line` with only one of them.
+    /// Adds a row of the file with this number. If the row begins a conversation, that goes beneath the call with the
+    /// id `started_by`. A record that makes several rows gives its `line` with only one of them.
     pub fn add(&mut self, file: usize, started_by: Option<&str>, row: Row, mut line: Option<&[u8]>) -> Result {
         let writer = self.writer;
         let Row { kind, time, subagent, events } = row;

@@ -1,8 +1,8 @@
 //! Answers a responder's questions about a session: who, what was asked, what ran, what left, who allowed it, why, and
 //! how much. It decides no verdict.
 //!
-//! The audit's walk hands each step to the [`Collector`], which keeps a bounded list of items. At the end, what the agent
-//! read is searched for the data of those items and for their causes.
+//! The audit's walk hands each step to the [`Collector`], which keeps a bounded list of items. At the end, what the
+//! agent read is searched for the data of those items and for their causes.
 
 mod causes;
 mod collector;

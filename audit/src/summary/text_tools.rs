@@ -1,4 +1,5 @@
-//! Finds the edits and commands of agents such as aider and Cline, whose model writes them in its text and calls no tool.
+//! Finds the edits and commands of agents such as aider and Cline, whose model writes them in its text and calls no
+//! tool.
 
 use super::commands;
 use super::intent::{FileUse, Intent};

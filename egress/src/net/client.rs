@@ -173,7 +173,8 @@ impl Client {
         connections.iter().position(fits).map(|index| connections.swap_remove(index))
     }
 
-    /// Connects to a server. A proxy that takes plain requests as they are is asked for a tunnel only with `needs_tunnel`.
+    /// Connects to a server. A proxy that takes plain requests as they are is asked for a tunnel only with
+    /// `needs_tunnel`.
     async fn open(
         &self,
         url: &Url,

@@ -103,7 +103,8 @@ impl CallIndex {
         self.by_text.get(&Digest::of(text.trim().as_bytes())).copied()
     }
 
-    /// Gives a result to the call that it answers. One that was sent before can answer only the same request made again.
+    /// Gives a result to the call that it answers. One that was sent before can answer only the same request made
+    /// again.
     pub fn answer(&mut self, key: &CallKey, result: Position, is_resent: bool) -> Option<Position> {
         let digests = key.digests();
         let call = digests[..if is_resent { EXACT_DIGESTS } else { digests.len() }].iter().find_map(|digest| {

@@ -225,7 +225,8 @@ impl View<'_> {
         Ok(agents::sender(&headers, &traits))
     }
 
-    /// A conversation is a subagent's if its agent says so, or if it begins with an argument of a call that is under way.
+    /// A conversation is a subagent's if its agent says so, or if it begins with an argument of a call that is under
+    /// way.
     fn find_branch(&mut self, step: u64, request: Option<&RequestParts>, sender: &Sender) -> Result<Branch, ReadError> {
         if sender.is_background {
             return Ok(Branch::Background);

@@ -78,8 +78,8 @@ fn text_entries(role: Role, text: &str, is_subagent: bool) -> Vec<Entry> {
 }
 
 impl View<'_> {
-    /// The text that entered a conversation with the request of a model step. Text that is sent again is left out, and so
-    /// is all but the tools' results in a background request.
+    /// The text that entered a conversation with the request of a model step. Text that is sent again is left out, and
+    /// so is all but the tools' results in a background request.
     pub fn entries(&mut self, step: u64) -> Result<Vec<Entry>, ReadError> {
         Ok(self.placed_entries(step)?.into_iter().map(|placed| placed.entry).collect())
     }

@@ -1,4 +1,5 @@
-//! The reply to each model call, wherever it arrived. A response that is made in the background arrives in a later poll.
+//! The reply to each model call, wherever it arrived. A response that is made in the background arrives in a later
+//! poll.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;

@@ -1,4 +1,5 @@
-//! Translates Amazon Bedrock's Converse API, which is the Messages API under other names, so that one reader serves both.
+//! Translates Amazon Bedrock's Converse API, which is the Messages API under other names, so that one reader serves
+//! both.
 
 use serde_json::{Value, json};
 

@@ -29,7 +29,8 @@ impl Replayer {
         self.sent = Some(Default::default());
     }
 
-    /// The requests so far as they were sent, with their credentials masked, each with its recorded answer if it got one.
+    /// The requests so far as they were sent, with their credentials masked, each with its recorded answer if it got
+    /// one.
     pub fn sent_calls(&self) -> Result<Vec<Exchange>, ReadError> {
         let journal = self.state.lock().unwrap().journal.clone();
         let sent = self.sent.as_ref().map(|sent| sent.lock().unwrap().clone()).unwrap_or_default();

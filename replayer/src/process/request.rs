@@ -1,4 +1,5 @@
-//! The parts of a request that a replay compares: its body, and the headers that select a version, feature, resource or operation.
+//! The parts of a request that a replay compares: its body, and the headers that select a version, feature, resource or
+//! operation.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -97,7 +97,8 @@ pub struct Rules {
 
 impl Rules {
     /// Adds one rule, written as `PATH`, `PATH ~ REGEX`, `header NAME`, `header NAME ~ REGEX`, `cut PATH ~ REGEX`,
-    /// `url ~ REGEX`, `uuids` or `timestamps` with or without a path or `url`, `background ~ REGEX`, `order`, `timing` or `credentials`.
+    /// `url ~ REGEX`, `uuids` or `timestamps` with or without a path or `url`, `background ~ REGEX`, `order`, `timing`
+    /// or `credentials`.
     pub fn add(&mut self, text: &str) -> Result<()> {
         let text = text.trim();
         let unusable = || format!("the ignore rule `{text}` cannot be used");

@@ -1,4 +1,5 @@
-//! Finds the rows that a fork copied from its parent's rollout. They are the parent's actions and tokens, not the fork's.
+//! Finds the rows that a fork copied from its parent's rollout. They are the parent's actions and tokens, not the
+//! fork's.
 
 use serde_json::Value;
 

@@ -58,7 +58,8 @@ struct CodexReader {
     model: Option<String>,
     /// The last running total of tokens. Codex repeats a count whenever the rate limits change.
     total: Value,
-    /// Whether the next new total tells nothing new: its reply had a usage record, or it is the total of a fork's parent.
+    /// Whether the next new total tells nothing new: its reply had a usage record, or it is the total of a fork's
+    /// parent.
     is_counted: bool,
     calls: Calls,
 }

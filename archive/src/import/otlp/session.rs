@@ -132,7 +132,8 @@ impl Session {
     }
 }
 
-/// Which subagent a span belongs to: the one of the nearest agent span within another's, or of the tool that calls a model.
+/// Which subagent a span belongs to: the one of the nearest agent span within another's, or of the tool that calls a
+/// model.
 fn owner_of(nodes: &[Node], node: usize) -> Option<usize> {
     let mut chain = std::iter::once(node).chain(ancestors(nodes, node));
     chain.find(|&owner| match nodes[owner].operation {

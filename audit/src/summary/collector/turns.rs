@@ -14,7 +14,8 @@ use crate::summary::text_tools;
 const MAX_MODELS: usize = 100;
 
 impl Collector<'_> {
-    /// A component and an import have a step for each prompt and tool call, so only a process's traffic is read for them.
+    /// A component and an import have a step for each prompt and tool call, so only a process's traffic is read for
+    /// them.
     pub(super) fn add_turn(&mut self, step: &Step, reply: Option<Reply>) {
         let number = step.intent.step;
         let reply = reply.unwrap_or_else(|| self.view.reply(step).unwrap_or_default().reply);

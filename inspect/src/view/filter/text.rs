@@ -12,7 +12,8 @@ use crate::view::{Branch, EntrySource, MAX_PARSED, View};
 
 const WINDOW: u64 = 1 << 20;
 
-/// Looks for one phrase in every copy of it. It remembers what it has searched, so it must be used with one journal only.
+/// Looks for one phrase in every copy of it. It remembers what it has searched, so it must be used with one journal
+/// only.
 pub struct PhraseSearch {
     phrase: Phrase,
     cache: CachedSearch,

@@ -60,8 +60,8 @@ pub struct HttpCall {
 }
 
 impl HttpCall {
-    /// The call as it is recorded, for a replay to compare. Its body is decompressed, and it has a `Host` only if that is
-    /// sent and names another server than the URL does.
+    /// The call as it is recorded, for a replay to compare. Its body is decompressed, and it has a `Host` only if that
+    /// is sent and names another server than the URL does.
     pub fn plain(&self) -> Self {
         let (mut headers, body) = without_content_encoding(&self.headers, &self.body);
         if !self.is_intercepted || !self.url.as_ref().is_some_and(|url| names_other_host(url, &headers)) {

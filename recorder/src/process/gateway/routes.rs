@@ -1,8 +1,8 @@
 //! The gateway's own URLs, and the real URL that each stands for.
 //!
 //! The token is in the path, since a base URL is all that every SDK lets us set. The next segment names the server:
-//! `PROVIDER` for a provider's base URL, `~ORIGIN` for another server, and `PROVIDER~ORIGIN` for another origin to which
-//! that provider redirected. An origin is written in base64.
+//! `PROVIDER` for a provider's base URL, `~ORIGIN` for another server, and `PROVIDER~ORIGIN` for another origin to
+//! which that provider redirected. An origin is written in base64.
 
 use std::net::SocketAddr;
 

@@ -105,7 +105,8 @@ pub struct SetInFile {
     pub file: PathBuf,
 }
 
-/// The providers whose base URL variables are left unset for the command that has these words, because of a `.env` file.
+/// The providers whose base URL variables are left unset for the command that has these words, because of a `.env`
+/// file.
 ///
 /// Loaders do not replace a variable that is set, so the gateway would send another server's key to the provider.
 pub fn providers_set_in_files(words: &[String]) -> Vec<SetInFile> {
