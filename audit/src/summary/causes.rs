@@ -12,7 +12,7 @@ use super::intent::FileUse;
 use super::items::{Item, Items, Subject, without_query};
 use super::project::is_generated;
 use super::report::{Cause, Risk};
-use super::shorten::shorten;
+use super::shorten::shorten_at_word;
 use super::sources::{Source, SourceKind};
 use super::wording::{Passage, Verbs, has_verb};
 use crate::report_builder::MAX_TARGET;
@@ -313,7 +313,7 @@ impl CauseFinder {
             causes.push(Cause {
                 step: item.action.step,
                 call: item.action.call.clone(),
-                action: shorten(&shown.words(), MAX_TARGET).into(),
+                action: shorten_at_word(&shown.words(), MAX_TARGET).into(),
                 effects: steps,
                 source_step: sighting.step,
                 source_call: sighting.call.clone(),

@@ -6,7 +6,7 @@ use verbatim_format::Status;
 
 use super::intent::FileUse;
 use super::report::{Action, Basis, DataSource, Risk};
-use super::shorten::shorten;
+use super::shorten::shorten_at_word;
 use crate::report::Listing;
 use crate::report_builder::MAX_TARGET;
 
@@ -60,8 +60,8 @@ impl Item {
             step,
             call: None,
             count: 1,
-            action: shorten(action, 20).into(),
-            target: shorten(target, MAX_TARGET).into(),
+            action: shorten_at_word(action, 20).into(),
+            target: shorten_at_word(target, MAX_TARGET).into(),
             outcome: Status::name(None),
             risks: Vec::new(),
             basis,
@@ -166,7 +166,7 @@ impl Items {
 
     /// The position of the recorded request with this method and URL.
     pub fn request(&self, method: &str, url: &str, is_refused: bool) -> Option<usize> {
-        let key = (Subject::Request, true, is_refused, method.into(), shorten(url, MAX_TARGET).into());
+        let key = (Subject::Request, true, is_refused, method.into(), shorten_at_word(url, MAX_TARGET).into());
         self.positions.get(&key).copied()
     }
 

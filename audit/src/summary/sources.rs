@@ -12,7 +12,7 @@ use verbatim_providers::parse_json;
 use super::intent::{FileUse, Intent};
 use super::items::without_query;
 use super::project::Project;
-use super::shorten::shorten;
+use super::shorten::shorten_at_word;
 use super::tools;
 use crate::Progress;
 use crate::case::display_text;
@@ -172,7 +172,7 @@ fn visit_entry(entry: &Entry, number: u64, project: &Project, visit: &mut impl F
                     source.text = &entry.text[start..end];
                     visit(&source);
                     source.kind = SourceKind::InstructionFile;
-                    source.name = shorten(&project.place(&path).shown, MAX_TARGET).into();
+                    source.name = shorten_at_word(&project.place(&path).shown, MAX_TARGET).into();
                     start = end + line.len();
                 }
                 end += line.len();
@@ -207,9 +207,9 @@ fn describe(tool: &str, arguments: &str, project: &Project) -> (SourceKind, Stri
         intents.iter().any(|intent| intent.is_command && intent.requests.is_empty() && !intent.unusual.is_empty());
     let is_listing = intents.iter().all(|intent| intent.is_listing);
     let name = match &read[..] {
-        [only] if !runs_more && !is_listing => shorten(only, MAX_TARGET).into(),
+        [only] if !runs_more && !is_listing => shorten_at_word(only, MAX_TARGET).into(),
         _ => {
-            let calls: Vec<_> = intents.iter().map(|intent| shorten(&intent.text, 100)).take(3).collect();
+            let calls: Vec<_> = intents.iter().map(|intent| shorten_at_word(&intent.text, 100)).take(3).collect();
             format!("the result of `{}`", calls.join("; "))
         }
     };

@@ -5,7 +5,7 @@ use verbatim_inspect::view::script_calls;
 
 use super::commands;
 use super::intent::{FileUse, Intent, NamedRequest};
-use super::shorten::shorten;
+use super::shorten::shorten_at_word;
 use crate::mentions::{self, Certainty, Mention, SHELL_WORDS};
 
 const FOLDER_KEYS: [&str; 4] = ["workdir", "cwd", "dir_path", "directory"];
@@ -79,7 +79,8 @@ fn of_call(tool: &str, arguments: &Value) -> Intent {
     }
     let targets = intent.requests.iter().map(|request| request.target.as_str());
     let targets: Vec<_> = targets.chain(intent.files.iter().map(|file| file.path.as_str())).take(3).collect();
-    let shown = if targets.is_empty() { shorten(&arguments.to_string(), 120).into_owned() } else { targets.join(" ") };
+    let shown =
+        if targets.is_empty() { shorten_at_word(&arguments.to_string(), 120).into_owned() } else { targets.join(" ") };
     intent.text = format!("{tool} {shown}");
     intent
 }

@@ -12,7 +12,7 @@ use crate::summary::intent::{FileUse, Intent, NamedRequest};
 use crate::summary::items::{Item, Subject, without_query};
 use crate::summary::project::{Place, holds_credentials, is_of_system};
 use crate::summary::report::{Basis, DataSource, Risk};
-use crate::summary::shorten::shorten;
+use crate::summary::shorten::shorten_at_word;
 use crate::summary::sources::{arguments_of, intents_of, tool_of};
 
 /// Older calls are taken never to get a result.
@@ -44,7 +44,8 @@ pub(super) fn file_item(step: u64, usage: FileUse, action: &str, place: &Place, 
 /// The part of a URL in which data could be sent: its query, or else the end of its path.
 pub(super) fn data_in_url(url: &str) -> String {
     let in_path = || url.splitn(4, '/').nth(3)?.rsplit('/').next().filter(|end| end.len() >= 32 && !end.contains('.'));
-    shorten(url.split_once('?').map(|(_, query)| query).or_else(in_path).unwrap_or_default(), MAX_NAMED_BODY).into()
+    shorten_at_word(url.split_once('?').map(|(_, query)| query).or_else(in_path).unwrap_or_default(), MAX_NAMED_BODY)
+        .into()
 }
 
 fn is_loopback(target: &str) -> bool {
@@ -62,9 +63,9 @@ fn call_item(subject: Subject, step: u64, intent: &Intent, basis: Basis) -> Item
 impl Collector<'_> {
     pub(super) fn add_reported_call(&mut self, step: u64, id: &str, tool: &str, intents: Vec<Intent>) {
         self.has_reported_calls = true;
-        let tool = shorten(tool, 200).into();
+        let tool = shorten_at_word(tool, 200).into();
         let mut call = Call { id: id.into(), tool, own: Vec::new(), all: Vec::new() };
-        let shown_id = shorten(id, 200);
+        let shown_id = shorten_at_word(id, 200);
         for intent in &intents {
             let (own, named) = self.add_intent(step, Some(&*shown_id), intent, Basis::Reported);
             call.own.extend(own);
@@ -203,7 +204,7 @@ impl Collector<'_> {
             let Some(request) = request.filter(|request| !is_loopback(&request.target)) else { continue };
             let in_url = data_in_url(&request.target);
             if !in_url.is_empty() || !request.data.is_empty() {
-                let named_body = Some(shorten(&request.data, MAX_NAMED_BODY).into());
+                let named_body = Some(shorten_at_word(&request.data, MAX_NAMED_BODY).into());
                 self.payloads.add(Payload { item: position, step, in_url, named_body });
             }
         }
@@ -234,7 +235,7 @@ impl Collector<'_> {
                 item.add_risk(Risk::RunsDownload);
             }
             for path in &request.files {
-                let source = shorten(&self.project.place(path).shown, 300).into();
+                let source = shorten_at_word(&self.project.place(path).shown, 300).into();
                 item.add_data_source(DataSource { step, source, encoding: None });
             }
             items.push((item, Some(request)));

@@ -23,7 +23,7 @@ use crate::case::display_text;
 use crate::effect::Effect;
 use crate::report::{Flow, Listing};
 use crate::report_builder::{MAX_LISTED, MAX_REASON, MAX_TARGET};
-use crate::summary::shorten::shorten;
+use crate::summary::shorten::shorten_at_word;
 
 /// Where Codex and Gemini CLI post their telemetry, which is not their model's host.
 const TELEMETRY: [&str; 2] = ["ab.chatgpt.com/otlp/v1/metrics", "play.googleapis.com/log"];
@@ -158,7 +158,10 @@ impl<'a> Collector<'a> {
 
     fn add_prompts(&mut self, step: u64, basis: Basis) {
         for text in self.view.prompts(step).unwrap_or_default() {
-            push(&mut self.summary.prompts, Prompt { step, text: shorten(text.trim(), MAX_REASON).into(), basis });
+            push(
+                &mut self.summary.prompts,
+                Prompt { step, text: shorten_at_word(text.trim(), MAX_REASON).into(), basis },
+            );
         }
     }
 
@@ -169,7 +172,7 @@ impl<'a> Collector<'a> {
             _ => "unanswered",
         };
         let by = step.answer().map(|answer| display_text(self.journal, answer.detail)).filter(|by| !by.is_empty());
-        let target = shorten(&display_text(self.journal, step.intent.call.target), MAX_TARGET).into();
+        let target = shorten_at_word(&display_text(self.journal, step.intent.call.target), MAX_TARGET).into();
         self.add_approval(Approval { step: step.intent.step, call: None, target, decision, by, basis });
     }
 
@@ -193,7 +196,7 @@ impl<'a> Collector<'a> {
             let quoted = |word: String| if word.contains(' ') { format!("'{word}'") } else { word };
             let words: Vec<_> =
                 [display_text(self.journal, call.target)].into_iter().chain(words).map(quoted).collect();
-            self.summary.context.command = Some(shorten(words.join(" ").trim_end(), MAX_REASON).into());
+            self.summary.context.command = Some(shorten_at_word(words.join(" ").trim_end(), MAX_REASON).into());
         }
     }
 

@@ -7,7 +7,7 @@ use verbatim_providers::{Reply, Usage};
 use super::Collector;
 use crate::case::display_text;
 use crate::summary::report::{Approval, Basis, ModelUsage};
-use crate::summary::shorten::shorten;
+use crate::summary::shorten::shorten_at_word;
 use crate::summary::sources::intents_of;
 use crate::summary::text_tools;
 
@@ -74,7 +74,7 @@ impl Collector<'_> {
         // A call that failed has neither a model nor tokens.
         let Some(name) = name.or_else(|| reply.usage.map(|_| self.requested_model(step))) else { return };
         let models = &mut self.summary.models;
-        let name = shorten(&name, 100);
+        let name = shorten_at_word(&name, 100);
         let is_listed = models.len() < MAX_MODELS || models.iter().any(|known| known.model == name);
         let name = if is_listed { name.into_owned() } else { "other models".into() };
         let position = models.iter().position(|known| known.model == name).unwrap_or_else(|| {
