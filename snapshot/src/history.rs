@@ -131,13 +131,6 @@ impl History {
         &self.contents
     }
 
-    /// Every entry that any snapshot has, by path and then by step.
-    pub fn all_entries(&self) -> impl Iterator<Item = (&Path, u64, &Entry)> {
-        self.versions.iter().flat_map(|(path, versions)| {
-            versions.iter().filter_map(|version| Some((paths::as_path(path), version.step, version.entry.as_ref()?)))
-        })
-    }
-
     fn state(&self, scan: Option<&Scan>) -> Result<State<'_>> {
         let none = || UserError::new("the journal has no snapshot", "only `record --spec` and `--preset` take them");
         let scan = scan.with_context(none)?;
