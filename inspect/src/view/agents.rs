@@ -35,6 +35,7 @@ const ADDED_TAGS: &[&str] = &[
     "skill",
     // Gemini CLI
     "session_context",
+    "hook_context",
     "state_snapshot",
 ];
 
