@@ -187,7 +187,7 @@ def test_the_documented_queries_answer_as_the_catalogue_does(verbatim, monkeypat
     refused, tokens, tools, sessions = (
         database.sql(query).fetchall() for query in re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     )
-    [session] = verbatim.json_lines("ls", "--json")
+    [session] = verbatim.json_lines("ls", "origin:confined", "--json")
     assert len(refused) == session["refusals"] > 0
     assert [row[1:] for row in tokens] == [(session["model_calls"], *list(session["usage"].values())[:2])]
     assert sum(calls for _, calls in tools) == session["tool_calls"] > 0
