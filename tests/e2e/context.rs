@@ -2,6 +2,7 @@
 
 use verbatim_format::{Context, Journal};
 
+use crate::contained::contained_world;
 use crate::support::World;
 use crate::support::lab::Lab;
 
@@ -59,4 +60,16 @@ fn a_label_loses_the_credentials_of_the_environment() {
     let world = World::new().with_variable("REPOSITORY_URL", url);
     world.run(&["record", "--label", &format!("repository={url}"), "-o", "a.vbj", "--", "true"]).exits(0);
     assert_eq!(context(&world, "a.vbj").labels["repository"], "https://ci:[credential]@git.example/shop");
+}
+
+#[test]
+fn a_contained_session_names_the_folder_and_commit_of_its_process() {
+    let Some(world) = contained_world("") else { return };
+    let commit = "abcdef0123".repeat(4);
+    world.write("project/.git/HEAD", &commit);
+    world.write("other.toml", "[process]\nfolders = [{ path = \"project\", at = \"/work\" }]\n");
+    world.run(&["record", "--spec", "other.toml", "-o", "a.vbj", "--", "true"]).exits(0);
+    let folder = world.path("project").canonicalize().unwrap().to_str().unwrap().into();
+    let found = context(&world, "a.vbj");
+    assert_eq!((found.folder, found.commit), (Some(folder), Some(commit)));
 }

@@ -1,5 +1,6 @@
 //! Notes who runs a session, where, and under which labels.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
@@ -61,12 +62,12 @@ impl FromStr for Label {
 }
 
 /// Writes the context of a session that has just begun.
-pub(super) fn write(writer: &Writer) -> Result<(), WriteError> {
+pub(super) fn write(writer: &Writer, folder: Option<PathBuf>) -> Result<(), WriteError> {
     let start = writer.start();
     let mut items = Vec::new();
     // An imported session ran somewhere else, for all that is known.
     if start.origin != Origin::Imported {
-        let folder = std::env::current_dir().ok();
+        let folder = folder.or_else(|| std::env::current_dir().ok());
         // These would name the developer in a file that is committed. A folder's path often holds their name too.
         if !start.is_for_test_suite() {
             items.push((ContextKind::User, whoami::username().ok()));

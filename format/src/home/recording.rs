@@ -78,6 +78,7 @@ impl Home {
         let in_use = self.lock_in_use()?;
         let ledger = self.ledger().appender(|| self.new_origin(key.public()))?;
         let path = output.map_or_else(|| self.listed_path(session), Path::to_path_buf);
+        let folder = opening.folder.clone();
         let (writer, file) = Writer::create_with_file(&path, opening, key).map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => HomeError::Exists(path.clone()),
             _ => HomeError::io("create the journal", &path)(error),
@@ -90,7 +91,7 @@ impl Home {
         let event = if output.is_some() { LedgerEvent::Away } else { LedgerEvent::Open };
         ledger.append(LedgerEntry { event, session, head: head.map_err(HomeError::io("read", &path))? })?;
         self.set_last(session)?;
-        context::write(&writer)?;
+        context::write(&writer, folder)?;
         Ok(Recording { writer, path, file, home: self.clone(), ledger: Some(ledger), _in_use: in_use })
     }
 
@@ -101,9 +102,10 @@ impl Home {
         // A ledger that cannot be written is found before any call is paid for.
         self.ledger().appender(|| self.new_origin(key.public()))?;
         let path = self.folder("drafts")?.join(format!("{}.vbj", opening.session));
+        let folder = opening.folder.clone();
         let created = Writer::create_with_file(&path, opening, key);
         let (writer, file) = created.map_err(HomeError::io("create the journal", &path))?;
-        context::write(&writer)?;
+        context::write(&writer, folder)?;
         Ok(Recording { writer, path, file, home: self.clone(), ledger: None, _in_use: in_use })
     }
 

@@ -1,11 +1,12 @@
 //! What a caller gives the writer to begin a session or to declare a component.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use crate::vocabulary::{Digest, Grants, Hex, Origin, Parent, Role, SessionId};
 use crate::{os, text};
 
-/// What the start frame of a new session will say.
+/// What the start frame and the context of a new session will say.
 #[derive(Clone, Debug)]
 pub struct Opening {
     /// The session's id.
@@ -22,6 +23,8 @@ pub struct Opening {
     pub settings: BTreeMap<String, String>,
     /// For a fork, the parent and its frames as `Journal::signed_prefix` gives them.
     pub parent: Option<(Parent, Vec<u8>)>,
+    /// The folder in which the agent works, if that is not this process's own.
+    pub folder: Option<PathBuf>,
 }
 
 impl Opening {
@@ -35,6 +38,7 @@ impl Opening {
             engine: String::new(),
             settings: BTreeMap::from([("verbatim".into(), env!("CARGO_PKG_VERSION").into())]),
             parent: None,
+            folder: None,
         }
     }
 }

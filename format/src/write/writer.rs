@@ -67,7 +67,7 @@ impl Writer {
 
     /// Begins a journal on a disk, and returns once its start is durable.
     pub fn on(disk: Box<dyn Disk>, opening: Opening, key: SigningKey) -> Result<Arc<Self>, WriteError> {
-        let Opening { session, time, name, origin, engine, settings, parent } = opening;
+        let Opening { session, time, name, origin, engine, settings, parent, folder: _ } = opening;
         let (parent, parent_frames) = parent.unzip();
         let signer = key.public().clone();
         let start = Start { version: FORMAT_VERSION, session, signer, time, name, origin, engine, settings, parent };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use verbatim_egress::credentials::{self, KnownCredentials};
 use verbatim_egress::net::Client;
-use verbatim_format::{Answer, EndReason, Home, Opening, Origin, Role, UserError};
+use verbatim_format::{Answer, EndReason, Grants, Home, Opening, Origin, Role, UserError};
 
 use super::advice::explain;
 use super::interposer::{Direct, Interposer, LiveProcess};
@@ -109,7 +109,8 @@ impl ContainedSession {
         let (console, stdio) = Console::open().context("cannot connect the command to the standard streams")?;
         // Components may join, through the tools socket.
         let engine = crate::component::engine::identity();
-        let mut opening = Opening { engine, ..Opening::new(&self.spec.name, Origin::Contained) };
+        let folder = working_folder(&self.agent.spec.grants);
+        let mut opening = Opening { engine, folder, ..Opening::new(&self.spec.name, Origin::Contained) };
         opening.settings.extend(settings::of(&self.agent.spec));
         let journal = self.home.record(self.output.as_deref(), interposer.opening(opening)?)?;
         let context = SessionContext {
@@ -151,4 +152,12 @@ impl ContainedSession {
         known.add(credentials::in_command(&self.agent.words));
         known
     }
+}
+
+/// The host's path of the folder in which a process starts, if that is in a granted one.
+fn working_folder(grants: &Grants) -> Option<PathBuf> {
+    let cwd = Path::new(&grants.process.as_ref()?.cwd);
+    let holders = grants.folders.iter().filter_map(|folder| Some((folder, cwd.strip_prefix(&folder.at).ok()?)));
+    let (folder, rest) = holders.max_by_key(|(folder, _)| folder.at.len())?;
+    Some(Path::new(&folder.root).join(rest).components().collect())
 }
