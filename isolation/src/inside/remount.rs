@@ -57,10 +57,12 @@ pub(super) enum RemountKind {
 /// Starts the thread that keeps `mounts` in place. Outer mounts must come first.
 pub(super) fn spawn(mut tree: Tree, mounts: Vec<Remount>) -> io::Result<()> {
     let changes = inotify::init(CreateFlags::CLOEXEC)?;
-    thread::Builder::new().spawn(move || keep(&mut tree, &mounts, &changes)).map(drop)
+    let first_id = |mount: &Remount| mount_id(&tree.find(&mount.point.at).ok()??).ok();
+    let first_ids: Vec<_> = mounts.iter().map(first_id).collect();
+    thread::Builder::new().spawn(move || keep(&mut tree, &mounts, &first_ids, &changes)).map(drop)
 }
 
-fn keep(tree: &mut Tree, mounts: &[Remount], changes: &OwnedFd) -> io::Result<()> {
+fn keep(tree: &mut Tree, mounts: &[Remount], first_ids: &[Option<u64>], changes: &OwnedFd) -> io::Result<()> {
     privileges::limit_thread(HELD)?;
     let folders: BTreeSet<_> = mounts.iter().flat_map(|mount| mount.point.at.ancestors().skip(1)).collect();
     let names: HashSet<_> = mounts.iter().flat_map(|mount| &mount.point.at).map(OsStrExt::as_bytes).collect();
@@ -71,8 +73,8 @@ fn keep(tree: &mut Tree, mounts: &[Remount], changes: &OwnedFd) -> io::Result<()
         for folder in &folders {
             _ = inotify::add_watch(changes, *folder, WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR);
         }
-        for mount in mounts {
-            _ = put_back(tree, mount);
+        for (mount, first_id) in mounts.iter().zip(first_ids) {
+            _ = put_back(tree, mount, *first_id);
         }
         loop {
             let event = match reader.next() {
@@ -87,15 +89,26 @@ fn keep(tree: &mut Tree, mounts: &[Remount], changes: &OwnedFd) -> io::Result<()
     }
 }
 
-fn put_back(tree: &mut Tree, Remount { point, kind }: &Remount) -> io::Result<()> {
+fn put_back(tree: &mut Tree, Remount { point, kind }: &Remount, first_id: Option<u64>) -> io::Result<()> {
     let Some(target) = tree.find(&point.at)? else { return Ok(()) };
     let status = statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
     if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return Ok(());
     }
-    match kind {
-        RemountKind::Cover(contents) => tree.cover(&target, (!file_type(&target)?.is_dir()).then_some(contents)),
-        RemountKind::Bind(attributes) => attach(&new_bind(&target, *attributes)?, &target),
-    }?;
+    let mut new_mount = || match kind {
+        RemountKind::Cover(contents) => tree.new_cover((!file_type(&target)?.is_dir()).then_some(contents)),
+        RemountKind::Bind(attributes) => new_bind(&target, *attributes),
+    };
+    let mut mount = new_mount()?;
+    // The host tells by the id that a mount was displaced, and the kernel reuses ids. A second mount that is made while
+    // the first is held gets another.
+    if Some(mount_id(&mount)?) == first_id {
+        mount = new_mount()?;
+    }
+    attach(&mount, &target)?;
     point.pin(tree, &target)
+}
+
+fn mount_id(file: &OwnedFd) -> io::Result<u64> {
+    Ok(statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
 }

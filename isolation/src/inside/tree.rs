@@ -135,7 +135,12 @@ impl Tree {
 
     /// Covers `target` with a read-only file that has these contents, or with an empty folder if there are none.
     pub fn cover(&mut self, target: &OwnedFd, contents: Option<&[u8]>) -> io::Result<()> {
-        attach(&new_bind(self.stage(contents)?, HARMLESS | READ_ONLY)?, target)
+        attach(&self.new_cover(contents)?, target)
+    }
+
+    /// Makes such a cover without attaching it.
+    pub fn new_cover(&mut self, contents: Option<&[u8]>) -> io::Result<OwnedFd> {
+        new_bind(self.stage(contents)?, HARMLESS | READ_ONLY)
     }
 
     /// Keeps every program from deleting or renaming `target`.

@@ -114,6 +114,32 @@ fn a_mount_whose_file_is_replaced_outside_is_reported() {
     assert_eq!(running.displaced_mounts(), [Path::new("/work/a b")]);
 }
 
+/// The kernel gives a new mount the lowest free id, which is often that of the mount that it has just dropped.
+#[test]
+fn a_mount_that_has_come_back_is_still_reported() {
+    needs_sandbox!();
+    for replacements in (1..=4).cycle().take(12) {
+        let (_folder, path) = folder(&["config"]);
+        let mounts = [bind(&path, "/work", true), bind(path.join("config"), "/work/config", false)];
+        let script = "echo ready; while read; do
+            SECONDS=0
+            while [ -w /work/config ] && ((SECONDS < 60)); do sleep 0.01; done
+            echo back
+        done";
+        let (mut running, mut pipes) = started(&plan_with(mounts, script));
+        assert_eq!(pipes.line(), "ready");
+        for _ in 0..replacements {
+            fs::write(path.join("new"), "new").unwrap();
+            fs::rename(path.join("new"), path.join("config")).unwrap();
+            writeln!(pipes.input).unwrap();
+            assert_eq!(pipes.line(), "back");
+        }
+        pipes.rest();
+        running.wait().unwrap();
+        assert_eq!(running.displaced_mounts(), [Path::new("/work/config")]);
+    }
+}
+
 #[test]
 fn a_mount_comes_back_however_its_file_is_replaced_outside() {
     needs_sandbox!();
