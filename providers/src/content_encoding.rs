@@ -32,7 +32,7 @@ impl Encoding {
             Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(source)),
             // This byte announces a window of up to 1 GiB, an extension that HTTP does not allow.
             Self::Br if first == Some(0x11) => return Err(io::Error::other("its window is too large")),
-            Self::Br => Box::new(brotli::Decompressor::new(source, 4096)),
+            Self::Br => Box::new(brotli_decompressor::Decompressor::new(source, 4096)),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(source)?),
         })
     }
