@@ -37,12 +37,17 @@ need_wasm_rust() {
 
 # need_python PIP-ARGUMENT...: packages in the virtual environment $VERBATIM_TOOLS/venv.
 need_python() {
-    locked venv install_python "$@"
+    need_venv venv "$@"
+}
+
+# need_venv NAME PIP-ARGUMENT...: packages in the virtual environment $VERBATIM_TOOLS/NAME.
+need_venv() {
+    locked "$1" install_python "$VERBATIM_TOOLS/$1" "${@:2}"
 }
 
 install_python() {
-    [ -x "$VERBATIM_TOOLS/venv/bin/pip" ] || python3 -m venv "$VERBATIM_TOOLS/venv" || return
-    "$VERBATIM_TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+    [ -x "$1/bin/pip" ] || python3 -m venv "$1" || return
+    "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}" >&2
 }
 
 # need_node NAME PACKAGE@VERSION...: packages in $VERBATIM_TOOLS/NAME/node_modules.
