@@ -21,6 +21,7 @@ locked witness "$VERBATIM_TOOLS/witness/bin/pip" install --quiet --disable-pip-v
     aics-witness==0.1.0 >&2
 
 need_conda seaweedfs bin/weed seaweedfs
+need_conda kubernetes bin/kube-apiserver kubernetes-server=1.34.3 etcd=3.4.16
 command -v chromium >/dev/null || need_debian chromium
 need_debian iproute2 bubblewrap
 need_node codex @openai/codex@0.177.3

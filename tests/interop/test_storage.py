@@ -8,7 +8,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -420,32 +419,78 @@ def test_wrong_credentials_and_names_are_explained(storage):
     assert "verbatim pull" in recorder("search", "x", "--in", storage.url, status=2).stderr
 
 
-def test_the_commands_of_the_documented_manifests_work_as_ordinary_processes(storage):
-    page = (ROOT / "docs/verify/fleet.md").read_text()
-    pod, job = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
-    fleet, recorder, worker = storage.machine(), storage.machine(), storage.machine()
-    (worker.folder / "fleet.pub").write_text(fleet("key", "show").stdout)
+def start_pod(storage, name, objects, agent="", variables=None):
+    """Runs the container of a manifest as an ordinary process, with a new folder in place of each volume.
 
-    def start(machine, specification, variables):
-        [container] = specification["containers"]
-        script = container["args"][0].replace("s3://evidence/agents", f"'{storage.url}'").replace("/keys/", "")
-        options = {"cwd": machine.folder, "env": machine.env | variables, "stdout": subprocess.PIPE, "text": True}
-        return subprocess.Popen([*container["command"], script.replace("python", sys.executable)], **options)
+    `objects` has the files of the cluster's Secrets and ConfigMaps, and `agent` is the program in the image.
+    """
+    text = (ROOT / "deploy/kubernetes" / name).read_text().replace("s3://evidence/agents", f"'{storage.url}'")
+    machine = storage.machine()
+    for path in ["/app", *re.findall(r"mountPath: ([\w/]+)", text)]:
+        (machine.folder / path[1:]).mkdir(parents=True)
+        text = re.sub(rf'(?<=[ "]){path}\b', f"{machine.folder}{path}", text)
+    (machine.folder / "app/agent.py").write_text(agent.replace("/keys/", f"{machine.folder}/keys/"))
+    *maps, workload = yaml.safe_load_all(text)
+    objects = objects | {each["metadata"]["name"]: each["data"] for each in maps}
+    pod = workload["spec"].get("template", workload)["spec"]
+    [container] = pod["containers"]
+    mounts = {mount["name"]: Path(mount["mountPath"]) for mount in container["volumeMounts"]}
+    for volume in pod["volumes"]:
+        if source := volume.get("secret") or volume.get("configMap"):
+            # The kubelet also keeps the files in a hidden folder, and links to them.
+            data = mounts[volume["name"]] / "..data"
+            data.mkdir()
+            for file, content in objects[source.get("secretName") or source["name"]].items():
+                (data / file).write_text(content)
+                (data / file).chmod(source.get("defaultMode", 0o644))
+                data.with_name(file).symlink_to(f"..data/{file}")
+    environment = machine.env | {"PATH": f"{machine.binary.parent}:/usr/bin:/bin"} | (variables or {})
+    for source in container["envFrom"]:
+        environment |= objects[source["secretRef"]["name"]]
+    environment |= {variable["name"]: variable["value"] for variable in container["env"]}
+    command = [*container["command"], *container["args"]]
+    return subprocess.Popen(command, cwd=machine.folder, env=environment, stdout=subprocess.PIPE, text=True)
 
-    key = {"VERBATIM_KEY_FILE": f"{fleet.env['VERBATIM_HOME']}/key"}
-    (recorder.folder / "agent.py").write_text("import time; print('ready', flush=True); time.sleep(600)")
-    with start(recorder, pod["spec"], key | NO_UPSTREAMS) as container:
-        container.stdout.readline()
-        container.terminate()
-        assert "copied" in container.stdout.read() and container.wait() == 143
-    [terminated] = worker.json_lines("verify", storage.url, "--key", "fleet.pub", "--json")
 
-    recorder("demo", env=key)
-    recorder("push", storage.url, env=key)
-    verdicts = {}
+def test_the_manifests_commands_record_and_their_shards_audit_each_journal_once(storage):
+    fleet = storage.machine()
+    objects = {
+        "fleet-keys": {"fleet.pub": fleet("key", "show").stdout},
+        "recorder-key": {"key": Path(fleet.env["VERBATIM_HOME"], "key").read_text()},
+        "storage": {name: value for name, value in fleet.env.items() if name.startswith("AWS_")},
+        "provider": {"OPENAI_API_KEY": "sk-made-up-0123456789abcdef"} | NO_UPSTREAMS,
+    }
+    expected = {}
+
+    def note_new_session(verdict):
+        [session] = {report["session"] for report in fleet.json_lines("verify", storage.url, "--json")} - set(expected)
+        expected[session] = verdict
+
+    # The agent says whether it can read the signing key and the storage's credentials.
+    agent = "import os, time; print(os.path.exists('/keys/key'), 'AWS_ACCESS_KEY_ID' in os.environ, flush=True)"
+    for name, sees, verdict in [("observed-pod.yaml", True, "unproven"), ("contained-pod.yaml", False, "held")]:
+        with start_pod(storage, name, objects, f"{agent}; time.sleep(600)") as container:
+            first = container.stdout.readline()
+            container.terminate()
+            assert first == f"{sees} {sees}\n"
+            assert "copied" in container.stdout.read() and container.wait() == 143
+        note_new_session(verdict)
+    for _ in range(3):
+        with start_pod(storage, "contained-pod.yaml", objects, "open('answer', 'w').write('42')") as container:
+            assert "copied" in container.stdout.read() and container.wait() == 0
+        note_new_session("held")
+    # With more journals than shards, some shard has several.
+    for _ in range(4):
+        fleet("demo")
+        fleet("push", storage.url)
+        note_new_session("held")
+
+    reports = []
+    job = yaml.safe_load((ROOT / "deploy/kubernetes/audit-job.yaml").read_text())
     for index in range(job["spec"]["completions"]):
-        with start(worker, job["spec"]["template"]["spec"], {"JOB_COMPLETION_INDEX": str(index)}) as container:
-            share = {report["session"]: report["verdict"] for report in map(json.loads, container.stdout)}
-            assert container.wait() == (3 if "unproven" in share.values() else 0)
-        verdicts |= share
-    assert verdicts.pop(terminated["session"]) == "unproven" and list(verdicts.values()) == ["held"]
+        with start_pod(storage, "audit-job.yaml", objects, variables={"JOB_COMPLETION_INDEX": str(index)}) as container:
+            share = list(map(json.loads, container.stdout))
+            assert container.wait() == (3 if any(report["verdict"] == "unproven" for report in share) else 0)
+        reports += share
+    assert sorted((report["session"], report["verdict"]) for report in reports) == sorted(expected.items())
+    assert Counter(report["origin"] for report in reports) == {"observed": 1, "contained": 4, "confined": 4}
