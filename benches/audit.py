@@ -1,27 +1,37 @@
-"""`audit` on many small steps and on large bodies. Its memory must not follow the size of the bodies."""
+"""`audit` and a filtered `log` beside `verify`. The audit's memory must not follow the size of the bodies."""
 
 from collections.abc import Iterator
 
-from common import Bench, Row, Usage
+from common import Bench, Command, Row, megabytes, seconds
 
 
-def audit(bench: Bench, calls: int, size: int) -> Usage:
-    journal = bench.folder / f"{calls}-{size}.vbj"
-    bench.measure([bench.example("audit_journal"), journal, str(calls), str(size)])
-    usage = bench.measure([bench.verbatim, "audit", "--json", journal])
-    journal.unlink()
-    return usage
+def journal_of(bench: Bench, calls: int, size: int) -> str:
+    """Each call reads that many bytes and sends a tenth of them on, in four steps."""
+    name = f"{calls}-{size}.vbj"
+    bench.measure([bench.example("audit_journal"), name, str(calls), str(size)])
+    return name
+
+
+def auditing(bench: Bench, journal: str) -> Command:
+    return [bench.verbatim, "audit", "--json", journal]
 
 
 def run(bench: Bench) -> Iterator[Row]:
     calls = bench.scaled(25_000)
-    many = audit(bench, calls, 400)
-    yield Row(f"audit {4 * calls:,} steps", many.seconds, "s")
-    yield Row(f"audit {4 * calls:,} steps: memory", many.peak_megabytes, "MB")
+    journal = journal_of(bench, calls, 400)
+    runs = bench.compare(
+        "many steps",
+        5,
+        auditing(bench, journal),
+        [bench.verbatim, "verify", "--json", journal],
+        [bench.verbatim, "log", journal, '"no such text"'],
+    )
+    audit, verify, log = map(seconds, runs)
+    yield Row(f"`audit` of {4 * calls:,} steps, with its summary", "s", audit, "`verify`", verify, at_most=2)
+    yield Row("`log` of those, with a text filter", "s", log, "`verify`", verify, at_most=2)
 
     size = bench.scaled(10_000_000)
-    baseline, large = audit(bench, 10, 2_000_000), audit(bench, 10, size)
-    what = f"audit 10 reads of {size / 1e6:g} MB, a tenth of each sent on"
-    yield Row(what, large.seconds, "s")
-    basis = "twice that for reads of 2 MB"
-    yield Row(f"{what}: memory", large.peak_megabytes, "MB", at_most=2 * baseline.peak_megabytes, basis=basis)
+    journals = [journal_of(bench, 10, size), journal_of(bench, 10, size // 5)]
+    runs = bench.compare("large bodies", 3, *(auditing(bench, name) for name in journals))
+    large, small = map(megabytes, runs)
+    yield Row(f"`audit` of 10 reads of {size / 1e6:g} MB: memory", "MB", large, "a fifth of the size", small, at_most=2)

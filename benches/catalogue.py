@@ -1,39 +1,46 @@
-"""`ls` and `search` over 10,000 sessions, beside the same search with no catalogue."""
+"""`ls` and `search` over many sessions, beside `ls -l` on their files and ripgrep on their text."""
 
 import math
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from common import Bench, Row, Usage, median_of
-
-USUAL_SESSIONS = 10_000
+from common import Bench, Command, Failed, Row, alternate
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    sessions = bench.scaled(USUAL_SESSIONS)
+    sessions = bench.scaled(10_000)
     incidents = math.ceil(sessions / 1000)
     bench.measure([bench.example("many_sessions"), str(sessions)])
 
-    def measure(lines: int, *arguments: str) -> Usage:
-        usage = bench.measure([bench.verbatim, *arguments])
-        if len(usage.stdout.splitlines()) != lines:
-            sys.exit(f"{arguments} should print {lines} lines, and printed:\n{usage.stdout[:2000]}")
-        return usage
+    def printing(lines: int, command: Command) -> Callable[[], float]:
+        def measure() -> float:
+            usage = bench.measure(command)
+            if len(usage.stdout.splitlines()) != lines:
+                raise Failed(f"{command} should print {lines} lines, and printed:\n{usage.stdout[:2000]}")
+            return usage.seconds
 
-    def quick(lines: int, *arguments: str) -> Row:
-        milliseconds = 1000 * median_of(7, lambda: measure(lines, *arguments).seconds)
-        target = 100 if sessions <= USUAL_SESSIONS else None
-        return Row(f"`{' '.join(arguments)}`", milliseconds, "ms", at_most=target, basis=f"{sessions:,} sessions")
+        return measure
 
-    yield Row("First `ls`, which builds the catalogue", measure(sessions, "ls", "--json").seconds, "s")
-    yield Row("The catalogue", (bench.folder / "home/catalogue.redb").stat().st_size / 1e6, "MB")
-    yield quick(1 + min(sessions, 20), "ls")
-    yield quick(sessions, "ls", "--json")
-    yield quick(incidents, "search", "host:evil.example", "--json")
-    yield quick(incidents, "search", "path:/srv/keys", "--json")
-    unaided = measure(incidents, "search", "host:evil.example", "--json", "--verify")
-    yield Row("The host search with `--verify`, which reads every journal", unaided.seconds, "s")
-    text = measure(incidents, "search", "needle", "--json")
-    size = sum(path.stat().st_size for path in (bench.folder / "home/journals").iterdir())
-    yield Row("A text search", text.seconds, "s", basis=f"{size / 1e6:,.0f} MB of journals")
-    yield Row("A text search, peak memory", text.peak_megabytes, "MB")
+    # The first command builds the catalogue.
+    bench.measure([bench.verbatim, "ls"])
+    listing, files, by_host = alternate(
+        "the catalogue",
+        7,
+        printing(sessions, [bench.verbatim, "ls", "--json"]),
+        printing(1 + sessions, ["ls", "-l", "home/journals"]),
+        printing(incidents, [bench.verbatim, "search", "host:evil.example", "--json"]),
+    )
+    yield Row(f"`ls --json` of {sessions:,} sessions", "s", listing, "`ls -l` on their files", files)
+    yield Row("`search` of those for a host", "s", by_host, "`ls -l` on their files", files)
+
+    # Ripgrep starts a decompressor for each file, which one file of all the text spares it.
+    bench.measure(["sh", "-c", "find texts -type f -exec cat {} + > all.zst"])
+    ripgrep = ["rg", "--search-zip", "--ignore-case", "needle"]
+    ours, apart, joined = alternate(
+        "a text search",
+        3,
+        printing(incidents, [bench.verbatim, "search", "needle", "--json"]),
+        printing(incidents, [*ripgrep, "texts"]),
+        printing(incidents, [*ripgrep, "all.zst"]),
+    )
+    yield Row("`search` of those for a text", "s", ours, "`rg -z`, a file for each session", apart, at_most=1.5)
+    yield Row("The same search", "s", ours, "`rg -z`, one file for all", joined)

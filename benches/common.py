@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -51,6 +51,12 @@ class Row:
         is_over = self.at_most is not None and (ratio is None or ratio > self.at_most)
         is_under = self.at_least is not None and (ratio is None or ratio < self.at_least)
         return is_over or is_under
+
+
+def worst(rows: Iterable[Row]) -> list[Row]:
+    """Of rows that have the same upper bound, those that miss it, or else the one that comes nearest."""
+    rows = list(rows)
+    return [row for row in rows if row.is_missed] or [max(rows, key=lambda row: row.ratio or 0)]
 
 
 @dataclass(frozen=True)

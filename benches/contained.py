@@ -3,18 +3,16 @@
 import os
 import resource
 import shutil
-import statistics
 import subprocess
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from common import Bench, Row
+from common import Bench, Command, Row, Usage, alternate, megabytes, seconds, worst
 
-Command = Sequence[str | Path]
 BUBBLEWRAP = "bwrap --unshare-all --die-with-parent --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp true"
 # Large enough for the compiler to do real work, since the sandbox's cost is in starting programs.
 C_SOURCE = "#include <stdio.h>\n" + "".join(
@@ -30,38 +28,27 @@ def record(bench: Bench, name: str, grants: str, *command: str) -> Command:
     return [bench.verbatim, "record", "--spec", spec, "--", *command]
 
 
-def alternating(runs: int, *measures: Callable[[], float]) -> list[float]:
-    """The median of each measure. They take turns, since a shared machine's speed drifts."""
-    rounds = [[measure() for measure in measures] for _ in range(runs)]
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
-
-
-def cpu_milliseconds(bench: Bench, command: Command) -> float:
+def cpu_seconds(bench: Bench, command: Command) -> float:
     """GNU time counts hundredths of a second, which is too coarse here."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(command, env=bench.environment, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return 1000 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def starting(bench: Bench) -> Iterator[Row]:
     commands = [record(bench, "empty", "", "true"), BUBBLEWRAP.split()]
-    ours, peer = alternating(bench.scaled(51), *(partial(cpu_milliseconds, bench, command) for command in commands))
-    basis = f"5× bubblewrap ({peer:.3g} ms)"
-    yield Row("start and end `true`, journal included: CPU time", ours, "ms", at_most=5 * peer, basis=basis)
+    ours, theirs = alternate("starting", 51, *(partial(cpu_seconds, bench, command) for command in commands))
+    yield Row("Start and end `true`, journal included: CPU time", "s", ours, "bubblewrap", theirs, at_most=5)
 
 
 def compiling(bench: Bench) -> Iterator[Row]:
-    count = bench.scaled(20)
+    count = bench.scaled(10)
     script = f"for n in $(seq {count}); do cc -O2 -c source.c -o $n.o || exit; done"
     contained = record(bench, "sources", "", "sh", "-c", script)
     (bench.folder / "sources/source.c").write_text(C_SOURCE)
-    ours, bare = alternating(
-        7 if bench.scale <= 1 else 3,
-        lambda: bench.measure(contained).seconds,
-        lambda: bench.measure(["sh", "-c", f"cd sources && {script}"]).seconds,
-    )
-    yield Row(f"compile {count} C files", ours, "s", at_most=1.05 * bare, basis=f"1.05× bare ({bare:.3g} s)")
+    ours, bare = bench.compare("compiling", 5, contained, ["sh", "-c", f"cd sources && {script}"])
+    yield Row(f"Compile {count} C files", "s", seconds(ours), "no sandbox", seconds(bare), at_most=1.05)
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
@@ -70,21 +57,27 @@ class QuietHandler(SimpleHTTPRequestHandler):
 
 
 def downloading(bench: Bench) -> Iterator[Row]:
-    """A response may have at most 1 GiB, so the larger size is several downloads."""
+    """The bytes are random, so that they do not compress. A response may have at most 1 GiB."""
     served = bench.folder / "served"
     served.mkdir()
-    (served / "file").write_bytes(os.urandom(200_000_000))
-    count = bench.scaled(1)
+    size = min(bench.scaled(200_000_000), 1_000_000_000)
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=served)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"127.0.0.1:{server.server_port}"
-        script = f"for n in $(seq {count}); do curl --silent --fail http://{address}/file; done | wc --bytes"
-        usage = bench.measure(record(bench, "downloads", f'local = ["{address}"]', "sh", "-c", script))
+
+        def download(size: int) -> Usage:
+            file = served / str(size)
+            if not file.exists():
+                file.write_bytes(os.urandom(size))
+            script = f"curl --silent --fail http://{address}/{size} | wc --bytes"
+            usage = bench.measure(record(bench, "downloads", f'local = ["{address}"]', "sh", "-c", script))
+            assert int(usage.stdout) == size
+            return usage
+
+        large, small = alternate("downloading", 3, lambda: download(size), lambda: download(size // 10))
         server.shutdown()
-    assert int(usage.stdout) == count * 200_000_000
-    what = f"download {count * 200:,} MB of random bytes"
-    yield Row(f"{what}: memory", usage.peak_megabytes, "MB", at_most=64)
-    yield Row(what, count * 200 / usage.seconds, "MB/s")
+    what = f"Download {size / 1e6:g} MB: memory"
+    yield Row(what, "MB", megabytes(large), "a tenth of the size", megabytes(small), at_most=1.5)
 
 
 def write_tree(root: Path, count: int) -> None:
@@ -101,13 +94,13 @@ def stored_bytes(bench: Bench) -> int:
     return sum(path.stat().st_size for path in (bench.folder / "home/contents").rglob("*") if path.is_file())
 
 
-def scanning(bench: Bench) -> Iterator[Row]:
+def scanning(bench: Bench, count: int) -> Iterator[Row]:
     """A session scans at its start and at its end. The repository is outside the tree, so both see the same files."""
-    count = bench.scaled(10_000)
-    session = record(bench, "tree", "", "true")
-    write_tree(bench.folder / "tree", count)
+    tree = f"tree{count}"
+    session = record(bench, tree, "", "true")
+    write_tree(bench.folder / tree, count)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    git = ["git", "--git-dir=repository", "--work-tree=tree", *identity]
+    git = ["git", "--git-dir=repository", f"--work-tree={tree}", *identity]
 
     def first_session() -> float:
         shutil.rmtree(bench.folder / "home", ignore_errors=True)
@@ -118,26 +111,30 @@ def scanning(bench: Bench) -> Iterator[Row]:
         bench.measure([*git, "init"])
         return bench.measure([*git, "add", "-A"]).seconds
 
-    ours, peer = alternating(3, first_session, first_add)
-    what = f"a first session on {count:,} files, with both of its scans"
-    yield Row(what, ours, "s", at_most=peer, basis=f"`git add -A` ({peer:.3g} s)")
+    ours, theirs = alternate(f"a first scan of {count:,} files", 3, first_session, first_add)
+    yield Row(f"A first session on {count:,} files, with both scans", "s", ours, "`git add -A`", theirs, at_most=1)
 
-    bench.measure([*git, "-c", "gc.auto=0", "commit", "--message", "all"])
-    before = stored_bytes(bench)
-    assert before > 0
+    bench.measure([*git, "-c", "gc.auto=0", "commit", "--quiet", "--message", "all"])
+    stored = stored_bytes(bench)
     empty = record(bench, "empty", "", "true")
-    later, fixed, status = alternating(
-        11,
-        lambda: bench.measure(session).seconds,
-        lambda: bench.measure(empty).seconds,
-        lambda: bench.measure([*git, "status"]).seconds,
+    later, fixed, status = map(seconds, bench.compare("later scans", 7, session, empty, [*git, "status"]))
+    scans = [(whole - rest) / 2 for whole, rest in zip(later, fixed, strict=True)]
+    yield Row(f"A scan of {count:,} files that finds nothing new", "s", scans, "`git status`", status, at_most=2)
+    added = [(stored_bytes(bench) - stored) / 1e6]
+    yield Row(
+        f"Contents that later sessions on {count:,} files store",
+        "MB",
+        added,
+        "the first session",
+        [stored / 1e6],
+        at_most=0,
     )
-    what = f"a scan of {count:,} files that finds nothing new: half of what they add to a session"
-    basis = f"2× `git status` ({1000 * status:.3g} ms)"
-    yield Row(what, 500 * (later - fixed), "ms", at_most=2000 * status, basis=basis)
-    yield Row("contents that later sessions store", stored_bytes(bench) - before, "bytes", at_most=0)
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    for topic in starting, compiling, downloading, scanning:
-        yield from topic(bench)
+    yield from starting(bench)
+    yield from compiling(bench)
+    yield from downloading(bench)
+    trees = [list(scanning(bench, bench.scaled(count))) for count in (10_000, 100_000)]
+    for sizes in zip(*trees, strict=True):
+        yield from worst(sizes)

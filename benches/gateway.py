@@ -10,14 +10,15 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
-from common import Bench, Row, Usage, median_of
+from common import Bench, Command, Row, Usage, alternate, megabytes, progress, seconds
 
 TURNS = Path(__file__).parent / "programs/turns.py"
-Command = Sequence[str | Path]
 
 
 @contextmanager
@@ -55,55 +56,104 @@ def converse(bench: Bench, url: str, command: Command) -> Usage:
     return bench.measure(command, urls | {"OPENAI_API_KEY": "sk-bench-0123456789abcdef"})
 
 
+def client(turns: int, mode: str) -> Command:
+    return [sys.executable, TURNS, "ask", str(turns), mode]
+
+
+def record(bench: Bench, url: str, journal: str, command: Command) -> Usage:
+    (bench.folder / journal).unlink(missing_ok=True)
+    return converse(bench, url, [bench.verbatim, "record", "-o", journal, "--", *command])
+
+
 def delay(usage: Usage) -> float:
-    return 1000 * float(json.loads(usage.stdout)["delay"])
+    """The median time of a turn."""
+    return float(json.loads(usage.stdout)["delay"])
 
 
-def sync_milliseconds(bench: Bench) -> float:
+def sync_seconds(bench: Bench) -> float:
     with open(bench.folder / "synced", "ab", buffering=0) as file:
 
         def append() -> float:
             began = time.perf_counter()
             file.write(bytes(1500))
             os.fdatasync(file.fileno())
-            return 1000 * (time.perf_counter() - began)
+            return time.perf_counter() - began
 
-        return median_of(500, append)
+        return median(append() for _ in range(200))
+
+
+def added_delay(bench: Bench, url: str, what: str, turns: int, mode: str) -> Row:
+    """Leaves the recordings in MODE.vbj and MODE.flows."""
+    command = client(turns, mode)
+    has_peer = bench.scale <= 1
+
+    def proxied() -> float:
+        with mitmproxy(bench, url, "--save-stream-file", f"{mode}.flows") as proxy:
+            return delay(converse(bench, proxy, command))
+
+    direct, recorded, syncs, *peer = alternate(
+        what,
+        3,
+        lambda: delay(converse(bench, url, command)),
+        lambda: delay(record(bench, url, f"{mode}.vbj", command)),
+        lambda: sync_seconds(bench),
+        *[proxied] * has_peer,
+    )
+    what = f"Delay added by recording {what}"
+    ours = [with_us - bare for with_us, bare in zip(recorded, direct, strict=True)]
+    if not has_peer:
+        return Row(what, "s", ours)
+    allowed = [(with_peer - bare) / 3 + sync for with_peer, bare, sync in zip(peer[0], direct, syncs, strict=True)]
+    return Row(what, "s", ours, "a third of mitmproxy's, plus one sync", allowed, at_most=1)
+
+
+def journal_size(bench: Bench, url: str, turns: int) -> Row:
+    content = json.loads(converse(bench, url, client(turns, "whole")).stdout)["content"] / 1e6
+    size = (bench.folder / "whole.vbj").stat().st_size / 1e6
+    what = f"The journal of {turns:,} turns"
+    return Row(what, "MB", [size], "the last request and all responses", [content], at_most=1.25)
+
+
+def replaying(bench: Bench, url: str, turns: int) -> Iterator[Row]:
+    """The server at `url` has stopped."""
+    command = client(turns, "stream")
+    what = f"Replay {turns:,} streamed turns"
+
+    def replay() -> Usage:
+        return converse(bench, url, [bench.verbatim, "replay", "stream.vbj", "--", *command])
+
+    def proxy_replay() -> Usage:
+        """Only its elapsed time is used, which includes loading the recording, as the others' does."""
+        began = time.perf_counter()
+        with mitmproxy(bench, url, "--server-replay", "stream.flows", "--set", "server_replay_extra=kill") as proxy:
+            return replace(converse(bench, proxy, command), seconds=time.perf_counter() - began)
+
+    if bench.scale > 1:
+        [ours] = alternate("replaying", 3, replay)
+        yield Row(what, "s", seconds(ours))
+        yield Row(f"{what}: memory", "MB", megabytes(ours))
+        return
+    ours, vcr, proxy = alternate(
+        "replaying", 3, replay, lambda: converse(bench, url, [*command, "stream.yaml"]), proxy_replay
+    )
+    name, faster = min(("VCR.py", vcr), ("mitmproxy", proxy), key=lambda peer: median(seconds(peer[1])))
+    yield Row(what, "s", seconds(ours), f"{name}, the faster of two peers", seconds(faster), at_most=0.1)
+    yield Row(f"{what}: memory", "MB", megabytes(ours), "VCR.py", megabytes(vcr), at_most=0.1)
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    turns, has_peers = round(1000 * bench.scale**0.5), bench.scale <= 1
-    for mode, label in [("whole", f"{turns} turns"), ("stream", f"{turns} streamed turns")]:
-        client: Command = [sys.executable, TURNS, "ask", str(turns), mode]
-        journal, cassette, flows = (f"{mode}.{extension}" for extension in ["vbj", "yaml", "flows"])
-        with upstream() as url:
-            direct = converse(bench, url, client)
-            recorded = converse(bench, url, [bench.verbatim, "record", "-o", journal, "--", *client])
-            sync = sync_milliseconds(bench)
-            if has_peers:
-                with mitmproxy(bench, url, "--save-stream-file", flows) as proxy:
-                    proxy_delay = delay(converse(bench, proxy, client)) - delay(direct)
-                converse(bench, url, [*client, cassette])
-        replayed = converse(bench, url, [bench.verbatim, "replay", journal, "--", *client])
-
-        content = json.loads(direct.stdout)["content"] / 1e6
-        size = (bench.folder / journal).stat().st_size / 1e6
-        yield Row(f"Journal, {label}", size, "MB", 1.25 * content, basis="1.25× the last request and all responses")
-        yield Row(f"Replay's memory, {label}", replayed.peak_megabytes, "MB", 100)
-        added = delay(recorded) - delay(direct)
-        if not has_peers:
-            yield Row(f"Replay, {label}", replayed.seconds, "s")
-            yield Row(f"Median delay added by recording, {label}", added, "ms")
-            continue
-
-        vcr = converse(bench, url, [*client, cassette])
-        began = time.perf_counter()
-        with mitmproxy(bench, url, "--server-replay", flows, "--set", "server_replay_extra=kill") as proxy:
-            converse(bench, proxy, client)
-            proxy_seconds = time.perf_counter() - began
-        basis = f"a tenth of the faster of VCR.py ({vcr.seconds:.1f} s) and mitmproxy ({proxy_seconds:.1f} s)"
-        yield Row(f"Replay, {label}", replayed.seconds, "s", min(vcr.seconds, proxy_seconds) / 10, basis=basis)
-        basis = f"one sync ({sync:.2f} ms) and a third of mitmproxy's ({proxy_delay:.2f} ms)"
-        yield Row(f"Median delay added by recording, {label}", added, "ms", sync + proxy_delay / 3, basis=basis)
-        yield Row(f"VCR.py's cassette, {label}", (bench.folder / cassette).stat().st_size / 1e6, "MB")
-        yield Row(f"VCR.py's memory in replay, {label}", vcr.peak_megabytes, "MB")
+    turns = round(1000 * bench.scale**0.5)
+    # The peers' replays take most of this topic's time, so they get half of the traffic.
+    streamed = round(0.7 * turns)
+    few = max(5, turns // 20)
+    with upstream() as url:
+        yield added_delay(bench, url, f"{turns:,} turns", turns, "whole")
+        yield added_delay(bench, url, f"{streamed:,} streamed turns", streamed, "stream")
+        yield added_delay(bench, url, "1 MB of resent history", few, "large")
+        yield added_delay(bench, url, "1 MB of new text", few, "fresh")
+        yield added_delay(bench, url, "a new signature in each request", 6 * few, "signed")
+        yield journal_size(bench, url, turns)
+        if bench.scale <= 1:
+            progress("  recording with VCR.py")
+            converse(bench, url, [*client(streamed, "stream"), "stream.yaml"])
+    yield from replaying(bench, url, streamed)

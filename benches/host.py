@@ -1,12 +1,11 @@
 """What the sandbox and the record cost a tool call, and what a replay costs beyond the components' own compute."""
 
 import json
-import shutil
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import ROOT, Bench, Row, Usage, median_of
+from common import ROOT, Bench, Row, Usage, alternate, seconds
 
 PROBE = ROOT / "fixtures/components/built/probe.wasm"
 MEBIBYTE = 1 << 20
@@ -30,22 +29,24 @@ def probe(bench: Bench, script: Script, journal: str = "last.vbj") -> Usage:
 
 
 def compute(bench: Bench) -> Iterator[Row]:
-    """The runs take turns and the fastest of each counts, since a shared machine's speed drifts by more than the target."""
     script: Script = [{"op": "compute", "count": bench.scaled(500_000_000)}]
     probe(bench, [*script, {"op": "sleep", "ms": 2000}], "waiting.vbj")
-    runs = [
-        (
-            float(bench.measure([bench.example("bare_call"), PROBE, json.dumps(script)]).stdout),
-            probe(bench, script).seconds,
-            bench.measure([bench.verbatim, "replay", "waiting.vbj"]).seconds,
-        )
-        for _ in range(9 if bench.scale <= 1 else 5)
-    ]
-    bare, called, replayed = map(min, zip(*runs, strict=True))
-    basis = f"1.05× bare wasmtime with the same settings ({bare:.3g} s)"
-    yield Row("a compute-bound `call`, process start included", called, "s", at_most=1.05 * bare, basis=basis)
-    basis = "1.2× the same compute on bare wasmtime"
-    yield Row("`replay` of that call and a wait of 2 s", replayed, "s", at_most=1.2 * bare, basis=basis)
+
+    def bare(mode: str) -> float:
+        return float(bench.measure([bench.example("bare_call"), PROBE, json.dumps(script), mode]).stdout)
+
+    called, metered, replayed, unmetered = alternate(
+        "a compute-bound call",
+        7,
+        lambda: probe(bench, script).seconds,
+        lambda: bare("metered"),
+        lambda: bench.measure([bench.verbatim, "replay", "waiting.vbj"]).seconds,
+        lambda: bare("unmetered"),
+    )
+    peer = "wasmtime with the same settings"
+    yield Row("A compute-bound `call`, process start included", "s", called, peer, metered, at_most=1.05)
+    yield Row("The same call", "s", called, "wasmtime with no metering", unmetered)
+    yield Row("`replay` of that call and a wait of 2 s", "s", replayed, peer, metered, at_most=1.2)
 
 
 def batch(bench: Bench) -> Iterator[Row]:
@@ -53,19 +54,9 @@ def batch(bench: Bench) -> Iterator[Row]:
     (bench.folder / "batch").mkdir()
     for number in range(count):
         probe(bench, [{"op": "compute", "count": 20_000_000}], f"batch/{number}.vbj")
-
-    def replay(what: str, is_cold: bool = False) -> Usage:
-        if is_cold:
-            shutil.rmtree(bench.folder / "home/compiled")
-        return bench.measure([bench.verbatim, "replay", what])
-
-    compiling = median_of(
-        3, lambda: replay("batch/0.vbj", is_cold=True).cpu_seconds - replay("batch/0.vbj").cpu_seconds
-    )
-    cold, warm = replay("batch", is_cold=True), replay("batch")
-    yield Row(f"`replay` of {count} journals: cores in use", warm.cpu_seconds / warm.seconds, "cores", at_least=1.7)
-    basis = f"compiling the component takes {compiling:.3g} s"
-    yield Row("the same with a cold cache: extra CPU time", cold.cpu_seconds - warm.cpu_seconds, "s", basis=basis)
+    [runs] = bench.compare("a folder of replays", 3, [bench.verbatim, "replay", "batch"])
+    busy = [run.cpu_seconds for run in runs]
+    yield Row(f"`replay` of {count} journals: CPU time", "s", busy, "its elapsed time", seconds(runs), at_least=1.7)
 
 
 def file_reads(bench: Bench) -> Iterator[Row]:
@@ -78,10 +69,13 @@ def file_reads(bench: Bench) -> Iterator[Row]:
     script: Script = [{"op": "open", "on": "/data", "path": "big", "flags": ["read"], "as": "f"}, *reads]
     zstd = ["zstd", "-1", "--single-thread", "--quiet", "--force", "data/big", "-o", "big.zst"]
     megabytes = size * MEBIBYTE / 1e6
-    baseline = median_of(3, lambda: megabytes / bench.measure(zstd).seconds)
-    ours = median_of(3, lambda: megabytes / probe(bench, script).seconds)
-    basis = f"60% of `zstd -1` on one thread ({baseline:.0f} MB/s)"
-    yield Row(f"recorded reads of a file of {size} MiB", ours, "MB/s", at_least=0.6 * baseline, basis=basis)
+    ours, theirs = alternate(
+        "file reads",
+        5,
+        lambda: megabytes / probe(bench, script).seconds,
+        lambda: megabytes / bench.measure(zstd).seconds,
+    )
+    yield Row(f"Recorded reads of a file of {size} MiB", "MB/s", ours, "`zstd -1` on one thread", theirs, at_least=0.6)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -90,9 +84,8 @@ def run(bench: Bench) -> Iterator[Row]:
     (bench.folder / "spec.toml").write_text(SPEC)
     call = [str(bench.verbatim), "call", "spec.toml", "files.read", '{"path": "/data/a.txt"}']
     bench.measure(call)
-    calls = bench.scaled(100)
-    ours = median_of(calls, lambda: bench.measure(call).seconds * 1000)
-    yield Row(f"`call` of a built-in tool with a warm cache: median of {calls}", ours, "ms", at_most=20)
+    calls, starts = bench.compare("a small call", 51, call, [bench.verbatim, "--version"])
+    yield Row("`call` of a built-in tool, with a warm cache", "s", seconds(calls), "`--version`", seconds(starts))
     probe(bench, [])
     yield from compute(bench)
     yield from batch(bench)

@@ -63,8 +63,7 @@ def main() -> int:
                     lines.append(line(topic, row))
                     progress(f"  {lines[-1]}")
                     status = max(status, int(row.is_missed))
-            except Exception:
-                # The other topics take minutes, so their rows are kept.
+            except Exception:  # noqa: BLE001 - The other topics take minutes, so their rows are kept.
                 traceback.print_exc()
                 lines.append(f"| {topic} | The rest of this topic | | | | | | **failed** |")
                 status = 2

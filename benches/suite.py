@@ -3,17 +3,14 @@
 Each test makes one call with OpenAI's SDK. The two plugins take turns, and each run loads only its own.
 """
 
-import os
-import statistics
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
-from common import ROOT, Bench, Row
+from common import ROOT, TOOLS, Bench, Row, alternate, seconds
 
-RUNS = 7
 # The SDK cannot be installed beside the other peers, since mitmproxy pins an old h11.
-PYTHON = Path(os.environ.get("VERBATIM_TOOLS", Path.home() / ".cache/verbatim-tools"), "frameworks/bin/python")
+PYTHON = TOOLS / "frameworks/bin/python"
 TESTS = """
 import pytest
 from openai import OpenAI
@@ -50,11 +47,7 @@ def run(bench: Bench) -> Iterator[Row]:
         command = [str(PYTHON), "-m", "pytest", "--quiet", "-p", plugin, f"test_{mark}.py"]
         model = [sys.executable, str(ROOT / "tests/interop/scripted.py"), '["No"]']
         url = bench.measure([*model, *RECORD, *command, option], variables).stdout.strip()
-        replays.append((command, variables | {"OPENAI_BASE_URL": url, "CI": "true"}))
+        replays.append(partial(bench.measure, command, variables | {"OPENAI_BASE_URL": url, "CI": "true"}))
 
-    rounds = [[bench.measure(*replay).seconds for replay in replays] for _ in range(RUNS)]
-    ours, theirs = zip(*rounds, strict=True)
-    peer = statistics.median(theirs)
-    basis = f"pytest-recording's median ({min(theirs):.2f} to {max(theirs):.2f} s)"
-    what = f"Replay of {count:,} tests: median of {RUNS} ({min(ours):.2f} to {max(ours):.2f} s)"
-    yield Row(what, statistics.median(ours), "s", at_most=peer, basis=basis)
+    ours, theirs = map(seconds, alternate("replaying the tests", 5, *replays))
+    yield Row(f"Replay {count:,} tests", "s", ours, "pytest-recording", theirs, at_most=1)

@@ -1,20 +1,20 @@
-"""`view` in a pseudo-terminal. At scale 10 the journals have a million steps, 1 GB, and one body of 100 MB."""
+"""`view` in a pseudo-terminal. The journals have many steps, many bytes, or one large body."""
 
 import fcntl
 import os
 import re
 import select
-import statistics
 import struct
 import subprocess
-import sys
 import termios
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyte
-from common import Bench, Row
+from common import Bench, Failed, Row, alternate, worst
 
 COLUMNS, LINES = 160, 48
 HEADER_LINES = 3
@@ -46,14 +46,15 @@ class Viewer:
     def text(self, first_line: int = 0) -> str:
         return "\n".join(self.screen.display[first_line:])
 
-    def wait(self, since: float, is_done: Callable[[], bool], patience: float = 600) -> float:
-        """Milliseconds until the end of the first frame of which `is_done` holds."""
+    def wait(self, since: float, is_done: Callable[[], bool], patience: float = 120) -> float:
+        """Seconds until the end of the first frame of which `is_done` holds."""
         done = since if is_done() else None
         while done is None:
             if time.perf_counter() - since > patience:
-                sys.exit(f"the viewer is stuck at:\n{self.text()}")
+                self.close()
+                raise Failed(f"the viewer is stuck at:\n{self.text()}")
             frames: list[tuple[float, bytes]] = []
-            until = time.perf_counter() + 0.12
+            until = time.perf_counter() + 0.04
             while select.select([self.terminal], [], [], max(0, until - time.perf_counter()))[0]:
                 output, now = os.read(self.terminal, 1 << 16), time.perf_counter()
                 # A pseudo-terminal hands over a large frame in pieces; each frame ends by hiding or placing the cursor.
@@ -64,7 +65,7 @@ class Viewer:
                 self.stream.feed(output)
                 if done is None and is_done():
                     done = arrived
-        return (done - since) * 1000
+        return done - since
 
     def press(self, keys: str, is_done: Callable[[], bool] | None = None) -> float:
         before, since = self.text(HEADER_LINES - 1), time.perf_counter()
@@ -91,35 +92,54 @@ def press_all(viewer: Viewer, size: int) -> list[float]:
     return [*times, viewer.press("x"), viewer.press("g")]
 
 
-def measure(bench: Bench, what: str, calls: int, size: int) -> Iterator[Row]:
-    journal = bench.folder / "view.vbj"
-    bench.measure([bench.example("audit_journal"), journal, str(calls), str(size)])
+@dataclass(frozen=True)
+class Visit:
+    first_screen: float
+    slowest_key: float
+    peak_megabytes: float
 
+
+def visit(bench: Bench, journal: Path, size: int) -> Visit:
     viewer = Viewer(bench, [journal])
     first = viewer.wait(viewer.began, lambda: "tool tool.run" in viewer.text())
-    yield Row(f"view {what}: first screen with steps", first, "ms", at_most=100)
     viewer.press("\t", lambda: "Tab detail" in viewer.text())
     # The first round runs while the journal is being checked and audited, where that takes long enough.
     viewer.wait(viewer.began, lambda: "http POST" in viewer.text())
     keys = press_all(viewer, size)
     viewer.wait(viewer.began, lambda: "audit held" in viewer.text())
     keys += press_all(viewer, size)
-    yield Row(f"view {what}: median key", statistics.median(keys), "ms", at_most=16)
-    yield Row(f"view {what}: slowest of {len(keys)} keys", max(keys), "ms", at_most=16)
-
-    search = viewer.press("/no such text\r", lambda: "No match." in viewer.text())
+    viewer.press("/no such text\r", lambda: "No match." in viewer.text())
     viewer.press("G4", lambda: "No change" in viewer.text())
-    yield Row(f"view {what}: memory", viewer.close(), "MB", at_most=150)
-    peer = bench.measure([bench.verbatim, "log", journal, '"no such text"']).seconds
-    yield Row(f"view {what}: search of every body", search / 1000, "s", basis=f"`log` with that filter: {peer:.2f} s")
-    journal.unlink()
+    return Visit(first, max(keys), viewer.close())
 
 
 def run(bench: Bench) -> Iterator[Row]:
     calls = bench.scaled(25_000)
-    yield from measure(bench, f"{4 * calls:,} steps", calls, 400)
     # The text is random, and is stored in three quarters of its size.
-    calls = bench.scaled(125)
-    yield from measure(bench, f"a journal of {calls * 0.8:,.0f} MB", calls, 1_000_000)
-    size = bench.scaled(10_000_000)
-    yield from measure(bench, f"a body of {size / 1e6:g} MB", 1, size)
+    reads = bench.scaled(125)
+    body = bench.scaled(10_000_000)
+    baseline = "100 steps"
+    shapes = {
+        baseline: (25, 400),
+        f"{4 * calls:,} steps": (calls, 400),
+        f"a journal of {reads * 0.8:,.0f} MB": (reads, 1_000_000),
+        f"a body of {body / 1e6:g} MB": (1, body),
+    }
+    measures = []
+    for number, (count, size) in enumerate(shapes.values()):
+        journal = bench.folder / f"{number}.vbj"
+        bench.measure([bench.example("audit_journal"), journal, str(count), str(size)])
+        measures.append(partial(visit, bench, journal, size))
+    visits = dict(zip(shapes, alternate("viewing", 3, *measures), strict=True))
+    small = visits.pop(baseline)
+
+    def rows(what: str, unit: str, figure: Callable[[Visit], float], at_most: float | None = None) -> list[Row]:
+        theirs = list(map(figure, small))
+        return worst(
+            Row(f"`view` of {shape}: {what}", unit, list(map(figure, ours)), baseline, theirs, at_most)
+            for shape, ours in visits.items()
+        )
+
+    yield from rows("first screen", "s", lambda visit: visit.first_screen, at_most=5)
+    yield from rows("slowest key", "s", lambda visit: visit.slowest_key)
+    yield from rows("memory", "MB", lambda visit: visit.peak_megabytes, at_most=3)

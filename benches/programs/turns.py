@@ -1,7 +1,15 @@
 """Both ends of a long conversation that resends its history.
 
-`turns.py serve` prints its URL and answers on loopback. `turns.py ask TURNS stream|whole [CASSETTE]` talks to
-OPENAI_BASE_URL, through VCR.py if a cassette is named, and prints its figures as JSON.
+`turns.py serve` prints its URL and answers on loopback. `turns.py ask TURNS MODE [CASSETTE]` talks to OPENAI_BASE_URL,
+through VCR.py if a cassette is named, and prints its figures as JSON. These are the modes:
+
+whole       The replies are not streamed.
+stream      The replies are streamed.
+signed      Each request has a new signature in a header.
+unanswered  The history has no messages of the assistant.
+single      Each request has only its own question.
+large       The history begins with 1 MB of text.
+fresh       Each request has only its own question, which is 1 MB of new text.
 """
 
 import http.client
@@ -18,10 +26,11 @@ from urllib.parse import urlsplit
 
 # English words at their natural frequency, so that the text compresses about as prose does.
 WORDS = [word for topic in topics.values() for word in topic.split() if word.isalpha()]
+LARGE_WORDS = 1_000_000 * len(WORDS) // len(" ".join(WORDS))
 
 
-def text(seed: str) -> str:
-    return " ".join(random.Random(seed).choices(WORDS, k=50))
+def text(seed: str, words: int = 50) -> str:
+    return " ".join(random.Random(seed).choices(WORDS, k=words))
 
 
 def reply(turn: int, is_streamed: bool) -> list[bytes]:
@@ -51,14 +60,26 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
 
 
-def ask(turns: int, is_streamed: bool) -> None:
+def message(role: str, content: str) -> bytes:
+    return b'{"role":"%s","content":"%s"}' % (role.encode(), content.encode())
+
+
+def ask(turns: int, mode: str) -> None:
+    is_streamed = mode == "stream"
     base = urlsplit(os.environ["OPENAI_BASE_URL"])
     connection = http.client.HTTPConnection(base.netloc)
     headers = {"content-type": "application/json", "authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
-    history, body, received, delays = b'{"model":"m","messages":[', b"", 0, []
+    history = [message("system", text("system", LARGE_WORDS))] if mode == "large" else []
+    body = b""
+    received = 0
+    delays = []
     for turn in range(turns):
-        history += b'{"role":"user","content":"%s"}' % text(f"question {turn}").encode()
-        body = history + b'],"stream":%s}' % json.dumps(is_streamed).encode()
+        if mode in {"single", "fresh"}:
+            history.clear()
+        history.append(message("user", text(f"question {turn}", LARGE_WORDS if mode == "fresh" else 50)))
+        body = b'{"model":"m","messages":[%s],"stream":%s}' % (b",".join(history), json.dumps(is_streamed).encode())
+        if mode == "signed":
+            headers["x-signature"] = os.urandom(32).hex()
         began = time.perf_counter()
         connection.request("POST", f"{base.path}/chat/completions", body, headers | {"x-turn": str(turn)})
         answer = connection.getresponse().read()
@@ -66,7 +87,8 @@ def ask(turns: int, is_streamed: bool) -> None:
         if answer != b"".join(reply(turn, is_streamed)):
             sys.exit(f"turn {turn} got {answer[:500]!r}")
         received += len(answer)
-        history += b',{"role":"assistant","content":"%s"},' % text(f"answer {turn}").encode()
+        if mode != "unanswered":
+            history.append(message("assistant", text(f"answer {turn}")))
     print(json.dumps({"content": len(body) + received, "delay": statistics.median(delays)}))
 
 
@@ -76,6 +98,6 @@ if sys.argv[1] == "serve":
     server.serve_forever()
 elif sys.argv[4:]:
     with importlib.import_module("vcr").use_cassette(sys.argv[4]):
-        ask(int(sys.argv[2]), sys.argv[3] == "stream")
+        ask(int(sys.argv[2]), sys.argv[3])
 else:
-    ask(int(sys.argv[2]), sys.argv[3] == "stream")
+    ask(int(sys.argv[2]), sys.argv[3])
