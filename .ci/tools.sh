@@ -74,6 +74,21 @@ install_debian() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet=2 --no-install-recommends "$@" >&2
 }
 
+# need_debian_files PACKAGE: the package's files in $VERBATIM_TOOLS/PACKAGE. It is not installed, so it starts no service.
+need_debian_files() {
+    [ -d "$VERBATIM_TOOLS/$1" ] || locked debian unpack_debian "$1" "$VERBATIM_TOOLS/$1"
+}
+
+unpack_debian() {
+    [ -d "$2" ] && return
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update --quiet=2 >&2 || return
+    rm -rf "$2.part" && mkdir "$2.part" || return
+    (cd "$2.part" && apt-get download --quiet=2 "$1" >&2 && dpkg --extract ./*.deb . && rm ./*.deb) || return
+    mv "$2.part" "$2"
+}
+
 # The stock tools for JavaScript components, in $VERBATIM_TOOLS/jco/node_modules.
 need_jco() {
     need_node jco @bytecodealliance/jco@1.42.0 @bytecodealliance/componentize-js@0.23.0

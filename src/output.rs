@@ -58,8 +58,15 @@ pub fn byte_progress(action: &'static str, total: u64) -> ProgressBar {
     if total < 64 << 20 {
         return ProgressBar::hidden();
     }
+    let progress = transfer_progress(action);
+    progress.set_length(total);
+    progress
+}
+
+/// A bar that counts bytes from the network, where any amount can be slow. The caller sets its length.
+pub fn transfer_progress(action: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}").expect("a valid template");
-    ProgressBar::new(total).with_style(style).with_message(action).with_finish(indicatif::ProgressFinish::AndClear)
+    ProgressBar::new(0).with_style(style).with_message(action).with_finish(indicatif::ProgressFinish::AndClear)
 }
 
 /// A bar that counts items. It is drawn only on a terminal, and the caller sets its length.

@@ -15,6 +15,7 @@ use verbatim_recorder::component::handler::Stop;
 use verbatim_recorder::component::live::stores::Stores;
 use verbatim_recorder::component::session::User;
 use verbatim_recorder::os::Signals;
+use verbatim_recorder::registry::{self, Pulled, Reference};
 use verbatim_recorder::{Engine, Services, Session, Spec, Workload};
 
 use crate::exit::Exit;
@@ -46,6 +47,21 @@ pub fn engine(home: &Home) -> Result<Engine> {
     })))
 }
 
+/// Gives a component from the home or its registry, and shows the progress of a pull.
+pub fn pull(home: &Home, reference: &Reference) -> Result<Pulled> {
+    let progress = output::transfer_progress("Pulling a component");
+    registry::pull(home, reference, &|done, size| {
+        progress.set_length(size);
+        progress.set_position(done);
+    })
+}
+
+/// Pulls the components that the home has never had. Loading the spec would pull them too, but show no progress.
+pub fn pull_new(home: &Home, spec: &Spec) -> Result<()> {
+    let mut new = spec.references().filter(|reference| !registry::was_pulled(home, reference));
+    new.try_for_each(|reference| pull(home, reference).map(drop))
+}
+
 /// A session that is ready to be recorded.
 pub struct PreparedSession<'a> {
     home: Home,
@@ -62,6 +78,7 @@ impl SessionArguments {
             spec.refuse_servers()?;
         }
         let home = Home::from_environment()?;
+        pull_new(&home, &spec)?;
         let workload = Workload::load(spec, &engine(&home)?)?;
         self.output.iter().try_for_each(|path| workload.check_journal_path(path))?;
         workload.warnings().iter().for_each(|warning| output::note(format!("warning: {}", inert_line(warning))));

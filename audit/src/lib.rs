@@ -7,7 +7,6 @@
 
 mod addresses;
 mod approvals;
-mod base_spec;
 mod calls;
 mod case;
 mod contained;
@@ -37,7 +36,6 @@ use std::ops::ControlFlow;
 
 use verbatim_format::{Grants, Home, Journal, Trust};
 
-pub use self::base_spec::{BaseComponent, BaseModel, BaseProcess, BaseSpec};
 pub use self::latest_grants::LatestGrants;
 pub use self::report::{
     Access, ComponentReport, Decision, Encoding, Finding, Flow, FlowEnd, Given, GrantKind, GrantUsage, Listing, Report,

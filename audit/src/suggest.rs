@@ -9,7 +9,6 @@ use verbatim_format::{
     SecretSource, Watch,
 };
 
-use super::base_spec::{BaseProcess, BaseSpec};
 use super::hosts::beneath;
 use super::needs::{FolderNeed, Needs};
 use super::report::{Report, Verdict};
@@ -69,40 +68,45 @@ impl Suggestion {
         }
     }
 
-    /// Writes the spec, or returns None if nothing that has grants ran. `spec` adds what no journal holds, such
-    /// as where files are.
-    pub fn to_toml(
-        &self,
-        spec: Option<&BaseSpec>,
-        builtin_name: impl Fn(&Digest) -> Option<&'static str>,
-    ) -> Option<String> {
+    /// The grants that each party needed, by its name. A party that never ran is left out.
+    pub fn grants(&self) -> Vec<(String, Grants)> {
+        self.components.values().map(|suggested| (suggested.name.clone(), suggested.needed_grants())).collect()
+    }
+
+    /// What may help to change the grants further by hand, as one inert line each. `to_toml` has these as comments.
+    pub fn hints(&self) -> Vec<String> {
+        let mut hints = Vec::new();
+        for SuggestedComponent { name, needs, grants, .. } in self.components.values() {
+            let in_part = needs.folders.values().filter(|need| grants.process.is_none() && !need.touched.is_empty());
+            hints.extend(in_part.map(|need| format!("{name} touched only {}/ in {}", need.touched, need.grant.at)));
+            hints.extend(needs.refused.iter().map(|host| format!("{name} was refused the host {host}")));
+        }
+        hints.iter().map(|hint| inert_line(hint).into()).collect()
+    }
+
+    /// Writes a new spec, or returns None if nothing that has grants ran.
+    pub fn to_toml(&self, builtin_name: impl Fn(&Digest) -> Option<&'static str>) -> Option<String> {
         let mut lines = vec![
             format!("# The narrowest grants that allow what {} did.", count(self.sessions, "session")),
-            format!("name = {}", quote(spec.map_or(&self.name, |spec| &spec.name))),
+            format!("name = {}", quote(&self.name)),
         ];
         if let Some(model) = self.components.values().find_map(|suggested| suggested.needs.model.as_ref()) {
             lines.push(format!("\n[model]\napi = {}", serde_json::json!(model.api)));
             lines.push(format!("url = {}\nname = {}", quote(&model.url), quote(&model.name)));
-            match spec.and_then(|spec| spec.model.as_ref()) {
-                Some(model) => {
-                    lines.extend(model.key.iter().map(|key| format!("key = {{ {} }}", source_pair(key))));
-                    lines.push(format!("retries = {}\ntimeout = {}", model.retries, time(model.timeout.as_millis())));
-                }
-                None => lines.push("# key = { env = \"VARIABLE\" }  # no journal says where the key came from".into()),
-            }
+            lines.push("# key = { env = \"VARIABLE\" }  # no journal says where the key came from".into());
         }
         for (table, suggested) in &self.components {
             lines.push(format!("\n[{table}]"));
             if let Some(process) = &suggested.grants.process {
-                suggested.write_process(process, spec.and_then(|spec| spec.processes.get(&suggested.name)), &mut lines);
+                suggested.write_process(process, &mut lines);
                 continue;
             }
-            let base = spec.and_then(|spec| spec.components.get(&suggested.name));
             let builtin = suggested.digest.as_ref().and_then(&builtin_name);
-            lines.push(suggested.component_line(base.map(|base| base.source.as_str()).or(builtin)));
-            lines.extend(base.and_then(|base| base.wit.as_ref()).map(|path| format!("wit = {}", quote(path))));
+            // A journal must not pass off a file's path as a reference.
+            let reference = suggested.grants.reference.as_deref().filter(|text| text.starts_with("oci://"));
+            lines.push(suggested.component_line(reference.or(builtin)));
             if table == "harness" {
-                lines.extend(settings_lines(spec.map_or(&self.settings, |spec| &spec.settings)));
+                lines.extend(settings_lines(&self.settings));
             }
             let folders = suggested.needs.folders_within(&suggested.grants.folders);
             suggested.write_grants(folders.iter().map(folder_row).collect(), Limits::default(), &mut lines);
@@ -112,6 +116,23 @@ impl Suggestion {
 }
 
 impl SuggestedComponent {
+    fn needed_grants(&self) -> Grants {
+        let needs = &self.needs;
+        let folders = match self.grants.process {
+            Some(_) => self.grants.folders.clone(),
+            None => needs.folders_within(&self.grants.folders).into_iter().map(|need| need.grant).collect(),
+        };
+        Grants {
+            folders,
+            hosts: needs.hosts(false),
+            local: needs.hosts(true),
+            env: needs.env.clone(),
+            secrets: needs.secrets.values().cloned().collect(),
+            stores: needs.stores.iter().cloned().collect(),
+            ..self.grants.clone()
+        }
+    }
+
     fn component_line(&self, known: Option<&str>) -> String {
         let hint =
             self.digest.filter(|_| known.is_none()).map(|digest| format!("  # the file whose BLAKE3 is {digest}"));
@@ -120,15 +141,11 @@ impl SuggestedComponent {
     }
 
     /// A journal does not show which files a process read, so its folders stay as they were granted.
-    fn write_process(&self, process: &ProcessGrant, base: Option<&BaseProcess>, lines: &mut Vec<String>) {
-        let mut commands = base.map(|base| &base.command).into_iter().chain(&self.needs.command);
-        lines.push(match commands.find(|command| !command.is_empty()) {
+    fn write_process(&self, process: &ProcessGrant, lines: &mut Vec<String>) {
+        lines.push(match self.needs.command.as_ref().filter(|command| !command.is_empty()) {
             Some(command) => format!("command = {}", list(command)),
             None => format!("command = {}  # the journal does not hold the whole command", list([&self.name])),
         });
-        if base.is_some_and(|base| base.has_home_files) {
-            lines.push("# Copy `home_files` from the old spec.".into());
-        }
         let folders = &self.grants.folders;
         if folders.first().is_some_and(|first| first.at != process.cwd) {
             let is_granted = folders.iter().any(|folder| beneath(&folder.at, &process.cwd).is_some());

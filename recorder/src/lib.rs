@@ -9,6 +9,7 @@ mod escapes;
 pub mod mcp;
 pub mod os;
 pub mod process;
+pub mod registry;
 mod secrets;
 pub mod spec;
 

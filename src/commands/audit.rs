@@ -1,17 +1,17 @@
 use std::collections::BTreeSet;
+use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use verbatim_audit::{
-    BaseComponent, BaseModel, BaseProcess, BaseSpec, Basis, ComponentReport, Finding, Flow, Given, LatestGrants,
-    Listing, Report, Section, Suggestion, Use, Verdict,
+    Basis, ComponentReport, Finding, Flow, Given, LatestGrants, Listing, Report, Section, Suggestion, Use, Verdict,
 };
 use verbatim_format::text::{count, inert_line, shorten};
 use verbatim_format::{Grants, Home, Journal, Origin, Role, Trust, UserError};
 use verbatim_recorder::Spec;
 use verbatim_recorder::component::builtin;
-use verbatim_recorder::spec::ComponentSource;
+use verbatim_recorder::spec::narrow::Narrowed;
 
 use crate::arguments::TrustArguments;
 use crate::exit::Exit;
@@ -30,6 +30,7 @@ const MAX_SUMMARY_LETTERS: usize = 200;
 Examples:
   verbatim audit incident.vbj
   verbatim audit journals/ --suggest > narrow.toml
+  verbatim audit journals/ --suggest --spec agent.toml --write
   verbatim audit journals/ --spec narrow.toml --fail-on-refusal")]
 pub struct Arguments {
     #[command(flatten)]
@@ -37,9 +38,12 @@ pub struct Arguments {
     /// Ask whether the sessions would have fitted this spec's grants instead of their own
     #[arg(long)]
     spec: Option<PathBuf>,
-    /// Print the narrowest spec that allows what the sessions did. With --spec, it narrows that spec
+    /// Print the narrowest spec that allows what the sessions did. With --spec, it is that spec, edited
     #[arg(long, conflicts_with = "json")]
     suggest: bool,
+    /// Save the edited spec over the file that --spec names, and do not print it
+    #[arg(long, requires_all = ["suggest", "spec"])]
+    write: bool,
     /// Exit with 1 if anything was refused, even though the grants held
     #[arg(long)]
     fail_on_refusal: bool,
@@ -77,7 +81,7 @@ fn exit_for(arguments: &Arguments, path: &Path, report: &Report) -> Exit {
     report.verdict.into()
 }
 
-/// Narrows the spec, or else the latest grants, and prints the result only if every session fits it.
+/// Narrows the spec, or else the latest grants, and gives the result only if every session fits it.
 fn suggest(arguments: &Arguments, home: &Home, trust: &Trust, spec: Option<&Spec>) -> Result<Exit> {
     let mut latest = LatestGrants::default();
     let read = journals::for_each(home, &arguments.journals, |_, file| {
@@ -89,21 +93,27 @@ fn suggest(arguments: &Arguments, home: &Home, trust: &Trust, spec: Option<&Spec
     }
     let grants = spec.map(Spec::grants).or_else(|| latest.into_spec());
     let mut suggestion = Suggestion::default();
+    let mut is_proven = true;
     let exit = journals::for_each(home, &arguments.journals, |path, file| {
         let journal = journals::load(file)?;
         let report = check(&journal, trust, grants.as_deref());
         suggestion.add(&journal, &report);
         if report.verdict == Verdict::Unproven {
+            is_proven = false;
             let headline = output::headline(report.verdict.into_str(), path);
             output::note(format!("{headline}: the spec may not allow all that it did; audit it to see why"));
         }
         Ok(exit_for(arguments, path, &report))
     });
-    let Some(text) = suggestion.to_toml(spec.map(base_spec).as_ref(), builtin::name_of) else {
+    let Some(text) = suggestion.to_toml(builtin::name_of) else {
         let cause = "there is nothing to suggest, since no confined component ran in these sessions";
         return Ok(exit.max(error::report(&UserError::plain(cause).into())));
     };
-    let suggested = Spec::grants_in(&text).context("no valid spec has the grants of these sessions")?;
+    let narrowed = arguments.spec.as_deref().map(|path| Narrowed::of(path, &suggestion.grants())).transpose()?;
+    let suggested = match &narrowed {
+        Some(narrowed) => narrowed.grants.clone(),
+        None => Spec::grants_in(&text).context("no valid spec has the grants of these sessions")?,
+    };
     let fit = journals::for_each(home, &arguments.journals, |path, file| {
         let Some(reason) = misfit(&journals::load(file)?, trust, &suggested) else { return Ok(Exit::Yes) };
         output::note(format!("{}: {}", output::headline("does not fit", path), inert_line(&reason)));
@@ -116,8 +126,38 @@ fn suggest(arguments: &Arguments, home: &Home, trust: &Trust, spec: Option<&Spec
         );
         return Ok(fit);
     }
-    output::print(text)?;
+    let Some((narrowed, path)) = narrowed.zip(arguments.spec.as_deref()) else {
+        output::print(text)?;
+        return Ok(exit);
+    };
+    if arguments.write && !is_proven {
+        let cause = format!("{} is unchanged, since it cannot be proven what these sessions needed", path.display());
+        error::report(&UserError::new(cause, "leave out those sessions, or leave out --write").into());
+        return Ok(exit);
+    }
+    give_edited_spec(&narrowed, path, arguments.write)?;
+    suggestion.hints().iter().for_each(|hint| output::note(format!("note: {hint}")));
     Ok(exit)
+}
+
+/// Saves or prints the spec, and lists what was taken away.
+fn give_edited_spec(narrowed: &Narrowed, path: &Path, saves: bool) -> Result<()> {
+    let name = path.display();
+    if !saves && io::stdout().is_terminal() {
+        output::print(narrowed.text.replace("\r\n", "\n").trim_end())?;
+    } else if !saves {
+        // The text is the user's own, and escapes would change it. Only hosts, methods and URL paths were added.
+        io::stdout().write_all(narrowed.text.as_bytes())?;
+    } else if !narrowed.removed.is_empty() {
+        narrowed.save()?;
+    }
+    output::note(match (narrowed.removed.is_empty(), saves) {
+        (true, _) => format!("{name} has nothing to take away."),
+        (false, true) => format!("Edited {name}, and took away:"),
+        (false, false) => format!("{name} is unchanged. The printed spec, which --write saves over it, takes away:"),
+    });
+    narrowed.removed.iter().for_each(|line| output::note(format!("  {line}")));
+    Ok(())
 }
 
 /// Says why a session does not fit some grants. A doubt that it has under its own grants too is no reason.
@@ -134,34 +174,6 @@ fn misfit(journal: &Journal, trust: &Trust, grants: &[(String, Grants)]) -> Opti
         Verdict::Broken => None,
     };
     Some(finding.unwrap_or_else(|| format!("the journal is {}", report.verdict.into_str())))
-}
-
-/// The parts of a spec that `--suggest` copies unchanged.
-fn base_spec(spec: &Spec) -> BaseSpec {
-    let components = spec.harness.iter().chain(&spec.tools).map(|component| {
-        let source = match &component.source {
-            ComponentSource::Builtin(builtin) => builtin.name.into(),
-            ComponentSource::File(path) => path.to_string_lossy().into(),
-        };
-        let wit = component.wit.as_ref().map(|path| path.to_string_lossy().into());
-        (component.name.clone(), BaseComponent { source, wit })
-    });
-    let model = spec.model.as_ref().map(|model| BaseModel {
-        key: model.key.clone(),
-        retries: model.retries,
-        timeout: model.timeout,
-    });
-    let processes = spec.process.iter().chain(&spec.servers).map(|process| {
-        let base = BaseProcess { command: process.command.clone(), has_home_files: !process.home_files.is_empty() };
-        (process.name.clone(), base)
-    });
-    BaseSpec {
-        name: spec.name.clone(),
-        settings: spec.settings.clone(),
-        model,
-        components: components.collect(),
-        processes: processes.collect(),
-    }
 }
 
 /// Audits a journal against its own grants or those of a spec, and shows a progress bar.
@@ -245,6 +257,7 @@ fn describe_component(report: &Report, component: &ComponentReport, lines: &mut 
     let tools = component.through_tools.iter().filter_map(|id| report.component(*id));
     let through_tools = tools.flat_map(|tool| grants(tool).into_iter().map(|grant| format!("{}: {grant}", tool.name)));
     let sections = [
+        ("pulled from", component.grants.iter().filter_map(|grants| grants.reference.clone()).collect()),
         ("violated", list_rows(&component.violations, describe_finding)),
         ("unproven", list_rows(&component.doubts, describe_finding)),
         ("could reach", enforced),

@@ -195,6 +195,12 @@ impl<W: Write> StepPrinter<'_, W> {
         if let Some(start) = self.view.journal().start() {
             writeln!(self.out, "  {}, began {} UTC", inert_line(&start.name), Time(start.time).to_seconds())?;
         }
+        let journal = self.view.journal();
+        for component in journal.components() {
+            if let Some(reference) = journal.read_grants(&component).ok().flatten().and_then(|it| it.reference) {
+                writeln!(self.out, "  {} was pulled from {}", inert_line(&component.name), inert_line(&reference))?;
+            }
+        }
         Ok(if report.steps > 0 { writeln!(self.out) } else { Ok(()) }?)
     }
 

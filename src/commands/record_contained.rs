@@ -14,8 +14,8 @@ use verbatim_recorder::process::block_on;
 use verbatim_recorder::process::contained::{ContainedOutcome, ContainedSession, ScanProgress};
 use verbatim_recorder::spec::preset;
 
-use crate::output;
 use crate::policy::PolicyArguments;
+use crate::{output, sessions};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -51,7 +51,9 @@ impl Arguments {
     ) -> Result<u8> {
         Consent::check_all(&self.consents, &spec)?;
         policy.admit(&mut spec, &self.consents)?;
-        let session = ContainedSession::load(&Home::from_environment()?, spec, command, path)?;
+        let home = Home::from_environment()?;
+        sessions::pull_new(&home, &spec)?;
+        let session = ContainedSession::load(&home, spec, command, path)?;
         let outcome = block_on(session.record(self.consents, scan_progress()))??;
         report(&outcome);
         if outcome.ended.was_interrupted {

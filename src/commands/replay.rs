@@ -8,6 +8,7 @@ use serde::Serialize;
 use verbatim_format::text::count;
 use verbatim_format::{Home, Origin, Trust};
 use verbatim_recorder::Engine;
+use verbatim_recorder::registry::Reference;
 use verbatim_recorder::spec::LimitChanges;
 use verbatim_replayer::component::{self, Options, Verdict};
 use verbatim_replayer::contained;
@@ -33,9 +34,10 @@ Examples:
 pub struct Arguments {
     #[command(flatten)]
     journals: JournalArguments,
-    /// Run this build in place of the recorded component, and compare what it does outwardly. May be repeated
+    /// Run this build in place of the recorded component, and compare what it does outwardly. It is a file or an oci://
+    /// reference. May be repeated
     #[arg(long, value_name = "NAME=FILE.wasm", value_parser = parse_replacement, conflicts_with = "command")]
-    with: Vec<(String, PathBuf)>,
+    with: Vec<(String, Build)>,
     /// Execute only the tool call or run that holds this step
     #[arg(long, value_name = "N", conflicts_with = "command")]
     step: Option<u64>,
@@ -83,9 +85,17 @@ impl Report {
     }
 }
 
-fn parse_replacement(text: &str) -> Result<(String, PathBuf), &'static str> {
-    let (name, path) = text.split_once('=').ok_or("write NAME=FILE.wasm, with the component's name in the journal")?;
-    Ok((name.into(), path.into()))
+/// Where the code for `--with` is.
+#[derive(Clone)]
+enum Build {
+    File(PathBuf),
+    Registry(Reference),
+}
+
+fn parse_replacement(text: &str) -> Result<(String, Build), String> {
+    let (name, code) = text.split_once('=').ok_or("write NAME=FILE.wasm, with the component's name in the journal")?;
+    let is_reference = code.starts_with(Reference::SCHEME);
+    Ok((name.into(), if is_reference { Build::Registry(code.parse()?) } else { Build::File(code.into()) }))
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
@@ -99,7 +109,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let mut options = Options { step: arguments.step, needs_trust: arguments.trust.is_given(), ..Options::default() };
     options.masks_secrets = junit.is_some() && !arguments.keep_secrets;
     options.ceiling = arguments.limit.iter().fold(options.ceiling, |limits, change| change.apply(limits));
-    arguments.with.iter().try_for_each(|(name, path)| options.replace(&engine, name, path))?;
+    for (name, build) in &arguments.with {
+        let path = match build {
+            Build::File(path) => path.clone(),
+            Build::Registry(reference) => sessions::pull(&home, reference)?.path,
+        };
+        options.replace(&engine, name, &path)?;
+    }
     let spec = arguments.contained.spec()?;
     let for_contained = contained::Options {
         home: &home,

@@ -20,6 +20,7 @@ mod presets;
 mod process;
 mod prune;
 mod redact;
+mod registry;
 mod replay;
 mod report;
 mod storage;

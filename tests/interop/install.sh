@@ -24,6 +24,8 @@ need_conda seaweedfs bin/weed seaweedfs
 need_conda kubernetes bin/kube-apiserver kubernetes-server=1.34.3 etcd=3.4.16
 command -v chromium >/dev/null || need_debian chromium
 need_debian iproute2 bubblewrap
+need_debian openssl
+need_debian_files docker-registry
 need_node codex @openai/codex@0.177.3
 need_node gemini @google/gemini-cli@0.72.0
 need_node opencode opencode-ai@1.19.5

@@ -254,5 +254,5 @@ hosts = [
 # These were refused. To allow one, add it to `hosts`, or to `local` if it is private:
 #   "a\nhosts = 1",
 #   "pypi.test:8443","#;
-    assert_eq!(suggestion.to_toml(None, |_| None).unwrap().split_once("\n\n").unwrap().1, expected);
+    assert_eq!(suggestion.to_toml(|_| None).unwrap().split_once("\n\n").unwrap().1, expected);
 }

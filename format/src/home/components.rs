@@ -19,10 +19,10 @@ impl Home {
             let _ = self.components_lock.set(self.lock_in_use()?);
         }
         let path = self.component_path(digest);
-        if !path.exists() {
+        // A damaged copy is replaced, or else no journal that names this component could be replayed.
+        if !std::fs::read(&path).is_ok_and(|kept| kept == code) {
             self.folder("components")?;
-            os::write_new(&path, code)
-                .or_else(|error| if path.exists() { Ok(()) } else { Err(HomeError::io("write", &path)(error)) })?;
+            os::replace(&path, code).map_err(HomeError::io("write", &path))?;
         }
         Ok(())
     }

@@ -40,6 +40,9 @@ pub struct Grants {
     /// What only a contained process has.
     #[serde(skip_serializing_if = "is_default")]
     pub process: Option<ProcessGrant>,
+    /// The pinned `oci://` reference of the code that these grants were given to, if it came from a registry.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reference: Option<String>,
 }
 
 /// The part of a contained process's grants that a component does not have.

@@ -14,6 +14,7 @@ use crate::component::engine::{Engine, Program, read_component};
 use crate::component::live::environment::placeholder;
 use crate::component::live::stores::Stores;
 use crate::component::tools::Descriptions;
+use crate::registry;
 use crate::secrets::{self, read_secret};
 use crate::spec::protected::ProtectedPaths;
 use crate::spec::{self, ComponentSource, ComponentSpec, Spec};
@@ -138,7 +139,7 @@ impl Workload {
 
 impl LoadedComponent {
     fn load(part: ComponentSpec, engine: &Engine, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
-        let ComponentSpec { name, source, wit, grants } = part;
+        let ComponentSpec { name, source, wit, mut grants } = part;
         let secrets = secrets::load(&grants, |secret| placeholder(&name, secret), variable)?;
         let descriptions = match (wit, &source) {
             (Some(path), _) => Descriptions::read(&path)?,
@@ -150,6 +151,10 @@ impl LoadedComponent {
         let code = match &source {
             ComponentSource::Builtin(builtin) => Cow::Borrowed(builtin.code),
             ComponentSource::File(path) => Cow::Owned(read_component(path)?),
+            ComponentSource::Registry(reference) => {
+                grants.reference = Some(reference.to_string());
+                Cow::Owned(registry::pull(engine.home(), reference, &|_, _| {})?.code)
+            }
         };
         let program = engine.load(&name, &code)?;
         let code = keep(engine.home(), &program, code)?;

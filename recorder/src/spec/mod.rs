@@ -2,6 +2,7 @@
 
 mod document;
 mod keys;
+pub mod narrow;
 mod patterns;
 pub mod policy;
 pub mod preset;
@@ -23,6 +24,7 @@ use verbatim_format::{Grants, ModelGrant, SecretSource, UserError, os};
 use self::document::SpecFile;
 use self::reader::{SpecReader, error_at};
 use crate::component::builtin::{BUILTINS, Builtin};
+use crate::registry::Reference;
 
 pub use self::process::process_home;
 pub use self::values::LimitChanges;
@@ -110,6 +112,8 @@ pub enum ComponentSource {
     Builtin(&'static Builtin),
     /// It is in this file.
     File(PathBuf),
+    /// It is in a registry.
+    Registry(Reference),
 }
 
 impl Spec {
@@ -176,6 +180,14 @@ impl Spec {
         let components = self.harness.iter().chain(&self.tools).map(|party| (party.name.as_str(), &party.grants));
         let processes = self.process.iter().chain(&self.servers).map(|party| (party.name.as_str(), &party.grants));
         components.chain(processes)
+    }
+
+    /// The references of the components that come from a registry.
+    pub fn references(&self) -> impl Iterator<Item = &Reference> {
+        self.harness.iter().chain(&self.tools).filter_map(|component| match &component.source {
+            ComponentSource::Registry(reference) => Some(reference),
+            ComponentSource::Builtin(_) | ComponentSource::File(_) => None,
+        })
     }
 
     /// Removes the harness and the model, for a session that only calls tools and so needs no key.

@@ -10,6 +10,7 @@ use verbatim_format::{FolderGrant, Grants, Limits, SecretGrant, SecretSource};
 use super::document::{Folder, PartyTable};
 use super::{ComponentSource, ComponentSpec, PathRole};
 use crate::component::builtin::{BUILTINS, Builtin};
+use crate::registry::Reference;
 
 pub(super) fn error_at(text: &str, offset: usize, problem: &str) -> anyhow::Error {
     let before = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
@@ -62,6 +63,10 @@ impl SpecReader<'_> {
 
     fn source(&mut self, component: &Spanned<String>) -> Result<ComponentSource> {
         let name = component.get_ref();
+        if name.starts_with(Reference::SCHEME) {
+            let reference = name.parse().map_err(|problem: String| self.error(component, &problem))?;
+            return Ok(ComponentSource::Registry(reference));
+        }
         if !name.starts_with("builtin:") {
             return Ok(ComponentSource::File(self.path(PathRole::Code, name)));
         }
@@ -125,6 +130,7 @@ impl SpecReader<'_> {
             limits: table.limits.apply(limits),
             model: None,
             process: None,
+            reference: None,
         })
     }
 

@@ -1,3 +1,4 @@
+mod edit;
 mod enforcement;
 mod host;
 mod layout;

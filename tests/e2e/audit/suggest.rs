@@ -20,7 +20,7 @@ fn suggestion(journals: &[&Journal]) -> Suggestion {
 
 /// As the spec's own reader takes them.
 fn suggested(journals: &[&Journal]) -> Vec<(String, Grants)> {
-    let text = suggestion(journals).to_toml(None, |_| None).unwrap();
+    let text = suggestion(journals).to_toml(|_| None).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     assert_eq!(text::inert(&text), text);
     std::fs::write(&file, &text).unwrap();

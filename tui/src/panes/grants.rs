@@ -90,6 +90,9 @@ fn component(document: &mut Document, audit: &Report, audited: &ComponentReport,
     document.gap();
     let verdict = Line::of(verdict_tone(audited.verdict), format!("{:9} ", audited.verdict.into_str()));
     document.item(verdict, Tone::Strong, &format!("{} ({})", audited.name, audited.origin.into_str()));
+    if let Some(reference) = audited.grants.as_ref().and_then(|grants| grants.reference.as_ref()) {
+        document.field("pulled", Tone::Plain, reference);
+    }
     for reach in &audited.reach {
         match reach.first_step.filter(|first| *first <= step) {
             Some(first) => document.field("reach", Tone::Plain, &format!("{}; used from step {first}", reach.grant)),

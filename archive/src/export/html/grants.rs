@@ -36,6 +36,10 @@ fn component_card(report: &Report, component: &ComponentReport) -> Markup {
                 span class={ "tag " (audit_tone(component.verdict)) } { (component.verdict.into_str()) }
             }
             div {
+                @if let Some(reference) = component.grants.as_ref().and_then(|grants| grants.reference.as_ref()) {
+                    h4 { "Pulled from" }
+                    ul { li { code { (recorded(reference)) } } }
+                }
                 h4 { "Could reach" }
                 ul {
                     @for reach in &component.reach {

@@ -66,6 +66,9 @@ impl<'a> Tracer<'a> {
         span.attributes.add("gen_ai.provider.name", self.provider(url.as_ref()));
         span.attributes.add("gen_ai.agent.name", &*self.start.name);
         span.attributes.add("gen_ai.conversation.id", self.start.session.to_string());
+        let grants = journal.components().into_iter().filter_map(|component| journal.read_grants(&component).ok()?);
+        let references = Vec::from_iter(grants.filter_map(|grants| grants.reference));
+        span.attributes.add("verbatim.references", (!references.is_empty()).then_some(references));
         span.error = match journal.end().map(|end| end.reason) {
             Some(EndReason::Failed) => Some(("failed".into(), String::new())),
             Some(EndReason::Interrupted) => Some(("interrupted".into(), String::new())),

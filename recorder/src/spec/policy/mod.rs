@@ -17,6 +17,8 @@ use verbatim_format::{Grants, Limits, UserError};
 use super::{HARNESS, PathRole, Spec};
 use crate::approvals::Consent;
 
+pub(super) use self::requests::allows_all;
+
 /// The files of the policies that apply. A spec must fit each of them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Policies(Vec<PathBuf>);
@@ -49,7 +51,7 @@ impl Policies {
 }
 
 /// Compares each party with the policy's party of the same name. Code is not compared, since any code may be hostile.
-fn excesses(spec: &Spec, consents: &[Consent], policy: &Spec) -> Vec<String> {
+pub(super) fn excesses(spec: &Spec, consents: &[Consent], policy: &Spec) -> Vec<String> {
     let nothing = Grants::default();
     let mut found = Vec::new();
     for (name, asked) in spec.parties() {

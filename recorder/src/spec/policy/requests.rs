@@ -33,6 +33,11 @@ fn allows(grant: &HostGrant, method: Option<&str>, path: Option<&str>) -> bool {
         && (grant.paths.is_empty() || grant.paths.iter().any(is_beneath))
 }
 
+/// Whether one entry allows every request that another does.
+pub(in crate::spec) fn allows_all(ceiling: &HostGrant, asked: &HostGrant) -> bool {
+    host_excess("host", asked, std::slice::from_ref(ceiling)).is_none()
+}
+
 fn host_excess(what: &str, asked: &HostGrant, ceiling: &[HostGrant]) -> Option<String> {
     if !are_enough(ceiling.iter().map(|grant| &grant.host), &asked.host) {
         return Some(format!("asks for the {what} {}", asked.host));
