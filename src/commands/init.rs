@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValuesParser;
 use verbatim_format::UserError;
 use verbatim_format::os::folder_of;
-use verbatim_recorder::spec::preset;
+use verbatim_recorder::spec::{convert, preset};
 
 use crate::exit::Exit;
 use crate::output;
@@ -14,24 +14,29 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples: verbatim init && verbatim call verbatim.toml files.list
-          verbatim init --preset claude-code && verbatim record --spec verbatim.toml")]
+          verbatim init --preset claude-code && verbatim record --spec verbatim.toml
+          verbatim init --from policy.yaml")]
 pub struct Arguments {
     #[arg(default_value = "verbatim.toml")]
     spec: PathBuf,
     /// Write only a spec, which contains this agent in the current folder
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(preset::NAMES))]
     preset: Option<String>,
+    /// Write only a spec, which grants no more than this Wassette policy or wasmCloud Workload
+    #[arg(long, value_name = "FILE", conflicts_with = "preset")]
+    from: Option<PathBuf>,
 }
 
-pub fn run(Arguments { spec, preset }: Arguments) -> Result<Exit> {
+pub fn run(Arguments { spec, preset, from }: Arguments) -> Result<Exit> {
     let name = spec.display();
     if spec.symlink_metadata().is_ok() {
         bail!(UserError::new(format!("{name} exists already"), "name another file"));
     }
     let quoted = shlex::try_quote(&name.to_string())?.into_owned();
-    match preset {
-        Some(preset) => write_preset(&spec, &quoted, &preset)?,
-        None => write_example(&spec, &quoted)?,
+    match (preset, from) {
+        (Some(preset), _) => write_preset(&spec, &quoted, &preset)?,
+        (None, Some(source)) => write_converted(&spec, &quoted, &source)?,
+        (None, None) => write_example(&spec, &quoted)?,
     }
     Ok(Exit::Yes)
 }
@@ -54,6 +59,15 @@ fn write_preset(spec: &Path, quoted: &str, name: &str) -> Result<()> {
     write_new(spec, &written.text)?;
     written.no_sign_in.iter().for_each(|problem| output::note_labelled("warning", problem));
     output::note(format!("Wrote {}. Read what it grants, then: verbatim record --spec {quoted}", spec.display()));
+    Ok(())
+}
+
+fn write_converted(spec: &Path, quoted: &str, source: &Path) -> Result<()> {
+    let converted = convert::convert(source, spec)?;
+    create_folder(folder_of(spec))?;
+    write_new(spec, &converted.text)?;
+    converted.notes.iter().for_each(|note| output::note_labelled("note", note));
+    output::note(format!("Wrote {}. Read what it grants, then: verbatim call {quoted} TOOL.FUNCTION", spec.display()));
     Ok(())
 }
 

@@ -5,6 +5,7 @@ mod catalogue;
 mod contained;
 mod context;
 mod conversations;
+mod convert;
 mod export;
 mod handover;
 mod host;

@@ -1,5 +1,6 @@
 //! The spec: which components and processes a workload has, and what each is granted. `docs/reference/spec.md` describes the file.
 
+pub mod convert;
 mod document;
 mod keys;
 pub mod narrow;
