@@ -1,5 +1,8 @@
+use std::process::{Command, Stdio};
+
 use serde_json::{Value, json};
 
+use crate::support::Output;
 use crate::support::lab::Lab;
 
 fn on_cache(operations: Value) -> Value {
@@ -109,4 +112,89 @@ fn a_fork_does_not_go_live_with_an_empty_store_that_held_a_key() {
         fork(&parent).exits(2).says("shows that it held a key").says("--own-stores");
     }
     fork(&missed).exits(0);
+}
+
+fn call_arguments(script: Value) -> [String; 4] {
+    let arguments = json!({"script": on_cache(script).to_string()}).to_string();
+    ["call".into(), "spec.toml".into(), "probe.run".into(), arguments]
+}
+
+/// Opens the lab's only database, as another process would.
+fn database(lab: &Lab) -> redb::Database {
+    let path = lab.home().root().join("stores").read_dir().unwrap().next().unwrap().unwrap().path();
+    redb::Database::builder().set_concurrency_mode(redb::ConcurrencyMode::MultiWriter).open(path).unwrap()
+}
+
+#[test]
+fn every_key_is_listed_while_those_of_earlier_pages_are_deleted() {
+    let lab = Lab::new("stores = ['cache']");
+    lab.probe(on_cache(json!([{"op": "kv-get", "key": "a"}])));
+    let database = database(&lab);
+    let change = |keys: &[String], is_removal: bool| {
+        let transaction = database.begin_write().unwrap();
+        let mut table = transaction.open_table(redb::TableDefinition::<&str, &[u8]>::new("cache")).unwrap();
+        for key in keys {
+            if is_removal { table.remove(key.as_str()) } else { table.insert(key.as_str(), &b""[..]) }.unwrap();
+        }
+        drop(table);
+        transaction.commit().unwrap();
+    };
+    let list = |cursor: &Value| {
+        let page = lab.probe(on_cache(json!([{"op": "kv-list-keys", "cursor": cursor}]))).results().remove(0);
+        (serde_json::from_value::<Vec<String>>(page["keys"].clone()).unwrap(), page["cursor"].clone())
+    };
+    let keys: Vec<_> = (0..10_050).map(|number| format!("{number:05}")).collect();
+    change(&keys, false);
+    let (first, cursor) = list(&Value::Null);
+    change(&first, true);
+    let (second, end) = list(&cursor);
+    assert_eq!((second.len(), end), (50, Value::Null));
+    let mut listed = [first, second].concat();
+    listed.sort();
+    assert_eq!(listed, keys);
+}
+
+#[test]
+fn a_store_works_again_after_a_write_finds_no_room() {
+    let lab = Lab::new("stores = ['cache']");
+    lab.probe(on_cache(json!([{"op": "kv-set", "key": "kept", "text": "before"}])));
+    let arguments = call_arguments(json!([
+        {"op": "kv-set", "key": "k", "text": "x", "repeat": 16 << 20},
+        {"op": "kv-set", "key": "k", "text": "after"},
+        {"op": "kv-get-many", "keys": ["kept", "k"]},
+    ]));
+    let inner = lab.command(&[]);
+    let mut outer = Command::new("sh");
+    outer.args(["-c", "trap '' XFSZ; ulimit -f 8192; exec \"$@\"", "sh"]).arg(inner.get_program());
+    outer.args(arguments).args(["-o", "full.vbj"]).current_dir(lab.path(""));
+    outer.env_clear().envs(inner.get_envs().map(|(name, value)| (name, value.unwrap())));
+    let results = lab.check("full.vbj".into(), Output::of(&mut outer)).results();
+    assert_eq!(results[0], "other");
+    assert_eq!(results[2], json!([["kept", "before"], ["k", "after"]]));
+}
+
+#[test]
+fn a_wait_for_another_writer_ends_at_the_time_limit_or_a_signal_and_changes_nothing() {
+    let lab = Lab::new("stores = ['cache']");
+    let increment = json!([{"op": "kv-increment", "key": "n"}]);
+    lab.probe(on_cache(increment.clone()));
+    let database = database(&lab);
+    let transaction = database.begin_write().unwrap();
+
+    lab.grant("stores = ['cache']\nlimits.time = '500ms'");
+    assert_eq!(lab.probe(on_cache(increment.clone())).steps[0]["code"], "time-limit");
+
+    lab.grant("stores = ['cache']\nlimits.time = '1h'");
+    let mut command = lab.command(&[]);
+    command.args(call_arguments(increment.clone())).args(["-o", "waits.vbj"]);
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    while !lab.run(&["log", "waits.vbj"]).stdout.contains("increment") {
+        assert!(child.try_wait().unwrap().is_none());
+    }
+    Output::of(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())])).exits(0);
+    let status = child.wait().unwrap().code().unwrap();
+    assert_eq!(lab.check("waits.vbj".into(), Output::of_status(status)).refusals(), ["interrupted"]);
+
+    transaction.abort().unwrap();
+    assert_eq!(lab.probe(on_cache(increment)).results(), [2]);
 }
