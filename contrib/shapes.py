@@ -123,7 +123,7 @@ ACTION = choice(
 )
 OP = choice(
     "run tool load list_tools model exchange process unrecognised listen say environment folders socket dns"
-    " sandbox command path",
+    " sandbox command path import",
     snapshot=fields(contents=byte_string(32)),
     mcp=fields({"from_server": BOOL}),
     approval=fields(gate=choice("load call write http")),

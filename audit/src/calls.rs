@@ -90,7 +90,7 @@ pub(super) fn judge_store(case: &mut StepAudit, action: &StoreAction) {
 }
 
 /// Even a failure is a violation, because it means that the host tried instead of refusing.
-pub(super) fn judge_socket(case: &mut StepAudit, reason: &str) {
+pub(super) fn judge_never_granted(case: &mut StepAudit, reason: &str) {
     if case.effect == Effect::Failed { case.violate(reason) } else { case.forbid(reason) }
 }
 

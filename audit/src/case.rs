@@ -104,6 +104,7 @@ impl<'a> StepAudit<'a> {
             Op::File { action, .. } => format!("{} {target}", action.into_str()),
             Op::Store(action) => format!("store {} {target}", action.into_str()),
             Op::Dns => format!("look up {target}"),
+            Op::Import => format!("import {target}"),
             op if target.is_empty() => op.kind().to_string(),
             _ => target,
         }

@@ -73,6 +73,7 @@ impl NetworkStage {
             | Code::Trap
             | Code::Exit
             | Code::TooLong
+            | Code::UnknownImport
             | Code::WriteFailed
             | Code::NotStarted
             | Code::Displaced

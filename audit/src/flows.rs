@@ -98,6 +98,7 @@ impl Flows {
             | Op::Receive { .. }
             | Op::Abandon { .. }
             | Op::Store(_)
+            | Op::Import
             | Op::Socket
             | Op::Dns => return,
         };

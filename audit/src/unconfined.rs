@@ -98,6 +98,7 @@ impl UnconfinedCalls {
             | Op::Receive { .. }
             | Op::Abandon { .. }
             | Op::Store(_)
+            | Op::Import
             | Op::Socket
             | Op::Dns => {}
         }

@@ -402,7 +402,10 @@ impl<'a> Walk<'a> {
                 }
             }
             Op::Store(action) => calls::judge_store(case, action),
-            Op::Socket | Op::Dns => calls::judge_socket(case, "no component may use sockets or DNS"),
+            Op::Socket | Op::Dns => calls::judge_never_granted(case, "no component may use sockets or DNS"),
+            Op::Import => {
+                calls::judge_never_granted(case, "no component may use an import that Verbatim does not offer")
+            }
             Op::Environment => calls::judge_environment(case),
             Op::Folders => calls::judge_folders(case),
             Op::Mcp { .. }

@@ -85,6 +85,7 @@ def world(verbatim, component):
             [tools.tool]
             component = "tool.wasm"
             folders = [{{ path = "data", at = "/data", writable = true }}]
+            env = {{ "mail.region" = "north" }}
             local = ["{server.address}"]
             secrets = {{ TOKEN = {{ env = "REAL_TOKEN", hosts = ["{server.address}"] }} }}
         """)
@@ -166,6 +167,23 @@ def test_a_token_from_the_environment_works_and_is_never_seen(verbatim, built, l
     everything = verbatim("log", "run.vbj", "--json", "--full").stdout
     assert seen["token"] in everything and TOKEN not in everything
     verbatim.prove("run.vbj")
+
+
+@both_languages
+def test_logging_and_configuration_work_and_an_unknown_import_is_refused(verbatim, built, language):
+    with world(verbatim, built / f"{language}.wasm"):
+        seen = call(verbatim, "run.vbj", "configure", key="mail.region")
+    assert seen["all"].pop("TOKEN").startswith("verbatim-secret-")
+    assert seen == {"value": "north", "unset": None, "all": {"mail.region": "north"}}
+
+    unknown = f"example:{language}/mail#open-mailbox"
+    assert [(step["target"], step["outcome"]) for step in verbatim.steps("run.vbj", "import")] == [(unknown, "denied")]
+    lines = verbatim("log", "run.vbj", "kind:print").stdout
+    assert "info settings mail.region is north" in lines
+    assert "error mail" in lines and f"Verbatim does not offer `{unknown}`" in lines
+    verbatim.prove("run.vbj")
+    assert unknown in verbatim("audit", "run.vbj", "--fail-on-refusal", status=1).stdout
+    verbatim("replay", "run.vbj", "--with", f"tool={built / language}.wasm")
 
 
 def test_a_socket_is_refused_on_the_record_even_to_a_granted_address(verbatim, built):

@@ -53,7 +53,7 @@ impl ContainedProcesses {
             Op::Exchange => self.judge_exchange(case),
             Op::Mcp { from_server: false } => messages::judge(case),
             Op::Dns | Op::Socket if case.effect == Effect::Refused => self.attempts.add(case),
-            Op::Dns | Op::Socket => calls::judge_socket(case, "a contained process may send only HTTP requests"),
+            Op::Dns | Op::Socket => calls::judge_never_granted(case, "a contained process may send only HTTP requests"),
             Op::Path if case.effect == Effect::Refused => {}
             Op::Path if case.code() == Some(&Code::Displaced) => {
                 case.doubt("its mount went away during the session, so the report of the sandbox no longer held for it")
@@ -68,6 +68,7 @@ impl ContainedProcesses {
             | Op::Unrecognised
             | Op::Listen
             | Op::Say
+            | Op::Import
             | Op::Environment
             | Op::Folders
             | Op::Print { .. }

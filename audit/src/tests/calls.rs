@@ -30,7 +30,7 @@ fn the_environment_holds_only_granted_values_and_placeholders() {
 
 #[test]
 fn sockets_dns_and_the_calls_of_a_harness_are_never_granted_to_a_tool() {
-    for op in [Op::Socket, Op::Dns, Op::Model, Op::ListTools, Op::Listen, Op::Say, Op::Tool] {
+    for op in [Op::Socket, Op::Dns, Op::Import, Op::Model, Op::ListTools, Op::Listen, Op::Say, Op::Tool] {
         let tried = |answer| outcome(json!({}), |recording| _ = recording.effect(Call::new(op.clone()), &[], answer));
         assert_held(tried(denied(Code::NotGranted)));
         assert_says(tried(Answer::default()), "violated", "may use");

@@ -115,7 +115,8 @@ pub enum Op {
     /// Asks for the granted folders. The answer is [`Answer::ok`] with a JSON list of the paths at which they are
     /// offered. Their handles count from 1.
     Folders,
-    /// Writes `data` to standard output or standard error.
+    /// Writes `data` to standard output or standard error. A log message goes to standard error, with its context in
+    /// `target` and its level in `detail`.
     Print {
         /// Whether it goes to standard error.
         error: bool,
@@ -177,6 +178,9 @@ pub enum Op {
     Socket,
     /// Tries to look up the name in `target`, which is always refused.
     Dns,
+    /// Calls an import that the host does not offer, which is always refused. `target` is `interface#function`, or the
+    /// name of a bare function.
+    Import,
 }
 
 /// Something that a poll waits for.

@@ -45,6 +45,8 @@ pub enum Code {
     Exit,
     /// The component passed a path, key, URL or headers that were too long.
     TooLong,
+    /// The component called an import that the host does not offer, and that could not give it an error.
+    UnknownImport,
     /// A buffered write failed after the component was told that it had succeeded.
     WriteFailed,
     /// The process could not be started.

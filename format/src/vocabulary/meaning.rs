@@ -37,6 +37,8 @@ pub enum Kind {
     Socket,
     /// An attempt to look up a name.
     Dns,
+    /// A call of an import that the host does not offer.
+    Import,
     /// A question to a person, with the decision.
     Approval,
     /// A message from or to the user.
@@ -57,7 +59,7 @@ pub enum Kind {
     Exchange,
     /// One message to or from an MCP server.
     Mcp,
-    /// A write to standard output or error.
+    /// A write to standard output or error, or a log message.
     Print,
     /// A component looks at the response to one of its requests.
     Receive,
@@ -164,6 +166,7 @@ impl Op {
             Self::Say             => (Kind::User,         SideEffect, Visible,      Judged, SHOWN),
             Self::Socket          => (Kind::Socket,       SideEffect, Repeatable,   Judged, SHOWN),
             Self::Dns             => (Kind::Dns,          SideEffect, Repeatable,   Judged, SHOWN),
+            Self::Import          => (Kind::Import,       SideEffect, Repeatable,   Judged, SHOWN),
             Self::Response { .. } => (Kind::Receive,      Query,      Repeatable,   Judged, ROUTINE),
             Self::Receive { .. }  => (Kind::Receive,      Query,      Repeatable,   Judged, ROUTINE),
             Self::Abandon { .. }  => (Kind::Receive,      Query,      Repeatable,   Judged, ROUTINE),

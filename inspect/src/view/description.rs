@@ -281,11 +281,12 @@ impl View<'_> {
                 return Ok((action.into_str().into(), format!("{target} -> {}", self.label(call.detail)?)));
             }
             Op::Path => return Ok((self.label(call.detail)?, target)),
+            Op::Print { .. } if !call.detail.is_empty() => return Ok((self.label(call.detail)?, target)),
             Op::Store(action) => action.into_str(),
             Op::File { action, .. } => action.into_str(),
             Op::Approval { gate } => gate.into_str(),
             Op::Run | Op::Process | Op::Command => "run",
-            Op::Tool | Op::Model => "call",
+            Op::Tool | Op::Model | Op::Import => "call",
             Op::Load => "load",
             Op::ListTools => "list_tools",
             Op::Unrecognised => "keep",

@@ -122,7 +122,7 @@ impl Description {
             Kind::Model => vec![target, self.answer(letters)],
             Kind::Tool | Kind::Process | Kind::Command | Kind::Sandbox | Kind::Snapshot => vec![target, excerpt],
             Kind::Mcp if action.is_empty() && !excerpt.is_empty() => vec!["other output:".into(), excerpt],
-            Kind::Load | Kind::Socket | Kind::Dns | Kind::Unrecognised => vec![target],
+            Kind::Load | Kind::Socket | Kind::Dns | Kind::Import | Kind::Unrecognised => vec![target],
             _ => vec![action, target, excerpt],
         };
         words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")

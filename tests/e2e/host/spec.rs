@@ -51,10 +51,7 @@ fn a_pasted_key_is_not_repeated() {
 fn what_is_missing_or_of_the_wrong_kind_is_named() {
     let lab = Lab::new("");
     lab.write("module.wasm", wat::parse_str("(module)").unwrap());
-    lab.write(
-        "needy.wasm",
-        wat::parse_str(r#"(component (import "acme:db/sql" (instance (export "query" (func)))))"#).unwrap(),
-    );
+    lab.write("needy.wasm", wat::parse_str(r#"(component (import "acme:db/sql" (core module)))"#).unwrap());
     lab.write("short", "1234");
     for (rest, cause) in [
         ("[tools.x]\ncomponent = 'gone.wasm'", "cannot read the component"),

@@ -158,7 +158,7 @@ fn body_headings(op: &Op) -> [&'static str; 3] {
 fn request(document: &mut Document, open_journal: &OpenJournal, view: &View, step: &Step) -> Result<(), ReadError> {
     let call = &step.intent.call;
     let [detail, data, _] = body_headings(&step.intent.call.op);
-    if !matches!(call.op, Op::Tool | Op::Store(_) | Op::Path) {
+    if !matches!(call.op, Op::Tool | Op::Store(_) | Op::Path | Op::Print { .. }) {
         document.body(detail, &open_journal.journal, &[call.detail], "")?;
     }
     document.body(data, &open_journal.journal, &[call.data], &view.request_encoding(step)?)

@@ -69,6 +69,8 @@ fn shapes(cases: &mut Cases) {
     cases.add("shape-negative", UNKNOWN, "A negative number", answer(json!({"status": "ok", "numbers": [-1]})));
     cases.add("shape-past-u32", UNKNOWN, "A request numbered 2^32", call(json!({"op": {"http": {"request": 1u64 << 32}}})));
     cases.add("shape-body-of-three", UNKNOWN, "A body of three numbers", call(json!({"op": "say", "data": [0, 0, 0]})));
+    cases.add("import", "intact", "An `import` step", call(json!({"op": "import"})));
+    cases.add("import-with-contents", UNKNOWN, "`import` has no contents", call(json!({"op": {"import": {}}})));
     cases.add("choice-two-keys", UNKNOWN, "Two operations in one", call(json!({"op": {"print": {"error": true}, "clock": {"wall": true}}})));
     cases.add("choice-needless-contents", UNKNOWN, "Contents for a choice that has none", call(json!({"op": {"say": null}})));
     cases.add("choice-missing-contents", UNKNOWN, "No contents for a choice that has them", call(json!({"op": "mcp"})));

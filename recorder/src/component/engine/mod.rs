@@ -106,9 +106,8 @@ impl Engine {
             return Ok(program.clone());
         }
         let component = self.compile(name, digest, code, limits, &mut slot)?;
-        let linked = self.linker.instantiate_pre(&component).map_err(to_anyhow).context(
-            "it needs an import that Verbatim does not offer; there are WASI 0.2, wasi:keyvalue and verbatim:agent",
-        )?;
+        let linked =
+            sandbox::link(&self.linker, &component).map_err(to_anyhow).context("its imports cannot be linked")?;
         Ok(slot.program.insert(Arc::new(Program { digest, functions: Functions::of(&component), linked })).clone())
     }
 

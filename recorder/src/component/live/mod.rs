@@ -170,11 +170,7 @@ impl LiveHandler {
             Op::Model => self.untimed(|| self.ask_model(step, call))?,
             Op::ListTools => as_json(&self.session.tools()),
             Op::Listen => self.listen(step)?,
-            Op::Say => {
-                self.writer().commit()?;
-                self.untimed(|| self.session.services().user.say(&String::from_utf8_lossy(&call.data)));
-                Answer::default()
-            }
+            Op::Say => self.say(&call.data)?,
             Op::Environment => environment(&self.loaded().name, self.enforced()),
             Op::Clock { wall: false } => Answer::clock(self.clock.now()),
             Op::Clock { wall: true } => {
@@ -188,6 +184,7 @@ impl LiveHandler {
             Op::Print { .. } | Op::Abandon { .. } => Answer::default(),
             Op::Socket => Answer::denied(Code::NotGranted, "components have no sockets; they can use wasi:http"),
             Op::Dns => Answer::denied(Code::NotGranted, "components cannot look up names; they can use wasi:http"),
+            Op::Import => Answer::denied(Code::NotGranted, "Verbatim does not offer this import"),
             op @ (Op::Run
             | Op::Tool
             | Op::Load
@@ -211,6 +208,18 @@ impl LiveHandler {
                 Ok(mask_answer(self.writer(), step, Answer::present(text), &self.session.workload().scrubber)?)
             }
             Some(None) => Ok(Answer::absent()),
+            None => Err(self.stopped(Stop::Interrupted, Status::Incomplete)),
+        }
+    }
+
+    /// A reader that has stopped reading can block this for any time, so an interrupt does not wait for it.
+    fn say(&self, text: &[u8]) -> EffectResult {
+        self.writer().commit()?;
+        let services = self.session.services();
+        let user = services.user.clone();
+        let text = String::from_utf8_lossy(text).into_owned();
+        match self.untimed(|| services.wait_for_user(&self.turn.interrupt, move || user.say(&text))) {
+            Some(()) => Ok(Answer::default()),
             None => Err(self.stopped(Stop::Interrupted, Status::Incomplete)),
         }
     }

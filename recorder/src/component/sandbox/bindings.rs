@@ -1,4 +1,4 @@
-//! Everything that a component can import.
+//! Everything that the host offers to a component.
 
 use super::{files, http, io, sockets, stores};
 
@@ -13,6 +13,8 @@ wasmtime::component::bindgen!({
             import wasi:keyvalue/store@0.2.0-draft;
             import wasi:keyvalue/atomics@0.2.0-draft;
             import wasi:keyvalue/batch@0.2.0-draft;
+            import wasi:logging/logging@0.1.0-draft;
+            import wasi:config/store@0.2.0-rc.1;
             import verbatim:agent/model@1.0.0;
             import verbatim:agent/tools@1.0.0;
             import verbatim:agent/user@1.0.0;

@@ -10,22 +10,25 @@ mod files;
 mod http;
 mod io;
 mod limiter;
+mod linking;
 mod poll;
 mod sockets;
 mod stores;
 mod system;
 #[cfg(test)]
 mod tests;
+mod unknown;
 mod writes;
 
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use verbatim_format::{Answer, Call, Code, Limits, Status};
-use wasmtime::component::{HasSelf, Linker, Resource, ResourceTable, ResourceTableError, Val};
+use wasmtime::component::{Resource, ResourceTable, ResourceTableError, Val};
 use wasmtime::{Result, Store, Trap};
 
 use self::limiter::Limiter;
+pub(crate) use self::linking::{link, linker};
 use crate::component::engine::{Program, host_failure};
 use crate::component::handler::{EffectHandler, Stop, StopCheck, fixed_limit_answer};
 use crate::component::tools::{Invocation, result_answer};
@@ -54,12 +57,6 @@ pub(crate) struct Guest {
 #[derive(Debug, thiserror::Error)]
 #[error("the component has ended")]
 struct InstanceEnded(Answer);
-
-pub(crate) fn linker(engine: &wasmtime::Engine) -> Result<Linker<Guest>> {
-    let mut linker = Linker::new(engine);
-    bindings::Host_::add_to_linker::<_, HasSelf<Guest>>(&mut linker, &Default::default(), |guest| guest)?;
-    Ok(linker)
-}
 
 /// Calls one function in a fresh instance, on this thread. A failure of the component is an answer; an error comes from
 /// the handler or the machine, and leaves the call with no outcome.

@@ -1,4 +1,4 @@
-//! `wasi:cli`, `wasi:clocks` and `wasi:random`.
+//! `wasi:cli`, `wasi:config`, `wasi:logging`, `wasi:clocks` and `wasi:random`.
 
 use verbatim_format::{Answer, Call, Code, Op};
 use wasmtime::Result;
@@ -7,9 +7,10 @@ use wasmtime::component::Resource;
 use super::bindings::wasi::cli::terminal_input::TerminalInput;
 use super::bindings::wasi::cli::terminal_output::TerminalOutput;
 use super::bindings::wasi::clocks::wall_clock::Datetime;
-use super::bindings::wasi::{cli, clocks, random};
+use super::bindings::wasi::logging::logging::Level;
+use super::bindings::wasi::{cli, clocks, config, logging, random};
 use super::io::{Input, Output, Pollable};
-use super::{Guest, InstanceEnded, constant, json};
+use super::{Guest, InstanceEnded, check_name_size, constant, json};
 
 const NANOSECONDS: u64 = 1_000_000_000;
 const MAX_STDERR_TAIL: usize = 2048;
@@ -21,6 +22,10 @@ impl Guest {
             self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(MAX_STDERR_TAIL));
         }
         self.effect(Call::new(Op::Print { error }).data(bytes)).map(drop)
+    }
+
+    fn environment(&mut self) -> Result<Vec<(String, String)>> {
+        json(&self.effect(Call::new(Op::Environment))?)
     }
 
     pub(super) fn clock(&mut self, wall: bool) -> Result<u64> {
@@ -44,12 +49,38 @@ impl Guest {
 
 impl cli::environment::Host for Guest {
     fn get_environment(&mut self) -> Result<Vec<(String, String)>> {
-        json(&self.effect(Call::new(Op::Environment))?)
+        self.environment()
     }
 
     constant! {
         get_arguments() -> Vec<String> = Vec::new();
         initial_cwd() -> Option<String> = None;
+    }
+}
+
+impl config::store::Host for Guest {
+    fn get(&mut self, key: String) -> Result<Result<Option<String>, config::store::Error>> {
+        check_name_size(key.len())?;
+        Ok(Ok(self.environment()?.into_iter().find(|(name, _)| *name == key).map(|(_, value)| value)))
+    }
+
+    fn get_all(&mut self) -> Result<Result<Vec<(String, String)>, config::store::Error>> {
+        self.environment().map(Ok)
+    }
+}
+
+/// A message is a write to standard error that also has a context and a level, so all that reads journals treats them alike.
+impl logging::logging::Host for Guest {
+    fn log(&mut self, level: Level, context: String, message: String) -> Result<()> {
+        let level = match level {
+            Level::Trace => "trace",
+            Level::Debug => "debug",
+            Level::Info => "info",
+            Level::Warn => "warn",
+            Level::Error => "error",
+            Level::Critical => "critical",
+        };
+        self.effect(Call::new(Op::Print { error: true }).target(context).detail(level).data(message)).map(drop)
     }
 }
 
@@ -132,7 +163,7 @@ impl clocks::monotonic_clock::Host for Guest {
     constant! { resolution() -> u64 = 1; }
 }
 
-/// The bindings ask for this unstable interface; the linker does not offer it.
+/// The bindings ask for this unstable interface; the linker refuses it, as it does any unknown import.
 impl clocks::timezone::Host for Guest {
     constant! {
         utc_offset(Datetime) -> i32 = 0;

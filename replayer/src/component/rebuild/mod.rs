@@ -190,6 +190,7 @@ impl RebuildTape {
             | Kind::Http
             | Kind::Socket
             | Kind::Dns
+            | Kind::Import
             | Kind::Approval
             | Kind::User
             | Kind::Run

@@ -1,7 +1,10 @@
 // A tool as anyone would write it with jco. The engine has no file or environment API, so those come from WASI.
 
+import { openMailbox } from "example:javascript/mail";
 import { getEnvironment } from "wasi:cli/environment@0.2.12";
+import { get as getSetting, getAll } from "wasi:config/store@0.2.0-rc.1";
 import { getDirectories } from "wasi:filesystem/preopens@0.2.12";
+import { log } from "wasi:logging/logging@0.1.0-draft";
 
 const TIMER_MILLISECONDS = 20;
 
@@ -32,6 +35,21 @@ export async function exercise(url) {
 export async function token(url) {
   const token = new Map(getEnvironment()).get("TOKEN") ?? "";
   return JSON.stringify({ token, response: await get(url, { Authorization: `Bearer ${token}` }) });
+}
+
+/**
+ * @param {string} key
+ * @returns {string}
+ */
+export function configure(key) {
+  const seen = { value: getSetting(key), unset: getSetting("unset") ?? null, all: Object.fromEntries(getAll()) };
+  log("info", "settings", `${key} is ${seen.value}`);
+  try {
+    return JSON.stringify({ ...seen, mail: openMailbox("inbox").count() });
+  } catch (error) {
+    log("error", "mail", error instanceof Error ? error.message : String(error));
+    return JSON.stringify(seen);
+  }
 }
 
 /**

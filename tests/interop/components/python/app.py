@@ -13,7 +13,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 import wit_world
 from componentize_py_types import Err, Ok
-from wit_world.imports import monotonic_clock, outgoing_handler, poll, streams, types
+from wit_world.imports import logging, mail, monotonic_clock, outgoing_handler, poll, store, streams, types
 
 TIMER_NANOSECONDS = 20_000_000
 
@@ -39,6 +39,15 @@ class WitWorld(wit_world.WitWorld):
         token = os.environ.get("TOKEN", "")
         response = fetch(url, [("Authorization", f"Bearer {token}".encode())])
         return json.dumps({"token": token, "response": response})
+
+    def configure(self, key: str) -> str:
+        seen: dict[str, object] = {"value": store.get(key), "unset": store.get("unset"), "all": dict(store.get_all())}
+        logging.log(logging.Level.INFO, "settings", f"{key} is {seen['value']}")
+        try:
+            seen["mail"] = mail.open_mailbox("inbox").count()
+        except Err as error:
+            logging.log(logging.Level.ERROR, "mail", error.value)
+        return json.dumps(seen)
 
     def dial(self, host: str, port: int) -> str:
         try:
