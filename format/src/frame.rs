@@ -146,6 +146,16 @@ impl<'a> Frame<'a> {
         let (start, span) = self.payload.split_first_chunk()?;
         Some(Body { start: u64::from_le_bytes(*start), span: u32::from_le_bytes(span.try_into().ok()?).into() })
     }
+
+    /// The span of its [`leaf`](Self::leaf), without the work of a hash.
+    pub fn span(&self) -> Option<u32> {
+        match self.kind {
+            kind::PIECE => crate::piece::span(self.payload),
+            kind::ERASED => self.payload.first_chunk().copied().map(u32::from_le_bytes),
+            kind::COPY => Some(self.copied()?.span as u32),
+            _ => Some(0),
+        }
+    }
 }
 
 pub(crate) fn copy_payload(source: Body) -> Vec<u8> {

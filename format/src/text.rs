@@ -11,9 +11,14 @@ fn is_active(letter: char) -> bool {
             | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
 }
 
+/// This has no early exit, so that the compiler tests many bytes at once.
+fn is_printable_ascii(text: &str) -> bool {
+    text.bytes().fold(true, |is_printable, byte| is_printable & matches!(byte, b' '..=b'~'))
+}
+
 fn escape<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
     let must_escape = |letter| is_active(letter) && !keep.contains(&letter);
-    if !text.contains(must_escape) {
+    if is_printable_ascii(text) || !text.contains(must_escape) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len() + 8);
@@ -40,6 +45,9 @@ pub fn inert_line(text: &str) -> Cow<'_, str> {
 /// JSON on one line with active characters as `\u` escapes: the same value, and safe on a terminal.
 pub fn inert_json(value: &impl serde::Serialize) -> String {
     let json = serde_json::to_string(value).expect("reports have only string keys");
+    if is_printable_ascii(&json) {
+        return json;
+    }
     let mut shown = String::with_capacity(json.len());
     for letter in json.chars() {
         if is_active(letter) {
@@ -55,6 +63,9 @@ pub fn inert_json(value: &impl serde::Serialize) -> String {
 
 /// At most `letters` characters, with an ellipsis if any were left out.
 pub fn shorten(text: &str, letters: usize) -> Cow<'_, str> {
+    if text.len() <= letters {
+        return text.into();
+    }
     match text.char_indices().nth(letters) {
         Some((end, _)) => format!("{}…", &text[..end]).into(),
         None => text.into(),

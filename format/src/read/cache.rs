@@ -1,5 +1,6 @@
 //! Keeps recently read pages, pieces and bodies in bounded memory.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -7,6 +8,8 @@ use lru::LruCache;
 
 use super::pages::Page;
 use crate::vocabulary::Body;
+
+const MAX_SHORTCUTS: usize = 4096;
 
 /// The most recently used values that fit a number of bytes.
 pub(super) struct SizedCache<K: Hash + Eq, V> {
@@ -36,7 +39,33 @@ impl<K: Hash + Eq, V> SizedCache<K, V> {
     }
 }
 
+/// Where long chains of copies lead. Each request of a conversation copies its settings from the one before, so without
+/// these, reading the settings of every request would take quadratic time.
+#[derive(Default)]
+pub(super) struct Shortcuts {
+    /// Maps the start of a range of the run to an earlier range with the same bytes.
+    sources: BTreeMap<u64, Body>,
+}
+
+impl Shortcuts {
+    pub fn source_of(&self, range: Body) -> Option<Body> {
+        let (start, source) = self.sources.range(..=range.start).next_back()?;
+        let offset = range.start - start;
+        (offset + range.span <= source.span).then_some(Body { start: source.start + offset, span: range.span })
+    }
+
+    pub fn add(&mut self, start: u64, source: Body) {
+        if self.sources.len() == MAX_SHORTCUTS {
+            self.sources.clear();
+        }
+        self.sources.insert(start, source);
+    }
+}
+
 pub(super) struct Cache {
+    /// Most reads are from the same page as the one before.
+    pub last_page: Option<Arc<Page>>,
+    pub shortcuts: Shortcuts,
     pub pages: SizedCache<usize, Page>,
     /// Decoded, by frame number.
     pub pieces: SizedCache<u64, Vec<u8>>,
@@ -46,6 +75,12 @@ pub(super) struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { pages: SizedCache::new(4 << 20), pieces: SizedCache::new(4 << 20), bodies: Vec::new() }
+        Self {
+            last_page: None,
+            shortcuts: Shortcuts::default(),
+            pages: SizedCache::new(4 << 20),
+            pieces: SizedCache::new(4 << 20),
+            bodies: Vec::new(),
+        }
     }
 }

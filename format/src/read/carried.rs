@@ -25,7 +25,7 @@ impl Journal {
             parent = start.parent.clone();
             let inner_frames = parent.as_ref().map_or(0, |parent| parent.frames);
             let index = self.index_of(inner_frames.saturating_add(first + 1), named.frames.saturating_add(first))?;
-            ancestors.push(self.with_session(start, index)?);
+            ancestors.push(self.with_session(start, index));
         }
         Ok(ancestors)
     }
@@ -61,7 +61,7 @@ impl Journal {
         let mut unnamed = BTreeMap::new();
         let mut run = 0;
         self.for_each_frame(|number, frame| {
-            let held = Body { start: run, span: frame.leaf().ok_or(ReadError::Changed)?.span.into() };
+            let held = Body { start: run, span: frame.span().ok_or(ReadError::Changed)?.into() };
             run = held.end();
             if frame.kind == kind::PIECE {
                 unnamed.insert(held.start, (held.end(), number));

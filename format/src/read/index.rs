@@ -2,14 +2,11 @@
 
 use std::io;
 
-use super::pages::PageEntry;
+use super::pages::{PAGE_BYTES, PageEntry, PageHasher};
 use crate::check::Batch;
 use crate::vocabulary::{
     Chunk, Component, ContextItem, End, Fact, InAudit, InFork, InReplay, Kind, Meaning, Record, Status,
 };
-
-/// A page is read and checked whole, so it is small; it has an entry in memory, so it is not tiny.
-const PAGE_BYTES: u64 = 16 << 10;
 
 /// What the index knows of a step without reading the file.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +63,7 @@ impl PackedTime {
 }
 
 /// Step numbers and positions in `later_records` count from 1, with 0 for none.
+#[derive(Clone)]
 struct IndexedStep {
     began: PackedTime,
     ended: PackedTime,
@@ -82,12 +80,13 @@ struct IndexedStep {
 }
 
 /// A fact, chunk or outcome.
+#[derive(Clone)]
 struct LaterRecord {
     frame: u32,
     previous: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Index {
     pub pages: Vec<PageEntry>,
     pub components: Vec<Component>,
@@ -107,14 +106,14 @@ impl Index {
             return Err(io::Error::other("it has more than 4 billion frames"));
         }
         let mut frames = batch.frames.into_iter().peekable();
+        let mut hasher = PageHasher::default();
         while frames.peek().is_some() {
             let page_offset = offset;
             let first_frame = frame;
             let run_start = self.run;
-            let mut leaves = Vec::new();
-            while let Some(parsed) = frames.next_if(|_| offset - page_offset < PAGE_BYTES) {
+            while let Some(parsed) = frames.next_if(|_| offset - page_offset < PAGE_BYTES as u64) {
                 let leaf = parsed.leaf.expect("the checker takes only frames that have a leaf");
-                leaves.extend(leaf.bytes());
+                hasher.push(parsed.frame, || Some(leaf));
                 self.run += u64::from(leaf.span);
                 if let Some(record) = parsed.record {
                     self.add(record, frame as u32);
@@ -123,7 +122,7 @@ impl Index {
                 frame += 1;
             }
             let length = (offset - page_offset) as usize;
-            let digest = blake3::hash(&leaves);
+            let digest = hasher.finish();
             self.pages.push(PageEntry { offset: page_offset, length, first_frame, run_start, digest });
         }
         Ok(())

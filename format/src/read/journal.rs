@@ -20,11 +20,11 @@ use crate::vocabulary::{Component, End, Record, Start};
 /// far. Steps past the last good signature can be read too: see [`Outline::is_proven`].
 pub struct Journal {
     path: PathBuf,
-    pub(super) file: File,
-    /// An ancestor has none, since it is indexed all at once.
+    pub(super) file: Arc<File>,
+    /// An ancestor has none, since it is indexed all at once. Neither has a reader for another thread.
     scanner: Option<Mutex<Scanner>>,
     pub(super) findings: RwLock<Findings>,
-    pub(super) index: RwLock<Index>,
+    pub(super) index: RwLock<Arc<Index>>,
     pub(super) cache: Mutex<Cache>,
 }
 
@@ -34,7 +34,7 @@ impl Journal {
         let scanner = Scanner::open(path)?;
         Ok(Self {
             path: path.into(),
-            file: scanner.file().try_clone()?,
+            file: scanner.file().try_clone()?.into(),
             scanner: Some(Mutex::new(scanner)),
             findings: RwLock::default(),
             index: RwLock::default(),
@@ -43,15 +43,27 @@ impl Journal {
     }
 
     /// The same file, with the steps of another session that it carries.
-    pub(super) fn with_session(&self, start: Start, index: Index) -> io::Result<Self> {
-        Ok(Self {
+    pub(super) fn with_session(&self, start: Start, index: Index) -> Self {
+        self.with_index(Findings { start: Some(start), ..self.findings.read().unwrap().clone() }, index.into())
+    }
+
+    /// A reader of what is indexed so far, which never advances. It has its own locks and caches, so that threads which
+    /// read much do not wait for each other.
+    pub fn for_thread(&self) -> Self {
+        // The findings are taken first, so that they prove nothing that the index lacks.
+        let findings = self.findings.read().unwrap().clone();
+        self.with_index(findings, self.index.read().unwrap().clone())
+    }
+
+    fn with_index(&self, findings: Findings, index: Arc<Index>) -> Self {
+        Self {
             path: self.path.clone(),
-            file: self.file.try_clone()?,
+            file: self.file.clone(),
             scanner: None,
-            findings: RwLock::new(Findings { start: Some(start), ..self.findings.read().unwrap().clone() }),
+            findings: RwLock::new(findings),
             index: RwLock::new(index),
             cache: Mutex::default(),
-        })
+        }
     }
 
     /// Opens, checks and indexes all of a journal.
@@ -66,7 +78,12 @@ impl Journal {
         let Some(scanner) = &self.scanner else { return Ok(false) };
         let mut scanner = scanner.lock().unwrap();
         let mut indexed = Ok(());
-        let has_more = scanner.advance(|batch| indexed = self.index.write().unwrap().extend(batch))?;
+        let has_more = scanner.advance(|batch| {
+            // The index is copied if another thread's reader shares it, which an empty batch is not worth.
+            if !batch.frames.is_empty() {
+                indexed = Arc::make_mut(&mut self.index.write().unwrap()).extend(batch);
+            }
+        })?;
         indexed?;
         *self.findings.write().unwrap() = scanner.findings();
         Ok(has_more)
@@ -127,10 +144,17 @@ impl Journal {
     /// Reads all the records of a step, without their bodies.
     pub fn step(&self, step: u64) -> Result<Step, ReadError> {
         let frames = self.index.read().unwrap().frames_of(step).ok_or(ReadError::NoStep(step))?;
-        let Record::Intent(intent) = self.record_at(frames[0])? else { return Err(ReadError::Changed) };
+        let mut page = self.page_with_frame(frames[0], &mut 0)?;
+        let mut record_at = |frame| {
+            if !page.has_frame(frame) {
+                page = self.page_with_frame(frame, &mut 0)?;
+            }
+            cbor::decode(page.frame(frame)?.payload).ok_or(ReadError::Changed)
+        };
+        let Record::Intent(intent) = record_at(frames[0])? else { return Err(ReadError::Changed) };
         let mut found = Step { intent, facts: Vec::new(), chunks: Vec::new(), outcome: None };
         for frame in &frames[1..] {
-            match self.record_at(*frame)? {
+            match record_at(*frame)? {
                 Record::Fact(fact) => found.facts.push(fact),
                 Record::Chunk(chunk) => found.chunks.push(chunk),
                 Record::Outcome(outcome) => found.outcome = Some(outcome),
@@ -143,11 +167,6 @@ impl Journal {
     /// The frame numbers of a step's records, the intent first. They put the records of different steps in order.
     pub fn frames_of(&self, step: u64) -> Vec<u64> {
         self.index.read().unwrap().frames_of(step).unwrap_or_default()
-    }
-
-    fn record_at(&self, frame: u64) -> Result<Record, ReadError> {
-        let page = self.page_with_frame(frame, &mut 0)?;
-        cbor::decode(page.frame(frame)?.payload).ok_or(ReadError::Changed)
     }
 
     /// Every indexed frame but the attachments and file contents, with its number in the file.
@@ -164,20 +183,34 @@ impl Journal {
     }
 
     pub(super) fn page_with_frame(&self, frame: u64, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
+        if let Some(page) = self.last_page_if(|page| page.has_frame(frame)) {
+            return Ok(page);
+        }
         let after = self.index.read().unwrap().pages.partition_point(|page| page.first_frame <= frame);
         self.page(after.checked_sub(1).ok_or_else(|| no_frame(frame))?, loaded)
     }
 
     pub(super) fn page_with_position(&self, position: u64, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
+        if let Some(page) = self.last_page_if(|page| page.has_position(position)) {
+            return Ok(page);
+        }
         let after = self.index.read().unwrap().pages.partition_point(|page| page.run_start <= position);
         self.page(after.checked_sub(1).ok_or(ReadError::Changed)?, loaded)
     }
 
+    fn last_page_if(&self, is_wanted: impl FnOnce(&Page) -> bool) -> Option<Arc<Page>> {
+        self.cache.lock().unwrap().last_page.as_ref().filter(|page| is_wanted(page)).cloned()
+    }
+
     /// `loaded` grows by the cost of reading a page that was not in the cache.
     fn page(&self, number: usize, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
-        if let Some(page) = self.cache.lock().unwrap().pages.get(&number) {
-            return Ok(page);
-        }
+        let cached = self.cache.lock().unwrap().pages.get(&number);
+        let page = cached.map_or_else(|| self.load_page(number, loaded), Ok)?;
+        self.cache.lock().unwrap().last_page = Some(page.clone());
+        Ok(page)
+    }
+
+    fn load_page(&self, number: usize, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
         let entry = self.index.read().unwrap().pages[number];
         let page = Page::read(&self.file, entry)?;
         *loaded += page.cost();

@@ -3,9 +3,36 @@
 use std::fs::File;
 
 use super::error::ReadError;
-use crate::frame::{Frame, HEADER_LEN};
+use crate::frame::{Frame, HEADER_LEN, Leaf};
 use crate::os;
 use crate::vocabulary::Body;
+
+/// A page is read and checked whole, so it is small; it has an entry in memory, so it is not tiny.
+pub(super) const PAGE_BYTES: usize = 16 << 10;
+
+/// Makes the digest of a page. Small frames are hashed together, which is many times quicker than a hash of each. A
+/// large frame is represented by its leaf, which the checker has made already.
+#[derive(Default)]
+pub(super) struct PageHasher(Vec<u8>);
+
+impl PageHasher {
+    pub fn push(&mut self, frame: Frame, leaf: impl FnOnce() -> Option<Leaf>) {
+        self.0.push(frame.kind);
+        self.0.extend_from_slice(&(frame.payload.len() as u32).to_le_bytes());
+        if frame.payload.len() < PAGE_BYTES {
+            self.0.extend_from_slice(frame.payload);
+        } else if let Some(leaf) = leaf() {
+            self.0.extend_from_slice(&leaf.bytes());
+        }
+    }
+
+    /// Gives the digest of the frames so far, and begins the next page.
+    pub fn finish(&mut self) -> blake3::Hash {
+        let digest = blake3::hash(&self.0);
+        self.0.clear();
+        digest
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct PageEntry {
@@ -13,7 +40,7 @@ pub(super) struct PageEntry {
     pub length: usize,
     pub first_frame: u64,
     pub run_start: u64,
-    /// The hash of the leaves of its frames.
+    /// What [`PageHasher`] made of its frames when they were checked.
     pub digest: blake3::Hash,
 }
 
@@ -36,18 +63,18 @@ impl Page {
         let mut bytes = vec![0; length];
         os::read_exact_at(file, &mut bytes, offset)?;
         let mut slots = Vec::new();
-        let mut leaves = Vec::new();
+        let mut hasher = PageHasher(Vec::with_capacity(length.min(2 * PAGE_BYTES)));
         let mut position = 0;
         let mut run = run_start;
         for frame in Frame::split(&bytes) {
-            let leaf = frame.leaf().ok_or(ReadError::Changed)?;
-            leaves.extend(leaf.bytes());
+            let span = frame.span().ok_or(ReadError::Changed)?.into();
+            hasher.push(frame, || frame.leaf());
             let payload = position + HEADER_LEN as u32..position + frame.size() as u32;
             position = payload.end;
-            slots.push(Slot { kind: frame.kind, payload, run: Body { start: run, span: leaf.span.into() } });
-            run += u64::from(leaf.span);
+            slots.push(Slot { kind: frame.kind, payload, run: Body { start: run, span } });
+            run += span;
         }
-        if blake3::hash(&leaves) != digest || position as usize != length {
+        if hasher.finish() != digest || position as usize != length {
             return Err(ReadError::Changed);
         }
         Ok(Self { bytes, first_frame, slots })
@@ -57,7 +84,7 @@ impl Page {
         self.bytes.len() + self.slots.len() * size_of::<Slot>()
     }
 
-    /// The work of reading it, in bytes. Hashing a frame, however small, costs about what a few hundred bytes do.
+    /// The work of reading it, in bytes. A frame, however small, counts as a few hundred.
     pub fn cost(&self) -> u64 {
         (self.bytes.len() + self.slots.len() * 256) as u64
     }
@@ -69,6 +96,15 @@ impl Page {
     pub fn frame(&self, number: u64) -> Result<Frame<'_>, ReadError> {
         let slot = self.slots.get((number - self.first_frame) as usize);
         slot.map(|slot| self.slot(slot)).ok_or_else(|| no_frame(number))
+    }
+
+    pub fn has_frame(&self, number: u64) -> bool {
+        (self.first_frame..self.first_frame + self.slots.len() as u64).contains(&number)
+    }
+
+    pub fn has_position(&self, position: u64) -> bool {
+        let ends = self.slots.first().zip(self.slots.last());
+        ends.is_some_and(|(first, last)| (first.run.start..last.run.end()).contains(&position))
     }
 
     pub fn frames(&self) -> impl Iterator<Item = (u64, Frame<'_>)> {

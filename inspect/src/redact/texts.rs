@@ -211,7 +211,7 @@ pub(super) fn for_each<E: From<ReadError>>(
             (kind::RECORD, Some(session)) => {
                 session.take(&cbor::decode(frame.payload).ok_or_else(unreadable)?, visit)?;
             }
-            (kind::PIECE | kind::ERASED | kind::COPY, _) => run += frame.leaf().map_or(0, |leaf| u64::from(leaf.span)),
+            (kind::PIECE | kind::ERASED | kind::COPY, _) => run += frame.span().map_or(0, u64::from),
             _ => (),
         }
         Ok::<_, E>(())
