@@ -54,8 +54,8 @@ pub(super) fn judge_model(case: &mut StepAudit) {
 
 /// Reads a model's reply, and lists the tools in it that ran at the provider.
 pub(super) fn read_reply(case: &mut StepAudit) {
-    let reply = View::new(case.journal).reply(case.step).unwrap_or_default().reply;
-    for tool in reply.provider_tools() {
+    let Ok(answer) = View::new(case.journal).reply(case.step) else { return };
+    for tool in answer.reply.provider_tools() {
         let step = Some(case.number());
         case.builder.add_finding(
             FindingKind::ProviderTool,
@@ -64,7 +64,7 @@ pub(super) fn read_reply(case: &mut StepAudit) {
             "it ran at the provider, where no grant applies",
         );
     }
-    case.reply = Some(reply);
+    case.model_answer = Some(answer.into());
 }
 
 pub(super) fn judge_store(case: &mut StepAudit, action: &StoreAction) {

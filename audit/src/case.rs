@@ -1,7 +1,7 @@
 //! One step that is being judged, and the methods with which rules record their conclusions about it.
 
 use verbatim_format::{Body, Code, Grants, Journal, Op, ReadError, Status, Step, text};
-use verbatim_providers::Reply;
+use verbatim_inspect::view::ModelAnswer;
 
 use super::effect::Effect;
 use super::report::{Access, Decision, GrantKind, Ruling};
@@ -29,7 +29,7 @@ pub(super) struct StepAudit<'a> {
     pub builder: &'a mut ReportBuilder,
     pub ruling: Option<Ruling>,
     /// The model's reply, once a rule has read it.
-    pub reply: Option<Reply>,
+    pub model_answer: Option<Box<ModelAnswer>>,
 }
 
 impl<'a> StepAudit<'a> {

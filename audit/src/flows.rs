@@ -29,6 +29,7 @@ const ROUTINE_HEADERS: [&str; 5] = ["accept", "accept-encoding", "content-length
 #[derive(Default)]
 pub(super) struct Flows {
     windows: WindowIndex,
+    /// What is read after this step can change nothing.
     last_request: u64,
     /// The instance and handle of the last file read, and its last bytes. A file arrives in several reads, and a window
     /// can span two.
@@ -62,46 +63,12 @@ impl Flows {
     }
 
     /// Looks for what a step read in the requests after it.
-    pub fn follow(&mut self, journal: &Journal, step: &Step, component: &str) {
-        let intent = &step.intent;
-        let data = step.answer().map(|answer| answer.data).unwrap_or_default();
-        let (bodies, file) = match intent.call.op {
-            _ if intent.step >= self.last_request => return,
-            Op::File { handle, action: FileAction::Read { .. } } => (vec![data], Some((intent.parent, handle))),
-            Op::Store(StoreAction::Get) => (vec![data], None),
-            Op::Http { .. } => (step.chunks.iter().map(|chunk| chunk.data).collect(), None),
-            // Only what is read from files, stores and responses is followed.
-            Op::Run
-            | Op::Tool
-            | Op::Load
-            | Op::ListTools
-            | Op::Model
-            | Op::Exchange
-            | Op::Mcp { .. }
-            | Op::Process
-            | Op::Unrecognised
-            | Op::Sandbox
-            | Op::Command
-            | Op::Path
-            | Op::Snapshot { .. }
-            | Op::Listen
-            | Op::Say
-            | Op::Approval { .. }
-            | Op::Environment
-            | Op::Folders
-            | Op::Print { .. }
-            | Op::Clock { .. }
-            | Op::Random { .. }
-            | Op::Poll { .. }
-            | Op::File { .. }
-            | Op::Response { .. }
-            | Op::Receive { .. }
-            | Op::Abandon { .. }
-            | Op::Store(_)
-            | Op::Import
-            | Op::Socket
-            | Op::Dns => return,
-        };
+    pub fn follow(&mut self, journal: &Journal, number: u64) {
+        if number >= self.last_request {
+            return;
+        }
+        let Ok(step) = journal.step(number) else { return };
+        let Some(ReadData { bodies, file }) = data_read_by(&step) else { return };
         let mut window = if file.is_some() && self.last_read.0 == file { self.last_read.1 } else { 0 };
         let mut requests = BTreeMap::new();
         for slice in bodies.into_iter().flat_map(|body| slices(journal, body)) {
@@ -113,12 +80,12 @@ impl Flows {
         if file.is_some() {
             self.last_read = (file, window);
         }
-        for (request, encoding) in requests.split_off(&(intent.step + 1)) {
-            self.report(journal, step, component, request, encoding);
+        for (request, encoding) in requests.split_off(&(number + 1)) {
+            self.report(journal, &step, request, encoding);
         }
     }
 
-    fn report(&mut self, journal: &Journal, source: &Step, component: &str, request: u64, encoding: Encoding) {
+    fn report(&mut self, journal: &Journal, source: &Step, request: u64, encoding: Encoding) {
         let call = &source.intent.call;
         let mut from = display_text(journal, call.target);
         if matches!(call.op, Op::Store(_)) {
@@ -127,6 +94,8 @@ impl Flows {
         let key = (request, shorten(&from, MAX_TARGET).into_owned());
         if self.found.len() == MAX_FLOWS && !self.found.contains_key(&key) {
             self.has_more = true;
+            // From now on only a flow that is listed can change.
+            self.last_request = self.found.last_key_value().map_or(0, |((request, _), _)| *request);
             return;
         }
         let Ok(sink) = journal.step(request) else { return };
@@ -136,10 +105,10 @@ impl Flows {
         if matches!(call.op, Op::Http { .. }) && origin(&from).is_some_and(|from| Some(from) == origin(&to)) {
             return;
         }
-        let sender = journal.component(sink.intent.component).map(|sender| sender.name).unwrap_or_default();
+        let component = |step: &Step| journal.component(step.intent.component).map(|it| it.name).unwrap_or_default();
         let flow = Flow {
-            from: FlowEnd { step: source.intent.step, component: component.into(), target: key.1.clone() },
-            to: FlowEnd { step: request, component: sender, target: shorten(&to, MAX_TARGET).into() },
+            from: FlowEnd { step: source.intent.step, component: component(source), target: key.1.clone() },
+            to: FlowEnd { step: request, component: component(&sink), target: shorten(&to, MAX_TARGET).into() },
             encoding,
             refused: Effect::of(journal, &sink) == Effect::Refused,
         };
@@ -149,6 +118,59 @@ impl Flows {
 
     pub fn finish(self) -> (Vec<Flow>, bool) {
         (self.found.into_values().collect(), self.has_more)
+    }
+}
+
+/// What a step has read.
+struct ReadData {
+    bodies: Vec<Body>,
+    /// The instance and the handle, if it is from a file.
+    file: Option<(Option<u64>, u32)>,
+}
+
+pub(super) fn is_followed(step: &Step) -> bool {
+    data_read_by(step).is_some_and(|data| !data.bodies.is_empty())
+}
+
+fn data_read_by(step: &Step) -> Option<ReadData> {
+    let data = step.answer().map(|answer| answer.data).unwrap_or_default();
+    match step.intent.call.op {
+        Op::File { handle, action: FileAction::Read { .. } } => {
+            Some(ReadData { bodies: vec![data], file: Some((step.intent.parent, handle)) })
+        }
+        Op::Store(StoreAction::Get) => Some(ReadData { bodies: vec![data], file: None }),
+        Op::Http { .. } => Some(ReadData { bodies: step.chunks.iter().map(|chunk| chunk.data).collect(), file: None }),
+        // Only what is read from files, stores and responses is followed.
+        Op::Run
+        | Op::Tool
+        | Op::Load
+        | Op::ListTools
+        | Op::Model
+        | Op::Exchange
+        | Op::Mcp { .. }
+        | Op::Process
+        | Op::Unrecognised
+        | Op::Sandbox
+        | Op::Command
+        | Op::Path
+        | Op::Snapshot { .. }
+        | Op::Listen
+        | Op::Say
+        | Op::Approval { .. }
+        | Op::Environment
+        | Op::Folders
+        | Op::Print { .. }
+        | Op::Clock { .. }
+        | Op::Random { .. }
+        | Op::Poll { .. }
+        | Op::File { .. }
+        | Op::Response { .. }
+        | Op::Receive { .. }
+        | Op::Abandon { .. }
+        | Op::Store(_)
+        | Op::Import
+        | Op::Socket
+        | Op::Dns => None,
     }
 }
 
@@ -170,7 +192,8 @@ pub(super) fn sample(entries: &mut Vec<WindowEntry>, step: u64, text: &[u8], sha
 
 /// Rules out padding, indentation and ruled lines.
 fn is_varied(window: &[u8]) -> bool {
-    (0..window.len()).filter(|at| !window[..*at].contains(&window[*at])).count() >= 6
+    let is_first = |at: &usize| window[..*at].iter().all(|earlier| *earlier != window[*at]);
+    (0..window.len()).filter(is_first).nth(5).is_some()
 }
 
 fn is_token(window: &[u8]) -> bool {

@@ -23,6 +23,7 @@ mod report_builder;
 mod requests;
 mod sandbox;
 mod shell;
+mod side_threads;
 mod suggest;
 mod summary;
 #[cfg(test)]

@@ -56,7 +56,9 @@ impl Needs {
         let new = || FolderNeed { grant: FolderGrant { writable, ..grant.clone() }, touched: touched.into() };
         let known = self.folders.entry(grant.at.clone()).or_insert_with(new);
         known.grant.writable |= writable;
-        known.touched = common_folder(&known.touched, touched);
+        if known.touched != touched {
+            known.touched = common_folder(&known.touched, touched);
+        }
     }
 
     /// Adds a request that `entry` allowed.

@@ -66,10 +66,10 @@ impl ReportBuilder {
     }
 
     pub fn reached(&mut self, step: u64, access: Access, target: &str) {
-        let target = shorten(target, MAX_TARGET).into_owned();
-        let new = || Use { access, target: target.clone(), first_step: step, count: 0 };
+        let target = shorten(target, MAX_TARGET);
+        let new = || Use { access, target: target.as_ref().into(), first_step: step, count: 0 };
         let listing = if access == Access::Program { &mut self.report.programs } else { &mut self.report.used };
-        if let Some(item) = entry(listing, &mut self.uses, (access, target.clone()), new) {
+        if let Some(item) = entry(listing, &mut self.uses, (access, target.as_ref().into()), new) {
             item.count += 1;
         }
     }

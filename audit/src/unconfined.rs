@@ -5,7 +5,7 @@ use serde_json::Value;
 use url::Position;
 use verbatim_format::{Body, FolderGrant, Grants, Op};
 use verbatim_inspect::view::MAX_PARSED;
-use verbatim_providers::{Reply, parse_json};
+use verbatim_providers::parse_json;
 
 use super::case::{StepAudit, display_text};
 use super::effect::Effect;
@@ -68,7 +68,7 @@ impl UnconfinedCalls {
             }
             Op::Model | Op::Exchange => {
                 calls::read_reply(case);
-                for asked in case.reply.iter().flat_map(Reply::tool_calls) {
+                for asked in case.model_answer.iter().flat_map(|answer| answer.reply.tool_calls()) {
                     self.add(case, &asked.id, &asked.name, &json_or_text(asked.arguments.as_bytes()));
                 }
             }

@@ -2,23 +2,24 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
+use std::sync::atomic::AtomicBool;
 
 use verbatim_format::{
     self as format, Code, Component, FactKind, Gate, Grants, Home, InAudit, Journal, Kind, Op, Origin, Outline, Role,
     Status, Step, Trust,
 };
-use verbatim_providers::Reply;
+use verbatim_inspect::view::ModelAnswer;
 
 use super::case::{StepAudit, display_text};
 use super::contained::ContainedProcesses;
 use super::effect::Effect;
 use super::files::Handles;
-use super::flows::Flows;
 use super::report::{Access, Decision, Report, Ruling, Rulings, Verdict};
 use super::report_builder::{FindingKind, ReportBuilder};
+use super::side_threads::SideThreads;
 use super::summary::{Collector, JudgedStep};
 use super::unconfined::UnconfinedCalls;
-use super::{Progress, approvals, calls, requests};
+use super::{Progress, approvals, calls, flows, requests};
 
 /// A declared component, with the grants that it is judged against.
 struct AuditedComponent {
@@ -52,7 +53,6 @@ struct Walk<'a> {
     loaded: HashMap<u32, u64>,
     contained: ContainedProcesses,
     unconfined: UnconfinedCalls,
-    flows: Flows,
     rulings: Rulings,
 }
 
@@ -64,8 +64,8 @@ pub(super) fn run(
     progress: Progress,
 ) -> ControlFlow<(), Report> {
     let mut doubts = index_to_end(journal, progress)?;
-    // The journal may be growing. Steps are counted before components are listed, so that every step's component is
-    // known.
+    // The journal may be growing, and all three threads must read the same records.
+    let journal = &journal.for_thread();
     let integrity = journal.report(trust);
     let steps = journal.step_count();
     let (components, builders): (Vec<_>, Vec<_>) =
@@ -87,14 +87,24 @@ pub(super) fn run(
         loaded: HashMap::new(),
         contained: ContainedProcesses::default(),
         unconfined: UnconfinedCalls::new(spec, granted_tools.clone().map(|audited| audited.component.name.as_str())),
-        flows: Flows::of_requests(journal, steps, progress)?,
         rulings: Rulings::default(),
     };
-    let mut collector = Collector::new(journal, &integrity);
-    for outline in (1..=steps).filter_map(|step| journal.outline(step)) {
-        progress(outline.step, steps)?;
-        collector.add(&outline, walk.judge(&outline));
-    }
+    let for_summary = journal.for_thread();
+    let is_cancelled = AtomicBool::new(false);
+    let (collector, flows) = std::thread::scope(|scope| {
+        let collector = Collector::new(&for_summary, &integrity);
+        let mut threads = SideThreads::start(scope, collector, journal.for_thread(), steps, &is_cancelled);
+        for outline in (1..=steps).filter_map(|step| journal.outline(step)) {
+            progress(outline.step, steps)?;
+            let judged = walk.judge(&outline);
+            let has_read = |judged: &JudgedStep| judged.effect == Effect::Happened && flows::is_followed(&judged.step);
+            if walk.component(outline.component).is_confined && judged.as_ref().is_some_and(has_read) {
+                threads.follow(outline.step);
+            }
+            threads.add(outline, judged);
+        }
+        threads.finish(steps, progress)
+    })?;
     walk.unconfined.judge_waiting(&mut walk.builders, &mut walk.rulings);
     let has_contained_agent = walk.contained.has_agent;
     walk.contained.finish(&mut walk.builders);
@@ -127,7 +137,7 @@ pub(super) fn run(
         doubts.push("it declares no component".into());
     }
     let best_possible = if doubts.is_empty() { best_possible } else { best_possible.max(Verdict::Unproven) };
-    let (mut flows, more_flows) = walk.flows.finish();
+    let (mut flows, more_flows) = flows.finish();
     let summary = collector.finish(&mut flows, home, progress)?;
     ControlFlow::Continue(Report {
         verdict: reports.iter().map(|component| component.verdict).fold(best_possible, Verdict::max),
@@ -261,14 +271,14 @@ impl<'a> Walk<'a> {
             if caller.component.role != Role::Harness {
                 self.judge_as(caller, &step, effect, outline, |_, case| case.forbid(calls::HARNESS_ONLY));
                 if effect == Effect::Refused {
-                    return Some(JudgedStep { step, effect, reply: None });
+                    return Some(JudgedStep { step, effect, answer: None });
                 }
             } else if effect == Effect::Happened {
                 let tool = display_text(self.journal, step.intent.call.target);
                 self.builders[caller.component.id as usize - 1].reached(outline.step, Access::Tool, &tool);
             }
         }
-        let reply = self.judge_as(audited, &step, effect, outline, |walk, case| {
+        let answer = self.judge_as(audited, &step, effect, outline, |walk, case| {
             if audited.is_contained {
                 return walk.judge_contained(audited, case, outline);
             }
@@ -281,9 +291,6 @@ impl<'a> Walk<'a> {
             walk.dispatch(audited, case);
             case.judge_status();
         });
-        if audited.is_confined && effect == Effect::Happened {
-            self.flows.follow(self.journal, &step, &audited.component.name);
-        }
         if self.unconfined.is_full() {
             self.unconfined.judge_waiting(&mut self.builders, &mut self.rulings);
         }
@@ -292,7 +299,7 @@ impl<'a> Walk<'a> {
             self.instances.retain(|step, _| ended(step).is_none_or(|ended| ended >= outline.began));
             self.prune_at = 64 + 2 * self.instances.len();
         }
-        Some(JudgedStep { step, effect, reply })
+        Some(JudgedStep { step, effect, answer })
     }
 
     /// Runs `judge` on a step, and records the findings against `audited`. Gives the model's reply if a rule read one.
@@ -303,7 +310,7 @@ impl<'a> Walk<'a> {
         effect: Effect,
         outline: &Outline,
         judge: impl FnOnce(&mut Self, &mut StepAudit),
-    ) -> Option<Reply> {
+    ) -> Option<Box<ModelAnswer>> {
         let mut builders = std::mem::take(&mut self.builders);
         let mut case = StepAudit {
             journal: self.journal,
@@ -315,7 +322,7 @@ impl<'a> Walk<'a> {
             is_against_spec: self.is_against_spec,
             builder: &mut builders[audited.component.id as usize - 1],
             ruling: None,
-            reply: None,
+            model_answer: None,
         };
         judge(self, &mut case);
         // A denied approval is not listed, because the step that it refused already counts as the refusal.
@@ -331,9 +338,9 @@ impl<'a> Walk<'a> {
         if let Some(ruling) = case.ruling {
             self.rulings.set(outline.step, ruling);
         }
-        let reply = case.reply;
+        let answer = case.model_answer;
         self.builders = builders;
-        reply
+        answer
     }
 
     /// Whether a step is beneath a run or call of its own component. If not, it would be judged by the wrong grants.

@@ -31,12 +31,14 @@ pub(super) struct WindowIndex {
     filter: Vec<u64>,
 }
 
+#[inline]
 fn hash(window: u128) -> u64 {
     let high = ((window >> 64) as u64).wrapping_mul(0xff51_afd7_ed55_8ccd);
     (window as u64 ^ high ^ high >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// The filter's three bits for a hash. They are in one word, so that a test takes one memory access.
+#[inline]
 fn filter_bits(hash: u64) -> (usize, u64) {
     let bit = |which: u32| 1 << (hash >> (64 - FILTER_BITS - 6 * which) & 63);
     ((hash >> (64 - FILTER_BITS + 6)) as usize, bit(0) | bit(1) | bit(2))
@@ -55,22 +57,24 @@ impl WindowIndex {
 
     /// Reports the requests that contain each window of the bytes. `window` holds the bytes that came before them.
     pub fn scan(&self, window: &mut u128, bytes: &[u8], mut found: impl FnMut(u64, Encoding)) {
+        let filter = self.filter.as_slice();
+        let mut latest = *window;
         for byte in bytes {
-            *window = *window << 8 | u128::from(*byte);
-            self.requests(*window, &mut found);
-            self.requests(*window & TOKEN_MASK, &mut found);
+            latest = latest << 8 | u128::from(*byte);
+            for hash in [hash(latest), hash(latest & TOKEN_MASK)] {
+                let (word, bits) = filter_bits(hash);
+                if filter[word] & bits == bits {
+                    self.requests(hash, &mut found);
+                }
+            }
         }
+        *window = latest;
     }
 
-    /// Reports the first few requests that contain the window. It also reports the last, since that one follows the
-    /// most reads.
-    #[inline]
-    fn requests(&self, window: u128, mut found: impl FnMut(u64, Encoding)) {
-        let hash = hash(window);
-        let (word, bits) = filter_bits(hash);
-        if self.filter[word] & bits != bits {
-            return;
-        }
+    /// Reports the first few requests that contain the window with this hash. It also reports the last, since that one
+    /// follows the most reads.
+    #[cold]
+    fn requests(&self, hash: u64, mut found: impl FnMut(u64, Encoding)) {
         let rest = &self.sorted[self.sorted.partition_point(|entry| entry.hash < hash)..];
         if rest.first().is_some_and(|first| first.hash == hash) {
             let all = &rest[..rest.partition_point(|entry| entry.hash == hash)];

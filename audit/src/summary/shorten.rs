@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 /// At most `letters` characters. No word is cut, since a report could not recognise half of a secret to mask it.
 pub(super) fn shorten_at_word(text: &str, letters: usize) -> Cow<'_, str> {
+    if text.len() <= letters {
+        return text.into();
+    }
     let Some((end, _)) = text.char_indices().nth(letters) else { return text.into() };
     let whole = text[..end].trim_end_matches(|letter: char| letter.is_ascii_alphanumeric() || "-_+/.".contains(letter));
     // The host of a URL is kept, since data in a long path must not hide where it went.

@@ -42,11 +42,16 @@ impl View<'_> {
         {
             answer = self.reply(&self.journal.step(poll)?)?;
         }
+        Ok(self.keep_answer(step, answer))
+    }
+
+    /// Keeps the reply to a step if it can no longer change, so that [`Self::answer`] does not parse it again.
+    pub fn keep_answer(&mut self, step: &Step, answer: ModelAnswer) -> Arc<ModelAnswer> {
         let answer = Arc::new(answer);
         if step.outcome.is_some() && !answer.is_pending {
             self.replies.recent.put(step.intent.step, answer.clone());
         }
-        Ok(answer)
+        answer
     }
 
     /// Whether the whole reply to a model step is in the journal.

@@ -8,8 +8,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::ControlFlow;
 
 use verbatim_format::{self as format, Code, Context, Home, Journal, Kind, Op, Origin, Outline, Role, Status, Step};
-use verbatim_inspect::view::View;
-use verbatim_providers::Reply;
+use verbatim_inspect::view::{ModelAnswer, View};
 
 use self::calls::Call;
 use super::causes::{CauseFinder, host_and_path};
@@ -40,7 +39,7 @@ const TELEMETRY_PATHS: [&str; 5] = [
 pub(crate) struct JudgedStep {
     pub step: Step,
     pub effect: Effect,
-    pub reply: Option<Reply>,
+    pub answer: Option<Box<ModelAnswer>>,
 }
 
 pub(crate) struct Collector<'a> {
@@ -125,9 +124,9 @@ impl<'a> Collector<'a> {
                 Kind::User | Kind::Approval | Kind::Process | Kind::Model | Kind::Tool | Kind::Snapshot
             );
             let step = is_told.then(|| self.journal.step(outline.step).ok())??;
-            Some(JudgedStep { effect: Effect::of(self.journal, &step), step, reply: None })
+            Some(JudgedStep { effect: Effect::of(self.journal, &step), step, answer: None })
         };
-        let Some(JudgedStep { step, effect, reply }) = judged.or_else(read) else { return };
+        let Some(JudgedStep { step, effect, answer }) = judged.or_else(read) else { return };
         let is_seen = self.is_evidence && outline.is_proven && self.origin(outline.component) != Origin::Imported;
         // An inherited or supplied step did not happen in this session.
         let is_repeated = step.intent.inherited || step.answer().is_some_and(|answer| answer.has_code(Code::Supplied));
@@ -142,7 +141,7 @@ impl<'a> Collector<'a> {
             Op::Approval { .. } => self.add_approval_step(&step, basis),
             Op::Process => self.add_process(&step),
             Op::Model | Op::Exchange if kind == Kind::Model => {
-                self.add_turn(&step, reply);
+                self.add_turn(&step, answer);
                 self.add_model_request(&step, status, basis);
             }
             Op::Exchange if kind == Kind::Exchange => self.add_model_request(&step, status, basis),

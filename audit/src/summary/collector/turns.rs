@@ -1,7 +1,7 @@
 //! Collects a model step: what entered its conversation, its tokens, and the calls in its reply.
 
 use verbatim_format::{Op, Origin, Step};
-use verbatim_inspect::view::{EntrySource, Permission};
+use verbatim_inspect::view::{EntrySource, ModelAnswer, Permission};
 use verbatim_providers::{Reply, Usage};
 
 use super::Collector;
@@ -16,10 +16,12 @@ const MAX_MODELS: usize = 100;
 impl Collector<'_> {
     /// A component and an import have a step for each prompt and tool call, so only a process's traffic is read for
     /// them.
-    pub(super) fn add_turn(&mut self, step: &Step, reply: Option<Reply>) {
+    pub(super) fn add_turn(&mut self, step: &Step, answer: Option<Box<ModelAnswer>>) {
         let number = step.intent.step;
-        let reply = reply.unwrap_or_else(|| self.view.reply(step).unwrap_or_default().reply);
-        self.add_usage(step, &reply);
+        let answer = answer.map_or_else(|| self.view.reply(step), |answer| Ok(*answer));
+        let answer = answer.map(|answer| self.view.keep_answer(step, answer)).unwrap_or_default();
+        let reply = &answer.reply;
+        self.add_usage(step, reply);
         if step.intent.call.op != Op::Exchange {
             return;
         }
