@@ -64,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut printer = StepPrinter {
         view: View::new(&journal),
-        matcher: Matcher::new(&filter),
+        matcher: Matcher::new(&filter).searching_ahead(),
         is_full: arguments.full,
         shows_everything: arguments.full && arguments.all,
         is_json: arguments.json,

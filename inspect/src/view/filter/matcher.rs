@@ -72,6 +72,12 @@ impl Matcher {
         }
     }
 
+    /// Makes it search for text on every core, many steps ahead. That suits a caller who will test all the steps.
+    pub fn searching_ahead(mut self) -> Self {
+        self.terms.iter_mut().flat_map(|(_, searches)| searches).for_each(EntrySearch::search_ahead);
+        self
+    }
+
     /// Whether every term of the filter holds for a step, or for one of the prompts and reported calls that it lists.
     pub fn matches(&mut self, view: &mut View, outline: &Outline) -> Result<bool, ReadError> {
         let mut matches = Matches { step: self.holds(view, outline, Part::Step)?, ..Matches::default() };

@@ -1,5 +1,6 @@
 //! The filter language. A filter is parsed into terms, which a journal or a catalogue then tests.
 
+mod ahead;
 mod matcher;
 mod parse;
 mod pattern;

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use verbatim_format::{Body, Kind, Op, Origin, Outline, ReadError, Status, Step};
 use verbatim_providers::Block;
 
+use super::ahead::SearchAhead;
 use super::{Phrase, Test};
 use crate::view::bodies::whole_bodies;
 use crate::view::find::CachedSearch;
@@ -126,12 +127,29 @@ pub(super) struct EntrySearch {
     first_holder: Option<u64>,
     /// The first background request or line of a transcript that holds it. That counts only if nothing else does.
     first_repeat: Option<u64>,
+    ahead: Option<SearchAhead>,
 }
 
 impl EntrySearch {
     pub fn new(phrase: &Phrase, scope: Vec<Test>) -> Self {
         let search = PhraseSearch::new(phrase);
-        Self { search, scope, scanned: 0, unfinished: HashSet::new(), first_holder: None, first_repeat: None }
+        Self {
+            search,
+            scope,
+            scanned: 0,
+            unfinished: HashSet::new(),
+            first_holder: None,
+            first_repeat: None,
+            ahead: None,
+        }
+    }
+
+    pub fn search_ahead(&mut self) {
+        self.ahead = Some(SearchAhead::new(&self.search.phrase));
+    }
+
+    fn may_be_in_step(&mut self, view: &View, step: u64) -> bool {
+        self.ahead.as_mut().is_none_or(|ahead| ahead.may_hold(view, step))
     }
 
     pub fn is_in(&self, text: &str) -> bool {
@@ -158,7 +176,7 @@ impl EntrySearch {
         {
             self.scanned = outline.step;
             self.unfinished.extend(outline.status.is_none().then_some(outline.step));
-            if !self.is_in_scope(view, &outline)? {
+            if !self.may_be_in_step(view, outline.step) || !self.is_in_scope(view, &outline)? {
                 continue;
             }
             let step = view.journal().step(outline.step)?;
@@ -197,6 +215,9 @@ impl EntrySearch {
             }
         }
         if self.first_holder.is_none_or(|first| number < first) && !self.unfinished.contains(&number) {
+            return Ok(false);
+        }
+        if !self.may_be_in_step(view, number) {
             return Ok(false);
         }
         let is_first = self.first_holder == Some(number);

@@ -72,10 +72,14 @@ fn result(id: &str, text: &str) -> Value {
 }
 
 fn matching(journal: &Journal, filter: &str) -> Vec<u64> {
-    let mut view = View::new(journal);
-    let mut matcher = Matcher::new(&Filter::parse(filter).unwrap());
-    let mut is_match = |step: &u64| matcher.matches(&mut view, &journal.outline(*step).unwrap()).unwrap();
-    (1..=journal.step_count()).filter(&mut is_match).collect()
+    let matcher = || Matcher::new(&Filter::parse(filter).unwrap());
+    let [steps, ahead] = [matcher(), matcher().searching_ahead()].map(|mut matcher| {
+        let mut view = View::new(journal);
+        let is_match = |step: &u64| matcher.matches(&mut view, &journal.outline(*step).unwrap()).unwrap();
+        (1..=journal.step_count()).filter(is_match).collect::<Vec<_>>()
+    });
+    assert_eq!(steps, ahead, "searching ahead changes what `{filter}` selects");
+    steps
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
