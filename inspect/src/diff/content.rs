@@ -73,10 +73,13 @@ impl ContentReader<'_> {
 
     /// All of a model call, with the history that it resends.
     pub fn whole_model_call(&mut self, step: &Step) -> Result<Value> {
+        self.model_call(step, &self.view.request_body(step)?)
+    }
+
+    pub fn model_call(&mut self, step: &Step, request: &[u8]) -> Result<Value> {
         let positions = self.view.api(step)?.map_or(ignored::STORED_REQUEST, |api| row(api).varying.request);
-        let request = self.view.request_body(step)?;
         let mut call = self.model_destination(step)?;
-        call["request"] = self.message(MODEL_REQUEST, positions, &request);
+        call["request"] = self.message(MODEL_REQUEST, positions, request);
         Ok(call)
     }
 

@@ -161,6 +161,11 @@ impl Normaliser {
         self.body_ids.clear();
     }
 
+    /// Whether the latest body has an identifier that is numbered by its place in that body.
+    pub fn has_body_ids(&self) -> bool {
+        !self.body_ids.is_empty()
+    }
+
     /// What stands for an identifier, if a reply of this session gave it.
     pub fn known_id(&self, id: &str) -> Option<String> {
         let number = self.session_ids.get(id)?;

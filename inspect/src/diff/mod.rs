@@ -3,6 +3,7 @@
 mod content;
 mod ignored;
 mod renaming;
+mod resent;
 mod sandbox;
 mod snapshot;
 mod stream;
@@ -23,6 +24,7 @@ use verbatim_providers::api_of_path;
 use self::content::ContentReader;
 pub use self::ignored::Ignored;
 pub use self::renaming::IdRenamer;
+use self::resent::ResentCalls;
 use crate::json_diff::differences;
 use crate::view::{Description, View, is_noise};
 
@@ -189,13 +191,6 @@ impl<'a> Side<'a> {
         self.reader.result(&step, &described, true)
     }
 
-    /// The bytes of a call, which are quicker to compare than its content.
-    fn call_bytes(&self, number: u64) -> Result<[Vec<u8>; 3]> {
-        let journal = self.reader.view.journal();
-        let call = journal.step(number)?.intent.call;
-        Ok([journal.read_marked(call.target)?, journal.read_marked(call.detail)?, journal.read_marked(call.data)?])
-    }
-
     /// The entries in a range, without the result of any step whose call is also there.
     fn one_entry_per_step(&self, range: Range<usize>) -> Vec<Entry> {
         let entries = self.entries[range].iter().copied();
@@ -278,16 +273,17 @@ fn compare_aligned(a: &mut Side, index_a: usize, b: &mut Side, index_b: usize) -
 
 /// Finds the first model call that differs although all the steps are alike: in the history that it resends, or in what
 /// the host itself sent to the provider and received.
-fn model_traffic_change(a: &mut Side, b: &mut Side) -> Result<Option<Change>> {
+fn model_traffic_change<'a>(a: &mut Side<'a>, b: &mut Side<'a>) -> Result<Option<Change>> {
     a.reader.normaliser.numbers_ids = true;
     b.reader.normaliser.numbers_ids = true;
+    let mut calls = ResentCalls::new([a.reader.view.journal(), b.reader.view.journal()]);
     for (one, other) in a.model_calls.clone().into_iter().zip(b.model_calls.clone()) {
         let mut halves = vec![(one, other, StepHalf::Call)];
         if let (Some(one), Some(other)) = (a.attempts.get(&one), b.attempts.get(&other)) {
             halves.extend([StepHalf::Call, StepHalf::Result].map(|part| (*one, *other, part)));
         }
         for (one, other, part) in halves {
-            if part == StepHalf::Call && a.call_bytes(one)? == b.call_bytes(other)? {
+            if part == StepHalf::Call && calls.are_surely_alike([&mut a.reader, &mut b.reader], [one, other])? {
                 continue;
             }
             let fields = fields(&a.whole_content(one, part)?, &b.whole_content(other, part)?);

@@ -5,7 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use verbatim_format::*;
 
-use super::{Diff, diff};
+use super::resent::ResentCalls;
+use super::{Diff, Side, diff};
 
 const CHAT: &str = "/v1/chat/completions";
 const MESSAGES: &str = "/v1/messages";
@@ -376,5 +377,51 @@ fn two_snapshots_may_differ_only_in_the_times_of_what_was_captured() {
         [("ab", "cd"), ("644 3", "755 3"), ("/a\n", "/b\n"), ("20.0", "21.0"), ("- none /gone\n", ""), ("+", "?")]
     {
         assert_eq!(changes(from, to), 1, "{to}");
+    }
+}
+
+/// A conversation of 40 turns whose call ids depend on `run`. `edit` may change the history that each request resends.
+fn long_conversation(run: usize, edit: impl Fn(usize, &mut Vec<Value>)) -> Vec<Exchange> {
+    let mut history = vec![json!({"role": "user", "content": "Tidy up. ".repeat(20)})];
+    let turn = |turn| {
+        let id = format!("call_{run}_{turn}");
+        let call = json!({"id": id, "type": "function", "function": {"name": "read", "arguments": "{}"}});
+        let message = json!({"role": "assistant", "tool_calls": [call]});
+        let mut sent = history.clone();
+        edit(turn, &mut sent);
+        let reply = json!({"choices": [{"index": 0, "finish_reason": "tool_calls", "message": message}]});
+        history.extend([message, json!({"role": "tool", "tool_call_id": id, "content": format!("{turn:x>100}")})]);
+        post(CHAT, json!({"model": "m", "messages": sent}), reply)
+    };
+    (0..40).map(turn).collect()
+}
+
+#[test]
+fn resent_history_is_compared_once() {
+    for other_run in [1, 2] {
+        let journals = [1, other_run].map(|run| record(&long_conversation(run, |_, _| ())));
+        let [mut a, mut b] = journals.each_ref().map(|journal| Side::read(journal).unwrap());
+        let mut calls = ResentCalls::new(journals.each_ref());
+        let mut is_sure = |step: &u64| calls.are_surely_alike([&mut a.reader, &mut b.reader], [*step; 2]).unwrap();
+        assert!((1..=40).filter(|step| !is_sure(step)).count() <= 1, "run {other_run}");
+        if other_run == 1 {
+            let [one, other] = journals.each_ref().map(|journal| journal.step(40).unwrap().intent.call.data);
+            let ranges = calls.ranges_to_compare(one, other).unwrap();
+            assert!(ranges.iter().map(|range| range.end - range.start).sum::<u64>() < one.span / 20);
+        }
+    }
+}
+
+#[test]
+fn a_change_anywhere_in_resent_history_is_found() {
+    for (other_run, message) in [1, 2].into_iter().flat_map(|run| [0, 2, 30, 56, 58].map(|message| (run, message))) {
+        let edit = |turn, sent: &mut Vec<Value>| {
+            if turn >= 30 {
+                sent[message]["content"] =
+                    sent[message]["content"].as_str().unwrap().replacen(['x', 'T'], "y", 1).into();
+            }
+        };
+        let changes = compare(&long_conversation(1, |_, _| ()), &long_conversation(other_run, edit)).changes;
+        assert_eq!(changes[0].a, Some(31), "run {other_run}, message {message}");
     }
 }

@@ -35,6 +35,14 @@ pub struct NewMessages {
     pub messages: Vec<Message>,
 }
 
+/// A request without the first items of its message list, which are those of an earlier request.
+pub(crate) struct ShortenedRequest {
+    /// The earlier request's step.
+    pub repeats: u64,
+    pub skipped_items: usize,
+    pub bytes: Vec<u8>,
+}
+
 /// The messages of a request that earlier requests did not have, and its place in a conversation.
 pub(super) struct RequestParts {
     pub model: Option<String>,
@@ -71,12 +79,14 @@ pub(super) struct Place {
 #[derive(Clone, Copy)]
 struct ResumePoint {
     offset: u64,
-    /// The digest of the items before it.
+    /// How many items come before it.
+    items_before: usize,
+    /// The digest of those items.
     before: Digest,
     root: Option<Digest>,
 }
 
-const FROM_THE_START: ResumePoint = ResumePoint { offset: 0, before: NO_MESSAGES, root: None };
+const FROM_THE_START: ResumePoint = ResumePoint { offset: 0, items_before: 0, before: NO_MESSAGES, root: None };
 
 /// The bytes of a request that are read: those before its first message, and those from a resume point on.
 #[derive(Clone, Copy)]
@@ -84,11 +94,14 @@ struct Window {
     /// It is `None` if the start of the list is erased.
     head: Option<Body>,
     from: ResumePoint,
+    /// The step whose request has the items that are skipped, byte for byte.
+    repeats: Option<u64>,
 }
 
-const WHOLE: Window = Window { head: None, from: FROM_THE_START };
+const WHOLE: Window = Window { head: None, from: FROM_THE_START, repeats: None };
 
 struct Layout {
+    step: u64,
     body: Body,
     head: Option<Body>,
     points: Vec<ResumePoint>,
@@ -170,6 +183,7 @@ fn points_among(items: &[Item], from: ResumePoint) -> Vec<ResumePoint> {
         let mut text = point.before.0.to_vec();
         add_text(&item.value, &mut text);
         point.before = Digest::of(&text);
+        point.items_before += 1;
         point.root = point.root.or((!item.is_system()).then_some(point.before));
     }
     points.push(point);
@@ -197,7 +211,7 @@ impl RequestIndex {
             let repeated =
                 layout.points.iter().rev().filter(|point| (copied..copied + source.span).contains(&point.offset));
             let moved = repeated.map(|point| ResumePoint { offset: point.offset - copied + offset, ..*point });
-            let windows: Vec<_> = moved.map(|from| Window { head, from }).collect();
+            let windows: Vec<_> = moved.map(|from| Window { head, from, repeats: Some(layout.step) }).collect();
             if !windows.is_empty() {
                 return Ok(windows);
             }
@@ -299,8 +313,12 @@ impl View<'_> {
                 let own_head = request.list_start.map(|span| Body { start: body.start, span });
                 let head = if window.from.offset == 0 { own_head } else { window.head };
                 let earlier = windows.iter().skip(tried + 1).rev().map(|window| window.from);
-                let layout =
-                    Layout { body: if is_plain { body } else { Body::default() }, head, points: earlier.collect() };
+                let layout = Layout {
+                    step: number,
+                    body: if is_plain { body } else { Body::default() },
+                    head,
+                    points: earlier.collect(),
+                };
                 self.requests.remember(number, layout, &request.items, &points);
             }
             if let Some(parts) = RequestParts::new(&request, &division) {
@@ -341,6 +359,21 @@ impl View<'_> {
         let is_first = parts.place.before_new.is_none();
         let messages = parts.system.iter().filter(|_| is_first).chain(&parts.new).cloned().collect();
         Ok(Some(NewMessages { model: parts.model.clone(), messages }))
+    }
+
+    /// Reads a request without what it repeats of those that this was given before. Returns `None` if nothing can be
+    /// left out. The requests need not be a session's conversation, so the view must be used for nothing else.
+    pub(crate) fn shortened_request(&mut self, step: &Step) -> Result<Option<ShortenedRequest>, ReadError> {
+        let body = step.intent.call.data;
+        if body.span > self.max_parsed {
+            return Ok(None);
+        }
+        self.index_request(step)?;
+        let window = self.requests.divisions.get(&step.intent.step).map(|division| division.window);
+        let Some(Window { head: Some(head), from, repeats: Some(repeats) }) = window else { return Ok(None) };
+        let rest = Body { start: body.start + from.offset, span: body.span - from.offset };
+        let bytes = [self.journal.read_marked(head)?, self.journal.read_marked(rest)?].concat();
+        Ok(Some(ShortenedRequest { repeats, skipped_items: from.items_before, bytes }))
     }
 
     /// The whole request of a model step, or why it cannot be shown.
