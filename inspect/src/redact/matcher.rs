@@ -192,6 +192,10 @@ impl TextMatcher {
         self.longest_text() == 0 && self.patterns.is_empty() && self.content.blocks.is_empty() && !self.finds_secrets
     }
 
+    pub fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
     pub fn has_texts(&self) -> bool {
         self.texts.patterns_len() > 0
     }

@@ -13,6 +13,10 @@ use super::texts::{self, Item, Location};
 
 /// A body is not searched again where it copies an earlier one, except this near the edges of the copy.
 const MIN_MARGIN: usize = 32 << 10;
+/// What is searched before the end of a request's messages, when a later request answers for the messages themselves.
+const MIN_CLOSING_MARGIN: usize = 256;
+/// This is enough for several conversations at once.
+const MAX_WAITING: usize = 32;
 /// A stream spends hundreds of bytes on each few letters, so its windows overlap more.
 const MIN_OVERLAP: usize = 1 << 20;
 /// This much of a text shows whether it is compressed, since it is more than a block of zstd.
@@ -109,6 +113,14 @@ impl<'a> JoinedBodies<'a> {
     }
 }
 
+/// A request that is not searched yet, since the next may resend its messages. They are then searched in that one, so
+/// that many turns share one margin.
+struct WaitingRequest {
+    body: Body,
+    /// The ranges that it answers for.
+    unsearched: Vec<Range<usize>>,
+}
+
 pub(super) struct Search<'a> {
     journal: &'a Journal,
     pub matcher: &'a TextMatcher,
@@ -117,6 +129,11 @@ pub(super) struct Search<'a> {
     is_in_code: bool,
     /// The start and end of each large body that was searched.
     searched: BTreeMap<u64, u64>,
+    /// By the start of each in the run.
+    waiting: BTreeMap<u64, WaitingRequest>,
+    /// How much text has been read.
+    #[cfg(test)]
+    pub bytes_read: usize,
     pub marks: Marks,
     /// What matched and cannot be erased.
     pub unerasable: BTreeSet<(Cause, &'static str)>,
@@ -134,6 +151,9 @@ impl<'a> Search<'a> {
             margin,
             is_in_code: false,
             searched: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            #[cfg(test)]
+            bytes_read: 0,
             marks,
             unerasable: BTreeSet::new(),
             causes: BTreeSet::new(),
@@ -157,7 +177,12 @@ impl<'a> Search<'a> {
             Item::Body { body, is_whole, location } => {
                 named.add(body);
                 self.is_in_code = location.part == "code";
-                let searched = if is_whole { self.search_text(&[body]) } else { Ok(()) };
+                let searched = match location.part {
+                    // A pattern's match can be of any shape, so each request gets its whole margin.
+                    "request" if !self.matcher.has_patterns() => self.search_request(body),
+                    _ if is_whole => self.search_text(&[body]),
+                    _ => Ok(()),
+                };
                 self.is_in_code = false;
                 searched
             }
@@ -166,9 +191,11 @@ impl<'a> Search<'a> {
                 self.search_unerasable(what, text);
                 Ok(())
             }
-        })?;
+        });
+        // What was read before a failure may still be shown.
+        std::mem::take(&mut self.waiting).into_values().try_for_each(|request| self.search_waiting(request))?;
         // A crash can leave pieces whose record never came.
-        named.gaps(run).into_iter().try_for_each(|gap| self.search_text(&[gap]))
+        named.gaps(run?).into_iter().try_for_each(|gap| self.search_text(&[gap]))
     }
 
     pub fn search_unerasable(&mut self, what: &'static str, text: &str) {
@@ -219,21 +246,95 @@ impl<'a> Search<'a> {
             [body] => self.unsearched_ranges(*body)?,
             _ => std::iter::once(0..text.length()).collect(),
         };
-        for unsearched in stretches {
-            for (range, own) in encodings::windows(unsearched, text.length(), self.margin, self.overlap()) {
-                let window = self.read(&text, range.clone())?;
-                let is_cut_before = range.start > 0;
-                let is_cut_after = range.end < text.length();
-                decoding.search_plain(&window.plain.bytes, 0, &mut |cause, hit| {
-                    // A pattern can mistake the window's edge for the text's edge. A match at the edge counts only if
-                    // it touches the window's own part, since the rest is searched elsewhere with its context.
-                    let is_cut =
-                        (is_cut_before && hit.start == 0) || (is_cut_after && hit.end == window.plain.bytes.len());
-                    self.mark(&window, cause, hit, is_cut.then_some(&own));
-                });
-            }
+        stretches.into_iter().try_for_each(|unsearched| self.search_range(&text, unsearched, 0))
+    }
+
+    /// Searches a range with its margins, but nothing before `first`.
+    fn search_range(&mut self, text: &JoinedBodies, unsearched: Range<usize>, first: usize) -> Result<(), ReadError> {
+        let decoding = self.decoding();
+        for (range, own) in encodings::windows(unsearched, text.length(), self.margin, self.overlap()) {
+            let range = range.start.max(first)..range.end;
+            let window = self.read(text, range.clone())?;
+            let is_cut_before = range.start > 0;
+            let is_cut_after = range.end < text.length();
+            decoding.search_plain(&window.plain.bytes, 0, &mut |cause, hit| {
+                // A pattern can mistake the window's edge for the text's edge. A match at the edge counts only if it
+                // touches the window's own part, since the rest is searched elsewhere with its context.
+                let is_cut = (is_cut_before && hit.start == 0) || (is_cut_after && hit.end == window.plain.bytes.len());
+                self.mark(&window, cause, hit, is_cut.then_some(&own));
+            });
         }
         Ok(())
+    }
+
+    /// Searches a request now, or makes it wait if it is JSON.
+    fn search_request(&mut self, body: Body) -> Result<(), ReadError> {
+        let bodies = [body];
+        let text = JoinedBodies::new(&bodies);
+        let may_wait = text.length() > MIN_CLOSING_MARGIN && !self.waiting.contains_key(&body.start) && {
+            let front = self.read(&text, 0..MIN_CLOSING_MARGIN)?.plain.bytes;
+            front.starts_with(b"{") && !encodings::may_be_compressed(&front)
+        };
+        if !may_wait {
+            return self.search_text(&bodies);
+        }
+        let mut unsearched = self.unsearched_ranges(body)?;
+        let Some(first) = unsearched.first_mut() else { return Ok(()) };
+        let resent = self.take_resent_messages(body)?;
+        first.start = resent.as_ref().map_or(first.start, |resent| resent.start.min(first.start));
+        let request = WaitingRequest { body, unsearched };
+        // Each branch of a conversation searches all that is still waiting, so that must stay small.
+        if resent.is_some_and(|resent| resent.len() > 2 * self.margin) {
+            return self.search_waiting(request);
+        }
+        self.waiting.insert(body.start, request);
+        match (self.waiting.len() > MAX_WAITING).then(|| self.waiting.pop_first()).flatten() {
+            Some((_, oldest)) => self.search_waiting(oldest),
+            None => Ok(()),
+        }
+    }
+
+    fn search_waiting(&mut self, request: WaitingRequest) -> Result<(), ReadError> {
+        let bodies = [request.body];
+        let text = JoinedBodies::new(&bodies);
+        request.unsearched.into_iter().try_for_each(|range| self.search_range(&text, range, 0))
+    }
+
+    /// If a request begins as a waiting one does up to the end of its messages, this searches the rest of the waiting
+    /// one. It gives the range of the messages that the new request must then answer for.
+    fn take_resent_messages(&mut self, body: Body) -> Result<Option<Range<usize>>, ReadError> {
+        let Some(&(0, source)) = self.journal.copies(body)?.first() else { return Ok(None) };
+        let Some(earlier) = self.waiting.get(&source.start) else { return Ok(None) };
+        let end = source.span as usize;
+        let own = earlier.unsearched[0].clone();
+        let bodies = [earlier.body];
+        let text = JoinedBodies::new(&bodies);
+        if !own.contains(&end) {
+            return Ok(None);
+        }
+        let Some(first) = self.start_of_closing(&text, end)? else { return Ok(None) };
+        let mut earlier = self.waiting.remove(&source.start).expect("it was just found");
+        earlier.unsearched.remove(0);
+        self.search_range(&text, end..own.end, first)?;
+        self.search_waiting(earlier)?;
+        Ok(Some(own.start..end))
+    }
+
+    /// Where to begin the search of what follows `end`, if a list of objects ends there. No encoded run or labelled
+    /// value crosses such a place, so the margin need only hold a text that has those brackets in it.
+    fn start_of_closing(&mut self, text: &JoinedBodies, end: usize) -> Result<Option<usize>, ReadError> {
+        let margin = MIN_CLOSING_MARGIN.max(64 * self.matcher.longest_text()).min(self.margin);
+        let start = end.saturating_sub(2 * margin);
+        let before = self.read(text, start..end)?.plain.bytes;
+        let after = self.read(text, end..text.length().min(end + 64))?.plain.bytes;
+        let is_closing = before.trim_ascii_end().ends_with(b"}") && after.trim_ascii_start().starts_with(b"]");
+        if !is_closing || before.len() != end - start {
+            return Ok(None);
+        }
+        // The end of a harmless label could pass for that of a secret, so the search begins between words.
+        let is_between_words = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"_-".contains(byte);
+        let skipped = if start == 0 { 0 } else { before[..margin].iter().position(is_between_words).unwrap_or(0) };
+        Ok(Some(start + skipped))
     }
 
     fn search_compressed(&mut self, text: &JoinedBodies, decoding: &DecodingSearch) -> Result<(), ReadError> {
@@ -281,6 +382,10 @@ impl<'a> Search<'a> {
     fn read(&mut self, text: &JoinedBodies, range: Range<usize>) -> Result<Window, ReadError> {
         let mut window = Window::default();
         let mut offset = range.start;
+        #[cfg(test)]
+        {
+            self.bytes_read += range.len();
+        }
         for body in text.cut(range) {
             for extent in self.journal.extents(body)? {
                 let source = offset..offset + extent.range.len();
@@ -344,5 +449,76 @@ impl Coverage {
             .filter(|(start, end)| start < end)
             .map(|(start, end)| Body { start, span: end - start })
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use verbatim_format::{Call, Declaration, EndReason, Op, Opening, Origin, Role, SigningKey, Writer};
+
+    use super::super::matcher::StepContent;
+    use super::*;
+
+    const WANTED: &str = "Ada Lovelace";
+
+    /// Records requests that resend their history. `turn` changes the messages, and gives a setting that follows them.
+    fn conversation(turns: usize, mut turn: impl FnMut(usize, &mut Vec<String>) -> String) -> Journal {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let key = SigningKey::from_seed("test", &[1; 32]);
+        let writer = Writer::create(&path, Opening::new("test", Origin::Observed), key).unwrap();
+        writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed)).unwrap();
+        let mut history = Vec::new();
+        for number in 0..turns {
+            let user = turn(number, &mut history);
+            let messages: Vec<_> = history.iter().map(|text| json!({"role": "user", "content": text})).collect();
+            let body = json!({"messages": messages, "user": user}).to_string();
+            writer.begin(None, 1, &Call::new(Op::Exchange).data(body)).unwrap();
+        }
+        writer.seal(EndReason::Completed).unwrap();
+        Journal::load(&path).unwrap()
+    }
+
+    /// Gives the marked pieces and the bytes that were read. With a pattern, no request waits for a later one.
+    fn search(journal: &Journal, patterns: &[(Cause, &str)]) -> (Vec<u64>, usize) {
+        let matcher = TextMatcher::new(&[WANTED.into()], patterns, StepContent::default()).unwrap();
+        let mut search = Search::new(journal, &matcher, Marks::default());
+        search.run(u64::MAX, &mut |_| ()).unwrap();
+        (search.marks.0.into_keys().collect(), search.bytes_read)
+    }
+
+    #[test]
+    fn ten_times_the_turns_take_about_ten_times_the_reading() {
+        let turn = |number, history: &mut Vec<String>| {
+            history.push(format!("{number:>100}"));
+            String::new()
+        };
+        let [short, long] = [30, 300].map(|turns| search(&conversation(turns, turn), &[]).1);
+        assert!(long < 14 * short, "{short} bytes, then {long}");
+    }
+
+    #[test]
+    fn a_request_that_waits_loses_no_match() {
+        for seed in 0..8 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let longest = if seed % 2 == 0 { 600 } else { 12_000 };
+            let journal = conversation(40, |_, history| {
+                let filler: String =
+                    (0..random.usize(..longest)).map(|_| random.choice(['a', 'b', ' ']).unwrap()).collect();
+                let (front, back) = WANTED.split_at(random.usize(1..WANTED.len()));
+                match random.usize(..12) {
+                    0 => history.truncate(history.len().saturating_sub(2)),
+                    1 => history.push(format!("{WANTED}{filler}")),
+                    2 => history.push(format!("{filler}{WANTED}")),
+                    3 => history.extend([format!("{filler}{front}"), back.into()]),
+                    _ => history.push(filler),
+                }
+                if random.usize(..8) == 0 { WANTED.into() } else { String::new() }
+            });
+            let (expected, _) = search(&journal, &[(Cause::Pattern(1), "#")]);
+            assert!(!expected.is_empty());
+            assert_eq!(search(&journal, &[]).0, expected, "seed {seed}");
+        }
     }
 }
