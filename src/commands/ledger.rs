@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_archive::witness::{self, WitnessError};
-use verbatim_format::ledger::{Checkpoint, Proof, SessionFault, Survey, SurveyVerdict};
+use verbatim_format::ledger::{Checkpoint, History, Proof, SessionFault, Survey, SurveyVerdict};
 use verbatim_format::text::{count, inert_line};
 use verbatim_format::{Home, HomeError, Report, Trust, UserError, Verdict, WitnessKey};
 
@@ -139,18 +139,25 @@ fn checkpoint(home: &Home) -> Result<String> {
 fn prove(home: &Home, journal: &Path, checkpoint: Option<&Path>) -> Result<String> {
     let path = home.find_journal(journal)?;
     let report = super::verify::check(&path, &Trust::default())?;
-    Ok(proof_of(home, &path, &report, checkpoint)?.to_string())
+    Ok(proof_of(home, &path, &report, checkpoint, None)?.to_string())
 }
 
 /// Proves that the journal at `path` is in this home's ledger, against the checkpoint in a file or else a new one.
-pub fn proof_of(home: &Home, path: &Path, report: &Report, checkpoint: Option<&Path>) -> Result<Proof> {
+/// `earlier` is the ledger's history, if it has been read already.
+pub fn proof_of(
+    home: &Home,
+    path: &Path,
+    report: &Report,
+    checkpoint: Option<&Path>,
+    earlier: Option<History>,
+) -> Result<Proof> {
     let (Some(session), Some(head), false) = (report.session, report.head, report.verdict == Verdict::Broken) else {
         let cause = format!("{} is unsealed or broken, so there is nothing to prove", path.display());
         bail!(UserError::new(cause, "`verbatim verify` says more"));
     };
     let (history, checkpoint) = match checkpoint {
         Some(path) => (home.ledger().read()?, read_signed(path, "a checkpoint")?),
-        None => home.ledger().checkpoint(&home.signing_key()?)?,
+        None => home.ledger().checkpoint_after(earlier, &home.signing_key()?)?,
     };
     home.ensure_own_ledger(&history, &checkpoint)?;
     Ok(history.prove(session, head, checkpoint)?)

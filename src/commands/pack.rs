@@ -133,21 +133,20 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 
 /// Proves the journal against the checkpoint in a file, or else against a new one if this home sealed the journal.
 fn new_proof(home: &Home, path: &Path, report: &Report, checkpoint: Option<&Path>) -> Result<Option<Proof>> {
-    let prove = || ledger::proof_of(home, path, report, checkpoint).map(Some);
+    let prove = |history| ledger::proof_of(home, path, report, checkpoint, history).map(Some);
     if checkpoint.is_some() {
-        return prove().context("cannot add the ledger's proof");
+        return prove(None).context("cannot add the ledger's proof");
     }
     // A proof that is already there may have cosignatures, and its checkpoint may have been handed out.
     let needs_proof = report.sealed && report.verdict != Verdict::Broken && carried_checkpoint(report).is_none();
     let Some(session) = report.session.filter(|_| needs_proof) else { return Ok(None) };
-    let is_listed = home.ledger().read().map(|history| history.has_seal(session));
+    let history = home.ledger().read().map_err(anyhow::Error::from);
+    let proof = history.and_then(|history| if history.has_seal(session) { prove(Some(history)) } else { Ok(None) });
     // A journal that its ledger contradicts is evidence too.
-    is_listed.map_err(anyhow::Error::from).and_then(|is_listed| if is_listed { prove() } else { Ok(None) }).or_else(
-        |error| {
-            output::note_labelled("warning", format!("cannot add the ledger's proof: {error:#}"));
-            Ok(None)
-        },
-    )
+    proof.or_else(|error| {
+        output::note_labelled("warning", format!("cannot add the ledger's proof: {error:#}"));
+        Ok(None)
+    })
 }
 
 fn carried_checkpoint(report: &Report) -> Option<Checkpoint> {

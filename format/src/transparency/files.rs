@@ -135,11 +135,19 @@ impl Ledger {
     /// Reads the history, and fails if it contradicts the last checkpoint that this home signed. The entries are
     /// synced, so that no crash can lose one that is about to be signed.
     pub(crate) fn durable_history(&self) -> Result<History, LedgerError> {
+        self.durable_history_after(None)
+    }
+
+    /// A history that was read `earlier` is not read again unless the ledger has grown.
+    fn durable_history_after(&self, earlier: Option<History>) -> Result<History, LedgerError> {
         let last = self.last_checkpoint()?;
-        let history = self.read()?;
+        let path = self.folder.join("entries");
+        let is_current = |history: &History| {
+            path.metadata().is_ok_and(|entries| entries.len() == history.size() * LedgerEntry::LEN as u64)
+        };
+        let history = earlier.filter(is_current).map_or_else(|| self.read(), Ok)?;
         last.map_or(Ok(()), |last| history.extends(&last.tree))?;
         if history.size() > 0 {
-            let path = self.folder.join("entries");
             File::open(&path).and_then(|file| file.sync_data()).map_err(HomeError::io("sync", &path))?;
         }
         Ok(history)
@@ -147,8 +155,17 @@ impl Ledger {
 
     /// Signs the tree as it is now. Cosignatures are kept for as long as it does not grow.
     pub fn checkpoint(&self, key: &SigningKey) -> Result<(History, Checkpoint), LedgerError> {
+        self.checkpoint_after(None, key)
+    }
+
+    /// Does the same as [`Self::checkpoint`], for a caller that may have read the history already.
+    pub fn checkpoint_after(
+        &self,
+        earlier: Option<History>,
+        key: &SigningKey,
+    ) -> Result<(History, Checkpoint), LedgerError> {
         let _lock = self.lock()?;
-        let history = self.durable_history()?;
+        let history = self.durable_history_after(earlier)?;
         let origin = history.origin.as_deref().ok_or(LedgerError::Empty)?;
         let mut checkpoint = Checkpoint::sign(origin, history.tree(), key);
         if let Some(last) = self.last_checkpoint()? {

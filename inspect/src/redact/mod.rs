@@ -296,7 +296,7 @@ impl<'a> CopyJob<'a> {
                     .sign(self.key),
             )?;
         }
-        let carried = self.journal.report(self.trust).proof.and_then(|text| text.parse().ok());
+        let carried = self.proof.is_none().then(|| self.journal.report(self.trust).proof?.parse().ok()).flatten();
         self.proof.or(carried.as_ref()).map_or(Ok(()), |proof| copy.write_proof(proof))?;
         for attached in &outside.attached {
             let code = components::read(self.journal, attached, self.find)?.ok_or(ReadError::Changed)?;
