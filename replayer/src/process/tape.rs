@@ -1,6 +1,6 @@
 //! The recorded calls of a process. Each answers one equal call, and equal ones answer in their recorded order.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -58,6 +58,10 @@ impl Route {
     }
 }
 
+fn reversed(text: &str) -> Vec<u8> {
+    text.bytes().rev().collect()
+}
+
 struct RecordedCall {
     step: u64,
     route: Route,
@@ -111,6 +115,8 @@ pub(crate) struct ProcessTape {
     is_whole: bool,
     calls: Vec<RecordedCall>,
     by_route: HashMap<Route, Vec<usize>>,
+    /// The HTTP routes by their names reversed, so that those which end alike lie together.
+    by_ending: BTreeMap<Vec<u8>, Route>,
     pools: HashMap<Route, Pool>,
     /// The steps that answer any number of equal calls. A contained session records equal refusals only once.
     pub repeatable: HashSet<u64>,
@@ -128,6 +134,7 @@ impl ProcessTape {
             is_whole,
             calls: Vec::new(),
             by_route: HashMap::new(),
+            by_ending: BTreeMap::new(),
             pools: HashMap::new(),
             repeatable: HashSet::new(),
             order: CallOrder::default(),
@@ -137,6 +144,9 @@ impl ProcessTape {
 
     pub fn add(&mut self, step: u64, route: Route, headers: Option<Body>, request: Body) {
         let route = route.under(&self.rules);
+        if let Route::Http(target) = &route {
+            self.by_ending.entry(reversed(target)).or_insert_with(|| route.clone());
+        }
         self.by_route.entry(route.clone()).or_default().push(self.calls.len());
         self.calls.push(RecordedCall { step, route, headers, request, is_used: false });
     }
@@ -258,13 +268,16 @@ impl ProcessTape {
 
     fn pool_of(&self, route: &Route) -> Pool {
         let mut calls = match route {
-            Route::HttpEnding(_) => self
-                .by_route
-                .iter()
-                .filter(|(recorded, _)| route.fits(recorded))
-                .flat_map(|(_, calls)| calls)
-                .copied()
-                .collect(),
+            Route::HttpEnding(target) => {
+                let ending = reversed(verbatim_format::http::split_target(target).1);
+                let later = self.by_ending.range(ending.clone()..);
+                let routes = later.take_while(|(name, _)| name.starts_with(&ending)).map(|(_, recorded)| recorded);
+                routes
+                    .filter(|recorded| route.fits(recorded))
+                    .flat_map(|fitting| &self.by_route[fitting])
+                    .copied()
+                    .collect()
+            }
             _ => self.by_route.get(route).cloned().unwrap_or_default(),
         };
         calls.sort_unstable();
