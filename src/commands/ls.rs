@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
+use rayon::prelude::*;
 use verbatim_archive::catalogue::{self, ListedSession, ListingSource, SessionListing};
 use verbatim_archive::search;
 use verbatim_format::text::{inert_json, inert_line};
@@ -13,6 +14,8 @@ use crate::exit::Exit;
 use crate::{error, journals, output};
 
 const DEFAULT_ROWS: usize = 20;
+/// This many lines of JSON are made at a time, on every core.
+const JSON_BATCH: usize = 2000;
 const SHORT_ID_LENGTH: usize = 12;
 
 /// List the sessions of this home, newest first
@@ -55,9 +58,12 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     sessions.truncate(limit);
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     if arguments.json {
-        for session in &sessions {
+        let line = |session: &ListedSession| {
             let row = Row { summary: &session.summary, labels: session.labels() };
-            writeln!(out, "{}", inert_json(&output::JournalReport::new(&session.path, &row)))?;
+            inert_json(&output::JournalReport::new(&session.path, &row))
+        };
+        for batch in sessions.chunks(JSON_BATCH) {
+            batch.par_iter().map(line).collect::<Vec<_>>().iter().try_for_each(|line| writeln!(out, "{line}"))?;
         }
     } else if !sessions.is_empty() {
         write_table(&mut out, &sessions)?;
