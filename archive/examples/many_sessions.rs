@@ -1,7 +1,8 @@
 //! Fills `VERBATIM_HOME` with sessions for the catalogue's benchmark: `many_sessions COUNT`.
 //!
 //! Each has five turns of a model call, a tool call, two file reads and a request. One in a thousand also reads
-//! `/srv/keys/deploy.pem`, and tries to send it to `drop.evil.example`.
+//! `/srv/keys/deploy.pem`, and tries to send it to `drop.evil.example`. The same text goes to
+//! `texts/NUMBER.zst`, for the peer.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -25,11 +26,13 @@ impl Disk for Unsynced {
     }
 }
 
-fn record(writer: &Writer, number: u64) -> Result<()> {
+fn record(writer: &Writer, number: u64) -> Result<Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(number);
     let mut prose = |words| (0..words).map(|_| format!("word{} ", random.u16(..2000))).collect::<String>();
     let component = writer.declare(Declaration::outside("agent", Role::Process, Origin::Observed))?;
-    let step = |parent, call: Call, answer: Answer| {
+    let mut text = Vec::new();
+    let mut step = |parent, call: Call, answer: Answer| {
+        text.extend([&call.target[..], &call.data[..], &answer.data[..], &[][..]].join(&b'\n'));
         let step = writer.begin(parent, component, &call)?;
         writer.finish(step, &answer).map(|_| step)
     };
@@ -56,7 +59,7 @@ fn record(writer: &Writer, number: u64) -> Result<()> {
         }
     }
     writer.seal(EndReason::Completed)?;
-    Ok(())
+    Ok(text)
 }
 
 fn main() -> Result<()> {
@@ -64,9 +67,11 @@ fn main() -> Result<()> {
     let home = Home::from_environment()?;
     let key = home.signing_key()?;
     let folder = home.folder("journals")?;
+    std::fs::create_dir("texts")?;
     (0..count).into_par_iter().try_for_each(|number| {
         let opening = Opening::new("triage", Origin::Observed);
         let file = File::create_new(folder.join(format!("{}.vbj", opening.session)))?;
-        record(&*Writer::on(Box::new(Unsynced(file)), opening, key.clone())?, number)
+        let text = record(&*Writer::on(Box::new(Unsynced(file)), opening, key.clone())?, number)?;
+        anyhow::Ok(std::fs::write(format!("texts/{number}.zst"), zstd::encode_all(&text[..], 1)?)?)
     })
 }
