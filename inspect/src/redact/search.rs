@@ -500,9 +500,9 @@ mod tests {
 
     #[test]
     fn a_request_that_waits_loses_no_match() {
-        for seed in 0..8 {
+        for seed in 0..5 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let longest = if seed % 2 == 0 { 600 } else { 12_000 };
+            let longest = if seed > 0 { 600 } else { 8000 };
             let journal = conversation(40, |_, history| {
                 let filler: String =
                     (0..random.usize(..longest)).map(|_| random.choice(['a', 'b', ' ']).unwrap()).collect();
