@@ -131,6 +131,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     if let Some(junit) = junit.as_mut().filter(|_| exit != Exit::Yes) {
         junit.add("the journals that were named", &Err(anyhow::anyhow!("some cannot be found")), Duration::ZERO);
     }
+    let mut without_rules = 0;
     let progress = output::count_progress("Replaying");
     progress.set_length(sources.len() as u64);
     run_in_parallel(
@@ -138,6 +139,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         |source| replay_one(source, &engine, &trust, &options, &for_contained),
         |source, report, time| {
             progress.inc(1);
+            without_rules += u64::from(matches!(report, Ok(Report::Components(_))));
             if let Some(junit) = &mut junit {
                 junit.add(&source.name.to_string_lossy(), &report, time);
             }
@@ -155,6 +157,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         },
     )?;
     drop(progress);
+    if without_rules > 0 && !for_contained.ignore.is_empty() {
+        output::note(format!(
+            "warning: the ignore rules were not used for {}; they apply to a contained session or a command, and never \
+             to components",
+            count(without_rules, "journal")
+        ));
+    }
     if sources.len() > 1 {
         let tally: Vec<_> = verdicts.iter().map(|(verdict, number)| format!("{number} {verdict}")).collect();
         output::note(format!("{}: {}", count(sources.len() as u64, "journal"), tally.join(", ")));
