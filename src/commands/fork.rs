@@ -21,8 +21,8 @@ use crate::{journals, output, snapshots};
 /// Follow a session from its journal up to a step, then go on live into a new journal
 ///
 /// Steps before STEP are answered from the journal, and no effect of theirs is made again. The code, the model and
-/// the grants come from SPEC alone. The user's later messages are sent again. A contained session is forked at a model
-/// call, into a new folder.
+/// the grants come from SPEC, and its system prompt, options and tools take effect from STEP. The user's later messages
+/// are sent again. A contained session is forked at a model call, into a new folder.
 #[derive(clap::Args)]
 #[command(after_help = "Example: verbatim fork run.vbj --at 12 --spec verbatim.toml --result 'No such file'")]
 pub struct Arguments {
@@ -156,6 +156,10 @@ impl ContinuationArguments {
             spec.ensure_harness()?;
         }
         let mut prepared = self.session.prepare(if is_run { spec } else { spec.without_harness() })?;
+        let workload = Arc::get_mut(&mut prepared.workload).expect("no session shares it yet");
+        if plan.keep_recorded_agent(workload, &sessions::engine(home)?)? {
+            output::note("verbatim: the session goes on with the earlier build of builtin:agent that began it");
+        }
         if !self.own_stores && self.session.stores_from.is_none() {
             plan.check_stores(&prepared.workload.stores)?;
         }
@@ -178,7 +182,7 @@ impl ContinuationArguments {
         let console = Console::new(plan.later_messages()?, may_converse && io::stdin().is_terminal());
         let (journal, answer) = prepared.record(Arc::new(console), |session| {
             home.add_continuation(plan.parent()?, session.writer().start().session)?;
-            plan.run(session)
+            plan.run(session, output::note)
         })?;
         if is_run { Ok(sessions::report_end(&journal, &answer)) } else { call::print_result(&journal, &answer) }
     }

@@ -66,7 +66,8 @@ pub enum Op {
     /// Asks for the tools. The answer is [`Answer::ok`] with a JSON list.
     ListTools,
     /// Calls the model that `target` names, with the request in `data`. The answer is [`Answer::ok`] with the reply,
-    /// and its `detail` is the reply's `details`. Each attempt is an [`Op::Exchange`] beneath this step.
+    /// and its `detail` is the reply's `details`. Each attempt is an [`Op::Exchange`] beneath this step. If a fork
+    /// inherited the step although its harness gave other options, tools or system messages, the call's `detail` has those.
     Model,
     /// Sends one request to a provider. `target` is `METHOD url`, `detail` is the headers and `data` is the body, as
     /// sent. The response is a head fact and chunks, and the answer is [`Answer::http`]. With no [`Op::Model`] above

@@ -1,6 +1,7 @@
 //! Runs WebAssembly components under their grants, and records what they do.
 
 pub mod builtin;
+mod earlier_agent;
 pub mod engine;
 pub mod handler;
 pub mod live;

@@ -175,6 +175,11 @@ impl Session {
         &self.0.workload
     }
 
+    /// The JSON that the harness is run with.
+    pub fn settings(&self) -> &str {
+        &self.workload().settings
+    }
+
     /// The journal.
     pub fn writer(&self) -> &Arc<Writer> {
         &self.0.writer
@@ -218,7 +223,7 @@ impl Session {
     /// Records the intent to run the harness, which the workload must have.
     pub fn begin_run(&self) -> Result<Job<'_>> {
         let (declaration, loaded) = self.component_at(0);
-        let call = Call::new(Op::Run).data(self.workload().settings.as_str());
+        let call = Call::new(Op::Run).data(self.settings());
         let entry = loaded.program.functions.harness_entry().expect("a harness was checked when it was loaded");
         let step = self.writer().begin(None, declaration.id, &call)?;
         let turn = Turn::immediate(self.services().interrupt.clone());

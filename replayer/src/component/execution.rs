@@ -15,7 +15,8 @@ use verbatim_recorder::component::engine::{self, Program};
 use verbatim_recorder::component::handler::{EffectHandler, Stop, StopCheck};
 
 use super::compare::{Masking, answer_differences, answer_line, as_asked, call_differences, call_line, name};
-use super::rebuild::{Clocks, RebuildTape};
+use super::model_settings::with_settings;
+use super::rebuild::{RebuildTape, Trial};
 use super::report::AtStep;
 use super::tape::ExactTape;
 use super::{Divergence, DivergenceKind, Options};
@@ -97,9 +98,9 @@ impl Execution {
         effects_of(&self.journal, self.step.intent.step)
     }
 
-    /// Executes the instance again. With `clocks`, the program is a replacement, and is shown their times.
-    pub(super) fn replay(mut self, program: &Program, clocks: Option<Clocks>, options: &Options) -> Result<()> {
-        self.is_exact = clocks.is_none();
+    /// Executes the instance again. With a `trial`, it is compared outwardly, as a changed build is.
+    pub(super) fn replay(mut self, program: &Program, trial: Option<Trial>, options: &Options) -> Result<()> {
+        self.is_exact = trial.is_none();
         self.masking = Masking(options.masks_secrets);
         let call = self.journal.read_call(&self.step.intent.call)?;
         let target = String::from_utf8_lossy(&call.target);
@@ -119,8 +120,8 @@ impl Execution {
         let limits = self.limits(&options.ceiling)?;
         self.deadline_and_cancel =
             Some((Instant::now() + Duration::from_millis(options.ceiling.time), options.cancel.clone()));
-        let handler: Box<dyn EffectHandler> = match clocks {
-            Some(clocks) => Box::new(RebuildTape::new(self, program.digest, clocks)?),
+        let handler: Box<dyn EffectHandler> = match trial {
+            Some(trial) => Box::new(RebuildTape::new(self, program.digest, trial)?),
             None => Box::new(ExactTape::new(self)),
         };
         verbatim_recorder::execute(program, invocation, &limits, handler).map(drop)
@@ -197,8 +198,13 @@ impl Execution {
             && self.journal.step(step).is_ok_and(|write| write.answer().and_then(Stop::of).is_none())
     }
 
+    /// The call of a step, as the component made it.
     pub fn recorded_call(&self, step: &Step) -> Result<Call> {
-        Ok(as_asked(self.journal.read_call(&step.intent.call).context(AtStep(step.intent.step))?))
+        let call = as_asked(self.journal.read_call(&step.intent.call).context(AtStep(step.intent.step))?);
+        if call.op == Op::Model && step.intent.inherited && !call.detail.is_empty() {
+            return Ok(Call::new(Op::Model).data(with_settings(&call.data, &call.detail)?));
+        }
+        Ok(call)
     }
 
     pub fn compare(&mut self, step: u64, recorded: &Call, replayed: &Call) -> Result<()> {

@@ -4,6 +4,7 @@
 
 mod compare;
 mod execution;
+pub(crate) mod model_settings;
 mod rebuild;
 mod report;
 mod tape;
@@ -283,12 +284,13 @@ impl Replay<'_> {
         let execution = Execution::new(journal, step.clone(), component)?;
         self.report.fuel_compared &= replacement.is_none() && execution.is_same_engine;
         let options = self.options;
-        if replacement.is_none() {
+        // The recorded build is replayed exactly under `--with` too, so it matches whenever the journal does.
+        if replacement.is_none() || component.digest == Some(program.digest) {
             return execution.replay(&program, None, options).map(|()| true);
         }
-        let recorded = (component.digest != Some(program.digest)).then_some(|| self.program(component));
-        let run = |program: &Program, clocks| {
-            Execution::new(journal, step.clone(), component)?.replay(program, Some(clocks), options)
+        let recorded = || self.program(component);
+        let run = |program: &Program, trial| {
+            Execution::new(journal, step.clone(), component)?.replay(program, Some(trial), options)
         };
         rebuild::replay_rebuild(&program, recorded, run).map(|()| true)
     }

@@ -8,10 +8,12 @@ use verbatim_format::{Declaration, Fact, ReadError, Step, Writer};
 
 use super::Plan;
 use super::barrier::CatchUpBarrier;
+use super::changes::SpecChanges;
 
 /// Copies steps from the parent's journal to the fork's.
 pub(super) struct StepCopier {
     pub plan: Plan,
+    pub changes: SpecChanges,
     pub writer: Arc<Writer>,
     pub barrier: Arc<CatchUpBarrier>,
     /// Maps a component's number in the parent's journal to its number in the new one.
@@ -19,8 +21,8 @@ pub(super) struct StepCopier {
 }
 
 impl StepCopier {
-    pub fn new(plan: Plan, writer: Arc<Writer>) -> Self {
-        Self { plan, writer, barrier: Arc::default(), declared: Mutex::default() }
+    pub fn new(plan: Plan, changes: SpecChanges, writer: Arc<Writer>) -> Self {
+        Self { plan, changes, writer, barrier: Arc::default(), declared: Mutex::default() }
     }
 
     /// Declares one of the parent's components in the new journal, once, and gives its number there.

@@ -17,6 +17,7 @@ use super::barrier::{BatchCancelled, CatchUpGuard};
 use super::copier::StepCopier;
 use super::{Choice, Plan};
 use crate::component::Execution;
+use crate::component::model_settings::{settings_of, with_settings};
 
 /// Each unfinished call holds an instance while it waits for the others, so their number is limited.
 const TOO_MANY: &str = "more tool calls were under way at once than can be followed";
@@ -111,21 +112,49 @@ impl ForkHandler {
             return Ok(None);
         };
         let step = self.execution.journal.step(number)?;
-        let recorded = self.execution.recorded_call(&step)?;
-        self.execution.compare(number, &recorded, call)?;
+        self.compare(&step, call)?;
         Ok(Some(step))
+    }
+
+    fn may_have_other_settings(&self, call: &Call) -> bool {
+        call.op == Op::Model && self.copier.changes.affect_requests()
+    }
+
+    /// Fails unless the call is the recorded one. A model call may have the settings of the new spec.
+    fn compare(&mut self, step: &Step, call: &Call) -> Result<()> {
+        let mut recorded = self.execution.recorded_call(step)?;
+        if recorded.op == call.op && self.may_have_other_settings(call) {
+            recorded.data = with_settings(&recorded.data, &call.data)?;
+        }
+        self.execution.compare(step.intent.step, &recorded, call)
+    }
+
+    /// Copies the intent of a step that answers `call`, and gives its new number. A model call keeps the request that
+    /// was really made, and notes the settings that the harness gave if they are others.
+    fn begin_inherited(&self, step: &Step, call: &Call) -> Result<u64> {
+        let parent = Some(self.live.caller().step);
+        if !self.may_have_other_settings(call) {
+            return self.copier.begin(step, parent);
+        }
+        let is_as_made = self.execution.journal.read(step.intent.call.data)? == call.data;
+        let settings = if is_as_made { Vec::new() } else { settings_of(&call.data)? };
+        let mut step = step.clone();
+        step.intent.call.detail = self.copier.writer.store_call(&Call::new(Op::Model).detail(settings))?.detail;
+        self.copier.begin(&step, parent)
     }
 
     /// Records the answer that the user gave for this call, if it is the one at the cut.
     fn supply(&mut self, call: &Call) -> Result<Option<Answer>> {
-        let plan = &self.copier.plan;
+        let copier = self.copier.clone();
+        let plan = &copier.plan;
         let at_cut = self.remaining.pop_front().filter(|step| Some(*step) == plan.cut);
         let (Some(number), Some(answer)) = (at_cut, &plan.supplied) else { return Ok(None) };
         let step = plan.journal.step(number)?;
-        self.execution.compare(number, &self.execution.recorded_call(&step)?, call)?;
+        self.compare(&step, call)?;
         let caller = self.live.caller().step;
         let component = self.copier.component(step.intent.component)?;
-        let own = self.copier.writer.begin(Some(caller), component, &plan.journal.read_call(&step.intent.call)?)?;
+        let call = call.clone().target(plan.journal.read(step.intent.call.target)?);
+        let own = self.copier.writer.begin(Some(caller), component, &call)?;
         let answer = mask_answer(&self.copier.writer, own, answer.clone(), self.live.session().workload().scrubber())?;
         self.copier.writer.finish(own, &answer)?;
         Ok(Some(answer))
@@ -197,6 +226,9 @@ impl ForkHandler {
         self.stop_following();
         self.live.untimed(|| self.copier.barrier.wait())?;
         self.live.wait_for_turn();
+        if call.op == Op::Model {
+            self.copier.changes.observe(&call.data)?;
+        }
         self.live.effect(call)
     }
 
@@ -215,21 +247,22 @@ impl EffectHandler for ForkHandler {
         };
         let copier = self.copier.clone();
         let number = step.intent.step;
-        let parent = Some(self.live.caller().step);
         match (&call.op, copier.plan.is_settled(number), copier.plan.choices.get(&number)) {
             (Op::Http { request }, true, _) | (Op::Http { request }, _, Some(Choice::Fail)) => {
                 self.inherit_request(*request, &step)
             }
+            // Listing has no effect, so the harness can get the new tools while it still follows the journal.
+            (Op::ListTools, true, _) if copier.changes.affect_tools() => self.live.effect(call),
             (_, true, _) => {
                 let answer = self.execution.answer(&step)?;
-                self.live.untimed(|| copier.finish(&step, copier.begin(&step, parent)?))?;
+                self.live.untimed(|| copier.finish(&step, self.begin_inherited(&step, &call)?))?;
                 let data = step.answer().map(|answer| answer.data).unwrap_or_default();
                 let identified = copier.plan.identified_opens.get(&number);
                 self.live.inherit(&call, identified.unwrap_or(&answer), data, copier.plan.cut.is_none())?;
                 Ok(answer)
             }
             (_, _, Some(Choice::Fail)) => {
-                let own = copier.begin(&step, parent)?;
+                let own = self.begin_inherited(&step, &call)?;
                 copier.copy_evidence(&step, own)?;
                 copier.writer.finish(own, &unknown_outcome())?;
                 self.stop_following();

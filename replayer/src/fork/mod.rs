@@ -1,9 +1,10 @@
 //! Forks and resumptions: a session is followed from its record up to a point, and is live from there.
 //!
 //! The code that runs and all that it may reach come from the spec that the user names now. The journal gives only
-//! answers.
+//! answers, and the code of an earlier `builtin:agent`.
 
 mod barrier;
+mod changes;
 mod copier;
 mod files;
 mod handler;
@@ -15,9 +16,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use verbatim_format::{Answer, Kind, Op, Opening, ReadError, SessionId, UserError};
 use verbatim_inspect::redact::{PARENT_REDACTED, may_have_lost_code};
-use verbatim_recorder::Session;
 use verbatim_recorder::component::engine;
+use verbatim_recorder::{Engine, Session, Workload};
 
+use self::changes::SpecChanges;
 use self::copier::StepCopier;
 use self::plan::PARENT_UNREPEATABLE_STEPS;
 use crate::component::{Divergence, PARENT_ENGINE, as_asked};
@@ -50,10 +52,23 @@ impl Plan {
         Ok(opening)
     }
 
+    /// Puts the parent's `builtin:agent` in place of this release's, if they differ and the harness has steps to follow.
+    /// Returns whether it did.
+    pub fn keep_recorded_agent(&self, workload: &mut Workload, engine: &Engine) -> Result<bool> {
+        match self.journal.component(self.root.intent.component) {
+            Some(recorded) if self.first_to_follow(self.root.intent.step).is_some() => {
+                workload.keep_earlier_agent(&self.journal, &recorded, engine)
+            }
+            _ => Ok(false),
+        }
+    }
+
     /// Follows the parent up to the cut, and then goes on live. The journal of `session` must have been begun with
-    /// [`Self::opening`].
-    pub fn run(self, session: &Session) -> Result<Answer> {
-        let copier = Arc::new(StepCopier::new(self, session.writer().clone()));
+    /// [`Self::opening`]. `tell` is given text for the user about what the spec changes.
+    pub fn run(self, session: &Session, tell: impl Fn(String)) -> Result<Answer> {
+        let changes = SpecChanges::find(&self, session)?;
+        changes.announcements().into_iter().for_each(&tell);
+        let copier = Arc::new(StepCopier::new(self, changes, session.writer().clone()));
         let journal = &copier.plan.journal;
         let root = &copier.plan.root;
         for step in
@@ -69,16 +84,19 @@ impl Plan {
         } else {
             session.begin_tool(None, as_asked(journal.read_call(&root.intent.call)?))?
         };
-        handler::run(job, &copier, root.intent.step, None).map_err(|error| match error.downcast::<Divergence>() {
-            Ok(divergence) => UserError::new(
-                "with this spec the session does not do what the journal shows",
-                format!("{FORK_EARLIER}\n{divergence}"),
-            )
-            .into(),
-            Err(error) if matches!(error.downcast_ref(), Some(ReadError::Erased)) => {
-                error.context(UserError::new("the session cannot be followed through an erased step", FORK_EARLIER))
+        let answer = handler::run(job, &copier, root.intent.step, None);
+        answer.inspect(|_| copier.changes.warning().into_iter().for_each(&tell)).map_err(|error| {
+            match error.downcast::<Divergence>() {
+                Ok(divergence) => UserError::new(
+                    "with this spec the session does not do what the journal shows",
+                    format!("{FORK_EARLIER}\n{divergence}"),
+                )
+                .into(),
+                Err(error) if matches!(error.downcast_ref(), Some(ReadError::Erased)) => {
+                    error.context(UserError::new("the session cannot be followed through an erased step", FORK_EARLIER))
+                }
+                Err(error) => error,
             }
-            Err(error) => error,
         })
     }
 }

@@ -14,15 +14,15 @@ fn session() -> (Lab, Recorded) {
 /// The number of an outside process that every edited copy declares after the harness and the tool.
 const OUTSIDE: u32 = 3;
 
-struct CopiedStep {
+pub(super) struct CopiedStep {
     parent: Option<u64>,
     component: u32,
-    call: Call,
-    answer: Answer,
+    pub call: Call,
+    pub answer: Answer,
 }
 
 /// Signs an edited copy of a journal, as a faulty host might have written it. `edit` must keep parents in their places.
-fn edited_copy(
+pub(super) fn edited_copy(
     lab: &Lab,
     journal: &str,
     engine: Option<&str>,

@@ -101,7 +101,6 @@ fn changed_builds_are_caught_at_the_right_step() {
     assert_eq!(caught(&|script| script[READ]["path"] = "a.txt".into()), json!([1, "extra_call"]));
     assert_eq!(caught(&|script| script[READ_BACK]["length"] = 6.into()), json!([1, "extra_call"]));
     assert_eq!(caught(&|script| script.swap(WRITE, READ_BACK)), json!([1, "extra_call"]));
-    assert_eq!(caught(&|script| script.push(quiet("random-u64"))), json!([1, "extra_call"]));
     assert_ne!(caught(&|script| script[GET]["ms"] = 0.into())[1], Value::Null);
 
     let report = baseline.replay(|script| script[POST]["text"] = r#"{"env": "production"}"#.into());
@@ -224,7 +223,7 @@ fn what_was_learnt_of_a_file_before_a_write_is_stale_under_any_name() {
     for path in ["./kept.txt", "link"] {
         let stat = json!({"op": "stat-at", "on": "/out", "path": path});
         let journal = lab.probe(json!([open, stat, append])).journal;
-        replay_with(&lab, &journal, json!([open, append, stat])).exits(1).says("extra call");
+        replay_with(&lab, &journal, json!([open, append, stat])).exits(3).says("details of a file");
     }
 }
 

@@ -56,6 +56,10 @@ pub fn call(open_journal: &OpenJournal, view: &mut View, row: RowId, is_raw: boo
         document.body("Request headers", &open_journal.journal, &[call.detail], "")?;
     } else if description.kind == Kind::Model || is_attempt {
         model_call(&mut document, open_journal, view, &step, &description)?;
+        let call = &step.intent.call;
+        if call.op == Op::Model && !call.detail.is_empty() {
+            document.body(body_headings(&call.op)[0], &open_journal.journal, &[call.detail], "")?;
+        }
     } else {
         request(&mut document, open_journal, view, &step)?;
         response(&mut document, open_journal, view, &step)?;
@@ -141,7 +145,8 @@ fn summary_fields(document: &mut Document, step: &Description, checks: &Checks) 
 /// Returns the headings for a call's detail, its data, and its answer's data.
 fn body_headings(op: &Op) -> [&'static str; 3] {
     match op {
-        Op::Http { .. } | Op::Exchange | Op::Model | Op::Mcp { .. } => ["Request headers", "Request", "Response"],
+        Op::Http { .. } | Op::Exchange | Op::Mcp { .. } => ["Request headers", "Request", "Response"],
+        Op::Model => ["Settings that the fork's harness gave, which were not sent", "Request", "Response"],
         Op::Tool | Op::Process => ["Called as", "Arguments", "Result"],
         Op::Command => ["Folder", "Arguments", "Result"],
         Op::Sandbox => ["Detail", "Report", "Result"],

@@ -1,23 +1,17 @@
-//! Finds out whether what a changed build does depends on times that it would not have seen live.
+//! The clocks of a changed build, which can be as early or as late as they could have been live.
 //!
-//! The build is run again with its clocks as early and as late as they could have been. Only the times that it is shown
-//! change, so its timers and the rest of the tape stay as they were.
+//! Only the times that it is shown change, so its timers and the rest of the tape stay as they were.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
-
-use anyhow::{Result, ensure};
-use verbatim_recorder::component::engine::Program;
 
 use super::timing::JITTER;
-use crate::component::report::Unproven;
 
 /// No more readings than this are kept for comparing two builds.
 const MAX_READINGS: usize = 1 << 20;
 
 /// How the times that a build is shown differ from the tape's.
 #[derive(Clone, Copy, PartialEq)]
-enum Skew {
+pub(super) enum Skew {
     None,
     /// Hardly any time passes but its sleep.
     Early,
@@ -54,6 +48,23 @@ impl Reading {
     }
 }
 
+/// The readings of one run.
+#[derive(Default)]
+pub(super) struct Readings(Vec<Reading>);
+
+impl Readings {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether two runs took the same readings after the same work.
+    pub fn are_like(&self, other: &Self) -> bool {
+        self.0.len() < MAX_READINGS
+            && self.0.len() == other.0.len()
+            && self.0.iter().zip(&other.0).all(|(own, other)| own.is_like(other))
+    }
+}
+
 #[derive(Default)]
 struct ShownClock {
     last: Reading,
@@ -62,13 +73,13 @@ struct ShownClock {
 }
 
 /// The times that a build is shown in one run.
-pub(in crate::component) struct Clocks {
+pub(super) struct Clocks {
     skew: Skew,
     wall: ShownClock,
     monotonic: ShownClock,
     /// The deadlines of the timers that an early run has looked at.
     timers: BTreeSet<u64>,
-    readings: Arc<Mutex<Vec<Reading>>>,
+    pub readings: Readings,
 }
 
 fn shifted(time: u64, offset: i128) -> u64 {
@@ -76,13 +87,13 @@ fn shifted(time: u64, offset: i128) -> u64 {
 }
 
 impl Clocks {
-    fn new(skew: Skew) -> Self {
+    pub fn new(skew: Skew) -> Self {
         Self {
             skew,
             wall: ShownClock::default(),
             monotonic: ShownClock::default(),
             timers: BTreeSet::new(),
-            readings: Arc::default(),
+            readings: Readings::default(),
         }
     }
 
@@ -91,10 +102,9 @@ impl Clocks {
         self.wall.last.value = wall;
     }
 
-    fn keep(&self, reading: Reading) {
-        let mut readings = self.readings.lock().unwrap();
-        if readings.len() < MAX_READINGS {
-            readings.push(reading);
+    fn keep(&mut self, reading: Reading) {
+        if self.readings.0.len() < MAX_READINGS {
+            self.readings.0.push(reading);
         }
     }
 
@@ -132,31 +142,4 @@ impl Clocks {
             Skew::Late => left <= progress.work.saturating_add(progress.recorded),
         }
     }
-}
-
-/// Replays an instance with a build by calling `run`, as often as it takes to judge its use of the clocks. `recorded` loads
-/// the recorded build, and is None if that is the same one.
-pub(in crate::component) fn replay_rebuild(
-    build: &Program,
-    recorded: Option<impl FnOnce() -> Result<Arc<Program>>>,
-    run: impl Fn(&Program, Clocks) -> Result<()>,
-) -> Result<()> {
-    let readings_of = |program: &Program, skew| {
-        let clocks = Clocks::new(skew);
-        let readings = clocks.readings.clone();
-        run(program, clocks).map(|()| std::mem::take(&mut *readings.lock().unwrap()))
-    };
-    let new = readings_of(build, Skew::None)?;
-    let Some(load_recorded) = recorded.filter(|_| !new.is_empty()) else { return Ok(()) };
-    if [Skew::Early, Skew::Late].into_iter().all(|skew| readings_of(build, skew).is_ok()) {
-        return Ok(());
-    }
-    let old = load_recorded().and_then(|program| readings_of(&program, Skew::None)).map_err(|_| {
-        Unproven("the new build depends on the time that it measures, and the recorded one cannot be run beside it")
-    })?;
-    ensure!(
-        new.len() < MAX_READINGS && new.len() == old.len() && new.iter().zip(&old).all(|(new, old)| new.is_like(old)),
-        Unproven("the new build depends on the time that it measures, which would not be as recorded")
-    );
-    Ok(())
 }

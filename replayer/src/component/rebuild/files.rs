@@ -11,7 +11,7 @@ const MAX_READ: u64 = 1 << 20;
 
 /// A period of an instance during which nothing but its own writes is known to have changed a file.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Epoch {
+pub(super) struct Epoch {
     /// The number of side effects after which anything may be different.
     number: u64,
     /// The requests whose responses have begun since, and those whose responses have ended. Whoever gets a request may
@@ -27,11 +27,14 @@ pub(super) struct Handle {
     pub folder: u32,
     /// The file's identity.
     pub file: u64,
+    /// The number of its [`FileType`](verbatim_format::FileType).
+    pub file_type: u64,
     pub can_write: bool,
     can_read: bool,
     /// A handle whose opening was a change needs no further approval.
     was_change: bool,
-    path: Vec<u8>,
+    /// It is empty for a granted folder.
+    pub path: Vec<u8>,
     /// A later file can have the path and the identity of one that was removed.
     opened: Epoch,
 }
@@ -56,9 +59,9 @@ impl Handle {
 /// Counts changes. The recorded build and the new one see the same files and stores wherever their counts agree.
 #[derive(Default)]
 pub(super) struct ChangeCounts {
-    epoch: Epoch,
+    pub epoch: Epoch,
     /// The number of openings that could create or empty a file.
-    file_changes: u64,
+    pub file_changes: u64,
     store_changes: u64,
     /// The bytes written to each file since the last other change to files, so the size of the writes does not matter.
     written: BTreeMap<u64, u64>,
@@ -92,6 +95,7 @@ impl ChangeCounts {
                     let handle = Handle {
                         folder: self.handle(*handle).folder,
                         file,
+                        file_type: answer.map(Answer::file_type).unwrap_or_default().into(),
                         can_write: mode.write,
                         can_read: mode.read,
                         was_change: mode.changes(),
@@ -128,7 +132,7 @@ impl ChangeCounts {
         }
     }
 
-    fn version(&self, file: u64) -> u64 {
+    pub fn version(&self, file: u64) -> u64 {
         self.versions.get(&file).copied().unwrap_or_default()
     }
 
@@ -194,6 +198,13 @@ pub(super) struct Seen {
     pub since: u64,
     /// The step at which it last got that answer.
     pub until: u64,
+}
+
+impl Seen {
+    /// An answer that was given at one step only.
+    pub fn at(step: u64) -> Self {
+        Self { step, since: step, until: step }
+    }
 }
 
 type Ranges = BTreeMap<u64, VecDeque<RecordedAnswer>>;

@@ -1,12 +1,17 @@
 //! The effect handler for a changed build. Its side effects must be the recorded ones, in the recorded order.
 //!
 //! Its queries are answered from what the journal shows of that moment. A query with no such answer is a divergence.
+//! Only random bytes and the details of a file are guessed, and `trials` finds out whether those guesses matter.
 
 mod clocks;
 mod files;
+mod guesses;
 mod pace;
+mod paths;
+mod random;
 mod sleep;
 mod timing;
+mod trials;
 
 use std::collections::VecDeque;
 
@@ -19,27 +24,29 @@ use verbatim_recorder::component::live::environment;
 
 use self::files::{ChangeCounts, Handle, RecordedReads};
 use self::pace::Pace;
+use self::paths::RecordedPaths;
 use self::timing::{MILLISECOND, Reordering, Timing};
+use self::trials::NEEDS_RANDOM_BYTES;
 use super::Execution;
 use super::report::Unproven;
 
-pub(super) use self::clocks::{Clocks, replay_rebuild};
+pub(super) use self::trials::{Trial, replay_rebuild};
 
 /// The recorded effects of one instance, arranged to answer another build of its component.
 pub(super) struct RebuildTape {
     execution: Execution,
     side_effects: VecDeque<SideEffect>,
     reads: RecordedReads,
+    paths: RecordedPaths,
     changes: ChangeCounts,
     timing: Timing,
     pace: Pace,
-    clocks: Clocks,
+    trial: Trial,
     build: Digest,
     /// The host would replace a file in one step for just one of the two builds.
     has_other_replacement: bool,
-    /// The build is the recorded one, so it is neither slower nor faster.
+    /// The build is the recorded one, which is run for comparison. It is neither slower nor faster.
     is_unchanged: bool,
-    random: VecDeque<u8>,
     /// The steps that gave the environment, the folders and the tools.
     setup: Vec<Step>,
     /// The latest tool call that was matched, of those that ran.
@@ -123,13 +130,14 @@ fn compare_order(execution: &Execution, timing: &Timing, step: u64, is_write: bo
 }
 
 impl RebuildTape {
-    pub fn new(execution: Execution, build: Digest, clocks: Clocks) -> Result<Self> {
+    pub fn new(execution: Execution, build: Digest, trial: Trial) -> Result<Self> {
         let journal = execution.journal.clone();
         let recorded = journal.component(execution.step.intent.component);
         let mut tape = Self {
             timing: Timing::new(&execution),
             pace: Pace::new(&execution),
-            clocks,
+            paths: RecordedPaths::new(&execution.grants),
+            trial,
             build,
             has_other_replacement: false,
             is_unchanged: recorded.is_some_and(|component| component.digest == Some(build)),
@@ -137,11 +145,10 @@ impl RebuildTape {
             side_effects: VecDeque::new(),
             reads: RecordedReads::default(),
             changes: ChangeCounts::default(),
-            random: VecDeque::new(),
             setup: Vec::new(),
             last_tool_call: None,
         };
-        tape.clocks.start_at(tape.timing.wall_start());
+        tape.trial.clocks.start_at(tape.timing.wall_start());
         let mut recorded_changes = ChangeCounts::default();
         for number in tape.execution.effects() {
             let step = journal.step(number)?;
@@ -150,7 +157,11 @@ impl RebuildTape {
             let call = journal.read_call(&Call { data: Body::default(), ..step.intent.call.clone() })?;
             tape.pace.learn(&step, &journal);
             tape.add(step, &call, size, &recorded_changes)?;
+            answer
+                .iter()
+                .for_each(|answer| tape.paths.learn_before(&recorded_changes, &call, number, answer, &journal));
             recorded_changes.follow(&call, size, answer.as_ref());
+            answer.iter().for_each(|answer| tape.paths.learn_after(&recorded_changes, &call, number, answer));
         }
         tape.pace.resume();
         Ok(tape)
@@ -180,7 +191,7 @@ impl RebuildTape {
         let journal = &self.execution.journal;
         match call.op.kind() {
             Kind::File | Kind::Store => self.reads.learn(changes, call, &step, journal),
-            Kind::Random => self.random.extend(self.execution.answer(&step)?.data),
+            Kind::Random => self.trial.draws.learn(step.intent.step, self.execution.answer(&step)?.data),
             Kind::Setup => self.setup.push(step),
             Kind::Clock | Kind::Poll | Kind::Receive => self.timing.learn(&step, journal),
             // A build may print whatever it likes.
@@ -296,18 +307,25 @@ impl RebuildTape {
                 let paths: Vec<_> = execution.grants.folders.iter().map(|folder| &folder.at).collect();
                 Some(Answer::ok(serde_json::to_vec(&paths)?))
             }
-            Op::Random { length } => (*length <= self.random.len() as u64)
-                .then(|| Answer::ok(self.random.drain(..*length as usize).collect::<Vec<_>>())),
+            Op::Random { length } => {
+                let bytes = self.trial.draws.draw(*length as usize, &mut self.trial.guesses);
+                Some(Answer::ok(bytes.ok_or(Unproven(NEEDS_RANDOM_BYTES))?))
+            }
             Op::File { .. } | Op::Store(_) => {
                 let has_outside_change = self.reads.has_outside_change;
-                let on_use = |seen| {
+                let mut on_use = |seen| {
                     if self.is_unchanged {
                         Ok(())
                     } else {
                         self.pace.read(seen, has_outside_change, &self.timing.sleep)
                     }
                 };
-                self.reads.answer(&self.changes, call, &execution.journal, on_use)?
+                match self.reads.answer(&self.changes, call, &execution.journal, &mut on_use)? {
+                    None => {
+                        self.paths.answer(&self.changes, call, &execution.journal, &mut self.trial.guesses, on_use)?
+                    }
+                    recorded => recorded,
+                }
             }
             op => {
                 let answer = self.timing.answer(op, next_side_effect, &execution.journal)?;
@@ -322,7 +340,7 @@ impl RebuildTape {
         let Op::Poll { waits, block: false } = op else { return None };
         let [Wait::Until(deadline)] = waits[..] else { return None };
         let left = self.timing.time_left(deadline).filter(|_| self.timing.race.is_none())?;
-        let is_ready = self.clocks.is_ready(deadline, left, self.pace.progress(&self.timing.sleep));
+        let is_ready = self.trial.clocks.is_ready(deadline, left, self.pace.progress(&self.timing.sleep));
         Some(Answer::ready(Vec::from_iter(is_ready.then_some(0))))
     }
 
@@ -404,11 +422,11 @@ impl EffectHandler for RebuildTape {
     }
 
     fn show_time(&mut self, wall: bool, reading: u64) -> u64 {
-        self.clocks.show(wall, reading, self.pace.progress(&self.timing.sleep))
+        self.trial.clocks.show(wall, reading, self.pace.progress(&self.timing.sleep))
     }
 
     fn reading_at(&self, shown: u64) -> u64 {
-        self.clocks.reading_at(shown)
+        self.trial.clocks.reading_at(shown)
     }
 
     fn stop_check(&self) -> StopCheck {

@@ -19,6 +19,8 @@ struct Clock {
     /// The recorded readings, each after the number of its step.
     readings: VecDeque<(u64, u64)>,
     now: Option<u64>,
+    /// The latest recorded reading that has been reached.
+    reached: u64,
     /// The reading to give before the first recorded one.
     start: u64,
     repeats: u64,
@@ -29,10 +31,18 @@ impl Clock {
         (self.now, self.repeats) = (self.now.max(Some(to)), 0);
     }
 
+    /// Moves to a recorded reading. The wall clock can be set back, and then the build sees that too.
+    fn reach(&mut self, reading: u64) {
+        if reading < std::mem::replace(&mut self.reached, reading) {
+            self.now = None;
+        }
+        self.advance(reading);
+    }
+
     /// The next reading from before step `horizon`, or the last again.
     fn read(&mut self, horizon: u64) -> u64 {
         match self.readings.pop_front_if(|(step, _)| *step < horizon) {
-            Some((_, reading)) => self.advance(reading),
+            Some((_, reading)) => self.reach(reading),
             None => self.repeats += 1,
         }
         let now = self.now.get_or_insert(self.start);
@@ -253,7 +263,7 @@ impl Timing {
         self.sleep.pass(step);
         for clock in [&mut self.wall, &mut self.monotonic] {
             while let Some((_, reading)) = clock.readings.pop_front_if(|(own, _)| *own < step) {
-                clock.advance(reading);
+                clock.reach(reading);
             }
         }
         while self.polls.pop_front_if(|poll| poll.step <= step).is_some() {}
