@@ -1,15 +1,16 @@
-//! A stranger can sign anything. Whatever they sign, the verifier, the reader and the views neither panic nor disagree.
+//! A stranger can sign anything. Whatever they sign, the verifier, the reader and the audit neither panic nor disagree.
+//!
+//! An input is either the frames of a journal, or the texts of a contained session.
 
 #![no_main]
 
 use std::sync::LazyLock;
 
 use verbatim_format::frame::{Chain, ChainCheckpoint, Frame, HEADER_LEN, MAGIC, kind, parse_header};
-use verbatim_format::{Journal, ReadError, SigningKey, Verdict, verify_bytes};
-use verbatim_inspect::view::{Filter, Matcher, Tree, View};
+use verbatim_format::{Journal, SigningKey, Verdict, verify_bytes};
+use verbatim_fuzz::{contained, read_everything};
 
 static KEY: LazyLock<SigningKey> = LazyLock::new(verbatim_fuzz::key);
-static FILTER: LazyLock<Filter> = LazyLock::new(|| Filter::parse("-host:a.example -path:/x -tool:y bug").unwrap());
 
 /// Bodies that are honestly large only slow the search.
 const MAX_RUN: u64 = 256 << 10;
@@ -58,39 +59,10 @@ fn resign(input: &[u8]) -> (Vec<u8>, u64) {
     (file, run)
 }
 
-/// The file does not change, and nothing is wrong with the disk.
-fn check<T>(result: Result<T, ReadError>) {
-    if let Err(error @ (ReadError::Changed | ReadError::Io(_) | ReadError::NoStep(_))) = result {
-        panic!("{error}");
-    }
-}
-
-fn read_everything(journal: &Journal) {
-    let mut view = View::new(journal);
-    let mut matcher = Matcher::new(&FILTER);
-    for component in journal.components() {
-        check(journal.read_grants(&component));
-        check(journal.read_code(&component));
-    }
-    assert_eq!(Tree::new(journal).count() as u64, journal.step_count());
-    for (outline, _) in Tree::new(journal).take(12) {
-        let step = journal.step(outline.step).unwrap();
-        let data = step.intent.call.data;
-        if let (Ok(whole), Ok(window)) = (journal.read(data), journal.read_part_marked(data, 1, 70)) {
-            assert!(whole.iter().skip(1).take(70).eq(&window));
-        }
-        check(journal.extents(data));
-        check(journal.read_stream(&step));
-        check(view.describe(outline.step).map(|description| description.headline(40)));
-        check(view.bodies(outline.step));
-        check(view.conversation(outline.step));
-        check(matcher.matches(&mut view, &outline));
-    }
-    check(view.summary());
-    check(journal.signed_prefix(1, 1));
-}
-
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if contained::is_texts(input) {
+        return contained::check(input);
+    }
     let (file, run) = resign(input);
     let trust = verbatim_fuzz::trust();
     let path = std::env::temp_dir().join(format!("verbatim-fuzz-{}.vbj", std::process::id()));
@@ -105,6 +77,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert!(cut.verdict != Verdict::Intact, "{cut:?}");
     }
     if run <= MAX_RUN {
-        read_everything(&journal);
+        read_everything(&journal, &trust);
     }
 });

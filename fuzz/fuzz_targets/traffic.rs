@@ -5,10 +5,11 @@
 use verbatim_format::http::Head;
 use verbatim_providers::{
     Api, Block, Ending, Event, EventSplitter, Message, Opaque, ReplyReader, ReplyView, Request, RequestView, Role,
-    decode_content, encode_request, read_reply, read_request,
+    api_of_path, decode_content, encode_request, model_of_path, read_reply, read_request,
 };
 
 const STREAM: &str = "text/event-stream";
+const FRAMES: &str = "application/vnd.amazon.eventstream";
 
 fn show(blocks: &[Block]) {
     for block in blocks {
@@ -30,11 +31,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let size = bytes.len() % 23 + 1;
     assert_eq!(events(bytes, size), events(bytes, usize::MAX));
     for api in APIS {
-        let mut reader = ReplyReader::new(api, 200, STREAM);
-        bytes.chunks(size).for_each(|piece| drop(reader.push(piece)));
-        let streamed = reader.finish();
-        assert_eq!(streamed, read_reply(api, 200, STREAM, bytes));
-        for ReplyView { reply, .. } in [streamed, read_reply(api, 200, "application/json", bytes)] {
+        let views = [STREAM, FRAMES, "application/json"].map(|content_type| {
+            let mut reader = ReplyReader::new(api, 200, content_type);
+            bytes.chunks(size).for_each(|piece| drop(reader.push(piece)));
+            let view = reader.finish();
+            assert_eq!(view, read_reply(api, 200, content_type, bytes));
+            view
+        });
+        for ReplyView { reply, .. } in views {
             show(&reply.blocks);
             let _ = (reply.text(), reply.reasoning(), reply.provider_tools());
             let messages = vec![Message { role: Role::Assistant, blocks: reply.blocks }];
@@ -45,7 +49,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             let _ = APIS.map(|api| encode_request(api, "model", &request));
         }
     }
-    show(&read_reply(Api::Anthropic, 200, "application/vnd.amazon.eventstream", bytes).reply.blocks);
+    if let Ok(url) = str::from_utf8(bytes) {
+        assert!(model_of_path(url).is_none() || api_of_path(url).is_some());
+    }
     assert_ne!(read_reply(Api::Anthropic, 500, STREAM, bytes).ending, Ending::Complete);
     let encoding = ["gzip", "deflate", "br", "zstd"][bytes.len() % 4];
     assert!(decode_content(encoding, bytes, 1 << 16).map_or(0, |decoded| decoded.len()) <= 1 << 16);

@@ -1,6 +1,12 @@
 //! What the targets share.
 
+pub mod contained;
+mod patch;
+mod reading;
+
 use verbatim_format::{Digest, SigningKey, Trust};
+
+pub use self::reading::read_everything;
 
 /// The key of the format vectors.
 pub fn key() -> SigningKey {
