@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from common import Bench, Command, Row, megabytes, seconds
+from common import Bench, Command, Row, alternate, megabytes, seconds
+from growth import write_transcript
+
+UNPROVEN = 3
 
 
 def journal_of(bench: Bench, calls: int, size: int) -> str:
@@ -29,6 +32,18 @@ def run(bench: Bench) -> Iterator[Row]:
     audit, verify, log = map(seconds, runs)
     yield Row(f"`audit` of {4 * calls:,} steps, with its summary", "s", audit, "`verify`", verify, at_most=2)
     yield Row("`log` of those, with a text filter", "s", log, "`verify`", verify, at_most=2)
+
+    # Here the audit must decompress and parse the messages that `verify` only hashes.
+    turns = bench.scaled(10_000)
+    write_transcript(bench, "transcript.jsonl", turns)
+    bench.measure([bench.verbatim, "import", "transcript.jsonl", "-o", "transcript.vbj"])
+    audit, verify = alternate(
+        "a transcript",
+        3,
+        lambda: bench.measure(auditing(bench, "transcript.vbj"), status=UNPROVEN).seconds,
+        lambda: bench.measure([bench.verbatim, "verify", "--json", "transcript.vbj"]).seconds,
+    )
+    yield Row(f"`audit` of an imported transcript of {turns:,} turns", "s", audit, "`verify`", verify)
 
     size = bench.scaled(10_000_000)
     journals = [journal_of(bench, 10, size), journal_of(bench, 10, size // 5)]

@@ -43,11 +43,11 @@ def starting(bench: Bench) -> Iterator[Row]:
 
 
 def compiling(bench: Bench) -> Iterator[Row]:
-    count = bench.scaled(10)
+    count = bench.scaled(6)
     script = f"for n in $(seq {count}); do cc -O2 -c source.c -o $n.o || exit; done"
     contained = record(bench, "sources", "", "sh", "-c", script)
     (bench.folder / "sources/source.c").write_text(C_SOURCE)
-    ours, bare = bench.compare("compiling", 5, contained, ["sh", "-c", f"cd sources && {script}"])
+    ours, bare = bench.compare("compiling", 9, contained, ["sh", "-c", f"cd sources && {script}"])
     yield Row(f"Compile {count} C files", "s", seconds(ours), "no sandbox", seconds(bare), at_most=1.05)
 
 

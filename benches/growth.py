@@ -15,7 +15,8 @@ LIMIT = 12
 OUTPUT = "output"
 # The options of each command that reads one journal.
 READERS = {
-    "redact": ["--text", "function", "-o", OUTPUT],
+    "redact --text function": ["-o", OUTPUT],
+    "redact --pattern func[a-z]+": ["-o", OUTPUT],
     "pack": ["-o", OUTPUT],
     "export --to html": ["-o", OUTPUT],
     "export --to otlp": ["-o", OUTPUT],
