@@ -8,9 +8,9 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish};
 use verbatim_egress::net::Client;
 use verbatim_format::text::{count, inert_line};
-use verbatim_format::{Answer, EndReason, ErrorKind, Home, Opening, Origin, UserError};
+use verbatim_format::{Answer, EndReason, ErrorKind, Home, Opening, UserError};
 use verbatim_recorder::approvals::{Approvals, Consent};
-use verbatim_recorder::component::engine;
+use verbatim_recorder::component::confined_opening;
 use verbatim_recorder::component::handler::Stop;
 use verbatim_recorder::component::live::stores::Stores;
 use verbatim_recorder::component::session::User;
@@ -82,7 +82,7 @@ impl SessionArguments {
         let workload = Workload::load(spec, &engine(&home)?)?;
         self.output.iter().try_for_each(|path| workload.check_journal_path(path))?;
         workload.warnings().iter().for_each(|warning| output::note(format!("warning: {}", inert_line(warning))));
-        let mut opening = Opening { engine: engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
+        let mut opening = confined_opening(&workload.name);
         opening.settings.extend(workload.stores.settings());
         Ok(PreparedSession { home, arguments: self, workload: workload.into(), opening, client: Client::default() })
     }

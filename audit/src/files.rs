@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use verbatim_format::{Body, FactKind, FileAction, FileType, FolderGrant, Gate};
 
+use super::absent::AbsentPaths;
 use super::approvals;
 use super::case::{StepAudit, display_text};
 use super::effect::Effect;
@@ -38,7 +39,10 @@ struct OpenedPath {
 
 /// The handles that one instance opened. Those of its granted folders are not stored here.
 #[derive(Default)]
-pub(super) struct Handles(HashMap<u32, Handle>);
+pub(super) struct Handles {
+    opened: HashMap<u32, Handle>,
+    absent: AbsentPaths,
+}
 
 /// One of the files that a step names. A rename or link names two.
 struct PathArgument {
@@ -50,7 +54,7 @@ struct PathArgument {
 impl Handles {
     fn get(&self, case: &StepAudit, handle: u32) -> Option<Handle> {
         let Some(index) = (handle as usize).checked_sub(1) else { return Some(Handle::Virtual) };
-        self.0.get(&handle).cloned().or_else(|| {
+        self.opened.get(&handle).cloned().or_else(|| {
             let FolderGrant { at, root, .. } = case.declared.folders.get(index)?.clone();
             Some(Handle::Real(OpenedPath {
                 real: root,
@@ -66,13 +70,13 @@ impl Handles {
 
     pub fn judge(&mut self, case: &mut StepAudit, handle: u32, action: &FileAction) {
         if *action == FileAction::Close && case.effect != Effect::Refused {
-            self.0.remove(&handle);
+            self.opened.remove(&handle);
             return;
         }
         if !action.has_path() {
             self.follow_reopening(case, handle);
         }
-        let is_replacement = matches!(self.0.get(&handle), Some(Handle::Real(opened)) if opened.is_replacement);
+        let is_replacement = matches!(self.opened.get(&handle), Some(Handle::Real(opened)) if opened.is_replacement);
         let write = FileAction::Write { offset: None };
         let action = if is_replacement && *action == FileAction::Sync { &write } else { action };
         let call = &case.step.intent.call;
@@ -86,7 +90,7 @@ impl Handles {
                 PathArgument { handle: *to, given: call.detail, fact: FactKind::NewRealPath },
             );
         }
-        match self.0.get_mut(&handle) {
+        match self.opened.get_mut(&handle) {
             _ if !action.changes() => {}
             Some(Handle::Real(opened_path)) if !action.has_path() && opened_path.is_for_changes => {
                 if opened_path.approved_under != component && approvals::require(case, Gate::Write) {
@@ -99,8 +103,8 @@ impl Handles {
         }
         if let (FileAction::Open { opened, .. }, Effect::Happened) = (action, case.effect) {
             match found {
-                Some(found) => self.0.insert(*opened, found),
-                None => self.0.remove(opened),
+                Some(found) => self.opened.insert(*opened, found),
+                None => self.opened.remove(opened),
             };
         }
     }
@@ -110,10 +114,10 @@ impl Handles {
         let Some(fact) = case.step.facts(FactKind::RealPath).last() else { return };
         match (read_real_path(case, fact), self.get(case, handle)) {
             (Some(real), Some(Handle::Real(old))) => {
-                self.0.insert(handle, Handle::Real(OpenedPath { real, folder: None, ..old }));
+                self.opened.insert(handle, Handle::Real(OpenedPath { real, folder: None, ..old }));
             }
             (Some(_), Some(Handle::Virtual)) => case.doubt("the empty `/` has a real path"),
-            _ => drop(self.0.remove(&handle)),
+            _ => drop(self.opened.remove(&handle)),
         }
     }
 
@@ -142,6 +146,7 @@ impl Handles {
                 return Some(Handle::Real(opened_path));
             }
             (None, _) => case.doubt("the journal does not show where its handle leads"),
+            (Some(Handle::Virtual), _) if case.effect == Effect::Failed => self.absent.judge(case, action, name.given),
             (Some(Handle::Virtual), _) => return judge_virtual(case, action, name.given),
             (Some(Handle::Real(base)), _) if !action.has_path() => {
                 judge_path(case, action, &base, true);

@@ -5,6 +5,7 @@
 
 #![warn(missing_docs)]
 
+mod absent;
 mod addresses;
 mod approvals;
 mod calls;

@@ -2,8 +2,8 @@
 
 use http::{HeaderValue, Method, header};
 use hyper_util::rt::TokioIo;
-use verbatim_format::http::{Head, header};
-use verbatim_format::{Answer, Code, WriteError};
+use verbatim_format::http::{Head, Headers, encode_fields, header};
+use verbatim_format::{Answer, Code, StepText, WriteError};
 use verbatim_providers::{ContentDecoder, DecodeError};
 
 use crate::addresses::is_blocked;
@@ -65,6 +65,8 @@ pub struct Exchange {
     length: BodyLength,
     /// Why the body cannot be read, which is told only after the head.
     body_failure: Option<Answer>,
+    /// As they came, with any secret that they hold.
+    trailers: Headers,
     received_bytes: u64,
     decoded_bytes: u64,
 }
@@ -91,6 +93,7 @@ impl Exchange {
             decoder: None,
             encoded_file: None,
             length: BodyLength::Unknown,
+            trailers: Headers::new(),
             received_bytes: 0,
             decoded_bytes: 0,
         }
@@ -104,8 +107,8 @@ impl Exchange {
 
     async fn send_unscrubbed(&mut self, client: &Client) -> Result<Head, Failure> {
         let mut request = self.request.take().expect("a request is sent only once");
-        let addresses = client.resolve(&request.url).await?;
-        if self.scope == AddressScope::Public && addresses.iter().any(|address| is_blocked(address.ip())) {
+        let resolved = client.resolve(&request).await?;
+        if self.scope == AddressScope::Public && resolved.addresses.iter().any(|address| is_blocked(address.ip())) {
             let reason = "the host is at a loopback, private or link-local address, which only `local` grants";
             return Err(Answer::denied(Code::BlockedAddress, reason).into());
         }
@@ -119,7 +122,7 @@ impl Exchange {
         let path = request.sent_path().to_owned();
         let recorder = &self.recorder;
         let dialling = |address| recorder.iter().for_each(|recorder| recorder.dialling(address));
-        let (mut head, body) = client.send(request, &addresses, dialling).await?;
+        let (mut head, body) = client.send(request, &resolved, dialling).await?;
 
         let prepared = self.prepare_decoding(&mut head, has_body, &path);
         self.body_failure = prepared.err().map(|reason| Answer::error(Code::Encoding, reason));
@@ -220,7 +223,18 @@ impl Exchange {
 
     fn record_caller_masks(&mut self) {
         let spans = self.stream.take_masks();
-        self.recorder.iter().for_each(|recorder| recorder.masked_for_caller(&spans));
+        self.recorder.iter().for_each(|recorder| recorder.masked_for_caller(StepText::Response, &spans));
+    }
+
+    /// The trailers as they are stored, with their secrets scrubbed. They are there once [`Self::next`] has given None.
+    pub fn take_trailers(&mut self) -> Vec<u8> {
+        let mut trailers = std::mem::take(&mut self.trailers);
+        trailers.retain(|(name, _)| !self.scrubber.finds_in_any_case(name));
+        let encoded = encode_fields(&trailers);
+        // A server may report a late failure here.
+        let masked = self.scrubber.for_error(true).mask(&encoded);
+        self.recorder.iter().for_each(|recorder| recorder.masked_for_caller(StepText::ResponseDetail, &masked.spans));
+        masked.bytes.into_owned()
     }
 
     async fn next_decoded(&mut self) -> Result<Option<Vec<u8>>, Failure> {
@@ -258,7 +272,7 @@ impl Exchange {
                 (Some(bytes), None) => return Ok(Some(bytes.into())),
                 (None, decoder) => {
                     decoder.iter_mut().for_each(ContentDecoder::end);
-                    self.body = None;
+                    self.trailers = self.body.take().map(|body| body.trailers).unwrap_or_default();
                 }
             }
         }

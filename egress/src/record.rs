@@ -57,6 +57,8 @@ pub enum RecordAs<'a> {
         writer: &'a Arc<Writer>,
         /// The step, whose intent is written already.
         step: u64,
+        /// Whether the content encoding is undone even if no secret could hide in it.
+        decodes: bool,
     },
     /// As MCP messages, which the session makes durable before it releases them to be sent.
     Messages,
@@ -180,7 +182,7 @@ impl StepRecorder {
     ) -> Result<Option<Self>, WriteError> {
         let recorder = match record {
             RecordAs::Messages => return Ok(None),
-            RecordAs::Facts { writer, step } => Self { writer: writer.clone(), step, response: None },
+            RecordAs::Facts { writer, step, .. } => Self { writer: writer.clone(), step, response: None },
             RecordAs::Exchange { writer, parent, component, scrubber } => {
                 let step = begin_exchange(writer, parent, component, request, scrubber, false)?;
                 Self { writer: writer.clone(), step, response: Some(RecordedResponse::new(scrubber, None)) }
@@ -234,9 +236,9 @@ impl StepRecorder {
 
     /// A component's step holds the body as the component got it, so these are that step's masks. A failure of the
     /// journal is reported by the next write.
-    pub fn masked_for_caller(&self, spans: &[Span]) {
+    pub fn masked_for_caller(&self, text: StepText, spans: &[Span]) {
         if self.response.is_none() {
-            let _ = record_masks(&self.writer, self.step, StepText::Response, spans);
+            let _ = record_masks(&self.writer, self.step, text, spans);
         }
     }
 

@@ -7,7 +7,7 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use url::{Position, Url};
 use verbatim_format::Call;
-use verbatim_format::http::{decode_headers, split_target};
+use verbatim_format::http::{Headers, RequestDetail, Timeouts, split_target};
 use verbatim_providers::decode_whole;
 
 /// The largest request body of an outside process, compressed or not. The providers' own limits are lower.
@@ -28,6 +28,15 @@ pub struct Request {
     pub headers: HeaderMap,
     /// The whole body.
     pub body: Bytes,
+    /// None unless a component made it.
+    pub(crate) component: Option<ComponentOptions>,
+}
+
+/// What `wasi:http` adds to a request.
+#[derive(Clone)]
+pub(crate) struct ComponentOptions {
+    pub timeouts: Timeouts,
+    pub trailers: HeaderMap,
 }
 
 impl Request {
@@ -40,6 +49,7 @@ impl Request {
             url,
             headers,
             body,
+            component: None,
         }
     }
 
@@ -83,10 +93,13 @@ impl Request {
         let header = |(name, value): (String, Vec<u8>)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
         };
-        let headers: Option<HeaderMap> = decode_headers(&call.detail).into_iter().map(header).collect();
-        let headers = headers.ok_or("a header is not valid")?;
+        let parse = |fields: Headers| fields.into_iter().map(header).collect::<Option<HeaderMap>>();
+        let RequestDetail { timeouts, headers, trailers } = RequestDetail::decode(&call.detail);
+        let headers = parse(headers).ok_or("a header is not valid")?;
+        let trailers = parse(trailers).ok_or("a trailer is not valid")?;
+        let component = Some(ComponentOptions { timeouts, trailers });
         let target = target_as_written(url)?;
-        Ok(Self { method, url: parsed, target, keeps_host: false, headers, body: call.data.clone().into() })
+        Ok(Self { method, url: parsed, target, keeps_host: false, headers, body: call.data.clone().into(), component })
     }
 
     /// Refuses what no grant allows.
@@ -102,7 +115,9 @@ impl Request {
 
     /// Removes the headers through which a caller could steer the connection.
     pub fn remove_hop_headers(&mut self) {
-        for name in HOP_HEADERS.iter().filter(|name| **name != "content-length") {
+        // A component has the connection to itself, and asks for trailers with `te`.
+        let is_kept = |name: &str| name == "content-length" || name == "te" && self.component.is_some();
+        for name in HOP_HEADERS.iter().filter(|name| !is_kept(name)) {
             self.headers.remove(*name);
         }
     }

@@ -128,7 +128,7 @@ impl Authorized {
     /// Returns once the intent is durable. Only what this gives can send the request.
     pub async fn commit(self, record: RecordAs<'_>) -> Result<Exchange, WriteError> {
         let decoding = match record {
-            RecordAs::Facts { .. } if self.scrubber.is_empty() => Decoding::None,
+            RecordAs::Facts { decodes: false, .. } if self.scrubber.is_empty() => Decoding::None,
             RecordAs::Facts { .. } => Decoding::Required,
             RecordAs::Exchange { .. } | RecordAs::Messages => Decoding::WherePossible,
             RecordAs::Contained { .. } | RecordAs::Intercepted { .. } => Decoding::ExceptFiles,

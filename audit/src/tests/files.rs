@@ -169,3 +169,30 @@ fn a_change_in_a_read_only_folder_inside_a_writable_one_is_a_violation() {
     assert_held(write("/repo/.gitignore"));
     assert_says(write("/repo/.git/config"), "violated", "read-only");
 }
+
+#[test]
+fn a_failure_outside_every_folder_is_a_refusal_unless_libraries_look_there_by_themselves() {
+    let refusals = |action: &FileAction, path: &str| {
+        let folder = |at| json!({"at": at, "root": "/home/notes", "writable": false});
+        let mut recording = TestJournal::tool(json!({"folders": [folder("/srv/app/notes"), folder("/7/own")]}));
+        recording.effect(file(0, action.clone(), path), &[], Answer::error(Code::NoEntry, "no entry"));
+        let report = recording.audit();
+        assert_held(summary(&report));
+        report.components.iter().map(|component| component.refusals.items.len()).sum::<usize>()
+    };
+    let stat = FileAction::Stat { via: Via::Path };
+    let [read, write] = [READ, WRITE].map(|mode| FileAction::Open { opened: 9, mode });
+    for (action, path) in
+        [(&stat, "/."), (&stat, "/srv/app"), (&stat, "/python/a"), (&stat, "/<a>"), (&read, "/0/a.py")]
+    {
+        assert_eq!(refusals(action, path), 0, "{path}");
+    }
+    for path in ["/etc/passwd", "/srv/ap", "/srv/app/notes2", "/python3", "/etc/../python", "/<a/b>", "/7/a.py"] {
+        assert_eq!(refusals(&stat, path), 1, "{path}");
+    }
+    for (action, path) in [(&read, "/srv"), (&read, "/0/.env"), (&read, "/etc/a.py"), (&write, "/0/a.py")] {
+        assert_eq!(refusals(action, path), 1, "{path}");
+    }
+    let found = |recording: &TestJournal| recording.open(0, "/0/a.py", READ, "/etc/passwd");
+    assert_says(on_folders(found), "violated", "no granted folder");
+}

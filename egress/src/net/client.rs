@@ -1,19 +1,21 @@
 //! HTTP/1.1 to addresses that the caller has chosen, so that the address checked is the address dialled.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{Method, header};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http::{HeaderMap, Method, header};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use url::{Host, Position, Url};
-use verbatim_format::http::Head;
+use verbatim_format::http::{Head, Headers};
 use verbatim_format::{Answer, Code};
 
 use super::proxy::{Proxies, Proxy};
@@ -34,11 +36,62 @@ fn caused(code: Code, what: String, cause: impl Into<anyhow::Error>) -> Failure 
     failed(code, format!("{what}: {:#}", cause.into()))
 }
 
+fn timed_out(address: SocketAddr) -> Failure {
+    failed(Code::Timeout, format!("connecting to {address} timed out"))
+}
+
+/// Gives None if the work outlasts the limit.
+async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
+    match limit {
+        Some(limit) => tokio::time::timeout(limit, work).await.ok(),
+        None => Some(work.await),
+    }
+}
+
+fn fields(map: &HeaderMap) -> Headers {
+    map.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect()
+}
+
+/// How long connecting may take.
+#[derive(Clone, Copy)]
+enum Patience {
+    /// Each address gets [`CONNECT_TIMEOUT`].
+    Host,
+    /// All addresses together get this long, or with None as long as the system keeps trying.
+    Component(Option<Duration>),
+}
+
+/// The addresses of a server, and how long it took to find them.
+pub(crate) struct Resolved {
+    pub addresses: Vec<SocketAddr>,
+    took: Duration,
+}
+
+type RequestBody = UnsyncBoxBody<Bytes, Infallible>;
+
+/// Sets the headers that frame a body. As in wasmtime, trailers need a body in chunks, which a `GET` or `HEAD` and a
+/// request with a declared length do not have.
+fn frame_body(method: &Method, headers: &mut HeaderMap, body: Bytes, trailers: HeaderMap) -> RequestBody {
+    headers.remove(header::TRANSFER_ENCODING);
+    // The length of a body that is not empty is added when it is sent.
+    let had_length = headers.remove(header::CONTENT_LENGTH).is_some();
+    if !trailers.is_empty() && !had_length && !matches!(*method, Method::GET | Method::HEAD) {
+        let frames = [Frame::data(body), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
+        return StreamBody::new(futures_util::stream::iter(frames)).boxed_unsync();
+    }
+    if body.is_empty() && (had_length || matches!(*method, Method::POST | Method::PUT | Method::PATCH)) {
+        headers.insert(header::CONTENT_LENGTH, 0.into());
+    }
+    Full::new(body).boxed_unsync()
+}
+
 /// The body of a response, as it comes over the connection.
 pub(crate) struct ResponseBody {
     incoming: Incoming,
     /// Gives the connection after a response with status 101.
     pub upgrade: Option<OnUpgrade>,
+    /// They are there once the body has ended.
+    pub trailers: Headers,
 }
 
 impl ResponseBody {
@@ -46,6 +99,7 @@ impl ResponseBody {
     pub async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
         while let Some(frame) = self.incoming.frame().await {
             let frame = frame.map_err(|error| caused(Code::Cut, "the response was cut short".into(), error))?;
+            self.trailers.extend(frame.trailers_ref().into_iter().flat_map(fields));
             if let Some(bytes) = frame.into_data().ok().filter(|bytes| !bytes.is_empty()) {
                 return Ok(Some(bytes));
             }
@@ -57,11 +111,11 @@ impl ResponseBody {
 struct Connection {
     origin: url::Origin,
     address: SocketAddr,
-    sender: SendRequest<Full<Bytes>>,
+    sender: SendRequest<RequestBody>,
     last_used: Instant,
 }
 
-/// Keeps connections for reuse. Only an [`Exchange`](crate::Exchange) can send through it.
+/// Keeps connections for reuse, except those of components. Only an [`Exchange`](crate::Exchange) can send through it.
 pub struct Client {
     network: Arc<dyn Network>,
     proxies: Proxies,
@@ -90,12 +144,21 @@ impl Client {
 
     /// Opens a connection for an observed command's tunnel, with TLS if the scheme is `https`.
     pub async fn tunnel(&self, origin: &Url) -> Result<Box<dyn Stream>, Failure> {
-        let addresses = self.resolve(origin).await?;
-        Ok(self.open(origin, self.proxies.for_url(origin), true, &addresses, |_| ()).await?.0)
+        let addresses = self.look_up(origin).await?;
+        Ok(self.open(origin, self.proxies.for_url(origin), true, &addresses, Patience::Host, |_| ()).await?.0)
+    }
+
+    /// Finds the addresses for a request. That counts towards its connect time-out.
+    pub(crate) async fn resolve(&self, request: &Request) -> Result<Resolved, Failure> {
+        let began = Instant::now();
+        let limit = request.component.as_ref().and_then(|options| options.timeouts.connect).map(Duration::from_nanos);
+        let found = within(limit, self.look_up(&request.url)).await;
+        let addresses = found.ok_or_else(|| failed(Code::Dns, "looking up the name timed out"))??;
+        Ok(Resolved { addresses, took: began.elapsed() })
     }
 
     /// Looks the server's name up once, or else its proxy's. An address in the URL needs no lookup.
-    pub(crate) async fn resolve(&self, url: &Url) -> Result<Vec<SocketAddr>, Failure> {
+    async fn look_up(&self, url: &Url) -> Result<Vec<SocketAddr>, Failure> {
         let proxy = self.proxies.for_url(url);
         let url = proxy.as_ref().map_or(url, |proxy| &proxy.url);
         let port = url.port_or_known_default().unwrap_or_default();
@@ -113,23 +176,29 @@ impl Client {
     pub(crate) async fn send(
         &self,
         request: Request,
-        addresses: &[SocketAddr],
+        Resolved { addresses, took }: &Resolved,
         mut dialling: impl FnMut(SocketAddr) + Send,
     ) -> Result<(Head, ResponseBody), Failure> {
-        let Request { method, url, mut target, keeps_host, mut headers, body } = request;
+        let Request { method, url, mut target, keeps_host, mut headers, body, component } = request;
         let needs_tunnel = headers.contains_key(header::UPGRADE);
+        // A server may close a kept connection just as it is reused, and the host never sends a request again.
+        let is_shared = !needs_tunnel && component.is_none();
+        let (timeouts, trailers) = component.map(|options| (options.timeouts, options.trailers)).unzip();
+        let patience = timeouts.map_or(Patience::Host, |timeouts| {
+            Patience::Component(timeouts.connect.map(|limit| Duration::from_nanos(limit).saturating_sub(*took)))
+        });
         let proxy = self.proxies.for_url(&url);
         if let Some(proxy) = proxy.as_ref().filter(|proxy| proxy.forwards(&url) && !needs_tunnel) {
             target.insert_str(0, &url[..Position::BeforePath]);
             headers.extend(proxy.authorization().map(|value| (header::PROXY_AUTHORIZATION, value)));
         }
-        let mut connection = match (!needs_tunnel).then(|| self.idle_connection(&url, addresses)).flatten() {
+        let mut connection = match is_shared.then(|| self.idle_connection(&url, addresses)).flatten() {
             Some(connection) => {
                 dialling(connection.address);
                 connection
             }
             None => {
-                let (stream, address) = self.open(&url, proxy, needs_tunnel, addresses, dialling).await?;
+                let (stream, address) = self.open(&url, proxy, needs_tunnel, addresses, patience, dialling).await?;
                 let cannot_talk = |error| caused(Code::Protocol, format!("cannot talk to {address}"), error);
                 let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(cannot_talk)?;
                 tokio::spawn(connection.with_upgrades());
@@ -141,26 +210,22 @@ impl Client {
         if !keeps_host || !headers.contains_key(header::HOST) {
             headers.insert(header::HOST, host.map_err(|error| malformed(error.into()))?);
         }
-        headers.remove(header::TRANSFER_ENCODING);
-        // The length of a body that is not empty is added when it is sent.
-        let had_length = headers.remove(header::CONTENT_LENGTH).is_some();
-        if body.is_empty() && (had_length || matches!(method, Method::POST | Method::PUT | Method::PATCH)) {
-            headers.insert(header::CONTENT_LENGTH, 0.into());
-        }
+        let body = frame_body(&method, &mut headers, body, trailers.unwrap_or_default());
         let builder = http::Request::builder().method(method).uri(target);
-        let mut request = builder.body(Full::new(body)).map_err(malformed)?;
+        let mut request = builder.body(body).map_err(malformed)?;
         *request.headers_mut() = headers;
 
-        let response = connection.sender.send_request(request).await;
+        let first_byte = timeouts.and_then(|timeouts| timeouts.first_byte).map(Duration::from_nanos);
+        let too_late = || Answer::incomplete(Code::Abandoned, "no response began within the first-byte time-out");
+        let response = within(first_byte, connection.sender.send_request(request)).await.ok_or_else(too_late)?;
         let no_answer = |error| caused(Code::Cut, format!("{} gave no answer", connection.address), error);
         let (mut parts, incoming) = response.map_err(no_answer)?.into_parts();
-        if !needs_tunnel {
+        if is_shared {
             self.connections.lock().unwrap().push(Connection { last_used: Instant::now(), ..connection });
         }
-        let headers = parts.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
         Ok((
-            Head { status: parts.status.as_u16(), headers },
-            ResponseBody { incoming, upgrade: parts.extensions.remove() },
+            Head { status: parts.status.as_u16(), headers: fields(&parts.headers) },
+            ResponseBody { incoming, upgrade: parts.extensions.remove(), trailers: Headers::new() },
         ))
     }
 
@@ -181,9 +246,10 @@ impl Client {
         proxy: Option<Proxy>,
         needs_tunnel: bool,
         addresses: &[SocketAddr],
+        patience: Patience,
         dialling: impl FnMut(SocketAddr) + Send,
     ) -> Result<(Box<dyn Stream>, SocketAddr), Failure> {
-        let (mut stream, address) = self.dial(url, addresses, dialling).await?;
+        let (mut stream, address) = self.dial(url, addresses, patience, dialling).await?;
         if let Some(proxy) = proxy {
             stream = self.secure(&proxy.url, stream).await?;
             if needs_tunnel || !proxy.forwards(url) {
@@ -200,15 +266,25 @@ impl Client {
         &self,
         url: &Url,
         addresses: &[SocketAddr],
+        patience: Patience,
         mut dialling: impl FnMut(SocketAddr) + Send,
     ) -> Result<(Box<dyn Stream>, SocketAddr), Failure> {
         let mut failure = failed(Code::Dns, format!("{} has no address", url.host_str().unwrap_or_default()));
-        for &address in addresses {
+        let began = Instant::now();
+        for (position, &address) in addresses.iter().enumerate() {
+            let left = match patience {
+                Patience::Host => None,
+                Patience::Component(limit) => limit.map(|limit| limit.saturating_sub(began.elapsed())),
+            };
+            // One silent address must not keep the others from being tried.
+            let is_bounded = matches!(patience, Patience::Host) || position + 1 < addresses.len();
+            let limit = left.into_iter().chain(is_bounded.then_some(CONNECT_TIMEOUT)).min();
             dialling(address);
-            failure = match tokio::time::timeout(CONNECT_TIMEOUT, self.network.connect(address)).await {
-                Ok(Ok(stream)) => return Ok((stream, address)),
-                Ok(Err(error)) => caused(Code::Refused, format!("cannot connect to {address}"), error),
-                Err(_) => failed(Code::Timeout, format!("connecting to {address} timed out")),
+            failure = match within(limit, self.network.connect(address)).await {
+                Some(Ok(stream)) => return Ok((stream, address)),
+                Some(Err(error)) => caused(Code::Refused, format!("cannot connect to {address}"), error),
+                None if limit == left => return Err(timed_out(address)),
+                None => timed_out(address),
             };
         }
         Err(failure)

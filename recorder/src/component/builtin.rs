@@ -29,12 +29,21 @@ pub static BUILTINS: [Builtin; 3] = [
     },
 ];
 
+fn digest_of(name: &str) -> Option<Digest> {
+    BUILTINS.iter().find(|builtin| builtin.name == name).map(|builtin| Digest::of(builtin.code))
+}
+
 /// Whether the host replaces a file in one step for this code, which it does only for the very code of `builtin:files`.
 pub fn gets_replacements(code: Digest) -> bool {
-    static FILES: LazyLock<Option<Digest>> = LazyLock::new(|| {
-        BUILTINS.iter().find(|builtin| builtin.name == "builtin:files").map(|builtin| Digest::of(builtin.code))
-    });
+    static FILES: LazyLock<Option<Digest>> = LazyLock::new(|| digest_of("builtin:files"));
     *FILES == Some(code)
+}
+
+/// Whether the host always decompresses responses for this code, which it does only for the very code of
+/// `builtin:fetch`. Decoders of its own would be stored in every journal that uses it.
+pub(crate) fn gets_decoded_responses(code: Digest) -> bool {
+    static FETCH: LazyLock<Option<Digest>> = LazyLock::new(|| digest_of("builtin:fetch"));
+    *FETCH == Some(code)
 }
 
 /// The digests of built-in components in earlier releases, whose journals still hold them.

@@ -38,6 +38,9 @@ pub trait EffectHandler: Send {
         shown
     }
 
+    /// Says whether the instance gets WASI as release 0.1.0 gave it, because its session was begun by that release.
+    fn is_first_release(&self) -> bool;
+
     /// Returns the check that runs at intervals while the instance computes.
     fn stop_check(&self) -> StopCheck;
 

@@ -141,8 +141,7 @@ pub async fn serve(session: Option<Enclosing>, output: Option<&Path>, offer: Off
     }
     let home = Home::from_environment()?;
     let workload = offer.load(&home, output).await?;
-    let opening =
-        Opening { engine: crate::component::engine::identity(), ..Opening::new(&workload.name, Origin::Confined) };
+    let opening = crate::component::confined_opening(&workload.name);
     let recording = home.record(output, opening)?;
     let (near, far) = Link::pair();
     let serving = report_failure(far.out.clone(), offer.serve(workload, recording.writer.clone(), None, far));

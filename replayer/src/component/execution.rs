@@ -94,6 +94,10 @@ impl Execution {
         })
     }
 
+    pub fn is_first_release(&self) -> bool {
+        self.journal.start().is_some_and(|start| verbatim_format::http::has_first_wasi(&start))
+    }
+
     pub fn effects(&self) -> impl Iterator<Item = u64> + use<> {
         effects_of(&self.journal, self.step.intent.step)
     }

@@ -50,6 +50,10 @@ impl EffectHandler for ExactTape {
         self.next_write(size).is_some()
     }
 
+    fn is_first_release(&self) -> bool {
+        self.execution.is_first_release()
+    }
+
     fn stop_check(&self) -> StopCheck {
         self.execution.stop_check(self.is_used_up.clone())
     }

@@ -167,7 +167,7 @@ impl ForkHandler {
         self.copier.copy_evidence(step, own)?;
         let head = step.facts(FactKind::Head).next().map(|head| journal.read(head)).transpose()?;
         let end = match step.answer().filter(|_| plan.is_settled(step.intent.step)) {
-            Some(answer) if !answer.is_ok() => journal.read_answer(answer)?,
+            Some(answer) if !answer.is_ok() || self.received_whole.contains(&request) => journal.read_answer(answer)?,
             _ if self.received_whole.contains(&request) => Answer::default(),
             Some(_) => Answer::error(Code::Cut, "the journal holds no more of this response"),
             None => unknown_outcome(),
@@ -298,6 +298,10 @@ impl EffectHandler for ForkHandler {
     /// An instance that is stopped while it catches up holds bytes that the parent has written already.
     fn admit_last_write(&mut self, size: u64) -> bool {
         (!self.is_following() || self.is_next_write(size)) && self.live.admit_last_write(size)
+    }
+
+    fn is_first_release(&self) -> bool {
+        self.live.is_first_release()
     }
 
     fn stop_check(&self) -> StopCheck {

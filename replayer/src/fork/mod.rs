@@ -47,6 +47,9 @@ impl Plan {
         opening.settings.extend(foreign.map(|engine| (PARENT_ENGINE.into(), engine.clone())));
         opening.settings.insert(PARENT_UNREPEATABLE_STEPS.into(), self.unrepeatable_steps_to_inherit().to_string());
         opening.settings.extend(may_have_lost_code(&self.journal).then(|| (PARENT_REDACTED.into(), "true".into())));
+        if verbatim_format::http::has_first_wasi(&start) {
+            opening.settings.remove(verbatim_format::http::WASI_SETTING.0);
+        }
         let step = self.cut.unwrap_or(self.proven_steps + 1);
         opening.parent = Some(self.journal.signed_prefix(self.last_inherited_frame(), step)?);
         Ok(opening)

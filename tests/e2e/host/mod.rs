@@ -17,3 +17,4 @@ mod spec;
 mod stalled_reader;
 mod stores;
 mod tools;
+mod wasmtime;

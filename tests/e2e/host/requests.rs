@@ -85,8 +85,7 @@ fn failures_of_a_transfer_reach_the_component_and_replay() {
         {"op": "http", "url": at("/stalled"), "timeout-ms": 1000},
         {"op": "http", "url": at("/unfinished"), "method": "POST", "text": "half", "finish": false},
     ]));
-    let expected =
-        ["HTTP-response-incomplete", "connection-read-timeout", "connection-read-timeout", "HTTP-protocol-error"];
+    let expected = ["HTTP-protocol-error", "connection-read-timeout", "connection-read-timeout", "HTTP-protocol-error"];
     assert_eq!(recorded.results(), expected);
     assert_eq!(recorded.of_kind("http")[0]["response_bytes"], 4);
     assert!(server.requests().iter().all(|request| !request.head.contains("/unfinished")));

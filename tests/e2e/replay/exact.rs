@@ -34,7 +34,7 @@ pub(super) fn edited_copy(
     let engine = engine.map_or(original.start().unwrap().engine, Into::into);
     let recording = lab
         .home()
-        .record(Some(&lab.path(&name)), Opening { engine, ..Opening::new("retold", Origin::Confined) })
+        .record(Some(&lab.path(&name)), Opening { engine, ..verbatim_recorder::component::confined_opening("retold") })
         .unwrap();
     for component in original.components() {
         let code = original.read_code(&component).unwrap().unwrap();

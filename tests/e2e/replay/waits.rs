@@ -154,5 +154,5 @@ fn a_build_that_drops_an_unanswered_request_sooner_cannot_match() {
     let post = |ms: u64| json!([{"op": "http", "method": "POST", "url": server.url, "timeout-ms": ms}]);
     let journal = lab.probe(post(300)).journal;
     replay_with(&lab, &journal, post(300)).exits(0);
-    replay_with(&lab, &journal, post(20)).exits(3).says("may not have reached its server");
+    replay_with(&lab, &journal, post(20)).exits(1).says("timeout");
 }

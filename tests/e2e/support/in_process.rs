@@ -9,9 +9,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use verbatim_egress::net::{Client, Network, Stream};
-use verbatim_format::{EndReason, Home, Opening, Origin};
+use verbatim_format::{EndReason, Home};
 use verbatim_providers::ToolCall;
-use verbatim_recorder::component::engine;
+use verbatim_recorder::component::confined_opening;
 use verbatim_recorder::{Engine, Services, Session, Spec, Workload};
 
 use super::World;
@@ -71,7 +71,7 @@ pub fn record<T>(
     act: impl FnOnce(&Session) -> T,
 ) -> T {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let opening = Opening { engine: engine::identity(), ..Opening::new("in process", Origin::Confined) };
+    let opening = confined_opening("in process");
     let recording = world.home().record(Some(&world.path(journal)), opening).unwrap();
     let services = Services { client: Client::new(network).into(), ..Services::new(runtime.handle().clone()) };
     let result = act(&Session::open(workload.into(), recording.writer.clone(), adjust(services)).unwrap());

@@ -108,6 +108,10 @@ impl Outgoing {
         self.chunk("");
     }
 
+    pub fn end_with_trailers(mut self, trailers: &str) {
+        write!(self.0, "0\r\n{trailers}\r\n").unwrap();
+    }
+
     pub fn json(mut self, status: u16, headers: &str, body: impl AsRef<[u8]>) {
         self.head(status, &format!("content-type: application/json\r\n{headers}"));
         self.chunk(body);

@@ -177,6 +177,7 @@ fn response(document: &mut Document, open_journal: &OpenJournal, view: &View, st
     let detail = match op {
         Op::Approval { .. } => "Decided by",
         Op::Response { .. } => "Response headers",
+        Op::Http { .. } | Op::Receive { .. } => "Response trailers",
         _ => "Detail",
     };
     let parts = step.answer().map(|answer| answer.detail);

@@ -9,6 +9,7 @@ use verbatim_format::{Answer, Body, Call, Code, Gate, Op, Status, Wait, WriteErr
 
 use super::transfer::Transfer;
 use super::{EffectResult, LiveHandler, excerpt};
+use crate::component::builtin::gets_decoded_responses;
 use crate::component::handler::{Stop, fixed_limit_answer};
 
 /// Each open request may hold a connection and a body.
@@ -37,7 +38,8 @@ impl LiveHandler {
             return Err(fixed_limit_answer(Status::Denied, MAX_OPEN_REQUESTS, "open requests").into());
         }
         let services = self.session.services();
-        let record = RecordAs::Facts { writer: self.session.writer(), step };
+        let decodes = gets_decoded_responses(self.loaded().program.digest);
+        let record = RecordAs::Facts { writer: self.session.writer(), step, decodes };
         let exchange = services.runtime.block_on(authorized.commit(record))?;
         let transfer = Transfer::start(step, exchange, services);
         self.transfers.insert(number, transfer);

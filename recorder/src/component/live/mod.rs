@@ -266,6 +266,10 @@ impl EffectHandler for LiveHandler {
         true
     }
 
+    fn is_first_release(&self) -> bool {
+        verbatim_format::http::has_first_wasi(self.writer().start())
+    }
+
     fn stop_check(&self) -> StopCheck {
         self.budget.stop_check()
     }

@@ -29,6 +29,7 @@ pub(super) struct Transfer {
     running: Option<(AbortOnDropHandle<()>, mpsc::Receiver<Arrival>)>,
     head: Option<Head>,
     unread: VecDeque<u8>,
+    /// A good end has the trailers as its `detail`.
     end: Option<Answer>,
     /// The component has heard that it failed.
     is_failure_told: bool,
@@ -40,7 +41,7 @@ impl Transfer {
         let client = services.client.clone();
         let task = services.runtime.spawn(async move {
             let end = match download(exchange, &client, &sender).await {
-                Ok(()) => Answer::default(),
+                Ok(trailers) => Answer { detail: trailers, ..Answer::default() },
                 Err(Failure::Answer(answer)) => *answer,
                 // The component never gets this, since recording its next effect fails too.
                 Err(Failure::Journal(error)) => Answer::error(Code::Cut, error.to_string()),
@@ -112,7 +113,8 @@ impl Transfer {
         }
         let mut bytes = vec![0; length.min(self.unread.len())];
         std::io::Read::read_exact(&mut self.unread, &mut bytes).expect("that many are there");
-        Answer::bytes(bytes, self.unread.is_empty() && self.end.as_ref().is_some_and(Answer::is_ok))
+        let end = self.end.as_ref().filter(|end| end.is_ok() && self.unread.is_empty());
+        Answer { detail: end.map(|end| end.detail.clone()).unwrap_or_default(), ..Answer::bytes(bytes, end.is_some()) }
     }
 
     pub fn finish(mut self, session: &Session, stop: Option<Stop>) -> Result<(), WriteError> {
@@ -126,6 +128,7 @@ impl Transfer {
         let answer = match (self.end, stop) {
             (Some(end), _) if !end.is_ok() && (self.is_failure_told || self.head.is_none()) => end,
             (_, Some(stop)) => Answer::incomplete(stop.code(), "its component was stopped"),
+            (Some(end), _) if end.is_ok() => end,
             _ if self.head.is_some() => Answer::default(),
             _ => Answer::incomplete(Code::Abandoned, "the component did not wait for the response"),
         };
@@ -133,11 +136,11 @@ impl Transfer {
     }
 }
 
-/// Runs in the background, and passes the response on as fast as the component takes it.
-async fn download(mut exchange: Exchange, client: &Client, events: &mpsc::Sender<Arrival>) -> Result<(), Failure> {
+/// Runs in the background, and passes the response on as fast as the component takes it. Gives its trailers.
+async fn download(mut exchange: Exchange, client: &Client, events: &mpsc::Sender<Arrival>) -> Result<Vec<u8>, Failure> {
     let _ = events.send(Arrival::Head(exchange.send(client).await?)).await;
     while let Some(bytes) = exchange.next().await? {
         let _ = events.send(Arrival::Bytes(bytes)).await;
     }
-    Ok(())
+    Ok(exchange.take_trailers())
 }

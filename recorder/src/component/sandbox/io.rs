@@ -27,6 +27,7 @@ pub enum Pollable {
     Until(u64),
     Response(u32),
     Receive(u32),
+    Trailers(u32),
 }
 
 #[derive(Clone)]
@@ -73,8 +74,9 @@ impl Guest {
         let length = length.min(CHUNK);
         let transfer = match self.table.get(stream)?.clone() {
             Input::Closed => Err(None),
-            _ if length == 0 => Ok(Vec::new()),
-            Input::Body { request } => self.receive(request, length, block)?,
+            Input::Body { request } if length > 0 || !self.is_first_release => self.receive(request, length, block)?,
+            Input::Body { .. } => Ok(Vec::new()),
+            Input::File { .. } if length == 0 => Ok(Vec::new()),
             Input::File { file, offset } => match self.read_file(&file, offset, length)? {
                 Ok((bytes, _)) if bytes.is_empty() => Err(None),
                 Ok((bytes, _)) => {
@@ -85,6 +87,13 @@ impl Guest {
                 Err(code) => Err(Some(StreamFailure::File(code))),
             },
         };
+        // A stream that has ended stays closed, even if its file grows.
+        if transfer.is_err()
+            && !self.is_first_release
+            && let Input::File { file, .. } = std::mem::replace(self.table.get_mut(stream)?, Input::Closed)
+        {
+            self.release(file)?;
+        }
         self.stream_result(transfer)
     }
 

@@ -41,6 +41,8 @@ const MAX_NAME_SIZE: usize = 256 << 10;
 /// The host's state for one instance. Every import is a method of this type.
 pub(crate) struct Guest {
     handler: Box<dyn EffectHandler>,
+    /// The session was begun by release 0.1.0, so the adapters must behave as they did then.
+    is_first_release: bool,
     limits: Limits,
     table: ResourceTable,
     limiter: Limiter,
@@ -112,6 +114,7 @@ impl Guest {
         let mut table = ResourceTable::new();
         table.set_max_capacity(usize::try_from(limits.handles).unwrap_or(usize::MAX));
         Self {
+            is_first_release: handler.is_first_release(),
             handler,
             limits,
             table,

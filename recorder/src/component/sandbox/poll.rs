@@ -14,6 +14,23 @@ const MAX_POLLED: usize = 16 << 10;
 impl Guest {
     /// Returns the positions of the pollables that are ready, in order.
     pub(super) fn wait(&mut self, pollables: &[Pollable], block: bool) -> Result<Vec<u32>> {
+        loop {
+            let candidates = self.wait_once(pollables, block)?;
+            let mut ready = Vec::new();
+            for &position in &candidates {
+                match pollables[position as usize] {
+                    Pollable::Trailers(request) if !self.skip_body(request)? => {}
+                    _ => ready.push(position),
+                }
+            }
+            if !block || candidates.is_empty() || !ready.is_empty() {
+                return Ok(ready);
+            }
+        }
+    }
+
+    /// Here trailers count as ready as soon as there is more of the body before them.
+    fn wait_once(&mut self, pollables: &[Pollable], block: bool) -> Result<Vec<u32>> {
         let mut ready = Vec::new();
         let mut waits = Vec::new();
         let mut owners = Vec::new();
@@ -22,7 +39,9 @@ impl Guest {
                 Pollable::Ready => Vec::new(),
                 Pollable::Until(when) => vec![Wait::Until(when)],
                 Pollable::Response(request) => self.waits_for(request, Wait::Response(request))?,
-                Pollable::Receive(request) => self.waits_for(request, Wait::Receive(request))?,
+                Pollable::Receive(request) | Pollable::Trailers(request) => {
+                    self.waits_for(request, Wait::Receive(request))?
+                }
             };
             if own.is_empty() {
                 ready.push(position);

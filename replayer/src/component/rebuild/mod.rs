@@ -10,6 +10,7 @@ mod pace;
 mod paths;
 mod random;
 mod sleep;
+mod timeouts;
 mod timing;
 mod trials;
 
@@ -231,7 +232,7 @@ impl RebuildTape {
         let step = self.execution.journal.step(number)?;
         let [recorded, replayed] = [self.execution.recorded_call(&step)?, call.clone()]
             .map(|call| Call { op: without_handles(&call.op), ..call });
-        self.execution.compare(number, &recorded, &replayed)?;
+        self.execution.compare(number, &recorded, &timeouts::as_recorded_if_harmless(replayed, &recorded, &step))?;
         for (recorded, replayed) in effect.handles().iter().zip(self.changes.handles_of(&call.op)) {
             compare_handles(&self.execution, number, call, recorded, &replayed)?;
         }
@@ -427,6 +428,10 @@ impl EffectHandler for RebuildTape {
 
     fn reading_at(&self, shown: u64) -> u64 {
         self.trial.clocks.reading_at(shown)
+    }
+
+    fn is_first_release(&self) -> bool {
+        self.execution.is_first_release()
     }
 
     fn stop_check(&self) -> StopCheck {

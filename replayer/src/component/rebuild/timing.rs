@@ -310,7 +310,9 @@ impl Timing {
         } else {
             let bytes = journal.read_part(arrival.answer.data, arrival.taken, length)?;
             arrival.taken += bytes.len() as u64;
-            Answer::bytes(bytes, arrival.taken >= arrival.size && arrival.answer.is_end())
+            let is_end = arrival.taken >= arrival.size && arrival.answer.is_end();
+            let trailers = if is_end { journal.read(arrival.answer.detail)? } else { Vec::new() };
+            Answer { detail: trailers, ..Answer::bytes(bytes, is_end) }
         };
         let step = arrival.step;
         self.ready_through = self.ready_through.max(step);

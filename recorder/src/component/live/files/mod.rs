@@ -1,5 +1,6 @@
 //! Performs the file effects that are granted, and records the facts that let an audit check them.
 
+mod absent;
 mod approval;
 mod disk;
 mod identity;
@@ -188,6 +189,9 @@ impl LiveHandler {
             }
             (EMPTY_ROOT, FileAction::List) => return Ok(Answer::ok("[]")),
             (EMPTY_ROOT, FileAction::Stat { via: Via::Handle }) => return Ok(Answer::typed(FileType::Directory)),
+            (EMPTY_ROOT, _) if self.is_absent(action, &target) => {
+                return Ok(Answer::error(Code::NoEntry, "no entry"));
+            }
             _ => {}
         }
         let was_open = self.files.handles.get(&number).is_some_and(|handle| handle.node.is_some());

@@ -7,6 +7,7 @@ mod server;
 
 use std::collections::BTreeMap;
 
+use verbatim_format::http::{Headers, RequestDetail};
 use verbatim_format::{Answer, Call, Code, Op, Status, Wait};
 use wasmtime::Result;
 use wasmtime::component::Resource;
@@ -34,6 +35,7 @@ pub(super) struct HttpState {
 struct BodyBuffer {
     bytes: Vec<u8>,
     declared_length: Option<u64>,
+    trailers: Headers,
     is_finished: bool,
     /// The request's number, once the guest has handed the request to the host.
     request: Option<u32>,
@@ -44,11 +46,15 @@ struct Request {
     options: RequestOptions,
     /// When the wait that is under way times out, on the monotonic clock.
     deadline: Option<u64>,
+    /// The response's trailers or its failure, once its body has ended.
+    trailers: Result<Headers, ErrorCode>,
 }
 
 enum Phase {
     Unsent {
-        call: Call,
+        /// `METHOD url`.
+        target: String,
+        detail: RequestDetail,
         buffer: u64,
     },
     Open,
@@ -56,15 +62,20 @@ enum Phase {
     Finished(Option<ErrorCode>),
 }
 
-fn error_code(answer: &Answer) -> ErrorCode {
+/// Where WASI leaves a choice of code, it is wasmtime's.
+fn error_code(answer: &Answer, is_first_release: bool) -> ErrorCode {
     match answer.code {
         Some(Code::BlockedAddress) => ErrorCode::DestinationIpProhibited,
         Some(Code::NotGranted | Code::NotApproved) => ErrorCode::HttpRequestDenied,
-        Some(Code::Dns) => ErrorCode::DnsError(DnsErrorPayload { rcode: None, info_code: None }),
+        Some(Code::Dns) => {
+            let rcode = (!is_first_release).then(|| "address not available".into());
+            ErrorCode::DnsError(DnsErrorPayload { rcode, info_code: None })
+        }
         Some(Code::Refused) => ErrorCode::ConnectionRefused,
         Some(Code::Timeout) => ErrorCode::ConnectionTimeout,
         Some(Code::Tls) => ErrorCode::TlsProtocolError,
-        Some(Code::Cut) => ErrorCode::HttpResponseIncomplete,
+        Some(Code::Cut) if is_first_release => ErrorCode::HttpResponseIncomplete,
+        Some(Code::Abandoned) if !is_first_release => ErrorCode::ConnectionReadTimeout,
         Some(Code::Encoding) => ErrorCode::HttpResponseContentCoding(None),
         _ if answer.status == Status::Denied => ErrorCode::HttpRequestDenied,
         _ => ErrorCode::HttpProtocolError,
@@ -76,9 +87,10 @@ impl Guest {
         self.http.requests.get_mut(&request).map(|request| &mut request.phase)
     }
 
-    fn end_request(&mut self, request: u32, error: Option<ErrorCode>) {
-        if let Some(phase) = self.phase(request) {
-            *phase = Phase::Finished(error);
+    fn end_request(&mut self, request: u32, trailers: Result<Headers, ErrorCode>) {
+        if let Some(request) = self.http.requests.get_mut(&request) {
+            request.phase = Phase::Finished(trailers.as_ref().err().cloned());
+            request.trailers = trailers;
         }
     }
 
@@ -91,11 +103,12 @@ impl Guest {
     /// Sends a request once its body is complete. Some guests wait for the response without finishing the body, so a
     /// body of the expected length also counts as complete then.
     fn send_if_complete(&mut self, number: u32, is_awaited: bool) -> Result<()> {
-        let Some(Request { phase: Phase::Unsent { call, buffer }, options, .. }) = self.http.requests.get(&number)
+        let Some(Request { phase: Phase::Unsent { target, detail, buffer }, options, .. }) =
+            self.http.requests.get(&number)
         else {
             return Ok(());
         };
-        let is_bodiless = call.target.starts_with(b"GET ") || call.target.starts_with(b"HEAD ");
+        let is_bodiless = target.starts_with("GET ") || target.starts_with("HEAD ");
         let is_complete = self.http.buffers.get(buffer).is_none_or(|body| {
             let expected = body.declared_length.or(is_bodiless.then_some(0));
             body.is_finished || is_awaited && expected == Some(body.bytes.len() as u64)
@@ -103,12 +116,13 @@ impl Guest {
         if !is_complete {
             return Ok(());
         }
-        let call = call.clone();
+        let call = Call::new(Op::Http { request: number }).target(target.as_str());
+        let detail = detail.clone();
         let buffer = *buffer;
-        let timeout = options.head_timeout();
-        let body = self.take_buffer(buffer).bytes;
+        let timeout = options.head_timeout().filter(|_| self.is_first_release);
+        let BodyBuffer { bytes, trailers, .. } = self.take_buffer(buffer);
         self.phase(number).into_iter().for_each(|phase| *phase = Phase::Open);
-        self.effect(call.data(body))?;
+        self.effect(call.detail(RequestDetail { trailers, ..detail }.encode()).data(bytes))?;
         self.set_deadline(number, timeout)
     }
 
@@ -124,7 +138,7 @@ impl Guest {
             && self.clock(false)? >= deadline
         {
             self.effect(Call::new(Op::Abandon { request }))?;
-            self.end_request(request, Some(ErrorCode::ConnectionReadTimeout));
+            self.end_request(request, Err(ErrorCode::ConnectionReadTimeout));
         }
         Ok(())
     }

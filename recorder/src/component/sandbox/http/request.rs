@@ -1,7 +1,6 @@
 //! Builds requests. Any authority and path are accepted here, so that the handler can refuse a bad one and record that.
 
-use verbatim_format::http::{Headers, encode_headers, header};
-use verbatim_format::{Call, Op};
+use verbatim_format::http::{Headers, RequestDetail, Timeouts, header};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
@@ -10,7 +9,7 @@ use crate::component::sandbox::bindings::wasi::http::outgoing_handler;
 use crate::component::sandbox::bindings::wasi::http::types::{
     ErrorCode, HostOutgoingBody, HostOutgoingRequest, HostRequestOptions, Method, Scheme,
 };
-use crate::component::sandbox::io::{Output, StreamOutcome};
+use crate::component::sandbox::io::{Output, StreamFailure, StreamOutcome};
 use crate::component::sandbox::past_fixed_limit;
 use crate::component::sandbox::{Guest, check_name_size};
 
@@ -31,15 +30,15 @@ pub struct OutgoingBody {
 /// The guest's time-outs, in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct RequestOptions {
-    connect: Option<u64>,
-    first_byte: Option<u64>,
+    /// The handler keeps these, since only it knows when the connection is made.
+    head: Timeouts,
     pub(super) between_bytes: Option<u64>,
 }
 
 impl RequestOptions {
-    /// The host has a time-out of its own for connecting; the guest's only adds to the wait for the response.
+    /// Release 0.1.0 kept one timer for connecting and for the head of the response, in the adapter.
     pub(super) fn head_timeout(&self) -> Option<u64> {
-        self.first_byte.map(|first_byte| first_byte.saturating_add(self.connect.unwrap_or_default()))
+        self.head.first_byte.map(|first_byte| first_byte.saturating_add(self.head.connect.unwrap_or_default()))
     }
 }
 
@@ -84,13 +83,17 @@ impl Guest {
         };
         self.http.buffered += bytes.len() as u64;
         buffer.bytes.extend(bytes);
+        let length = buffer.bytes.len() as u64;
+        if !self.is_first_release && buffer.declared_length.is_some_and(|declared| length > declared) {
+            return Ok(Err(Some(StreamFailure::Http(ErrorCode::HttpRequestBodySize(Some(length))))));
+        }
         Ok(Ok(()))
     }
 
     /// Fails a request whose body is bad, before any of it is sent.
     fn fail_body(&mut self, buffer: u64, error: ErrorCode) {
         if let Some(request) = self.take_buffer(buffer).request {
-            self.end_request(request, Some(error));
+            self.end_request(request, Err(if self.is_first_release { error } else { ErrorCode::HttpProtocolError }));
         }
     }
 
@@ -125,12 +128,15 @@ impl outgoing_handler::Host for Guest {
                 return Ok(Err(ErrorCode::HttpProtocolError));
             };
             buffer.request = Some(number);
+        } else if !self.is_first_release && !matches!(&*header(&outgoing.headers, "content-length"), "" | "0") {
+            return Ok(Err(ErrorCode::HttpRequestBodySize(Some(0))));
         }
         self.http.last_request = number;
-        let headers = encode_headers(outgoing.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())));
-        let call = Call::new(Op::Http { request: number }).target(outgoing.target()).detail(headers);
-        let phase = Phase::Unsent { call, buffer: outgoing.buffer.unwrap_or_default() };
-        self.http.requests.insert(number, Request { phase, options, deadline: None });
+        let target = outgoing.target();
+        let timeouts = if self.is_first_release { Timeouts::default() } else { options.head };
+        let detail = RequestDetail { timeouts, headers: outgoing.headers, trailers: Headers::new() };
+        let phase = Phase::Unsent { target, detail, buffer: outgoing.buffer.unwrap_or_default() };
+        self.http.requests.insert(number, Request { phase, options, deadline: None, trailers: Ok(Headers::new()) });
         let future = self.push(FutureResponse(Some(number)))?;
         self.send_if_complete(number, false)?;
         Ok(Ok(future))
@@ -202,7 +208,7 @@ impl HostOutgoingRequest for Guest {
     }
 
     fn headers(&mut self, this: This) -> Result<Resource<Fields>> {
-        self.push(Fields::immutable(self.table.get(&this)?.headers.clone()))
+        self.immutable_fields(self.table.get(&this)?.headers.clone())
     }
 
     fn drop(&mut self, this: This) -> Result<()> {
@@ -235,10 +241,11 @@ impl HostOutgoingBody for Guest {
         let length = buffer.bytes.len() as u64;
         let error = if buffer.declared_length.is_some_and(|declared| declared != length) {
             ErrorCode::HttpRequestBodySize(Some(length))
-        } else if !trailers.entries.is_empty() {
+        } else if self.is_first_release && !trailers.entries.is_empty() {
             ErrorCode::HttpRequestTrailerSectionSize(None)
         } else {
             buffer.is_finished = true;
+            buffer.trailers = trailers.entries;
             return buffer.request.map_or(Ok(()), |request| self.send_if_complete(request, false)).map(Ok);
         };
         self.fail_body(number, error.clone());
@@ -258,19 +265,19 @@ impl HostRequestOptions for Guest {
     }
 
     fn connect_timeout(&mut self, this: Resource<RequestOptions>) -> Result<Option<u64>> {
-        Ok(self.table.get(&this)?.connect)
+        Ok(self.table.get(&this)?.head.connect)
     }
 
     fn set_connect_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> SetterResult {
-        self.change_options(&this, |options| options.connect = timeout)
+        self.change_options(&this, |options| options.head.connect = timeout)
     }
 
     fn first_byte_timeout(&mut self, this: Resource<RequestOptions>) -> Result<Option<u64>> {
-        Ok(self.table.get(&this)?.first_byte)
+        Ok(self.table.get(&this)?.head.first_byte)
     }
 
     fn set_first_byte_timeout(&mut self, this: Resource<RequestOptions>, timeout: Option<u64>) -> SetterResult {
-        self.change_options(&this, |options| options.first_byte = timeout)
+        self.change_options(&this, |options| options.head.first_byte = timeout)
     }
 
     fn between_bytes_timeout(&mut self, this: Resource<RequestOptions>) -> Result<Option<u64>> {

@@ -1,4 +1,5 @@
-//! Reads responses. A request is owned by its future, then its response, then its body; dropping the owner ends it.
+//! Reads responses. A request is owned by its future, then its response, its body and its trailers in turn.
+//! Dropping the owner ends it.
 
 use verbatim_format::http::{Headers, decode_headers};
 use verbatim_format::{Call, Op};
@@ -10,7 +11,7 @@ use crate::component::sandbox::Guest;
 use crate::component::sandbox::bindings::wasi::http::types::{
     ErrorCode, HostFutureIncomingResponse, HostFutureTrailers, HostIncomingBody, HostIncomingResponse,
 };
-use crate::component::sandbox::io::{Input, Pollable, StreamFailure, StreamOutcome};
+use crate::component::sandbox::io::{CHUNK, Input, Pollable, StreamFailure, StreamOutcome};
 
 pub struct FutureResponse(pub(super) Option<u32>);
 
@@ -25,8 +26,9 @@ pub struct IncomingBody {
     has_stream: bool,
 }
 
-/// Trailers are not recorded, so there are never any.
 pub struct FutureTrailers {
+    /// None once the request is over.
+    request: Option<u32>,
     is_taken: bool,
 }
 
@@ -55,15 +57,24 @@ impl Guest {
             self.wait(&[Pollable::Receive(request)], true)?;
         }
         let answer = self.effect(Call::new(Op::Receive { request, length, block: block && !has_deadline }))?;
-        if !answer.is_ok() || answer.is_end() {
-            self.end_request(request, (!answer.is_ok()).then(|| error_code(&answer)));
-        } else if answer.data.is_empty() {
-            self.check_deadline(request)?;
-        } else {
+        if !answer.is_ok() {
+            self.end_request(request, Err(error_code(&answer, self.is_first_release)));
+        } else if answer.is_end() {
+            self.end_request(request, Ok(decode_headers(&answer.detail)));
+        } else if !answer.data.is_empty() {
             self.renew_deadline(request)?;
+        } else if length > 0 {
+            self.check_deadline(request)?;
         }
         let is_finished = matches!(self.phase(request), Some(Phase::Finished(_)));
         if answer.data.is_empty() && is_finished { self.receive(request, length, block) } else { Ok(Ok(answer.data)) }
+    }
+
+    /// Discards what has come of a body that the guest has left for its trailers. Returns whether the body has ended.
+    pub(in crate::component::sandbox) fn skip_body(&mut self, request: u32) -> Result<bool> {
+        // A failure is kept with the request, and its trailers report it.
+        let _ = self.receive(request, CHUNK, false)?;
+        Ok(!matches!(self.phase(request), Some(Phase::Open)))
     }
 
     fn response(&mut self, request: u32) -> Result<Option<Result<IncomingResponse, ErrorCode>>> {
@@ -71,7 +82,7 @@ impl Guest {
         if matches!(self.phase(request), Some(Phase::Open)) {
             let answer = self.effect(Call::new(Op::Response { request }))?;
             if !answer.is_ok() {
-                self.end_request(request, Some(error_code(&answer)));
+                self.end_request(request, Err(error_code(&answer, self.is_first_release)));
             } else if let Some(status) = answer.http_status() {
                 self.renew_deadline(request)?;
                 let headers = decode_headers(&answer.detail);
@@ -113,7 +124,7 @@ impl HostIncomingResponse for Guest {
     }
 
     fn headers(&mut self, this: Resource<IncomingResponse>) -> Result<Resource<Fields>> {
-        self.push(Fields::immutable(self.table.get(&this)?.headers.clone()))
+        self.immutable_fields(self.table.get(&this)?.headers.clone())
     }
 
     fn consume(&mut self, this: Resource<IncomingResponse>) -> Result<Result<Resource<IncomingBody>, ()>> {
@@ -138,8 +149,11 @@ impl HostIncomingBody for Guest {
     }
 
     fn finish(&mut self, this: Resource<IncomingBody>) -> Result<Resource<FutureTrailers>> {
-        HostIncomingBody::drop(self, this)?;
-        self.push(FutureTrailers { is_taken: false })
+        let request = self.table.delete(this)?.request;
+        if self.is_first_release {
+            self.abandon(request)?;
+        }
+        self.push(FutureTrailers { request: (!self.is_first_release).then_some(request), is_taken: false })
     }
 
     fn drop(&mut self, this: Resource<IncomingBody>) -> Result<()> {
@@ -149,16 +163,30 @@ impl HostIncomingBody for Guest {
 }
 
 impl HostFutureTrailers for Guest {
-    fn subscribe(&mut self, _: Resource<FutureTrailers>) -> Result<Resource<Pollable>> {
-        self.push(Pollable::Ready)
+    fn subscribe(&mut self, this: Resource<FutureTrailers>) -> Result<Resource<Pollable>> {
+        self.push(self.table.get(&this)?.request.map_or(Pollable::Ready, Pollable::Trailers))
     }
 
     fn get(&mut self, this: Resource<FutureTrailers>) -> FutureResult<Option<Resource<Fields>>> {
-        let was_taken = std::mem::replace(&mut self.table.get_mut(&this)?.is_taken, true);
-        Ok(Some(if was_taken { Err(()) } else { Ok(Ok(None)) }))
+        let &FutureTrailers { request, is_taken } = self.table.get(&this)?;
+        if is_taken {
+            return Ok(Some(Err(())));
+        }
+        if let Some(request) = request
+            && !self.skip_body(request)?
+        {
+            return Ok(None);
+        }
+        *self.table.get_mut(&this)? = FutureTrailers { request: None, is_taken: true };
+        let ended = request.and_then(|request| self.http.requests.remove(&request));
+        Ok(Some(Ok(match ended.map(|request| request.trailers) {
+            Some(Err(error)) => Err(error),
+            Some(Ok(trailers)) if !trailers.is_empty() => Ok(Some(self.immutable_fields(trailers)?)),
+            Some(Ok(_)) | None => Ok(None),
+        })))
     }
 
     fn drop(&mut self, this: Resource<FutureTrailers>) -> Result<()> {
-        self.discard(this)
+        self.table.delete(this)?.request.map_or(Ok(()), |request| self.abandon(request))
     }
 }
