@@ -17,6 +17,7 @@ mod home;
 mod home_error;
 mod home_files;
 pub mod http;
+mod jobs;
 mod key;
 mod ledger_entry;
 mod merkle;

@@ -6,7 +6,7 @@ use zstd::bulk::{Compressor, Decompressor};
 use zstd::zstd_safe::CParameter;
 
 const SALT_LEN: usize = 16;
-const PREFIX_LEN: usize = SALT_LEN + 5;
+pub(crate) const PREFIX_LEN: usize = SALT_LEN + 5;
 pub(crate) const MAX_SPAN: u32 = 1 << 20;
 /// Bodies shorter than this take exactly this span, so that an erased "yes" looks like an erased "no".
 pub(crate) const PADDED_SPAN: usize = 64;

@@ -1,10 +1,12 @@
 //! Writing a journal.
 
+mod anchors;
 mod disk;
 mod error;
 mod file;
 mod inputs;
 mod layout;
+mod queue;
 mod sharing;
 mod tail;
 mod writer;

@@ -1,9 +1,12 @@
 //! Finds what a body shares with recent ones. Agents resend their history every turn; this keeps a journal linear.
 
-use std::collections::{HashMap, VecDeque};
+use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::layout::{Layout, PreparedFrame};
+use super::anchors::{ANCHOR, Anchors};
+use super::layout::Layout;
+use super::queue::FrameQueue;
 use crate::vocabulary::Body;
 
 /// Enough for several conversations at once, each in its neutral and its wire form.
@@ -11,7 +14,11 @@ const MAX_REMEMBERED: usize = 32;
 const MAX_REMEMBERED_BYTES: usize = 64 << 20;
 /// Shorter repeats save nothing, and would show that two small texts are equal.
 const MIN_MATCH: usize = 64;
-const ANCHOR: usize = 32;
+/// A new body is looked up at every so many bytes. This shares no factor with [`ANCHOR`], so a match that is long enough
+/// to keep has an anchor at one of those places.
+const STRIDE: usize = 3;
+/// The bytes of one sample of a new body.
+const SAMPLE: usize = 2 * MIN_MATCH;
 /// Reading may follow `depth` copies for each segment. When depth times segments would pass this, a body's copies point
 /// straight at the pieces.
 const MAX_READ_COST: usize = 1 << 20;
@@ -24,6 +31,8 @@ pub(super) struct RecentBodies {
 
 struct RecentBody {
     bytes: Vec<u8>,
+    /// Made when a new body is first compared with this one by samples.
+    anchors: OnceCell<Anchors>,
     start: u64,
     depth: usize,
     segments: Vec<Segment>,
@@ -45,7 +54,7 @@ struct Match {
 }
 
 pub(super) struct SharingPlan {
-    pub frames: Vec<PreparedFrame>,
+    pub frames: FrameQueue,
     depth: usize,
     segments: Vec<Segment>,
     /// The remembered body that this one contains almost whole, and so replaces.
@@ -54,13 +63,13 @@ pub(super) struct SharingPlan {
 
 impl RecentBodies {
     pub fn is_worth_sharing(bytes: &[u8]) -> bool {
-        bytes.len() >= 2 * MIN_MATCH
+        bytes.len() >= SAMPLE
     }
 
     pub fn plan(&self, bytes: &[u8], may_share: bool) -> SharingPlan {
         let base = self.closest(bytes).filter(|_| may_share);
         let matches = base.map(|base| find_matches(&self.bodies[base].bytes, bytes)).unwrap_or_default();
-        let mut plan = SharingPlan { frames: Vec::new(), depth: 0, segments: Vec::new(), supersedes: None };
+        let mut plan = SharingPlan { frames: FrameQueue::default(), depth: 0, segments: Vec::new(), supersedes: None };
         let mut done = 0;
         if let Some(index) = base {
             let base = &self.bodies[index];
@@ -87,7 +96,13 @@ impl RecentBodies {
         let mut kept = supersedes.and_then(|index| self.bodies.remove(index)).map(|old| old.bytes).unwrap_or_default();
         kept.clear();
         kept.extend_from_slice(bytes);
-        self.bodies.push_front(RecentBody { bytes: kept, start: body.start, depth, segments });
+        self.bodies.push_front(RecentBody {
+            bytes: kept,
+            anchors: OnceCell::new(),
+            start: body.start,
+            depth,
+            segments,
+        });
         self.bodies.truncate(MAX_REMEMBERED);
         while self.bodies.len() > 2
             && self.bodies.iter().map(|body| body.bytes.len()).sum::<usize>() > MAX_REMEMBERED_BYTES
@@ -99,19 +114,31 @@ impl RecentBodies {
     /// Finds the most similar body by comparing starts and ends and, in case both changed, a few samples from the
     /// middle.
     fn closest(&self, bytes: &[u8]) -> Option<usize> {
-        let best = |score: &dyn Fn(&[u8]) -> usize| {
-            self.bodies.iter().map(|body| score(&body.bytes)).enumerate().rev().max_by_key(|(_, score)| *score)
+        let best = |score: &dyn Fn(&RecentBody) -> usize| {
+            self.bodies.iter().map(score).enumerate().rev().max_by_key(|(_, score)| *score)
         };
-        let by_ends = best(&|old| common_prefix(old, bytes).saturating_add(common_suffix(old, bytes)))?;
+        let by_ends = best(&|old| common_prefix(&old.bytes, bytes).saturating_add(common_suffix(&old.bytes, bytes)))?;
         if by_ends.1 >= bytes.len() / 2 {
             return Some(by_ends.0);
         }
-        let samples = (0..8).map(|eighth| &bytes[(bytes.len() - MIN_MATCH) * eighth / 8..][..MIN_MATCH]);
-        let samples: Vec<_> = samples.map(memchr::memmem::Finder::new).collect();
+        let samples = (0..8).map(|eighth| &bytes[(bytes.len() - SAMPLE) * eighth / 8..][..SAMPLE]);
         let by_samples =
-            best(&|old| samples.iter().filter(|sample| sample.find(old).is_some()).count() * bytes.len() / 8)?;
+            best(&|old| samples.clone().filter(|sample| old.shares_with(sample)).count() * bytes.len() / 8)?;
         let (index, score) = if by_samples.1 > by_ends.1 { by_samples } else { by_ends };
         (score >= MIN_MATCH).then_some(index)
+    }
+}
+
+impl RecentBody {
+    /// Whether it holds enough of a sample to make a match.
+    fn shares_with(&self, sample: &[u8]) -> bool {
+        let anchors = self.anchors.get_or_init(|| Anchors::of(&self.bytes));
+        (0..=sample.len() - ANCHOR).any(|position| {
+            let (before, after) = sample.split_at(position);
+            anchors.find(&self.bytes, after).is_some_and(|found| {
+                common_suffix(&self.bytes[..found], before) + common_prefix(&self.bytes[found..], after) >= MIN_MATCH
+            })
+        })
     }
 }
 
@@ -119,14 +146,13 @@ impl SharingPlan {
     fn add_text(&mut self, bytes: &[u8], range: Range<usize>) {
         if !range.is_empty() {
             self.segments.push(Segment { offset: range.start, length: range.len(), source: None });
-            self.frames.extend(PreparedFrame::pieces(&bytes[range], Layout::Shared));
+            self.frames.push_pieces(&bytes[range], Layout::Shared);
         }
     }
 
     fn add_copy(&mut self, base: &RecentBody, found: &Match, is_flat: bool) {
         if !is_flat {
-            self.frames
-                .push(PreparedFrame::copy(Body { start: base.start + found.old as u64, span: found.length as u64 }));
+            self.frames.push_copy(Body { start: base.start + found.old as u64, span: found.length as u64 });
         }
         let end = found.old + found.length;
         let first = base.segments.partition_point(|segment| segment.offset + segment.length <= found.old);
@@ -136,7 +162,7 @@ impl SharingPlan {
             let start = segment.source.expect("remembered segments have a place") + (from - segment.offset) as u64;
             self.segments.push(Segment { offset: found.new + from - found.old, length, source: Some(start) });
             if is_flat {
-                self.frames.push(PreparedFrame::copy(Body { start, span: length as u64 }));
+                self.frames.push_copy(Body { start, span: length as u64 });
             }
         }
     }
@@ -165,14 +191,12 @@ fn find_matches(old: &[u8], new: &[u8]) -> Vec<Match> {
     let new_end = new.len() - suffix;
     let mut matches = vec![Match { new: 0, old: 0, length: prefix }];
 
-    let mut anchors = HashMap::new();
-    for (index, anchor) in old[prefix..old_end].chunks_exact(ANCHOR).enumerate() {
-        anchors.entry(anchor).or_insert(prefix + index * ANCHOR);
-    }
+    let middle = &old[prefix..old_end];
+    let anchors = Anchors::of(middle);
     let mut done = prefix;
     let mut position = prefix;
-    while !anchors.is_empty() && position + ANCHOR <= new_end {
-        if let Some(&found) = anchors.get(&new[position..position + ANCHOR]) {
+    while middle.len() >= ANCHOR && position + ANCHOR <= new_end {
+        if let Some(found) = anchors.find(middle, &new[position..]).map(|found| prefix + found) {
             let before = common_suffix(&old[..found], &new[done..position]);
             let length = before + common_prefix(&old[found..], &new[position..new_end]);
             // Each match splits a piece and adds a copy frame, which a short one does not repay.
@@ -183,7 +207,7 @@ fn find_matches(old: &[u8], new: &[u8]) -> Vec<Match> {
                 continue;
             }
         }
-        position += 1;
+        position += STRIDE;
     }
     matches.push(Match { new: new_end, old: old_end, length: suffix });
     matches.retain(|found| found.length > 0);

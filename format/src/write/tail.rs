@@ -3,16 +3,19 @@
 use std::collections::HashMap;
 
 use super::error::WriteError;
-use super::layout::{Layout, PreparedFrame};
+use super::layout::Layout;
+use super::queue::{EncodedGroup, FrameQueue};
 use crate::cbor;
-use crate::frame::{Chain, ChainCheckpoint, Frame, Leaf, MAX_BODY, MAX_PAYLOAD, MAX_START, kind, max_named, max_run};
+use crate::frame::{Chain, ChainCheckpoint, Frame, MAX_BODY, MAX_PAYLOAD, MAX_START, kind, max_named, max_run};
 use crate::key::SigningKey;
 use crate::vocabulary::{Body, Record, SessionId};
 
 #[derive(Default)]
 pub(super) struct Tail {
+    /// The frames that follow `buffer`. They are not yet in `size` or `chain`.
+    queue: FrameQueue,
     pub buffer: Vec<u8>,
-    pub size: u64,
+    size: u64,
     pub chain: Chain,
     /// The `count` of the last checkpoint.
     pub signed: u64,
@@ -40,7 +43,7 @@ impl Tail {
     }
 
     pub fn is_signed(&self) -> bool {
-        self.signed > 0 && self.chain.count == self.signed + 1
+        self.queue.is_empty() && self.signed > 0 && self.chain.count == self.signed + 1
     }
 
     pub fn layout_of(&self, step: u64) -> Result<Layout, WriteError> {
@@ -53,41 +56,59 @@ impl Tail {
         self.run + span <= max_run(self.frames)
     }
 
-    pub fn push_unchained(&mut self, bytes: &[u8]) {
+    pub fn size(&mut self) -> u64 {
+        self.chain_all();
+        self.size
+    }
+
+    /// Moves every queued frame to the buffer.
+    pub fn chain_all(&mut self) {
+        while let Some(group) = self.queue.pop() {
+            self.chain_group(&group);
+        }
+    }
+
+    /// Moves frames to the buffer until the queue is within its bound.
+    pub fn chain_excess(&mut self) {
+        while let Some(group) = self.queue.pop_excess() {
+            self.chain_group(&group);
+        }
+    }
+
+    fn chain_group(&mut self, group: &EncodedGroup) {
+        self.push_bytes(&group.bytes);
+        group.leaves.iter().for_each(|leaf| self.chain.push(leaf));
+    }
+
+    fn push_bytes(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
         self.size += bytes.len() as u64;
     }
 
+    pub fn push_unchained(&mut self, bytes: &[u8]) {
+        self.chain_all();
+        self.push_bytes(bytes);
+    }
+
     pub fn push_parent(&mut self, frames: &[u8]) {
         for leaf in Frame::split(frames).filter_map(|frame| frame.leaf()) {
-            self.count_in_run(&leaf);
+            self.run += u64::from(leaf.span);
+            self.frames += 1;
         }
         self.push_unchained(frames);
     }
 
-    fn count_in_run(&mut self, leaf: &Leaf) {
-        self.run += u64::from(leaf.span);
+    fn push_payload(&mut self, kind: u8, payload: &[u8]) {
+        self.queue.push_payload(kind, payload);
         self.frames += 1;
     }
 
-    fn push(&mut self, frame: Frame, leaf: &Leaf) {
-        frame.append_to(&mut self.buffer);
-        self.size += frame.size() as u64;
-        self.count_in_run(leaf);
-        self.chain.push(leaf);
-    }
-
-    fn push_payload(&mut self, kind: u8, payload: &[u8]) {
-        let frame = Frame { kind, payload };
-        self.push(frame, &frame.leaf().expect("only frames of the run have a fixed shape"));
-    }
-
-    pub fn push_body(&mut self, frames: &[PreparedFrame]) -> Body {
-        let start = self.run;
-        for PreparedFrame { payload, leaf } in frames {
-            self.push(Frame { kind: leaf.kind, payload }, leaf);
-        }
-        Body { start, span: self.run - start }
+    pub fn push_body(&mut self, frames: FrameQueue) -> Body {
+        let body = Body { start: self.run, span: frames.span };
+        self.run += frames.span;
+        self.frames += frames.count;
+        self.queue.append(frames);
+        body
     }
 
     pub fn push_cbor(&mut self, kind: u8, value: &impl serde::Serialize) -> Result<(), WriteError> {
@@ -121,6 +142,7 @@ impl Tail {
     }
 
     pub fn push_checkpoint(&mut self, kind: u8, session: SessionId, key: &SigningKey) {
+        self.chain_all();
         let mut checkpoint =
             ChainCheckpoint { session, count: self.chain.count, previous: self.signed, signature: [0; 64] };
         checkpoint.signature = key.sign(&checkpoint.message(kind, &self.chain.head));

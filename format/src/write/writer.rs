@@ -9,7 +9,8 @@ use super::disk::Disk;
 use super::error::WriteError;
 use super::file::JournalFile;
 use super::inputs::{Declaration, Opening};
-use super::layout::{Layout, PreparedFrame};
+use super::layout::Layout;
+use super::queue::FrameQueue;
 use super::sharing::RecentBodies;
 use super::tail::Tail;
 use crate::frame::{self, MAGIC, MAX_BODY, MAX_COMPONENTS, MAX_CONTEXT, MAX_OPEN_STEPS, kind};
@@ -25,7 +26,7 @@ pub const MAX_EMBEDDED: usize = 1 << 20;
 /// Records that no caller commits are committed in the background after about this long.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_REPEATED: usize = 16;
-const FLUSH_AT: usize = 1 << 20;
+const FLUSH_AT: usize = 256 << 10;
 
 /// Appends records to one journal. Threads share it, and a commit by any of them covers the records of all.
 pub struct Writer {
@@ -97,7 +98,7 @@ impl Writer {
 
     /// The journal's size in bytes, including what is not on the disk yet.
     pub fn size(&self) -> u64 {
-        self.tail.lock().unwrap().size
+        self.tail.lock().unwrap().size()
     }
 
     /// Stops the clock at `at` microseconds from the start, for records of things that happened at another time.
@@ -287,13 +288,13 @@ impl Writer {
         if layout == Layout::Shared && RecentBodies::is_worth_sharing(bytes) {
             let mut recent = self.recent.lock().unwrap();
             let may_share = self.tail.lock().unwrap().may_grow_by(bytes.len() as u64);
-            let plan = recent.plan(bytes, may_share);
-            let body = self.append(|tail, _| Ok(tail.push_body(&plan.frames)))?;
+            let mut plan = recent.plan(bytes, may_share);
+            let body = self.append(|tail, _| Ok(tail.push_body(std::mem::take(&mut plan.frames))))?;
             recent.remember(bytes, plan, body);
             return Ok(body);
         }
-        let frames = PreparedFrame::body(bytes, layout);
-        self.append(|tail, _| Ok(tail.push_body(&frames)))
+        let frames = FrameQueue::of_body(bytes, layout);
+        self.append(|tail, _| Ok(tail.push_body(frames)))
     }
 
     fn append<T>(&self, add: impl FnOnce(&mut Tail, u64) -> Result<T, WriteError>) -> Result<T, WriteError> {
@@ -301,6 +302,7 @@ impl Writer {
         tail.check_open()?;
         let at = self.now(&tail);
         let added = add(&mut tail, at)?;
+        tail.chain_excess();
         let is_full = tail.buffer.len() >= FLUSH_AT;
         drop(tail);
         if is_full {
@@ -319,6 +321,9 @@ impl Writer {
             let mut tail = self.tail.lock().unwrap();
             tail.failure.clone().map_or(Ok(()), Err)?;
             last(&mut tail)?;
+            if sync {
+                tail.chain_all();
+            }
             std::mem::take(&mut tail.buffer)
         };
         let written = disk.append(&bytes).and_then(|()| if sync { disk.sync() } else { Ok(()) });

@@ -66,6 +66,49 @@ fn a_long_conversation_stays_linear_and_readable() {
 }
 
 #[test]
+fn a_history_is_found_among_others_by_its_middle() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let histories: Vec<_> = (0..20).map(|_| noise(&mut rng, 50_000)).collect();
+    let mut with_new_ends = |history: &Vec<u8>| {
+        let lengths = [rng.usize(1..100), rng.usize(1..100)];
+        lengths.map(|length| noise(&mut rng, length)).join(&history[..])
+    };
+    let bodies: Vec<_> = histories.iter().cycle().take(100).map(&mut with_new_ends).collect();
+    assert!(round_trip(&bodies) < 20 * 50_000);
+}
+
+#[test]
+fn what_many_threads_record_between_commits_reads_back() {
+    let scratch = Scratch::new();
+    let writer = scratch.writer("a.vbj", Opening::new("threads", Origin::Confined), key());
+    let record = |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let step = |_| {
+            let most = if rng.u8(..50) == 0 { 700_000 } else { [70, 2000, 9000][rng.usize(..3)] };
+            let length = rng.usize(..most);
+            let body = noise(&mut rng, length);
+            let op = [Op::Say, Op::Model, Op::Http { request: 1 }][rng.usize(..3)].clone();
+            let step = writer.begin(None, 1, &Call::new(op).data(body.clone())).unwrap();
+            if rng.u8(..100) == 0 {
+                writer.commit().unwrap();
+            }
+            (step, body)
+        };
+        (0..300).map(step).collect::<Vec<_>>()
+    };
+    let steps = std::thread::scope(|scope| {
+        [0, 1, 2].map(|seed| scope.spawn(move || record(seed))).map(|thread| thread.join().unwrap()).concat()
+    });
+    writer.seal(EndReason::Completed).unwrap();
+    assert_eq!(writer.size(), scratch.path("a.vbj").metadata().unwrap().len());
+    let journal = Journal::load(&scratch.path("a.vbj")).unwrap();
+    assert_eq!(journal.report(&trust()).verdict, Verdict::Intact);
+    for (step, body) in steps {
+        assert!(journal.read(journal.step(step).unwrap().intent.call.data).unwrap() == body, "step {step}");
+    }
+}
+
+#[test]
 fn yes_and_no_leave_the_same_trace() {
     assert_eq!(piece::encode_padded(b"yes").len(), piece::encode_padded(b"no").len());
     assert_ne!(piece::encode_padded(b"yes"), piece::encode_padded(b"yes"), "salts differ");
