@@ -22,7 +22,7 @@ const NULL: u8 = 0xf6;
 
 /// The value that these bytes hold, or None unless they are exactly one value of that type.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
-    let mut reader = Reader { bytes, depth: 0, keys: Vec::with_capacity(16) };
+    let mut reader = Reader { bytes, depth: 0, keys: Vec::new() };
     T::deserialize(&mut reader).ok().filter(|_| reader.bytes.is_empty())
 }
 
@@ -41,7 +41,7 @@ type Result<T> = std::result::Result<T, Refused>;
 struct Reader<'a> {
     bytes: &'a [u8],
     depth: usize,
-    /// The keys of the maps that are open, outermost first.
+    /// The keys of the maps that are open, outermost first, but for those that a type names.
     keys: Vec<&'a str>,
 }
 
@@ -67,20 +67,25 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn text(&mut self) -> Result<&'a str> {
+    /// The contents of a text, which may not be UTF-8.
+    fn raw_text(&mut self) -> Result<&'a [u8]> {
         let length = self.argument(TEXT)?;
-        str::from_utf8(self.take(length)?).map_err(|_| Refused)
+        self.take(length)
     }
 
-    /// Reads an array or a map, of which `read` must leave nothing.
-    fn within<T>(&mut self, major: u8, read: impl FnOnce(&mut Items<'_, 'a>) -> Result<T>) -> Result<T> {
+    fn text(&mut self) -> Result<&'a str> {
+        str::from_utf8(self.raw_text()?).map_err(|_| Refused)
+    }
+
+    /// Reads an array or a map, of which `read` must leave nothing. `names` are the keys that it is likely to have.
+    fn within<T>(&mut self, major: u8, names: Names, read: impl FnOnce(&mut Items<'_, 'a>) -> Result<T>) -> Result<T> {
         let left = self.argument(major)?;
         if self.depth == MAX_DEPTH || left > MAX_ITEMS as u64 {
             return Err(Refused);
         }
         self.depth += 1;
         let first_key = self.keys.len();
-        let mut items = Items { left, reader: self };
+        let mut items = Items { left, names: &names[..names.len().min(u64::BITS as usize)], seen: 0, reader: self };
         let value = read(&mut items)?;
         let is_whole = items.left == 0;
         let keys = &mut self.keys[first_key..];
@@ -137,22 +142,22 @@ impl<'a> Deserializer<'a> for &mut Reader<'a> {
     }
 
     fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
-        self.within(ARRAY, |items| visitor.visit_seq(items))
+        self.within(ARRAY, &[], |items| visitor.visit_seq(items))
     }
 
     fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
-        self.within(MAP, |items| visitor.visit_map(items))
+        self.within(MAP, &[], |items| visitor.visit_map(items))
     }
 
-    fn deserialize_struct<V: Visitor<'a>>(self, _: &'static str, _: Names, visitor: V) -> Result<V::Value> {
-        self.deserialize_map(visitor)
+    fn deserialize_struct<V: Visitor<'a>>(self, _: &'static str, fields: Names, visitor: V) -> Result<V::Value> {
+        self.within(MAP, fields, |items| visitor.visit_map(items))
     }
 
-    fn deserialize_enum<V: Visitor<'a>>(self, _: &'static str, _: Names, visitor: V) -> Result<V::Value> {
+    fn deserialize_enum<V: Visitor<'a>>(self, _: &'static str, variants: Names, visitor: V) -> Result<V::Value> {
         if self.peek()? >> 5 == TEXT {
             visitor.visit_enum(BorrowedStrDeserializer::new(self.text()?))
         } else {
-            self.within(MAP, |items| visitor.visit_enum(items))
+            self.within(MAP, variants, |items| visitor.visit_enum(items))
         }
     }
 
@@ -170,6 +175,25 @@ impl<'a> Deserializer<'a> for &mut Reader<'a> {
 struct Items<'r, 'a> {
     reader: &'r mut Reader<'a>,
     left: u64,
+    names: Names,
+    /// A bit for each of those names that has been read.
+    seen: u64,
+}
+
+impl<'a> Items<'_, 'a> {
+    /// A key that is among the names is known to be UTF-8, and a bit shows whether it repeats.
+    fn key(&mut self) -> Result<&'a str> {
+        let raw = self.reader.raw_text()?;
+        let is_key = |name: &&str| name.len() == raw.len() && name.bytes().zip(raw).all(|(one, other)| one == *other);
+        if let Some(index) = self.names.iter().position(is_key) {
+            let is_repeat = self.seen & (1 << index) != 0;
+            self.seen |= 1 << index;
+            return if is_repeat { Err(Refused) } else { Ok(self.names[index]) };
+        }
+        let key = str::from_utf8(raw).map_err(|_| Refused)?;
+        self.reader.keys.push(key);
+        Ok(key)
+    }
 }
 
 impl<'a> de::SeqAccess<'a> for Items<'_, 'a> {
@@ -188,9 +212,7 @@ impl<'a> de::MapAccess<'a> for Items<'_, 'a> {
     fn next_key_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
         self.left = left;
-        let key = self.reader.text()?;
-        self.reader.keys.push(key);
-        seed.deserialize(BorrowedStrDeserializer::new(key)).map(Some)
+        seed.deserialize(BorrowedStrDeserializer::new(self.key()?)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value> {
@@ -223,7 +245,7 @@ impl<'a> de::VariantAccess<'a> for &mut Items<'_, 'a> {
         self.reader.deserialize_seq(visitor)
     }
 
-    fn struct_variant<V: Visitor<'a>>(self, _: Names, visitor: V) -> Result<V::Value> {
-        self.reader.deserialize_map(visitor)
+    fn struct_variant<V: Visitor<'a>>(self, fields: Names, visitor: V) -> Result<V::Value> {
+        self.reader.deserialize_struct("", fields, visitor)
     }
 }

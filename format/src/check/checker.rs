@@ -22,19 +22,10 @@ use crate::{cbor, piece};
 pub(crate) struct ParsedFrame<'a> {
     pub frame: Frame<'a>,
     pub leaf: Option<Leaf>,
+    /// For a piece of a codec that this release knows, whether it is well formed.
+    pub is_well_formed: Option<bool>,
     /// After checking, present only if it is a coherent record of the journal's own session.
     pub record: Option<Record>,
-}
-
-impl<'a> ParsedFrame<'a> {
-    pub fn new(frame: Frame<'a>) -> Self {
-        let mut record = (frame.kind == kind::RECORD).then(|| cbor::decode(frame.payload)).flatten();
-        // No rule or index needs these, and in memory they can be eight times their size in the file.
-        if let Some(Record::Outcome(outcome)) = &mut record {
-            outcome.answer.numbers = Default::default();
-        }
-        Self { frame, leaf: frame.leaf(), record }
-    }
 }
 
 /// Why the walk cannot go on.
@@ -189,7 +180,7 @@ impl Checker {
                 None => self.not_understood("a record"),
             },
             kind::PIECE | kind::ERASED | kind::COPY => {
-                self.extend_run(frame, &leaf).unwrap_or_else(|cause| self.note_problem(ProblemKind::Run, cause));
+                self.extend_run(parsed, &leaf).unwrap_or_else(|cause| self.note_problem(ProblemKind::Run, cause));
             }
             kind::START => self.note_problem(ProblemKind::Start, "a second session starts inside this one"),
             other => self.not_understood(&format!("a frame of kind {other}")),
@@ -288,12 +279,13 @@ impl Checker {
         }
     }
 
-    fn extend_run(&mut self, frame: Frame, leaf: &Leaf) -> Result<(), String> {
+    fn extend_run(&mut self, parsed: &ParsedFrame, leaf: &Leaf) -> Result<(), String> {
+        let frame = parsed.frame;
         let span = u64::from(leaf.span);
         let is_sound = match frame.kind {
             kind::COPY => span <= MAX_BODY && frame.copied().is_some_and(|source| source.end() <= self.run),
             kind::ERASED => leaf.span <= piece::MAX_SPAN,
-            _ => match piece::is_well_formed(frame.payload) {
+            _ => match parsed.is_well_formed {
                 Some(is_well_formed) => is_well_formed && leaf.span <= piece::MAX_SPAN,
                 None => {
                     self.not_understood("a piece's codec");

@@ -1,5 +1,6 @@
 //! The verifier. Every reader of a journal goes through it.
 
+mod block;
 mod checker;
 mod content_list;
 mod erasures;

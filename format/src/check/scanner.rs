@@ -1,11 +1,11 @@
 //! Feeds a file to the checker a batch at a time, and can go on when the file has grown.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use rayon::prelude::{IntoParallelIterator, ParallelIterator};
-
+use super::block::Block;
 use super::checker::{Checker, ParsedFrame};
 use super::report::{Findings, Place, ProblemKind};
 use crate::frame::{
@@ -14,10 +14,6 @@ use crate::frame::{
 use crate::vocabulary::{Digest, Hex};
 
 const BATCH_BYTES: usize = 1 << 20;
-/// Bounds the memory for a batch of tiny frames.
-const BATCH_FRAMES: usize = 1 << 13;
-/// Below this, starting threads costs more than it saves.
-const PARALLEL_BYTES: usize = 256 << 10;
 
 /// Consecutive frames that the checker has taken.
 pub(crate) struct Batch<'a> {
@@ -33,8 +29,12 @@ fn is_unindexed(frame: &Frame) -> bool {
 pub(crate) struct Scanner<R = File> {
     file: R,
     checker: Checker,
-    /// The file from the checker's place on, as far as it has been read.
+    /// The frames from the checker's place on. One block is kept ahead, so that other cores always have work.
+    blocks: VecDeque<Block>,
+    /// The file after those blocks, as far as it has been read.
     buffer: Vec<u8>,
+    /// Memory for the next buffer.
+    spare: Vec<u8>,
     is_at_end: bool,
     /// The bytes past the last good frame hold a later commit, so a crash cannot explain the damage.
     has_later_commit: bool,
@@ -56,37 +56,71 @@ impl Scanner {
 
 impl<R: Read + Seek> Scanner<R> {
     pub fn on(file: R) -> Self {
-        Self { file, checker: Checker::default(), buffer: Vec::new(), is_at_end: false, has_later_commit: false }
+        Self {
+            file,
+            checker: Checker::default(),
+            blocks: VecDeque::new(),
+            buffer: Vec::new(),
+            spare: Vec::new(),
+            is_at_end: false,
+            has_later_commit: false,
+        }
     }
 
     pub fn position(&self) -> u64 {
         self.checker.place.offset
     }
 
-    /// Checks one more batch. False once there is nothing more for now.
+    /// Checks one more batch, and gives it to `take`. False once there is nothing more for now.
     pub fn advance(&mut self, take: impl FnOnce(Batch)) -> io::Result<bool> {
+        self.check_batch(Some(take))
+    }
+
+    /// The same, for a caller that wants only the findings.
+    pub fn pass_batch(&mut self) -> io::Result<bool> {
+        self.check_batch(None::<fn(Batch)>)
+    }
+
+    fn check_batch(&mut self, take: Option<impl FnOnce(Batch)>) -> io::Result<bool> {
         if self.checker.has_stopped {
             return Ok(false);
         }
-        let before = (self.position(), self.buffer.len());
-        let wanted = self.wanted().saturating_sub(self.buffer.len());
-        self.buffer.reserve(wanted);
-        self.file.seek(SeekFrom::Start(before.0 + before.1 as u64))?;
-        let read = (&mut self.file).take(wanted as u64).read_to_end(&mut self.buffer)?;
-        if self.position() == 0 {
-            self.take_magic();
+        let before = self.position();
+        let read = self.read_blocks()?;
+        if let Some(block) = self.blocks.pop_front() {
+            self.take_block(block, take);
         }
-        if self.position() > 0 {
-            self.take_frames(take);
+        if self.position() > 0 && self.blocks.is_empty() {
             self.take_unindexed();
             self.take_irregular_frame()?;
         }
         self.checker.check_signatures();
-        self.is_at_end = self.checker.has_stopped || (read == 0 && self.position() == before.0);
+        self.is_at_end = self.checker.has_stopped || (read == 0 && self.position() == before);
         if self.is_at_end {
+            self.blocks.clear();
             self.has_later_commit = self.find_later_commit()?;
         }
         Ok(!self.is_at_end)
+    }
+
+    /// Reads the next block, and one more if that is large. Gives the number of bytes that were read.
+    fn read_blocks(&mut self) -> io::Result<usize> {
+        let is_ordinary = |frame: &Frame| !is_unindexed(frame) && frame.payload.len() <= MAX_PAYLOAD;
+        let mut read = 0;
+        while self.blocks.len() < 2 && self.blocks.iter().all(|block| block.is_parallel) {
+            let held = self.blocks.iter().map(Block::size).sum::<usize>() + self.buffer.len();
+            let wanted = self.wanted().saturating_sub(self.buffer.len());
+            self.buffer.reserve_exact(wanted);
+            self.file.seek(SeekFrom::Start(self.position() + held as u64))?;
+            read += (&mut self.file).take(wanted as u64).read_to_end(&mut self.buffer)?;
+            if self.position() == 0 {
+                self.take_magic();
+            }
+            let block = (self.position() > 0).then(|| Block::cut(&mut self.buffer, &mut self.spare, is_ordinary));
+            let Some(block) = block.flatten() else { break };
+            self.blocks.push_back(block);
+        }
+        Ok(read)
     }
 
     fn next_header(&self) -> Option<Option<(u8, usize)>> {
@@ -113,23 +147,24 @@ impl<R: Read + Seek> Scanner<R> {
         }
     }
 
-    fn take_frames(&mut self, take: impl FnOnce(Batch)) {
+    fn take_block(&mut self, mut block: Block, take: Option<impl FnOnce(Batch)>) {
         let place = self.checker.place;
-        let is_ordinary = |frame: &Frame| !is_unindexed(frame) && frame.payload.len() <= MAX_PAYLOAD;
-        let frames: Vec<_> = Frame::split(&self.buffer).take_while(is_ordinary).take(BATCH_FRAMES).collect();
-        let mut frames: Vec<_> = if self.buffer.len() < PARALLEL_BYTES {
-            frames.into_iter().map(ParsedFrame::new).collect()
-        } else {
-            frames.into_par_iter().map(ParsedFrame::new).collect()
-        };
-        for parsed in &mut frames {
+        let is_kept = take.is_some();
+        let mut frames = Vec::with_capacity(if is_kept { block.count } else { 0 });
+        block.for_each_frame(|parsed| {
             if !self.checker.has_stopped {
                 self.checker.push(parsed);
             }
-        }
+            if is_kept {
+                frames.push(ParsedFrame { record: parsed.record.take(), ..*parsed });
+            }
+        });
         frames.truncate((self.checker.place.frame - place.frame) as usize);
-        take(Batch { place, frames });
-        self.buffer.drain(..(self.position() - place.offset) as usize);
+        match take {
+            Some(take) => take(Batch { place, frames }),
+            None => drop(frames),
+        }
+        self.spare = block.into_spare();
     }
 
     /// Takes the attachments and file contents that are wholly in the buffer, so that a small one does not cost a batch.
