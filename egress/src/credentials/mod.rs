@@ -15,7 +15,7 @@ pub use self::names::{
 };
 pub use self::sources::{in_command, in_request, of_this_process, of_variable};
 use crate::placeholders::PLACEHOLDER_PREFIX;
-use crate::scrub::{Credential, Scan, Scrubber};
+use crate::scrub::{Credential, Scan, Scrubber, SpelledValue};
 use crate::secrets::Secret;
 
 /// Past this, the oldest credential that came in a request is forgotten. It is learnt again if it is used again.
@@ -30,9 +30,9 @@ pub struct KnownCredentials {
 
 #[derive(Default)]
 struct Known {
-    secrets: Vec<Secret>,
-    given: Vec<Credential>,
-    learnt: VecDeque<Credential>,
+    secrets: Vec<SpelledValue>,
+    given: Vec<(Credential, SpelledValue)>,
+    learnt: VecDeque<(Credential, SpelledValue)>,
     /// Both scrubbers are built when they are first needed after a change.
     scrubber: Option<Scrubber>,
     secret_scrubber: Option<Scrubber>,
@@ -40,21 +40,23 @@ struct Known {
 
 impl Known {
     fn is_new(&self, credential: &Credential) -> bool {
-        let is_same = |known: &Credential| known.value == credential.value && known.name == credential.name;
+        let is_same = |(known, _): &(Credential, _)| known.value == credential.value && known.name == credential.name;
         !credential.value.starts_with(PLACEHOLDER_PREFIX) && !self.given.iter().chain(&self.learnt).any(is_same)
     }
 
     fn scrubber(&mut self) -> Scrubber {
         let build = || {
-            let credentials: Vec<_> = self.given.iter().chain(&self.learnt).cloned().collect();
-            Scrubber::of_both(swaps(&self.secrets), &credentials)
+            let credentials = self.given.iter().chain(&self.learnt).map(|(_, spelled)| spelled);
+            Scrubber::of_spelled(self.secrets.iter().chain(credentials))
         };
         self.scrubber.get_or_insert_with(build).clone()
     }
 }
 
-fn swaps(secrets: &[Secret]) -> impl Iterator<Item = (&str, &str)> {
-    secrets.iter().map(|secret| (secret.value.as_str(), secret.placeholder.as_str()))
+/// Spelling a value costs far more than adding it to a scrubber, so it is done once.
+fn with_spellings(credential: Credential) -> (Credential, SpelledValue) {
+    let spelled = SpelledValue::of_credential(&credential);
+    (credential, spelled)
 }
 
 impl KnownCredentials {
@@ -68,7 +70,7 @@ impl KnownCredentials {
         let mut known = self.known.lock().unwrap();
         for credential in credentials {
             if known.is_new(&credential) {
-                known.given.push(credential);
+                known.given.push(with_spellings(credential));
             }
         }
         known.scrubber = None;
@@ -80,7 +82,7 @@ impl KnownCredentials {
             return;
         }
         let mut known = self.known.lock().unwrap();
-        known.secrets.extend_from_slice(secrets);
+        known.secrets.extend(secrets.iter().map(|secret| SpelledValue::of_secret(&secret.value, &secret.placeholder)));
         known.scrubber = None;
         known.secret_scrubber = None;
     }
@@ -93,7 +95,7 @@ impl KnownCredentials {
                 if known.learnt.len() == MAX_LEARNT {
                     known.learnt.pop_front();
                 }
-                known.learnt.push_back(credential);
+                known.learnt.push_back(with_spellings(credential));
                 known.scrubber = None;
             }
         }
@@ -112,6 +114,27 @@ impl KnownCredentials {
     /// Masks only the secrets, which no process may see.
     pub fn secret_scrubber(&self) -> Scrubber {
         let known = &mut *self.known.lock().unwrap();
-        known.secret_scrubber.get_or_insert_with(|| Scrubber::new(swaps(&known.secrets))).clone()
+        known.secret_scrubber.get_or_insert_with(|| Scrubber::of_spelled(&known.secrets)).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_signature_in_each_request_is_masked_at_once_and_pushes_out_only_the_oldest() {
+        let known = KnownCredentials::default();
+        known.add([Credential::new("API_KEY", "given-0123456789")]);
+        let signature = |number: usize| format!("{number:04}+signature/0123456789=");
+        for number in 0..MAX_LEARNT + 2 {
+            let header = (http::HeaderName::from_static("x-signature"), signature(number).parse().unwrap());
+            known.learn_from_request(&HeaderMap::from_iter([header]), "/");
+            assert_eq!(known.scrubber().scrub_text(&signature(number).replace('/', "\\/")), "[credential]");
+        }
+        let scrubber = known.scrubber();
+        let unmasked = (0..MAX_LEARNT + 2).filter(|number| !scrubber.finds_any(signature(*number).as_bytes()));
+        assert_eq!(unmasked.collect::<Vec<_>>(), [0, 1]);
+        assert!(scrubber.finds_any(b"given-0123456789"));
     }
 }

@@ -17,6 +17,7 @@ const MAX_SEPARATORS: usize = 12;
 const MIN_ECHO_LEN: usize = 4;
 
 /// One spelling of a value that ordinary text could hold by chance.
+#[derive(Clone)]
 pub(super) struct ShortValue {
     name: String,
     spelling: String,

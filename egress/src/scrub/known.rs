@@ -1,82 +1,189 @@
 //! Finds values that are long enough to be masked wherever they occur.
+//!
+//! A process may bring a new value in each request, such as a signature. An automaton for hundreds of values takes far
+//! longer to build than a request takes, so the spellings are only sorted, and a filter says where to look one up.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-
-use aho_corasick::{AhoCorasick, MatchKind};
+use std::sync::Arc;
 
 use super::spellings::spellings;
 use super::{Found, MIN_SECRET_LEN};
 
-const MAX_RECENT: usize = 4;
+/// The text is sampled this many bytes at a time.
+const SAMPLE: usize = 4;
+/// With a sample at every so many bytes, one lies within the start of each spelling in the text.
+const STRIDE: usize = MIN_SECRET_LEN - SAMPLE + 1;
+/// The filter's bit for the whole start of a spelling. Each lower bit stands for a sample at that offset in a start.
+const WHOLE_START: u8 = 1 << STRIDE;
 
-/// A value and its replacement.
-type Swap = (String, String);
+/// One spelling of a value. None is shorter than its value.
+#[derive(Clone)]
+pub(super) struct Spelling {
+    /// Its first bytes, which sort as the text does.
+    start: u64,
+    text: Arc<[u8]>,
+    replacement: Arc<str>,
+}
 
-/// The finders that were used last, the newest first. Each test of a suite needs the same ones, and building them
-/// takes longer than the rest of its replay.
-static RECENT: Mutex<Vec<(Vec<Swap>, Arc<KnownValues>)>> = Mutex::new(Vec::new());
+impl Spelling {
+    /// Gives none for a value that is too short.
+    pub fn all_of(value: &str, replacement: &str) -> Vec<Self> {
+        if value.len() < MIN_SECRET_LEN {
+            return Vec::new();
+        }
+        let replacement = Arc::<str>::from(replacement);
+        let spell = |text: String| Self {
+            start: start_of(text.as_bytes()).expect("no spelling is shorter than its value"),
+            text: text.into_bytes().into(),
+            replacement: replacement.clone(),
+        };
+        spellings(value).into_iter().map(spell).collect()
+    }
+}
+
+fn start_of(bytes: &[u8]) -> Option<u64> {
+    bytes.first_chunk::<MIN_SECRET_LEN>().copied().map(u64::from_be_bytes)
+}
+
+fn slot_of(bytes: u64) -> usize {
+    (bytes.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
+}
+
+fn slot_of_sample(sample: &[u8; SAMPLE]) -> usize {
+    slot_of(u32::from_le_bytes(*sample).into())
+}
 
 pub(super) struct KnownValues {
-    finder: AhoCorasick,
-    /// Each spelling of a value with its replacement, sorted by spelling.
-    spellings: Vec<(String, String)>,
+    /// Sorted, and each only once.
+    spellings: Vec<Spelling>,
+    /// By the hash of some bytes, what they may be. It may be wrong where a bit is set, but never where one is clear.
+    filter: Box<[u8; 1 << 16]>,
+    longest: usize,
 }
 
 impl KnownValues {
-    /// As [`Self::new`], but it uses a recent finder for the same values again.
-    pub fn shared<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<Arc<Self>> {
-        let swaps: Vec<Swap> =
-            secrets.into_iter().map(|(value, replacement)| (value.to_owned(), replacement.to_owned())).collect();
-        let found = RECENT.lock().unwrap().iter().find(|recent| recent.0 == swaps).map(|recent| recent.1.clone());
-        let known = match found {
-            Some(known) => known,
-            None => Arc::new(Self::new(swaps.iter().map(|swap| (swap.0.as_str(), swap.1.as_str())))?),
-        };
-        let mut recent = RECENT.lock().unwrap();
-        recent.retain(|other| other.0 != swaps);
-        recent.insert(0, (swaps, known.clone()));
-        recent.truncate(MAX_RECENT);
-        Some(known)
-    }
-
-    /// Gives None if no value is long enough. A value that is given twice keeps its first replacement.
-    pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<Self> {
-        let mut sorted = BTreeMap::new();
-        for (value, replacement) in secrets.into_iter().filter(|(value, _)| value.len() >= MIN_SECRET_LEN) {
-            for spelling in spellings(value) {
-                sorted.entry(spelling).or_insert_with(|| replacement.to_owned());
+    /// Gives None if there are no spellings. One that is given twice keeps its first replacement.
+    pub fn new(mut spellings: Vec<Spelling>) -> Option<Self> {
+        let longest = spellings.iter().map(|spelling| spelling.text.len()).max()?;
+        spellings.sort_by(|one, other| one.start.cmp(&other.start).then_with(|| one.text.cmp(&other.text)));
+        spellings.dedup_by(|later, earlier| later.start == earlier.start && later.text == earlier.text);
+        let mut filter = Box::new([0_u8; 1 << 16]);
+        for spelling in &spellings {
+            filter[slot_of(spelling.start)] |= WHOLE_START;
+            for (offset, sample) in spelling.start.to_be_bytes().array_windows().enumerate() {
+                filter[slot_of_sample(sample)] |= 1 << offset;
             }
         }
-        if sorted.is_empty() {
-            return None;
-        }
-        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(sorted.keys());
-        Some(Self { finder: finder.expect("a few short patterns"), spellings: sorted.into_iter().collect() })
+        Some(Self { spellings, filter, longest })
     }
 
+    /// The spellings in the bytes, from the left. Of those that begin at one place, the longest counts.
     pub fn find<'a>(&'a self, bytes: &[u8]) -> impl Iterator<Item = Found<'a>> {
-        let found = self.finder.find_iter(bytes);
-        found.map(|found| Found { range: found.range(), replacement: &self.spellings[found.pattern()].1 })
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            let (skipped, spelling) = self.first_in(&bytes[done..])?;
+            let start = done + skipped;
+            done = start + spelling.text.len();
+            Some(Found { range: start..done, replacement: &spelling.replacement })
+        })
+    }
+
+    fn first_in(&self, bytes: &[u8]) -> Option<(usize, &Spelling)> {
+        let mut position = 0;
+        loop {
+            let sample = bytes.get(position..position + SAMPLE)?.first_chunk()?;
+            let mut offsets = self.filter[slot_of_sample(sample)] & !WHOLE_START;
+            // The largest offset gives the earliest start.
+            while let Some(offset) = offsets.checked_ilog2() {
+                offsets ^= 1 << offset;
+                if let Some(start) = position.checked_sub(offset as usize)
+                    && let Some(spelling) = self.longest_prefix_of(&bytes[start..])
+                {
+                    return Some((start, spelling));
+                }
+            }
+            position += STRIDE;
+        }
+    }
+
+    fn longest_prefix_of(&self, mut bytes: &[u8]) -> Option<&Spelling> {
+        while self.filter[slot_of(start_of(bytes)?)] & WHOLE_START != 0 {
+            let nearest = &self.spellings[self.first_after(bytes).checked_sub(1)?];
+            if bytes.starts_with(&nearest.text) {
+                return Some(nearest);
+            }
+            // A spelling that the bytes begin with sorts before the nearest, so the nearest begins with it too.
+            bytes = &bytes[..bytes.iter().zip(&*nearest.text).take_while(|(one, other)| one == other).count()];
+        }
+        None
+    }
+
+    /// The index of the first spelling that sorts after the bytes.
+    fn first_after(&self, bytes: &[u8]) -> usize {
+        self.spellings.partition_point(|spelling| *spelling.text <= *bytes)
     }
 
     pub fn is_in_any_case(&self, text: &str) -> bool {
-        self.spellings.iter().any(|(spelling, _)| {
-            text.as_bytes().windows(spelling.len()).any(|part| part.eq_ignore_ascii_case(spelling.as_bytes()))
+        self.spellings.iter().any(|spelling| {
+            text.as_bytes().windows(spelling.text.len()).any(|part| part.eq_ignore_ascii_case(&spelling.text))
         })
     }
 
     pub fn longest_spelling(&self) -> usize {
-        self.finder.max_pattern_len()
+        self.longest
     }
 
     /// Where the longest end of `bytes` starts that more bytes could make into a value. It is the length if none could.
     pub fn unfinished_from(&self, bytes: &[u8]) -> usize {
         let could_grow = |start: &usize| {
             let end = &bytes[*start..];
-            let next = self.spellings.partition_point(|(spelling, _)| spelling.as_bytes() <= end);
-            self.spellings.get(next).is_some_and(|(spelling, _)| spelling.as_bytes().starts_with(end))
+            start_of(end).is_none_or(|start| self.filter[slot_of(start)] & WHOLE_START != 0)
+                && self.spellings.get(self.first_after(end)).is_some_and(|spelling| spelling.text.starts_with(end))
         };
-        (bytes.len().saturating_sub(self.longest_spelling())..bytes.len()).find(could_grow).unwrap_or(bytes.len())
+        (bytes.len().saturating_sub(self.longest)..bytes.len()).find(could_grow).unwrap_or(bytes.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aho_corasick::{AhoCorasick, MatchKind};
+
+    use super::*;
+
+    /// Few letters make values that overlap, repeat and begin alike.
+    #[test]
+    fn it_finds_what_an_automaton_finds() {
+        let mut matches = 0;
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let letters: Vec<_> = ["ab", "aaaaab", "a/ é", "0123456789abcdef"][rng.usize(..4)].chars().collect();
+            let mut values = vec![String::new()];
+            for _ in 0..rng.usize(1..40) {
+                let mut value: String = values[rng.usize(..values.len())].chars().take(rng.usize(..20)).collect();
+                value.extend((0..rng.usize(..12)).map(|_| letters[rng.usize(..letters.len())]));
+                values.push(value);
+            }
+            let all: Vec<_> = values.iter().flat_map(|value| Spelling::all_of(value, value)).collect();
+            let Some(known) = KnownValues::new(all.clone()) else { continue };
+            let patterns = all.iter().map(|spelling| &spelling.text);
+            let automaton = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns).unwrap();
+            let mut text = Vec::<u8>::new();
+            for _ in 0..30 {
+                let part = &all[rng.usize(..all.len())].text;
+                text.extend(&part[..rng.usize(..2 * part.len()).min(part.len())]);
+
+                let found: Vec<_> = known.find(&text).map(|found| (found.range, found.replacement)).collect();
+                let expected =
+                    automaton.find_iter(&text).map(|found| (found.range(), &*all[found.pattern()].replacement));
+                assert_eq!(found, expected.collect::<Vec<_>>(), "seed {seed}");
+                matches += found.len();
+
+                let could_grow =
+                    |end: &[u8]| all.iter().any(|one| one.text.len() > end.len() && one.text.starts_with(end));
+                let unfinished =
+                    (text.len().saturating_sub(known.longest)..=text.len()).find(|at| could_grow(&text[*at..]));
+                assert_eq!(Some(known.unfinished_from(&text)), unfinished, "seed {seed}");
+            }
+        }
+        assert!(matches > 10_000);
     }
 }

@@ -19,7 +19,7 @@ use verbatim_providers::api_of_path;
 
 use self::context::ShortValue;
 pub(crate) use self::context::is_replacement;
-use self::known::KnownValues;
+use self::known::{KnownValues, Spelling};
 pub use self::stream::ScrubStream;
 
 /// The shortest value that is masked wherever it occurs. Masking a shorter one would damage ordinary text.
@@ -51,6 +51,26 @@ impl Credential {
         let is_word = self.value.len() <= 12
             && self.value.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(&byte));
         is_word || self.value.len() < MIN_SECRET_LEN
+    }
+}
+
+/// A value with its spellings worked out, from which any number of scrubbers can be made.
+pub(crate) struct SpelledValue {
+    long: Vec<Spelling>,
+    short: Vec<ShortValue>,
+}
+
+impl SpelledValue {
+    pub fn of_secret(value: &str, replacement: &str) -> Self {
+        Self { long: Spelling::all_of(value, replacement), short: Vec::new() }
+    }
+
+    pub fn of_credential(credential: &Credential) -> Self {
+        if credential.is_short() {
+            Self { long: Vec::new(), short: ShortValue::spellings_of(credential) }
+        } else {
+            Self::of_secret(&credential.value, &credential.replacement)
+        }
     }
 }
 
@@ -112,7 +132,7 @@ pub struct Masked<'a> {
 impl Scrubber {
     /// Masks each value wherever it occurs, even one that is a word. Takes the values and their replacements.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self { known: KnownValues::shared(secrets), ..Self::default() }
+        Self::of_both(secrets, &[])
     }
 
     /// Masks a short or word-like value only beside its name or in an error, and any other wherever it occurs.
@@ -122,10 +142,19 @@ impl Scrubber {
 
     /// Masks `secrets` as [`Self::new`] does, and `credentials` as [`Self::of`] does.
     pub fn of_both<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>, credentials: &'a [Credential]) -> Self {
-        let (short, long): (Vec<_>, Vec<_>) = credentials.iter().partition(|credential| credential.is_short());
-        let long = long.into_iter().map(|credential| (credential.value.as_str(), credential.replacement.as_str()));
-        let short = short.into_iter().flat_map(ShortValue::spellings_of).collect();
-        Self { short, ..Self::new(secrets.into_iter().chain(long)) }
+        let secrets = secrets.into_iter().map(|(value, replacement)| SpelledValue::of_secret(value, replacement));
+        Self::of_spelled(&secrets.chain(credentials.iter().map(SpelledValue::of_credential)).collect::<Vec<_>>())
+    }
+
+    /// A spelling that two values share keeps the replacement of the first.
+    pub(crate) fn of_spelled<'a>(values: impl IntoIterator<Item = &'a SpelledValue>) -> Self {
+        let mut long = Vec::new();
+        let mut short = Vec::new();
+        for value in values {
+            long.extend_from_slice(&value.long);
+            short.extend_from_slice(&value.short);
+        }
+        Self { known: KnownValues::new(long).map(Arc::new), short: short.into(), ..Self::default() }
     }
 
     /// The scrubber for an outside process, which also masks what `scan` finds and the values that a URL names.

@@ -2,6 +2,10 @@
 
 use base64::prelude::*;
 
+fn is_never_escaped(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "-._".contains(letter)
+}
+
 /// Encoders disagree about which signs they escape, and about the case of hex digits.
 pub(super) fn escaped_spellings(value: &str) -> Vec<String> {
     /// What each of the common URL encoders leaves alone, besides `-._`.
@@ -9,12 +13,13 @@ pub(super) fn escaped_spellings(value: &str) -> Vec<String> {
     /// What each of the common JSON encoders writes as `\u00XX`.
     const ESCAPED_IN_JSON: [&str; 4] = ["", "<>&", "<>&='", "<>&'+\"`"];
     let mut spellings = vec![value.to_owned()];
+    if value.chars().all(is_never_escaped) {
+        return spellings;
+    }
     for case in [str::to_ascii_uppercase, str::to_ascii_lowercase] {
         for kept in KEPT_IN_URLS {
             let spell = |byte: u8| match char::from(byte) {
-                letter if letter.is_ascii_alphanumeric() || "-._".contains(letter) || kept.contains(letter) => {
-                    letter.into()
-                }
+                letter if is_never_escaped(letter) || kept.contains(letter) => letter.into(),
                 _ => case(&format!("%{byte:02x}")),
             };
             let url: String = value.bytes().map(spell).collect();
