@@ -1,53 +1,89 @@
-"""Appending records with 1 KB bodies, beside two audit logs; and what a durable call costs beyond its sync."""
+"""Appending records with 1 KB bodies, beside `mcap` and two audit logs; and what a durable call costs beyond its sync."""
 
 import json
 import random
-import statistics
-import subprocess
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
 
-from common import ROOT, Bench, Row, median_of
+from common import ROOT, TOOLS, Bench, Failed, Row, alternate
 
 BODY = 1024
+MCAP_PEER = ROOT / "target/mcap/release/mcap-peer"
+MCAP = "the `mcap` crate"
 SINK = "agent-governance-toolkit's FileAuditSink"
+DURABLE_ALLOWANCE = 100e-6
 
 
 def write_bodies(bench: Bench) -> bytes:
-    """Cuts of this project's prose and code, which compress as an agent's files do."""
-    paths = sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("format/src/**/*.rs")])
+    """Cuts of this project's prose and code, which compress as an agent's files do.
+
+    No two overlap, and they come round again only past the end of a chunk of `mcap`, which would otherwise find repeats.
+    """
+    paths = sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("*/src/**/*.rs")])
     text = "".join(path.read_text() for path in paths).encode("ascii", "ignore")
-    bodies = b"".join(text[start : start + BODY] for start in random.Random(0).sample(range(len(text) - BODY), 2000))
+    starts = random.Random(0).sample(range(0, len(text) - BODY, BODY), 2000)
+    bodies = b"".join(text[start : start + BODY] for start in starts)
     (bench.folder / "bodies").write_bytes(bodies)
     return bodies
 
 
-def peer_rate(bench: Bench, job: str, count: int) -> float:
-    """Installs the peers on first use."""
-    programs, python = ROOT / "benches/programs", ROOT / "target/sinks/bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-    install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement", "sinks.txt"]
-    subprocess.run([python, *install], cwd=programs, check=True)
-    return float(bench.measure([python, programs / "sinks.py", job, str(count)]).stdout)
+def write_records(bench: Bench, program: Path, job: str, name: str, count: int) -> dict[str, Any]:
+    """Writes the bodies to a new file, and gives what the program says of it."""
+    (bench.folder / name).unlink(missing_ok=True)
+    result: dict[str, Any] = json.loads(bench.measure([program, job, name, str(count), "bodies"]).stdout)
+    return result
+
+
+def sink_rate(bench: Bench, job: str, count: int) -> float:
+    return float(
+        bench.measure([TOOLS / "sinks/bin/python", ROOT / "benches/programs/sinks.py", job, str(count)]).stdout
+    )
+
+
+def appending(bench: Bench) -> Iterator[Row]:
+    count = bench.scaled(20_000)
+
+    def rate(program: Path, name: str) -> float:
+        return count / float(write_records(bench, program, "append", name, count)["seconds"])
+
+    def our_rate() -> float:
+        return rate(bench.example("speed"), "append.vbj")
+
+    def size(name: str) -> Sequence[float]:
+        return [(bench.folder / name).stat().st_size / 1e6]
+
+    what = f"Append {count:,} records of 1 KB, 1,000 to a sync"
+    ours, mcap = alternate("append beside mcap", 15, our_rate, lambda: rate(MCAP_PEER, "append.mcap"))
+    yield Row(what, "records/s", ours, f"{MCAP}, zstd level 1 on one thread", mcap, at_least=1.2)
+    yield Row("The size of those records", "MB", size("append.vbj"), MCAP, size("append.mcap"))
+
+    ours, sink, witness = alternate(
+        "append beside audit logs",
+        3,
+        our_rate,
+        lambda: sink_rate(bench, "toolkit-append", count),
+        lambda: sink_rate(bench, "witness-append", count),
+    )
+    yield Row(what, "records/s", ours, SINK, sink, at_least=10)
+    yield Row(what, "records/s", ours, "witness-log, storing bodies", witness, at_least=3)
+
+
+def durable_calls(bench: Bench) -> Iterator[Row]:
+    """Within a run, each call takes turns with a bare write and sync."""
+    calls = bench.scaled(500)
+    (runs,) = alternate(
+        "durable calls", 5, lambda: write_records(bench, bench.example("speed"), "durable", "durable.vbj", calls)
+    )
+    if any(run["syncs"] > calls for run in runs):
+        raise Failed("a durable call took more than one sync")
+    ours = [median(run["calls"]) for run in runs]
+    bare = [median(run["bare"]) + DURABLE_ALLOWANCE for run in runs]
+    yield Row("A durable call, 1 KB each way", "s", ours, "a bare write and sync, plus 100 µs", bare, at_most=1)
 
 
 def run(bench: Bench) -> Iterator[Row]:
     write_bodies(bench)
-    count = bench.scaled(20_000)
-
-    def speed(job: str, count: int) -> str:
-        return bench.measure([bench.example("speed"), job, f"{job}.vbj", str(count), "bodies"]).stdout
-
-    ours = median_of(5, lambda: count / json.loads(speed("append", count))["seconds"])
-    sink, witness = peer_rate(bench, "toolkit-append", count), peer_rate(bench, "witness-append", count)
-    what = f"append {count:,} records of 1 KB on one thread, 1,000 to a commit"
-    yield Row(what, ours, "records/s", at_least=10 * sink, basis=f"10× {SINK} ({sink:,.0f}/s)")
-    yield Row(what, ours, "records/s", at_least=3 * witness, basis=f"3× witness-log storing bodies ({witness:,.0f}/s)")
-
-    calls = bench.scaled(1000)
-    durable = json.loads(speed("durable", calls))
-    call, bare = (statistics.median(durable[times]) * 1e6 for times in ("calls", "bare"))
-    yield Row("a durable call, 1 KB each way", durable["syncs"] / calls, "syncs", at_most=1)
-    basis = f"a bare write and sync of as many bytes ({bare:,.0f} µs), plus 100 µs"
-    yield Row("a durable call, 1 KB each way: median", call, "µs", at_most=bare + 100, basis=basis)
+    yield from appending(bench)
+    yield from durable_calls(bench)

@@ -1,6 +1,5 @@
 """`sinks.py JOB COUNT` prints how many of the 1 KB bodies in the file `bodies` a peer handles in a second."""
 
-import statistics
 import sys
 import tempfile
 import time
@@ -47,4 +46,4 @@ def seconds(job: str, count: int, path: Path) -> float:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir=".") as folder:
         count = int(sys.argv[2])
-        print(count / statistics.median(seconds(sys.argv[1], count, Path(folder, f"{run}.jsonl")) for run in range(3)))
+        print(count / seconds(sys.argv[1], count, Path(folder, "log.jsonl")))

@@ -49,8 +49,10 @@ fn open(disk: impl Disk + 'static) -> Result<Arc<Writer>> {
     declare(&writer).map(|_| writer)
 }
 
+/// Uses the file that sessions use, which also notices changes by other programs.
 fn append(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
-    let writer = open(File::create(path)?)?;
+    let writer = Writer::create(path, Opening::new("speed", Origin::Observed), key())?;
+    declare(&writer)?;
     let mut step = 0;
     let began = Instant::now();
     for (number, body) in (1..=count).zip(bodies.chunks(BODY).cycle()) {
@@ -64,7 +66,7 @@ fn append(path: &Path, count: usize, bodies: &[u8]) -> Result<Value> {
         }
     }
     writer.seal(EndReason::Completed)?;
-    Ok(json!({"seconds": began.elapsed().as_secs_f64()}))
+    Ok(json!({"seconds": began.elapsed().as_secs_f64(), "key": key().public()}))
 }
 
 /// Takes turns with a bare write and sync of as many bytes, so that both meet the same load on the disk.
