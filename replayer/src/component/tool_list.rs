@@ -57,6 +57,12 @@ pub(super) fn compare(step: u64, component: &str, recorded: &[Tool], program: &P
         if let Some(old) = recorded.iter().find(is_described) {
             tool.description.clone_from(&old.description);
         }
+        // The build is offered as the version that made the journal would have offered it. Only 0.1.0 wrote `anyOf`.
+        let earlier = function.earlier_parameters();
+        let is_earlier = |old: &Tool| old.parameters == earlier || old.parameters.contains(r#""anyOf""#);
+        if recorded.iter().any(|old| old.name == tool.name && is_earlier(old)) {
+            tool.parameters = earlier;
+        }
     }
     if offered == recorded {
         return Ok(());

@@ -48,10 +48,26 @@ fn every_wit_type_goes_to_json_and_back() {
 }
 
 #[test]
+fn the_spellings_that_schemas_ask_for_give_the_same_values() {
+    let cases = [
+        ("echo-u64", json!(u64::MAX.to_string()), json!(u64::MAX)),
+        ("echo-s64", json!(i64::MIN.to_string()), json!(i64::MIN)),
+        ("echo-variant", json!({"empty": true}), json!("empty")),
+        ("echo-tuple", json!({"item3": false, "item1": "a", "item2": 1}), json!(["a", 1, false])),
+    ];
+    let results = call_each(&Lab::new(TYPES), cases.clone().map(|(name, value, _)| (name, json!({"value": value}))));
+    for ((_, _, expected), result) in cases.iter().zip(results) {
+        assert_eq!(result["content"], expected.to_string());
+    }
+}
+
+#[test]
 fn bad_arguments_come_back_as_errors_that_say_what_is_wrong() {
     let cases = [
         ("echo-u8", json!({"value": 256}), "`value` must be u8, not 256"),
         ("echo-u8", json!({"value": 1.5}), "`value` must be u8, not 1.5"),
+        ("echo-u64", json!({"value": "18446744073709551616"}), "`value` must be u64"),
+        ("echo-variant", json!({"value": {"empty": false}}), "`value` must be \"empty\" or"),
         ("echo-u8", json!({}), "`value` is missing; the function is echo-u8(value: u8) -> u8"),
         ("echo-u8", json!({"value": 1, "other": 1}), "`other` is not expected"),
         ("echo-u8", json!("{\"value\": "), "the arguments are not JSON"),
@@ -85,7 +101,7 @@ fn tools_have_names_that_providers_take_schemas_and_descriptions() {
     };
     let tool = find("types__echo-option");
     assert_eq!(tool["description"], "echo-option(value: option<string>) -> option<string>");
-    let value = json!({"anyOf": [{"type": "string"}, {"type": "null"}]});
+    let value = json!({"type": "string"});
     assert_eq!(
         tool["parameters"],
         json!({"type": "object", "properties": {"value": value}, "required": [], "additionalProperties": false})

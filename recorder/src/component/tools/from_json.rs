@@ -6,7 +6,7 @@ use serde_json::Value;
 use verbatim_format::text::shorten;
 use wasmtime::component::{Type, Val};
 
-use super::schema::wit_name;
+use super::schema::{item_names, wit_name};
 
 /// The largest range in which a float holds every integer.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
@@ -62,6 +62,11 @@ fn convert(kind: &Type, value: Value) -> Result<Val, ArgumentError> {
         (Type::Tuple(tuple), Value::Array(items)) if items.len() == tuple.types().len() => {
             Val::Tuple(elements(tuple.types(), items)?)
         }
+        (Type::Tuple(tuple), value @ Value::Object(_)) => {
+            let names = item_names(tuple.types().len());
+            let items = fields(names.iter().map(String::as_str).zip(tuple.types()).collect(), value)?;
+            Val::Tuple(items.into_iter().map(|(_, item)| item).collect())
+        }
         (Type::Record(record), value) => {
             Val::Record(fields(record.fields().map(|field| (field.name, field.ty)).collect(), value)?)
         }
@@ -102,8 +107,8 @@ fn scalar(kind: &Type, value: &Value) -> Option<Val> {
         Type::U16 => Val::U16(integer(value)?),
         Type::S32 => Val::S32(integer(value)?),
         Type::U32 => Val::U32(integer(value)?),
-        Type::S64 => Val::S64(integer(value)?),
-        Type::U64 => Val::U64(integer(value)?),
+        Type::S64 => Val::S64(integer(value).or_else(|| value.as_str()?.parse().ok())?),
+        Type::U64 => Val::U64(integer(value).or_else(|| value.as_str()?.parse().ok())?),
         Type::Float32 => Val::Float32(float()? as f32),
         Type::Float64 => Val::Float64(float()?),
         Type::Char => Val::Char(value.as_str()?.parse().ok()?),
@@ -120,7 +125,7 @@ fn elements(kinds: impl Iterator<Item = Type>, items: Vec<Value>) -> Result<Vec<
     kinds.zip(items).enumerate().map(element).collect()
 }
 
-/// A case is its name, or `{name: payload}`.
+/// A case is its name, or `{name: payload}`. For a case with no payload, that is `true` or `null`.
 fn case(cases: Vec<(&str, Option<Type>)>, mut value: Value) -> Result<(&str, Option<Box<Val>>), ArgumentError> {
     for (name, payload) in &cases {
         if payload.is_none() && value.as_str() == Some(name) {
@@ -132,7 +137,7 @@ fn case(cases: Vec<(&str, Option<Type>)>, mut value: Value) -> Result<(&str, Opt
                 let payload = convert(kind, given.take()).map_err(|error| error.within(format_args!(".{name}")))?;
                 return Ok((name, Some(Box::new(payload))));
             }
-            (None, Some(Value::Null)) => return Ok((name, None)),
+            (None, Some(Value::Null | Value::Bool(true))) => return Ok((name, None)),
             _ => {}
         }
     }

@@ -1,6 +1,7 @@
 //! A component's exported functions as tools that take and give JSON. `docs/reference/components.md` has the mapping.
 
 mod descriptions;
+mod earlier_schema;
 mod from_json;
 mod schema;
 mod to_json;
@@ -137,6 +138,12 @@ impl Function {
             description: described.map_or_else(|| self.signature(), str::to_owned),
             parameters: schema::of_fields(fields).expect("a callable function is plain").to_string(),
         }
+    }
+
+    /// Returns the schema of the parameters as version 0.1.0 wrote it in its journals.
+    pub fn earlier_parameters(&self) -> String {
+        let fields = self.parameters.iter().map(|(name, kind)| (name.as_str(), kind.clone()));
+        earlier_schema::of_fields(fields).expect("a callable function is plain").to_string()
     }
 
     /// Returns the function's signature in WIT notation.

@@ -1,7 +1,13 @@
 //! WIT types as JSON Schema, and as text.
+//!
+//! Every schema has one `type` and no alternatives. Google's function declarations refuse anything else, and with it the
+//! whole request, and a client of `serve` may pass a schema on in that form.
 
 use serde_json::{Map, Value, json};
 use wasmtime::component::Type;
+
+/// JavaScript, and protobuf's JSON values, round larger numbers.
+const LARGE_INTEGERS: &str = "Give an integer beyond 2^53 as a string of digits.";
 
 /// Returns the schema of a type, or `None` if JSON cannot hold it.
 pub(super) fn of(kind: &Type) -> Option<Value> {
@@ -12,36 +18,30 @@ pub(super) fn of(kind: &Type) -> Option<Value> {
         Type::U8 => integer(0, u8::MAX.into()),
         Type::S16 => integer(i16::MIN.into(), i16::MAX.into()),
         Type::U16 => integer(0, u16::MAX.into()),
-        Type::S32 | Type::S64 => json!({"type": "integer"}),
-        Type::U32 | Type::U64 => json!({"type": "integer", "minimum": 0}),
+        Type::S32 => integer(i32::MIN.into(), i32::MAX.into()),
+        Type::U32 => integer(0, u32::MAX.into()),
+        Type::S64 => json!({"type": "integer", "description": LARGE_INTEGERS}),
+        Type::U64 => json!({"type": "integer", "minimum": 0, "description": LARGE_INTEGERS}),
         Type::Float32 | Type::Float64 => json!({"type": "number"}),
         Type::Char => json!({"type": "string", "minLength": 1, "maxLength": 1}),
         Type::String => json!({"type": "string"}),
         Type::List(list) => json!({"type": "array", "items": of(&list.ty())?}),
         Type::Record(record) => of_fields(record.fields().map(|field| (field.name, field.ty)))?,
         Type::Tuple(tuple) => {
-            let mut items = tuple.types().map(|kind| of(&kind)).collect::<Option<Vec<_>>>()?;
-            let length = items.len();
-            let in_order = items.clone();
-            items.dedup();
-            let mut schema = json!({"type": "array", "minItems": length, "maxItems": length});
-            // Providers insist on `items`, and not all of them know `prefixItems`.
-            if let [only] = &items[..] {
-                schema["items"] = only.clone();
+            let items = tuple.types().map(|kind| of(&kind)).collect::<Option<Vec<_>>>()?;
+            if items.iter().all(|item| *item == items[0]) {
+                json!({"type": "array", "minItems": items.len(), "maxItems": items.len(), "items": items.first()?})
             } else {
-                schema["prefixItems"] = in_order.into();
-                schema["items"] = json!({"anyOf": items});
+                let names = item_names(items.len());
+                object(names.iter().cloned().zip(items).collect(), names.iter().map(String::as_str).collect())
             }
-            schema
         }
         Type::Variant(variant) => of_cases(variant.cases().map(|case| (case.name, case.ty)))?,
         Type::Enum(names) => json!({"type": "string", "enum": names.names().collect::<Vec<_>>()}),
         Type::Option(option) => {
-            let some = match option.ty() {
-                inner @ Type::Option(_) => of_case("some", Some(inner))?,
-                inner => of(&inner)?,
-            };
-            json!({"anyOf": [some, {"type": "null"}]})
+            let mut schema = of_some(option.ty())?;
+            schema["nullable"] = true.into();
+            schema
         }
         Type::Result(result) => of_cases([("ok", result.ok()), ("err", result.err())].into_iter())?,
         Type::Flags(flags) => {
@@ -51,31 +51,51 @@ pub(super) fn of(kind: &Type) -> Option<Value> {
     })
 }
 
+/// The keys of a tuple that is given as an object.
+pub(super) fn item_names(length: usize) -> Vec<String> {
+    (1..=length).map(|number| format!("item{number}")).collect()
+}
+
+/// An optional field is one that is not required.
 pub(super) fn of_fields<'a>(fields: impl Iterator<Item = (&'a str, Type)>) -> Option<Value> {
     let mut properties = Map::new();
     let mut required = Vec::new();
     for (name, kind) in fields {
-        properties.insert(name.into(), of(&kind)?);
-        if !matches!(kind, Type::Option(_)) {
+        if let Type::Option(option) = kind {
+            properties.insert(name.into(), of_some(option.ty())?);
+        } else {
+            properties.insert(name.into(), of(&kind)?);
             required.push(name);
         }
     }
     Some(object(properties, required))
 }
 
-fn object(properties: Map<String, Value>, required: Vec<&str>) -> Value {
+/// The schema of an option that has a value.
+fn of_some(kind: Type) -> Option<Value> {
+    match kind {
+        Type::Option(_) => Some(object(Map::from_iter([("some".into(), of(&kind)?)]), vec!["some"])),
+        _ => of(&kind),
+    }
+}
+
+pub(super) fn object(properties: Map<String, Value>, required: Vec<&str>) -> Value {
     json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
 fn of_cases<'a>(cases: impl Iterator<Item = (&'a str, Option<Type>)>) -> Option<Value> {
-    Some(json!({"anyOf": cases.map(|(name, payload)| of_case(name, payload)).collect::<Option<Vec<_>>>()?}))
-}
-
-fn of_case(name: &str, payload: Option<Type>) -> Option<Value> {
-    Some(match payload {
-        Some(kind) => object(Map::from_iter([(name.into(), of(&kind)?)]), vec![name]),
-        None => json!({"type": "string", "enum": [name]}),
-    })
+    let cases: Vec<_> = cases.collect();
+    if cases.iter().all(|(_, payload)| payload.is_none()) {
+        return Some(json!({"type": "string", "enum": cases.iter().map(|(name, _)| name).collect::<Vec<_>>()}));
+    }
+    let mut properties = Map::new();
+    for (name, payload) in cases {
+        let chosen = || Some(json!({"type": "boolean", "description": "Always true."}));
+        properties.insert(name.into(), payload.as_ref().map_or_else(chosen, of)?);
+    }
+    let mut schema = object(properties, Vec::new());
+    schema["description"] = "Give exactly one of these keys.".into();
+    Some(schema)
 }
 
 /// Components keep no names of types, so named types are spelled out.
