@@ -2,10 +2,11 @@
 
 use std::mem::take;
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::aws_events::{self, FrameSplitter};
-use super::error::{error_message, is_error};
+use super::error::{error_message, is_error, is_transient};
 use super::json::{parse_json, parse_object};
 use super::table::{row, rows};
 use super::{Api, Block, Event, EventSplitter, Reply, StopReason, ToolCall};
@@ -33,6 +34,27 @@ pub enum Ending {
     Error(String),
 }
 
+/// Why a model that has not finished should be asked to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Interruption {
+    /// The provider paused a long turn, and goes on when the reply is sent back.
+    Paused,
+    /// The provider dropped a tool call that it could not read.
+    MalformedCall,
+}
+
+impl Interruption {
+    /// Reads a provider's reason for a stop. Gateways pass these on under other APIs, some with a prefix.
+    pub(super) fn named(reason: &str) -> Option<Self> {
+        match reason.rsplit(' ').next()?.to_ascii_lowercase().as_str() {
+            "pause_turn" => Some(Self::Paused),
+            "malformed_function_call" | "unexpected_tool_call" | "malformed_tool_use" => Some(Self::MalformedCall),
+            _ => None,
+        }
+    }
+}
+
 /// The neutral view of a response from any API.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplyView {
@@ -46,6 +68,10 @@ pub struct ReplyView {
     pub id: Option<String>,
     /// Whether the provider is still making the reply in the background.
     pub is_pending: bool,
+    /// Why the model should be asked to go on, if it should.
+    pub interruption: Option<Interruption>,
+    /// Whether a response with a good status ended in an error that passes, such as an overload.
+    pub has_transient_error: bool,
 }
 
 /// One API's way of putting a reply together.
@@ -66,6 +92,11 @@ pub(super) trait Assembler: Send + Sync {
     /// Whether the provider is still making the reply in the background.
     fn is_pending(&self) -> bool {
         false
+    }
+
+    /// Why the model should be asked to go on, if it should.
+    fn interruption(&self) -> Option<Interruption> {
+        None
     }
 
     /// The ending of a stream that stopped between events, with or without OpenAI's `[DONE]`.
@@ -89,6 +120,7 @@ pub struct ReplyReader {
     assembler: Box<dyn Assembler>,
     ending: Option<Ending>,
     id: Option<String>,
+    has_transient_error: bool,
 }
 
 /// Reads a whole response body whose content encoding is already undone.
@@ -110,7 +142,18 @@ impl ReplyReader {
         let frames = content_type.starts_with(aws_events::CONTENT_TYPE).then(FrameSplitter::default);
         let streamed = succeeded && (frames.is_some() || content_type.starts_with("text/event-stream"));
         let splitter = EventSplitter::new();
-        Self { api, succeeded, streamed, splitter, frames, body: Vec::new(), assembler, ending: None, id: None }
+        Self {
+            api,
+            succeeded,
+            streamed,
+            splitter,
+            frames,
+            body: Vec::new(),
+            assembler,
+            ending: None,
+            id: None,
+            has_transient_error: false,
+        }
     }
 
     /// Takes more of the body, and returns the new text. A reply that is not streamed has no deltas: its text comes
@@ -148,6 +191,7 @@ impl ReplyReader {
     pub fn finish(mut self) -> ReplyView {
         let ending = if self.streamed { self.end_stream() } else { self.end_body() };
         let is_pending = self.assembler.is_pending();
+        let interruption = self.assembler.interruption();
         let mut cut_calls = Vec::new();
         let mut reply = self.assembler.finish(&mut cut_calls);
         if ending != Ending::Complete {
@@ -155,7 +199,15 @@ impl ReplyReader {
         } else if reply.stop == StopReason::End && !reply.tool_calls().is_empty() {
             reply.stop = StopReason::ToolCalls;
         }
-        ReplyView { reply, ending, cut_calls, id: self.id, is_pending }
+        ReplyView {
+            reply,
+            ending,
+            cut_calls,
+            id: self.id,
+            is_pending,
+            interruption,
+            has_transient_error: self.has_transient_error,
+        }
     }
 
     fn note_id(&mut self, value: &Value) {
@@ -163,6 +215,12 @@ impl ReplyReader {
             let ids = row(self.api).reply_id_pointers.iter().filter_map(|pointer| value.pointer(pointer)?.as_str());
             self.id = ids.map(String::from).find(|id| !id.is_empty());
         }
+    }
+
+    /// Passes on the ending that an event or a body caused.
+    fn note_error(&mut self, value: &Value, ending: Option<Ending>) -> Option<Ending> {
+        self.has_transient_error = matches!(ending, Some(Ending::Error(_))) && is_transient(value);
+        ending
     }
 
     fn read_event(&mut self, event: &Event, deltas: &mut Vec<Delta>) -> Option<Ending> {
@@ -173,11 +231,12 @@ impl ReplyReader {
         match parse_json(data.as_bytes()) {
             Ok(value) if event.name == "error" || is_error(&value) => {
                 self.assembler.note_usage(&value);
-                Some(failure(data.as_bytes()))
+                self.note_error(&value, Some(failure(data.as_bytes())))
             }
             Ok(value) => {
                 self.note_id(&value);
-                self.assembler.event(value["type"].as_str().unwrap_or(&event.name), &value, deltas)
+                let ending = self.assembler.event(value["type"].as_str().unwrap_or(&event.name), &value, deltas);
+                self.note_error(&value, ending)
             }
             Err(_) if event.name == "error" => Some(failure(data.as_bytes())),
             Err(_) if data.is_empty() || !carries_content(&event.name) => None,
@@ -213,7 +272,7 @@ impl ReplyReader {
                 self.note_id(&value);
                 self.assembler.note_usage(&value);
                 let ending = self.assembler.body(&value, &body);
-                if is_error(&value) { Some(failure(&body)) } else { ending }
+                self.note_error(&value, if is_error(&value) { Some(failure(&body)) } else { ending })
             }
             Err(error) if error.is_eof() => {
                 self.assembler.cut_body(&body);

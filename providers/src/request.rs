@@ -97,6 +97,12 @@ pub(super) fn encode_tools(tools: &[Tool], body: &mut Object, shape: fn(&Tool, V
     Ok(())
 }
 
+/// Providers take only an object as the arguments of a call, and the model should still see what it wrote.
+pub(super) fn arguments_object(arguments: &str) -> Object {
+    let wrapped = || Object::from_iter([("invalid_json".into(), arguments.into())]);
+    if arguments.trim().is_empty() { Object::new() } else { parse_object(arguments).unwrap_or_else(wrapped) }
+}
+
 /// What an opaque block holds, unless it came from another API.
 pub(super) fn opaque_item(api: Api, block: &str) -> Result<Option<Value>, String> {
     let (origin, item) = opaque::unwrap(block).ok_or("an opaque block was changed; send it back as it came")?;

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use strum::VariantArray;
 
+use crate::history::HistoryRules;
 use crate::json::Object;
 use crate::reply::Assembler;
 use crate::{Api, Message, Opaque, Provider, Request, Varying, anthropic, gemini, openai};
@@ -27,6 +28,8 @@ pub struct ApiRow {
     pub(crate) system_key: Option<&'static str>,
     /// The API's name for the option `max_tokens`.
     pub(crate) token_limit_key: &'static str,
+    /// What it asks of the history in a request.
+    pub(crate) history: HistoryRules,
     /// Adds the tools, the messages and the API's defaults to a body that already holds the model and the options.
     pub(crate) encode_request: fn(request: &Request, body: &mut Object) -> Result<(), String>,
     /// Rewrites any client's request so that its options, tools and messages are at its top, under the row's keys.

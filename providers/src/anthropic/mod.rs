@@ -7,6 +7,7 @@ mod varying;
 
 use serde_json::json;
 
+use crate::history::{HistoryRules, USUAL_ID_PREFIX, is_plain};
 use crate::path::{bedrock_call, is_vertex_call};
 use crate::request::is_assistant_item;
 use crate::{Api, ApiRow, Provider, opaque};
@@ -35,6 +36,12 @@ pub(crate) static ROW: ApiRow = ApiRow {
     is_reply_path,
     system_key: Some("system"),
     token_limit_key: "max_tokens",
+    history: HistoryRules {
+        takes_id: |id| id.chars().all(is_plain),
+        made_up_id_prefix: USUAL_ID_PREFIX,
+        sends_system_apart: true,
+        repair_answer: request::repair_answer,
+    },
     encode_request: request::encode,
     normalise_request: converse::translate_request,
     read_messages: request::read,

@@ -9,7 +9,7 @@ use super::{API, converse};
 use crate::json::{Lenient, Object, append, has_float, json_text, overlay, parse_object};
 use crate::reply::{Assembler, whole_call};
 use crate::request::read_part;
-use crate::{Block, Delta, Ending, Reply, StopReason, ToolCall, Usage};
+use crate::{Block, Delta, Ending, Interruption, Reply, StopReason, ToolCall, Usage};
 
 #[derive(Default)]
 pub(super) struct MessagesAssembler {
@@ -93,6 +93,10 @@ impl Assembler for MessagesAssembler {
 
     fn ending_at_close(&self, _saw_done: bool) -> Ending {
         if self.has_stopped { Ending::Complete } else { Ending::Incomplete }
+    }
+
+    fn interruption(&self) -> Option<Interruption> {
+        Interruption::named(&self.stop_reason)
     }
 
     fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {

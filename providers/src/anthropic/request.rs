@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use super::API;
-use crate::json::{Lenient, Object, parse_object};
-use crate::request::{encode_tools, opaque_item, read_content, read_part, read_role, read_tool_result, role_name};
+use crate::history::drop_trailing_reasoning;
+use crate::json::{Lenient, Object};
+use crate::request::{
+    arguments_object, encode_tools, opaque_item, read_content, read_part, read_role, read_tool_result, role_name,
+};
 use crate::{Block, Message, Request, Role, ToolCall};
 
 /// The API requires a limit. Thinking counts towards it, so its budget is added.
@@ -42,15 +45,21 @@ pub(super) fn encode(request: &Request, body: &mut Object) -> Result<(), String>
     Ok(())
 }
 
+/// The API refuses a message that ends in reasoning, and white space where the model is to go on.
+pub(super) fn repair_answer(blocks: &mut Vec<Block>, is_last: bool) {
+    drop_trailing_reasoning(blocks);
+    if is_last && let Some(Block::Text(text)) = blocks.last_mut() {
+        text.truncate(text.trim_end().len());
+    }
+}
+
 fn encode_block(block: &Block) -> Result<Option<Value>, String> {
     Ok(match block {
         // The API refuses a text block that is blank.
         Block::Text(text) if text.trim().is_empty() => None,
         Block::Text(text) => Some(json!({"type": "text", "text": text})),
         Block::ToolCall(ToolCall { id, name, arguments }) => {
-            // Only an object is accepted, and the model should still see what it wrote.
-            let input = parse_object(arguments).map_or_else(|| json!({"invalid_json": arguments}), Value::Object);
-            Some(json!({"type": "tool_use", "id": id, "name": name, "input": input}))
+            Some(json!({"type": "tool_use", "id": id, "name": name, "input": arguments_object(arguments)}))
         }
         Block::ToolResult(result) => Some(
             json!({"type": "tool_result", "tool_use_id": result.id, "content": result.content, "is_error": result.is_error}),

@@ -9,6 +9,7 @@ mod varying;
 
 use serde_json::json;
 
+use crate::history::HistoryRules;
 use crate::{Api, ApiRow, Provider};
 
 static PROVIDER: Provider = Provider {
@@ -39,6 +40,12 @@ pub(crate) static ROW: ApiRow = ApiRow {
     },
     system_key: Some("systemInstruction"),
     token_limit_key: "maxOutputTokens",
+    history: HistoryRules {
+        takes_id: |_| true,
+        made_up_id_prefix: parts::MADE_UP_ID_PREFIX,
+        sends_system_apart: true,
+        repair_answer: request::repair_answer,
+    },
     encode_request: request::encode,
     normalise_request: request::normalise,
     read_messages: request::read,

@@ -9,7 +9,7 @@ use super::parts::PartReader;
 use crate::error::{error_message, is_error};
 use crate::json::{Lenient, Object, append, overlay, parse_json};
 use crate::reply::Assembler;
-use crate::{Delta, Ending, Reply, StopReason, ToolCall, Usage, opaque};
+use crate::{Delta, Ending, Interruption, Reply, StopReason, ToolCall, Usage, opaque};
 
 /// The most steps in the path of a streamed argument.
 const MAX_ARGUMENT_DEPTH: usize = 64;
@@ -106,6 +106,10 @@ impl Assembler for ContentAssembler {
         } else {
             Ending::Incomplete
         }
+    }
+
+    fn interruption(&self) -> Option<Interruption> {
+        Interruption::named(self.finish_reason.as_deref()?)
     }
 
     fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {

@@ -9,9 +9,10 @@ use super::fields::{camel_case, field, listed};
 use super::opaque::TOOL_METADATA_KEYS;
 use super::parts::{MADE_UP_ID_PREFIX, PartReader};
 use super::{API, WRAPPER_KEY};
-use crate::json::{Lenient, Object, parse_object};
-use crate::request::{encode_tools, opaque_item};
-use crate::{Block, Message, Request, Role, ToolCall, ToolResult};
+use crate::history::{drop_stray_annotations, holds};
+use crate::json::{Lenient, Object};
+use crate::request::{arguments_object, encode_tools, opaque_item};
+use crate::{Block, Message, Request, Role, ToolCall, ToolResult, opaque};
 
 /// The options that are fields of the request itself. Any other belongs in `generationConfig`.
 const REQUEST_OPTIONS: [&str; 8] = [
@@ -24,6 +25,23 @@ const REQUEST_OPTIONS: [&str; 8] = [
     "systemInstruction",
     "toolConfig",
 ];
+
+/// Google documents this signature for a call that has none, such as one that another model made.
+const STAND_IN_SIGNATURE: &str = "skip_thought_signature_validator";
+
+/// The API refuses an answer whose first call has no signature.
+pub(super) fn repair_answer(blocks: &mut Vec<Block>, _is_last: bool) {
+    drop_stray_annotations(blocks, is_bare_signature, |next| matches!(next, Block::Text(_) | Block::ToolCall(_)));
+    if let Some(first) = blocks.iter().position(|block| matches!(block, Block::ToolCall(_)))
+        && !blocks[..first].last().is_some_and(|before| holds(before, is_bare_signature))
+    {
+        blocks.insert(first, opaque::wrap(API, &json!({"thoughtSignature": STAND_IN_SIGNATURE})));
+    }
+}
+
+fn is_bare_signature(item: &Value) -> bool {
+    item.as_object().is_some_and(|fields| fields.keys().eq(["thoughtSignature"]))
+}
 
 pub(super) fn encode(request: &Request, body: &mut Object) -> Result<(), String> {
     let mut generation = Object::new();
@@ -85,9 +103,7 @@ fn encode_parts<'a>(blocks: &'a [Block], calls: &mut HashMap<&'a str, &'a str>) 
             Block::Text(text) => json!({"text": text}),
             Block::ToolCall(ToolCall { id, name, arguments }) => {
                 calls.insert(id, name);
-                // Only an object is accepted, and the model should still see what it wrote.
-                let args = parse_object(arguments).map_or_else(|| json!({"invalid_json": arguments}), Value::Object);
-                json!({"functionCall": with_id(id, json!({"name": name, "args": args}))})
+                json!({"functionCall": with_id(id, json!({"name": name, "args": arguments_object(arguments)}))})
             }
             Block::ToolResult(ToolResult { id, content, is_error }) => {
                 let name = calls.get(id.as_str()).ok_or_else(|| format!("the tool result {id:?} answers no call"))?;
@@ -95,11 +111,12 @@ fn encode_parts<'a>(blocks: &'a [Block], calls: &mut HashMap<&'a str, &'a str>) 
                 json!({"functionResponse": with_id(id, json!({"name": name, "response": response}))})
             }
             Block::Opaque(block) => {
-                let Some(Value::Object(mut item)) = opaque_item(API, block)? else { continue };
-                if item.len() == 1 && item.contains_key("thoughtSignature") {
-                    signature = item.remove("thoughtSignature");
+                let Some(mut item) = opaque_item(API, block)? else { continue };
+                if is_bare_signature(&item) {
+                    signature = Some(item["thoughtSignature"].take());
                     continue;
                 }
+                let Value::Object(item) = item else { continue };
                 if item.keys().any(|key| key == "promptFeedback" || TOOL_METADATA_KEYS.contains(&key.as_str())) {
                     continue;
                 }

@@ -4,6 +4,7 @@ mod reply;
 mod request;
 mod varying;
 
+use crate::history::{HistoryRules, USUAL_ID_PREFIX, drop_trailing_reasoning};
 use crate::path::is_vertex_call;
 use crate::request::is_assistant_item;
 use crate::{Api, ApiRow, opaque};
@@ -21,6 +22,12 @@ pub(crate) static ROW: ApiRow = ApiRow {
     system_key: None,
     // OpenAI's reasoning models refuse the older `max_tokens`.
     token_limit_key: "max_completion_tokens",
+    history: HistoryRules {
+        takes_id: |id| id.len() <= 40,
+        made_up_id_prefix: USUAL_ID_PREFIX,
+        sends_system_apart: false,
+        repair_answer: |blocks, _| drop_trailing_reasoning(blocks),
+    },
     encode_request: request::encode,
     normalise_request: |_| {},
     read_messages: request::read,

@@ -8,7 +8,7 @@ use super::request::{calls_of, read_all_but_calls, read_call, read_extra_content
 use crate::error::error_message;
 use crate::json::{Lenient, Object, append, first_of, overlay, parse_object};
 use crate::reply::{Assembler, whole_call};
-use crate::{Block, Delta, Ending, Reply, StopReason, ToolCall, Usage};
+use crate::{Block, Delta, Ending, Interruption, Reply, StopReason, ToolCall, Usage};
 
 /// Assembles the first choice of a chat completion.
 #[derive(Default)]
@@ -76,6 +76,10 @@ impl Assembler for ChatAssembler {
         } else {
             Ending::Incomplete
         }
+    }
+
+    fn interruption(&self) -> Option<Interruption> {
+        Interruption::named(self.finish_reason.as_deref()?)
     }
 
     fn finish(self: Box<Self>, cut_calls: &mut Vec<ToolCall>) -> Reply {

@@ -4,6 +4,7 @@ mod reply;
 mod request;
 mod varying;
 
+use crate::history::{HistoryRules, USUAL_ID_PREFIX};
 use crate::request::is_assistant_item;
 use crate::{Api, ApiRow, opaque};
 
@@ -24,6 +25,12 @@ pub(crate) static ROW: ApiRow = ApiRow {
     },
     system_key: Some("instructions"),
     token_limit_key: "max_output_tokens",
+    history: HistoryRules {
+        takes_id: |id| id.len() <= 64,
+        made_up_id_prefix: USUAL_ID_PREFIX,
+        sends_system_apart: false,
+        repair_answer: request::repair_answer,
+    },
     encode_request: request::encode,
     normalise_request: |_| {},
     read_messages: |body| Ok(request::read(body)),

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::API;
+use crate::history::{drop_stray_annotations, drop_trailing_reasoning};
 use crate::json::{Lenient, Object, first_of};
 use crate::request::{encode_tools, opaque_item, read_content, read_role, read_tool_result, role_name};
 use crate::{Block, Message, Request, Role, ToolCall, opaque};
@@ -32,6 +33,16 @@ pub(super) fn encode(request: &Request, body: &mut Object) -> Result<(), String>
     Ok(())
 }
 
+/// The API refuses a message with no content, and reasoning without the item that follows it.
+pub(super) fn repair_answer(blocks: &mut Vec<Block>, _is_last: bool) {
+    drop_stray_annotations(blocks, is_phase_label, |next| matches!(next, Block::Text(_)));
+    drop_trailing_reasoning(blocks);
+}
+
+fn is_phase_label(item: &Value) -> bool {
+    item["type"].is_null() && item["phase"].is_string()
+}
+
 fn encode_message(message: &Message, input: &mut Vec<Value>) -> Result<(), String> {
     let text_type = if message.role == Role::Assistant { "output_text" } else { "input_text" };
     let mut items: Vec<Value> = Vec::new();
@@ -55,7 +66,7 @@ fn encode_message(message: &Message, input: &mut Vec<Value>) -> Result<(), Strin
             }
             Block::Opaque(block) => match opaque_item(API, block)? {
                 Some(part) if part["type"].text().starts_with("input_") => add_part(&mut items, part),
-                Some(fields) if fields["type"].is_null() && fields["phase"].is_string() => {
+                Some(fields) if is_phase_label(&fields) => {
                     let mut item = empty_message();
                     item["phase"] = fields["phase"].clone();
                     items.push(item);

@@ -7,9 +7,9 @@ use serde_json::json;
 use tokio::time::timeout;
 use url::Url;
 use verbatim_egress::{Authorized, BodyLimit, Destinations, Exchange, RecordAs, Request, Secret, Sender, mask_answer};
-use verbatim_format::http::{Head, header};
+use verbatim_format::http::header;
 use verbatim_format::{Answer, Call, Code, Status};
-use verbatim_providers::{Ending, Reply, ReplyReader, encode_request};
+use verbatim_providers::{Ending, Interruption, Reply, ReplyReader, ReplyView, encode_request, repair_history};
 
 use super::{EffectResult, Failure, LiveHandler, retry};
 use crate::component::handler::Stop;
@@ -44,8 +44,16 @@ fn request(model: &ModelSpec, key: Option<&Secret>, body: Vec<u8>) -> Request {
 
 /// The answer of a model step. A secret that was echoed across several events is whole in it, so it is scrubbed again.
 pub fn reply_answer(reply: &Reply) -> Answer {
-    let details = json!({"model": reply.model, "usage": reply.usage}).to_string();
-    Answer { detail: details.into(), ..super::as_json(reply) }
+    answer_with(reply, None)
+}
+
+/// An interruption goes in the details, because a new stop reason would break harnesses that are already built.
+fn answer_with(reply: &Reply, interruption: Option<Interruption>) -> Answer {
+    let mut details = json!({"model": reply.model, "usage": reply.usage});
+    if let Some(interruption) = interruption {
+        details["interruption"] = json!(interruption);
+    }
+    Answer { detail: details.to_string().into(), ..super::as_json(reply) }
 }
 
 fn not_reached(failure: Answer) -> Answer {
@@ -68,12 +76,20 @@ impl LiveHandler {
         let Some((model, key)) = workload.model.as_ref().filter(|_| self.enforced().model.is_some()) else {
             return Ok(Answer::denied(Code::NotGranted, "the spec has no [model]; `verbatim init` writes an example"));
         };
-        let neutral: verbatim_providers::Request = serde_json::from_slice(&call.data).expect("the adapter wrote it");
+        let mut neutral: verbatim_providers::Request =
+            serde_json::from_slice(&call.data).expect("the adapter wrote it");
+        let renamed = repair_history(model.grant.api, &mut neutral);
         let body = encode_request(model.grant.api, &model.grant.name, &neutral);
         let request = request(model, key.as_ref(), body.map_err(|mistake| Answer::error(Code::BadRequest, mistake))?);
         let reply =
             self.session.services().runtime.block_on(self.ask_with_retries(step, model, key.as_slice(), request));
-        let answer = Failure::split(reply)?.map_or_else(|failure| failure, |reply| reply_answer(&reply));
+        let answer = Failure::split(reply)?.map_or_else(
+            |failure| failure,
+            |mut view| {
+                renamed.restore(&mut view.reply);
+                answer_with(&view.reply, view.interruption)
+            },
+        );
         Ok(mask_answer(self.writer(), step, answer, &workload.scrubber)?)
     }
 
@@ -95,7 +111,7 @@ impl LiveHandler {
         model: &ModelSpec,
         keys: &[Secret],
         request: Request,
-    ) -> EffectResult<Reply> {
+    ) -> EffectResult<ReplyView> {
         let services = self.session.services();
         let scrubber = &self.session.workload().scrubber;
         let interrupted = || self.stopped(Stop::Interrupted, Status::Incomplete);
@@ -103,8 +119,8 @@ impl LiveHandler {
             let writer = self.session.writer();
             let record = RecordAs::Exchange { writer, parent: step, component: self.declaration().id, scrubber };
             let mut exchange = self.authorize(keys, &request)?.commit(record).await?;
-            let mut head = None;
-            let attempt = self.attempt(model, &mut exchange, &mut head);
+            let mut seen = retry::Seen::default();
+            let attempt = self.attempt(model, &mut exchange, &mut seen);
             let attempt = services.interrupt.run_until_cancelled(attempt).await.unwrap_or_else(|| Err(interrupted()));
             services.user.notice(Notice::ReplyEnded);
             let attempt = Failure::split(attempt)?;
@@ -114,7 +130,7 @@ impl LiveHandler {
                 Err(failure) => failure,
             };
             let may_retry = retries < model.retries && Stop::of(&failure).is_none();
-            let Some(delay) = retry::delay(head.as_ref(), retries).filter(|_| may_retry) else {
+            let Some(delay) = retry::delay(&seen, retries).filter(|_| may_retry) else {
                 return Err(failure.into());
             };
             services.user.notice(Notice::Retrying { cause: &scrubber.scrub_text(&failure.text()), delay });
@@ -129,15 +145,15 @@ impl LiveHandler {
         &self,
         model: &ModelSpec,
         exchange: &mut Exchange,
-        head: &mut Option<Head>,
-    ) -> EffectResult<Reply> {
+        seen: &mut retry::Seen,
+    ) -> EffectResult<ReplyView> {
         let services = self.session.services();
         let silence = || {
             let waited = humantime::format_duration(model.timeout);
             Failure::from(Answer::error(Code::Timeout, format!("the server was silent for {waited}")))
         };
         let sent = timeout(model.timeout, exchange.send(&services.client)).await.unwrap_or_else(|_| Err(silence()));
-        let head = head.insert(Failure::split(sent)?.map_err(not_reached)?);
+        let head = seen.head.insert(Failure::split(sent)?.map_err(not_reached)?);
 
         let mut reader = ReplyReader::new(model.grant.api, head.status, &header(&head.headers, "content-type"));
         let broke_off = loop {
@@ -158,10 +174,12 @@ impl LiveHandler {
         reader.push(&exchange.take_held());
         let broke_off = broke_off.filter(|_| !reader.is_complete());
         let view = reader.finish();
-        let failure = match (view.ending, broke_off) {
-            (Ending::Complete, None) => return Ok(view.reply),
+        // A tool that ran at the provider may have changed something, and must not run twice.
+        seen.has_transient_error = view.has_transient_error && view.reply.provider_tools().is_empty();
+        let failure = match (view.ending.clone(), broke_off) {
+            (Ending::Complete, None) => return Ok(view),
             // A reply that is one JSON value is whole once it parses, unless its checksum says otherwise.
-            (Ending::Complete, Some(failure)) if !failure.has_code(Code::Encoding) => return Ok(view.reply),
+            (Ending::Complete, Some(failure)) if !failure.has_code(Code::Encoding) => return Ok(view),
             (Ending::Error(cause), _) if head.status >= 300 => rejected(head.status, &cause),
             (Ending::Error(cause), None) => Answer::error(Code::Provider, cause),
             (_, Some(failure)) => Answer { status: Status::Incomplete, ..failure },

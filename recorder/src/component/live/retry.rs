@@ -1,4 +1,4 @@
-//! When a model call is tried again, by the rules of OpenAI's SDK.
+//! When a model call is tried again, by the rules of OpenAI's SDK and after an overload within a stream.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,15 +7,24 @@ use verbatim_format::http::{Head, header};
 /// A server that asks for a longer wait than this is not tried again.
 const MAX_HINT: Duration = Duration::from_secs(120);
 
-/// None if it is not to be tried again. With no head, the server was not reached or gave no answer.
-pub(super) fn delay(head: Option<&Head>, retries_so_far: u32) -> Option<Duration> {
+/// What a failed attempt saw of its response.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// None if the server was not reached or gave no answer.
+    pub head: Option<Head>,
+    /// Whether the status was good, but the reply ended in an error that passes.
+    pub has_transient_error: bool,
+}
+
+/// None if it is not to be tried again.
+pub(super) fn delay(seen: &Seen, retries_so_far: u32) -> Option<Duration> {
     let longest = (0.5 * 2f64.powi(retries_so_far.min(8) as i32)).min(8.0);
     let backoff = Duration::from_secs_f64(longest * (1.0 - 0.25 * fastrand::f64()));
-    let Some(head) = head else { return Some(backoff) };
+    let Some(head) = &seen.head else { return Some(backoff) };
     let is_wanted = match &*header(&head.headers, "x-should-retry") {
-        _ if head.status < 400 => false,
-        "true" => true,
         "false" => false,
+        _ if head.status < 400 => seen.has_transient_error,
+        "true" => true,
         _ => matches!(head.status, 408 | 409 | 429 | 500..),
     };
     Some(hint(head).unwrap_or(backoff)).filter(|delay| is_wanted && *delay <= MAX_HINT)
@@ -35,7 +44,8 @@ mod tests {
 
     fn after(status: u16, headers: &[(&str, &str)]) -> Option<u128> {
         let headers = headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
-        delay(Some(&Head { status, headers }), 0).map(|delay| delay.as_millis())
+        delay(&Seen { head: Some(Head { status, headers }), has_transient_error: false }, 0)
+            .map(|delay| delay.as_millis())
     }
 
     #[test]
@@ -57,6 +67,6 @@ mod tests {
         for status in [200, 301, 400, 401, 404] {
             assert_eq!(after(status, &[]), None, "{status}");
         }
-        assert!(delay(None, 1000).unwrap() <= Duration::from_secs(8));
+        assert!(delay(&Seen::default(), 1000).unwrap() <= Duration::from_secs(8));
     }
 }
