@@ -1,6 +1,7 @@
 //! End-to-end tests, through the binary. They form one test program, because each program takes long to link.
 
 mod audit;
+mod builtin;
 mod catalogue;
 mod contained;
 mod context;

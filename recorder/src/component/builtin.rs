@@ -47,8 +47,11 @@ pub(crate) fn gets_decoded_responses(code: Digest) -> bool {
 }
 
 /// The digests of built-in components in earlier releases, whose journals still hold them.
-const EARLIER: [(&str, &str); 1] =
-    [("builtin:files", "8c13ec2f12b36154c2bcd68886e20e2e40306fe111e1931a16ab967982293d28")];
+const EARLIER: [(&str, &str); 3] = [
+    ("builtin:agent", "bf7d6f9bcb8069ada96e988c35d3253cef993323d417df2caa04d69a3fe11c5c"),
+    ("builtin:fetch", "0dafcb7b9995a742891c22525c77ca9008c7facf36a5cec19d96a788035dd345"),
+    ("builtin:files", "8c13ec2f12b36154c2bcd68886e20e2e40306fe111e1931a16ab967982293d28"),
+];
 
 /// Returns the name of the built-in component whose code has this digest, in this release or an earlier one.
 pub fn name_of(digest: &Digest) -> Option<&'static str> {

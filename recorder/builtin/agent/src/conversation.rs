@@ -1,5 +1,7 @@
 //! The history, and the steps from a user's message to its answer.
 
+use std::mem::take;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -7,6 +9,10 @@ use crate::bindings::verbatim::agent::model::{Block, Message, Reply, Role, StopR
 use crate::bindings::verbatim::agent::tools::{ToolCall, ToolResult};
 
 const DEFAULT_MAX_STEPS: u64 = 50;
+/// The host ends a harness that asks for more in one batch.
+const MAX_CALLS_AT_ONCE: usize = 1024;
+const ASK_TO_CALL_AGAIN: &str = "[Your tool call could not be read, so nothing was run. Make it again, with the name of \
+    one of your tools and with arguments that fit its schema.]";
 
 pub trait Host {
     fn ask(&mut self, messages: &[Message], options: &str) -> Result<Reply, String>;
@@ -20,6 +26,11 @@ struct Settings<'a> {
     max_steps: Option<u64>,
     #[serde(borrow)]
     options: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+struct Details {
+    interruption: Option<String>,
 }
 
 pub struct Conversation {
@@ -42,24 +53,38 @@ impl Conversation {
 
     pub fn answer(&mut self, host: &mut impl Host, text: String) -> Result<String, String> {
         self.messages.push(text_message(Role::User, text));
+        // The model's turn so far. It has several replies if the provider paused it.
+        let mut turn = Vec::new();
+        let mut turn_text = String::new();
         for step in 1..=self.max_steps {
-            let reply =
-                host.ask(&self.messages, &self.options).map_err(|error| format!("the model call failed: {error}"))?;
+            let reply = self.ask(host, &turn).map_err(|error| format!("the model call failed: {error}"))?;
+            let details: Details = serde_json::from_str(&reply.details).unwrap_or_default();
             let (text, calls) = split(&reply.blocks);
-            if let Some(note) = why_unfinished(reply.stop, &text, &calls) {
-                // Providers reject a history with an empty message, an unanswered call or reasoning that led nowhere.
-                let text = if text.trim().is_empty() { note.to_owned() } else { format!("{text}\n\n{note}") };
-                self.messages.push(text_message(Role::Assistant, text.clone()));
-                return Ok(text);
+            turn_text = paragraphs(&turn_text, &text);
+            turn.extend(reply.blocks);
+            let stop = match details.interruption.as_deref() {
+                Some("paused") if calls.is_empty() => continue,
+                Some("paused") => StopReason::ToolCalls,
+                Some("malformed-call") => {
+                    turn.clear();
+                    self.keep_with_note(&take(&mut turn_text), "[The model's tool call was malformed.]");
+                    self.messages.push(text_message(Role::User, ASK_TO_CALL_AGAIN.into()));
+                    continue;
+                }
+                _ => reply.stop,
+            };
+            let text = take(&mut turn_text);
+            if let Some(note) = why_unfinished(stop, &text, &calls) {
+                return Ok(self.keep_with_note(&text, note));
             }
-            self.messages.push(Message { role: Role::Assistant, blocks: reply.blocks });
+            self.messages.push(Message { role: Role::Assistant, blocks: take(&mut turn) });
             if calls.is_empty() {
                 return Ok(text);
             }
             // After the last step nothing would read the results.
             if step < self.max_steps {
-                let blocks = host.call_tools(&calls).into_iter().map(Block::ToolResult).collect();
-                self.messages.push(Message { role: Role::User, blocks });
+                let results = calls.chunks(MAX_CALLS_AT_ONCE).flat_map(|batch| host.call_tools(batch));
+                self.messages.push(Message { role: Role::User, blocks: results.map(Block::ToolResult).collect() });
             }
         }
         Err(format!(
@@ -67,6 +92,28 @@ impl Conversation {
             self.max_steps
         ))
     }
+
+    /// A paused turn is sent as the last message, which makes the model go on with it.
+    fn ask(&mut self, host: &mut impl Host, paused_turn: &[Block]) -> Result<Reply, String> {
+        let length = self.messages.len();
+        if !paused_turn.is_empty() {
+            self.messages.push(Message { role: Role::Assistant, blocks: paused_turn.to_vec() });
+        }
+        let reply = host.ask(&self.messages, &self.options);
+        self.messages.truncate(length);
+        reply
+    }
+
+    /// Keeps only the text of an unfinished turn, since providers refuse unanswered calls and reasoning that was cut.
+    fn keep_with_note(&mut self, text: &str, note: &str) -> String {
+        let text = paragraphs(text, note);
+        self.messages.push(text_message(Role::Assistant, text.clone()));
+        text
+    }
+}
+
+fn paragraphs(first: &str, second: &str) -> String {
+    [first, second].into_iter().filter(|text| !text.trim().is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 fn text_message(role: Role, text: String) -> Message {
@@ -169,6 +216,13 @@ mod tests {
             assert!(host.batches.is_empty());
             assert!(matches!(conversation.messages[1].blocks[..], [Block::Text(_)]));
         }
+    }
+
+    #[test]
+    fn more_calls_than_the_host_takes_at_once_are_run_in_batches() {
+        let calls = vec![call("a"); MAX_CALLS_AT_ONCE + 1];
+        let replies = vec![(StopReason::ToolCalls, calls), (StopReason::End, vec![Block::Text("Done.".into())])];
+        assert_eq!(play("{}", replies).1.batches, [MAX_CALLS_AT_ONCE, 1]);
     }
 
     #[test]

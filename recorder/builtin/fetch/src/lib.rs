@@ -1,5 +1,6 @@
 //! `builtin:fetch`: HTTP requests to the granted hosts.
 
+mod body;
 mod request;
 mod transport;
 
@@ -21,14 +22,13 @@ mod bindings {
 }
 
 const MAX_REDIRECTS: usize = 5;
-const MAX_BODY_BYTES: usize = 64 << 10;
 
 struct Fetch;
 bindings::export!(Fetch with_types_in bindings);
 
 impl bindings::Guest for Fetch {
-    fn get(url: String) -> Result<String, String> {
-        Self::request("GET".into(), url, None, None)
+    fn get(url: String, offset: Option<u32>) -> Result<String, String> {
+        fetch(Request::new("GET", &url, Vec::new(), None, environment::get_environment)?, offset)
     }
 
     fn request(
@@ -36,47 +36,45 @@ impl bindings::Guest for Fetch {
         url: String,
         headers: Option<Vec<(String, String)>>,
         body: Option<String>,
+        offset: Option<u32>,
     ) -> Result<String, String> {
-        let mut request = Request::new(&method, &url, headers.unwrap_or_default(), body, environment::get_environment)?;
-        for redirects in 0..=MAX_REDIRECTS {
-            let response = transport::send(&request)?;
-            let status = response.status();
-            if let (301..=303 | 307 | 308, Some(location)) = (status, response.header("location")) {
-                request.redirect(status, &location)?;
-                continue;
-            }
-            let mut output = format!("Status: {status}\n");
-            if redirects > 0 {
-                output.push_str(&format!("Redirected to: {}\n", request.url));
-            }
-            if let Some(content_type) = response.header("content-type") {
-                output.push_str(&format!("Content-Type: {content_type}\n"));
-            }
-            let body = response.body(MAX_BODY_BYTES + 1).map_err(|cause| {
-                format!("the response (status {status}) broke off before the end of its body: {cause}")
-            })?;
-            return Ok(format!("{output}\n{}", show(&body)));
+        fetch(Request::new(&method, &url, headers.unwrap_or_default(), body, environment::get_environment)?, offset)
+    }
+}
+
+fn fetch(mut request: Request, offset: Option<u32>) -> Result<String, String> {
+    // Reading on sends the request again, which must not repeat a change.
+    let can_read_on = request.method == "GET";
+    let offset = offset.unwrap_or(0) as usize;
+    if offset > 0 && !can_read_on {
+        return Err("`offset` is only for GET, because the request is sent again".into());
+    }
+    for redirects in 0..=MAX_REDIRECTS {
+        let response = transport::send(&request)?;
+        let status = response.status();
+        if let (301..=303 | 307 | 308, Some(location)) = (status, response.header("location")) {
+            request.redirect(status, &location)?;
+            continue;
         }
-        Err(format!("gave up after {MAX_REDIRECTS} redirects; the next one is to {}", request.url))
+        let mut output = format!("Status: {status}\n");
+        if redirects > 0 {
+            output.push_str(&format!("Redirected to: {}\n", request.url));
+        }
+        let content_type = response.header("content-type");
+        if let Some(content_type) = &content_type {
+            output.push_str(&format!("Content-Type: {content_type}\n"));
+        }
+        let bytes = response
+            .body(offset.saturating_add(body::MAX_BYTES + 1))
+            .map_err(|cause| format!("the response (status {status}) broke off before the end of its body: {cause}"))?;
+        // Verbatim removes this header when it decompresses the body.
+        let text = match response.header("content-encoding") {
+            Some(name) if !bytes.is_empty() && !matches!(&*name.to_ascii_lowercase(), "" | "identity") => {
+                format!("[The body is in the content encoding {name}, which the host did not decode.]")
+            }
+            _ => body::show(&bytes, &content_type.unwrap_or_default(), offset, can_read_on),
+        };
+        return Ok(format!("{output}\n{text}"));
     }
-}
-
-fn show(body: &[u8]) -> String {
-    if body.contains(&0) {
-        return "[The body is not text.]".into();
-    }
-    let text = String::from_utf8_lossy(&body[..body.len().min(MAX_BODY_BYTES)]);
-    if body.len() > MAX_BODY_BYTES { format!("{text}\n[Cut after {MAX_BODY_BYTES} bytes.]") } else { text.into_owned() }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_body_says_when_it_is_cut_or_not_text() {
-        assert_eq!(show(&[b'a'; MAX_BODY_BYTES]).len(), MAX_BODY_BYTES);
-        assert_eq!(&show(&[b'a'; MAX_BODY_BYTES + 1])[MAX_BODY_BYTES..], "\n[Cut after 65536 bytes.]");
-        assert_eq!(show(b"\x89PNG\0"), "[The body is not text.]");
-    }
+    Err(format!("gave up after {MAX_REDIRECTS} redirects; the next one is to {}", request.url))
 }

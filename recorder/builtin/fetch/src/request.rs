@@ -1,14 +1,6 @@
 //! What to send, and how a redirect changes it.
 
-use fluent_uri::component::Scheme;
-use fluent_uri::{Uri, UriRef};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
-const HTTP: &Scheme = Scheme::new_or_panic("http");
-const HTTPS: &Scheme = Scheme::new_or_panic("https");
-const NOT_IN_URL: &AsciiSet =
-    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
-const NOT_IN_QUERY: &AsciiSet = &NOT_IN_URL.add(b'[').add(b'\\').add(b']');
+use url::{ParseError, Position, Url};
 
 /// Any other header may be a credential, so only these follow a redirect to another origin.
 const HARMLESS_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "user-agent"];
@@ -17,7 +9,7 @@ type Pairs = Vec<(String, String)>;
 
 pub struct Request {
     pub method: String,
-    pub url: Uri<String>,
+    pub url: Url,
     /// Names are in lower case.
     pub headers: Pairs,
     pub body: Option<String>,
@@ -47,7 +39,7 @@ impl Request {
     /// `location` is the server's text, so variables in it are not expanded.
     pub fn redirect(&mut self, status: u16, location: &str) -> Result<(), String> {
         let url = web_url(location, Some(&self.url)).map_err(|cause| format!("bad redirect: {cause}"))?;
-        if url.scheme() != self.url.scheme() || !authority(&url).eq_ignore_ascii_case(self.authority()) {
+        if url.origin() != self.url.origin() {
             self.headers.retain(|(name, _)| HARMLESS_HEADERS.contains(&name.as_str()));
         }
         if (status == 303 && self.method != "HEAD") || (matches!(status, 301 | 302) && self.method == "POST") {
@@ -60,37 +52,33 @@ impl Request {
     }
 
     pub fn is_https(&self) -> bool {
-        self.url.scheme() == HTTPS
+        self.url.scheme() == "https"
     }
 
     pub fn authority(&self) -> &str {
-        authority(&self.url)
+        self.url.authority()
     }
 
-    pub fn path_with_query(&self) -> String {
-        let path = if self.url.path().is_empty() { "/" } else { self.url.path().as_str() };
-        self.url.query().map_or_else(|| path.into(), |query| format!("{path}?{query}"))
+    pub fn path_with_query(&self) -> &str {
+        &self.url[Position::BeforePath..]
     }
 }
 
-fn authority(url: &Uri<String>) -> &str {
-    url.authority().map_or("", |authority| authority.as_str())
-}
-
-/// Reads a URL as people type it. The fragment is dropped, since it is never sent.
-fn web_url(text: &str, base: Option<&Uri<String>>) -> Result<Uri<String>, String> {
-    let wanted = text.trim().split('#').next().unwrap_or_default();
-    // Brackets are common in queries, but must stay as they are around an IPv6 address.
-    let (start, query) = wanted.split_at(wanted.find('?').unwrap_or(wanted.len()));
-    let encoded: String =
-        utf8_percent_encode(start, NOT_IN_URL).chain(utf8_percent_encode(query, NOT_IN_QUERY)).collect();
-    let reference = UriRef::parse(encoded.as_str()).map_err(|error| format!("{text} is not a URL: {error}"))?;
-    let url = match base {
-        Some(base) => reference.resolve_against(base).ok(),
-        None => Uri::try_from(reference).ok().map(|url| url.to_owned()),
-    };
-    let is_web = |url: &Uri<String>| url.has_authority() && (url.scheme() == HTTP || url.scheme() == HTTPS);
-    url.filter(is_web).ok_or_else(|| format!("{text} does not start with http:// or https://"))
+/// Reads a URL as browsers do. The fragment is dropped, since it is never sent.
+fn web_url(text: &str, base: Option<&Url>) -> Result<Url, String> {
+    match Url::options().base_url(base).parse(text) {
+        Ok(mut url) if matches!(url.scheme(), "http" | "https") => {
+            url.set_fragment(None);
+            Ok(url)
+        }
+        Ok(_) | Err(ParseError::RelativeUrlWithoutBase) => {
+            Err(format!("{text} does not start with http:// or https://"))
+        }
+        Err(ParseError::IdnaError) => {
+            Err(format!("the host of {text} is not valid; write an international name in its xn-- form"))
+        }
+        Err(error) => Err(format!("{text} is not a URL: {error}")),
+    }
 }
 
 /// Replaces each `${NAME}`. The environment is read only if there is one, as each read is a step in the journal.
@@ -131,7 +119,7 @@ mod tests {
         assert_eq!(request.headers[0], ("x-key".into(), "placeholder".into()));
         assert_eq!(request.body.as_deref(), Some("${TOKEN}"));
         request.redirect(307, "z?${TOKEN}").unwrap();
-        assert_eq!(request.url.as_str(), "https://a.example/x/z?$%7BTOKEN%7D");
+        assert_eq!(request.url.as_str(), "https://a.example/x/z?${TOKEN}");
         assert!(expand("${OTHER}", environment).unwrap_err().ends_with("named OTHER; it has TOKEN"));
     }
 
@@ -160,14 +148,15 @@ mod tests {
     }
 
     #[test]
-    fn a_url_is_read_as_people_type_it() {
+    fn a_url_is_read_as_browsers_read_it() {
         for (typed, authority, path) in [
             (" HTTP://a.example\n", "a.example", "/"),
-            ("http://a.example?a[]=b c#top", "a.example", "/?a%5B%5D=b%20c"),
+            ("http://a.example?a[]=b c#top", "a.example", "/?a[]=b%20c"),
+            ("http://a.example:80/x/../rows[1]/100%?q=5%", "a.example", "/rows[1]/100%?q=5%"),
             ("http://[::1]:8/café%20x", "[::1]:8", "/caf%C3%A9%20x"),
         ] {
             let request = Request::new("GET", typed, Vec::new(), None, environment).unwrap();
-            assert_eq!((request.authority(), request.path_with_query().as_str()), (authority, path));
+            assert_eq!((request.authority(), request.path_with_query()), (authority, path));
         }
     }
 

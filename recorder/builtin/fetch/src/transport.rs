@@ -2,20 +2,24 @@
 
 use crate::bindings::wasi::http::outgoing_handler;
 use crate::bindings::wasi::http::types::{
-    ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme, http_error_code,
+    ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, RequestOptions, Scheme, http_error_code,
 };
 use crate::bindings::wasi::io::streams::StreamError;
 use crate::request::Request;
 
 /// The most that `blocking-write-and-flush` takes.
 const WRITE_BYTES: usize = 4096;
+/// Without this, a host that never answers would use up the whole `time` limit.
+const CONNECT_NANOSECONDS: u64 = 10_000_000_000;
 
 pub struct Response(IncomingResponse);
 
 pub fn send(request: &Request) -> Result<Response, String> {
     let outgoing = prepare(request)?;
     let body = outgoing.body().expect("the body is taken once");
-    let pending = outgoing_handler::handle(outgoing, None);
+    let options = RequestOptions::new();
+    options.set_connect_timeout(Some(CONNECT_NANOSECONDS)).map_err(|()| "the host cannot limit the time to connect")?;
+    let pending = outgoing_handler::handle(outgoing, Some(options));
     let written = write(&body, request.body.as_deref().unwrap_or_default().as_bytes());
     let finished = OutgoingBody::finish(body, None);
 
@@ -58,7 +62,7 @@ fn prepare(request: &Request) -> Result<OutgoingRequest, String> {
     outgoing
         .set_scheme(Some(if request.is_https() { &Scheme::Https } else { &Scheme::Http }))
         .and_then(|()| outgoing.set_authority(Some(request.authority())))
-        .and_then(|()| outgoing.set_path_with_query(Some(&request.path_with_query())))
+        .and_then(|()| outgoing.set_path_with_query(Some(request.path_with_query())))
         .map_err(|()| format!("{url} is not a URL that can be requested"))?;
     Ok(outgoing)
 }
@@ -107,9 +111,10 @@ fn explain(code: &ErrorCode) -> String {
         TlsProtocolError | TlsAlertReceived(_) => "the TLS handshake failed",
         HttpRequestBodySize(_) => "the request body is too large",
         HttpResponseBodySize(_) => "the response body is too large",
+        HttpResponseContentCoding(_) => "its content encoding is damaged, or is none of gzip, deflate, br and zstd",
         HttpRequestUriInvalid | HttpRequestUriTooLong => "the URL is not valid",
         HttpRequestMethodInvalid => "the method is not allowed",
-        HttpProtocolError => "the server did not answer in valid HTTP",
+        HttpProtocolError => "the server hung up, or did not answer in valid HTTP",
         InternalError(Some(cause)) => cause,
         other => return format!("{other:?}"),
     }

@@ -2,7 +2,6 @@
 //!
 //! No path is judged or normalised here. The host decides, so that an attempt outside the grants is on the record.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
 
 use crate::bindings::wasi::filesystem::preopens;
@@ -60,13 +59,15 @@ impl Place<'_> {
         Ok(BufReader::with_capacity(CHUNK_BYTES, File { descriptor, offset: 0, ended: false }))
     }
 
-    pub fn entries(&self) -> Result<BTreeMap<String, DescriptorType>, String> {
+    /// Sorted by name. Two names that are not UTF-8 can be listed alike.
+    pub fn entries(&self) -> Result<Vec<(String, DescriptorType)>, String> {
         let folder = self.open(OpenFlags::DIRECTORY, DescriptorFlags::READ)?;
         let stream = folder.read_directory().map_err(explain)?;
-        let mut entries = BTreeMap::new();
+        let mut entries = Vec::new();
         while let Some(entry) = stream.read_directory_entry().map_err(explain)? {
-            entries.insert(entry.name, entry.type_);
+            entries.push((entry.name, entry.type_));
         }
+        entries.sort_by(|one, other| one.0.cmp(&other.0));
         Ok(entries)
     }
 
@@ -100,7 +101,12 @@ impl Place<'_> {
     }
 
     fn open(&self, how: OpenFlags, access: DescriptorFlags) -> Result<Descriptor, String> {
-        self.folder.open_at(PathFlags::SYMLINK_FOLLOW, &self.path, how, access).map_err(explain)
+        self.folder.open_at(PathFlags::SYMLINK_FOLLOW, &self.path, how, access).map_err(|code| match code {
+            ErrorCode::NoEntry if self.path.contains(char::REPLACEMENT_CHARACTER) => {
+                "no such name exists, or the name is not UTF-8 and so cannot be opened".into()
+            }
+            _ => explain(code),
+        })
     }
 }
 

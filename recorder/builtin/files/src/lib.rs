@@ -3,15 +3,16 @@
 #![cfg_attr(test, allow(dead_code, reason = "the exports are left out of tests"))]
 
 mod folders;
+mod listing;
 mod search;
 mod text;
+mod utf16;
 
 use std::io::Read;
 
-use bindings::wasi::filesystem::types::DescriptorType;
 use folders::Folders;
-use text::MAX_OUTPUT;
 
+#[allow(clippy::too_many_arguments, reason = "generated code")]
 mod bindings {
     wit_bindgen::generate!({
         path: ["../../wit", "../../components/files.wit"],
@@ -33,9 +34,11 @@ struct Files;
 bindings::export!(Files with_types_in bindings);
 
 impl bindings::Guest for Files {
-    fn read(path: String, offset: Option<u32>, limit: Option<u32>) -> Result<String, String> {
+    fn read(path: String, offset: Option<u32>, limit: Option<u32>, column: Option<u32>) -> Result<String, String> {
+        let start =
+            text::Position { line: offset.unwrap_or(1).max(1).into(), column: column.unwrap_or(1).max(1).into() };
         let lines = Folders::granted().locate(&path).and_then(|place| {
-            text::excerpt(place.reader()?, offset.unwrap_or(1).max(1), limit.unwrap_or(DEFAULT_LINES).max(1))
+            text::excerpt(utf16::decoded(place.reader()?)?, start, limit.unwrap_or(DEFAULT_LINES).max(1))
         });
         lines.map_err(failure("read", &path))
     }
@@ -57,34 +60,20 @@ impl bindings::Guest for Files {
             if content.len() as u64 > MAX_EDITED_BYTES {
                 return Err(format!("it is larger than {} MiB", MAX_EDITED_BYTES >> 20));
             }
-            place.replace(&text::replace_once(&content, &old, &new)?)
+            place.replace(&utf16::edit(&content, |text| text::replace_once(text, &old, &new))?)
         });
         edited.map_err(failure("edit", &path))?;
         Ok(format!("Edited {path}."))
     }
 
-    fn list(path: Option<String>) -> Result<String, String> {
+    fn list(path: Option<String>, offset: Option<u32>) -> Result<String, String> {
         let folders = Folders::granted();
         let Some(path) = path else {
             return Ok(folders.roots()?.iter().map(|root| format!("{}/\n", root.trim_end_matches('/'))).collect());
         };
-        let entries = folders.locate(&path).and_then(|place| place.entries()).map_err(failure("list", &path))?;
-        if entries.is_empty() {
-            return Ok("[The folder is empty.]".into());
-        }
-        let mut output = String::new();
-        for (shown, (name, kind)) in entries.iter().enumerate() {
-            if output.len() + name.len() > MAX_OUTPUT {
-                return Ok(format!("{output}[Cut after {shown} of {} entries.]", entries.len()));
-            }
-            output.push_str(name);
-            output.push_str(match kind {
-                DescriptorType::Directory => "/\n",
-                DescriptorType::SymbolicLink => "@\n",
-                _ => "\n",
-            });
-        }
-        Ok(output)
+        let entries = folders.locate(&path).and_then(|place| place.entries());
+        let first = offset.unwrap_or(1).max(1) as usize;
+        entries.and_then(|entries| listing::show(&entries, first)).map_err(failure("list", &path))
     }
 
     fn search(text: String, path: Option<String>) -> Result<String, String> {

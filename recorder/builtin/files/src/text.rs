@@ -33,32 +33,66 @@ fn at_end(reader: &mut impl BufRead) -> Result<bool, String> {
     Ok(reader.fill_buf().map_err(|error| error.to_string())?.is_empty())
 }
 
-/// Up to `limit` lines from line `first` on, then a note for each way in which that is not the file as it is.
-pub fn excerpt(mut reader: impl BufRead, first: u32, limit: u32) -> Result<String, String> {
-    if is_binary(&mut reader)? {
-        return Err("it holds NUL bytes, so it is binary or UTF-16, not UTF-8 text".into());
-    }
+/// A place in a file. Both numbers start at 1, and the column counts bytes.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub line: u64,
+    pub column: u64,
+}
+
+fn skip_to(reader: &mut impl BufRead, Position { line, column }: Position) -> Result<(), String> {
     let mut skipped = 0;
-    while skipped + 1 < first && skip_line(&mut reader)? {
+    while skipped + 1 < line && skip_line(reader)? {
         skipped += 1;
     }
-    if first > 1 && at_end(&mut reader)? {
-        return Err(format!("offset {first} is past its last line, {skipped}"));
+    if line > 1 && at_end(reader)? {
+        return Err(format!("offset {line} is past its last line, {skipped}"));
     }
+    let mut left = column - 1;
+    while left > 0 {
+        match next_line(reader, left.min(MAX_OUTPUT as u64) as usize)? {
+            Some(part) if part.is_cut => left -= part.bytes.len() as u64,
+            _ => return Err(format!("column {column} is past the end of line {line}")),
+        }
+    }
+    Ok(())
+}
 
-    let (mut bytes, mut cut) = (Vec::new(), None);
-    let (first, mut number) = (u64::from(first), u64::from(first));
+/// Drops a character of which only the first bytes are there.
+fn drop_partial_character(bytes: &mut Vec<u8>) {
+    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    if str::from_utf8(last).is_err_and(|error| error.error_len().is_none()) {
+        bytes.truncate(bytes.len() - last.len());
+    }
+}
+
+/// Up to `limit` lines from `start` on, then a note for each way in which that is not the file as it is.
+pub fn excerpt(mut reader: impl BufRead, start: Position, limit: u32) -> Result<String, String> {
+    if is_binary(&mut reader)? {
+        return Err("it holds NUL bytes, so it is binary, or is UTF-16 without a byte-order mark".into());
+    }
+    skip_to(&mut reader, start)?;
+
+    let mut bytes = Vec::new();
+    let mut cut = None;
+    let mut number = start.line;
     while let Some(line) = next_line(&mut reader, MAX_OUTPUT)? {
-        if number - first == u64::from(limit) || bytes.len() + line.bytes.len() > MAX_OUTPUT {
+        if number - start.line == u64::from(limit) || bytes.len() + line.bytes.len() > MAX_OUTPUT {
             cut = Some(format!("[Cut after line {}. Read on with offset {number}.]", number - 1));
             break;
         }
         bytes.extend(line.bytes);
+        // A line that is cut fills the output, so it is the first.
         if line.is_cut {
-            cut = Some(format!("[Line {number} is cut at {MAX_OUTPUT} bytes. The next is at offset {}.]", number + 1));
+            drop_partial_character(&mut bytes);
+            let column = start.column + bytes.len() as u64;
+            cut = Some(format!("[Cut inside line {number}. Read on with offset {number} and column {column}.]"));
             break;
         }
         number += 1;
+    }
+    if bytes.is_empty() {
+        return Ok("[The file is empty.]".into());
     }
 
     let text = String::from_utf8_lossy(&bytes);
@@ -109,28 +143,52 @@ fn find(content: &[u8], text: &str) -> Option<usize> {
 mod tests {
     use super::*;
 
+    fn read(content: impl AsRef<[u8]>, line: u64, column: u64, limit: u32) -> Result<String, String> {
+        excerpt(content.as_ref(), Position { line, column }, limit)
+    }
+
     #[test]
     fn a_whole_file_is_returned_as_it_is() {
-        for text in ["", "a", "a\nb\n", "\u{feff}a\r\n\r\nb"] {
-            assert_eq!(excerpt(text.as_bytes(), 1, 3).unwrap(), text);
+        for text in ["a", "a\nb\n", "\u{feff}a\r\n\r\nb"] {
+            assert_eq!(read(text, 1, 1, 3).unwrap(), text);
         }
+        assert_eq!(read("", 1, 1, 3).unwrap(), "[The file is empty.]");
     }
 
     #[test]
     fn a_cut_says_where_to_read_on() {
-        assert_eq!(excerpt(&b"a\nb\nc\n"[..], 2, 1).unwrap(), "b\n[Cut after line 2. Read on with offset 3.]");
-        assert_eq!(excerpt(&b"a\nb\n"[..], 3, 1).unwrap_err(), "offset 3 is past its last line, 2");
+        assert_eq!(read("a\nb\nc\n", 2, 1, 1).unwrap(), "b\n[Cut after line 2. Read on with offset 3.]");
+        assert_eq!(read("a\nb\n", 3, 1, 1).unwrap_err(), "offset 3 is past its last line, 2");
+        assert_eq!(read("ab\ncd", 1, 4, 1).unwrap_err(), "column 4 is past the end of line 1");
         let long = format!("a\n{}\nb", "x".repeat(MAX_OUTPUT * 2));
-        assert_eq!(excerpt(long.as_bytes(), 1, 9).unwrap(), "a\n[Cut after line 1. Read on with offset 2.]");
-        let second = excerpt(long.as_bytes(), 2, 9).unwrap();
-        assert_eq!(&second[MAX_OUTPUT..], "\n[Line 2 is cut at 65536 bytes. The next is at offset 3.]");
-        assert_eq!(excerpt(long.as_bytes(), 3, 9).unwrap(), "b");
+        assert_eq!(read(&long, 1, 1, 9).unwrap(), "a\n[Cut after line 1. Read on with offset 2.]");
+        let second = read(&long, 2, 1, 9).unwrap();
+        assert_eq!(&second[MAX_OUTPUT..], "\n[Cut inside line 2. Read on with offset 2 and column 65537.]");
+        assert_eq!(read(&long, 3, 1, 9).unwrap(), "b");
+    }
+
+    #[test]
+    fn the_parts_of_a_long_line_add_up_to_it_wherever_its_characters_fall() {
+        for padding in 0..4 {
+            let line = "x".repeat(padding) + &"\u{1f600}".repeat(MAX_OUTPUT / 2);
+            for content in [line.clone(), format!("{line}\nnext")] {
+                let mut whole = String::new();
+                let mut part = read(&content, 1, 1, 9).unwrap();
+                while let Some((text, column)) =
+                    part.split_once("\n[Cut inside line 1. Read on with offset 1 and column ")
+                {
+                    whole.push_str(text);
+                    part = read(&content, 1, column.trim_end_matches(".]").parse().unwrap(), 9).unwrap();
+                }
+                assert!(whole + &part == content, "{padding}");
+            }
+        }
     }
 
     #[test]
     fn other_encodings_are_named() {
-        assert!(excerpt(&b"caf\xe9"[..], 1, 9).unwrap().starts_with("caf\u{fffd}\n[Bytes that are not UTF-8"));
-        assert!(excerpt(&b"\xff\xfea\0"[..], 1, 9).unwrap_err().contains("UTF-16"));
+        assert!(read(b"caf\xe9", 1, 1, 9).unwrap().starts_with("caf\u{fffd}\n[Bytes that are not UTF-8"));
+        assert!(read(b"a\0b\0", 1, 1, 9).unwrap_err().contains("UTF-16"));
     }
 
     #[test]
