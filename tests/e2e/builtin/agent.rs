@@ -132,7 +132,7 @@ fn every_provider_takes_the_schemas_of_all_types_and_a_name_that_starts_with_a_d
 
 fn bad_reply(random: &mut Rng, stops: &[Stop]) -> Scripted {
     let long_id = "x".repeat(70);
-    let item = |random: &mut Rng| match random.usize(..5) {
+    let item = |random: &mut Rng| match random.usize(..6) {
         0 | 1 => Item::Text(random.choice(["", " \n", "Well, ", "so"]).unwrap()),
         2 => Item::Reasoning,
         _ => call(
@@ -141,12 +141,12 @@ fn bad_reply(random: &mut Rng, stops: &[Stop]) -> Scripted {
             random.choice([READ, "", "null", "[1]", "{\"pa", "{}{}", r#"{"path": "/notes/blank"}"#]).unwrap(),
         ),
     };
-    ((0..random.usize(..4)).map(|_| item(random)).collect(), *random.choice(stops).unwrap())
+    ((0..random.usize(..6)).map(|_| item(random)).collect(), *random.choice(stops).unwrap())
 }
 
 #[test]
 fn no_series_of_bad_replies_ends_a_conversation() {
-    const MESSAGES: usize = 25;
+    const MESSAGES: usize = 30;
     for (seed, api) in (0..).map(|seed: u64| seed * 1000).zip(APIS) {
         let server = provider::start(api, move |number, _| {
             let stops =
