@@ -47,8 +47,8 @@ fn nothing_outlives_the_command_or_the_recorder() {
 
 #[test]
 fn the_time_limit_ends_the_command() {
-    let Some(world) = contained_world(&format!("{PROJECT}limits = {{ time = \"200ms\" }}")) else { return };
-    world.contain("trap '' TERM; sleep 600").exits(137).says("limit of 200ms");
+    let Some(world) = contained_world(&format!("{PROJECT}limits = {{ time = \"3s\" }}")) else { return };
+    world.contain("trap '' TERM; sleep 600").exits(137).says("limit of 3s");
     assert_eq!(world.last_steps("process")[0]["code"], "time-limit");
 }
 

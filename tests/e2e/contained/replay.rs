@@ -280,10 +280,11 @@ fn a_command_that_read_its_input_is_incomplete_and_one_that_left_it_is_not() {
 #[test]
 fn a_replay_that_does_not_end_is_stopped_and_a_stopped_session_is_not_run() {
     let upstream = Upstream::counting();
-    let Some(world) = world_with_agent(&upstream, "limits = { time = '2s' }") else { return };
+    let Some(world) = world_with_agent(&upstream, "") else { return };
     world.record_agent("grep -q one cache/input || sleep 1000").exits(0);
     world.write("project/cache/input", "two\n");
     assert!(reason(&world.replays_as("incomplete", &["run.vbj", "--limit", "time=1s"])).contains("had not ended"));
+    let Some(world) = world_with_agent(&upstream, "limits = { time = '1s' }") else { return };
     world.record_agent("sleep 1000").exits(137);
     assert!(reason(&world.replays_as("incomplete", &["run.vbj"])).contains("was stopped"));
 }

@@ -120,6 +120,8 @@ fn the_terminal_is_restored_after_a_process_that_is_killed() {
 fn ctrl_z_stops_the_job_and_fg_continues_it() {
     let Some(world) = contained_world(PROJECT) else { return };
     let child = "-c 'echo re\"\"ady; until test -e go; do date +%N > beat; sleep 0.05; done; exit 5'";
+    // The stop can come before the first beat.
+    world.write("beat", "");
     // With no pty the host cannot free a stop that comes inside a `vfork`, which bash does not use.
     for (program, redirection) in
         [("sh", ""), ("sh", "| cat"), ("sh", "< /dev/null"), ("bash", "< /dev/null 2>&1 | cat")]
