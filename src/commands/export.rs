@@ -27,13 +27,15 @@ enum Format {
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  verbatim export last --to html -o report.html
-  verbatim export last --to otlp --endpoint http://localhost:4318")]
+  verbatim export last -o report.html
+  verbatim export last --to otlp -o trace.json
+  verbatim export last --endpoint http://localhost:4318")]
 pub struct Arguments {
     #[arg(value_name = "JOURNAL")]
     journal: PathBuf,
+    /// What to write. An output that ends in .html, or an endpoint, implies it
     #[arg(long, value_name = "FORMAT")]
-    to: Format,
+    to: Option<Format>,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -53,8 +55,16 @@ pub struct Arguments {
     trust: TrustArguments,
 }
 
+impl Arguments {
+    fn format(&self) -> Result<Format> {
+        let names_page = self.output.as_ref().is_some_and(|path| path.extension() == Some("html".as_ref()));
+        let implied = names_page.then_some(Format::Html).or(self.endpoint.as_ref().map(|_| Format::Otlp));
+        self.to.or(implied).context("choose a format with --to html or --to otlp")
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let is_html = arguments.to == Format::Html;
+    let is_html = arguments.format()? == Format::Html;
     ensure!(!is_html || (arguments.endpoint.is_none() && !arguments.full), "--endpoint and --full go with --to otlp");
     ensure!(
         !is_html || arguments.output.is_some() || !io::stdout().is_terminal(),

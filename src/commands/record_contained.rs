@@ -94,6 +94,7 @@ pub fn report(ContainedOutcome { path, ended, requests, snapshot_failure }: &Con
     let calls = [count(requests.model, "model call"), count(requests.http, "other request")].join(" and ");
     output::note(format!("verbatim: recorded {calls} in {}", shown(path)));
     if requests.refused > 0 {
-        output::note(format!("verbatim: refused {}; `verbatim audit` lists them", count(requests.refused, "request")));
+        let refused = count(requests.refused, "request");
+        output::note(format!("verbatim: refused {refused}, counting repeats; `verbatim audit last` says why"));
     }
 }
