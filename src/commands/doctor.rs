@@ -64,6 +64,7 @@ fn check_spec(path: &Path, policy: &PolicyArguments) -> Result<bool> {
     contained::check(&home, &spec)?;
     let has_process = spec.process.is_some() || !spec.servers.is_empty();
     spec.servers.clear();
+    sessions::pull_new(&home, &spec)?;
     let workload = Workload::load(spec, &sessions::engine(&home)?)?;
     workload.warnings().iter().for_each(|warning| output::note_labelled("warning", warning));
     Ok(has_process)

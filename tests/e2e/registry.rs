@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::support::lab::{FOLDERS, Lab, component, probe_call};
+use crate::support::lab::{FOLDERS, Lab, checkpoint_ends, component, probe_call};
 use crate::support::terminal::Terminal;
 use crate::support::wire::{Outgoing, Received, Upstream};
 use crate::support::{Output, World};
@@ -127,6 +127,36 @@ fn a_component_is_pulled_once_and_the_journal_names_its_reference() {
     lab.run(&["audit", &first.journal]).exits(0).says(&format!("pulled from    {reference}"));
     lab.run(&["audit", &first.journal, "--suggest"]).exits(0).says(&format!("component = \"{reference}\""));
     assert!(lab.everything_in(&first.journal).contains(&reference));
+}
+
+#[test]
+fn serve_and_resume_pull_what_the_home_lacks() {
+    let registry = Registry::new();
+    let reference = registry.push(&component("probe"));
+    let lab = lab_with(&reference);
+    lab.write("input", format!("{}\n", json!({"id": 1, "method": "tools/call", "params": probe_call(read_note())})));
+    let input = std::fs::File::open(lab.path("input")).unwrap();
+    Output::of(lab.command(&["serve", "spec.toml", "-o", "served.vbj"]).stdin(input)).exits(0).says("a note");
+    lab.run(&["audit", "served.vbj"]).exits(0).says(&reference);
+
+    // A request has a checkpoint before it, at which the journal can be cut.
+    let server = Upstream::counting();
+    lab.write("spec.toml", [lab.read("spec.toml"), format!("\n{}", server.grant()).into_bytes()].concat());
+    let post = json!([{"op": "http", "method": "POST", "url": server.url, "text": "word"}]);
+    let whole = lab.puppet(json!([{"op": "call", "calls": [probe_call(post)]}])).journal;
+    let bytes = lab.read(&whole);
+    let ends = checkpoint_ends(&lab, &whole);
+    std::fs::remove_dir_all(lab.home().root().join("pulled")).unwrap();
+    let resumes = |end: &usize| {
+        lab.write("cut.vbj", &bytes[..*end]);
+        let journal = lab.new_journal();
+        let resume = ["resume", "cut.vbj", "--spec", "spec.toml", "--unknown", "retry", "--again", "-o", &journal];
+        let output = lab.run(&resume);
+        (output.status == 0).then(|| lab.check(journal, output))
+    };
+    let resumed = ends.iter().rev().find_map(resumes).expect("some cut can be resumed");
+    lab.run(&["log", &resumed.journal]).exits(0).says(&reference);
+    assert_eq!(kept_files(&lab).len(), 2);
 }
 
 #[test]
@@ -295,6 +325,64 @@ fn credentials_come_from_dockers_config_or_its_helper_and_are_never_shown() {
     lab.write("get", answer);
     call(&lab).exits(0);
     assert!(kept_files(&lab).iter().all(|file| file.metadata().unwrap().permissions().mode() & 0o077 == 0));
+}
+
+#[test]
+fn a_server_to_which_the_registry_redirects_gets_no_credentials() {
+    let storage = Registry::behind(|request, out| {
+        if path_of(request).starts_with("/moved/") {
+            return Some(out);
+        }
+        out.json(307, &format!("location: /moved{}\r\n", path_of(request)), "");
+        None
+    });
+    storage.push(&component("probe"));
+    let url = storage.server.url.clone();
+    let registry = Registry::behind(move |request, out| {
+        if request.header("authorization").unwrap_or_default() != format!("Basic {}", STANDARD.encode(LOGIN)) {
+            out.json(401, "www-authenticate: Basic realm=\"mock\"\r\n", "{}");
+        } else if path_of(request).contains("/blobs/") {
+            out.json(307, &format!("location: {url}{}\r\n", path_of(request)), "");
+        } else {
+            return Some(out);
+        }
+        None
+    });
+    let lab = lab_with(&registry.push(&component("probe")));
+    lab.write("../.docker/config.json", stored_login(&registry, LOGIN));
+    call(&lab).exits(0);
+    let requests = storage.server.requests();
+    assert_eq!(requests.len(), 2);
+    assert!(requests.iter().all(|request| request.header("authorization").is_none()), "{requests:?}");
+}
+
+#[test]
+fn a_manifest_that_never_ends_is_refused_at_its_limit() {
+    let registry = Registry::behind(|request, mut out| {
+        if !path_of(request).contains("/manifests/") {
+            return Some(out);
+        }
+        out.head(200, "");
+        out.chunk(vec![b' '; 5 << 20]);
+        out.wait_for_hang_up();
+        None
+    });
+    call(&lab_with(&registry.push(&component("probe")))).exits(2).says("over 4 MiB");
+}
+
+#[test]
+fn a_token_that_fits_no_header_is_an_error_and_is_not_shown() {
+    let registry = Registry::behind(|request, out| {
+        if path_of(request).starts_with("/token") {
+            out.json(200, "", json!({"token": "made-up-token\n"}).to_string());
+        } else {
+            let host = request.header("host").unwrap();
+            out.json(401, &format!("www-authenticate: Bearer realm=\"http://{host}/token\"\r\n"), "{}");
+        }
+        None
+    });
+    let output = call(&lab_with(&registry.push(&component("probe")))).exits(2).says("cannot pull");
+    assert!(!output.stderr.contains("made-up"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
 use oci_client::secrets::RegistryAuth;
+use verbatim_format::UserError;
 
 use super::reference::Reference;
 
@@ -11,7 +12,15 @@ const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
 pub(super) struct Credentials {
     pub auth: RegistryAuth,
     /// What to tell the user if the registry refuses. It holds nothing that a helper printed.
-    pub origin: String,
+    origin: String,
+}
+
+impl Credentials {
+    /// The error for a registry that did not accept them.
+    pub fn refusal(&self, reference: &Reference) -> anyhow::Error {
+        let cause = format!("the registry refused access ({})", self.origin);
+        UserError::new(cause, format!("check the name, or run `docker login {}`", reference.host)).into()
+    }
 }
 
 /// A public component needs no credentials, so a failure to find them is reported only if the registry refuses.

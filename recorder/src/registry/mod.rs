@@ -7,6 +7,8 @@ mod connection;
 mod credentials;
 mod manifest;
 mod reference;
+mod token;
+mod transport;
 
 use std::path::PathBuf;
 

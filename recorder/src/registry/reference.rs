@@ -13,7 +13,7 @@ const DOCKER_HUB: &str = "docker.io";
 pub struct Reference {
     pub(super) host: String,
     name: String,
-    pub(super) tag: Option<String>,
+    tag: Option<String>,
     pub(super) digest: Option<Sha256>,
 }
 
@@ -26,23 +26,34 @@ impl Reference {
     }
 
     pub(super) fn is_on_loopback(&self) -> bool {
-        Url::parse(&format!("http://{}", self.host)).is_ok_and(|url| match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        })
+        Url::parse(&format!("http://{}", self.host)).is_ok_and(|url| is_loopback(&url))
     }
 
-    /// Names the manifest in this repository that has a digest, or else the one that has the tag.
-    pub(super) fn manifest(&self, digest: Option<&Sha256>) -> oci_client::Reference {
-        let host = self.host.clone();
+    pub(super) fn tag_or_latest(&self) -> &str {
+        self.tag.as_deref().unwrap_or("latest")
+    }
+
+    /// Its repository, as `oci-client` names it.
+    pub(super) fn repository(&self) -> oci_client::Reference {
         let is_official = self.is_on_docker_hub() && !self.name.contains('/');
         let name = if is_official { format!("library/{}", self.name) } else { self.name.clone() };
-        match digest {
-            Some(digest) => oci_client::Reference::with_digest(host, name, digest.to_string()),
-            None => oci_client::Reference::with_tag(host, name, self.tag.as_deref().unwrap_or("latest").into()),
-        }
+        oci_client::Reference::with_tag(self.host.clone(), name, self.tag_or_latest().to_owned())
+    }
+
+    /// The URL of a path in its repository, such as `manifests/TAG`.
+    pub(super) fn url(&self, path: &str) -> Result<Url, url::ParseError> {
+        let scheme = if self.is_on_loopback() { "http" } else { "https" };
+        let named = self.repository();
+        Url::parse(&format!("{scheme}://{}/v2/{}/{path}", named.resolve_registry(), named.repository()))
+    }
+}
+
+pub(super) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
     }
 }
 

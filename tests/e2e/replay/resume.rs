@@ -2,11 +2,9 @@ use std::process::{Child, Stdio};
 use std::sync::mpsc;
 
 use serde_json::{Value, json};
-use verbatim_format::frame::kind;
-use verbatim_format::{Journal, ReadError};
 
 use crate::support::Output;
-use crate::support::lab::{FOLDERS, Lab, probe_call};
+use crate::support::lab::{FOLDERS, Lab, checkpoint_ends, probe_call};
 use crate::support::wire::Upstream;
 
 fn lab(server: &Upstream) -> Lab {
@@ -79,19 +77,6 @@ fn an_interrupted_session_is_sealed_and_can_be_resumed() {
         assert_eq!((words(&server, stuck + 1), lab.read("out/log")), ((stuck..4).collect(), b".".to_vec()));
         lab.run(&["resume", &resumed.journal, "--spec", "spec.toml"]).exits(2).says("ran to its end");
     }
-}
-
-/// The offset at which each checkpoint of a journal ends.
-fn checkpoint_ends(lab: &Lab, journal: &str) -> Vec<usize> {
-    let mut ends = Vec::new();
-    let mut end = verbatim_format::frame::MAGIC.len();
-    let note_end = |_, frame: verbatim_format::frame::Frame| {
-        end += frame.size();
-        ends.extend((frame.kind == kind::CHECKPOINT).then_some(end));
-        Ok::<_, ReadError>(())
-    };
-    Journal::load(&lab.path(journal)).unwrap().for_each_frame(note_end).unwrap();
-    ends
 }
 
 /// A kill leaves the journal up to some frame; what follows the last checkpoint was never acted on.

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
+use verbatim_format::frame::kind;
+use verbatim_format::{Journal, ReadError};
 
 use super::{Output, World};
 
@@ -37,6 +39,19 @@ pub fn component(name: &str) -> Vec<u8> {
 
 pub fn probe_call(script: Value) -> Value {
     json!({"name": "probe__run", "arguments": {"script": script.to_string()}})
+}
+
+/// The offset at which each checkpoint of a journal ends.
+pub fn checkpoint_ends(lab: &Lab, journal: &str) -> Vec<usize> {
+    let mut ends = Vec::new();
+    let mut end = verbatim_format::frame::MAGIC.len();
+    let note_end = |_, frame: verbatim_format::frame::Frame| {
+        end += frame.size();
+        ends.extend((frame.kind == kind::CHECKPOINT).then_some(end));
+        Ok::<_, ReadError>(())
+    };
+    Journal::load(&lab.path(journal)).unwrap().for_each_frame(note_end).unwrap();
+    ends
 }
 
 /// Whether a step is a run or tool call that was not refused before its component started.
