@@ -170,6 +170,42 @@ fn what_a_spec_cannot_enforce_is_refused_by_name_and_nothing_is_written() {
     }
 }
 
+#[test]
+fn a_refusal_does_not_quote_a_password() {
+    let world = World::new();
+    for (source, old, new, named) in [
+        (POLICY, "key: LANG", "key: TOKEN=made-up", "environment.allow[1].key: it is not"),
+        (POLICY, "evil.example", "tester:made-up@evil.example", "network.deny[0].host: it may deny"),
+        (DEPLOYMENT, "registry.example/second", "'https://tester:made-up@registry.example/b'", "image: it is not"),
+    ] {
+        world.write("source.yaml", source.replacen(old, new, 1));
+        let output = world.run(&["init", "--from", "source.yaml"]).exits(2).says(named);
+        assert!(!output.stderr.contains("made-up"), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_source_whose_spec_would_be_too_large_to_load_is_refused() {
+    let world = World::new();
+    let policy = |count: usize| {
+        let hosts = Vec::from_iter((0..count).map(|number| json!({"host": format!("host{number}.example")})));
+        let keys = Vec::from_iter((0..count).map(|number| json!({"key": format!("KEY_{number}")})));
+        json!({"version": "1.0", "permissions": {"network": {"allow": hosts}, "environment": {"allow": keys}}})
+    };
+    let component = |number: usize| json!({"name": format!("tool{number}"), "image": "registry.example/tool"});
+    let config = json!({"namespace": "wasi", "package": "config", "config": {"text": "x".repeat(100_000)}});
+    let components = Vec::from_iter((0..64).map(component));
+    let spec = json!({"hostInterfaces": [config], "components": components});
+    let workload = json!({"apiVersion": "runtime.wasmcloud.dev/v1alpha1", "kind": "Workload", "spec": spec});
+    for (source, reason) in
+        [(policy(1025), "more than 1024 entries"), (policy(1024), "over 4 MiB"), (workload, "over 4 MiB")]
+    {
+        world.write("source.yaml", source.to_string());
+        world.run(&["init", "--from", "source.yaml"]).exits(2).says(reason);
+        assert!(!world.path("verbatim.toml").exists(), "{reason}");
+    }
+}
+
 /// A request as a scheme, a host and a port.
 type Request = (&'static str, &'static str, u16);
 

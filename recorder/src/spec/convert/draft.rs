@@ -76,7 +76,8 @@ impl DraftTool {
         }
     }
 
-    pub fn to_toml(&self, spec_folder: &Path) -> String {
+    /// Gives None if its secrets alone would take more than `limit` bytes, since each of them repeats all its hosts.
+    pub fn to_toml(&self, spec_folder: &Path, limit: usize) -> Option<String> {
         let component = match &self.code {
             Code::File(path) => written_path(path, spec_folder),
             Code::Reference(reference) => Value::from(reference),
@@ -95,7 +96,10 @@ impl DraftTool {
             lines.extend((!hosts.is_empty()).then(|| format!("{key} = {}", Array::from_iter(hosts))));
         }
         lines.extend(self.env.iter().map(|(name, value)| format!("env.{} = {}", Key::new(name), Value::from(value))));
-        let hosts = Array::from_iter(self.hosts.iter().chain(&self.local));
+        let hosts = Array::from_iter(self.hosts.iter().chain(&self.local)).to_string();
+        if hosts.len().saturating_mul(self.secrets.len()) > limit {
+            return None;
+        }
         for name in &self.secrets {
             lines.push(format!("secrets.{} = {{ env = {}, hosts = {hosts} }}", Key::new(name), Value::from(name)));
         }
@@ -104,7 +108,7 @@ impl DraftTool {
             _ => format!("limits.memory = {bytes}"),
         }));
         lines.extend(self.hints.iter().map(|hint| format!("# {hint}")));
-        lines.join("\n") + "\n"
+        Some(lines.join("\n") + "\n")
     }
 }
 

@@ -6,6 +6,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use verbatim_format::text::{inert_line, shorten};
 
+/// Lists are compared with each other, and maps are copied to each component, so their length is bounded.
+const MAX_ENTRIES: usize = 1024;
+
 #[derive(Default)]
 pub(super) struct Findings {
     refusals: RefCell<Vec<String>>,
@@ -56,7 +59,8 @@ impl<'a> Field<'a> {
         if !self.value.is_object() && !self.value.is_null() {
             self.refuse("it must be a map");
         }
-        self.value.as_object().into_iter().flatten().map(|(key, _)| (key.as_str(), self.get(key))).collect()
+        let map = self.value.as_object().filter(|map| self.admits_length(map.len()));
+        map.into_iter().flatten().map(|(key, _)| (key.as_str(), self.get(key))).collect()
     }
 
     pub fn items(&self) -> Vec<Self> {
@@ -64,7 +68,16 @@ impl<'a> Field<'a> {
             self.refuse("it must be a list");
         }
         let item = |(index, value)| Self { value, path: format!("{}[{index}]", self.path), findings: self.findings };
-        self.value.as_array().into_iter().flatten().enumerate().map(item).collect()
+        let list = self.value.as_array().filter(|list| self.admits_length(list.len()));
+        list.into_iter().flatten().enumerate().map(item).collect()
+    }
+
+    /// Refuses a list or map that is too long.
+    fn admits_length(&self, length: usize) -> bool {
+        if length > MAX_ENTRIES {
+            self.refuse(&format!("it has more than {MAX_ENTRIES} entries"));
+        }
+        length <= MAX_ENTRIES
     }
 
     /// The value of a field that must be a string.
@@ -100,9 +113,14 @@ impl<'a> Field<'a> {
         self.findings.refusals.borrow_mut().push(inert_line(&line).into());
     }
 
-    /// Refuses a string, and quotes it.
+    /// Refuses a string, and quotes it unless it may hold a password, as `USER:PASSWORD@HOST` and `NAME=VALUE` do.
     pub fn refuse_text(&self, reason: &str) {
-        self.refuse(&format!("`{}` {reason}", shorten(self.value.as_str().unwrap_or_default(), 200)));
+        let text = self.value.as_str().unwrap_or_default();
+        if text.contains(['@', '=']) {
+            self.refuse(&format!("it {reason}"));
+        } else {
+            self.refuse(&format!("`{}` {reason}", shorten(text, 200)));
+        }
     }
 
     pub fn refuse_if_given(&self, reason: &str) {

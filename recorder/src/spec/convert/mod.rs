@@ -58,7 +58,12 @@ pub fn convert(source: &Path, spec: &Path) -> Result<Converted> {
     let folder = os::folder_of(&spec);
     let name = real_source.file_name().unwrap_or_default().to_string_lossy();
     let mut text = format!("# A Verbatim spec, from {}. Paths are relative to this file.\n", inert_line(&name));
-    text.extend(tools.iter().map(|tool| tool.to_toml(folder)));
+    let limit = crate::MAX_TEXT as usize;
+    let too_large = || format!("{} gives a spec of over {} MiB, which cannot be loaded", source.display(), limit >> 20);
+    for tool in &tools {
+        text.push_str(&tool.to_toml(folder, limit).with_context(too_large)?);
+        ensure!(text.len() <= limit, too_large());
+    }
     Spec::parse(&spec, folder, &text).with_context(|| format!("{} gives no valid spec", source.display()))?;
     Ok(Converted { text, notes })
 }

@@ -13,8 +13,6 @@ use crate::spec::protected::real_path;
 const GLOB_SIGNS: [char; 4] = ['*', '?', '[', '{'];
 /// A variable whose name has one of these is taken for a credential.
 const CREDENTIAL_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"];
-/// Each entry that denies is compared with each that allows, so their number is bounded.
-const MAX_DENIED: usize = 256;
 
 /// Wassette keeps `NAME.wasm` and `NAME.policy.yaml` in one folder, where relative paths start too.
 pub(super) fn tool(policy: &Field, source: &Path) -> DraftTool {
@@ -43,15 +41,6 @@ pub(super) fn tool(policy: &Field, source: &Path) -> DraftTool {
         entry.get("uri").refuse_text("is a pipe or socket, which a component cannot be granted");
     }
     tool
-}
-
-fn denied<'a>(permission: &Field<'a>) -> Vec<Field<'a>> {
-    let mut entries = permission.get("deny").items();
-    if entries.len() > MAX_DENIED {
-        permission.get("deny").refuse(&format!("it has more than {MAX_DENIED} entries"));
-        entries.clear();
-    }
-    entries
 }
 
 struct StorageEntry<'a> {
@@ -87,7 +76,7 @@ fn read_storage(storage: &Field, base: &Path, tool: &mut DraftTool) {
             tool.add_folder(&uri, &base.join(path), path, writes);
         }
     }
-    for StorageEntry { uri, path, reads, .. } in denied(storage).iter().filter_map(storage_entry) {
+    for StorageEntry { uri, path, reads, .. } in storage.get("deny").items().iter().filter_map(storage_entry) {
         // All that the pattern can match lies in the folder before its first wildcard.
         let fixed = path.find(GLOB_SIGNS).map_or(path, |sign| &path[..path[..sign].rfind('/').map_or(0, |at| at + 1)]);
         let root = real_path(&base.join(fixed));
@@ -119,7 +108,7 @@ fn read_network(network: &Field, tool: &mut DraftTool) {
         list.insert(pattern.to_string());
         allowed.push(pattern);
     }
-    for entry in denied(network) {
+    for entry in network.get("deny").items() {
         let host = entry.with_keys(&["host", "cidr"]).get("host");
         let cidr = entry.get("cidr");
         if cidr.is_given() && !allowed.is_empty() {
