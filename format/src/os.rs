@@ -58,6 +58,18 @@ pub fn replace_shared(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()
     sync_folder_of(path)
 }
 
+/// Gives a file the group and permissions of another, and its owner too if this user may give files away.
+pub fn copy_access(from: &Metadata, to: &File) -> io::Result<()> {
+    let own = to.metadata()?;
+    if own.gid() != from.gid() {
+        std::os::unix::fs::fchown(to, None, Some(from.gid()))?;
+    }
+    if own.uid() != from.uid() {
+        let _ = std::os::unix::fs::fchown(to, Some(from.uid()), None);
+    }
+    to.set_permissions(from.permissions())
+}
+
 fn draft(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<tempfile::NamedTempFile> {
     let mut draft = tempfile::NamedTempFile::new_in(folder_of(path))?;
     fill(draft.as_file_mut())?;

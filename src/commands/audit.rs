@@ -148,6 +148,7 @@ fn give_edited_spec(narrowed: &Narrowed, path: &Path, saves: bool) -> Result<()>
     } else if !saves {
         // The text is the user's own, and escapes would change it. Only hosts, methods and URL paths were added.
         io::stdout().write_all(narrowed.text.as_bytes())?;
+        io::stdout().flush()?;
     } else if !narrowed.removed.is_empty() {
         narrowed.save()?;
     }

@@ -1,6 +1,6 @@
 //! `audit --suggest --spec`, which edits the spec that it is given.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use serde_json::{Value, json};
 use verbatim_format::{Grants, HostGrant};
@@ -189,6 +189,36 @@ fn any_needs_in_any_form_of_toml_give_exactly_those_grants() {
         assert_eq!(tool_grants(&world), needed, "{}", narrowed.text);
         assert_eq!(narrowed.text.matches("# stays").count(), form.matches("# stays").count(), "{}", narrowed.text);
     }
+}
+
+#[test]
+fn an_inline_table_on_several_lines_keeps_the_comments_of_the_keys_that_stay() {
+    let world = World::new();
+    for comma in [",", ""] {
+        let lines = ["  A = '1', # a\n".to_owned(), "  B = '2', # b\n".to_owned(), format!("  C = '3'{comma} # c\n")];
+        let spec = format!("[tools.t]\ncomponent = 't.wasm'\nenv = {{ # all\n{}}}\n", lines.join("  # stays\n"));
+        world.write("spec.toml", &spec);
+        for (name, line) in ["A", "B", "C"].into_iter().zip(&lines) {
+            let mut needed = tool_grants(&world);
+            needed.env.remove(name);
+            let narrowed = Narrowed::of(&world.path("spec.toml"), &[("t".into(), needed)]).unwrap();
+            assert_eq!(narrowed.text, spec.replace(line.as_str(), ""));
+        }
+    }
+}
+
+#[test]
+fn the_saved_spec_keeps_its_owner_and_group() {
+    let world = World::new();
+    let path = world.path("spec.toml");
+    world.write("spec.toml", FORMS[0]);
+    // Only root can give a file away. For any other user, the file stays their own.
+    let _ = std::os::unix::fs::chown(&path, Some(4321), Some(4321));
+    let before = path.metadata().unwrap();
+    Narrowed::of(&path, &[("t".into(), Grants::default())]).unwrap().save().unwrap();
+    let after = path.metadata().unwrap();
+    assert!(after.len() < before.len());
+    assert_eq!((after.uid(), after.gid()), (before.uid(), before.gid()));
 }
 
 #[test]

@@ -60,17 +60,20 @@ impl Narrowed {
         Ok(Self { text, grants: narrowed.grants(), removed, path, original })
     }
 
-    /// Replaces the file whole or not at all. It keeps its permissions, and links to it stay links.
+    /// Replaces the file whole or not at all. It keeps its permissions, and symbolic links to it stay links.
     pub fn save(&self) -> Result<()> {
         let path = self.path.display();
-        let permissions = self.path.metadata()?.permissions();
-        ensure!(!permissions.readonly(), UserError::new(format!("{path} is read-only"), "leave out --write"));
+        let metadata = self.path.metadata()?;
+        ensure!(
+            !metadata.permissions().readonly(),
+            UserError::new(format!("{path} is read-only"), "leave out --write")
+        );
         ensure!(
             read(&self.path)? == self.original,
             UserError::new(format!("{path} was changed during the audit"), "run this again")
         );
         let written = os::replace_shared(&self.path, |file| {
-            file.set_permissions(permissions)?;
+            os::copy_access(&metadata, file)?;
             file.write_all(self.text.as_bytes())
         });
         written.with_context(|| format!("cannot write {path}"))

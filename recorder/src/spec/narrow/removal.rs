@@ -3,7 +3,7 @@
 //! `toml_edit` keeps the comments above an entry as part of that entry. So an entry with a line of its own is only
 //! marked, and the marked lines are dropped from the text.
 
-use toml_edit::{Array, DocumentMut, Item, RawString, Table, Value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, RawString, Table, Value};
 
 /// No valid TOML holds this character.
 const MARK: &str = "\0";
@@ -27,6 +27,12 @@ pub(super) fn render(document: &DocumentMut) -> String {
 pub(super) fn remove(table: &mut Item, key: &str) {
     match table {
         Item::Table(table) => table.get_mut(key).into_iter().for_each(mark),
+        Item::Value(Value::InlineTable(table)) if has_a_line_for_each_key(table) => {
+            if let Some(value) = table.get_mut(key) {
+                let suffix = format!("{MARK}{}", text(value.decor().suffix()));
+                *value = Value::from(0).decorated("", suffix);
+            }
+        }
         Item::Value(Value::InlineTable(table)) => {
             let last_suffix = table.iter().last().and_then(|(_, value)| value.decor().suffix().cloned());
             table.remove(key);
@@ -36,6 +42,20 @@ pub(super) fn remove(table: &mut Item, key: &str) {
         }
         _ => {}
     }
+}
+
+/// Whether an inline table has no dotted key, and each of its keys and its closing brace begins a line.
+fn has_a_line_for_each_key(table: &InlineTable) -> bool {
+    let entries = table.get_values();
+    let last_suffix = entries.last().map(|(_, value)| text(value.decor().suffix())).unwrap_or_default();
+    let last_gap = last_suffix + &text(Some(table.trailing()));
+    !table.is_dotted()
+        && last_gap.contains('\n')
+        && entries.iter().all(|(path, _)| path.len() == 1 && text(path[0].leaf_decor().prefix()).contains('\n'))
+}
+
+fn text(raw: Option<&RawString>) -> String {
+    raw.and_then(RawString::as_str).unwrap_or_default().to_owned()
 }
 
 fn mark(item: &mut Item) {
@@ -55,7 +75,6 @@ pub(super) fn mark_table(table: &mut Table) {
 
 /// Puts in the place of each value of an array the values that `replace` gives for it, which may be none.
 pub(super) fn replace_values(array: &mut Array, mut replace: impl FnMut(usize, &Value) -> Vec<Value>) {
-    let text = |raw: Option<&RawString>| raw.and_then(RawString::as_str).unwrap_or_default().to_owned();
     let old: Vec<Value> = array.iter().cloned().collect();
     // Each gap is the space and comments before a value, or before the closing bracket.
     let mut gaps: Vec<String> = old.iter().map(|value| text(value.decor().prefix())).collect();
