@@ -188,7 +188,8 @@ fn a_wait_for_another_writer_ends_at_the_time_limit_or_a_signal_and_changes_noth
     let mut command = lab.command(&[]);
     command.args(call_arguments(increment.clone())).args(["-o", "waits.vbj"]);
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    while !lab.run(&["log", "waits.vbj"]).stdout.contains("increment") {
+    // The tool call's arguments name the operation too, so only the store's own step shows that it has begun.
+    while !lab.run(&["log", "waits.vbj", "--json", "--all"]).stdout.contains(r#""action":"increment""#) {
         assert!(child.try_wait().unwrap().is_none());
     }
     Output::of(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())])).exits(0);
