@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 use verbatim_format::frame::kind;
-use verbatim_format::{Body, Code, FileAction, Journal, Op, ReadError, Record, SessionId, Start, cbor};
+use verbatim_format::{Body, Call, Code, FileAction, Journal, Op, ReadError, Record, SessionId, Start, cbor};
 
 /// Which body of which step.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -51,6 +51,7 @@ enum Channel {
     Write(u32),
     Receive(u32),
     Print { error: bool },
+    Log,
     Say,
 }
 
@@ -94,7 +95,7 @@ impl SessionScan {
             }
             Record::Context(item) => (None, 0, [item.kind.into(), "", ""]),
             Record::Intent(intent) => {
-                let (sent, received) = channels(&intent.call.op);
+                let (sent, received) = channels(&intent.call);
                 let key = |channel| ((intent.parent.unwrap_or(0), channel), file_offset(&intent.call.op));
                 self.extend(sent.map(key), intent.call.data);
                 self.open.insert(intent.step, (intent.component, received.map(key)));
@@ -163,11 +164,13 @@ fn file_offset(op: &Op) -> Option<u64> {
 }
 
 /// The streams that a call's data and its answer's data go on.
-fn channels(op: &Op) -> (Option<Channel>, Option<Channel>) {
-    match *op {
+fn channels(call: &Call<Body>) -> (Option<Channel>, Option<Channel>) {
+    match call.op {
         Op::File { handle, action: FileAction::Read { .. } } => (None, Some(Channel::Read(handle))),
         Op::File { handle, action: FileAction::Write { .. } } => (Some(Channel::Write(handle)), None),
         Op::Receive { request, .. } => (None, Some(Channel::Receive(request))),
+        // A log message between two writes to standard error must not hide a text that they make up.
+        Op::Print { .. } if !call.detail.is_empty() => (Some(Channel::Log), None),
         Op::Print { error } => (Some(Channel::Print { error }), None),
         Op::Say => (Some(Channel::Say), None),
         _ => (None, None),

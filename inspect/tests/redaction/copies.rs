@@ -162,6 +162,21 @@ fn text_split_between_reads_writes_or_prints_is_found() {
 }
 
 #[test]
+fn text_split_between_prints_is_found_around_a_log_message() {
+    let scratch = Scratch::new();
+    let writer = scratch.writer("a.vbj", Opening::new("a", Origin::Confined), key());
+    let tool = Some(writer.begin(None, 1, &Call::new(Op::Tool)).unwrap());
+    let print = || Call::new(Op::Print { error: true });
+    call(&writer, tool, print().data("hun"), "");
+    call(&writer, tool, print().detail("warn").data("slow"), "");
+    call(&writer, tool, print().data("ter2"), "");
+    writer.seal(EndReason::Completed).unwrap();
+    erase(&scratch, "a.vbj", "b.vbj", text("hunter2"));
+    let left = all_text(&scratch.path("b.vbj"));
+    assert!(left.contains("slow") && !left.contains("hun") && !left.contains("ter2"), "{left}");
+}
+
+#[test]
 fn a_step_goes_with_its_children_and_its_repeats_but_not_the_history_before_it() {
     let scratch = Scratch::new();
     let mut random = fastrand::Rng::with_seed(3);
