@@ -75,6 +75,15 @@ fn a_log_message_is_recorded_in_every_version_and_shown_inert() {
 }
 
 #[test]
+fn only_a_full_trace_has_the_text_of_a_log_message() {
+    let lab = Lab::new("");
+    let recorded = call(&lab, logger("wasi:logging/logging", "sluggish", 8), "");
+    let plain = lab.run(&["export", &recorded.journal, "--to", "otlp"]).exits(0).says("print warn");
+    assert!(!plain.stdout.contains("sluggish"));
+    lab.run(&["export", &recorded.journal, "--to", "otlp", "--full"]).exits(0).says("sluggish");
+}
+
+#[test]
 fn another_build_may_log_what_it_likes() {
     let lab = Lab::new("");
     let recorded = call(&lab, logger("wasi:logging/logging", "slow", 4), "");

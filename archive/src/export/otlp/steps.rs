@@ -103,6 +103,10 @@ impl<'a> Tracer<'a> {
                     .add("verbatim.target", (self.is_full || kind != Kind::Approval).then_some(&*step.target));
             }
         }
+        if self.is_full && step.kind == Kind::Print && !recorded.intent.call.detail.is_empty() {
+            let message = self.view.journal().read_text(recorded.intent.call.data, 4 * MAX_CHARACTERS as u64 + 4)?;
+            span.attributes.add("verbatim.log.message", shorten(&message, MAX_CHARACTERS));
+        }
         span.attributes.add("verbatim.unsent", self.is_full.then_some(&*step.unsent));
         let reported = step.sub.iter().enumerate().map(|(position, sub)| self.reported(&step, position + 1, sub));
         Ok(std::iter::once(span).chain(reported).collect())
