@@ -197,3 +197,12 @@ fn a_component_with_too_many_imports_is_refused() {
     lab.write("many.wasm", wat::parse_str(format!("(component {imports})")).unwrap());
     lab.run(&["call", "spec.toml", "many.run"]).exits(2).says("more than 10000 functions and resources");
 }
+
+#[test]
+fn a_component_with_too_long_an_import_name_is_refused() {
+    let lab = Lab::new("[tools.long]\ncomponent = 'long.wasm'");
+    let half = "a".repeat(512);
+    let code = format!(r#"(component (import "{half}" (instance (export "{half}" (func)))))"#);
+    lab.write("long.wasm", wat::parse_str(code).unwrap());
+    lab.run(&["call", "spec.toml", "long.run"]).exits(2).says("more than 1024 bytes");
+}

@@ -13,6 +13,8 @@ use super::bindings::wasi::{config, logging};
 
 /// The most functions and resources that a component may import. wasmtime's resource types can only be compared in pairs.
 const MAX_IMPORTS: usize = 10_000;
+/// The most bytes in an import's name, with those of the instances around it. Each import keeps a copy of them all.
+const MAX_NAME_SIZE: usize = 1024;
 /// The most imports among which those with another type than the host's are looked for. The host offers about 200.
 const MAX_CANDIDATES: usize = 1_000;
 
@@ -20,15 +22,15 @@ const MAX_CANDIDATES: usize = 1_000;
 enum UnknownResource {}
 
 /// Where the linker looks for a function or resource: the instances around it, and its own name.
-type Place = (Vec<String>, String);
+type ImportPath = (Vec<String>, String);
 
 /// What a component imports.
 #[derive(Default)]
 struct Imports {
     /// Each function, with the name under which a call of it is recorded.
-    functions: BTreeMap<Place, String>,
-    /// Each resource, in the place that introduces it. Other interfaces that use it need no definition of their own.
-    resources: Vec<(Place, ResourceType)>,
+    functions: BTreeMap<ImportPath, String>,
+    /// Each resource, at the path that introduces it. Other interfaces that use it need no definition of their own.
+    resources: Vec<(ImportPath, ResourceType)>,
     /// How many functions and resources there are, with repeats.
     count: usize,
 }
@@ -65,31 +67,31 @@ pub(crate) fn link(offered: &Linker<Guest>, component: &Component) -> Result<Ins
 
     // Drafts have changed their types without changing their names. A function with another type is not the host's.
     linker.allow_shadowing(true);
-    let mut without_misfits = linker.clone();
-    refuse_misfits(&linker, component, &known, &mut without_misfits)?;
-    without_misfits.instantiate_pre(component)
+    let mut without_mismatched = linker.clone();
+    refuse_mismatched(&linker, component, &known, &mut without_mismatched)?;
+    without_mismatched.instantiate_pre(component)
 }
 
-/// A function's place, and the name under which a call of it is recorded.
-type Function<'a> = (&'a Place, &'a String);
+/// A function's path, and the name under which a call of it is recorded.
+type Function<'a> = (&'a ImportPath, &'a String);
 
 /// Refuses in `result` each of the `candidates` whose type is not the one in `linker`, where everything else fits.
 /// wasmtime only says whether a whole component links, so each half is tried with the other half refused.
-fn refuse_misfits(
+fn refuse_mismatched(
     linker: &Linker<Guest>,
     component: &Component,
     candidates: &[Function],
     result: &mut Linker<Guest>,
 ) -> Result<()> {
     if candidates.len() <= 1 {
-        return candidates.iter().try_for_each(|misfit| refuse(result, *misfit));
+        return candidates.iter().try_for_each(|function| refuse(result, *function));
     }
     let (first, second) = candidates.split_at(candidates.len() / 2);
     for (tried, others) in [(first, second), (second, first)] {
         let mut trial = linker.clone();
         others.iter().try_for_each(|other| refuse(&mut trial, *other))?;
         if trial.instantiate_pre(component).is_err() {
-            refuse_misfits(&trial, component, tried, result)?;
+            refuse_mismatched(&trial, component, tried, result)?;
         }
     }
     Ok(())
@@ -132,18 +134,19 @@ fn linker_name(import: &str) -> String {
 }
 
 impl Imports {
-    fn add(&mut self, engine: &Engine, place: Place, import: String, item: ComponentItem) -> Result<()> {
+    fn add(&mut self, engine: &Engine, path: ImportPath, import: String, item: ComponentItem) -> Result<()> {
         self.count += usize::from(matches!(item, ComponentItem::ComponentFunc(_) | ComponentItem::Resource(_)));
         ensure!(self.count <= MAX_IMPORTS, "it imports more than {MAX_IMPORTS} functions and resources");
+        ensure!(import.len() <= MAX_NAME_SIZE, "the name of an import has more than {MAX_NAME_SIZE} bytes");
         match item {
             ComponentItem::ComponentFunc(_) => {
-                self.functions.entry(place).or_insert(import);
+                self.functions.entry(path).or_insert(import);
             }
             ComponentItem::Resource(resource) if self.resources.iter().all(|(_, other)| *other != resource) => {
-                self.resources.push((place, resource));
+                self.resources.push((path, resource));
             }
             ComponentItem::ComponentInstance(instance) => {
-                let instances = [place.0, vec![place.1]].concat();
+                let instances = [path.0, vec![path.1]].concat();
                 for (name, export) in instance.exports(engine) {
                     self.add(engine, (instances.clone(), name.into()), format!("{import}#{name}"), export.ty)?;
                 }
