@@ -67,6 +67,10 @@ fn a_new_choice_at_random_never_matches_however_rare_it_is() {
         replay(format!("{unused} {choice}")).exits(3).says(RANDOM);
         replay(format!("{choice} {unused}")).exits(3).says(RANDOM);
     }
+    // One draw in 64 is ordinary in an extreme run.
+    for earlier in [62, 63] {
+        replay(format!("{} {rarely_low}", unused.repeat(earlier))).exits(3).says(RANDOM);
+    }
     // This draws until it gets a value that is not extreme.
     replay(format!("{unused} (loop $again (br_if $again (i32.eqz {middle}))) (i32.const 0)")).exits(0);
 }
@@ -100,6 +104,29 @@ fn a_listing_proves_neither_where_a_link_leads_nor_that_a_file_is_absent() {
     for path in ["sub/link", "sub/gone"] {
         replay_with(&lab, &journal, json!([on("stat-at", path)])).exits(3).says(UNPROVEN);
     }
+}
+
+#[test]
+fn a_file_that_could_not_be_opened_may_be_a_link_that_leads_nowhere() {
+    let lab = lab_with_files();
+    let read = json!({"op": "read", "on": "/out", "path": "gone"});
+    let journal = lab.probe(json!([read])).journal;
+    let unfollowed = |op: &str| json!({"op": op, "on": "/out", "path": "gone", "follow": false});
+    // The `stat` of wasi-libc first asks for the identity without following links.
+    replay_with(&lab, &journal, json!([quiet(unfollowed("metadata-hash-at")), read])).exits(0);
+    replay_with(&lab, &journal, json!([unfollowed("stat-at")])).exits(3).says(DETAILS);
+}
+
+#[test]
+fn two_names_of_one_file_are_not_guessed_to_be_two_files() {
+    let lab = lab_with_files();
+    lab.write("out/other", "content");
+    std::fs::hard_link(lab.path("out/sub/file"), lab.path("out/twin")).unwrap();
+    let open = |path: &str| quiet(json!({"op": "open", "on": "/out", "path": path, "as": path}));
+    let comparing = |path: &str| json!([open("sub/file"), open("twin"), open("other"), {"op": "is-same-object", "on": "sub/file", "to": path}]);
+    let journal = lab.probe(comparing("other")).journal;
+    replay_with(&lab, &journal, comparing("other")).exits(0);
+    replay_with(&lab, &journal, comparing("twin")).exits(1);
 }
 
 #[test]

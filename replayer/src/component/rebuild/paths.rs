@@ -18,7 +18,18 @@ use crate::component::report::Unproven;
 const MAX_PATH: usize = 4096;
 const MAX_DEPTH: usize = 64;
 const MAX_LINKS: u64 = 65_000;
-const TYPES: [FileType; 3] = [FileType::RegularFile, FileType::Directory, FileType::SymbolicLink];
+/// A listing and a status name these types alike.
+const LISTED_TYPES: [FileType; 3] = [FileType::RegularFile, FileType::Directory, FileType::SymbolicLink];
+const ALL_TYPES: [FileType; 8] = [
+    FileType::RegularFile,
+    FileType::Directory,
+    FileType::BlockDevice,
+    FileType::CharacterDevice,
+    FileType::Fifo,
+    FileType::Socket,
+    FileType::Unknown,
+    FileType::SymbolicLink,
+];
 
 /// A path beneath a handle, during one epoch. Through another handle, a link on the way could be refused.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,6 +55,7 @@ struct File {
 
 impl File {
     const FOLDER: Self = Self { file_type: Some(FileType::Directory), identity: None };
+    const LINK: Self = Self { file_type: Some(FileType::SymbolicLink), identity: None };
 
     fn opened(answer: &Answer<Body>) -> Self {
         Self { file_type: Some(answer.file_type()), identity: answer.opened_identity() }
@@ -113,7 +125,8 @@ impl Listing {
         };
         // A name that is not UTF-8 is listed with this mark, and cannot be looked up under it.
         let listed = entries.get(name).filter(|_| !name.contains(char::REPLACEMENT_CHARACTER));
-        let file = listed.map(|found| File { file_type: TYPES.contains(found).then_some(*found), identity: None });
+        let file =
+            listed.map(|found| File { file_type: LISTED_TYPES.contains(found).then_some(*found), identity: None });
         Ok(Lookup { file, follows: false, openings: self.openings, seen: Seen::at(self.step) })
     }
 }
@@ -137,6 +150,22 @@ pub(super) struct RecordedPaths {
     /// step, and is None if two steps disagree.
     stats: HashMap<FileState, Option<(FileStat, u64)>>,
     lengths: HashMap<FileState, Option<(u64, u64)>>,
+    /// The statuses and identities that each path had at any time. They prove nothing, but are likely guesses.
+    stats_by_path: HashMap<Vec<u8>, Vec<FileStat>>,
+    identities_by_path: HashMap<Vec<u8>, Vec<u64>>,
+    /// The upper half of each recorded hash, by its lower half.
+    upper_halves: HashMap<u64, u64>,
+}
+
+fn note_for_path<T: PartialEq>(by_path: &mut HashMap<Vec<u8>, Vec<T>>, call: &Call, value: T) {
+    let values = by_path.entry(call.target.clone()).or_default();
+    if values.last() != Some(&value) {
+        values.push(value);
+    }
+}
+
+fn repeat_for_path<T: Copy>(by_path: &HashMap<Vec<u8>, Vec<T>>, call: &Call, guesses: &mut Guesses) -> Option<T> {
+    guesses.repeat(by_path.get(&call.target)?.as_slice())
 }
 
 fn keep_if_same<T: PartialEq + Copy>(
@@ -200,6 +229,9 @@ impl RecordedPaths {
         if !answer.is_ok() && !is_absent || answer.opens_replacement() && matches!(action, FileAction::Open { .. }) {
             return;
         }
+        if answer.is_ok() {
+            self.learn_details(call, action, answer);
+        }
         // No call creates the folders above its path.
         if let Some(parent) = self.locate(changes, call).filter(|_| answer.is_ok()).and_then(|own| own.parent()) {
             let openings = changes.file_changes;
@@ -225,6 +257,23 @@ impl RecordedPaths {
             _ => return,
         };
         self.add_call(changes, call, step, file.filter(|_| !is_absent), follows);
+    }
+
+    fn learn_details(&mut self, call: &Call, action: &FileAction, answer: &Answer<Body>) {
+        match action {
+            FileAction::Stat { .. } => note_for_path(&mut self.stats_by_path, call, answer.file_stat()),
+            FileAction::Identify { .. } => {
+                let hash = answer.file_hash();
+                self.upper_halves.insert(hash.lower, hash.upper);
+                note_for_path(&mut self.identities_by_path, call, hash.lower);
+            }
+            FileAction::Open { .. } => {
+                if let Some(identity) = answer.opened_identity() {
+                    note_for_path(&mut self.identities_by_path, call, identity);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Learns what a change proves about the moment after it.
@@ -279,6 +328,7 @@ impl RecordedPaths {
     }
 
     /// The recorded lookup that says most about this one. Gives None if no step says anything of the path.
+    /// A lookup that followed links and found nothing may stand for one that does not follow them.
     fn find(&self, location: &Location, follows: bool, openings: u64, journal: &Journal) -> Result<Option<Lookup>> {
         let mut known = self.lookups.get(location).cloned().unwrap_or_default();
         let mut unlisted = Vec::new();
@@ -296,7 +346,9 @@ impl RecordedPaths {
         }
         let implied = |follows| known.iter().filter_map(move |lookup| lookup.implied(follows));
         let detail = |lookup: &Lookup| lookup.file.map(|file| (file.file_type.is_some(), file.identity.is_some()));
-        let Some(best) = implied(follows).filter(|lookup| lookup.holds_after(openings)).rev().max_by_key(detail) else {
+        let best_of =
+            |follows: bool| implied(follows).filter(|lookup| lookup.holds_after(openings)).rev().max_by_key(detail);
+        let Some(best) = best_of(follows).or_else(|| best_of(true).filter(|lookup| lookup.file.is_none())) else {
             bail!(Unproven(
                 "the new build checks whether a file exists, which the journal does not prove at that point"
             ));
@@ -313,14 +365,16 @@ impl RecordedPaths {
 
     fn stat(
         &self,
+        call: &Call,
         state: Option<FileState>,
         file_type: FileType,
         guesses: &mut Guesses,
         mut on_use: impl FnMut(Seen) -> Result<()>,
     ) -> Result<FileStat> {
+        let repeated = repeat_for_path(&self.stats_by_path, call, guesses);
         if let Some((stat, step)) = state.as_ref().and_then(|state| *self.stats.get(state)?) {
             on_use(Seen::at(step))?;
-            return Ok(FileStat { accessed: guesses.time(), ..stat });
+            return Ok(FileStat { accessed: repeated.map_or_else(|| guesses.time(), |old| old.accessed), ..stat });
         }
         let size = match state.and_then(|state| *self.lengths.get(&state)?) {
             // Files that the kernel makes up have a size of 0, whatever they hold.
@@ -328,7 +382,11 @@ impl RecordedPaths {
             None => guesses.size(),
         };
         let [accessed, modified, changed] = std::array::from_fn(|_| guesses.time());
-        Ok(FileStat { file_type, links: 1 + guesses.up_to(MAX_LINKS), size, accessed, modified, changed })
+        // An open file may have been removed.
+        let is_open = matches!(call.op, Op::File { action: FileAction::Stat { via: Via::Handle }, .. });
+        let links = guesses.one_of(&[u64::from(!is_open), 1, 2, MAX_LINKS]);
+        let guessed = FileStat { file_type, links, size, accessed, modified, changed };
+        Ok(FileStat { file_type, ..repeated.unwrap_or(guessed) })
     }
 
     /// Answers a call for a file's status or identity, and calls `on_use` for each step that it draws on. Gives None for
@@ -358,15 +416,20 @@ impl RecordedPaths {
             let found = self.find(&location, via == Via::FollowedPath, changes.file_changes, journal)?;
             let Some(lookup) = found else { return Ok(None) };
             on_use(lookup.seen)?;
-            let Some(file) = lookup.file else { return Ok(Some(Answer::error(Code::NoEntry, "no entry"))) };
+            // Where following links found nothing, the path itself may be a link that leads nowhere.
+            let may_be_link = lookup.file.is_none() && lookup.follows && via == Via::Path;
+            let file = if may_be_link { guesses.one_of(&[None, Some(File::LINK)]) } else { lookup.file };
+            let Some(file) = file else { return Ok(Some(Answer::error(Code::NoEntry, "no entry"))) };
             file
         };
         if matches!(action, FileAction::Identify { .. }) {
-            let lower = file.identity.unwrap_or_else(|| guesses.up_to(u64::MAX));
-            return Ok(Some(Answer::identified(FileHash { lower, upper: guesses.up_to(u64::MAX) })));
+            let identity = file.identity.or_else(|| repeat_for_path(&self.identities_by_path, call, guesses));
+            let lower = identity.unwrap_or_else(|| guesses.up_to(u64::MAX));
+            let upper = self.upper_halves.get(&lower).copied().unwrap_or_else(|| guesses.up_to(u64::MAX));
+            return Ok(Some(Answer::identified(FileHash { lower, upper })));
         }
-        let file_type = file.file_type.unwrap_or_else(|| TYPES[guesses.up_to(2) as usize]);
+        let file_type = file.file_type.unwrap_or_else(|| guesses.one_of(&ALL_TYPES));
         let state = file.identity.map(|identity| state_of(changes, identity));
-        Ok(Some(Answer::stat(self.stat(state, file_type, guesses, on_use)?)))
+        Ok(Some(Answer::stat(self.stat(call, state, file_type, guesses, on_use)?)))
     }
 }

@@ -9,15 +9,13 @@ use anyhow::{Error, Result, bail, ensure};
 use verbatim_recorder::component::engine::Program;
 
 use super::clocks::{Clocks, Readings, Skew};
-use super::guesses::{Fill, Guesses};
+use super::guesses::{FIRST_FILL, Fill, Guesses, fills};
 use super::random::{Drawn, RecordedDraws, Supply};
 use crate::component::report::Unproven;
 use crate::component::{Divergence, DivergenceKind};
 
-/// The guesses of the first runs. They are enough to tell whether a failure depends on the guesses.
-const FILLS: [Fill; 3] = [Fill::Seeded(0), Fill::Least, Fill::Greatest];
-/// How many more runs a match needs. They find a choice that a generator makes from a guessed seed.
-const MORE_SEEDS: u8 = 13;
+/// This many runs are enough to tell whether a failure depends on the guesses.
+const FEW_RUNS: usize = 3;
 /// Extra draws are looked for before each of this many recorded ones, and up to this many in a row.
 const MAX_DRAWS_BEFORE_EXTRA: u32 = 8;
 const MAX_EXTRA_DRAWS: u32 = 4;
@@ -89,19 +87,17 @@ impl<Run: Fn(&Program, Trial) -> Result<()>> Trials<Run> {
         (result, usage)
     }
 
-    fn passes(&self, program: &Program, supply: &Supply, fills: &[Fill], skew: Skew) -> bool {
-        fills.iter().all(|fill| self.run(program, supply, *fill, skew).0.is_ok())
+    fn passes(&self, program: &Program, supply: &Supply, runs: usize, skew: Skew) -> bool {
+        fills().take(runs).all(|fill| self.run(program, supply, fill, skew).0.is_ok())
     }
 
     /// Runs the build once, and again with other guesses if it took any. Also gives what the first run drew.
     fn vary_guesses(&self, build: &Program, supply: Supply) -> (Finding, Drawn) {
-        let [first, extremes @ ..] = FILLS;
-        let (result, Usage { readings, drawn, has_guessed }) = self.run(build, &supply, first, Skew::None);
-        let fills = extremes.into_iter().chain((1..=MORE_SEEDS).map(Fill::Seeded)).filter(|_| has_guessed);
-        let others = fills.map(|fill| self.run(build, &supply, fill, Skew::None));
+        let (result, Usage { readings, drawn, has_guessed }) = self.run(build, &supply, FIRST_FILL, Skew::None);
+        let others = fills().skip(1).filter(|_| has_guessed).map(|fill| self.run(build, &supply, fill, Skew::None));
         if let Err(error) = result {
             let is_fixed = error.downcast_ref::<Divergence>().is_none_or(|found| {
-                let mut errors = others.take(extremes.len()).map(|(result, _)| result.err());
+                let mut errors = others.take(FEW_RUNS - 1).map(|(result, _)| result.err());
                 errors.all(|other| other.is_some_and(|other| other.downcast_ref() == Some(found)))
             });
             return (if is_fixed { Finding::Fails(error) } else { Finding::Varies }, drawn);
@@ -119,10 +115,10 @@ impl<Run: Fn(&Program, Trial) -> Result<()>> Trials<Run> {
     /// Gives a bit for each draw that decides what the recorded build does.
     fn decisive_draws(&self, recorded: &Program) -> Result<u64> {
         let keeping = |kept| Supply::Draws { kept, extra: 0..0 };
-        let (result, usage) = self.run(recorded, &keeping(u64::MAX), FILLS[0], Skew::None);
+        let (result, usage) = self.run(recorded, &keeping(u64::MAX), FIRST_FILL, Skew::None);
         result?;
         let bits = (0..usage.drawn.count.min(u64::BITS)).map(|position| 1_u64 << position);
-        Ok(bits.filter(|bit| !self.passes(recorded, &keeping(!bit), &FILLS, Skew::None)).sum())
+        Ok(bits.filter(|bit| !self.passes(recorded, &keeping(!bit), FEW_RUNS, Skew::None)).sum())
     }
 
     /// Judges a build that draws more random bytes. Nothing says which of its draws are the new ones, so it is given only
@@ -156,13 +152,13 @@ impl<Run: Fn(&Program, Trial) -> Result<()>> Trials<Run> {
         found: Match,
         recorded: impl FnOnce() -> Result<Arc<Program>>,
     ) -> Result<()> {
-        let fills = if found.has_guessed { &FILLS[..] } else { &FILLS[..1] };
+        let runs = if found.has_guessed { FEW_RUNS } else { 1 };
         if found.readings.as_ref().is_some_and(Readings::is_empty)
-            || [Skew::Early, Skew::Late].into_iter().all(|skew| self.passes(build, &found.supply, fills, skew))
+            || [Skew::Early, Skew::Late].into_iter().all(|skew| self.passes(build, &found.supply, runs, skew))
         {
             return Ok(());
         }
-        let Ok((Ok(()), old)) = recorded().map(|program| self.run(&program, &Supply::Bytes, FILLS[0], Skew::None))
+        let Ok((Ok(()), old)) = recorded().map(|program| self.run(&program, &Supply::Bytes, FIRST_FILL, Skew::None))
         else {
             bail!(Unproven(
                 "the new build depends on the time that it measures, and the recorded one cannot be run beside it"
