@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use verbatim_format::{FactKind, Kind, Op, Origin, ReadError, Step};
 use verbatim_inspect::view::{Description, Invocation, Sandbox, View, duration, one_line, token_counts};
-use verbatim_providers::{Block, api_of_path};
+use verbatim_providers::{Block, Request, api_of_path};
 
 use super::{conversation, grants, reported};
 use crate::document::Document;
@@ -56,9 +56,8 @@ pub fn call(open_journal: &OpenJournal, view: &mut View, row: RowId, is_raw: boo
         document.body("Request headers", &open_journal.journal, &[call.detail], "")?;
     } else if description.kind == Kind::Model || is_attempt {
         model_call(&mut document, open_journal, view, &step, &description)?;
-        let call = &step.intent.call;
-        if call.op == Op::Model && !call.detail.is_empty() {
-            document.body(body_headings(&call.op)[0], &open_journal.journal, &[call.detail], "")?;
+        if step.intent.call.op == Op::Model && !step.intent.call.detail.is_empty() {
+            unsent_settings(&mut document, open_journal, &step)?;
         }
     } else {
         request(&mut document, open_journal, view, &step)?;
@@ -262,6 +261,25 @@ fn model_call(
     document.gap();
     document
         .paragraph(Tone::Faint, &format!("{} shows the whole request and response as recorded.", Action::Raw.key()));
+    Ok(())
+}
+
+/// Shows the settings that a fork's harness gave for an inherited model call. The raw view has the tools in full.
+fn unsent_settings(document: &mut Document, open_journal: &OpenJournal, step: &Step) -> Result<(), ReadError> {
+    let call = &step.intent.call;
+    let [heading, ..] = body_headings(&call.op);
+    let Ok(settings) = serde_json::from_slice::<Request>(&open_journal.journal.read_marked(call.detail)?) else {
+        return document.body(heading, &open_journal.journal, &[call.detail], "");
+    };
+    document.heading(heading);
+    for message in &settings.messages {
+        for block in &message.blocks {
+            add_block(document, block, conversation::role_name(message.role), false);
+        }
+    }
+    let tools: Vec<_> = settings.tools.iter().map(|tool| tool.name.as_str()).collect();
+    document.field("options", Tone::Plain, &settings.options);
+    document.field("tools", Tone::Plain, &tools.join(", "));
     Ok(())
 }
 

@@ -63,3 +63,16 @@ fn what_was_erased_says_so_in_every_pane() {
     viewer.press("d").shows("some of its text is gone").shows("│ [erased]").press("x").shows("│ [erased][erased]");
     viewer.press("2").shows("missing").press("G4").shows("The whole content is not known").shows("│ [erased]");
 }
+
+#[test]
+fn the_settings_of_a_fork_show_its_system_prompt_and_only_the_names_of_its_tools() {
+    let settings = serde_json::json!({
+        "options": "{}",
+        "tools": [{"name": "fetch__get", "description": "Lengthy", "parameters": "{}"}],
+        "messages": [{"role": "system", "blocks": [{"text": "Be kind."}]}],
+    });
+    let recorder = Recorder::new(Origin::Confined);
+    let call = Call::new(Op::Model).target("m1").detail(settings.to_string());
+    recorder.step(None, HARNESS, call, Answer::default());
+    Viewer::wide(&recorder.seal()).press(":1\n").shows("Be kind.").shows("fetch__get").hides("Lengthy");
+}
