@@ -84,6 +84,11 @@ def test_a_golden_journal_gets_its_verdict(journal):
     assert script(journal, "--key", journal.with_name("key.pub"))[0] == expected
 
 
+@pytest.mark.parametrize("journal", sorted((ROOT / "fixtures/golden/second").rglob("*.vbj")), ids=lambda path: path.stem)
+def test_a_journal_of_the_second_release_is_intact(journal):
+    assert script(journal, "--key", ROOT / "fixtures/golden/second/key.pub")[0] == "intact"
+
+
 @pytest.mark.parametrize("name", [name for name, expected in VECTORS.items() if "text" in expected.get("read", "")])
 def test_the_page_is_enough_to_read_a_vectors_text(name):
     run, padded, body = b"", {}, None

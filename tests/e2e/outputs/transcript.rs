@@ -26,7 +26,8 @@ impl Transcript {
     pub fn new() -> Self {
         let world = World::new();
         let golden = Path::new(ROOT).join("fixtures/golden");
-        for entry in WalkDir::new(&golden).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
+        let first_release = WalkDir::new(&golden).into_iter().filter_entry(|entry| entry.file_name() != "second");
+        for entry in first_release.map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
             let name = entry.path().strip_prefix(&golden).unwrap();
             let copy =
                 name.strip_prefix("home").map_or(world.path("").join(name), |name| world.home().root().join(name));

@@ -4,18 +4,28 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::support::World;
 use crate::support::lab::Lab;
 
-const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden");
+pub const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden");
 
 /// Later releases may add fields.
-fn holds(found: &Value, expected: &Value) -> bool {
+pub fn holds(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
         (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, field)| holds(&found[name], field)),
         (Value::Array(found), Value::Array(expected)) => {
             found.len() == expected.len() && found.iter().zip(expected).all(|(found, expected)| holds(found, expected))
         }
         _ => found == expected,
+    }
+}
+
+pub fn copy_home(golden: &str, world: &World) {
+    let entries = walkdir::WalkDir::new(golden).into_iter().map(Result::unwrap);
+    for entry in entries.filter(|entry| entry.file_type().is_file()) {
+        let copy = world.home().root().join(entry.path().strip_prefix(golden).unwrap());
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        verbatim_format::os::write_new(&copy, &std::fs::read(entry.path()).unwrap()).unwrap();
     }
 }
 
@@ -39,14 +49,7 @@ fn golden_journals_verify_read_replay_and_audit_as_they_always_have() {
 #[test]
 fn a_golden_home_keeps_its_key_ledger_and_stores() {
     let lab = Lab::new("stores = ['cache']");
-    let golden = Path::new(GOLDEN).join("home");
-    for entry in
-        walkdir::WalkDir::new(&golden).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file())
-    {
-        let copy = lab.home().root().join(entry.path().strip_prefix(&golden).unwrap());
-        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        verbatim_format::os::write_new(&copy, &std::fs::read(entry.path()).unwrap()).unwrap();
-    }
+    copy_home(&format!("{GOLDEN}/home"), &lab);
     assert_eq!(
         lab.run(&["key", "show"]).exits(0).stdout,
         std::fs::read_to_string(format!("{GOLDEN}/home.pub")).unwrap()

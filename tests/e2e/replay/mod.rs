@@ -6,6 +6,7 @@ mod exact;
 mod forks;
 mod generated;
 mod golden;
+mod golden_second;
 mod guesses;
 mod rebuilds;
 mod resume;
