@@ -92,7 +92,7 @@ async fn withdraw<T>(is_decided: &AtomicBool, done: impl Future<Output = T>, gra
 impl LiveHandler {
     pub(in crate::component::live) fn store(&self, action: &StoreAction, call: &Call) -> EffectResult {
         let store = String::from_utf8_lossy(&call.target).into_owned();
-        if !self.enforced().stores.iter().any(|granted| *granted == store) {
+        if !self.enforced().stores.contains(&store) {
             return Ok(Answer::denied(Code::NotGranted, format!("the store `{store}` is not granted")));
         }
         if *action == StoreAction::Open {
