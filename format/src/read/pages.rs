@@ -122,3 +122,34 @@ impl Page {
 pub(super) fn no_frame(number: u64) -> ReadError {
     ReadError::Malformed(format!("it has no frame {number}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frame::kind;
+
+    #[test]
+    fn a_page_is_refused_if_a_small_or_a_large_frame_has_changed() {
+        let mut bytes = Vec::new();
+        let mut hasher = PageHasher::default();
+        for length in [100, PAGE_BYTES - 1, PAGE_BYTES] {
+            let payload = vec![7; length];
+            let frame = Frame { kind: kind::RECORD, payload: &payload };
+            frame.append_to(&mut bytes);
+            hasher.push(frame, || frame.leaf());
+        }
+        let entry = PageEntry { offset: 0, length: bytes.len(), first_frame: 0, run_start: 0, digest: hasher.finish() };
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("page");
+        let read = |bytes: &[u8]| {
+            std::fs::write(&path, bytes).unwrap();
+            Page::read(&File::open(&path).unwrap(), entry)
+        };
+        assert_eq!(read(&bytes).unwrap().frames().count(), 3);
+        for at in [0, HEADER_LEN, PAGE_BYTES, bytes.len() - PAGE_BYTES, bytes.len() - 1] {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1;
+            assert!(matches!(read(&changed), Err(ReadError::Changed)), "byte {at}");
+        }
+    }
+}

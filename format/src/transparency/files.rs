@@ -275,3 +275,23 @@ impl Ledger {
         os::replace(&path, checkpoint.to_string().as_bytes()).map_err(HomeError::io("write", &path))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_covers_entries_that_came_after_the_history_was_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let ledger = Ledger::at(folder.path().join("ledger"));
+        let appender = ledger.appender(|| "test".into()).unwrap();
+        // A power cut leaves such an entry, and it counts like any other.
+        let entry = "\0".repeat(LedgerEntry::LEN);
+        appender.append_lines(&entry).unwrap();
+        let earlier = ledger.read().unwrap();
+        appender.append_lines(&entry).unwrap();
+        let key = SigningKey::from_seed("test", &[1; 32]);
+        let (_, checkpoint) = ledger.checkpoint_after(Some(earlier), &key).unwrap();
+        assert_eq!(checkpoint.tree.size, 2);
+    }
+}

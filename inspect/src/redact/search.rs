@@ -13,7 +13,7 @@ use super::texts::{self, Item, Location};
 
 /// A body is not searched again where it copies an earlier one, except this near the edges of the copy.
 const MIN_MARGIN: usize = 32 << 10;
-/// What is searched before the end of a request's messages, when a later request answers for the messages themselves.
+/// The least margin before the end of a request's messages, when the messages are searched in a later request.
 const MIN_CLOSING_MARGIN: usize = 256;
 /// This is enough for several conversations at once.
 const MAX_WAITING: usize = 32;
@@ -117,7 +117,7 @@ impl<'a> JoinedBodies<'a> {
 /// that many turns share one margin.
 struct WaitingRequest {
     body: Body,
-    /// The ranges that it answers for.
+    /// The ranges that must be searched in it. The first may include messages that earlier requests sent.
     unsearched: Vec<Range<usize>>,
 }
 
@@ -301,7 +301,7 @@ impl<'a> Search<'a> {
     }
 
     /// If a request begins as a waiting one does up to the end of its messages, this searches the rest of the waiting
-    /// one. It gives the range of the messages that the new request must then answer for.
+    /// one. It gives the range of the messages that must then be searched in the new request.
     fn take_resent_messages(&mut self, body: Body) -> Result<Option<Range<usize>>, ReadError> {
         let Some(&(0, source)) = self.journal.copies(body)?.first() else { return Ok(None) };
         let Some(earlier) = self.waiting.get(&source.start) else { return Ok(None) };
@@ -496,6 +496,19 @@ mod tests {
         };
         let [short, long] = [30, 300].map(|turns| search(&conversation(turns, turn), &[]).1);
         assert!(long < 14 * short, "{short} bytes, then {long}");
+    }
+
+    #[test]
+    fn a_message_that_waited_is_searched_even_beyond_the_margin() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut filler = || (0..3000).map(|_| random.choice(['a', 'b', ' ']).unwrap()).collect::<String>();
+        let journal = conversation(26, |_, history| {
+            history.push(format!("{}{WANTED}{}", filler(), filler()));
+            String::new()
+        });
+        let (expected, _) = search(&journal, &[(Cause::Pattern(1), "#")]);
+        assert!(expected.len() >= 26);
+        assert_eq!(search(&journal, &[]).0, expected);
     }
 
     #[test]
