@@ -25,6 +25,7 @@ pub(super) struct SideThreads<'a> {
     /// The steps whose data is to be looked for in requests.
     reads: Vec<u64>,
     batches: Option<SyncSender<Batch>>,
+    /// It has no bound, so that the walk goes on while the requests are sampled. It holds at most a number a step.
     lists_of_reads: Option<Sender<Vec<u64>>>,
     collector: Receiver<Collector<'a>>,
     flows: Receiver<Flows>,
@@ -73,7 +74,7 @@ impl<'a> SideThreads<'a> {
 
     /// Takes the next step. `judged` is None if the walk had no need to read it.
     pub fn add(&mut self, outline: Outline, judged: Option<JudgedStep>) {
-        // A reply can be large, and its request slow to read.
+        // A reply can be large, so a batch holds at most one.
         let has_reply = judged.as_ref().is_some_and(|judged| judged.answer.is_some());
         self.batch.push((outline, judged));
         if has_reply || self.batch.len() == BATCH_STEPS {
@@ -81,7 +82,7 @@ impl<'a> SideThreads<'a> {
         }
     }
 
-    /// Has the data that a step read looked for in later requests.
+    /// Queues a step, so that later requests are searched for the data that it read.
     pub fn follow(&mut self, step: u64) {
         self.reads.push(step);
     }
@@ -117,6 +118,7 @@ fn wait<T>(result: &Receiver<T>, steps: u64, progress: Progress) -> ControlFlow<
         match result.recv_timeout(PROGRESS_INTERVAL) {
             Ok(result) => return ControlFlow::Continue(result),
             Err(RecvTimeoutError::Timeout) => progress(steps, steps)?,
+            // The thread has panicked. Its scope panics too, so this is never taken for a cancellation.
             Err(RecvTimeoutError::Disconnected) => return ControlFlow::Break(()),
         }
     }

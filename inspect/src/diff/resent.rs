@@ -78,6 +78,7 @@ impl<'a> ResentCalls<'a> {
         let api = self.views[0].api(one)?;
         self.parsed.insert([one.intent.step, other.intent.step], api);
         let Some((a, b)) = requests else { return Ok(false) };
+        // The items that were left out are alike only if they are equally many items of a pair that was alike.
         if a.skipped_items != b.skipped_items || self.parsed.get(&[a.repeats, b.repeats]) != Some(&api) {
             return Ok(false);
         }
