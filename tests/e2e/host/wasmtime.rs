@@ -51,6 +51,24 @@ fn a_build_with_other_trailers_diverges() {
 }
 
 #[test]
+fn an_approval_shows_trailers_apart_from_the_body_even_after_long_headers() {
+    let server = Upstream::counting();
+    let lab = Lab::new(&format!("approve = ['http']\n{}", server.grant()));
+    let padding = "a".repeat(9000);
+    let script = json!([{
+        "op": "http", "method": "POST", "url": server.url, "text": "the body", "timeout-ms": 60_000,
+        "headers": [["trailer", "x-sum"], ["x-padding", padding]], "trailers": [["x-sum", "1"]],
+    }]);
+    let recorded = lab.probe(script);
+    assert_eq!(recorded.refusals(), ["not-approved"]);
+    let journal = Journal::load(&lab.path(&recorded.journal)).unwrap();
+    let step = journal.step(recorded.of_kind("approval")[0]["step"].as_u64().unwrap()).unwrap();
+    let question = String::from_utf8(journal.read(step.intent.call.target).unwrap()).unwrap();
+    assert!(question.ends_with("\nthe body\n\nand these trailers:\nx-sum: 1"), "{question}");
+    assert!(!question.contains("-timeout") && server.requests().is_empty(), "{question}");
+}
+
+#[test]
 fn only_the_looks_that_libraries_make_by_themselves_are_not_refusals() {
     let lab = Lab::new(
         "folders = [{ path = 'notes', at = '/srv/app/notes' }]\n\

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use verbatim_egress::{BodyLimit, Destinations, Question, RecordAs, Request, Sender};
+use verbatim_format::http::{RequestDetail, encode_fields};
 use verbatim_format::{Answer, Body, Call, Code, Gate, Op, Status, Wait, WriteError};
 
 use super::transfer::Transfer;
@@ -18,8 +19,16 @@ const MAX_OPEN_REQUESTS: usize = 256;
 fn describe(Question { request, secrets }: Question, call: &Call) -> String {
     let secrets: String = secrets.iter().map(|fact| format!(", with the secret {fact}")).collect();
     let target = format!("{} {}", request.method, request.url);
-    let [target, headers, body] = [target.as_bytes(), &call.detail, &call.data].map(excerpt);
-    format!("send this request{secrets}\n{target}\n{headers}\n{body}")
+    let detail = RequestDetail::decode(&call.detail);
+    let headers = encode_fields(&detail.headers);
+    let [target, headers, body] = [target.as_bytes(), &headers, &call.data].map(excerpt);
+    let mut description = format!("send this request{secrets}\n{target}\n{headers}\n{body}");
+    // Trailers get an excerpt of their own, so that long headers cannot hide them.
+    if !detail.trailers.is_empty() {
+        description.push_str("\n\nand these trailers:\n");
+        description.push_str(excerpt(&encode_fields(&detail.trailers)).trim_end_matches('\n'));
+    }
+    description
 }
 
 impl LiveHandler {
