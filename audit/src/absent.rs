@@ -61,7 +61,7 @@ impl AbsentPaths {
         let opens_modules = matches!(action, FileAction::Open { mode, .. }
             if !mode.changes() && (mode.directory || path.ends_with(".py")));
         let top = top(&path);
-        let is_numbered = !top.is_empty() && top.chars().all(|character| character.is_ascii_digit());
+        let is_numbered = matches!(top.len(), 1 | 2) && top.chars().all(|character| character.is_ascii_digit());
         let is_from_build = is_numbered || ["python", "world", "bundled"].contains(&top);
         let granted = self.granted_tops.get_or_init(|| granted_tops(case.journal)).as_ref()?;
         ((is_status || opens_modules) && is_from_build && !granted.contains(top)).then_some(BUILD)

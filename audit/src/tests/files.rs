@@ -190,6 +190,7 @@ fn a_failure_outside_every_folder_is_a_refusal_unless_libraries_look_there_by_th
     for path in ["/etc/passwd", "/srv/ap", "/srv/app/notes2", "/python3", "/etc/../python", "/<a/b>", "/7/a.py"] {
         assert_eq!(refusals(&stat, path), 1, "{path}");
     }
+    assert_eq!(refusals(&stat, "/2024/a.csv"), 1);
     for (action, path) in [(&read, "/srv"), (&read, "/0/.env"), (&read, "/etc/a.py"), (&write, "/0/a.py")] {
         assert_eq!(refusals(action, path), 1, "{path}");
     }

@@ -94,6 +94,7 @@ fn only_the_looks_that_libraries_make_by_themselves_are_not_refusals() {
         ("stat-at", "etc/passwd"),
         ("stat-at", "srv/ap"),
         ("stat-at", "srv/other"),
+        ("stat-at", "2024/a.csv"),
         ("stat-at", "python/../etc/passwd"),
         ("list", "srv"),
         ("mkdir", "srv"),

@@ -12,7 +12,9 @@ fn names(path: &str) -> Vec<&str> {
 
 /// Whether componentize-py has Python's modules in a top folder of this name while it builds a component.
 fn is_build_folder(name: &str) -> bool {
-    matches!(name, "python" | "world" | "bundled") || name.bytes().all(|byte| byte.is_ascii_digit())
+    // It numbers the entries of the module path from 0. A longer number, such as a year, is someone's own folder.
+    let is_numbered = name.len() <= 2 && name.bytes().all(|byte| byte.is_ascii_digit());
+    is_numbered || matches!(name, "python" | "world" | "bundled")
 }
 
 impl LiveHandler {
