@@ -85,8 +85,12 @@ fn failures_of_a_transfer_reach_the_component_and_replay() {
         {"op": "http", "url": at("/stalled"), "timeout-ms": 1000},
         {"op": "http", "url": at("/unfinished"), "method": "POST", "text": "half", "finish": false},
     ]));
-    let expected = ["HTTP-protocol-error", "connection-read-timeout", "connection-read-timeout", "HTTP-protocol-error"];
-    assert_eq!(recorded.results(), expected);
+    // `probe` gives connecting the same time-out, which can expire first on a busy machine.
+    let timeout = |request: usize| {
+        let has_connected = recorded.of_kind("http")[request]["code"] != "timeout";
+        if has_connected { "connection-read-timeout" } else { "connection-timeout" }
+    };
+    assert_eq!(recorded.results(), ["HTTP-protocol-error", timeout(1), timeout(2), "HTTP-protocol-error"]);
     assert_eq!(recorded.of_kind("http")[0]["response_bytes"], 4);
     assert!(server.requests().iter().all(|request| !request.head.contains("/unfinished")));
 }
