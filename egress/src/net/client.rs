@@ -54,7 +54,7 @@ fn fields(map: &HeaderMap) -> Headers {
 
 /// How long connecting may take.
 #[derive(Clone, Copy)]
-enum Patience {
+enum ConnectLimit {
     /// Each address gets [`CONNECT_TIMEOUT`].
     Host,
     /// All addresses together get this long, or with None as long as the system keeps trying.
@@ -145,7 +145,7 @@ impl Client {
     /// Opens a connection for an observed command's tunnel, with TLS if the scheme is `https`.
     pub async fn tunnel(&self, origin: &Url) -> Result<Box<dyn Stream>, Failure> {
         let addresses = self.look_up(origin).await?;
-        Ok(self.open(origin, self.proxies.for_url(origin), true, &addresses, Patience::Host, |_| ()).await?.0)
+        Ok(self.open(origin, self.proxies.for_url(origin), true, &addresses, ConnectLimit::Host, |_| ()).await?.0)
     }
 
     /// Finds the addresses for a request. That counts towards its connect time-out.
@@ -184,8 +184,8 @@ impl Client {
         // A server may close a kept connection just as it is reused, and the host never sends a request again.
         let is_shared = !needs_tunnel && component.is_none();
         let (timeouts, trailers) = component.map(|options| (options.timeouts, options.trailers)).unzip();
-        let patience = timeouts.map_or(Patience::Host, |timeouts| {
-            Patience::Component(timeouts.connect.map(|limit| Duration::from_nanos(limit).saturating_sub(*took)))
+        let connect_limit = timeouts.map_or(ConnectLimit::Host, |timeouts| {
+            ConnectLimit::Component(timeouts.connect.map(|limit| Duration::from_nanos(limit).saturating_sub(*took)))
         });
         let proxy = self.proxies.for_url(&url);
         if let Some(proxy) = proxy.as_ref().filter(|proxy| proxy.forwards(&url) && !needs_tunnel) {
@@ -198,7 +198,8 @@ impl Client {
                 connection
             }
             None => {
-                let (stream, address) = self.open(&url, proxy, needs_tunnel, addresses, patience, dialling).await?;
+                let (stream, address) =
+                    self.open(&url, proxy, needs_tunnel, addresses, connect_limit, dialling).await?;
                 let cannot_talk = |error| caused(Code::Protocol, format!("cannot talk to {address}"), error);
                 let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(cannot_talk)?;
                 tokio::spawn(connection.with_upgrades());
@@ -246,10 +247,10 @@ impl Client {
         proxy: Option<Proxy>,
         needs_tunnel: bool,
         addresses: &[SocketAddr],
-        patience: Patience,
+        connect_limit: ConnectLimit,
         dialling: impl FnMut(SocketAddr) + Send,
     ) -> Result<(Box<dyn Stream>, SocketAddr), Failure> {
-        let (mut stream, address) = self.dial(url, addresses, patience, dialling).await?;
+        let (mut stream, address) = self.dial(url, addresses, connect_limit, dialling).await?;
         if let Some(proxy) = proxy {
             stream = self.secure(&proxy.url, stream).await?;
             if needs_tunnel || !proxy.forwards(url) {
@@ -266,18 +267,18 @@ impl Client {
         &self,
         url: &Url,
         addresses: &[SocketAddr],
-        patience: Patience,
+        connect_limit: ConnectLimit,
         mut dialling: impl FnMut(SocketAddr) + Send,
     ) -> Result<(Box<dyn Stream>, SocketAddr), Failure> {
         let mut failure = failed(Code::Dns, format!("{} has no address", url.host_str().unwrap_or_default()));
         let began = Instant::now();
         for (position, &address) in addresses.iter().enumerate() {
-            let left = match patience {
-                Patience::Host => None,
-                Patience::Component(limit) => limit.map(|limit| limit.saturating_sub(began.elapsed())),
+            let left = match connect_limit {
+                ConnectLimit::Host => None,
+                ConnectLimit::Component(limit) => limit.map(|limit| limit.saturating_sub(began.elapsed())),
             };
             // One silent address must not keep the others from being tried.
-            let is_bounded = matches!(patience, Patience::Host) || position + 1 < addresses.len();
+            let is_bounded = matches!(connect_limit, ConnectLimit::Host) || position + 1 < addresses.len();
             let limit = left.into_iter().chain(is_bounded.then_some(CONNECT_TIMEOUT)).min();
             dialling(address);
             failure = match within(limit, self.network.connect(address)).await {
