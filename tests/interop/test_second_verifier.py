@@ -81,7 +81,8 @@ def test_a_vector_gets_its_verdict_problem_and_proven_place(name):
 @pytest.mark.parametrize("journal", sorted((ROOT / "fixtures/golden").glob("*.vbj")), ids=lambda path: path.stem)
 def test_a_golden_journal_gets_its_verdict(journal):
     expected = json.loads(journal.with_suffix(".json").read_text())["verify"]
-    assert script(journal, "--key", journal.with_name("key.pub"))[0] == expected
+    own_key = journal.with_suffix(".pub")
+    assert script(journal, "--key", own_key if own_key.exists() else journal.with_name("key.pub"))[0] == expected
 
 
 @pytest.mark.parametrize("journal", sorted((ROOT / "fixtures/golden/second").rglob("*.vbj")), ids=lambda path: path.stem)

@@ -32,12 +32,13 @@ pub fn copy_home(golden: &str, world: &World) {
 #[test]
 fn golden_journals_verify_read_replay_and_audit_as_they_always_have() {
     let lab = Lab::new("");
-    let key = format!("{GOLDEN}/key.pub");
     let paths = Path::new(GOLDEN).read_dir().unwrap().map(|entry| entry.unwrap().path());
     let journals: Vec<_> = paths.filter(|path| path.extension().is_some_and(|extension| extension == "vbj")).collect();
-    assert!(journals.len() >= 6);
+    assert!(journals.len() >= 7);
     for journal in journals {
         let path = journal.to_str().unwrap();
+        let own_key = journal.with_extension("pub");
+        let key = if own_key.exists() { own_key.display().to_string() } else { format!("{GOLDEN}/key.pub") };
         let verdict = |command| lab.run(&[command, path, "--key", &key, "--json"]).json()["verdict"].take();
         let steps = lab.run(&["log", path, "--key", &key, "--json", "--all"]).json_lines();
         let found = json!({"verify": verdict("verify"), "replay": verdict("replay"), "audit": verdict("audit"), "steps": steps});
