@@ -59,7 +59,9 @@ fn an_approval_shows_trailers_apart_from_the_body_even_after_long_headers() {
         "op": "http", "method": "POST", "url": server.url, "text": "the body", "timeout-ms": 60_000,
         "headers": [["trailer", "x-sum"], ["x-padding", padding]], "trailers": [["x-sum", "1"]],
     }]);
-    let recorded = lab.probe(script);
+    let arguments = json!({"script": script.to_string()}).to_string();
+    let output = lab.run_without_terminal(&["call", "spec.toml", "probe.run", &arguments, "-o", "asked.vbj"]);
+    let recorded = lab.check("asked.vbj".into(), output);
     assert_eq!(recorded.refusals(), ["not-approved"]);
     let journal = Journal::load(&lab.path(&recorded.journal)).unwrap();
     let step = journal.step(recorded.of_kind("approval")[0]["step"].as_u64().unwrap()).unwrap();
