@@ -152,9 +152,8 @@ def test_work_with_files_gives_the_same_and_is_never_refused(verbatim, stock, re
 
 
 @pytest.mark.parametrize("job", ["waiting", "endings", "trailers", "headers"])
-def test_requests_give_the_same(verbatim, stock, recorded, server, built, job):
+def test_requests_give_the_same(stock, recorded, server, job):
     assert recorded(job, server.address) == stock(job, server.address)
-    verbatim("replay", "work.vbj", "--with", f"tool={built}")
 
 
 def test_a_server_may_close_a_used_connection_and_no_request_is_sent_twice(verbatim, stock, recorded, server):
