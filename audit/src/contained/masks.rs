@@ -60,12 +60,14 @@ fn stands_for_secret(case: &mut StepAudit, body: Body, mask: Mask) -> bool {
     if mask.replacement_length < shortest {
         return false;
     }
-    let Ok(replacement) = case.journal.read_part(body, mask.offset, mask.replacement_length.min(longest)) else {
+    let Ok(read) = case.journal.read_part(body, mask.offset, mask.replacement_length.min(2 * longest)) else {
         if case.effect != Effect::Refused {
             case.doubt("what stands for a masked part cannot be read");
         }
         return false;
     };
+    // A value in UTF-16 is replaced in UTF-16.
+    let replacement: Vec<u8> = read.iter().copied().filter(|byte| *byte != 0).collect();
     PLACEHOLDER_PREFIXES.iter().any(|prefix| replacement.starts_with(prefix.as_bytes()))
 }
 

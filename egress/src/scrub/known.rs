@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::spellings::spellings;
+use super::spellings::{spellings, utf16_spellings};
 use super::{Found, MIN_SECRET_LEN};
 
 /// The text is sampled this many bytes at a time.
@@ -15,7 +15,7 @@ const STRIDE: usize = MIN_SECRET_LEN - SAMPLE + 1;
 /// The filter's bit for the whole start of a spelling. Each lower bit stands for a sample at that offset in a start.
 const WHOLE_START: u8 = 1 << STRIDE;
 
-/// One spelling of a value. None is shorter than its value.
+/// One spelling of a value. None is shorter than [`MIN_SECRET_LEN`].
 #[derive(Clone)]
 pub(super) struct Spelling {
     /// Its first bytes, which sort as the text does.
@@ -30,13 +30,14 @@ impl Spelling {
         if value.len() < MIN_SECRET_LEN {
             return Vec::new();
         }
-        let replacement = Arc::<str>::from(replacement);
-        let spell = |text: String| Self {
-            start: start_of(text.as_bytes()).expect("no spelling is shorter than its value"),
-            text: text.into_bytes().into(),
-            replacement: replacement.clone(),
-        };
-        spellings(value).into_iter().map(spell).collect()
+        let shared = Arc::<str>::from(replacement);
+        let narrow = spellings(value).into_iter().filter_map(|text| Self::new(text.into_bytes(), shared.clone()));
+        let wide = utf16_spellings(value, replacement).into_iter();
+        narrow.chain(wide.filter_map(|(text, replacement)| Self::new(text, replacement.into()))).collect()
+    }
+
+    fn new(text: Vec<u8>, replacement: Arc<str>) -> Option<Self> {
+        Some(Self { start: start_of(&text)?, text: text.into(), replacement })
     }
 }
 

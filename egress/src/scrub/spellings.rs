@@ -1,5 +1,7 @@
 //! The ways in which programs write one value.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::*;
 
 fn is_never_escaped(letter: char) -> bool {
@@ -54,5 +56,28 @@ pub(super) fn spellings(value: &str) -> Vec<String> {
     }
     spellings.sort();
     spellings.dedup();
+    spellings
+}
+
+/// A value's escaped spellings in UTF-16 of both byte orders, each with a replacement that keeps the text readable.
+///
+/// The zero byte at the edge of an ASCII letter is left out. The two orders are then alike, and a stream need not hold
+/// back a zero at its end.
+pub(super) fn utf16_spellings(value: &str, replacement: &str) -> BTreeSet<(Vec<u8>, String)> {
+    let letters = replacement.chars().map(|letter| if letter.is_ascii() { letter } else { '?' });
+    let wide = letters.map(String::from).collect::<Vec<_>>().join("\0");
+    let mut spellings = BTreeSet::new();
+    for text in BTreeSet::from_iter(escaped_spellings(value)) {
+        let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        spellings.insert(match little.as_slice() {
+            [rest @ .., 0] => (rest.to_vec(), wide.clone()),
+            whole => (whole.to_vec(), format!("{wide}\0")),
+        });
+        let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        spellings.insert(match big.as_slice() {
+            [0, rest @ ..] => (rest.to_vec(), wide.clone()),
+            whole => (whole.to_vec(), format!("\0{wide}")),
+        });
+    }
     spellings
 }

@@ -47,6 +47,20 @@ fn a_secret_is_found_whichever_signs_are_escaped() {
 }
 
 #[test]
+fn a_secret_in_utf16_is_replaced_in_utf16() {
+    let orders: [fn(u16) -> [u8; 2]; 2] = [u16::to_le_bytes, u16::to_be_bytes];
+    for order in orders {
+        let encode = |text: &str| text.encode_utf16().flat_map(order).collect::<Vec<u8>>();
+        for value in [SECRET, "ключ-0123456789", "0123456789-ключ"] {
+            let scrubber = Scrubber::new([(value, "[A]")]);
+            for around in ["{}", "<{}>", "\u{feff}{}天"] {
+                assert_eq!(scrubber.scrub(&encode(&around.replace("{}", value))), encode(&around.replace("{}", "[A]")));
+            }
+        }
+    }
+}
+
+#[test]
 fn other_bytes_are_not_held_back() {
     assert_eq!(Scrubber::new([(SECRET, "")]).stream(&head(200, "text/plain")).push(b"data: {}\n\n"), b"data: {}\n\n");
 }

@@ -93,6 +93,24 @@ fn fetch_decodes_each_content_encoding_and_the_charset_within_it() {
 }
 
 #[test]
+fn neither_tool_decodes_a_secret_out_of_utf_16() {
+    const SECRET: &str = "s3cret-0123456789";
+    let orders: [fn(u16) -> [u8; 2]; 2] = [u16::to_le_bytes, u16::to_be_bytes];
+    for order in orders {
+        let wide: Vec<u8> = format!("\u{feff}<{SECRET}>").encode_utf16().flat_map(order).collect();
+        let body = wide.clone();
+        let server = Upstream::start(move |_, _, out| out.sized("", body.len(), &body));
+        let secrets = "secrets = { TOKEN = { file = 'token', hosts = [] } }";
+        let files = format!("[tools.files]\ncomponent = 'builtin:files'\n{FOLDERS}");
+        let lab = lab("fetch", &format!("{}\n{secrets}\n{files}", server.grant()));
+        lab.write("token", SECRET);
+        lab.write("notes/wide", wide);
+        call(&lab, "fetch.get", json!({"url": server.url})).exits(0).says("\n\n<verbatim-secret-");
+        call(&lab, "files.read", json!({"path": "/notes/wide"})).exits(1).says("holds the value of a secret");
+    }
+}
+
+#[test]
 fn fetch_sends_a_url_as_browsers_do_and_reads_on_without_repeating_a_change() {
     let server = Upstream::start(|_, _, out| out.json(200, "", "x".repeat(1 << 16) + "the end"));
     let lab = lab("fetch", &server.grant());
