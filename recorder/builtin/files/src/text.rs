@@ -5,6 +5,7 @@ use std::io::{BufRead, Read};
 
 /// About as many bytes as any result holds.
 pub const MAX_OUTPUT: usize = 64 << 10;
+const NOT_TEXT: &str = "it holds NUL bytes, so it is binary, or is UTF-16 without a byte-order mark";
 
 pub struct Line {
     /// With its line ending.
@@ -69,7 +70,7 @@ fn drop_partial_character(bytes: &mut Vec<u8>) {
 /// Up to `limit` lines from `start` on, then a note for each way in which that is not the file as it is.
 pub fn excerpt(mut reader: impl BufRead, start: Position, limit: u32) -> Result<String, String> {
     if is_binary(&mut reader)? {
-        return Err("it holds NUL bytes, so it is binary, or is UTF-16 without a byte-order mark".into());
+        return Err(NOT_TEXT.into());
     }
     skip_to(&mut reader, start)?;
 
@@ -111,6 +112,13 @@ pub fn excerpt(mut reader: impl BufRead, start: Position, limit: u32) -> Result<
 pub fn replace_once(content: &[u8], old: &str, new: &str) -> Result<Vec<u8>, String> {
     if old.is_empty() {
         return Err("`old` is empty; use `write` to replace a whole file".into());
+    }
+    if content.iter().take(MAX_OUTPUT).any(|&byte| byte == 0) {
+        return Err(NOT_TEXT.into());
+    }
+    // An `old` that is not ASCII can match only where the file is UTF-8.
+    if old.is_ascii() && !new.is_ascii() && str::from_utf8(content).is_err() {
+        return Err("it is not UTF-8, so text that is not ASCII would mix two encodings in it".into());
     }
     // Models write LF whatever the file uses.
     let mut endings = content.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")).peekable();
@@ -196,6 +204,13 @@ mod tests {
         assert!(replace_once(b"abc", "x", "y").unwrap_err().contains("does not occur"));
         assert!(replace_once(b"aaa", "aa", "y").unwrap_err().contains("more than once"));
         assert!(replace_once(b"", "", "y").unwrap_err().contains("empty"));
+    }
+
+    #[test]
+    fn an_edit_does_not_mix_encodings() {
+        assert!(replace_once(b"caf\xe9 x", "x", "ü").unwrap_err().contains("two encodings"));
+        assert_eq!(replace_once(b"caf\xe9 x", "x", "y").unwrap(), b"caf\xe9 y");
+        assert_eq!(replace_once(b"a\0b\0", "b", "xy").unwrap_err(), NOT_TEXT);
     }
 
     #[test]
