@@ -58,14 +58,28 @@ fn declared_encoding(bytes: &[u8], content_type: &str) -> Result<&'static Encodi
         return named(label);
     }
     let start = String::from_utf8_lossy(&bytes[..bytes.len().min(DECLARATION_BYTES)]).to_ascii_lowercase();
-    let (opening, key) = match content_type {
-        _ if start.starts_with("<?xml") => ("<?xml", "encoding"),
-        _ if content_type.starts_with("text/html") => ("<meta", "charset"),
-        _ => return Ok(UTF_8),
-    };
-    let label = start.split(opening).skip(1).find_map(|rest| value_of(key, rest.split_once('>')?.0));
+    let label = xml_label(&start).or_else(|| html_label(&start).filter(|_| content_type.starts_with("text/html")));
     // A declaration that could be read as ASCII is wrong if it says UTF-16.
     label.map_or(Ok(UTF_8), |label| named(label).map(Encoding::output_encoding))
+}
+
+fn xml_label(start: &str) -> Option<&str> {
+    value_of("encoding", start.strip_prefix("<?xml")?.split_once('>')?.0)
+}
+
+/// A comment declares nothing.
+fn html_label(start: &str) -> Option<&str> {
+    let mut parts = start.split("<!--");
+    let first = parts.next();
+    let uncommented = first.into_iter().chain(parts.filter_map(|part| Some(part.split_once("-->")?.1)));
+    uncommented.flat_map(|text| text.split("<meta").skip(1)).find_map(meta_label)
+}
+
+/// Takes what follows `<meta`. A charset inside quotes counts only where the tag stands for a header.
+fn meta_label(rest: &str) -> Option<&str> {
+    let tag = rest.split_once('>')?.0;
+    let is_attribute = tag.split_once("charset")?.0.matches('"').count().is_multiple_of(2);
+    value_of("charset", tag).filter(|_| is_attribute || tag.contains("http-equiv"))
 }
 
 /// The value in `key=value`, which may be quoted.
@@ -91,6 +105,18 @@ mod tests {
             (b"<?xml encoding=\"latin1\"?>\xe9", "application/rss+xml", "<?xml encoding=\"latin1\"?>é"),
         ] {
             assert_eq!(show(bytes, content_type, 0, true), text);
+        }
+    }
+
+    #[test]
+    fn only_a_real_declaration_in_html_counts() {
+        for (start, name) in [
+            ("<!-- <meta charset=koi8-r> --><meta charset=gbk>", "GBK"),
+            (r#"<meta name="description" content="on charset=koi8-r">"#, "UTF-8"),
+            (r#"<meta http-equiv="Content-Type" content="text/html; charset=gbk">"#, "GBK"),
+            (r#"<?xml version="1.0"?><meta charset="gbk">"#, "GBK"),
+        ] {
+            assert_eq!(declared_encoding(start.as_bytes(), "text/html").unwrap().name(), name, "{start}");
         }
     }
 
