@@ -2,8 +2,12 @@
 //!
 //! A process may bring a new value in each request, such as a signature. An automaton for hundreds of values takes far
 //! longer to build than a request takes, so the spellings are only sorted, and a filter says where to look one up.
+//! Lookups compare the same bytes again and again if a value and a text both repeat themselves. Only such a text is
+//! worth an automaton.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::spellings::{spellings, utf16_spellings};
 use super::{Found, MIN_SECRET_LEN};
@@ -14,6 +18,8 @@ const SAMPLE: usize = 4;
 const STRIDE: usize = MIN_SECRET_LEN - SAMPLE + 1;
 /// The filter's bit for the whole start of a spelling. Each lower bit stands for a sample at that offset in a start.
 const WHOLE_START: u8 = 1 << STRIDE;
+/// How many bytes the lookups may compare for each byte of a text, before the automaton takes over.
+const BUDGET_PER_BYTE: usize = 16;
 
 /// One spelling of a value. None is shorter than [`MIN_SECRET_LEN`].
 #[derive(Clone)]
@@ -45,6 +51,10 @@ fn start_of(bytes: &[u8]) -> Option<u64> {
     bytes.first_chunk::<MIN_SECRET_LEN>().copied().map(u64::from_be_bytes)
 }
 
+fn common_prefix(one: &[u8], other: &[u8]) -> usize {
+    one.iter().zip(other).take_while(|(one, other)| one == other).count()
+}
+
 fn slot_of(bytes: u64) -> usize {
     (bytes.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
 }
@@ -59,6 +69,8 @@ pub(super) struct KnownValues {
     /// By the hash of some bytes, what they may be. It may be wrong where a bit is set, but never where one is clear.
     filter: Box<[u8; 1 << 16]>,
     longest: usize,
+    /// Built when a text first uses up its budget.
+    automaton: OnceLock<AhoCorasick>,
 }
 
 impl KnownValues {
@@ -74,46 +86,70 @@ impl KnownValues {
                 filter[slot_of_sample(sample)] |= 1 << offset;
             }
         }
-        Some(Self { spellings, filter, longest })
+        Some(Self { spellings, filter, longest, automaton: OnceLock::new() })
     }
 
     /// The spellings in the bytes, from the left. Of those that begin at one place, the longest counts.
     pub fn find<'a>(&'a self, bytes: &[u8]) -> impl Iterator<Item = Found<'a>> {
         let mut done = 0;
+        let mut budget = BUDGET_PER_BYTE.saturating_mul(bytes.len());
         std::iter::from_fn(move || {
-            let (skipped, spelling) = self.first_in(&bytes[done..])?;
+            let (skipped, spelling) = self.first_in(&bytes[done..], &mut budget)?;
             let start = done + skipped;
             done = start + spelling.text.len();
             Some(Found { range: start..done, replacement: &spelling.replacement })
         })
     }
 
-    fn first_in(&self, bytes: &[u8]) -> Option<(usize, &Spelling)> {
+    fn first_in(&self, bytes: &[u8], budget: &mut usize) -> Option<(usize, &Spelling)> {
+        if bytes.len() < MIN_SECRET_LEN {
+            return None;
+        }
         let mut position = 0;
-        loop {
+        while *budget > 0 {
             let sample = bytes.get(position..position + SAMPLE)?.first_chunk()?;
             let mut offsets = self.filter[slot_of_sample(sample)] & !WHOLE_START;
             // The largest offset gives the earliest start.
             while let Some(offset) = offsets.checked_ilog2() {
                 offsets ^= 1 << offset;
                 if let Some(start) = position.checked_sub(offset as usize)
-                    && let Some(spelling) = self.longest_prefix_of(&bytes[start..])
+                    && let Some(spelling) = self.longest_prefix_of(&bytes[start..], budget)
                 {
                     return Some((start, spelling));
                 }
             }
             position += STRIDE;
         }
+        let found = self.automaton().find(bytes)?;
+        Some((found.start(), &self.spellings[found.pattern().as_usize()]))
     }
 
-    fn longest_prefix_of(&self, mut bytes: &[u8]) -> Option<&Spelling> {
+    fn automaton(&self) -> &AhoCorasick {
+        self.automaton.get_or_init(|| {
+            // This kind is the quickest to build.
+            AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(self.spellings.iter().map(|spelling| &spelling.text))
+                .expect("the spellings are far smaller than an automaton's limit")
+        })
+    }
+
+    /// Takes the bytes that it compares from `budget`. Its answer is right even if that runs out.
+    fn longest_prefix_of(&self, mut bytes: &[u8], budget: &mut usize) -> Option<&Spelling> {
         while self.filter[slot_of(start_of(bytes)?)] & WHOLE_START != 0 {
-            let nearest = &self.spellings[self.first_after(bytes).checked_sub(1)?];
-            if bytes.starts_with(&nearest.text) {
+            let after = self.first_after(bytes);
+            // No spelling has more in common with the bytes than the two that they sort between.
+            let shared_with_next = self.spellings.get(after).map_or(0, |next| common_prefix(bytes, &next.text));
+            *budget = budget.saturating_sub(shared_with_next);
+            let nearest = &self.spellings[after.checked_sub(1)?];
+            let shared = common_prefix(bytes, &nearest.text);
+            *budget = budget.saturating_sub(shared);
+            if shared == nearest.text.len() {
                 return Some(nearest);
             }
             // A spelling that the bytes begin with sorts before the nearest, so the nearest begins with it too.
-            bytes = &bytes[..bytes.iter().zip(&*nearest.text).take_while(|(one, other)| one == other).count()];
+            bytes = &bytes[..shared];
         }
         None
     }
@@ -146,9 +182,23 @@ impl KnownValues {
 
 #[cfg(test)]
 mod tests {
-    use aho_corasick::{AhoCorasick, MatchKind};
-
     use super::*;
+
+    /// The text sorts after one of the values and before the other.
+    #[test]
+    fn only_a_text_that_nearly_matches_everywhere_needs_the_automaton() {
+        for last in ["a", "c"] {
+            let value = "b".repeat(2000) + last;
+            let known = KnownValues::new(Spelling::all_of(&value, "")).unwrap();
+            let starts = |text: String| known.find(text.as_bytes()).map(|found| found.range.start).collect::<Vec<_>>();
+
+            assert_eq!(starts(format!("{value} and {value}")), [0, 2006]);
+            assert!(known.automaton.get().is_none());
+
+            assert_eq!(starts(format!("{value}{}{value} {value}", "b".repeat(20_000))), [0, 22_001, 24_003]);
+            assert!(known.automaton.get().is_some());
+        }
+    }
 
     /// Few letters make values that overlap, repeat and begin alike.
     #[test]
