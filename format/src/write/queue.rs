@@ -60,6 +60,8 @@ impl Group {
             }
         });
         let leaves = leaves.collect();
+        // All the groups of a large body are held at once, and may have shrunk to almost nothing.
+        bytes.shrink_to_fit();
         EncodedGroup { bytes, leaves }
     }
 }
