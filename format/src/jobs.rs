@@ -14,6 +14,8 @@ const MAX_WORKERS: usize = 4;
 static WORKERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     let spare = std::thread::available_parallelism().ok()?.get() - 1;
     let builder = ThreadPoolBuilder::new().num_threads(spare.min(MAX_WORKERS)).thread_name(|_| "journal".into());
+    // Rayon would abort. The panic poisons the job's lock, and so reaches the thread that needs the result.
+    let builder = builder.panic_handler(|_| ());
     (spare > 0).then(|| builder.build().ok())?
 });
 
@@ -96,6 +98,21 @@ impl<T: Send + 'static> Jobs<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[should_panic]
+    fn a_panic_in_a_job_reaches_the_thread_that_needs_its_result() {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let mut jobs = Jobs::<()>::default();
+        jobs.spawn(move || {
+            let _ = sender.send(());
+            panic!("the job failed")
+        });
+        if WORKERS.is_some() {
+            let _ = receiver.recv();
+        }
+        jobs.pop();
+    }
 
     #[test]
     fn results_come_in_order_whoever_does_the_work() {
