@@ -1,5 +1,6 @@
 //! Compares the overlays' upper layers with their lower ones.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -43,7 +44,7 @@ struct Folder {
     is_in_opaque: bool,
 }
 
-pub(super) fn list(mounts: &[Mount]) -> io::Result<Vec<FileChange>> {
+pub(super) fn list(mounts: &[Mount], prepared: &BTreeSet<PathBuf>) -> io::Result<Vec<FileChange>> {
     let mut pending = Vec::new();
     for mount in mounts {
         if let Mount::Overlay { source, at, scratch, .. } = mount {
@@ -55,8 +56,17 @@ pub(super) fn list(mounts: &[Mount]) -> io::Result<Vec<FileChange>> {
     while let Some(folder) = pending.pop() {
         compare_folder(&folder, &mut pending, &mut changes)?;
     }
+    drop_prepared(&mut changes, prepared);
     changes.sort();
     Ok(changes)
+}
+
+/// A prepared folder looks new once the host has removed its original. It counts only if something was put in it.
+fn drop_prepared(changes: &mut Vec<FileChange>, prepared: &BTreeSet<PathBuf>) {
+    let is_prepared = |change: &FileChange| change.kind == FileChangeKind::Created && prepared.contains(&change.path);
+    let above_others = changes.iter().filter(|change| !is_prepared(change)).flat_map(|change| change.path.ancestors());
+    let used: BTreeSet<_> = above_others.filter_map(|folder| prepared.get(folder)).collect();
+    changes.retain(|change| !is_prepared(change) || used.contains(&change.path));
 }
 
 fn compare_folder(folder: &Folder, pending: &mut Vec<Folder>, changes: &mut Vec<FileChange>) -> io::Result<()> {

@@ -6,6 +6,7 @@ mod layout;
 mod scratch;
 mod upper;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -22,6 +23,8 @@ use crate::plan::Mount;
 #[derive(Debug)]
 pub struct MachineView {
     mounts: Vec<Mount>,
+    /// The folders that were in the upper layers before the sandbox ran.
+    prepared: BTreeSet<PathBuf>,
     scratch: Scratch,
     start: keep::Start,
 }
@@ -36,8 +39,8 @@ impl MachineView {
         let real = needed.iter().chain(&always).filter_map(|folder| folder.canonicalize().ok());
         let needed: Vec<_> = real.filter(|folder| folder.is_dir()).collect();
         let mounts = layout::mounts(&needed, scratch.path())?;
-        upper::prepare(&mounts, &needed)?;
-        Ok(Self { mounts, scratch, start })
+        let prepared = upper::prepare(&mounts, &needed)?;
+        Ok(Self { mounts, prepared, scratch, start })
     }
 
     /// The mounts with which a plan begins. A plan can add new paths beneath `/run`, and cover others.
@@ -52,7 +55,7 @@ impl MachineView {
 
     /// Lists what the sandbox changed, in the order of the paths. The sandbox must be gone.
     pub fn changes(&self) -> io::Result<Vec<FileChange>> {
-        changes::list(&self.mounts)
+        changes::list(&self.mounts, &self.prepared)
     }
 
     /// Whether changes at this real path are listed, and so can be kept.

@@ -19,7 +19,8 @@ const MAX_SEARCHED: usize = 500;
 /// These hold many folders, and seldom a user's.
 const NOT_SEARCHED: [&str; 4] = ["/usr", "/etc", "/nix", "/snap"];
 
-pub(super) fn prepare(mounts: &[Mount], needed: &[PathBuf]) -> io::Result<()> {
+/// Gives the folders of the host that it has copied.
+pub(super) fn prepare(mounts: &[Mount], needed: &[PathBuf]) -> io::Result<BTreeSet<PathBuf>> {
     let mut layers = Vec::new();
     let mut rebuilt = BTreeSet::new();
     for mount in mounts {
@@ -47,7 +48,8 @@ pub(super) fn prepare(mounts: &[Mount], needed: &[PathBuf]) -> io::Result<()> {
         }
     }
     // The deepest come first, since a mode may close the way to them.
-    made.iter().rev().try_for_each(|(copy, original)| imitate_mode(copy, original))
+    made.iter().rev().try_for_each(|(copy, original)| imitate_mode(copy, original))?;
+    Ok(made.into_iter().map(|(_, original)| original.into()).collect())
 }
 
 /// Finds the writable folders that lie in `starts` or are reached from them through foreign folders.

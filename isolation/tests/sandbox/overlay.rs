@@ -40,6 +40,17 @@ fn changes_are_listed_and_never_reach_the_host() {
 }
 
 #[test]
+fn a_foreign_folder_that_the_host_removes_meanwhile_is_no_change() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&["foreign/own/file"]);
+    // Only root can give a folder away.
+    let Ok(()) = std::os::unix::fs::chown(path.join("foreign"), Some(1), Some(1)) else { return };
+    let view = MachineView::new(&[path.join("foreign/own")]).unwrap();
+    fs::remove_dir_all(path.join("foreign")).unwrap();
+    assert_eq!(view.changes().unwrap(), []);
+}
+
+#[test]
 fn a_file_that_goes_before_it_is_mounted_does_not_stop_the_sandbox() {
     needs_sandbox!();
     let (_folder, path) = folder(&["stays"]);
