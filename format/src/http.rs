@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Origin, Start};
+use crate::vocabulary::{Origin, Start};
 
 /// Header names and values, in the order in which they were sent.
 pub type Headers = Vec<(String, Vec<u8>)>;

@@ -72,7 +72,8 @@ fn the_settings_of_a_fork_show_its_system_prompt_and_only_the_names_of_its_tools
         "messages": [{"role": "system", "blocks": [{"text": "Be kind."}]}],
     });
     let recorder = Recorder::new(Origin::Confined);
-    let call = Call::new(Op::Model).target("m1").detail(settings.to_string());
+    let sent = r#"{"options":"","tools":[],"messages":[{"role":"user","blocks":[{"text":"Hello."}]}]}"#;
+    let call = Call::new(Op::Model).target("m1").detail(settings.to_string()).data(sent);
     recorder.step(None, HARNESS, call, Answer::default());
     Viewer::wide(&recorder.seal()).press(":1\n").shows("Be kind.").shows("fetch__get").hides("Lengthy");
 }
