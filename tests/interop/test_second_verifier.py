@@ -85,7 +85,9 @@ def test_a_golden_journal_gets_its_verdict(journal):
     assert script(journal, "--key", own_key if own_key.exists() else journal.with_name("key.pub"))[0] == expected
 
 
-@pytest.mark.parametrize("journal", sorted((ROOT / "fixtures/golden/second").rglob("*.vbj")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "journal", sorted((ROOT / "fixtures/golden/second").rglob("*.vbj")), ids=lambda path: path.stem
+)
 def test_a_journal_of_the_second_release_is_intact(journal):
     assert script(journal, "--key", ROOT / "fixtures/golden/second/key.pub")[0] == "intact"
 
