@@ -108,8 +108,8 @@ fn a_journal_of_the_first_release_is_forked_with_new_settings() {
     let server = reader();
     let lab = lab(&server);
     let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden");
-    lab.run(&["key", "trust", &format!("{golden}/key.pub")]).exits(0);
-    let fork = lab.record(&["fork", &format!("{golden}/demo.vbj"), "--at", "24", "--spec", "new.toml"]);
+    lab.run(&["key", "trust", &format!("{golden}/agent.pub")]).exits(0);
+    let fork = lab.record(&["fork", &format!("{golden}/agent.vbj"), "--at", "24", "--spec", "new.toml"]);
     fork.output.exits(0).says("the earlier build of builtin:agent");
     assert_eq!((server.requests().len(), last_sent(&server)), (1, json!(["Be kind.", 0, null, true, 7])));
 }
