@@ -17,6 +17,7 @@ mod overlay;
 mod plan;
 mod ports;
 mod protocol;
+mod remount_log;
 mod report;
 mod sandbox;
 mod sys;

@@ -31,7 +31,7 @@ pub(crate) enum Request {
 pub(crate) enum Reply {
     /// From init, for each listener in turn. It comes with the socket.
     Bound,
-    /// From init, with a channel to the first process.
+    /// From init, with a channel to the first process and the log of the mounts that are put back.
     Forked,
     /// From the first process, with its folder in the host's `/proc` and the filter's listener.
     Waiting,

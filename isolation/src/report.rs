@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use rustix::fs::{CWD, Dir, Mode, OFlags, openat, readlinkat};
 
 use crate::mountinfo::{self, MountEntry};
+use crate::remount_log;
 
 const NAMESPACES: [&str; 7] = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"];
 /// How the lines of `status` that are kept begin.
@@ -38,19 +39,22 @@ pub(crate) fn read(process: BorrowedFd) -> io::Result<BTreeMap<String, String>> 
 pub(crate) struct MountTable {
     file: File,
     at_start: Vec<MountEntry>,
+    remount_log: OwnedFd,
 }
 
 impl MountTable {
-    pub fn open(process: BorrowedFd) -> io::Result<Self> {
+    pub fn open(process: BorrowedFd, remount_log: OwnedFd) -> io::Result<Self> {
         let file = File::from(openat(process, "mountinfo", OFlags::CLOEXEC, Mode::empty())?);
-        Ok(Self { at_start: mountinfo::parse(&read_bytes(&file)?), file })
+        Ok(Self { at_start: mountinfo::parse(&read_bytes(&file)?), file, remount_log })
     }
 
-    /// Gives the first places of the mounts that have gone or moved.
+    /// Gives the first places of the mounts that have gone, have moved or were put back.
     pub fn displaced(mut self) -> io::Result<Vec<PathBuf>> {
         self.file.rewind()?;
         let now: HashSet<_> = mountinfo::parse(&read_bytes(&self.file)?).into_iter().collect();
-        Ok(self.at_start.into_iter().filter(|mount| !now.contains(mount)).map(|mount| mount.point).collect())
+        let put_back = remount_log::read(self.remount_log)?;
+        let is_displaced = |mount: &MountEntry| !now.contains(mount) || put_back.contains(&mount.point);
+        Ok(self.at_start.into_iter().filter(is_displaced).map(|mount| mount.point).collect())
     }
 }
 

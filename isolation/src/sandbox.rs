@@ -96,11 +96,12 @@ pub fn prepare(plan: &Plan, stdio: Stdio) -> Result<Prepared, Error> {
     for _ in &plan.listeners {
         sockets.extend(next_descriptors(channel)?);
     }
-    let first = Channel::from(next_descriptors(channel)?.remove(0));
+    let [first, remount_log] = next_descriptors(channel)?.try_into().expect("init sends a channel and its log");
+    let first = Channel::from(first);
     let mut descriptors = next_descriptors(&first)?.into_iter();
     let process = descriptors.next().expect("the first process sends its folder");
     let kernel = report::read(process.as_fd()).during(Stage::Plan, "read the kernel's report of the sandbox")?;
-    let mounts = MountTable::open(process.as_fd()).during(Stage::Plan, "read the sandbox's mounts")?;
+    let mounts = MountTable::open(process.as_fd(), remount_log).during(Stage::Plan, "read the sandbox's mounts")?;
     let ports = PortTable::open(process.as_fd(), &plan.listeners);
     Ok(Prepared {
         kernel,
@@ -131,9 +132,10 @@ impl Prepared {
         let running = Running { init: self.init, watcher, mounts: Some(self.mounts), displaced: Vec::new(), end: None };
         self.first.send(&(), &[]).during(Stage::Plan, "start the command")?;
         // The exec closes the channel. Init speaks first only if the process is stopped before it gets that far.
-        let mut ready = [&self.first, &running.init.link.channel].map(|channel| PollFd::new(channel, PollFlags::IN));
+        // The kernel looks at them in order, so a failure that was sent before init's reply is seen with it.
+        let mut ready = [&running.init.link.channel, &self.first].map(|channel| PollFd::new(channel, PollFlags::IN));
         retry_on_intr(|| poll(&mut ready, None)).during(Stage::Plan, "hear from the sandbox")?;
-        if !ready[0].revents().is_empty()
+        if !ready[1].revents().is_empty()
             && let Some((Reply::Failed(failure), _)) =
                 self.first.receive().during(Stage::Plan, "hear from the sandbox")?
         {

@@ -15,6 +15,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use super::{first, mounts, network, privileges, remount};
 use crate::channel::Channel;
 use crate::protocol::{Change, During, Failure, Order, Reply, Request, Stage};
+use crate::remount_log::RemountLog;
 use crate::sys::{signals, spawn};
 
 const HOSTNAME: &[u8] = b"verbatim";
@@ -62,11 +63,12 @@ fn build(host: &Channel) -> Result<Pid, Failure> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Walls, "protect init")?;
     spawn::close_standard_streams();
     drop((host_proc, terminal, inner_end));
+    let (log, hosts_log) = RemountLog::new().during(Stage::Plan, "open the log of mounts")?;
     if !remounts.is_empty() {
-        remount::spawn(tree, remounts).during(Stage::Plan, "watch the mount points with inotify")?;
+        remount::spawn(tree, remounts, log).during(Stage::Plan, "watch the mount points with inotify")?;
     }
     privileges::drop_all().during(Stage::Walls, "drop privileges")?;
-    host.send(&Reply::Forked, &[outer_end.as_fd()]).during(Stage::Plan, "hand a channel out")?;
+    host.send(&Reply::Forked, &[outer_end.as_fd(), hosts_log.as_fd()]).during(Stage::Plan, "hand a channel out")?;
     Ok(first)
 }
 

@@ -18,6 +18,7 @@ use rustix::thread::CapabilitySet;
 
 use super::privileges;
 use super::tree::{Tree, attach, file_type, new_bind};
+use crate::remount_log::RemountLog;
 
 /// All that the thread keeps. Without the second, a program could keep a mount from coming back by closing a folder on
 /// the way.
@@ -55,26 +56,24 @@ pub(super) enum RemountKind {
 }
 
 /// Starts the thread that keeps `mounts` in place. Outer mounts must come first.
-pub(super) fn spawn(mut tree: Tree, mounts: Vec<Remount>) -> io::Result<()> {
+pub(super) fn spawn(mut tree: Tree, mounts: Vec<Remount>, mut log: RemountLog) -> io::Result<()> {
     let changes = inotify::init(CreateFlags::CLOEXEC)?;
-    let first_id = |mount: &Remount| mount_id(&tree.find(&mount.point.at).ok()??).ok();
-    let first_ids: Vec<_> = mounts.iter().map(first_id).collect();
-    thread::Builder::new().spawn(move || keep(&mut tree, &mounts, &first_ids, &changes)).map(drop)
+    thread::Builder::new().spawn(move || keep(&mut tree, &mounts, &mut log, &changes)).map(drop)
 }
 
-fn keep(tree: &mut Tree, mounts: &[Remount], first_ids: &[Option<u64>], changes: &OwnedFd) -> io::Result<()> {
+fn keep(tree: &mut Tree, mounts: &[Remount], log: &mut RemountLog, changes: &OwnedFd) -> io::Result<()> {
     privileges::limit_thread(HELD)?;
     let folders: BTreeSet<_> = mounts.iter().flat_map(|mount| mount.point.at.ancestors().skip(1)).collect();
     let names: HashSet<_> = mounts.iter().flat_map(|mount| &mount.point.at).map(OsStrExt::as_bytes).collect();
     let mut buffer = [MaybeUninit::uninit(); 4096];
     let mut reader = inotify::Reader::new(changes, &mut buffer);
     loop {
-        // A folder or file may be missing for now. Whatever fails, the host reports the first mount as displaced.
+        // A folder or file may be missing for now. Whatever fails, the host finds the mount missing at the end.
         for folder in &folders {
             _ = inotify::add_watch(changes, *folder, WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR);
         }
-        for (mount, first_id) in mounts.iter().zip(first_ids) {
-            _ = put_back(tree, mount, *first_id);
+        for mount in mounts {
+            _ = put_back(tree, mount, log);
         }
         loop {
             let event = match reader.next() {
@@ -89,26 +88,21 @@ fn keep(tree: &mut Tree, mounts: &[Remount], first_ids: &[Option<u64>], changes:
     }
 }
 
-fn put_back(tree: &mut Tree, Remount { point, kind }: &Remount, first_id: Option<u64>) -> io::Result<()> {
-    let Some(target) = tree.find(&point.at)? else { return Ok(()) };
+/// Gives what is at the mount's place, if the mount is gone from it.
+fn exposed(tree: &Tree, mount: &Remount) -> io::Result<Option<OwnedFd>> {
+    let Some(target) = tree.find(&mount.point.at)? else { return Ok(None) };
     let status = statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
-    if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
-        return Ok(());
-    }
-    let mut new_mount = || match kind {
+    Ok((!status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)).then_some(target))
+}
+
+fn put_back(tree: &mut Tree, mount: &Remount, log: &mut RemountLog) -> io::Result<()> {
+    let Some(target) = exposed(tree, mount)? else { return Ok(()) };
+    // The log comes first, so that no mount is back without the host's knowledge.
+    log.add(&mount.point.at)?;
+    let new_mount = match &mount.kind {
         RemountKind::Cover(contents) => tree.new_cover((!file_type(&target)?.is_dir()).then_some(contents)),
         RemountKind::Bind(attributes) => new_bind(&target, *attributes),
     };
-    let mut mount = new_mount()?;
-    // The host tells by the id that a mount was displaced, and the kernel reuses ids. A second mount that is made while
-    // the first is held gets another.
-    if Some(mount_id(&mount)?) == first_id {
-        mount = new_mount()?;
-    }
-    attach(&mount, &target)?;
-    point.pin(tree, &target)
-}
-
-fn mount_id(file: &OwnedFd) -> io::Result<u64> {
-    Ok(statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
+    attach(&new_mount?, &target)?;
+    mount.point.pin(tree, &target)
 }

@@ -141,6 +141,26 @@ fn a_mount_that_has_come_back_is_still_reported() {
 }
 
 #[test]
+fn a_mount_that_is_moved_away_and_back_is_reported() {
+    needs_sandbox!();
+    let (_folder, path) = folder(&[".env"]);
+    let script = "echo ready; read
+        while [ -s /work/.env ] && ((SECONDS < 60)); do sleep 0.01; done
+        echo covered; cat";
+    let (mut running, mut pipes) = started(&plan_with([bind(&path, "/work", true), hidden("/work/.env")], script));
+    assert_eq!(pipes.line(), "ready");
+    fs::write(path.join("new"), "new").unwrap();
+    fs::rename(path.join(".env"), path.join("old")).unwrap();
+    fs::rename(path.join("new"), path.join(".env")).unwrap();
+    writeln!(pipes.input).unwrap();
+    assert_eq!(pipes.line(), "covered");
+    fs::rename(path.join("old"), path.join(".env")).unwrap();
+    pipes.rest();
+    running.wait().unwrap();
+    assert_eq!(running.displaced_mounts(), [Path::new("/work/.env")]);
+}
+
+#[test]
 fn a_mount_comes_back_however_its_file_is_replaced_outside() {
     needs_sandbox!();
     let (_folder, path) = folder(&[".env", ".git/config", "keys/key", "fixed/.env"]);
