@@ -77,8 +77,10 @@ pub(super) struct Pace {
     /// The build's leads in sleep: at its side effects and its first read, and at its requests.
     landmarks: Leads,
     requests: Leads,
-    /// Its leads in computing, at its requests.
-    computing_leads: Leads,
+    /// It computed more than the recorded build before some request.
+    has_late_request: bool,
+    /// How much it had computed at the first request before which it may have computed less.
+    first_early_request: Option<i128>,
 }
 
 fn duration(outline: &Outline) -> u64 {
@@ -148,7 +150,8 @@ impl Pace {
             margin: u64::MAX,
             landmarks: Leads::default(),
             requests: Leads::default(),
-            computing_leads: Leads::default(),
+            has_late_request: false,
+            first_early_request: None,
         }
     }
 
@@ -214,21 +217,21 @@ impl Pace {
         self.margin = self.margin.min(race.margin.saturating_sub(behind));
     }
 
+    /// The least time that the build can have computed so far.
+    fn least_computing(&self) -> i128 {
+        (self.stop_checks.load(Ordering::Relaxed) * STOP_CHECK_TIME).into()
+    }
+
     /// How much more the recorded build had computed by this step than the least that this one can have.
     fn computing_lead(&self, step: u64) -> i128 {
-        self.lead_over(time_by(&self.recorded_computing, step))
+        i128::from(time_by(&self.recorded_computing, step)) - self.least_computing()
     }
 
-    fn lead_over(&self, recorded_computing: u64) -> i128 {
-        i128::from(recorded_computing) - i128::from(self.stop_checks.load(Ordering::Relaxed) * STOP_CHECK_TIME)
-    }
-
-    /// Whether the build computes more before or after a request, though perhaps no more in all. The recorded build ended
-    /// at `ended`.
-    fn has_moved_computing(&self, ended: u64) -> bool {
-        let Some((least, greatest)) = self.computing_leads.0 else { return false };
-        let at_end = self.lead_over(self.computed_until(ended));
-        (-least).max(greatest - at_end) > JITTER.into()
+    /// Whether the build may compute more before or after a request, though perhaps no more in all. The time that the
+    /// recorded build took after a request is no evidence that it computed then, since it may have been stalled.
+    fn has_moved_computing(&self) -> bool {
+        let is_put_off = self.first_early_request.is_some_and(|before| self.least_computing() - before > JITTER.into());
+        self.has_late_request || is_put_off
     }
 
     /// Notes that the build makes the side effect of `step`.
@@ -236,7 +239,10 @@ impl Pace {
         self.landmarks.add(sleep.lead_over(step));
         if matches!(op, Op::Http { .. }) {
             self.requests.add(sleep.lead_over(step));
-            self.computing_leads.add(self.computing_lead(step));
+            let lead = self.computing_lead(step);
+            self.has_late_request |= -lead > JITTER.into();
+            self.first_early_request =
+                self.first_early_request.or((lead > JITTER.into()).then(|| self.least_computing()));
         }
     }
 
@@ -294,7 +300,7 @@ impl Pace {
         let saved_fuel = old_fuel.saturating_sub(new_fuel).saturating_mul(FUEL_TIME);
         let saved_work = saved_fuel.saturating_add(old_effects.saturating_sub(new_effects));
         let shift = self.requests.magnitude().max(timing.sleep.lead_over(u64::MAX).abs()) + i128::from(saved_work);
-        let is_shifted = delay > JITTER || shift > JITTER.into() || self.has_moved_computing(outcome.at);
+        let is_shifted = delay > JITTER || shift > JITTER.into() || self.has_moved_computing();
         let elapsed = outcome.at.saturating_sub(execution.step.intent.at).saturating_mul(MICROSECOND);
         let time_left = limits.time.saturating_mul(MILLISECOND).saturating_sub(elapsed.saturating_sub(self.untimed));
 
