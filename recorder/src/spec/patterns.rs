@@ -125,16 +125,21 @@ impl Rule {
 }
 
 fn segments_cover(own: &[String], other: &[String]) -> bool {
-    match (own, other) {
-        ([any, rest @ ..], _) if any == "**" => {
-            (0..=other.len()).any(|skipped| segments_cover(rest, &other[skipped..]))
-        }
-        ([glob, rest @ ..], [its, its_rest @ ..]) => {
-            let is_covered = glob == its || glob == "*" && its != "**" || is_literal(its) && matches_name(glob, its);
-            is_covered && segments_cover(rest, its_rest)
-        }
-        _ => own.is_empty() && other.is_empty(),
+    let covers =
+        |glob: &str, its: &str| glob == its || glob == "*" && its != "**" || is_literal(its) && matches_name(glob, its);
+    // The numbers of `other`'s segments that the globs so far can cover, in order. Trying each way in turn would take
+    // exponential time.
+    let mut ends = vec![0];
+    for glob in own {
+        let Some(first) = ends.first().copied() else { return false };
+        ends = if glob == "**" {
+            (first..=other.len()).collect()
+        } else {
+            let goes_on = |end: &usize| other.get(*end).is_some_and(|its| covers(glob, its));
+            ends.into_iter().filter(goes_on).map(|end| end + 1).collect()
+        };
     }
+    ends.contains(&other.len())
 }
 
 fn is_literal(glob: &str) -> bool {

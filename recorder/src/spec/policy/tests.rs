@@ -109,6 +109,14 @@ fn a_writable_folder_keeps_its_snapshots_unless_the_policy_turns_them_off() {
 }
 
 #[test]
+fn patterns_with_many_double_stars_are_compared() {
+    let spec =
+        |glob: &str, end: &str| format!("[process]\nfolders = [{{ path = 'a', hide = ['{}{end}'] }}]", glob.repeat(40));
+    assert_eq!(compare(&spec("**/a/", "b"), &spec("a/a/", "b")), [""; 0]);
+    assert_eq!(compare(&spec("**/a/", "b"), &spec("a/a/", "c")).len(), 1);
+}
+
+#[test]
 fn a_consent_is_refused_only_at_a_gate_of_the_policy() {
     let spec = parse(POLICY).unwrap();
     for (consent, count) in [("all", 1), ("http", 1), ("process:all", 1), ("write", 0), ("git:http", 0)] {
