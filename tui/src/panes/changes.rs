@@ -1,9 +1,9 @@
 //! The files and store keys that had been changed by a step, as diffs where both contents are at hand.
 
 use std::cmp::Reverse;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use similar::{ChangeTag, TextDiff};
+use similar::{Algorithm, ChangeTag};
 use verbatim_format::text::count;
 use verbatim_format::{Home, Journal, Origin, ReadError};
 use verbatim_inspect::view::changes::{
@@ -223,12 +223,13 @@ pub(super) enum Extent {
 pub(super) fn diff(document: &mut Document, before: &str, now: &str, extent: Extent) {
     // Only a line feed ends a line, so that a carriage return shows.
     let [before, now] = [before, now].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&before, &now);
-    for group in diff.grouped_ops(3) {
+    let deadline = Some(Instant::now() + DIFF_TIME);
+    let operations = similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &now, deadline);
+    for group in similar::group_diff_ops(operations, 3) {
         if extent == Extent::WholeFile && !before.is_empty() && !now.is_empty() {
             document.paragraph(Tone::Faint, &format!("from line {}", group[0].new_range().start + 1));
         }
-        for change in group.iter().flat_map(|operation| diff.iter_changes(operation)) {
+        for change in group.iter().flat_map(|operation| operation.iter_changes(&before, &now)) {
             let (sign, tone) = match change.tag() {
                 ChangeTag::Equal => ("  ", Tone::Plain),
                 ChangeTag::Delete => ("- ", Tone::Bad),
