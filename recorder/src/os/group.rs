@@ -10,15 +10,17 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
+use super::processes::process_status;
+
 /// Prints the number of each signal, and an empty line for each question. A trap makes `read` fail, as the end does.
 const SCRIPT: &str = r#"for n do trap "echo $n; trapped=1" "$n"; done
 while trapped=; read -r question || [ "$trapped" ]; do [ "$question" ] && echo; done"#;
-/// A shell that takes longer to answer has been stopped.
+/// A shell that takes longer to answer has been stopped, unless it is waiting for a processor or the disk.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 
 /// Ends when it is dropped, or when this process does.
 pub(super) struct GroupWatcher {
-    _shell: Child,
+    shell: Child,
     questions: ChildStdin,
     answers: Lines<BufReader<ChildStdout>>,
 }
@@ -31,19 +33,29 @@ impl GroupWatcher {
         let mut shell = command.spawn()?;
         let questions = shell.stdin.take().expect("it is piped");
         let answers = BufReader::new(shell.stdout.take().expect("it is piped")).lines();
-        Ok(Self { _shell: shell, questions, answers })
+        Ok(Self { shell, questions, answers })
     }
 
     /// The signals that the group got since the last call. None if the shell no longer answers.
     pub async fn take_signals(&mut self) -> Option<Vec<i32>> {
+        let shell = self.shell.id()?.to_string();
+        self.questions.write_all(b"?\n").await.ok()?;
         let ask = async {
-            self.questions.write_all(b"?\n").await.ok()?;
             let mut signals = Vec::new();
             while let Ok(number) = self.answers.next_line().await.ok()??.parse() {
                 signals.push(number);
             }
             Some(signals)
         };
-        tokio::time::timeout(ANSWER_TIME, ask).await.ok()?
+        let mut ask = std::pin::pin!(ask);
+        loop {
+            // This is read before the wait, since a shell that has just answered is asleep again.
+            let is_busy = process_status(&shell, "State").is_some_and(|state| state.starts_with(['R', 'D']));
+            match tokio::time::timeout(ANSWER_TIME, &mut ask).await {
+                Ok(signals) => return signals,
+                Err(_) if is_busy => {}
+                Err(_) => return None,
+            }
+        }
     }
 }

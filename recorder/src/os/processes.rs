@@ -135,7 +135,7 @@ pub fn end_by_interrupt() {
 }
 
 /// One field of a process's status file in `/proc`.
-fn process_status(process: &str, field: &str) -> Option<String> {
+pub(super) fn process_status(process: &str, field: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
