@@ -170,7 +170,7 @@ fn a_proof_checks_away_from_the_home() {
 
 const WITNESS: &str = "witness.example+9a073b7a+BOkyeRrm56hApGFkyQR4ZCbV54Id2LKaANYcrnKv3U2k";
 
-/// Gives these answers in turn, and then is down.
+/// Gives these answers in turn.
 fn scripted_witness(answers: Vec<(u16, String)>) -> String {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -195,7 +195,11 @@ fn a_witness_is_believed_only_with_a_good_cosignature() {
         let url = scripted_witness(answers.iter().map(|(status, body)| (*status, body.to_string())).collect());
         world.run(&["ledger", "witness", &url, WITNESS])
     };
-    ask(&[]).exits(2).says("cannot be reached");
+    // Bound but not listening, so that no other test can take the port.
+    let down = tokio::net::TcpSocket::new_v4().unwrap();
+    down.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}", down.local_addr().unwrap());
+    world.run(&["ledger", "witness", &url, WITNESS]).exits(2).says("cannot be reached");
     ask(&[(200, "")]).exits(2).says("has not cosigned");
     ask(&[(200, &format!("— witness.example mgc7egAA{}==\n", "A".repeat(94)))]).exits(2).says("does not match");
     ask(&[(404, "")]).exits(2).says("does not know this ledger");

@@ -21,7 +21,15 @@ fn aged(world: &World, name: &str, days: i64, output: Option<&str>) -> String {
     let session = opening.session;
     let output = output.map(|name| world.path(name));
     world.home().record(output.as_deref(), opening).unwrap().seal(EndReason::Completed).unwrap();
+    wait_until_unlocked(&world.home().listed_path(session));
     session.to_string()
+}
+
+/// A program that another test is starting may hold a copy of a writer's lock for a moment.
+fn wait_until_unlocked(journal: &Path) {
+    let file = fs::File::open(journal).unwrap();
+    file.lock_shared().unwrap();
+    file.unlock().unwrap();
 }
 
 fn listed(world: &World, session: &str) -> std::path::PathBuf {
@@ -87,6 +95,7 @@ fn a_journal_that_is_gone_or_rewritten_is_retired_only_on_request_and_is_told_ap
     fs::remove_file(listed(&world, &deleted)).unwrap();
     let rewritten = record(&world, None);
     forge(&rewritten, &rewritten.path, world.home().signing_key().unwrap());
+    wait_until_unlocked(&rewritten.path);
     let rewritten = rewritten.writer.start().session.to_string();
 
     let report = prune(&world, &["--older-than", "0s"], 3);

@@ -172,7 +172,8 @@ fn the_process_can_neither_read_nor_answer_a_question() {
     terminal.press("\x1b]ly\r\x1b\\\x1b[200~y\r\x1b[201~\x1b[?1;2$y\x1b[M yy");
     std::thread::sleep(std::time::Duration::from_millis(500));
     assert_eq!(terminal.press("n").shows("no: n").screen().trim_end(), format!("{screen}n"));
-    terminal.press("\r").hides(QUESTION).shows(QUESTION).press("y\r").shows("over").press("own line\r");
+    terminal.press("\r").reply_to_query(1);
+    terminal.shows(QUESTION).press("y\r").shows("over").press("own line\r");
     assert!(!terminal.ends_well().contains('\x05'));
     assert_eq!(deciders(&world), ["user", "user once"]);
     assert_eq!(world.read("project/heard"), b"own line\n");
@@ -182,7 +183,15 @@ fn the_process_can_neither_read_nor_answer_a_question() {
 fn what_is_typed_ahead_is_no_answer() {
     let Some(world) = world_with_server("approve = ['call']") else { return };
     let mut terminal = on_terminal(&world, &format!("printf '\\033[?1049hready'; {CALL}"));
-    terminal.shows("ready").hides("ready").press("y\r").shows(QUESTION).press("n\r");
+    let reply = terminal.reply_to_query(0);
+    terminal.press(&format!("y\r{reply}")).shows(QUESTION).press("n\r");
+    assert_eq!((terminal.ends(), deciders(&world)), (0, vec!["user".into()]));
+
+    // This terminal never replies. Its keys wait from before the start, since the process has no stream on it.
+    world.write("project/call.sh", CALL);
+    let script = "read start; $contain sh call.sh > out 2>&1 < /dev/null";
+    let mut terminal = Terminal::of(&shell(&world, "sh", &["-c", script]));
+    terminal.press("\ry\r").shows(QUESTION).press("n\r");
     assert_eq!((terminal.ends(), deciders(&world)), (0, vec!["user".into()]));
 }
 

@@ -46,7 +46,10 @@ fn compiling_in_a_replay_is_bounded_by_its_limits() {
     let refusal = "compiling it takes more than the limit of 256.0 MiB of memory";
     let replay = |journal| world.run(&["replay", journal, "--limit", "memory=16MiB", "--limit", "time=1s"]);
     replay("costly.vbj").exits(3).says(refusal).says("--limit memory=");
-    replay("plain.vbj").exits(0);
+    // So short a time never limits compiling, though a busy machine may pass it in the execution.
+    let hurried = replay("plain.vbj");
+    assert!(!(hurried.stdout + &hurried.stderr).contains("compiling it takes"));
+    world.run(&["replay", "plain.vbj", "--limit", "memory=16MiB"]).exits(0);
     let from_rust = verbatim::Replay::of(world.path("costly.vbj")).home(world.home().root()).limit("memory=16MiB");
     let report = from_rust.run().unwrap();
     assert!(report.verdict() == verbatim::Verdict::Incomplete && report.to_string().contains(refusal), "{report}");

@@ -169,7 +169,7 @@ fn a_pipe_is_not_opened() {
 #[test]
 fn clocks_randomness_and_polls_are_inputs_that_replay() {
     let recorded = Lab::new("env = { LOG = 'info' }").probe(json!([
-        {"op": "environment"}, {"op": "poll", "timers": [5000, 1, 9000]}, {"op": "nan"}, {"op": "busy-wait", "ms": 2},
+        {"op": "environment"}, {"op": "poll", "timers": [500_000, 1, 900_000]}, {"op": "nan"}, {"op": "busy-wait", "ms": 2},
         {"op": "wall-clock"}, {"op": "monotonic-clock"}, {"op": "random-bytes"}, {"op": "insecure-seed"}, {"op": "sleep", "ms": 3},
     ]));
     let results = recorded.results();

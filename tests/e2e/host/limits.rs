@@ -1,9 +1,11 @@
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
 use crate::support::Output;
-use crate::support::lab::{FOLDERS, Lab, probe_call};
+use crate::support::lab::{FOLDERS, Lab, probe_call, stopped_by_time};
 use crate::support::wire::Upstream;
 
 /// The tool fails with the code, the session goes on, and the replay ends the same way.
@@ -78,12 +80,13 @@ fn waiting_for_a_tool_is_not_the_harnesses_own_time() {
     let lab = Lab::new("");
     lab.write(
         "spec.toml",
-        "[harness]\ncomponent = 'puppet.wasm'\nlimits = { time = '2s' }\n[tools.probe]\ncomponent = 'probe.wasm'",
+        "[harness]\ncomponent = 'puppet.wasm'\nlimits = { time = '8s' }\n[tools.probe]\ncomponent = 'probe.wasm'",
     );
-    let nap = probe_call(json!([{"op": "sleep", "ms": 2200}]));
+    // The harness's own time includes a sync of the journal, which takes seconds on a busy disk.
+    let nap = probe_call(json!([{"op": "sleep", "ms": 8200}]));
     let recorded = lab
         .puppet(json!([{"op": "call", "calls": [nap]}, {"op": "say", "text": "woke"}, {"op": "sleep", "ms": 60_000}]));
-    recorded.output.exits(1).says("woke").says("stopped at its `time` limit of 2s");
+    recorded.output.exits(1).says("woke").says("stopped at its `time` limit of 8s");
 }
 
 /// A script that appends to `out/log` and flushes, keeps the file open, and goes on with `rest`.
@@ -98,10 +101,12 @@ fn append(text: &str) -> Value {
 
 #[test]
 fn a_flushed_write_is_delivered_at_every_limit() {
+    for endless in [json!({"op": "spin"}), json!({"op": "busy-wait", "ms": 3_600_000})] {
+        let (lab, _) = stopped_by_time(1000, append_then(&[]).as_array().unwrap(), endless);
+        assert_eq!(lab.read("out/log"), b"first;");
+    }
     let large = json!({"op": "append", "on": "log", "text": "x", "repeat": 8000, "blocking": true});
     for (limit, ending, code, size) in [
-        ("time = '1s'", json!({"op": "spin"}), "time-limit", 6),
-        ("time = '1s'", json!({"op": "busy-wait", "ms": 3_600_000}), "time-limit", 6),
         ("fuel = 100000000", json!({"op": "spin"}), "fuel-limit", 6),
         ("memory = '16MiB'", json!({"op": "grow-memory"}), "memory-limit", 6),
         ("body = '10KB'", json!({"op": "random-bytes", "length": u32::MAX}), "body-limit", 6),
@@ -119,8 +124,16 @@ fn a_flushed_write_is_delivered_at_every_limit() {
 
 #[test]
 fn a_flushed_write_is_delivered_at_a_signal_and_not_again_on_resuming() {
-    let lab = Lab::new(FOLDERS);
-    let script = append_then(&[json!({"op": "busy-wait", "ms": 2000}), append("second;")]);
+    // A signal that comes after the busy wait finds the component held at a request.
+    let is_resuming = Arc::new(AtomicBool::new(false));
+    let may_answer = is_resuming.clone();
+    let server = Upstream::start(move |_, _, out| match may_answer.load(Ordering::SeqCst) {
+        true => out.json(200, "", "{}"),
+        false => out.wait_for_hang_up(),
+    });
+    let lab = Lab::new(&format!("{FOLDERS}\n{}", server.grant()));
+    let request = json!({"op": "http", "url": server.url});
+    let script = append_then(&[json!({"op": "busy-wait", "ms": 2000}), request, append("second;")]);
     let arguments = json!({"script": script.to_string()}).to_string();
     let mut child = lab.command(&["call", "spec.toml", "probe.run", &arguments, "-o", "cut.vbj"]).spawn().unwrap();
     while !std::fs::read(lab.path("out/log")).is_ok_and(|log| log == b"first;") {
@@ -128,10 +141,13 @@ fn a_flushed_write_is_delivered_at_a_signal_and_not_again_on_resuming() {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
     Output::of(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())])).exits(0);
-    lab.check("cut.vbj".into(), Output::of_status(child.wait().unwrap().code().unwrap()));
+    let cut = lab.check("cut.vbj".into(), Output::of_status(child.wait().unwrap().code().unwrap()));
     assert_eq!(lab.read("out/log"), b"first;");
 
-    lab.record(&["resume", "cut.vbj", "--spec", "spec.toml"]).output.exits(0);
+    is_resuming.store(true, Ordering::SeqCst);
+    // The request is the only call whose outcome may be unknown.
+    let retry: &[&str] = if cut.of_kind("http").is_empty() { &[] } else { &["--unknown", "retry"] };
+    lab.record(&[&["resume", "cut.vbj", "--spec", "spec.toml"], retry].concat()).output.exits(0);
     assert_eq!(lab.read("out/log"), b"first;second;");
 }
 

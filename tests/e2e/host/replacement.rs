@@ -160,7 +160,9 @@ fn cut_without_creation_times(lab: &Lab, recorded: &Recorded, last: u64, earlier
         writer.finish(number, &answer).unwrap();
     }
     writer.commit().unwrap();
-    std::fs::rename(lab.path("draft.vbj"), lab.path("cut.vbj")).unwrap();
+    // A copy has no lock. The draft's may live on in a program that another test is starting.
+    lab.write("cut.vbj", lab.read("draft.vbj"));
+    std::fs::remove_file(lab.path("draft.vbj")).unwrap();
 }
 
 #[test]

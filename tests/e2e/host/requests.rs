@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::support::World;
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, wait_for_timer};
 use crate::support::wire::Upstream;
 
 #[test]
@@ -97,12 +97,14 @@ fn failures_of_a_transfer_reach_the_component_and_replay() {
 
 #[test]
 fn either_winner_of_a_race_replays() {
-    let server = Upstream::start(|number, _, out| {
-        std::thread::sleep(std::time::Duration::from_millis(if number == 0 { 1000 } else { 0 }));
+    let world = World::new();
+    let journal = world.path("0.vbj");
+    let server = Upstream::start(move |_, _, out| {
+        wait_for_timer(&journal);
         out.json(200, "", "done");
     });
     let race = |ms| json!({"op": "http-race", "url": server.url, "ms": ms, "blocking": false});
-    let results = Lab::new(&server.grant()).probe(json!([race(1), race(60_000)])).results();
+    let results = Lab::in_world(world, &server.grant()).probe(json!([race(1), race(60_000)])).results();
     assert_eq!(results.iter().map(|result| &result["first"]).collect::<Vec<_>>(), ["timer", "response"]);
 }
 

@@ -199,13 +199,18 @@ fn a_remote_server_gets_the_headers_of_its_revision() {
     let inner = ["mcp", "--url", &upstream.url, "--header", "Authorization: Bearer ${SERVER_TOKEN}"];
     let live = converse(&world, RECORD, conversation, &inner).exits(0).says("resumed").says("status 401");
     assert_eq!(live.json_lines()[3], json!({"jsonrpc": "2.0", "id": 4, "error": {"code": -32022, "message": "no"}}));
+    // The bridge waits only briefly for the answer to its last request, so the server may have yet to read it.
+    let is_ended = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        upstream.requests().last().unwrap().head.starts_with("DELETE ")
+    };
+    assert!((0..1200).any(is_ended));
     let requests = upstream.requests();
     let names =
         ["authorization", "mcp-session-id", "mcp-protocol-version", "mcp-method", "mcp-name", "mcp-param-region"];
     let headers = |number: usize| names.map(|name| requests[number].header(name).unwrap_or("-")).join(" ");
     assert_eq!(headers(1), "Bearer hidden-0123456789 s1 2025-11-25 - - -");
     assert_eq!(headers(2), "Bearer hidden-0123456789 s1 2026-07-28 tools/call go =?base64?w6k=?=");
-    assert!(requests.last().unwrap().head.starts_with("DELETE "));
     assert_eq!(converse(&world, REPLAY, conversation, &inner).exits(0).stdout, live.stdout);
     assert_eq!(upstream.requests().len(), requests.len());
 }

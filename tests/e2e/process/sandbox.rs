@@ -97,10 +97,12 @@ fn a_call_around_the_gateway_is_refused_and_listed_and_changes_no_verdict() {
         curl -s -d 5 https://pay.invalid/refund | grep -q 'a replay has no network'",
         upstream.url
     );
-    let report = replay(&world, &["--json", "--writable", "."], &script).exits(0).json();
+    let mut report = replay(&world, &["--json", "--writable", "."], &script).exits(0).json();
+    // A connection may be noted after a later program's request.
+    report["refused"].as_array_mut().unwrap().sort_by_key(|refused| refused["call"].to_string());
     let expected = json!([
-        {"call": format!("tcp connect {}", upstream.address()), "count": 2},
         {"call": "POST https://pay.invalid/refund", "count": 1},
+        {"call": format!("tcp connect {}", upstream.address()), "count": 2},
     ]);
     assert_eq!((&report["verdict"], &report["refused"]), (&json!("matched"), &expected));
     replay(&world, &[], &script).exits(0).says("refused: POST https://pay.invalid/refund");

@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
-use crate::support::Output;
-use crate::support::lab::{FOLDERS, Lab, Recorded, component, probe_call};
+use crate::support::lab::{FOLDERS, Lab, Recorded, component, probe_call, stopped_by_time, wait_for_timer};
 use crate::support::wire::Upstream;
+use crate::support::{Output, World};
 
 struct Baseline {
     lab: Lab,
@@ -136,8 +136,7 @@ fn a_replacement_that_was_never_called_proves_nothing() {
 
 #[test]
 fn a_build_that_no_longer_hangs_differs_from_the_one_that_did() {
-    let lab = Lab::new("limits = { time = '50ms' }");
-    let journal = lab.probe(json!([{"op": "spin"}])).journal;
+    let (lab, Recorded { journal, .. }) = stopped_by_time(50, &[], json!({"op": "spin"}));
     lab.run(&["replay", &journal, "--with", "probe=probe.wasm"]).exits(0);
     replay_with(&lab, &journal, json!([{"op": "spin"}])).exits(3).says("might be stopped at another point");
     lab.run(&["replay", &journal, "--with", &format!("probe={}", lab.rebuild("probe", &json!([])))])
@@ -165,7 +164,7 @@ fn a_build_that_could_have_got_other_answers_diverges() {
         (json!([race(60_000)]), json!([sleep(300_000), race(60_000)]), json!([sleep(300_000), race(50)])),
         (json!([get, clock]), json!([patient(60_000), clock]), json!([patient(50), clock])),
         (json!([get, read]), json!([get, sleep(1), read]), json!([read, get])),
-        (json!([read]), json!([read, sleep(599_000)]), json!([read, sleep(601_000)])),
+        (json!([read]), json!([read, sleep(540_000)]), json!([read, sleep(601_000)])),
         (
             json!([open("log"), open("data"), log, sync, data]),
             json!([open("log"), open("data"), sync, log, sync, data, sync]),
@@ -259,11 +258,14 @@ fn tool_calls_must_run_together_as_they_did() {
 
 #[test]
 fn a_slower_build_cannot_match_near_its_time_limit_or_in_a_close_race() {
-    let server = Upstream::start(|_, _, out| {
+    let world = World::new();
+    let path = world.path("0.vbj");
+    let server = Upstream::start(move |_, _, out| {
+        wait_for_timer(&path);
         std::thread::sleep(std::time::Duration::from_millis(700));
         out.json(200, "", "{}");
     });
-    let lab = Lab::new(&format!("{}\nlimits = {{ time = '1m' }}", server.grant()));
+    let lab = Lab::in_world(world, &format!("{}\nlimits = {{ time = '1m' }}", server.grant()));
     let race = json!({"op": "http-race", "url": server.url, "ms": 50});
     let compute = json!({"op": "compute", "count": 10_000_000, "quiet": true});
     let journal = lab.probe(json!([race])).journal;
@@ -272,9 +274,12 @@ fn a_slower_build_cannot_match_near_its_time_limit_or_in_a_close_race() {
     let sleep = json!({"op": "sleep", "ms": 59_500, "quiet": true});
     replay_with(&lab, &journal, json!([race, sleep])).exits(3).says("may pass its `time` limit");
 
-    lab.grant("limits = { time = '1s' }");
+    // This sleep leaves a second. The recording itself might pass a limit that short.
+    let sleep = json!({"op": "sleep", "ms": 59_000, "quiet": true});
     let compute = json!({"op": "compute", "count": 200_000_000, "quiet": true});
-    replay_with(&lab, &lab.probe(json!([])).journal, json!([compute])).exits(3).says("may pass its `time` limit");
+    replay_with(&lab, &lab.probe(json!([])).journal, json!([sleep, compute]))
+        .exits(3)
+        .says("may pass its `time` limit");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 use verbatim_format::frame::kind;
-use verbatim_format::{Journal, ReadError};
+use verbatim_format::{Journal, Op, ReadError, Wait};
 
 use super::{Output, World};
 
@@ -52,6 +52,35 @@ pub fn checkpoint_ends(lab: &Lab, journal: &str) -> Vec<usize> {
     };
     Journal::load(&lab.path(journal)).unwrap().for_each_frame(note_end).unwrap();
     ends
+}
+
+/// Waits until a journal that is being recorded shows the end of a poll that had a timer.
+pub fn wait_for_timer(path: &Path) {
+    let has_ended = |journal: Journal| {
+        (1..=journal.step_count()).filter_map(|number| journal.step(number).ok()).any(|step| {
+            let Op::Poll { waits, .. } = &step.intent.call.op else { return false };
+            step.outcome.is_some() && waits.iter().any(|wait| matches!(wait, Wait::Until(_)))
+        })
+    };
+    while path.exists() && !Journal::load(path).is_ok_and(has_ended) {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
+/// Records a probe that does `first`, and then `endless` until its `time` limit. The limit starts at `milliseconds`,
+/// and is raised if the machine was too busy to get through `first` in that time.
+pub fn stopped_by_time(milliseconds: u64, first: &[Value], endless: Value) -> (Lab, Recorded) {
+    let mark = json!({"op": "stdout", "text": "x", "quiet": true});
+    let script: Value = first.iter().cloned().chain([mark, endless]).collect();
+    for factor in [1, 4, 16, 64] {
+        let lab = Lab::new(&format!("limits = {{ time = '{}ms' }}\n{FOLDERS}", milliseconds * factor));
+        let recorded = lab.probe(script.clone());
+        assert_eq!(recorded.of_kind("tool")[0]["code"], "time-limit");
+        if recorded.of_kind("print").iter().any(|step| step["outcome"] == "ok") {
+            return (lab, recorded);
+        }
+    }
+    panic!("the probe never reached the end of {script}");
 }
 
 /// Whether a step is a run or tool call that was not refused before its component started.

@@ -84,6 +84,21 @@ impl Terminal {
         self.wait_until(&format!("{text:?} is still in"), |terminal| !terminal.screen().contains(text))
     }
 
+    /// Waits for the query of the cursor that precedes a full-screen question, counted from 0, and gives the reply that
+    /// a terminal would send. Unlike a screen that is soon replaced, this cannot be missed.
+    #[track_caller]
+    pub fn reply_to_query(&mut self, question: usize) -> String {
+        const POSITIONS: usize = 10;
+        let query = regex::Regex::new(r"\x1b\[1;(\d+)H\x1b\[6n").unwrap();
+        let replies = |terminal: &Self| -> Vec<String> {
+            let received = String::from_utf8_lossy(&terminal.received);
+            let positions = query.captures_iter(&received).skip(question * POSITIONS).take(POSITIONS);
+            positions.map(|groups| format!("\x1b[1;{}R", &groups[1])).collect()
+        };
+        self.wait_until("no query of the cursor came after", |terminal| replies(terminal).len() == POSITIONS);
+        replies(self).concat()
+    }
+
     /// The screen with its attributes, cursor and input modes.
     pub fn state(&self) -> String {
         self.parser.screen().state_formatted()
