@@ -36,7 +36,7 @@ pub(super) struct Stat {
     /// Tells the process from a later one with the same pid.
     pub start_time: u64,
     pub is_leader: bool,
-    /// The process has ended, and has not been reaped.
+    /// The process has ended, and its parent has not finished reaping it. Until then its pidfd gives no status.
     pub is_zombie: bool,
     /// The wait status of a zombie. It is also zero if the kernel withholds it.
     pub wait_status: i32,
@@ -63,7 +63,7 @@ impl Stat {
             parent: number(4)? as u32,
             start_time: number(22)?,
             is_leader: field(38)? != "-1",
-            is_zombie: field(3)? == "Z" && number(20)? == 1,
+            is_zombie: matches!(field(3)?, "Z" | "X") && number(20)? == 1,
             wait_status: field(52)?.parse().ok()?,
             image: Image {
                 is_forked: flags & PF_FORKNOEXEC != 0,

@@ -148,8 +148,15 @@ impl Programs {
         unannounced.copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.look_at(pid));
     }
 
+    /// Ends processes that were found ended at once. The younger come first, since a parent usually waits for its child.
+    pub fn end_together(&mut self, mut pids: Vec<u32>) {
+        // Pids wrap around, so they only break ties.
+        pids.sort_by_key(|pid| (self.processes[pid].programs.first().copied().unwrap_or(ProgramId::MAX), *pid));
+        pids.into_iter().rev().for_each(|pid| self.end(pid));
+    }
+
     /// Ends the programs of a process that has ended.
-    pub fn end(&mut self, pid: u32) {
+    fn end(&mut self, pid: u32) {
         let Some(process) = self.processes.get(&pid) else { return };
         let zombie = Stat::read(pid).ok().filter(|stat| stat.start_time == process.start_time && stat.is_zombie);
         // Only the remains of a fork can prove that its exec failed.
@@ -174,9 +181,7 @@ impl Programs {
 
     /// Ends every program that is still open, the newest first.
     pub fn finish(&mut self, first_status: Option<u8>) {
-        let mut pids: Vec<_> = self.processes.keys().copied().collect();
-        pids.sort_by_key(|pid| self.processes[pid].programs.first().copied().unwrap_or(ProgramId::MAX));
-        pids.into_iter().rev().for_each(|pid| self.end(pid));
+        self.end_together(self.processes.keys().copied().collect());
         let first = std::mem::take(&mut self.awaiting_first_status);
         self.end_all(first, first_status);
     }

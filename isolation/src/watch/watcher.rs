@@ -85,12 +85,10 @@ fn watch(
         // The listener hangs up when the last filtered process is gone.
         let is_over = !polled[0].revents().is_empty() || (!has_call && !polled[1].revents().is_empty());
         let ended = programs.pidfds().zip(&polled[2..]).filter(|(_, pidfd)| !pidfd.revents().is_empty());
-        let mut ended: Vec<_> = ended.map(|((pid, _), _)| pid).collect();
-        // Of those found together, the younger come first, since a parent usually waits for its child.
-        ended.sort_unstable_by(|one, other| other.cmp(one));
+        let ended: Vec<_> = ended.map(|((pid, _), _)| pid).collect();
         let held = has_call.then(|| seccomp::receive(listener.as_fd()));
         // Ends come first, so that in `a; b` the end of `a` is reported before the start of `b`.
-        ended.into_iter().for_each(|pid| programs.end(pid));
+        programs.end_together(ended);
         match held {
             Some(Ok(held)) if NAMESPACE_CALLS.contains(&held.data.nr.into()) => keep_cgroup_namespace(listener, &held),
             Some(Ok(held)) => answer(listener, watched, ports, &held, programs),
