@@ -51,12 +51,14 @@ fn frames_removed_repeated_swapped_or_spliced_are_broken() {
     };
     for at in 0..frames.len() {
         assert_broken(&|frames| frames.insert(at, frames[at].clone()));
-        assert_broken(&|frames| frames[at] = other[at.min(other.len() - 1)].clone());
         if at + 1 < frames.len() {
+            assert_broken(&|frames| frames[at] = other[at.min(other.len() - 1)].clone());
             assert_broken(&|frames| drop(frames.remove(at)));
             assert_broken(&|frames| frames.swap(at, at + 1));
         }
     }
+    // A writer also commits by the clock, so the two seals may have different numbers.
+    assert_broken(&|frames| *frames.last_mut().unwrap() = other.last().unwrap().clone());
     assert_broken(&|frames| frames.push(vec![0]));
 }
 

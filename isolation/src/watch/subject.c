@@ -42,6 +42,28 @@ static void in_thread(void *(*run)(void *)) {
     pthread_join(thread, NULL);
 }
 
+static int is_asleep(pid_t process) {
+    char path[32], line[64] = "";
+    sprintf(path, "/proc/%d/stat", process);
+    int file = open(path, O_RDONLY);
+    if (read(file, line, sizeof line - 1) <= 0) _exit(1);
+    close(file);
+    return strstr(line, ") S ") != NULL;
+}
+
+// Waits in a call that is not watched, and is killed once the watcher has seen that.
+static void die_after_a_sweep(void) {
+    pid_t parent = getpid();
+    if (fork()) pause();
+    while (!is_asleep(parent)) usleep(1000);
+    // Of two watched calls more than `SWEEP_INTERVAL` apart, one is followed by a sweep. A third waits for that to end.
+    syscall(SYS_set_tid_address, NULL);
+    usleep(100000);
+    syscall(SYS_set_tid_address, NULL);
+    syscall(SYS_set_tid_address, NULL);
+    _exit(kill(parent, SIGKILL));
+}
+
 static int denied(void) {
     int pair[2];
     struct sock_filter allow = BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
@@ -104,7 +126,7 @@ int main(int argc, char **argv) {
         return 3;
     }
     CASE("miss") execv("/nowhere/true", TRUE);
-    CASE("fail-and-wait") execv("/dev/null", TRUE), usleep(500000), raise(SIGKILL);
+    CASE("fail-and-wait") execv("/dev/null", TRUE), die_after_a_sweep();
     CASE("fixed-addresses") personality(ADDR_NO_RANDOMIZE), execv(argv[2], argv + 2);
     // Each exec leaves the same image, and the old memory lives on in another process.
     CASE("again") if (argv[2][0]-- > '0') clone(idle, stack + sizeof stack, CLONE_VM, NULL), execv(argv[0], argv);

@@ -1,6 +1,7 @@
 //! Sandboxes that a program builds inside its own: they must work, and must lead no further.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use verbatim_isolation::{Change, Mount, Plan, Watched, Weakened};
@@ -106,16 +107,23 @@ fn the_pins_can_be_neither_reached_nor_left_behind() {
 #[test]
 fn a_mount_that_has_come_back_is_pinned_too() {
     needs_bubblewrap!();
-    let (_folder, path) = folder(&[".git/config", ".env", "new", "newer"]);
+    let (_folder, path) = folder(&[".git/config", ".env", "newer"]);
     let mut plan = with_descriptor(guarded(&path), r#"unlink ".env"; print $! + 0"#);
-    // Mounts come back in the plan's order, so the second cover shows that the first is complete.
+    // Mounts come back one at a time, so a later cover shows that the first has its pin.
     plan.mounts.push(Mount::Hidden { at: "/work/newer".into() });
-    let wait = "read; while [ -s /work/newer ] && ((SECONDS < 60)); do sleep 0.01; done; ";
+    let wait = "for file in .env newer; do
+        read
+        while [ -s /work/$file ] && ((SECONDS < 60)); do sleep 0.01; done
+        echo covered
+    done; ";
     plan.command[2] = format!("{wait}{}", plan.command[2].display()).into();
-    let (_running, pipes) = started(&plan);
-    fs::rename(path.join("new"), path.join(".env")).unwrap();
-    fs::write(path.join("new"), "new").unwrap();
-    fs::rename(path.join("new"), path.join("newer")).unwrap();
+    let (_running, mut pipes) = started(&plan);
+    for name in [".env", "newer"] {
+        fs::write(path.join("new"), "new").unwrap();
+        fs::rename(path.join("new"), path.join(name)).unwrap();
+        writeln!(pipes.input).unwrap();
+        assert_eq!(pipes.line(), "covered");
+    }
     assert_eq!(pipes.rest(), "16");
 }
 

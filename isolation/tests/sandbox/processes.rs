@@ -112,14 +112,14 @@ fn a_sandbox_outlives_the_thread_that_made_it() {
 #[test]
 fn a_signal_goes_to_the_first_program_or_to_its_group() {
     needs_sandbox!();
+    // The shell spins, since `read -t` loses a line that it reads just as its time runs out.
     let script =
-        "sleep 1000 & trap 'echo first' USR1; trap '' TERM; echo ready; until read -t 0.05; do :; done; wait $!";
+        "sleep 1000 & trap got=1 USR1; trap '' TERM; echo ready; until [ $got ]; do :; done; echo first; wait $!";
     let (mut running, mut pipes) = started(&plan(script));
     assert_eq!(pipes.line(), "ready");
     running.handle().signal(libc::SIGUSR1);
     assert_eq!(pipes.line(), "first");
     running.handle().signal_group(libc::SIGTERM);
-    writeln!(pipes.input).unwrap();
     assert_eq!(running.wait().unwrap(), Change::Exited(128 + libc::SIGTERM as u8));
 }
 

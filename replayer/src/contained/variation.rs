@@ -285,17 +285,20 @@ mod tests {
 
     const COMMIT: &str = "fe17b57cd43f14361b17e5396ecb4db8ff0e26fe";
 
-    /// The recording ran for ten seconds on 5 March 2024, and the replay has run for twenty.
+    /// A moment of the replay, however long the tests take.
+    static IN_REPLAY: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
+
+    /// The recording ran for ten seconds on 5 March 2024, and the replay has run for at least twenty.
     fn is_allowed(agent: Option<&Agent>, recorded: &str, live: &str) -> bool {
         let began: Timestamp = "2024-03-05T12:00:00Z".parse().unwrap();
         let mut variations = Variations::new(began, began + SignedDuration::from_secs(10), vec![COMMIT.into()], agent);
-        variations.replay_began -= SignedDuration::from_secs(20);
+        variations.replay_began = *IN_REPLAY - SignedDuration::from_secs(20);
         variations.patch(recorded, live, Within::Result, &mut Renames::default()) == recorded
     }
 
     #[test]
     fn what_a_run_measures_or_names_may_differ() {
-        let now = |format: &str| Timestamp::now().strftime(format).to_string();
+        let now = |format: &str| IN_REPLAY.strftime(format).to_string();
         for (recorded, live) in [
             ("3 passed in 9.21s", "3 passed in 0.4s"),
             ("real\t0m1.003s\nok (12 ms)", "real\t0m0.020s\nok (7 ms)"),

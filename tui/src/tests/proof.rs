@@ -19,6 +19,8 @@ fn assert_nothing_past_proof_looks_proven(viewer: &mut Viewer) {
 fn a_damaged_or_cut_journal_shows_where_proof_ends() {
     let incident = Recorder::incident();
     let whole = std::fs::read(&incident.path).unwrap();
+    let journal = Journal::load(&incident.path).unwrap();
+    let last_intent = journal.frames_of(journal.step_count())[0] as usize;
     let edit = whole.windows(18).rposition(|bytes| bytes == b"Bug 17 is triaged.").unwrap();
     let mut damaged = whole.clone();
     damaged[edit] = b'H';
@@ -26,7 +28,11 @@ fn a_damaged_or_cut_journal_shows_where_proof_ends() {
     assert_nothing_past_proof_looks_proven(Viewer::wide(&incident).shows("verify broken").shows("audit broken"));
 
     let cut = incident.path.with_extension("cut");
-    std::fs::write(&cut, &whole[..whole.len() - 2 * (frame::HEADER_LEN + frame::ChainCheckpoint::LEN) - 1]).unwrap();
+    // The cut is in the first checkpoint that would prove the last step, which a commit by the clock may have written.
+    let frames = frame::Frame::split(&whole[frame::MAGIC.len()..]).enumerate();
+    let kept = frames.take_while(|(number, it)| *number < last_intent || it.kind != frame::kind::CHECKPOINT);
+    let length = frame::MAGIC.len() + kept.map(|(_, it)| it.size()).sum::<usize>();
+    std::fs::write(&cut, &whole[..length + 1]).unwrap();
     assert_nothing_past_proof_looks_proven(Viewer::at(&incident, &cut, (130, 36)).shows("verify unsealed"));
 }
 
