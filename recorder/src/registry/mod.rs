@@ -57,6 +57,13 @@ pub fn was_pulled(home: &Home, reference: &Reference) -> bool {
     reference.digest.as_ref().is_some_and(|digest| kept_path(home, digest).exists())
 }
 
+/// The hex digest of the manifest or layer that a manifest leads to. It is public for the fuzz targets.
+#[doc(hidden)]
+pub fn digest_in_manifest(bytes: &[u8]) -> Result<String> {
+    let (Target::Manifest(digest) | Target::Layer { digest, .. }) = manifest::target(bytes)?;
+    Ok(digest.hex().to_owned())
+}
+
 fn kept_path(home: &Home, digest: &Sha256) -> PathBuf {
     home.root().join(FOLDER).join(format!("sha256-{}", digest.hex()))
 }

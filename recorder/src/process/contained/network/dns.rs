@@ -45,19 +45,25 @@ impl<H: NetworkHandler> Server<H> {
     }
 
     fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
-        let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
-        let [question] = &query.questions[..] else { return None };
-        let name = question.qname.to_string().to_ascii_lowercase();
-        if !self.network.granted.iter().any(|pattern| pattern.has_host(Host::Domain(&name))) {
-            self.handler.refused_lookup(&name);
-        }
-        let mut reply = Packet::new_reply(query.id());
-        reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-        if question.qtype == QTYPE::TYPE(TYPE::A) {
-            let address = RData::A(ADDRESS.into());
-            reply.answers.push(ResourceRecord::new(question.qname.clone(), CLASS::IN, TIME_TO_LIVE, address));
-        }
-        reply.questions.push(question.clone());
-        reply.build_bytes_vec_compressed().ok()
+        answer_query(query, |name| {
+            if !self.network.granted.iter().any(|pattern| pattern.has_host(Host::Domain(name))) {
+                self.handler.refused_lookup(name);
+            }
+        })
     }
+}
+
+/// The reply to a query for one name, which `on_lookup` is told first. It is public for the fuzz targets.
+pub fn answer_query(query: &[u8], on_lookup: impl FnOnce(&str)) -> Option<Vec<u8>> {
+    let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let [question] = &query.questions[..] else { return None };
+    on_lookup(&question.qname.to_string().to_ascii_lowercase());
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    if question.qtype == QTYPE::TYPE(TYPE::A) {
+        let address = RData::A(ADDRESS.into());
+        reply.answers.push(ResourceRecord::new(question.qname.clone(), CLASS::IN, TIME_TO_LIVE, address));
+    }
+    reply.questions.push(question.clone());
+    reply.build_bytes_vec_compressed().ok()
 }

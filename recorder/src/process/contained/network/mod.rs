@@ -25,6 +25,9 @@ use verbatim_isolation::{Listener, Mount};
 use crate::process::gateway::{Responder, accept};
 use crate::process::proxy::Authority;
 
+#[doc(hidden)]
+pub use self::dns::answer_query;
+
 /// How much of a refused request's body is recorded.
 pub const MAX_REFUSED_BODY: usize = 1 << 20;
 /// Further connections wait until one of these has closed and its request has ended.

@@ -28,6 +28,9 @@ use crate::approvals::prompt::Reply;
 use crate::approvals::{Ask, Decision, Question};
 use crate::os;
 
+#[doc(hidden)]
+pub use self::modes::ScreenState;
+
 /// The user's side of a contained process's standard streams. Dropping it passes on the last output and restores the terminal.
 pub struct Console {
     shared: Arc<Shared>,

@@ -154,8 +154,8 @@ impl Modes {
     }
 }
 
-/// What a process has made of the user's terminal.
-pub(super) struct ScreenState {
+/// What a process has made of the user's terminal. It is public for the fuzz targets.
+pub struct ScreenState {
     scanner: Scanner,
     modes: Modes,
     /// A terminal has only one spare screen. If the process uses it, a question does too, and it is redrawn from this copy.
@@ -165,17 +165,20 @@ pub(super) struct ScreenState {
 }
 
 impl ScreenState {
+    /// The state of a terminal that nothing has been written to.
     pub fn new(size: Winsize) -> Self {
         let (rows, columns) = dimensions(size);
         let copy = vt100::Parser::new(rows, columns, 0);
         Self { scanner: Scanner::default(), modes: Modes::default(), copy, tail: Vec::new() }
     }
 
+    /// Takes note of the terminal's new size.
     pub fn resize(&mut self, size: Winsize) {
         let (rows, columns) = dimensions(size);
         self.copy.set_size(rows, columns);
     }
 
+    /// Whether the process is on the alternate screen.
     pub fn is_alternate(&self) -> bool {
         self.modes.is_alternate
     }
