@@ -60,6 +60,14 @@ def from_scripted(answer: Answer) -> Mock:
     return mock
 
 
+def give_to_nobody(folder: Path) -> None:
+    """Unlike `chown -R`, this lets a file vanish, as does the lock of the maintenance that `git commit` leaves running."""
+    below = (os.path.join(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files)
+    for path in [str(folder), *below]:
+        with suppress(FileNotFoundError):
+            os.lchown(path, NOBODY, NOBODY)
+
+
 class Internet:
     """Runs commands in the namespaces. Calling it runs Verbatim.
 
@@ -86,7 +94,7 @@ class Internet:
         """The command line that runs a program there, for a test that starts it by itself with `env`."""
         enter = ["nsenter", f"--target={self.holder}", "--net", "--mount"]
         if IS_ROOT:
-            subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", self.home], check=True)
+            give_to_nobody(self.home)
             drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         else:
             enter += ["--user", "--preserve-credentials"]
