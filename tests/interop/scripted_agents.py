@@ -20,8 +20,9 @@ import subprocess
 import termios
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import scripted
@@ -176,6 +177,19 @@ def sign_in(net: Internet, agent: Agent, way: str) -> None:
     path.write_text(json.dumps(saved))
 
 
+def is_asleep(process: int) -> bool:
+    """Whether no thread of the process or of its descendants runs, or waits for a core or a disk."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for thread in Path(f"/proc/{process}/task").iterdir():
+            state = (thread / "stat").read_text().rpartition(")")[2].split()[0]
+            children = map(int, (thread / "children").read_text().split())
+            if state in "RD" or not all(map(is_asleep, children)):
+                return False
+        return True
+    # Something has just ended, so its parent has work to do.
+    return False
+
+
 class Terminal:
     """A command in a pseudo-terminal, whose user reads its words and types."""
 
@@ -223,18 +237,26 @@ class Terminal:
         """Spaces do not count, since programs often move the cursor in their place."""
         return "".join(words.split()) in "".join(self.text().split())
 
-    def converse(self, answers: Mapping[str, str], until: str | None, timeout: float = 120) -> None:
+    def converse(self, answers: Mapping[str, str], until: str | None, timeout: float = 600) -> None:
         """Types the answer to each question that is shown, until those words are shown or else the command ends."""
         end = time.monotonic() + timeout
-        answer_at = None
+        answer_at: float | None = None
         while until is None or not self.shows(until):
             assert time.monotonic() < end, self.text()
             if not self.read(0.1):
                 assert until is None, self.text()
                 return
             keys = next((keys for question, keys in answers.items() if self.shows(question)), None)
-            # Both agents ignore keys that come just after a question appears.
-            answer_at = answer_at or (keys and time.monotonic() + 0.7)
-            if keys and answer_at and time.monotonic() > answer_at:
+            if not keys:
+                continue
+            # A program that keeps drawing is always awake just as its output arrives.
+            time.sleep(0.01)
+            now = time.monotonic()
+            # Both agents ignore keys that come just after a question appears. On a busy machine, only an agent that
+            # is asleep has surely begun to count that time, or has noticed its end.
+            if not is_asleep(self.process.pid):
+                continue
+            answer_at = answer_at or time.monotonic() + 0.7
+            if now > answer_at:
                 self.unread, answer_at = b"", None
                 self.type(keys)

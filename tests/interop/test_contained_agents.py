@@ -128,5 +128,5 @@ def test_an_agent_commits_a_fix_in_a_terminal(agent, way):
             terminal.converse(ANSWERS[agent.preset], until="The sum is right now.")
             terminal.type("/exit")
             terminal.converse({"/exit": "\r"}, until=None)
-            assert terminal.process.wait(60) == 0, terminal.text()
+            assert terminal.process.wait(600) == 0, terminal.text()
         check_session(net, agent, way)
