@@ -19,8 +19,9 @@ SOURCES = Path(__file__).parent / "components"
 TOKEN = "sesame-4f1d9c27b6e8"
 # How often each journal is replayed, first as the machine is and then under load.
 REPLAYS = 20
-# In milliseconds. The components' timer is 20; the outer ones let either side win on a busy machine too.
-DELAYS = [20, 18, 22, 15, 25, 0, 200]
+# The server's delay and the component's timer, in milliseconds. The later pairs let either side win on a busy machine.
+RACES = [(delay, 20) for delay in [20, 18, 22, 15, 25]]
+RACES += [race for lead in [200, 2000, 20_000] for race in [(0, lead), (lead, 20)]]
 
 both_languages = pytest.mark.parametrize("language", ["python", "javascript"])
 
@@ -102,6 +103,10 @@ def call(verbatim, journal, function, **arguments):
     return json.loads(verbatim(*command, env={"REAL_TOKEN": TOKEN}).stdout)
 
 
+def exercise(verbatim, journal, server, delay=0, timer=20):
+    return call(verbatim, journal, "exercise", url=f"http://{server.address}/{delay}", milliseconds=timer)
+
+
 @contextmanager
 def cpu_load():
     spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(os.cpu_count())]
@@ -117,7 +122,7 @@ def cpu_load():
 def test_files_clocks_randomness_and_requests_are_real_while_recording(verbatim, built, language):
     with world(verbatim, built / f"{language}.wasm") as server:
         before = time.time()
-        one, other = [call(verbatim, name, "exercise", url=f"http://{server.address}/0") for name in ["1.vbj", "2.vbj"]]
+        one, other = [exercise(verbatim, name, server) for name in ["1.vbj", "2.vbj"]]
         after = time.time()
         written = (verbatim.folder / f"world/data/{language}.txt").read_text()
 
@@ -136,8 +141,8 @@ def test_files_clocks_randomness_and_requests_are_real_while_recording(verbatim,
 def test_a_race_replays_identically_every_time_whichever_side_won(verbatim, built, language):
     won_by = {}
     with world(verbatim, built / f"{language}.wasm") as server:
-        for number, delay in enumerate(DELAYS * 10):
-            seen = call(verbatim, f"{number}.vbj", "exercise", url=f"http://{server.address}/{delay}")
+        for number, (delay, timer) in enumerate(RACES):
+            seen = exercise(verbatim, f"{number}.vbj", server, delay, timer)
             won_by.setdefault(seen["response"]["first"], f"{number}.vbj")
             if len(won_by) == 2:
                 break
@@ -198,7 +203,7 @@ def test_a_socket_is_refused_on_the_record_even_to_a_granted_address(verbatim, b
 @both_languages
 def test_a_packed_journal_replays_in_an_empty_home(verbatim, built, language, tmp_path_factory):
     with world(verbatim, built / f"{language}.wasm") as server:
-        call(verbatim, "run.vbj", "exercise", url=f"http://{server.address}/20")
+        exercise(verbatim, "run.vbj", server, delay=20)
     verbatim("pack", "run.vbj", "-o", "packed.vbj")
     verbatim.prove("packed.vbj")
 

@@ -6,13 +6,12 @@ import { get as getSetting, getAll } from "wasi:config/store@0.2.0-rc.1";
 import { getDirectories } from "wasi:filesystem/preopens@0.2.12";
 import { log } from "wasi:logging/logging@0.1.0-draft";
 
-const TIMER_MILLISECONDS = 20;
-
 /**
  * @param {string} url
+ * @param {number} milliseconds The length of the timer that the request races.
  * @returns {Promise<string>}
  */
-export async function exercise(url) {
+export async function exercise(url, milliseconds) {
   const started = performance.now();
   const time = Date.now();
   const random = [Math.random(), [...crypto.getRandomValues(new Uint8Array(8))], crypto.randomUUID()];
@@ -21,7 +20,7 @@ export async function exercise(url) {
   console.error("started at", started);
 
   const pending = get(url, {});
-  const timer = new Promise((resolve) => setTimeout(() => resolve("timer"), TIMER_MILLISECONDS));
+  const timer = new Promise((resolve) => setTimeout(() => resolve("timer"), milliseconds));
   const first = await Promise.race([pending.then(() => "response"), timer]);
   const response = { first, ...(await pending) };
   await timer;

@@ -15,11 +15,9 @@ import wit_world
 from componentize_py_types import Err, Ok
 from wit_world.imports import logging, mail, monotonic_clock, outgoing_handler, poll, store, streams, types
 
-TIMER_NANOSECONDS = 20_000_000
-
 
 class WitWorld(wit_world.WitWorld):
-    def exercise(self, url: str) -> str:
+    def exercise(self, url: str, milliseconds: int) -> str:
         started = time.monotonic_ns()
         # The generator's state was fixed when the component was built.
         random.seed()
@@ -30,7 +28,7 @@ class WitWorld(wit_world.WitWorld):
         seen["files"] = use_files(f"{seen['random']}\n")
         print("fetching", url, flush=True)
         print("started at", started, file=sys.stderr, flush=True)
-        seen["response"] = fetch(url, [])
+        seen["response"] = fetch(url, [], milliseconds)
         time.sleep(0.001)
         seen["elapsed"] = time.monotonic_ns() - started
         return json.dumps(seen)
@@ -76,7 +74,7 @@ def use_files(text: str) -> dict[str, object]:
         return {"error": repr(error)}
 
 
-def fetch(url: str, headers: list[tuple[str, bytes]]) -> dict[str, object]:
+def fetch(url: str, headers: list[tuple[str, bytes]], milliseconds: int = 20) -> dict[str, object]:
     parts = urlsplit(url)
     try:
         request = types.OutgoingRequest(types.Fields.from_list(headers))
@@ -86,7 +84,7 @@ def fetch(url: str, headers: list[tuple[str, bytes]]) -> dict[str, object]:
         body = request.body()
         pending = outgoing_handler.handle(request, None)
         types.OutgoingBody.finish(body, None)
-        with pending.subscribe() as answered, monotonic_clock.subscribe_duration(TIMER_NANOSECONDS) as timer:
+        with pending.subscribe() as answered, monotonic_clock.subscribe_duration(milliseconds * 1_000_000) as timer:
             first = "response" if 0 in poll.poll([answered, timer]) else "timer"
             answered.block()
         match pending.get():
