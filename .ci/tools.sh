@@ -94,17 +94,17 @@ need_jco() {
     need_node jco @bytecodealliance/jco@1.42.0 @bytecodealliance/componentize-js@0.23.0
 }
 
-# need_frameworks REQUIREMENTS: Python, Node.js and these packages in $VERBATIM_TOOLS/frameworks. Unlike a virtual
-# environment, it also runs where the tests mount it. Node.js reads proxy variables only in recent versions.
+# need_frameworks REQUIREMENTS PIP-ARGUMENT...: Python, Node.js and these packages in $VERBATIM_TOOLS/frameworks. Unlike
+# a virtual environment, it also runs where the tests mount it. Node.js reads proxy variables only in recent versions.
 need_frameworks() {
-    need_conda frameworks bin/node python=3.13 pip nodejs=24 || return
+    need_conda frameworks bin/node python=3.13 pip nodejs=24.16.0 || return
     locked frameworks "$VERBATIM_TOOLS/frameworks/bin/python" -m pip install --quiet --disable-pip-version-check \
-        --root-user-action ignore --requirement "$1" >&2
+        --root-user-action ignore --requirement "$@" >&2
 }
 
 # What .ci/lint needs beyond tests/interop/install.sh. Call it from the root of the checkout.
 need_linters() {
     need_node lint eslint@10.17.0 @eslint/js@10.0.1 globals@17.15.1 typescript@7.1.2 @types/node@20.19.43
     need_conda shellcheck bin/shellcheck shellcheck=0.11.0
-    need_python --requirement <(grep '^pyte' benches/requirements.txt)
+    need_python --requirement <(grep '^pyte' benches/requirements.txt) --constraint tests/interop/constraints.txt
 }
