@@ -82,6 +82,8 @@ class LlamaServer:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         command = [TOOLS / "llama/bin/llama-server", "-m", TOOLS / "smol.gguf", "--jinja", "-c", "4096", "-t", "1"]
+        # A sampled reply may be empty, or the start of a tool call.
+        command += ["--temp", "0"]
         self.process = subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], stdout=log, stderr=log)
 
     def wait_until_ready(self):

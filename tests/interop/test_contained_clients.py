@@ -130,7 +130,8 @@ CLIENTS = {
     "curl": "curl -sSf https://HOST/hello",
     "git": "git clone -q https://me:$TOKEN@HOST/repo.git /tmp/repo; cat /tmp/repo/greeting",
     "pip": "python3 -m pip -q install --index-url https://HOST/simple --target /tmp/p greeting; python3 /tmp/p/greeting.py",
-    "npm": "cd /tmp; npm install --silent --registry https://HOST greeting; node node_modules/greeting",
+    # npm does not wait for its look for a newer npm, which would then be on the record as abandoned.
+    "npm": "cd /tmp; npm install --silent --no-update-notifier --registry https://HOST greeting; node node_modules/greeting",
     "python": f"python3 -c '{STRICT_PYTHON}'",
     "node": f"node -e '{NODE}'",
 }

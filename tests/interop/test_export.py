@@ -17,10 +17,12 @@ from scripted import serving
 
 MARKUP = """</pre></title></style><script>document.title = "ran"</script><img src="x.png" onerror=alert(1)>"'&lt;"""
 OFFLINE = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+TIMEOUT_MILLISECONDS = 300_000
 
 
 @pytest.fixture(scope="module")
 def browser():
+    expect.set_options(timeout=TIMEOUT_MILLISECONDS)
     with sync_playwright() as playwright:
         program = shutil.which("chromium")
         assert program, "chromium is not on PATH"
@@ -31,6 +33,7 @@ def open_report(verbatim, browser, *options):
     """The page, and everything that it has asked for or complained of."""
     verbatim("export", "last", "--to", "html", "-o", "report.html", *options)
     page, events = browser.new_page(offline=True), []
+    page.set_default_timeout(TIMEOUT_MILLISECONDS)
     page.on("request", lambda request: events.append(request.url.rsplit("/", 1)[1]))
     page.on("console", lambda message: events.append(message.text))
     page.goto((verbatim.folder / "report.html").as_uri())

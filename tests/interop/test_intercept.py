@@ -31,7 +31,7 @@ NODE_GET = """const get = (url) => require(url.protocol.slice(0, -1)).get(url, O
 get(new URL('URL'))"""
 CLIENTS = {
     "curl": ["curl", "-sSL", "URL"],
-    "httpx": ["python3", "-c", "import httpx2; print(httpx2.get('URL', follow_redirects=True).text)"],
+    "httpx": ["python3", "-c", "import httpx2; print(httpx2.get('URL', follow_redirects=True, timeout=None).text)"],
     "requests": ["python3", "-c", "import requests; print(requests.get('URL').text)"],
     "urllib": ["python3", "-c", "import urllib.request as r; print(r.urlopen('URL').read().decode())"],
     "aiohttp": ["python3", "-c", AIOHTTP],

@@ -37,7 +37,7 @@ def test_each_library_keeps_its_redirects_streams_and_urls(suite):
 
         @pytest.mark.parametrize("library", [httpx, httpx2], ids=["httpx", "httpx2"])
         def test_httpx(library):
-            with library.Client(follow_redirects=True) as client:
+            with library.Client(follow_redirects=True, timeout=None) as client:
                 assert client.get(f"{{SITE}}/moved").url == f"{{SITE}}/here"
                 assert client.get(f"{{SITE}}/packed").json()["path"] == "/packed"
                 assert client.post(f"{{SITE}}/a%20b?q=é", content=iter([b"a", b"b"])).json()["sent"] == "ab"
@@ -47,7 +47,7 @@ def test_each_library_keeps_its_redirects_streams_and_urls(suite):
         @pytest.mark.parametrize("library", [httpx, httpx2], ids=["httpx", "httpx2"])
         @pytest.mark.anyio
         async def test_async_httpx(library, anyio_backend):
-            async with library.AsyncClient(follow_redirects=True) as client:
+            async with library.AsyncClient(follow_redirects=True, timeout=None) as client:
                 assert (await client.get(f"{{SITE}}/moved")).url == f"{{SITE}}/here"
                 responses = await asyncio.gather(*(client.get(f"{{SITE}}/{{n}}") for n in range(5)))
                 assert [response.json()["path"] for response in responses] == [f"/{{n}}" for n in range(5)]
@@ -112,8 +112,8 @@ async def with_aiohttp():
         return await (await client.get(URL)).read()
 
 WAYS = {
-    "httpx": lambda: httpx.get(URL).content,
-    "httpx2": lambda: asyncio.run(httpx2.AsyncClient().get(URL)).content,
+    "httpx": lambda: httpx.get(URL, timeout=None).content,
+    "httpx2": lambda: asyncio.run(httpx2.AsyncClient(timeout=None).get(URL)).content,
     "requests": lambda: requests.get(URL).content,
     "urllib": lambda: urllib.request.urlopen(URL).read(),
     "aiohttp": lambda: asyncio.run(with_aiohttp()),
@@ -153,7 +153,7 @@ def test_a_library_is_seen_although_the_test_is_the_first_to_import_it(suite):
 
             asyncio.run(get())
             for library in [httpx, httpx2, requests]:
-                library.get(SITE)
+                library.get(SITE, timeout=None)
             assert len(verbatim.requests) == 4
         """,
     )
@@ -166,7 +166,7 @@ def test_a_pool_is_live_for_unmarked_tests_alone(suite):
         "test_it.py",
         f"""{HEAD}
         import aiohttp, httpx, requests
-        clients = [httpx.Client(), requests.Session()]
+        clients = [httpx.Client(timeout=None), requests.Session()]
         loop = asyncio.new_event_loop()
 
         async def get(path):

@@ -9,8 +9,11 @@ import sys
 from typing import Any
 
 from mcp import Client, StdioServerParameters
+from mcp.client import session
 from mcp.types import ElicitResult
 
+# The SDK takes a server that is slow to start for one of the older revision.
+session.DISCOVER_TIMEOUT_SECONDS = 600
 heard: list[float] = []
 
 
