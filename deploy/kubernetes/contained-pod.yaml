@@ -32,8 +32,8 @@ spec:
       args:
         # The trap lets a pod that is being deleted seal its journal and push it.
         - |
-          verbatim record --spec /spec/verbatim.toml &
           trap 'kill $!; wait $!' TERM
+          verbatim record --spec /spec/verbatim.toml &
           wait $!; status=$?
           verbatim push s3://evidence/agents && exit $status
       env:

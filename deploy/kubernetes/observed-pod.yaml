@@ -19,8 +19,8 @@ spec:
       args:
         # The trap lets a pod that is being deleted seal its journal and push it.
         - |
-          verbatim record -- python3 /app/agent.py &
           trap 'kill $!; wait $!' TERM
+          verbatim record -- python3 /app/agent.py &
           wait $!; status=$?
           verbatim push s3://evidence/agents && exit $status
       env:

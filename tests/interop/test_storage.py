@@ -452,11 +452,11 @@ def start_pod(storage, name, objects, agent="", variables=None):
     return subprocess.Popen(command, cwd=machine.folder, env=environment, stdout=subprocess.PIPE, text=True)
 
 
-def wait_for_trap(shell):
-    """The shell sets its trap after it has started the agent, which may get to print first."""
+def wait_until_waiting(shell):
+    """A signal ends the shell's `wait` only once it is there, and the agent may get to print first."""
     while shell.poll() is None:
         status = dict(line.split(":", 1) for line in Path(f"/proc/{shell.pid}/status").read_text().splitlines())
-        if int(status["SigCgt"], 16) & 1 << (signal.SIGTERM - 1) and status["State"].split()[0] == "S":
+        if status["State"].split()[0] == "S":
             return
         time.sleep(0.05)
 
@@ -480,7 +480,7 @@ def test_the_manifests_commands_record_and_their_shards_audit_each_journal_once(
     for name, sees, verdict in [("observed-pod.yaml", True, "unproven"), ("contained-pod.yaml", False, "held")]:
         with start_pod(storage, name, objects, f"{agent}; time.sleep(600)") as container:
             first = container.stdout.readline()
-            wait_for_trap(container)
+            wait_until_waiting(container)
             container.terminate()
             assert first == f"{sees} {sees}\n"
             assert "copied" in container.stdout.read() and container.wait() == 143
