@@ -39,6 +39,9 @@ impl FromStr for Pattern {
             None => (rest, None),
         };
         let host = Host::parse(name.strip_suffix('.').unwrap_or(name)).map_err(|error| mistake(&error.to_string()))?;
+        if matches!(&host, Host::Domain(domain) if domain.ends_with('.')) {
+            return Err(mistake("its last label is empty"));
+        }
         if name.contains('*') || is_suffix && !matches!(host, Host::Domain(_)) {
             return Err(mistake("`*.` can only stand before a domain, as in *.example.com"));
         }
