@@ -12,7 +12,7 @@ import time
 
 from scripted import Answer, Response, Turn, following, serving
 
-# A replay holds the subagent's answer for at most as long as it took, so this is how much slower its parent may be then.
+# A replay holds the subagent's answer for little longer than it took, so this is how much slower its parent may be then.
 # It is well below the 30 seconds for which Codex waits for a subagent.
 SUBAGENT_SECONDS = 15
 TIMEOUT = 300

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import threading
 import time
 
 import pytest
@@ -142,6 +143,7 @@ def test_each_random_output_diverges(agent):
 
 def with_subagent(agent, scripts):
     """A model with a script for each conversation. A turn may be a function of the request's text."""
+    is_awaited = threading.Event()
 
     def mock(request):
         if not is_model_call(request):
@@ -157,9 +159,12 @@ def with_subagent(agent, scripts):
             whole["output"][0]["namespace"] = turn["namespace"]
         else:
             _, events = agent.write_turn(turn, call_id)
-        if name == "sub":
-            # A real subagent takes longer than its parent's next call.
-            time.sleep(0.5)
+        if isinstance(turn, dict) and turn["name"] == "wait_agent":
+            is_awaited.set()
+        if name == "sub" and done == 0 and agent is not CLAUDE_CODE:
+            # A real subagent takes longer than its parent's next call. A replay holds its answer for about as long.
+            assert is_awaited.wait(300), "the parent never waited"
+            time.sleep(10)
         return (
             200,
             {"content-type": "text/event-stream"},

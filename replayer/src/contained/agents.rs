@@ -33,6 +33,7 @@ pub(super) const AGENTS: [Agent; 5] = [
             r"$.system ~ \b(cch|cc_prompt_id)=[0-9a-f-]+;",
             r"$.messages ~ Today's date is \d{4}-\d\d-\d\d",
             "$.messages ~ (?m)^ - OS Version: .*$",
+            "timing",
         ],
         varying: &[
             (
@@ -66,6 +67,7 @@ pub(super) const AGENTS: [Agent; 5] = [
             "$.input[*].internal_chat_message_metadata_passthrough",
             "$.input ~ <current_date>[0-9-]+</current_date>|<timezone>[^<]*</timezone>",
             "$.params._meta",
+            "timing",
         ],
         varying: &[
             (Part::Id, r#"(?:"chunk_id":"|Chunk ID: )([0-9a-f]+)"#),

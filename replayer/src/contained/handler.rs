@@ -14,6 +14,7 @@ use verbatim_recorder::process::gateway::Responder;
 use super::requests::Found;
 use super::response;
 use super::tape::Tape;
+use crate::process::exchange::hold;
 
 const NOT_RECORDED: &str = "the journal has no answer to this request";
 
@@ -37,6 +38,12 @@ impl Replayer {
 
     /// Sends the answer of a step. `refusal` is what the network would have said of the request.
     pub async fn send(&self, step: u64, request: &Request, refusal: Option<Refusal>, out: Responder) {
+        let timing = self.tape.lock().unwrap().requests.timing_of(step);
+        if let Some((ended, took)) = timing
+            && !hold(took, &out, || self.tape.lock().unwrap().requests.awaits_call_before(ended)).await
+        {
+            self.tape.lock().unwrap().requests.give_up_calls_before(ended);
+        }
         let renames = self.tape.lock().unwrap().requests.renames().clone();
         let sent = response::send(&self.journal, step, request, refusal, &renames, out).await;
         self.tape.lock().unwrap().requests.checked(step, sent);

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use url::Url;
 use verbatim_egress::Request;
@@ -80,6 +81,8 @@ pub(super) struct RequestTape {
     /// Of the requests made so far whose order counts, the last in the recording, and the last that may have an effect.
     latest: Option<usize>,
     latest_effect: Option<usize>,
+    /// No answer is held for a call before this position.
+    first_awaited: usize,
     pub read_failure: Option<String>,
 }
 
@@ -99,6 +102,7 @@ impl RequestTape {
             keeps_order: !comparer.rules.ignores_order,
             latest: None,
             latest_effect: None,
+            first_awaited: 0,
             journal,
             comparer,
             cut,
@@ -305,6 +309,26 @@ impl RequestTape {
             MAX_LISTED => self.differences.push(Divergence::new(divergence.kind, None, "more than are listed".into())),
             _ => {}
         }
+    }
+
+    /// When the answer to a model call ended and how long it took, if the rule `timing` holds it.
+    pub fn timing_of(&self, step: u64) -> Option<(u64, Duration)> {
+        let call = &self.calls[self.calls.binary_search_by_key(&step, |call| call.step).ok()?];
+        let is_timed = self.comparer.rules.keeps_timing && call.place.is_some() && call.ended != u64::MAX;
+        is_timed.then(|| (call.ended, Duration::from_micros(call.ended.saturating_sub(call.began))))
+    }
+
+    /// Whether a model call that had begun by this time has not been made yet.
+    pub fn awaits_call_before(&mut self, time: u64) -> bool {
+        let is_awaited = |call: &RecordedRequest| call.place.is_some() && !call.is_background && !call.is_used;
+        self.first_awaited += self.calls[self.first_awaited..].iter().take_while(|call| !is_awaited(call)).count();
+        let next = self.calls.get(self.first_awaited);
+        !self.has_diverged() && next.is_some_and(|call| call.began < time && self.is_before_cut(call.step))
+    }
+
+    /// Lets later answers go without waiting for the same calls.
+    pub fn give_up_calls_before(&mut self, time: u64) {
+        self.first_awaited = self.first_awaited.max(self.calls.partition_point(|call| call.began < time));
     }
 
     pub fn has_diverged(&self) -> bool {

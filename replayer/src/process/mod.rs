@@ -19,7 +19,6 @@ pub(crate) mod tape;
 pub(crate) mod text_file;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -51,9 +50,6 @@ pub use self::rules::{PRESETS, Rules};
 pub use self::spelling::Spelling;
 pub use self::tape::UnusedCall;
 pub use crate::component::{Comparison, Verdict};
-
-/// How often a held answer looks for the calls that it waits for. It also leaves the command time to act on theirs.
-const HOLD_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The result of replaying an outside command.
 #[derive(Debug, Serialize)]
@@ -314,12 +310,7 @@ impl Replayer {
             let state = self.state.lock().unwrap();
             state.tape.rules.keeps_timing && state.tape.awaits_overlapping_call(step)
         };
-        let hold = async {
-            while is_held() {
-                tokio::time::sleep(HOLD_INTERVAL).await;
-            }
-        };
-        out.while_wanted(tokio::time::timeout(response.took, hold)).await;
+        exchange::hold(response.took, &out, is_held).await;
         let sent = response.send(path, out).await;
         self.state.lock().unwrap().tape.checked(step, sent);
     }

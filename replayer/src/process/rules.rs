@@ -88,7 +88,7 @@ pub struct Rules {
     pub(crate) uncompared_headers: Vec<&'static str>,
     pub(crate) ignores_credentials: bool,
     pub(crate) ignores_order: bool,
-    pub(super) keeps_timing: bool,
+    pub(crate) keeps_timing: bool,
     /// Whether [`TRACE_UPLOAD`] is a background request, as it is for a test and for an intercepted journal.
     pub(crate) sets_traces_aside: bool,
     /// How a rule is written where it is suggested.
