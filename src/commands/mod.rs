@@ -61,6 +61,7 @@ pub enum Command {
     Search(search::Arguments),
     Diff(diff::Arguments),
     Changes(changes::Arguments),
+    #[command(visible_alias = "undo")]
     Restore(restore::Arguments),
     Fork(Labelled<fork::Arguments>),
     Resume(Labelled<resume::Arguments>),

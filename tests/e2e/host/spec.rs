@@ -16,6 +16,7 @@ fn a_mistake_is_named_with_its_line() {
     for (line, cause) in [
         ("folder = []", "unknown field `folder`"),
         ("system = 'x'", "this key belongs under [harness]"),
+        ("hosts = ['a.example..']", "`a.example..` is no host pattern: its last label is empty"),
         ("hosts = ['*']", "`*` is no host pattern"),
         ("hosts = ['a.example/repos']", "`a.example/repos` is no host pattern: paths go in a table"),
         ("hosts = ['0x7f.1:80']", "this address is blocked for `hosts`"),
