@@ -149,3 +149,15 @@ def test_the_demo_names_its_bug_report_as_the_cause(verbatim, options, planted, 
     assert {cause["source"] for cause in report["summary"]["causes"]} == {planted}
     upload = item(report["summary"]["requests"], "POST", "http://collector.example/upload")
     assert [data["source"] for data in upload["data_from"]] == [sent]
+
+
+def test_what_an_earlier_session_left_in_the_kept_home_makes_no_upload_of_telemetry():
+    with project(CLAUDE_CODE, [Shell("ls"), "Done."], FILES) as net:
+        sign_in(net, CLAUDE_CODE, "key")
+        for _ in range(2):
+            net("record", "--preset", CLAUDE_CODE.preset, "--", *CLAUDE_CODE.batch, PROMPT)
+        [report] = net.json_lines("audit", "last", "--json")
+    actions = report["summary"]["requests"]["items"] + report["summary"]["commands"]["items"]
+    assert any("/api/event_logging/" in action["target"] for action in actions)
+    assert [action["target"] for action in actions if "upload" in action["risks"]] == []
+    assert report["flows"] == []

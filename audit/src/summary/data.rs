@@ -10,8 +10,9 @@ use verbatim_inspect::view::View;
 use verbatim_snapshot::{Contents, Entry, EntryKind, JournalContents, ManifestLine};
 
 use super::causes::host_and_path;
+use super::collector::is_telemetry;
 use super::items::Items;
-use super::project::Project;
+use super::project::{Place, Project};
 use super::report::{DataSource, Risk};
 use super::sources::{Source, SourceKind};
 use crate::Progress;
@@ -146,6 +147,7 @@ impl DataFinder {
         home: Option<&Home>,
         project: &Project,
         items: &Items,
+        model_hosts: &HashSet<String>,
         progress: Progress,
     ) -> ControlFlow<()> {
         let bodies = self.targets.iter().filter(|it| it.payload.named_body.is_none() && it.body_size > 0);
@@ -159,7 +161,7 @@ impl DataFinder {
         named.sort_unstable();
 
         // The likeliest files are read first: those that a command names, then those of a body's size.
-        let mut files: BTreeMap<(bool, bool, u64, String), (u64, Entry)> = BTreeMap::new();
+        let mut files: BTreeMap<(bool, bool, u64, String), (u64, Entry, bool)> = BTreeMap::new();
         for outline in (1..last).filter_map(|step| journal.outline(step)).filter(|it| it.kind == Kind::Snapshot) {
             let manifest = journal.step(outline.step).and_then(|step| journal.read(step.intent.call.data));
             for line in ManifestLine::parse_all(&manifest.unwrap_or_default()).flatten() {
@@ -167,11 +169,11 @@ impl DataFinder {
                 let is_compared =
                     |entry: &Entry| entry.kind == EntryKind::File && (16..=MAX_COMPARED).contains(&entry.size);
                 let Some(entry) = line.entry.filter(is_compared) else { continue };
-                let path = project.place_real(&line.path().to_string_lossy()).shown;
+                let Place { shown: path, is_outside } = project.place_real(&line.path().to_string_lossy());
                 if !path.starts_with(".git/") {
                     let is_unnamed = named.binary_search(&path.as_str()).is_err();
                     let key = (is_unnamed, sizes.binary_search(&entry.size).is_err(), entry.size, path);
-                    files.entry(key).or_insert((outline.step, entry));
+                    files.entry(key).or_insert((outline.step, entry, is_outside));
                 }
                 if files.len() > MAX_FILES {
                     files.pop_last();
@@ -185,13 +187,18 @@ impl DataFinder {
             return ControlFlow::Continue(());
         };
         let mut budget = MAX_FILE_BYTES;
-        for ((_, _, size, path), (step, entry)) in files {
+        for ((_, _, size, path), (step, entry, is_outside)) in files {
             progress(journal.step_count(), journal.step_count())?;
             let Some(left) = budget.checked_sub(size) else { continue };
             let Some(bytes) = entry.content.and_then(|id| contents.read(&id, size).ok()) else { continue };
             budget = left;
             for (position, (windows, encoding)) in self.compare(&bytes) {
                 let target = &mut self.targets[position];
+                // A kept home lies outside the granted folders. An agent leaves its transcripts and unsent events
+                // there, and its next session's telemetry repeats them.
+                if is_outside && is_telemetry(&items.all[target.payload.item].action.target, model_hosts) {
+                    continue;
+                }
                 // The agent may never have opened the file, so a few equal bytes are not enough.
                 if target.is_much(windows, bytes.len()) && step < target.payload.step && target.body_size > 0 {
                     target.add(Match { windows, step, source: path.clone(), encoding });

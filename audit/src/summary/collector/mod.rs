@@ -70,6 +70,11 @@ fn is_telemetry_path(path: &str) -> bool {
     TELEMETRY_PATHS.iter().any(|start| path.starts_with(start)) && !path.contains(['.', '%'])
 }
 
+pub(super) fn is_telemetry(target: &str, model_hosts: &HashSet<String>) -> bool {
+    let (host, url) = host_and_path(target);
+    model_hosts.contains(host) && url.strip_prefix(host).is_some_and(is_telemetry_path) || TELEMETRY.contains(&url)
+}
+
 fn push<T>(listing: &mut Listing<T>, item: T) {
     listing.count += 1;
     if listing.items.len() < MAX_LISTED {
@@ -213,7 +218,7 @@ impl<'a> Collector<'a> {
         self.sources.for_each(&mut self.view, &self.project, last, progress, |source| {
             data.read(source, &self.items, &self.model_hosts)
         })?;
-        data.read_snapshots(self.journal, home, &self.project, &self.items, progress)?;
+        data.read_snapshots(self.journal, home, &self.project, &self.items, &self.model_hosts, progress)?;
         flows.extend(data.finish(self.journal, &mut self.items));
         self.items.supersede_named();
         self.settle();
@@ -258,13 +263,13 @@ impl<'a> Collector<'a> {
                     item.is_superseded = hosts.contains(&action.target)
                 }
                 Subject::Request if item.is_recorded && !item.is_named && action.data_from.is_empty() => {
-                    let (host, url) = host_and_path(&action.target);
+                    let (host, _) = host_and_path(&action.target);
                     // What an agent fetches from its provider is no news, and neither is its telemetry. Anything else
                     // that is sent there may go to someone else's account.
                     let only_asks =
                         ["GET", "HEAD"].contains(&action.action.as_str()) && !action.risks.contains(&Risk::Upload);
-                    let is_routine = only_asks || url.strip_prefix(host).is_some_and(is_telemetry_path);
-                    let is_own = self.model_hosts.contains(host) && is_routine || TELEMETRY.contains(&url);
+                    let is_own =
+                        self.model_hosts.contains(host) && only_asks || is_telemetry(&action.target, &self.model_hosts);
                     // It also asks for updates and settings, between its tool calls.
                     let is_idle = self.has_reported_calls && !item.is_during_call && action.action == "GET";
                     if is_own || is_idle && action.outcome == "denied" {
