@@ -21,6 +21,8 @@ mod tests;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::builder::StyledStr;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 /// A flight recorder for AI agents.
 #[derive(Parser)]
@@ -39,5 +41,25 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    Arguments::parse().command.run().unwrap_or_else(|error| error::report(&error)).into()
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| with_tip(error).exit());
+    arguments.command.run().unwrap_or_else(|error| error::report(&error)).into()
+}
+
+/// Adds the next step for common mistakes that clap only calls an unexpected argument.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    let word = match error.get(ContextKind::InvalidArg) {
+        Some(ContextValue::String(word)) if error.kind() == ErrorKind::UnknownArgument => word.clone(),
+        _ => return error,
+    };
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    let tip = match command.to_str() {
+        Some("record") if word.ends_with(".toml") => "name a spec with '--spec'",
+        Some("record" | "mcp") if !word.starts_with('-') => {
+            "put '--' before the program, and Verbatim's options before that"
+        }
+        Some("run") if word == "--preset" => "a preset is for 'verbatim record'",
+        _ => return error,
+    };
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![StyledStr::from(tip)]));
+    error
 }

@@ -70,7 +70,10 @@ pub(crate) fn copy_checked(id: &ContentId, content: UncheckedContent, output: &m
 }
 
 pub(crate) fn missing() -> UserError {
-    UserError::new("its content is neither in this home nor in the journal", "use the home that recorded the session")
+    UserError::new(
+        "its content is neither in this home nor in the journal",
+        "use the home that recorded the session, or a copy that `pack --replayable` made there",
+    )
 }
 
 /// Two sources, of which the first is asked first.

@@ -200,6 +200,9 @@ pub fn describe(path: &Path, report: &Report) -> String {
     if report.integrity != verbatim_format::Verdict::Intact {
         lines.push(format!("  `verbatim verify` says {}, and gives the details", report.integrity.into_str()));
     }
+    if report.integrity == verbatim_format::Verdict::Untrusted {
+        lines.push("  Get the key of the recorder by another route, and pass it with --key.".into());
+    }
     lines.push(String::new());
     report.summary.sections().iter().for_each(|section| describe_section(section, &mut lines));
     for component in &report.components {

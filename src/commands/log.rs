@@ -1,10 +1,10 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use verbatim_format::text::{count, inert, inert_json, inert_line};
-use verbatim_format::{Home, Journal, Kind, Origin, Report, SessionId, Verdict};
+use verbatim_format::{Home, HomeError, Journal, Kind, Origin, Report, SessionId, UserError, Verdict};
 use verbatim_inspect::view::{
     self, Content, Description, Filter, Matcher, Matches, ReportedCall, SessionRecord, Time, Tree, View,
 };
@@ -55,7 +55,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let filter = arguments.filter.parse()?;
     let home = Home::from_environment()?;
     let trust = arguments.trust.trust(&home)?;
-    let path = home.find_journal(&arguments.journal)?;
+    let path = match home.find_journal(&arguments.journal) {
+        Err(HomeError::NoJournal(name)) if name.contains(':') && Filter::parse(&name).is_ok() => {
+            let cause = format!("`{}` is a filter, and not a journal", inert_line(&name));
+            bail!(UserError::new(cause, "name the journal first, as in `verbatim log last FILTER`"));
+        }
+        found => found?,
+    };
     let journal = journals::load(&path)?;
     let report = journal.report(&trust);
     if arguments.calls {

@@ -78,6 +78,8 @@ fn a_filter_selects_steps_and_a_bad_one_is_explained() {
     assert_eq!(world.run(&["log", "a.vbj", "-outcome:ok host:evil.example", "--json"]).exits(0).json()["step"], 4);
     world.run(&["log", "a.vbj", "absent"]).exits(0).says("no step matches");
     world.run(&["log", "a.vbj", "kind:htp"]).exits(2).says("`htp` is not a kind");
+    world.run(&["log", "kind:http", "a.vbj"]).exits(2).says("name the journal first");
+    world.run(&["log", "a.vbj", "--step", "4"]).exits(2).says("such as step:7");
 }
 
 #[test]

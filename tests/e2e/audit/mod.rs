@@ -118,7 +118,7 @@ fn a_journal_that_is_untrusted_erased_cut_or_changed_is_never_held() {
     let key = world.run(&["key", "show"]).stdout;
     let bytes = world.read("a.vbj");
     stranger.write("a.vbj", &bytes);
-    stranger.run(&["audit", "a.vbj"]).exits(3).says("not trusted");
+    stranger.run(&["audit", "a.vbj"]).exits(3).says("not trusted").says("pass it with --key");
     stranger.run(&["audit", "a.vbj", "--key", key.trim()]).exits(0);
 
     for (text, copy, tool) in [("door code", "content.vbj", "held"), ("a.txt", "path.vbj", "unproven")] {

@@ -62,6 +62,8 @@ fn record() {
         .run("record -o demo.vbj -- true")
         .run("record -- ./no-such-program")
         .run("record")
+        .run("record python3 agent.py")
+        .run("record spec.toml")
         .assert_snapshot("record");
 }
 

@@ -33,7 +33,7 @@ pub enum FilterError {
     #[error("`{0}` lacks a value; to search for it as text, put it in quotes")]
     Empty(String),
     /// This term begins with `--`, so it is probably a mistyped option.
-    #[error("`{0}` is neither an option nor a term; to search for it as text, put it in quotes")]
+    #[error("`{0}` is neither an option nor a term such as step:7; to search for it as text, put it in quotes")]
     Option(String),
     /// A value is not one of those that its field allows.
     #[error("`{value}` is not {what}; use one of {choices}")]
