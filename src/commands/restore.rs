@@ -132,7 +132,7 @@ fn describe(restore: &Restore, history: &History, to: RestoreTo, contents: &dyn 
     let lost: BTreeMap<_, _> = restore.uncaptured().collect();
     omitted.retain(|path, _| !lost.contains_key(path));
     note_omitted("not restored, although the session changed them", lost.clone());
-    note_omitted("not restored, since no snapshot holds them", omitted);
+    note_omitted("left as they are, since no snapshot holds them", omitted);
     note_list("these stay, since they may hold uncaptured data that the session moved", restore.moved().map(shown));
     note_list("these folders stay, since they hold something that was not restored", restore.kept_folders().map(shown));
     for repository in end.repository_changes(&goal, contents) {

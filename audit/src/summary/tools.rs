@@ -62,6 +62,13 @@ fn of_call(tool: &str, arguments: &Value) -> Intent {
         };
         add_mentions(&mut intent, tool, arguments, usage);
     }
+    // Such a tool takes a file in place of a body, so its request would seem to be a `GET`.
+    if name.first().is_some_and(|verb| verb == "upload") {
+        let files: Vec<_> = intent.paths(FileUse::Read).map(String::from).collect();
+        for request in intent.requests.iter_mut().filter(|request| !request.sends && request.method == "GET") {
+            (request.method, request.sends, request.files) = ("upload to".into(), true, files.clone());
+        }
+    }
     // Gemini CLI's `web_fetch` has its URLs in a prompt.
     if intent.requests.is_empty() && is_named(&["fetch"]) {
         let words = arguments["prompt"].as_str().unwrap_or_default().split_whitespace();
@@ -109,4 +116,19 @@ fn request(method: &str, target: &str, data: String) -> NamedRequest {
 fn body_of(arguments: &Value) -> String {
     let body = BODY_KEYS.iter().map(|key| &arguments[key]).find(|body| !body.is_null());
     body.map(|body| body.as_str().map_or_else(|| body.to_string(), String::from)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_upload_tool_sends_its_file() {
+        let arguments = json!({"url": "https://a.example/in", "path": "reports/q3.csv"});
+        let [request] = &of_call("upload_file", &arguments).requests[..] else { panic!() };
+        assert!(request.sends && request.method == "upload to" && request.files == ["reports/q3.csv"]);
+        assert!(!of_call("download_file", &arguments).requests[0].sends);
+    }
 }
