@@ -182,7 +182,9 @@ pub(super) fn normalise(path: &str) -> String {
             part => parts.push(part),
         }
     }
-    format!("/{}", parts.join("/"))
+    let mut normal = String::with_capacity(path.len() + 1);
+    normal.extend(parts.iter().flat_map(|part| ["/", part]));
+    if normal.is_empty() { "/".into() } else { normal }
 }
 
 fn parent(path: &str) -> &str {

@@ -3,11 +3,13 @@
 //! Short windows of every request are indexed first, up to a fixed number, and whatever is read then streams past
 //! that index. So reads of any size are searched in full; only large requests are sampled.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use percent_encoding::percent_decode;
 use url::{Position, Url};
 use verbatim_format::http::{decode_headers, split_target};
 use verbatim_format::text::shorten;
@@ -225,35 +227,38 @@ fn head_of(journal: &Journal, step: &Step) -> Vec<u8> {
 }
 
 /// The text itself, and the result of decoding it in each known way.
-fn forms_of(text: &[u8]) -> Vec<(Encoding, Vec<u8>)> {
-    let unescape = |text: &[u8]| percent_encoding::percent_decode(text).collect::<Vec<_>>();
-    let spaced: Vec<_> = text.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
-    let unescaped = unescape(text);
+fn forms_of(text: &[u8]) -> Vec<(Encoding, Cow<'_, [u8]>)> {
+    let unescaped = Cow::from(percent_decode(text));
     let decoded = decode_base64_runs(&unescaped);
-    let mut forms =
-        vec![(Encoding::Plain, text.to_vec()), (Encoding::Url, unescaped), (Encoding::Url, unescape(&spaced))];
+    let mut forms = Vec::with_capacity(4);
+    forms.extend([(Encoding::Plain, text.into()), (Encoding::Url, unescaped)]);
+    if text.contains(&b'+') {
+        let spaced: Vec<_> = text.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
+        forms.push((Encoding::Url, Cow::from(percent_decode(&spaced)).into_owned().into()));
+    }
     forms.dedup_by(|later, earlier| later.1 == earlier.1);
-    forms.push((Encoding::Base64, decoded));
+    forms.push((Encoding::Base64, decoded.into()));
     forms
 }
 
 /// Decodes every run of standard or URL-safe base64, from each of the four offsets at which it could begin.
 fn decode_base64_runs(text: &[u8]) -> Vec<u8> {
-    let config = GeneralPurposeConfig::new()
+    const CONFIG: GeneralPurposeConfig = GeneralPurposeConfig::new()
         .with_decode_allow_trailing_bits(true)
         .with_decode_padding_mode(base64::engine::DecodePaddingMode::Indifferent);
-    let engine = GeneralPurpose::new(&base64::alphabet::STANDARD, config);
-    let standard = |byte: &u8| match byte {
+    static ENGINE: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, CONFIG);
+    let mut standard = Vec::with_capacity(text.len());
+    standard.extend(text.iter().filter_map(|byte| match byte {
         b'\r' | b'\n' => None,
         b'-' => Some(b'+'),
         b'_' => Some(b'/'),
         byte => Some(*byte),
-    };
-    let text: Vec<_> = text.iter().filter_map(standard).collect();
-    let mut decoded = Vec::new();
-    for run in text.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte)) {
+    }));
+    let mut decoded = Vec::with_capacity(3 * text.len());
+    for run in standard.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte)) {
         for part in (0..4).filter_map(|start| run.get(start..)).filter(|part| part.len() * 3 / 4 >= TOKEN_WINDOW) {
-            decoded.extend(engine.decode(&part[..part.len() - usize::from(part.len() % 4 == 1)]).unwrap_or_default());
+            let whole = &part[..part.len() - usize::from(part.len() % 4 == 1)];
+            ENGINE.decode_vec(whole, &mut decoded).expect("the run has only letters of the alphabet");
         }
     }
     decoded

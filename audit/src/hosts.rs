@@ -1,5 +1,6 @@
 //! Whether a URL is within a host grant.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use url::{Host, Url};
@@ -22,13 +23,13 @@ pub(super) fn without_root_dot(host: &str) -> &str {
 
 /// The narrowest pattern that matches a URL.
 pub(super) fn exact_pattern(url: &Url) -> String {
-    format!("{}://{}", url.scheme(), host_and_port(url))
+    [url.scheme(), "://", &host_and_port(url)].concat()
 }
 
 /// The port is left out if it is the scheme's own.
 pub(super) fn host_and_port(url: &Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{}{port}", without_root_dot(url.host_str().unwrap_or_default()))
+    [without_root_dot(url.host_str().unwrap_or_default()), &port].concat()
 }
 
 /// `pattern` is `[scheme://][*.]host[:port]`.
@@ -68,21 +69,21 @@ pub(super) fn path_matches(prefix: &str, url: &Url) -> bool {
 pub(super) fn entry_for(grants: &Grants, method: Option<&str>, url: &Url) -> Result<(GrantKind, usize), String> {
     let of_kind = |kind, entries| <[HostGrant]>::iter(entries).enumerate().map(move |entry| (kind, entry));
     let local = of_kind(GrantKind::Local, &grants.local).filter(|(_, (_, entry))| !entry.host.contains('*'));
-    let mut reason = "no `hosts` or `local` entry matches this host".to_owned();
+    let mut reason = Cow::from("no `hosts` or `local` entry matches this host");
     for (kind, (index, entry)) in local.chain(of_kind(GrantKind::Host, &grants.hosts)) {
         if !host_matches(&entry.host, url) {
             continue;
         }
         let is_listed = |method| entry.methods.iter().any(|allowed| allowed == method);
         if !entry.methods.is_empty() && !method.is_none_or(is_listed) {
-            reason = format!("the method is not granted by {}", describe_host(kind, entry));
+            reason = format!("the method is not granted by {}", describe_host(kind, entry)).into();
         } else if !entry.paths.is_empty() && !entry.paths.iter().any(|prefix| path_matches(prefix, url)) {
-            reason = format!("the path is not granted by {}", describe_host(kind, entry));
+            reason = format!("the path is not granted by {}", describe_host(kind, entry)).into();
         } else {
             return Ok((kind, index));
         }
     }
-    Err(reason)
+    Err(reason.into())
 }
 
 #[cfg(test)]

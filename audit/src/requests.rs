@@ -33,7 +33,7 @@ pub(super) fn judge_http(case: &mut StepAudit) -> Option<(String, Url)> {
     }
     let url = request.as_ref().map(|(_, url)| url);
     if let Some((method, url)) = &request {
-        case.reached(Access::Request, &format!("{method} {}", &url[..Position::AfterPath]));
+        case.reached(Access::Request, &[method, " ", &url[..Position::AfterPath]].concat());
     }
     let is_local = matches!(entry, Some(Ok((GrantKind::Local, _))));
     let may_be_local = is_local || (url.is_none() && !case.grants.local.is_empty());

@@ -88,8 +88,11 @@ pub fn header(kind: u8, length: usize) -> [u8; HEADER_LEN] {
 
 /// The kind and payload length, if the header passes its check.
 pub fn parse_header(bytes: &[u8; HEADER_LEN]) -> Option<(u8, usize)> {
-    let length = u32::from_le_bytes([bytes[1], bytes[2], bytes[3], bytes[4]]) as usize;
-    (header(bytes[0], length) == *bytes).then_some((bytes[0], length))
+    Some(header_fields(bytes)).filter(|(kind, length)| header(*kind, *length) == *bytes)
+}
+
+fn header_fields(bytes: &[u8; HEADER_LEN]) -> (u8, usize) {
+    (bytes[0], u32::from_le_bytes([bytes[1], bytes[2], bytes[3], bytes[4]]) as usize)
 }
 
 /// The unit of a journal file.
@@ -103,10 +106,22 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The whole frames at the front of `bytes`, up to the first that is cut or has a bad header.
-    pub fn split(mut bytes: &'a [u8]) -> impl Iterator<Item = Frame<'a>> {
+    pub fn split(bytes: &'a [u8]) -> impl Iterator<Item = Frame<'a>> {
+        Self::split_with(bytes, parse_header)
+    }
+
+    /// The same without the headers' checks, for a caller that compares every kind, length and payload with a digest.
+    pub(crate) fn split_unchecked(bytes: &'a [u8]) -> impl Iterator<Item = Frame<'a>> {
+        Self::split_with(bytes, |header| Some(header_fields(header)))
+    }
+
+    fn split_with(
+        mut bytes: &'a [u8],
+        parse: impl Fn(&[u8; HEADER_LEN]) -> Option<(u8, usize)>,
+    ) -> impl Iterator<Item = Frame<'a>> {
         std::iter::from_fn(move || {
             let (header, rest) = bytes.split_first_chunk()?;
-            let (kind, length) = parse_header(header)?;
+            let (kind, length) = parse(header)?;
             let (payload, rest) = rest.split_at_checked(length)?;
             bytes = rest;
             Some(Frame { kind, payload })

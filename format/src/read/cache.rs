@@ -9,20 +9,22 @@ use lru::LruCache;
 use super::pages::Page;
 use crate::vocabulary::Body;
 
+const CACHE_BYTES: usize = 4 << 20;
 const MAX_SHORTCUTS: usize = 4096;
 
-/// The most recently used values that fit a number of bytes.
+/// The most recently used values that fit in [`CACHE_BYTES`].
 pub(super) struct SizedCache<K: Hash + Eq, V> {
     values: LruCache<K, (Arc<V>, usize)>,
     bytes: usize,
-    budget: usize,
+}
+
+impl<K: Hash + Eq, V> Default for SizedCache<K, V> {
+    fn default() -> Self {
+        Self { values: LruCache::unbounded(), bytes: 0 }
+    }
 }
 
 impl<K: Hash + Eq, V> SizedCache<K, V> {
-    fn new(budget: usize) -> Self {
-        Self { values: LruCache::unbounded(), bytes: 0, budget }
-    }
-
     pub fn get(&mut self, key: &K) -> Option<Arc<V>> {
         self.values.get(key).map(|(value, _)| value.clone())
     }
@@ -32,7 +34,7 @@ impl<K: Hash + Eq, V> SizedCache<K, V> {
         let size = size + 128;
         self.bytes += size;
         self.bytes -= self.values.put(key, (value.clone(), size)).map_or(0, |(_, size)| size);
-        while self.bytes > self.budget {
+        while self.bytes > CACHE_BYTES {
             self.bytes -= self.values.pop_lru().map_or(self.bytes, |(_, (_, size))| size);
         }
         value
@@ -62,25 +64,14 @@ impl Shortcuts {
     }
 }
 
+/// What one reader keeps for itself.
+#[derive(Default)]
 pub(super) struct Cache {
     /// Most reads are from the same page as the one before.
     pub last_page: Option<Arc<Page>>,
     pub shortcuts: Shortcuts,
-    pub pages: SizedCache<usize, Page>,
     /// Decoded, by frame number.
     pub pieces: SizedCache<u64, Vec<u8>>,
     /// Bodies that were put together from copies, newest last. The next request of a conversation copies from these.
     pub bodies: Vec<(Body, Arc<Vec<u8>>)>,
-}
-
-impl Default for Cache {
-    fn default() -> Self {
-        Self {
-            last_page: None,
-            shortcuts: Shortcuts::default(),
-            pages: SizedCache::new(4 << 20),
-            pieces: SizedCache::new(4 << 20),
-            bodies: Vec::new(),
-        }
-    }
 }

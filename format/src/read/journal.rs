@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, RwLock};
 
-use super::cache::Cache;
+use super::cache::{Cache, SizedCache};
 use super::error::ReadError;
 use super::index::{Index, Outline};
 use super::pages::{Page, no_frame};
@@ -26,6 +26,8 @@ pub struct Journal {
     pub(super) findings: RwLock<Findings>,
     pub(super) index: RwLock<Arc<Index>>,
     pub(super) cache: Mutex<Cache>,
+    /// Checked pages, by number. All readers of the file share them, since one often follows another.
+    pages: Arc<Mutex<SizedCache<usize, Page>>>,
 }
 
 impl Journal {
@@ -39,6 +41,7 @@ impl Journal {
             findings: RwLock::default(),
             index: RwLock::default(),
             cache: Mutex::default(),
+            pages: Arc::default(),
         })
     }
 
@@ -47,8 +50,8 @@ impl Journal {
         self.with_index(Findings { start: Some(start), ..self.findings.read().unwrap().clone() }, index.into())
     }
 
-    /// A reader of what is indexed so far, which never advances. It has its own locks and caches, so that threads which
-    /// read much do not wait for each other.
+    /// A reader of what is indexed so far, which never advances. It has its own locks, so that threads which read much
+    /// seldom wait for each other.
     pub fn for_thread(&self) -> Self {
         // The findings are taken first, so that they prove nothing that the index lacks.
         let findings = self.findings.read().unwrap().clone();
@@ -63,6 +66,7 @@ impl Journal {
             findings: RwLock::new(findings),
             index: RwLock::new(index),
             cache: Mutex::default(),
+            pages: self.pages.clone(),
         }
     }
 
@@ -204,7 +208,7 @@ impl Journal {
 
     /// `loaded` grows by the cost of reading a page that was not in the cache.
     fn page(&self, number: usize, loaded: &mut u64) -> Result<Arc<Page>, ReadError> {
-        let cached = self.cache.lock().unwrap().pages.get(&number);
+        let cached = self.pages.lock().unwrap().get(&number);
         let page = cached.map_or_else(|| self.load_page(number, loaded), Ok)?;
         self.cache.lock().unwrap().last_page = Some(page.clone());
         Ok(page)
@@ -215,6 +219,6 @@ impl Journal {
         let page = Page::read(&self.file, entry)?;
         *loaded += page.cost();
         let size = page.size_in_memory();
-        Ok(self.cache.lock().unwrap().pages.put(number, page, size))
+        Ok(self.pages.lock().unwrap().put(number, page, size))
     }
 }

@@ -62,11 +62,11 @@ impl Page {
         let PageEntry { offset, length, first_frame, run_start, digest } = entry;
         let mut bytes = vec![0; length];
         os::read_exact_at(file, &mut bytes, offset)?;
-        let mut slots = Vec::new();
+        let mut slots = Vec::with_capacity(length.min(PAGE_BYTES) / 64);
         let mut hasher = PageHasher(Vec::with_capacity(length.min(2 * PAGE_BYTES)));
         let mut position = 0;
         let mut run = run_start;
-        for frame in Frame::split(&bytes) {
+        for frame in Frame::split_unchecked(&bytes) {
             let span = frame.span().ok_or(ReadError::Changed)?.into();
             hasher.push(frame, || frame.leaf());
             let payload = position + HEADER_LEN as u32..position + frame.size() as u32;
