@@ -80,6 +80,13 @@ pub(super) struct DataFinder {
     index: WindowIndex,
 }
 
+/// A file as a snapshot first shows it.
+struct CapturedFile {
+    step: u64,
+    entry: Entry,
+    is_outside: bool,
+}
+
 impl DataFinder {
     pub fn new(view: &View, payloads: Payloads) -> Self {
         let share = MAX_WINDOWS / 2 / payloads.all.len().max(1);
@@ -161,7 +168,7 @@ impl DataFinder {
         named.sort_unstable();
 
         // The likeliest files are read first: those that a command names, then those of a body's size.
-        let mut files: BTreeMap<(bool, bool, u64, String), (u64, Entry, bool)> = BTreeMap::new();
+        let mut files: BTreeMap<(bool, bool, u64, String), CapturedFile> = BTreeMap::new();
         for outline in (1..last).filter_map(|step| journal.outline(step)).filter(|it| it.kind == Kind::Snapshot) {
             let manifest = journal.step(outline.step).and_then(|step| journal.read(step.intent.call.data));
             for line in ManifestLine::parse_all(&manifest.unwrap_or_default()).flatten() {
@@ -173,7 +180,7 @@ impl DataFinder {
                 if !path.starts_with(".git/") {
                     let is_unnamed = named.binary_search(&path.as_str()).is_err();
                     let key = (is_unnamed, sizes.binary_search(&entry.size).is_err(), entry.size, path);
-                    files.entry(key).or_insert((outline.step, entry, is_outside));
+                    files.entry(key).or_insert(CapturedFile { step: outline.step, entry, is_outside });
                 }
                 if files.len() > MAX_FILES {
                     files.pop_last();
@@ -187,7 +194,7 @@ impl DataFinder {
             return ControlFlow::Continue(());
         };
         let mut budget = MAX_FILE_BYTES;
-        for ((_, _, size, path), (step, entry, is_outside)) in files {
+        for ((_, _, size, path), CapturedFile { step, entry, is_outside }) in files {
             progress(journal.step_count(), journal.step_count())?;
             let Some(left) = budget.checked_sub(size) else { continue };
             let Some(bytes) = entry.content.and_then(|id| contents.read(&id, size).ok()) else { continue };
