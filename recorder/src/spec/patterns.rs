@@ -1,5 +1,6 @@
 //! The patterns of `skip` and `hide`, which are written as in `.gitignore`.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -14,12 +15,10 @@ pub(super) fn check(pattern: &str) -> Result<(), String> {
     if pattern.starts_with("~/") || segments.iter().any(|segment| matches!(segment.as_str(), "" | "." | "..")) {
         return Err("write a name such as \".env\", or a path from the folder such as \"/config/keys\"".into());
     }
-    for segment in segments {
+    // A policy compares the segments one by one, so each must be valid alone too.
+    for glob in segments.iter().map(|segment| format!("/{segment}")).chain([pattern.into()]) {
         let mut builder = GitignoreBuilder::new("/");
-        builder
-            .allow_unclosed_class(false)
-            .add_line(None, &format!("/{segment}"))
-            .map_err(|error| error.to_string())?;
+        builder.allow_unclosed_class(false).add_line(None, &glob).map_err(|error| error.to_string())?;
     }
     Ok(())
 }
@@ -50,6 +49,9 @@ fn rules_within<'a>(folder: &'a FolderGrant, inner: &Path) -> Vec<(&'a str, Rule
         let name = name.to_string_lossy();
         let within = |(pattern, rule): (&'a str, Rule)| rule.within(&name).into_iter().map(move |rule| (pattern, rule));
         rules = rules.into_iter().flat_map(within).collect();
+        // Each `**` leads to the same rest of a pattern in several ways, and those would multiply.
+        let mut seen = HashSet::new();
+        rules.retain(|(pattern, rule)| seen.insert((pattern.as_ptr(), rule.segments.len())));
     }
     rules
 }

@@ -80,6 +80,7 @@ fn a_mistake_in_a_process_is_named_with_its_line() {
         (process, "folders = [{ path = '.', at = '/etc/ssl' }]", "a folder at /etc/ssl would overlap"),
         (process, "folders = [{ path = '.', hide = ['./.env'] }]", "`./.env` is no pattern"),
         (process, "folders = [{ path = '.', hide = ['#a'] }]", "`#a` is no pattern"),
+        (process, r"folders = [{ path = '.', hide = ['a\\/'] }]", r"`a\\/` is no pattern"),
         (process, "folders = [{ path = '.', skip = ['[a'] }]", "`[a` is no pattern"),
         (process, "folders = [{ path = '.', hide = ['src'] }, { path = 'src' }]", "this folder is granted, but `hide`"),
         (process, "approve = ['write']", "a process cannot be stopped at the gate `write`"),
