@@ -39,10 +39,9 @@ impl Replayer {
     /// Sends the answer of a step. `refusal` is what the network would have said of the request.
     pub async fn send(&self, step: u64, request: &Request, refusal: Option<Refusal>, out: Responder) {
         let timing = self.tape.lock().unwrap().requests.timing_of(step);
-        if let Some((ended, took)) = timing
-            && !hold(took, &out, || self.tape.lock().unwrap().requests.awaits_call_before(ended)).await
-        {
-            self.tape.lock().unwrap().requests.give_up_calls_before(ended);
+        if let Some((calls, took)) = timing {
+            hold(took, &out, || self.tape.lock().unwrap().requests.awaits(calls.clone())).await;
+            self.tape.lock().unwrap().requests.note_awaited(calls);
         }
         let renames = self.tape.lock().unwrap().requests.renames().clone();
         let sent = response::send(&self.journal, step, request, refusal, &renames, out).await;

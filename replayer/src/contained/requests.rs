@@ -4,6 +4,7 @@
 //! answers even if it differs, so that the replay goes on.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,8 +82,8 @@ pub(super) struct RequestTape {
     /// Of the requests made so far whose order counts, the last in the recording, and the last that may have an effect.
     latest: Option<usize>,
     latest_effect: Option<usize>,
-    /// No answer is held for a call before this position.
-    first_awaited: usize,
+    /// An answer has already waited for the calls before this position.
+    awaited: usize,
     pub read_failure: Option<String>,
 }
 
@@ -102,7 +103,7 @@ impl RequestTape {
             keeps_order: !comparer.rules.ignores_order,
             latest: None,
             latest_effect: None,
-            first_awaited: 0,
+            awaited: 0,
             journal,
             comparer,
             cut,
@@ -311,24 +312,24 @@ impl RequestTape {
         }
     }
 
-    /// When the answer to a model call ended and how long it took, if the rule `timing` holds it.
-    pub fn timing_of(&self, step: u64) -> Option<(u64, Duration)> {
+    /// If the rule `timing` holds this step's answer: the positions of the calls that had begun when it ended, and how
+    /// long it took.
+    pub fn timing_of(&self, step: u64) -> Option<(Range<usize>, Duration)> {
         let call = &self.calls[self.calls.binary_search_by_key(&step, |call| call.step).ok()?];
         let is_timed = self.comparer.rules.keeps_timing && call.place.is_some() && call.ended != u64::MAX;
-        is_timed.then(|| (call.ended, Duration::from_micros(call.ended.saturating_sub(call.began))))
+        let end = self.calls.partition_point(|other| other.began < call.ended);
+        is_timed.then(|| (self.awaited.min(end)..end, Duration::from_micros(call.ended.saturating_sub(call.began))))
     }
 
-    /// Whether a model call that had begun by this time has not been made yet.
-    pub fn awaits_call_before(&mut self, time: u64) -> bool {
-        let is_awaited = |call: &RecordedRequest| call.place.is_some() && !call.is_background && !call.is_used;
-        self.first_awaited += self.calls[self.first_awaited..].iter().take_while(|call| !is_awaited(call)).count();
-        let next = self.calls.get(self.first_awaited);
-        !self.has_diverged() && next.is_some_and(|call| call.began < time && self.is_before_cut(call.step))
+    /// Whether one of these is a model call that is due, and has not been made yet.
+    pub fn awaits(&self, calls: Range<usize>) -> bool {
+        let is_awaited = |call: &RecordedRequest| call.place.is_some() && self.is_due(call) && !call.is_used;
+        !self.has_diverged() && self.calls[calls].iter().any(is_awaited)
     }
 
-    /// Lets later answers go without waiting for the same calls.
-    pub fn give_up_calls_before(&mut self, time: u64) {
-        self.first_awaited = self.first_awaited.max(self.calls.partition_point(|call| call.began < time));
+    /// Keeps later answers from waiting for the same calls again.
+    pub fn note_awaited(&mut self, calls: Range<usize>) {
+        self.awaited = self.awaited.max(calls.end);
     }
 
     pub fn has_diverged(&self) -> bool {
@@ -337,7 +338,11 @@ impl RequestTape {
 
     /// The recorded calls that must be made, up to the one at which a fork goes live.
     fn due(&self) -> impl Iterator<Item = &RecordedRequest> {
-        self.calls.iter().filter(|call| !call.is_background && self.cut.is_none_or(|cut| call.step <= cut))
+        self.calls.iter().filter(|call| self.is_due(call))
+    }
+
+    fn is_due(&self, call: &RecordedRequest) -> bool {
+        !call.is_background && self.cut.is_none_or(|cut| call.step <= cut)
     }
 
     pub fn steps(&self) -> impl Iterator<Item = u64> {

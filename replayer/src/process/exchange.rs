@@ -17,14 +17,14 @@ pub(crate) const PART: u64 = 256 << 10;
 /// How often a held answer looks for the calls that it waits for. It also leaves the command time to act on theirs.
 const HOLD_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Waits while `is_held`, for at most a little longer than the call `took`. False if that time ran out.
-pub(crate) async fn hold(took: Duration, out: &Responder, is_held: impl Fn() -> bool) -> bool {
+/// Waits while `is_held`, for at most a little longer than the call `took`.
+pub(crate) async fn hold(took: Duration, out: &Responder, is_held: impl Fn() -> bool) {
     let release = async {
         while is_held() {
             tokio::time::sleep(HOLD_INTERVAL).await;
         }
     };
-    !matches!(out.while_wanted(tokio::time::timeout(took.min(MAX_WAIT) + GRACE_PERIOD, release)).await, Some(Err(_)))
+    out.while_wanted(tokio::time::timeout(took.min(MAX_WAIT) + GRACE_PERIOD, release)).await;
 }
 
 pub(crate) struct Response {
