@@ -12,7 +12,7 @@ use verbatim_snapshot::{Contents, Entry, EntryKind, JournalContents, ManifestLin
 use super::causes::host_and_path;
 use super::collector::is_telemetry;
 use super::items::Items;
-use super::project::{Place, Project};
+use super::project::{Place, Project, holds_credentials};
 use super::report::{DataSource, Risk};
 use super::sources::{Source, SourceKind};
 use crate::Progress;
@@ -203,7 +203,10 @@ impl DataFinder {
                 let target = &mut self.targets[position];
                 // A kept home lies outside the granted folders. An agent leaves its transcripts and unsent events
                 // there, and its next session's telemetry repeats them.
-                if is_outside && is_telemetry(&items.all[target.payload.item].action.target, model_hosts) {
+                if is_outside
+                    && !holds_credentials(&path)
+                    && is_telemetry(&items.all[target.payload.item].action.target, model_hosts)
+                {
                     continue;
                 }
                 // The agent may never have opened the file, so a few equal bytes are not enough.
