@@ -170,7 +170,7 @@ impl Running {
         Ok(end)
     }
 
-    /// After the end, the places of the mounts that were no longer there.
+    /// After the end, the places of the mounts that were no longer there, or had been put back.
     ///
     /// A mount goes when the user deletes or replaces its mount point outside, and moves when that is renamed. Init
     /// puts a cover, or a bind of a file over itself, back as soon as the path exists again. The path is listed all the

@@ -50,8 +50,8 @@ impl Journal {
         self.with_index(Findings { start: Some(start), ..self.findings.read().unwrap().clone() }, index.into())
     }
 
-    /// A reader of what is indexed so far, which never advances. It has its own locks, so that threads which read much
-    /// seldom wait for each other.
+    /// A reader of what is indexed so far, which never advances. It shares only the checked pages, so that threads which
+    /// read much seldom wait for each other.
     pub fn for_thread(&self) -> Self {
         // The findings are taken first, so that they prove nothing that the index lacks.
         let findings = self.findings.read().unwrap().clone();

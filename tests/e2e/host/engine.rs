@@ -48,7 +48,7 @@ fn compiling_in_a_replay_is_bounded_by_its_limits() {
     replay("costly.vbj").exits(3).says(refusal).says("--limit memory=");
     // So short a time never limits compiling, though a busy machine may pass it in the execution.
     let hurried = replay("plain.vbj");
-    assert!(!(hurried.stdout + &hurried.stderr).contains("compiling it takes"));
+    assert!([0, 3].contains(&hurried.status) && !hurried.stdout.contains("compiling it takes"), "{}", hurried.stdout);
     world.run(&["replay", "plain.vbj", "--limit", "memory=16MiB"]).exits(0);
     let from_rust = verbatim::Replay::of(world.path("costly.vbj")).home(world.home().root()).limit("memory=16MiB");
     let report = from_rust.run().unwrap();

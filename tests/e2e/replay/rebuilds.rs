@@ -274,12 +274,12 @@ fn a_slower_build_cannot_match_near_its_time_limit_or_in_a_close_race() {
     let sleep = json!({"op": "sleep", "ms": 59_500, "quiet": true});
     replay_with(&lab, &journal, json!([race, sleep])).exits(3).says("may pass its `time` limit");
 
-    // This sleep leaves a second. The recording itself might pass a limit that short.
-    let sleep = json!({"op": "sleep", "ms": 59_000, "quiet": true});
-    let compute = json!({"op": "compute", "count": 200_000_000, "quiet": true});
-    replay_with(&lab, &lab.probe(json!([])).journal, json!([sleep, compute]))
-        .exits(3)
-        .says("may pass its `time` limit");
+    // This sleep leaves five seconds. The recording itself might pass a limit that short.
+    let sleep = json!({"op": "sleep", "ms": 55_000, "quiet": true});
+    let compute = json!({"op": "compute", "count": 1_000_000_000, "quiet": true});
+    let journal = lab.probe(json!([])).journal;
+    replay_with(&lab, &journal, json!([sleep])).exits(0);
+    replay_with(&lab, &journal, json!([sleep, compute])).exits(3).says("may pass its `time` limit");
 }
 
 #[test]
