@@ -95,6 +95,9 @@ pub(super) const AGENTS: [Agent; 5] = [
             r"$.contents[*].parts[*].functionCall.id ~ _\d{13}_\d+$",
             r"$.contents[*].parts[*].functionResponse.id ~ _\d{13}_\d+$",
             r"$.contents[0] ~ (?m)^Today's date is [^\n]{1,40} \(formatted according to the user's locale\)\.$",
+            // It lists its two built-in skills in the order in which it finds them.
+            r"$.systemInstruction ~ (?s)<name>(?:antigravity-support|skill-creator)</name>.*?</location>",
+            r"$.tools ~ ^(?:antigravity-support|skill-creator)$|'(?:antigravity-support|skill-creator)'",
         ],
         varying: &[(Part::Id, r"\bProcess Group PGID: (\d+)")],
         truncation: None,

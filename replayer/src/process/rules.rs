@@ -364,6 +364,20 @@ mod tests {
     }
 
     #[test]
+    fn gemini_cli_may_list_its_own_skills_in_either_order_but_no_other_skill() {
+        let compared = |names: [&str; 2]| {
+            let skill = |name| format!("<skill>\n<name>{name}</name>\n<location>/{name}</location>\n</skill>");
+            let tool = json!({"description": format!("Available: '{}'", names.join("', '")), "enum": names});
+            let (_, preset) = PRESETS.iter().find(|(name, _)| *name == "gemini-cli").unwrap();
+            applied(preset, json!({"systemInstruction": {"text": names.map(skill).concat()}, "tools": [tool]}))
+        };
+        let recorded = compared(["antigravity-support", "skill-creator"]);
+        assert_eq!(compared(["skill-creator", "antigravity-support"]), recorded);
+        let other = compared(["antigravity-support", "deploy"]);
+        assert!(other["systemInstruction"] != recorded["systemInstruction"] && other["tools"] != recorded["tools"]);
+    }
+
+    #[test]
     fn a_bad_rule_is_refused_with_its_line() {
         for rule in [
             "model",
