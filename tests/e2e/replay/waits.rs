@@ -41,7 +41,7 @@ fn a_faster_build_cannot_match_in_a_race_with_another_tool_call() {
     let computed = race(json!([compute(50_000_000), post]));
     replay_with(&lab, &computed, json!([post])).exits(3).says("race with another tool call");
     replay_with(&lab, &computed, json!([post, compute(50_000_000)])).exits(3).says("race with another tool call");
-    // The time after the request may have been a stall, so it does not show that the recorded build computed then.
+    // The journal does not show how much the recorded build computed on each side of its request.
     let both = json!([compute(50_000_000), post, compute(50_000_000)]);
     replay_with(&lab, &race(both.clone()), both).exits(3).says("race with another tool call");
 

@@ -77,10 +77,6 @@ pub(super) struct Pace {
     /// The build's leads in sleep: at its side effects and its first read, and at its requests.
     landmarks: Leads,
     requests: Leads,
-    /// It computed more than the recorded build before some request.
-    has_late_request: bool,
-    /// How much it had computed at the first request before which it may have computed less.
-    first_early_request: Option<i128>,
 }
 
 fn duration(outline: &Outline) -> u64 {
@@ -150,8 +146,6 @@ impl Pace {
             margin: u64::MAX,
             landmarks: Leads::default(),
             requests: Leads::default(),
-            has_late_request: false,
-            first_early_request: None,
         }
     }
 
@@ -227,11 +221,10 @@ impl Pace {
         i128::from(time_by(&self.recorded_computing, step)) - self.least_computing()
     }
 
-    /// Whether the build may compute more before or after a request, though perhaps no more in all. The time that the
-    /// recorded build took after a request is no evidence that it computed then, since it may have been stalled.
-    fn has_moved_computing(&self) -> bool {
-        let is_put_off = self.first_early_request.is_some_and(|before| self.least_computing() - before > JITTER.into());
-        self.has_late_request || is_put_off
+    /// Whether the build may compute more before or after a request, though perhaps no more in all. A journal has only the
+    /// total of fuel, and its times cannot tell computing from a stall.
+    fn may_have_moved_computing(&self) -> bool {
+        self.requests.0.is_some() && self.least_computing() > JITTER.into()
     }
 
     /// Notes that the build makes the side effect of `step`.
@@ -239,10 +232,6 @@ impl Pace {
         self.landmarks.add(sleep.lead_over(step));
         if matches!(op, Op::Http { .. }) {
             self.requests.add(sleep.lead_over(step));
-            let lead = self.computing_lead(step);
-            self.has_late_request |= -lead > JITTER.into();
-            self.first_early_request =
-                self.first_early_request.or((lead > JITTER.into()).then(|| self.least_computing()));
         }
     }
 
@@ -300,7 +289,7 @@ impl Pace {
         let saved_fuel = old_fuel.saturating_sub(new_fuel).saturating_mul(FUEL_TIME);
         let saved_work = saved_fuel.saturating_add(old_effects.saturating_sub(new_effects));
         let shift = self.requests.magnitude().max(timing.sleep.lead_over(u64::MAX).abs()) + i128::from(saved_work);
-        let is_shifted = delay > JITTER || shift > JITTER.into() || self.has_moved_computing();
+        let is_shifted = delay > JITTER || shift > JITTER.into() || self.may_have_moved_computing();
         let elapsed = outcome.at.saturating_sub(execution.step.intent.at).saturating_mul(MICROSECOND);
         let time_left = limits.time.saturating_mul(MILLISECOND).saturating_sub(elapsed.saturating_sub(self.untimed));
 
