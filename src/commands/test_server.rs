@@ -245,11 +245,13 @@ impl Server {
         let test = self.test_of(begin)?;
         if test.is_live()? {
             PolicyArguments::default().refuse_observed("record the journal where no policy applies")?;
-            let session = LiveTest::open(&self.home, test, &self.trust, false).await?;
-            return self.run_test(session).await;
+            let session = Arc::new(LiveTest::open(&self.home, test, &self.trust, false).await?);
+            let ended = self.run_test(session.clone()).await;
+            session.remove_draft();
+            return ended;
         }
         if !test.has_journal()? {
-            return self.run_test(NoJournal::of(&test)).await;
+            return self.run_test(Arc::new(NoJournal::of(&test))).await;
         }
         let replayer = test.replayer(&self.trust)?;
         if !replayer.can_run() {
@@ -258,7 +260,7 @@ impl Server {
             let reason = report.reason.unwrap_or_default();
             bail!("{headline}\n  {reason}\n  {} records it anew", Spelling::Pytest.mode("all"));
         }
-        self.run_test(replayer).await
+        self.run_test(Arc::new(replayer)).await
     }
 
     fn test_of(&self, begin: Begin) -> Result<Test> {
@@ -278,8 +280,7 @@ impl Server {
         })
     }
 
-    async fn run_test<S: Session>(&mut self, session: S) -> Result<Option<Value>> {
-        let session = Arc::new(session);
+    async fn run_test<S: Session>(&mut self, session: Arc<S>) -> Result<Option<Value>> {
         // Only a recording could keep the token. A replay that masked it would need a new finder for each test.
         let unmasked = KnownCredentials::default();
         let listener = self.listener.with_new_token(if S::IS_LIVE { session.secrets() } else { &unmasked });

@@ -31,7 +31,7 @@ pub enum Outcome {
     Empty,
 }
 
-/// A sealed recording in the home, which lasts as long as the [`LiveTest`](super::LiveTest) that made it.
+/// A sealed recording in the home, which is removed when this is dropped.
 pub struct Draft<'a> {
     pub(super) home: &'a Home,
     pub(super) test: &'a Test,
@@ -39,6 +39,12 @@ pub struct Draft<'a> {
     pub recorded: Recorded,
     /// How many answers were taken from the earlier journal.
     pub inherited_calls: u64,
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(self.path());
+    }
 }
 
 impl Draft<'_> {

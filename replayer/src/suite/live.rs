@@ -134,11 +134,16 @@ impl LiveTest {
             inherited_calls: self.inherited_calls.load(Ordering::Relaxed),
         })
     }
+
+    /// Removes the draft now. A connection's task can hold the test until the process exits, and then nothing drops it.
+    pub fn remove_draft(&self) {
+        let _ = std::fs::remove_file(self.recorder.path());
+    }
 }
 
 impl Drop for LiveTest {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(self.recorder.path());
+        self.remove_draft();
     }
 }
 
